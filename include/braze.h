@@ -1,0 +1,141 @@
+/* Braze runs neural networks on the CPU and on GPUs. This is its only public header.
+ *
+ * A model is immutable and may be shared by any number of threads; each thread runs it through a context of its own.
+ * A function that fails returns a status other than BRAZE_OK, sets its result to NULL, and leaves one line for
+ * braze_last_error. Objects may be freed in any order, and freeing NULL does nothing. */
+#ifndef BRAZE_H
+#define BRAZE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define BRAZE_VERSION "0.1.0"
+#define BRAZE_API __attribute__((visibility("default")))
+
+typedef enum braze_status {
+    BRAZE_OK = 0,
+    BRAZE_BAD_ARGUMENT = 1, /* a wrong call or option */
+    BRAZE_BAD_FILE = 2,     /* a file cannot be read or written */
+    BRAZE_BAD_MODEL = 3,
+    BRAZE_BAD_INPUT = 4,   /* a wrong name, type or shape; an index out of range; an integer division by zero */
+    BRAZE_UNSUPPORTED = 5, /* valid, but beyond this version */
+    BRAZE_NO_DEVICE = 6,   /* the device, or a library that it needs, is missing or too old */
+    BRAZE_DEVICE_FAILED = 7,
+    BRAZE_NO_MEMORY = 8,
+} braze_status;
+
+/* Element types, numbered as in ONNX. Types narrower than a byte take one byte each, in its low bits. */
+typedef enum braze_dtype {
+    BRAZE_NO_TYPE = 0,
+    BRAZE_FLOAT32 = 1,
+    BRAZE_UINT8 = 2,
+    BRAZE_INT8 = 3,
+    BRAZE_UINT16 = 4,
+    BRAZE_INT16 = 5,
+    BRAZE_INT32 = 6,
+    BRAZE_INT64 = 7,
+    BRAZE_STRING = 8, /* elements are braze_string */
+    BRAZE_BOOL = 9,
+    BRAZE_FLOAT16 = 10,
+    BRAZE_FLOAT64 = 11,
+    BRAZE_UINT32 = 12,
+    BRAZE_UINT64 = 13,
+    BRAZE_BFLOAT16 = 16,
+    BRAZE_FLOAT8_E4M3FN = 17,
+    BRAZE_FLOAT8_E4M3FNUZ = 18,
+    BRAZE_FLOAT8_E5M2 = 19,
+    BRAZE_FLOAT8_E5M2FNUZ = 20,
+    BRAZE_UINT4 = 21,
+    BRAZE_INT4 = 22,
+    BRAZE_FLOAT4_E2M1 = 23,
+    BRAZE_FLOAT8_E8M0 = 24,
+    BRAZE_UINT2 = 25,
+    BRAZE_INT2 = 26,
+} braze_dtype;
+
+/* Any bytes, with no terminator. */
+typedef struct braze_string {
+    const char *bytes;
+    size_t size;
+} braze_string;
+
+typedef enum braze_kind {
+    BRAZE_TENSOR = 0,
+    BRAZE_SEQUENCE = 1,
+    BRAZE_MAP = 2,  /* two items: a tensor of keys and a tensor of values */
+    BRAZE_NONE = 3, /* an optional that holds nothing; one that holds something is that thing */
+} braze_kind;
+
+typedef enum braze_place {
+    BRAZE_ON_HOST = 0,
+    BRAZE_ON_DEVICE = 1, /* the model's device */
+} braze_place;
+
+typedef struct braze_options braze_options;
+typedef struct braze_model braze_model;
+typedef struct braze_context braze_context;
+typedef struct braze_value braze_value;
+struct DLManagedTensorVersioned;
+
+BRAZE_API const char *braze_version(void);
+/* The calling thread's last failure. Valid until that thread's next call. */
+BRAZE_API const char *braze_last_error(void);
+
+/* Options are the command line's flags without their dashes: "device", "threads", "precision", "engines",
+ * "deterministic", "bounds". */
+BRAZE_API braze_status braze_options_create(braze_options **options);
+BRAZE_API braze_status braze_options_set(braze_options *options, const char *name, const char *value);
+BRAZE_API void braze_options_free(braze_options *options);
+
+/* `options` may be NULL. The file is mapped, and must not change while the model lives. */
+BRAZE_API braze_status braze_model_load(const char *path, const braze_options *options, braze_model **model);
+/* Copies `bytes`. Such a model cannot have external data. */
+BRAZE_API braze_status braze_model_load_bytes(const void *bytes, size_t size, const braze_options *options,
+                                              braze_model **model);
+BRAZE_API void braze_model_free(braze_model *model);
+/* Such as "cpu (AVX2, 8 threads)" or "cuda:0 (NVIDIA H200)". */
+BRAZE_API const char *braze_model_device(const braze_model *model);
+/* Names in the file's order, and NULL past the last. Inputs that have a default value are listed too. */
+BRAZE_API const char *braze_model_input_name(const braze_model *model, size_t index);
+BRAZE_API const char *braze_model_output_name(const braze_model *model, size_t index);
+/* Inputs, outputs, operators and weights as JSON, the same as `braze info --json`. Lives as long as the model. */
+BRAZE_API const char *braze_model_info(const braze_model *model);
+
+BRAZE_API braze_status braze_context_create(braze_model *model, braze_context **context);
+BRAZE_API void braze_context_free(braze_context *context);
+/* The context keeps `value` until the input is set again. NULL unsets it. */
+BRAZE_API braze_status braze_context_set_input(braze_context *context, const char *name, braze_value *value);
+/* Returns when the outputs are complete. The first run with new input shapes also plans them. */
+BRAZE_API braze_status braze_context_run(braze_context *context);
+/* An output of the last run. The caller frees it; later runs do not change it. */
+BRAZE_API braze_status braze_context_get_output(braze_context *context, const char *name, braze_place place,
+                                                braze_value **value);
+
+/* A row-major tensor over the caller's host memory, which is only read and must outlive the value. */
+BRAZE_API braze_status braze_value_wrap(braze_dtype type, size_t rank, const int64_t *dims, const void *data,
+                                        braze_value **value);
+/* A sequence, a map or an empty optional. It shares the items, which the caller still frees. */
+BRAZE_API braze_status braze_value_group(braze_kind kind, size_t count, braze_value *const *items, braze_value **value);
+/* A row-major DLPack tensor on the host or a GPU, without a copy. On success the value calls its deleter. */
+BRAZE_API braze_status braze_value_from_dlpack(struct DLManagedTensorVersioned *tensor, braze_value **value);
+/* Shares the memory until the receiver calls the deleter. */
+BRAZE_API braze_status braze_value_to_dlpack(braze_value *value, struct DLManagedTensorVersioned **tensor);
+BRAZE_API void braze_value_free(braze_value *value);
+
+BRAZE_API braze_kind braze_value_kind(const braze_value *value);
+BRAZE_API braze_dtype braze_value_dtype(const braze_value *value);
+BRAZE_API size_t braze_value_rank(const braze_value *value);
+BRAZE_API const int64_t *braze_value_dims(const braze_value *value);
+/* Row-major elements; a device address when the value is on a GPU. */
+BRAZE_API const void *braze_value_data(const braze_value *value);
+/* An item of a sequence or a map, which lives as long as `value`; NULL past the last. */
+BRAZE_API braze_value *braze_value_item(const braze_value *value, size_t index);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,20 @@
+/* The devices and engines that exist. The runtime's table of them is in runtime/registry.c. */
+#ifndef BZ_BACKENDS_BACKENDS_H
+#define BZ_BACKENDS_BACKENDS_H
+
+#include "base/text.h"
+#include "engine/engine.h"
+
+/* The caller sets the device's `engines`. `threads` is as for bz_pool_create. */
+bz_device *bz_cpu_open(int threads, bz_error *err);
+/* BRAZE_NO_DEVICE says what is missing or too old. Vendor libraries other than the driver open on first use. */
+bz_device *bz_cuda_open(int index, bz_error *err);
+
+/* For `braze doctor`: what was found, with versions and paths, and how to mend what was not. */
+void bz_cpu_report(bz_text *out);
+void bz_cuda_report(bz_text *out);
+
+extern const bz_engine bz_reference_engine, bz_simd_engine, bz_cpu_fuser_engine;
+extern const bz_engine bz_gpu_fuser_engine, bz_cudnn_engine, bz_cublas_engine;
+
+#endif

@@ -1,0 +1,40 @@
+/* What engines use of a GPU, whoever made it: its properties, and kernels compiled at run time. */
+#ifndef BZ_BACKENDS_GPU_GPU_H
+#define BZ_BACKENDS_GPU_GPU_H
+
+#include "engine/device.h"
+
+typedef struct bz_gpu_properties {
+    char target[32]; /* "sm_90" */
+    int capability;  /* NVIDIA's compute capability, 90 for 9.0; 0 on other GPUs */
+    int wave;        /* threads that run in step */
+    int processors;
+    int shared_bytes; /* the most that a block can ask for */
+} bz_gpu_properties;
+
+const bz_gpu_properties *bz_gpu_properties_of(const bz_device *device);
+
+typedef struct bz_gpu_function bz_gpu_function;
+
+/* Registers a kernel, to be compiled when first waited for. The device owns it, and equal text gives the same one.
+ *
+ * `source` defines one entry point named BZ_ENTRY, and nothing else at file scope but macros, which it undefines.
+ * Kernels that have the same `library`, a static text of shared definitions, are compiled many to a program, after
+ * kernel/prelude.cuh and that text. Every kernel must run BZ_AWAIT_PREVIOUS() in all its threads before it touches
+ * memory other than constants, since a launch may overlap the one before it. `name` is a C identifier for profilers. */
+bz_gpu_function *bz_gpu_function_create(bz_device *device, const char *name, const char *library, const char *source,
+                                        bz_error *err);
+/* Compiles every kernel registered so far, on the pool's threads. False if this one could not be compiled. */
+bool bz_gpu_function_wait(bz_device *device, bz_gpu_function *function, bz_pool *pool, bz_error *err);
+
+typedef struct bz_gpu_grid {
+    unsigned blocks[3], threads[3]; /* 0 counts as 1 */
+    unsigned cluster[3];            /* blocks in a cluster, from capability 90 on; all 0 for none */
+    unsigned shared_bytes;          /* dynamic */
+} bz_gpu_grid;
+
+/* `arguments` points to each of the kernel's parameters. */
+bool bz_gpu_launch(bz_stream *stream, bz_gpu_function *function, const bz_gpu_grid *grid, void **arguments,
+                   bz_error *err);
+
+#endif

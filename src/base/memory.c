@@ -1,0 +1,85 @@
+#include "base/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { HUGE_PAGE = 2 << 20, ARENA_BLOCK = 64 << 10 };
+static const size_t largest_allocation = (size_t)1 << 46;
+
+struct bz_arena_block {
+    struct bz_arena_block *next;
+    size_t used, size;
+    _Alignas(16) char bytes[];
+};
+
+static bool is_possible(size_t count, size_t size) { return size == 0 || count <= largest_allocation / size; }
+
+static void *checked(void *memory, size_t count, size_t size, bz_error *err) {
+    if (!memory)
+        bz_error_set(err, BRAZE_NO_MEMORY, "out of memory: %.0f bytes wanted", (double)count * (double)size);
+    return memory;
+}
+
+void *bz_allocate(size_t count, size_t size, bz_error *err) {
+    return checked(is_possible(count, size) ? calloc(count ? count : 1, size ? size : 1) : NULL, count, size, err);
+}
+
+void *bz_allocate_aligned(size_t bytes, bz_error *err) {
+    void *memory = NULL;
+    bool huge = bytes >= HUGE_PAGE;
+    if (!is_possible(bytes, 1) || posix_memalign(&memory, huge ? HUGE_PAGE : BZ_ALIGNMENT, bytes ? bytes : 1) != 0)
+        memory = NULL;
+    if (memory && huge)
+        madvise(memory, bytes, MADV_HUGEPAGE);
+    return checked(memory, bytes, 1, err);
+}
+
+void bz_free(void *memory) { free(memory); }
+
+bool bz_reserve(void *items, size_t *capacity, size_t wanted, size_t size, bz_error *err) {
+    if (wanted <= *capacity)
+        return true;
+    size_t count = wanted > 2 * *capacity + 4 ? wanted : 2 * *capacity + 4;
+    void *memory;
+    memcpy(&memory, items, sizeof memory);
+    memory = checked(is_possible(count, size) ? realloc(memory, count * size) : NULL, count, size, err);
+    if (!memory)
+        return false;
+    memcpy(items, &memory, sizeof memory);
+    *capacity = count;
+    return true;
+}
+
+void *bz_arena_allocate(bz_arena *arena, size_t count, size_t size, bz_error *err) {
+    if (!is_possible(count, size))
+        return checked(NULL, count, size, err);
+    size_t bytes = (count * size + 15) & ~(size_t)15;
+    struct bz_arena_block *block = arena->blocks;
+    if (!block || block->size - block->used < bytes) {
+        bool alone = bytes > ARENA_BLOCK / 4; /* a large item leaves the current block open */
+        size_t room = alone ? bytes : ARENA_BLOCK;
+        struct bz_arena_block **link = alone && block ? &block->next : &arena->blocks;
+        block = bz_allocate(1, sizeof *block + room, err);
+        if (!block)
+            return NULL;
+        block->size = room;
+        block->next = *link;
+        *link = block;
+    }
+    block->used += bytes;
+    return block->bytes + block->used - bytes;
+}
+
+void *bz_arena_copy(bz_arena *arena, const void *bytes, size_t size, bz_error *err) {
+    void *copy = bz_arena_allocate(arena, size + 1, 1, err);
+    return copy && size ? memcpy(copy, bytes, size) : copy;
+}
+
+void bz_arena_free(bz_arena *arena) {
+    while (arena->blocks) {
+        struct bz_arena_block *next = arena->blocks->next;
+        bz_free(arena->blocks);
+        arena->blocks = next;
+    }
+}

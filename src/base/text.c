@@ -1,0 +1,59 @@
+#include "base/text.h"
+
+#include "base/memory.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static bool make_room(bz_text *text, size_t size) {
+    bz_error ignored;
+    text->failed = text->failed || !bz_reserve(&text->bytes, &text->capacity, text->size + size + 1, 1, &ignored);
+    return !text->failed;
+}
+
+void bz_text_append(bz_text *text, const void *bytes, size_t size) {
+    if (size == 0 || !make_room(text, size))
+        return;
+    memcpy(text->bytes + text->size, bytes, size);
+    text->size += size;
+    text->bytes[text->size] = 0;
+}
+
+void bz_print(bz_text *text, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int size = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    if (size <= 0 || !make_room(text, (size_t)size))
+        return;
+    va_start(arguments, format);
+    text->size += (size_t)vsnprintf(text->bytes + text->size, (size_t)size + 1, format, arguments);
+    va_end(arguments);
+}
+
+void bz_print_quoted(bz_text *text, const char *string) {
+    bz_print(text, "\"");
+    for (; *string; string++) {
+        unsigned char c = (unsigned char)*string;
+        if (c == '"' || c == '\\')
+            bz_print(text, "\\%c", c);
+        else if (c < ' ' || c == 0x7f)
+            bz_print(text, "\\u%04x", c);
+        else
+            bz_text_append(text, string, 1);
+    }
+    bz_print(text, "\"");
+}
+
+const char *bz_text_get(const bz_text *text, bz_error *err) {
+    if (text->failed) {
+        bz_error_set(err, BRAZE_NO_MEMORY, "out of memory after %zu bytes of text", text->size);
+        return NULL;
+    }
+    return text->bytes ? text->bytes : "";
+}
+
+void bz_text_free(bz_text *text) {
+    bz_free(text->bytes);
+    *text = (bz_text){0};
+}

@@ -1,0 +1,22 @@
+/* Text built piece by piece. It remembers running out of memory, so only its last user checks. */
+#ifndef BZ_BASE_TEXT_H
+#define BZ_BASE_TEXT_H
+
+#include "base/error.h"
+
+/* Zero is empty. */
+typedef struct bz_text {
+    char *bytes;
+    size_t size, capacity;
+    bool failed;
+} bz_text;
+
+void bz_text_append(bz_text *text, const void *bytes, size_t size);
+BZ_PRINTF(2) void bz_print(bz_text *text, const char *format, ...);
+/* `string` in double quotes, escaped as JSON wants. */
+void bz_print_quoted(bz_text *text, const char *string);
+/* The terminated text, which `text` still owns; NULL if memory ran out on the way. */
+const char *bz_text_get(const bz_text *text, bz_error *err);
+void bz_text_free(bz_text *text);
+
+#endif

@@ -1,0 +1,68 @@
+/* An engine proposes ways to solve a problem, and builds a kernel for the chosen one. */
+#ifndef BZ_ENGINE_ENGINE_H
+#define BZ_ENGINE_ENGINE_H
+
+#include "engine/device.h"
+#include "engine/problem.h"
+
+enum { BZ_MAX_CHOICES = 32 };
+
+/* The whole recipe in plain bytes, with no pointers, so that it can be stored. */
+typedef struct bz_choice {
+    char label[80]; /* for people: "winograd F(4,3), tile 6x16" */
+    _Alignas(8) unsigned char recipe[176];
+} bz_choice;
+
+typedef struct bz_choices {
+    int count;
+    int wanted; /* the caller looks at no more than these, so an engine may stop there */
+    bz_choice items[BZ_MAX_CHOICES];
+} bz_choices;
+
+/* Appends a choice, unless the list has all that are wanted. The recipe's padding must be zero. */
+BZ_PRINTF(4) void bz_choices_add(bz_choices *choices, const void *recipe, size_t size, const char *label, ...);
+/* False, with a reason that the user will read in the plan. */
+#define bz_decline(err, ...) bz_fail(err, BRAZE_UNSUPPORTED, __VA_ARGS__)
+
+/* What a launch works on. The tensors follow the problem's operands at this run's extents, with device addresses.
+ * A step whose outputs are all empty is not launched, but an input may be empty. */
+typedef struct bz_launch {
+    bz_stream *stream;
+    const bz_tensor *inputs, *outputs;
+    void *workspace;               /* uninitialised, and not kept between launches */
+    const int64_t *extents;        /* on the host */
+    const int64_t *device_extents; /* the same on the device */
+    int32_t *fault;                /* in shared memory; a kernel stores a bz_fault there */
+} bz_launch;
+
+/* The first member of an engine's own struct. A kernel belongs to one stream. */
+typedef struct bz_kernel {
+    /* Enqueues the work. On a GPU it never allocates or waits, so that it can be recorded. */
+    bool (*launch)(struct bz_kernel *kernel, const bz_launch *launch, bz_error *err);
+    /* Optional: called once all of a plan's kernels are built, so that they can be compiled together. */
+    bool (*finish)(struct bz_kernel *kernel, bz_error *err);
+    void (*destroy)(struct bz_kernel *kernel);
+    size_t workspace;     /* bytes, enough at the extents' bounds */
+    uint32_t held_inputs; /* a bit for each constant input that it fetched itself; their data is NULL at launch */
+    bool reads_extents;   /* it takes them from `device_extents`, so one recorded launch serves all their values */
+} bz_kernel;
+
+typedef struct bz_weights bz_weights;
+
+/* Where a kernel is built. */
+typedef struct bz_workshop {
+    bz_device *device;
+    bz_stream *stream;
+    bz_pool *pool;       /* host threads, whatever the device */
+    bz_weights *weights; /* see engine/weights.h */
+} bz_workshop;
+
+struct bz_engine {
+    const char *name;
+    bool fuses; /* it takes groups, so composites need not be claimed ahead of it */
+    /* Lists ways to solve `p`, best guess first, or declines. */
+    bool (*propose)(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err);
+    bz_kernel *(*build)(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err);
+};
+
+#endif

@@ -1,0 +1,38 @@
+/* Constants as kernels want them: folded, packed and on the device, once for a model whatever the input shapes.
+ *
+ * The store is the model's and is shared by its threads. A bz_weights is one plan's hold on it: what the plan fetched
+ * stays until the hold is released. */
+#ifndef BZ_ENGINE_WEIGHTS_H
+#define BZ_ENGINE_WEIGHTS_H
+
+#include "engine/engine.h"
+
+/* The dense elements of a constant value of `g`, on the device. */
+void *bz_weights_dense(bz_workshop *shop, bz_graph *g, bz_value constant, bz_error *err);
+
+typedef struct bz_packing {
+    const char *name;   /* with `recipe`, tells this form of the constant from all others */
+    const void *recipe; /* plain bytes */
+    size_t recipe_size;
+    size_t bytes; /* of the packed form */
+    /* Fills `packed`, which is uninitialised host memory. `source` is the constant on the host, with any strides, and
+     * perhaps unaligned: it is the mapped file itself wherever views are all that lies between. */
+    void (*pack)(const void *recipe, const bz_tensor *source, void *packed, bz_pool *pool);
+} bz_packing;
+
+/* A constant in an engine's own form, on the device. Only that form is kept. */
+void *bz_weights_packed(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, bz_error *err);
+
+typedef struct bz_weight_store bz_weight_store;
+/* Computes a constant into dense host memory. */
+typedef bool bz_folder(void *state, const bz_graph *g, bz_value constant, void *result, bz_error *err);
+
+bz_weight_store *bz_weight_store_create(bz_device *device, bz_folder *fold, void *state, bz_error *err);
+void bz_weight_store_destroy(bz_weight_store *store);
+/* Bytes that the store holds now, and how many forms it has ever made. */
+size_t bz_weight_store_bytes(bz_weight_store *store);
+size_t bz_weight_store_made(bz_weight_store *store);
+bz_weights *bz_weights_create(bz_weight_store *store, bz_error *err);
+void bz_weights_release(bz_weights *weights);
+
+#endif

@@ -1,0 +1,13 @@
+/* Reading a model from a file, whose format is recognised by its content. */
+#ifndef BZ_FORMATS_MODEL_FILE_H
+#define BZ_FORMATS_MODEL_FILE_H
+
+#include "ir/model.h"
+
+/* Maps the file, and the external data beside it; weights point into the mappings. Messages begin with the path. */
+bz_model *bz_model_open(const char *path, bz_error *err);
+/* From a copy of `bytes`. */
+bz_model *bz_model_parse(const void *bytes, size_t size, bz_error *err);
+void bz_model_close(bz_model *model);
+
+#endif

@@ -1,0 +1,33 @@
+/* A value seen through strides, so that reshapes, transpositions, slices and broadcasts cost no copy. */
+#ifndef BZ_IR_VIEW_H
+#define BZ_IR_VIEW_H
+
+#include "ir/graph.h"
+
+enum { BZ_MAX_TERMS = 3 };
+
+/* `factor` times the extents in `terms`, in elements. */
+typedef struct bz_stride {
+    int64_t factor;
+    int term_count;
+    bz_dim terms[BZ_MAX_TERMS];
+} bz_stride;
+
+typedef struct bz_view {
+    bz_value value;                 /* its type and shape */
+    bz_value root;                  /* the dense value in memory */
+    int64_t offset;                 /* in elements */
+    bz_stride strides[BZ_MAX_RANK]; /* zero along a dimension of 1 */
+} bz_view;
+
+/* `value` as its own root. */
+bz_view bz_view_dense(bz_graph *g, bz_value value);
+/* Looks back through as many views as strides can express. */
+bz_view bz_view_through(bz_graph *g, bz_value value);
+/* Whether the elements lie in row-major order with no gaps. */
+bool bz_view_is_dense(bz_graph *g, const bz_view *view);
+int64_t bz_stride_at(const bz_stride *stride, const int64_t *extents);
+/* The view at the given extents. `root_data` may be NULL, and then so is the tensor's data. */
+bz_tensor bz_view_tensor(const bz_view *view, const int64_t *extents, void *root_data);
+
+#endif

@@ -1,0 +1,11 @@
+/* Rewrites of the core graph that keep its inputs, its outputs and, within rounding, its values. */
+#ifndef BZ_PASSES_PASSES_H
+#define BZ_PASSES_PASSES_H
+
+#include "ir/graph.h"
+
+/* Runs every pass in order. `activations` is the type in which float32 products are to work: float32 for no change,
+ * float16 or bfloat16. *g is replaced, and is still the caller's to destroy after a failure. */
+bool bz_optimise(bz_graph **g, braze_dtype activations, bz_error *err);
+
+#endif

@@ -1,0 +1,63 @@
+/* A plan: a core graph as a flat list of launches over one arena. It belongs to one stream.
+ * Running it allocates nothing and looks nothing up; on a GPU it is recorded once and replayed. */
+#ifndef BZ_PLAN_PLAN_H
+#define BZ_PLAN_PLAN_H
+
+#include "engine/weights.h"
+
+typedef struct bz_plan bz_plan;
+
+typedef struct bz_plan_options {
+    bz_stream *stream;
+    bz_pool *pool;
+    bz_weight_store *store;
+    const bz_engine *const *engines; /* in order of preference, ended by NULL */
+    bz_precision precision;
+    bool deterministic;
+    /* State: NULL, or for each output the input whose memory it may be given at a run, else -1. */
+    const int *updates;
+    /* Each engine's choice of this rank is taken, or else its last. 0 is the best guess; others are for tests. */
+    int choice;
+} bz_plan_options;
+
+/* Takes over `g`, even on failure. The graph's variables then tell the extents that the plan is good for. */
+bz_plan *bz_plan_create(bz_graph *g, const bz_plan_options *options, bz_error *err);
+void bz_plan_destroy(bz_plan *plan);
+const bz_graph *bz_plan_graph(const bz_plan *plan);
+size_t bz_plan_arena_bytes(const bz_plan *plan);
+
+/* Device addresses, with dense inputs and outputs. The arena holds nothing between runs, so plans may share one. */
+typedef struct bz_bindings {
+    const int64_t *extents;
+    void *const *inputs;
+    void *const *outputs;
+    void *arena;
+} bz_bindings;
+
+bool bz_plan_enqueue(bz_plan *plan, const bz_bindings *bindings, bz_error *err);
+/* Once the stream has been waited for: fails, naming the node, if a kernel met a fault. */
+bool bz_plan_check(bz_plan *plan, bz_error *err);
+/* How many runs so far were replays of a recording. */
+int64_t bz_plan_replays(const bz_plan *plan);
+
+/* A step, as people see it. The strings live as long as the plan. */
+typedef struct bz_step_report {
+    const char *origin; /* the source node's name */
+    const char *what;   /* "conv + bias + relu" */
+    const char *shapes; /* "1x56x56x64, 64x3x3x64 -> 1x56x56x64 float32" */
+    const char *engine;
+    const char *choice;
+    const char *declined; /* "ENGINE: reason" for each engine ahead of it, separated by "; " */
+    const int *needs;     /* the steps whose results it reads */
+    int need_count;
+    int choice_count; /* how many the engine offered, up to the rank asked for */
+    double flops, bytes;
+    double seconds; /* of one launch, once profiled */
+} bz_step_report;
+
+int bz_plan_step_count(const bz_plan *plan);
+const bz_step_report *bz_plan_step(const bz_plan *plan, int index);
+/* Runs the plan step by step, and times each. */
+bool bz_plan_profile(bz_plan *plan, const bz_bindings *bindings, bz_error *err);
+
+#endif

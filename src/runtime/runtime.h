@@ -1,0 +1,46 @@
+/* Models and contexts: what the C API wraps, and what the command line uses beyond it. */
+#ifndef BZ_RUNTIME_RUNTIME_H
+#define BZ_RUNTIME_RUNTIME_H
+
+#include "ir/model.h"
+#include "plan/plan.h"
+
+/* Zero is the default. */
+struct braze_options {
+    char device[16]; /* "", "auto", "cpu", "gpu", "cuda" or "cuda:N" */
+    int threads;
+    bz_precision precision;
+    bool deterministic;
+    char engines[128]; /* names, separated by commas, to prefer over the device's own order */
+    char bounds[512];  /* "NAME=LARGEST,...": named input dimensions that are extents from the first run on */
+};
+
+bool bz_options_set(braze_options *options, const char *name, const char *value, bz_error *err);
+
+/* Takes over `source`, even on failure. Refuses a model with operators that we lack, and lists them all. */
+braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_error *err);
+void bz_runtime_release(braze_model *model);
+const bz_model *bz_runtime_source(const braze_model *model);
+const bz_device *bz_runtime_device(const braze_model *model);
+/* Why "auto" settled for the CPU; otherwise "". */
+const char *bz_runtime_notice(const braze_model *model);
+/* Inputs, outputs, operators, weights and missing operators, as JSON or for people. */
+void bz_describe_model(const bz_model *source, bool json, bz_text *out);
+
+braze_context *bz_context_create(braze_model *model, bz_error *err);
+void bz_context_destroy(braze_context *context);
+bool bz_context_set_input(braze_context *context, const char *name, braze_value *value, bz_error *err);
+/* Makes a value of the main graph readable as an output. Call it before the first run. */
+bool bz_context_expose(braze_context *context, const char *name, bz_error *err);
+bool bz_context_run(braze_context *context, bz_error *err);
+/* Both give a new reference. */
+braze_value *bz_context_output(braze_context *context, const char *name, braze_place place, bz_error *err);
+braze_value *bz_context_move(braze_context *context, braze_value *value, braze_place place, bz_error *err);
+
+/* Runs once, timing every step. */
+bool bz_context_profile(braze_context *context, bz_error *err);
+/* The plans that the last run used, each once, in order; NULL past the last. Valid until the next run. */
+const bz_plan *bz_context_plan(const braze_context *context, int index);
+int64_t bz_context_plans_made(const braze_context *context);
+
+#endif

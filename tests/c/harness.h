@@ -1,0 +1,46 @@
+/* Runs core graphs on a device, and compares them with the evaluator. */
+#ifndef BZ_TESTS_HARNESS_H
+#define BZ_TESTS_HARNESS_H
+
+#include "engine/engine.h"
+#include "ir/build.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+/* Adds inputs, nodes and outputs to an empty graph. It is called several times, and may add variables. */
+typedef void test_builder(bz_graph *g, const void *argument);
+
+typedef struct test_case {
+    const char *name;
+    test_builder *build;
+    const void *argument;
+    const char *engine; /* preferred over the device's order, and run with every choice; NULL for the defaults */
+    bool optimise;      /* run the passes */
+    bz_precision precision;
+    double tolerance;        /* largest error over largest value; 0 picks one from the output's type */
+    int64_t lowest, highest; /* integer inputs lie in [lowest, highest], or [0, 3] when both are 0; floats in [-1, 1) */
+    bz_fault fault;          /* the fault that the run must end with */
+} test_case;
+
+typedef struct test_outcome {
+    int steps;   /* in the plan of the best guess */
+    int claimed; /* of which the preferred engine took these: check it, so that no engine passes by declining */
+    int choices; /* how many ranks of choice were run */
+} test_outcome;
+
+/* "cpu" or "cuda", opened once. Skips the test when the machine lacks it. */
+bz_device *test_device(const char *name);
+/* Fails the test on any difference. Outputs and the arena start as NaN bits between guard bytes. A graph with
+ * variables is run at their example, lowest and highest values; on a GPU, directly and then replayed. */
+test_outcome test_check(bz_device *device, const test_case *c);
+/* Seeded weights in [-scale, scale). */
+bz_value test_weights(bz_graph *g, braze_dtype type, bz_shape shape, double scale);
+/* A new extent. */
+bz_dim test_extent(bz_graph *g, int64_t lowest, int64_t example, int64_t highest);
+
+#endif
