@@ -1,0 +1,49 @@
+/* The table of all operator families, and look-ups in it. */
+#include "lower/operators.h"
+
+#include <string.h>
+
+/* One line for each family. */
+// clang-format off
+#define FAMILIES(X) \
+    /* end */
+// clang-format on
+
+#define DECLARATION(family) extern const bz_family family;
+#define ADDRESS(family) &(family),
+FAMILIES(DECLARATION)
+const bz_family *const bz_families[] = {FAMILIES(ADDRESS) NULL};
+
+const bz_operator *bz_operator_find(const bz_source_node *node) {
+    for (const bz_family *const *family = bz_families; *family; family++) {
+        if (strcmp((*family)->domain, node->domain) != 0)
+            continue;
+        for (const bz_operator *row = (*family)->rows; row < (*family)->rows + (*family)->count; row++)
+            if (row->since <= node->opset && strcmp(row->name, node->op) == 0)
+                return row;
+    }
+    return NULL;
+}
+
+/* Whether no node ahead of this one, in any graph, has the same operator. */
+static bool is_first_use(const bz_model *model, const bz_source_node *node) {
+    for (int i = 0; i < model->graph_count; i++)
+        for (int j = 0; j < model->graphs[i]->node_count; j++) {
+            const bz_source_node *other = &model->graphs[i]->nodes[j];
+            if (strcmp(other->op, node->op) == 0 && strcmp(other->domain, node->domain) == 0 &&
+                other->opset == node->opset)
+                return other == node;
+        }
+    return true;
+}
+
+int bz_print_missing_operators(const bz_model *model, bz_text *out) {
+    int count = 0;
+    for (int i = 0; i < model->graph_count; i++)
+        for (int j = 0; j < model->graphs[i]->node_count; j++) {
+            const bz_source_node *node = &model->graphs[i]->nodes[j];
+            if (!bz_operator_find(node) && is_first_use(model, node))
+                bz_print(out, "%s%s%s%s", count++ ? ", " : "", node->domain, *node->domain ? "." : "", node->op);
+        }
+    return count;
+}
