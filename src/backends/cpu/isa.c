@@ -1,0 +1,73 @@
+/* Finding out what the processor offers. */
+#include "backends/cpu/isa.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+static const char *const keywords[] = {[BZ_BASELINE] = "baseline", [BZ_AVX2] = "avx2", [BZ_AVX512] = "avx512"};
+static bz_processor processor;
+
+#ifdef __x86_64__
+static const char baseline_name[] = "SSE2";
+
+/* Every processor with AVX2 and FMA also has F16C. */
+static void find_instruction_sets(void) {
+    __builtin_cpu_init();
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return;
+    bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+    processor.best = wide ? BZ_AVX512 : BZ_AVX2;
+    processor.has_vnni = wide && __builtin_cpu_supports("avx512vnni");
+}
+#else
+static const char baseline_name[] = "NEON";
+static void find_instruction_sets(void) {}
+#endif
+
+/* Virtual machines and Arm kernels may not tell. */
+static int64_t cache_size(int name, int64_t usual) {
+    long bytes = sysconf(name);
+    return bytes >= usual / 4 && bytes <= usual * 8 ? bytes : usual;
+}
+
+static void examine(void) {
+    find_instruction_sets();
+    processor.l1 = cache_size(_SC_LEVEL1_DCACHE_SIZE, 32 << 10);
+    processor.l2 = cache_size(_SC_LEVEL2_CACHE_SIZE, processor.best == BZ_AVX512 ? 1 << 20 : 512 << 10);
+}
+
+const bz_processor *bz_processor_info(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, examine);
+    return &processor;
+}
+
+/* What BRAZE_ISA asks for, or the best without it; -1 for a set that cannot be had. */
+static int wanted_isa(void) {
+    const char *keyword = getenv("BRAZE_ISA");
+    int best = (int)bz_processor_info()->best;
+    if (!keyword || !*keyword)
+        return best;
+    for (int isa = 0; isa < (int)BZ_COUNT(keywords) && isa <= best; isa++)
+        if (strcasecmp(keyword, keywords[isa]) == 0)
+            return isa;
+    return -1;
+}
+
+bz_isa bz_isa_current(void) {
+    int isa = wanted_isa();
+    return isa < 0 ? bz_processor_info()->best : (bz_isa)isa;
+}
+
+bool bz_isa_check(bz_error *err) {
+    if (wanted_isa() >= 0)
+        return true;
+    return bz_fail(err, BRAZE_BAD_ARGUMENT, "BRAZE_ISA is \"%.40s\", but this processor takes baseline%s%s",
+                   getenv("BRAZE_ISA"), processor.best >= BZ_AVX2 ? ", avx2" : "",
+                   processor.best >= BZ_AVX512 ? ", avx512" : "");
+}
+
+const char *bz_isa_name(bz_isa isa) { return isa == BZ_AVX512 ? "AVX-512" : isa == BZ_AVX2 ? "AVX2" : baseline_name; }
