@@ -13,7 +13,8 @@ bz_pool *bz_pool_create(int threads, bz_error *err);
 void bz_pool_destroy(bz_pool *pool);
 int bz_pool_size(const bz_pool *pool);
 /* Runs the task for each index in [0, count), and returns when all are done. Each thread starts on a contiguous share
- * and then helps the others. While the pool serves another caller, the loop runs on the calling thread alone. */
+ * and then helps the others. While the pool serves another caller, or with no pool, the loop runs on the calling
+ * thread alone. */
 void bz_pool_run(bz_pool *pool, int64_t count, bz_task *task, void *argument);
 
 #endif
