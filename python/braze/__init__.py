@@ -1,0 +1,33 @@
+"""Braze runs neural networks on the CPU and on GPUs.
+
+model = braze.load("model.onnx")
+outputs = model.run({"x": array})
+"""
+
+import importlib
+from types import ModuleType
+
+from ._library import Error
+from ._library import version as _version
+from ._model import Model, load
+from ._session import GraphOptimizationLevel, InferenceSession, SessionOptions, get_available_providers
+from ._values import DeviceTensor
+
+__all__ = [
+    "DeviceTensor",
+    "Error",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "Model",
+    "SessionOptions",
+    "get_available_providers",
+    "load",
+]
+__version__ = _version()
+
+
+def __getattr__(name: str) -> ModuleType:
+    # Only braze.backend needs the onnx package, so it is imported on first use.
+    if name == "backend":
+        return importlib.import_module(".backend", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

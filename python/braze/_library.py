@@ -1,0 +1,105 @@
+"""Finds libbraze.so and declares the functions of braze.h."""
+
+import ctypes
+import os
+from collections.abc import Callable
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+TENSOR, SEQUENCE, MAP, NONE = range(4)
+ON_HOST, ON_DEVICE = range(2)
+NO_DEVICE = 6
+
+
+class Error(Exception):
+    """Any failure of Braze. The message says what was found and what was expected."""
+
+    __module__ = "braze"
+
+
+class NoDeviceError(Error):
+    """The device, or a library that it needs, is missing."""
+
+
+def _find() -> Path:
+    package = Path(__file__).resolve().parent
+    build = Path(os.environ.get("BRAZE_BUILD") or package.parent.parent / "build")
+    for folder in (package, build):
+        if (folder / "libbraze.so").exists():
+            return folder / "libbraze.so"
+    raise ImportError(f"libbraze.so is in neither {package} nor {build}; run `make`, or `pip install .`")
+
+
+# Calls that may take long release the GIL. The rest keep it, since taking it back can cost a thread its turn.
+_releasing = ctypes.CDLL(str(_find()))
+_holding = ctypes.PyDLL(_releasing._name)
+
+
+def _declare(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    function = library[f"braze_{name}"]
+    function.restype = result
+    function.argtypes = arguments
+    return function
+
+
+_OUT = POINTER(c_void_p)
+_version = _declare(_holding, "version", c_char_p)
+_last_error = _declare(_holding, "last_error", c_char_p)
+options_create = _declare(_holding, "options_create", c_int, _OUT)
+options_set = _declare(_holding, "options_set", c_int, c_void_p, c_char_p, c_char_p)
+options_free = _declare(_holding, "options_free", None, c_void_p)
+model_load = _declare(_releasing, "model_load", c_int, c_char_p, c_void_p, _OUT)
+model_load_bytes = _declare(_releasing, "model_load_bytes", c_int, c_char_p, c_size_t, c_void_p, _OUT)
+model_free = _declare(_releasing, "model_free", None, c_void_p)
+model_device = _declare(_holding, "model_device", c_char_p, c_void_p)
+model_info = _declare(_holding, "model_info", c_char_p, c_void_p)
+model_input_name = _declare(_holding, "model_input_name", c_char_p, c_void_p, c_size_t)
+model_output_name = _declare(_holding, "model_output_name", c_char_p, c_void_p, c_size_t)
+context_create = _declare(_releasing, "context_create", c_int, c_void_p, _OUT)
+context_free = _declare(_releasing, "context_free", None, c_void_p)
+context_set_input = _declare(_holding, "context_set_input", c_int, c_void_p, c_char_p, c_void_p)
+context_run = _declare(_releasing, "context_run", c_int, c_void_p)
+context_get_output = _declare(_releasing, "context_get_output", c_int, c_void_p, c_char_p, c_int, _OUT)
+value_wrap = _declare(_holding, "value_wrap", c_int, c_int, c_size_t, POINTER(c_int64), c_void_p, _OUT)
+value_group = _declare(_holding, "value_group", c_int, c_int, c_size_t, POINTER(c_void_p), _OUT)
+value_from_dlpack = _declare(_holding, "value_from_dlpack", c_int, c_void_p, _OUT)
+value_to_dlpack = _declare(_holding, "value_to_dlpack", c_int, c_void_p, _OUT)
+value_free = _declare(_holding, "value_free", None, c_void_p)
+value_kind = _declare(_holding, "value_kind", c_int, c_void_p)
+value_dtype = _declare(_holding, "value_dtype", c_int, c_void_p)
+value_rank = _declare(_holding, "value_rank", c_size_t, c_void_p)
+value_dims = _declare(_holding, "value_dims", POINTER(c_int64), c_void_p)
+value_data = _declare(_holding, "value_data", c_void_p, c_void_p)
+value_item = _declare(_holding, "value_item", c_void_p, c_void_p, c_size_t)
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def decode(data: bytes) -> str:
+    """Bytes that are not UTF-8 survive the way back through `encode`."""
+    return data.decode("utf-8", "surrogateescape")
+
+
+def version() -> str:
+    return decode(_version())
+
+
+def check(status: int) -> None:
+    if status:
+        raise (NoDeviceError if status == NO_DEVICE else Error)(_last_error().decode("utf-8", "replace"))
+
+
+class Handle(c_void_p):
+    """Owns the C object that `create` gives through its last argument, and whatever memory that object borrows."""
+
+    borrowed: object = None
+
+    def __init__(self, free: Callable[..., None], create: Callable[..., int], *arguments: object) -> None:
+        self._free = free
+        check(create(*arguments, self))
+
+    def __del__(self) -> None:
+        self._free(self)

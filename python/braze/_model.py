@@ -1,0 +1,126 @@
+"""Loading a model and running it."""
+
+import json
+import os
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from . import _library as c
+from . import _values
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+
+class Model:
+    """A loaded model, made by `braze.load`. Any number of threads may run it at once."""
+
+    __module__ = "braze"
+
+    def __init__(self, handle: c.Handle) -> None:
+        self._handle = handle
+        self._per_thread = threading.local()
+        self._info = json.loads(c.decode(c.model_info(handle)))
+        self._input_types = {entry["name"]: entry["type"] for entry in self._info["inputs"]}
+        self._output_names = tuple(entry["name"] for entry in self._info["outputs"])
+
+    @property
+    def device(self) -> str:
+        """Such as "cpu (AVX2, 8 threads)" or "cuda:0 (NVIDIA H200)"."""
+        return c.decode(c.model_device(self._handle))
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """In the file's order, with those that have a default value."""
+        return tuple(self._input_types)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self._output_names
+
+    def run(self, inputs: Mapping[str, object]) -> dict[str, Any]:
+        """Gives every output by name: on the GPU if an input is there, and otherwise as NumPy arrays."""
+        return self._run(inputs, self._output_names)
+
+    def _run(self, inputs: Mapping[str, object], wanted: Iterable[str]) -> dict[str, Any]:
+        if not isinstance(inputs, Mapping):
+            raise c.Error(f"the inputs are a {type(inputs).__name__}; expected a dict with keys {self.input_names}")
+        context = self._context()
+        bound: dict[bytes, c.Handle] = {}
+        try:
+            for name, data in inputs.items():
+                key, value = c.encode(name), self._input_value(name, data)
+                c.check(c.context_set_input(context, key, value))
+                bound[key] = value
+            c.check(c.context_run(context))
+            place = c.ON_DEVICE if any(map(_values.is_on_gpu, bound.values())) else c.ON_HOST
+            outputs = {}
+            for name in wanted:
+                value = c.Handle(c.value_free, c.context_get_output, context, c.encode(name), place)
+                outputs[name] = _values.from_value(value, value, place)
+            return outputs
+        finally:
+            # The inputs' memory is only borrowed for this call.
+            for key in bound:
+                c.context_set_input(context, key, None)
+
+    def _input_value(self, name: str, data: object) -> c.Handle:
+        try:
+            return _values.to_value(data, self._input_types.get(name))
+        except (c.Error, BufferError, OverflowError, RuntimeError, ValueError) as error:
+            raise c.Error(f'input "{name}": {error}') from None
+
+    def _context(self) -> c.Handle:
+        context: c.Handle | None = getattr(self._per_thread, "context", None)
+        if context is None:
+            context = self._per_thread.context = c.Handle(c.context_free, c.context_create, self._handle)
+        return context
+
+    def _required_inputs(self) -> list[Any]:
+        return [entry for entry in self._info["inputs"] if not entry["has_default"]]
+
+    def __reduce__(self) -> str:
+        raise TypeError("a braze.Model cannot be pickled or copied; load it again in the other process")
+
+    def __repr__(self) -> str:
+        return f"<braze.Model {', '.join(self.input_names)} -> {', '.join(self.output_names)} on {self.device}>"
+
+
+def load(
+    path: Source,
+    *,
+    device: str = "auto",
+    threads: int | None = None,
+    precision: str = "fp32",
+    engines: str | Sequence[str] = (),
+    deterministic: bool = False,
+    bounds: Mapping[str, int] | None = None,
+) -> Model:
+    """Loads an ONNX model from a file, which must not change while the model lives, or from its bytes.
+
+    device: "cpu", "cuda", "cuda:N", "gpu", or "auto", which alone may settle for the CPU.
+    threads: for the CPU; by default as many as this process may use.
+    precision: "fp32", "tf32", "bf16" or "fp16". Inputs and outputs keep the model's own types.
+    engines: names to prefer over the device's own order.
+    deterministic: give the same bits on every run on this machine.
+    bounds: the largest size of named input dimensions that vary, so that one plan serves them from the first run on.
+    """
+    settings = {"device": device, "precision": precision}
+    if threads is not None:
+        settings["threads"] = str(threads)
+    if engines:
+        settings["engines"] = engines if isinstance(engines, str) else ",".join(engines)
+    if deterministic:
+        settings["deterministic"] = "1"
+    if bounds:
+        settings["bounds"] = ",".join(f"{name}={largest}" for name, largest in bounds.items())
+    options = c.Handle(c.options_free, c.options_create)
+    for name, setting in settings.items():
+        c.check(c.options_set(options, c.encode(name), c.encode(setting)))
+
+    if isinstance(path, str | os.PathLike):
+        return Model(c.Handle(c.model_free, c.model_load, os.fsencode(path), options))
+    if isinstance(path, bytes | bytearray | memoryview):
+        data = bytes(path)
+        return Model(c.Handle(c.model_free, c.model_load_bytes, data, len(data), options))
+    raise c.Error(f"the model is a {type(path).__name__}; expected a path, or bytes such as SerializeToString() gives")

@@ -1,0 +1,49 @@
+"""Fixtures shared by the Python tests. They test the build in $BRAZE_BUILD, by default build/."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("BRAZE_BUILD") or ROOT / "build").resolve()
+
+# Programs that the tests start use the same build and the same package.
+os.environ["BRAZE_BUILD"] = str(BUILD)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "python"), os.environ.get("PYTHONPATH")]))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import braze
+
+        if "CUDAExecutionProvider" not in braze.get_available_providers():
+            pytest.skip("no NVIDIA GPU")
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs the test once on each device."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def build():
+    return BUILD
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """cli("info", path) runs the braze command, and gives its returncode, stdout and stderr."""
+
+    def run(*arguments, **options):
+        command = [BUILD / "braze", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=300, check=False, **options)
+
+    return run
