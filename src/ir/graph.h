@@ -81,6 +81,10 @@ typedef union bz_parameters {
         bz_dim starts[BZ_MAX_RANK];
         int64_t steps[BZ_MAX_RANK]; /* not zero; may be negative */
     } slice;
+    struct {
+        bz_hash content;
+        bool borrowed; /* from the model, so it needs no copy in another graph */
+    } constant;
     int index, axis;
     bz_dim extent;
     int order[BZ_MAX_RANK];
@@ -133,6 +137,7 @@ typedef struct bz_node {
     bz_parameters as;
     const void *data;
     bz_dependence dependence;
+    unsigned variables; /* a bit for each variable in its shape, or in that of anything it is made from */
     int id;             /* position in the graph */
     bz_hash hash;       /* of how it is computed; for a constant, the same in every graph of one model */
     const char *origin; /* the source node's name, for people */

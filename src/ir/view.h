@@ -13,6 +13,10 @@ typedef struct bz_stride {
     bz_dim terms[BZ_MAX_TERMS];
 } bz_stride;
 
+/* Terms are kept reduced and in order, so equal products look the same. A term too many becomes a number. */
+bz_stride bz_stride_times(bz_graph *g, bz_stride stride, bz_dim d);
+bool bz_stride_same(const bz_stride *a, const bz_stride *b);
+
 typedef struct bz_view {
     bz_value value;                 /* its type and shape */
     bz_value root;                  /* the dense value in memory */
