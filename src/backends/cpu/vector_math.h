@@ -95,6 +95,10 @@ BZ_INLINE bz_floats bz_verf(bz_floats x) {
 BZ_INLINE bz_floats bz_vsigmoid(bz_floats x) { return 1.0F / (1.0F + bz_vexp(-x)); }
 BZ_INLINE bz_floats bz_vsilu(bz_floats x) { return x / (1.0F + bz_vexp(-x)); }
 
+BZ_INLINE bz_floats bz_vhard_swish(bz_floats x) {
+    return x * bz_vclamp(bz_vfma(x, bz_vsplat(1.0F / 6), bz_vsplat(0.5F)), 0, 1);
+}
+
 /* Either GELU is max(x, 0) - |x| tail(|x|). A polynomial fits the eighth root of that tail, and comes down to zero at
  * `end`: 15 instructions, with no division and no exponential. */
 BZ_INLINE bz_floats bz_vgelu_from_tail(bz_floats x, const float *root_of_tail, float end) {
@@ -109,7 +113,7 @@ BZ_INLINE bz_floats bz_vgelu(bz_floats x) {
     return bz_vgelu_from_tail(x, root, 8.4353913F);
 }
 
-/* Error below 1e-6 |x|. */
+/* Error below 1.2e-6 |x|. */
 BZ_INLINE bz_floats bz_vgelu_tanh(bz_floats x) {
     static const float root[] = {0.917004228F,   -0.0914634392F,   -0.0318980478F,  -0.00063052593F, 0.00150673091F,
                                  0.00016585557F, -0.000199020986F, 4.53152388e-05F, -3.4906916e-06F};
