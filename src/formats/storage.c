@@ -1,0 +1,108 @@
+#include "formats/storage.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* A file may take a fixed amount and a multiple of its size. Honest ones stay near ten times, for graphs without
+ * weights; two-bit weights in a neighbouring file grow four times. */
+enum { FIXED_ALLOWANCE = 256 << 20, GROWTH = 64, NEIGHBOUR_GROWTH = 4 };
+
+bz_storage bz_storage_create(const char *path, size_t size) {
+    return (bz_storage){.path = path, .allowance = FIXED_ALLOWANCE + GROWTH * size};
+}
+
+void bz_storage_free(bz_storage *storage) {
+    for (size_t i = 0; i < storage->neighbours.capacity; i++)
+        if (storage->neighbours.slots[i].item)
+            bz_file_unmap(*(bz_span *)storage->neighbours.slots[i].item);
+    bz_table_free(&storage->neighbours);
+    bz_arena_free(&storage->arena);
+}
+
+bool bz_storage_charge(bz_storage *storage, size_t count, size_t size, bz_error *err) {
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > storage->allowance)
+        return bz_fail(err, BRAZE_BAD_MODEL, "the file expands past the limit of %d MiB plus %d times its size",
+                       FIXED_ALLOWANCE >> 20, GROWTH);
+    storage->allowance -= bytes;
+    return true;
+}
+
+void *bz_storage_allocate(bz_storage *storage, size_t count, size_t size, bz_error *err) {
+    return bz_storage_charge(storage, count, size, err) ? bz_arena_allocate(&storage->arena, count, size, err) : NULL;
+}
+
+const char *bz_storage_string(bz_storage *storage, bz_span bytes, bz_error *err) {
+    if (bytes.size == 0)
+        return "";
+    char *copy = bz_storage_allocate(storage, bytes.size + 1, 1, err);
+    return copy ? memcpy(copy, bytes.bytes, bytes.size) : NULL;
+}
+
+static bool climbs(const char *location) {
+    for (const char *at = location; (at = strstr(at, "..")); at++)
+        if ((at == location || at[-1] == '/') && (at[2] == '/' || at[2] == 0))
+            return true;
+    return false;
+}
+
+/* Whether `file` starts with the first `length` bytes of `folder`, and goes on with `then`. */
+static bool lies_in(const char *file, const char *folder, size_t length, const char *then) {
+    return strncmp(file, folder, length) == 0 && strncmp(file + length, then, strlen(then)) == 0;
+}
+
+/* In Hugging Face's cache, CACHE/models--NAME/snapshots/REVISION/FILE is a link into CACHE/models--NAME/blobs. */
+static bool is_cache_blob(const char *file, const char *folder) {
+    for (const char *name = folder; (name = strstr(name, "/models--")); name++) {
+        const char *end = strchr(name + 1, '/');
+        if (end && bz_span_starts(bz_span_of(end), "/snapshots/") &&
+            lies_in(file, folder, (size_t)(end - folder), "/blobs/"))
+            return true;
+    }
+    return false;
+}
+
+static bool resolve(const char *beside, const char *location, char real[PATH_MAX], bz_error *err) {
+    if (location[0] == '/' || climbs(location))
+        return bz_fail(err, BRAZE_BAD_MODEL, "found %s, but expected a path within the model's folder",
+                       location[0] == '/' ? "an absolute path" : "\"..\"");
+    const char *slash = strrchr(beside, '/');
+    char folder[PATH_MAX], joined[2 * PATH_MAX];
+    snprintf(joined, sizeof joined, "%.*s.", slash ? (int)(slash + 1 - beside) : 0, beside);
+    if (!realpath(joined, folder))
+        return bz_fail(err, BRAZE_BAD_FILE, "cannot open the model's folder: %s", strerror(errno));
+    snprintf(joined, sizeof joined, "%s/%s", folder, location);
+    if (!realpath(joined, real))
+        return bz_fail(err, BRAZE_BAD_FILE, "cannot open: %s; it is expected in %s", strerror(errno), folder);
+    bool inside = strcmp(folder, "/") == 0 || strcmp(real, folder) == 0 || lies_in(real, folder, strlen(folder), "/");
+    if (!inside && !is_cache_blob(real, folder))
+        return bz_fail(err, BRAZE_BAD_MODEL, "a link leads to %s, outside the model's folder", real);
+    return true;
+}
+
+bool bz_storage_map(bz_storage *storage, bz_span location, bz_span *contents, bz_error *err) {
+    if (!storage->path)
+        return bz_fail(err, BRAZE_BAD_MODEL, "a model given as bytes has no folder to look in: load it by its path");
+    if (location.size == 0 || location.size >= PATH_MAX || memchr(location.bytes, 0, location.size))
+        return bz_fail(err, BRAZE_BAD_MODEL, "the location is not a valid path");
+    char relative[PATH_MAX], real[PATH_MAX];
+    snprintf(relative, sizeof relative, "%.*s", (int)location.size, location.bytes);
+    if (!resolve(storage->path, relative, real, err))
+        return false;
+    bz_hash key = bz_hash_string((bz_hash){0}, real);
+    bz_span *mapping = bz_table_get(&storage->neighbours, key);
+    if (!mapping) {
+        mapping = bz_storage_allocate(storage, 1, sizeof *mapping, err);
+        if (!mapping || !bz_file_map(real, mapping, err))
+            return false;
+        if (!bz_table_put(&storage->neighbours, key, mapping, err)) {
+            bz_file_unmap(*mapping);
+            return false;
+        }
+        storage->allowance += NEIGHBOUR_GROWTH * mapping->size;
+    }
+    *contents = *mapping;
+    return true;
+}
