@@ -6,6 +6,17 @@
 /* One line for each family. */
 // clang-format off
 #define FAMILIES(X) \
+    X(bz_onnx_activations) \
+    X(bz_onnx_casts) \
+    X(bz_onnx_elementwise) \
+    X(bz_onnx_generators) \
+    X(bz_onnx_indexing) \
+    X(bz_onnx_norms) \
+    X(bz_onnx_products) \
+    X(bz_onnx_reductions) \
+    X(bz_onnx_shapes) \
+    X(bz_onnx_slices) \
+    X(bz_onnx_windows) \
     /* end */
 // clang-format on
 

@@ -1,0 +1,110 @@
+/* Short phrases that many lowerings share. */
+#include "lower/idioms.h"
+
+bz_value bz_widen(bz_graph *g, bz_value x) {
+    return bz_is_float(x->type) ? bz_cast(g, x, bz_dtype(x->type)->compute) : x;
+}
+
+bz_value bz_only_element(bz_graph *g, bz_value v, const char *what) {
+    if (!bz_dim_equal(g, bz_shape_product(g, &v->shape, 0, v->shape.rank), bz_dim_of(1)))
+        return bz_graph_fail(g, BRAZE_BAD_MODEL, "%s has shape %s, but must have one element", what,
+                             bz_shape_label(g, &v->shape).text);
+    return bz_reshape(g, v, (bz_shape){0});
+}
+
+bool bz_need_rank(bz_graph *g, bz_value x, int rank) {
+    if (x->shape.rank < rank)
+        bz_graph_fail(g, BRAZE_BAD_MODEL, "an input has rank %d, but needs at least %d", x->shape.rank, rank);
+    return !bz_graph_failed(g);
+}
+
+void bz_shape_append(bz_graph *g, bz_shape *shape, bz_dim dim) {
+    if (shape->rank == BZ_MAX_RANK)
+        bz_graph_fail(g, BRAZE_UNSUPPORTED, "a tensor would have more than %d dimensions", BZ_MAX_RANK);
+    else
+        shape->dims[shape->rank++] = dim;
+}
+
+void bz_shape_extend(bz_graph *g, bz_shape *shape, const bz_shape *other, int from, int to) {
+    for (int i = from; i < to && i < other->rank; i++)
+        bz_shape_append(g, shape, other->dims[i]);
+}
+
+bz_shape bz_shape_from(bz_graph *g, bz_dim_list dims) {
+    bz_shape shape = {0};
+    for (int i = 0; i < dims.count && !bz_graph_failed(g); i++)
+        if (bz_dim_less(g, dims.items[i], bz_dim_of(0)))
+            bz_graph_fail(g, BRAZE_BAD_MODEL, "dimension %d is %" PRId64 ", but may not be negative", i,
+                          bz_dim_example(g, dims.items[i]));
+        else
+            bz_shape_append(g, &shape, dims.items[i]);
+    return shape;
+}
+
+bz_value bz_merge_axes(bz_graph *g, bz_value x, int from, int to) {
+    if (!bz_need_rank(g, x, to))
+        return x;
+    bz_shape shape = {0};
+    bz_shape_extend(g, &shape, &x->shape, 0, from);
+    bz_shape_append(g, &shape, bz_shape_product(g, &x->shape, from, to));
+    bz_shape_extend(g, &shape, &x->shape, to, x->shape.rank);
+    return bz_reshape(g, x, shape);
+}
+
+bz_value bz_place_at(bz_graph *g, bz_value v, int axis, int rank) {
+    if (axis + v->shape.rank > rank)
+        return bz_graph_fail(g, BRAZE_BAD_MODEL, "shape %s does not fit at axis %d of a tensor of rank %d",
+                             bz_shape_label(g, &v->shape).text, axis, rank);
+    bz_shape shape = {0};
+    for (int i = 0; i < rank; i++)
+        bz_shape_append(g, &shape, i < axis ? bz_dim_of(1) : bz_size(v, i - axis));
+    return bz_reshape(g, v, shape);
+}
+
+unsigned bz_axis_set(bz_graph *g, bz_int_list axes, int rank) {
+    unsigned set = 0;
+    for (int i = 0; i < axes.count; i++) {
+        int axis = bz_axis(g, axes.items[i], rank);
+        if (set >> axis & 1)
+            bz_graph_fail(g, BRAZE_BAD_MODEL, "axis %d is listed twice", axis);
+        set |= 1U << axis;
+    }
+    return set;
+}
+
+bz_value bz_drop_axes(bz_graph *g, bz_value x, unsigned axes) {
+    bz_shape shape = {0};
+    for (int i = 0; i < x->shape.rank; i++)
+        if (!(axes >> i & 1))
+            bz_shape_append(g, &shape, bz_size(x, i));
+        else if (!bz_dim_equal(g, bz_size(x, i), bz_dim_of(1)))
+            return bz_graph_fail(g, BRAZE_BAD_MODEL, "axis %d of shape %s cannot be removed, since it is not 1", i,
+                                 bz_shape_label(g, &x->shape).text);
+    return bz_reshape(g, x, shape);
+}
+
+bool bz_list_axes(bz_graph *g, bz_int_list listed, int count, int rank, int *axes) {
+    bz_axis_set(g, listed, rank);
+    if (count > rank || (listed.count && listed.count != count))
+        bz_graph_fail(g, BRAZE_BAD_MODEL, "there are values for %d axes, but %d axes to apply them to", count,
+                      listed.count ? listed.count : rank);
+    for (int i = 0; i < count && !bz_graph_failed(g); i++)
+        axes[i] = listed.count ? bz_axis(g, listed.items[i], rank) : i;
+    return !bz_graph_failed(g);
+}
+
+bz_dim_list bz_dims_from(bz_graph *g, bz_site *n, const char *attribute, int index) {
+    const bz_attribute *listed = bz_attribute_find(n, attribute, BZ_ATTRIBUTE_INTS);
+    return bz_demand_dims(n, listed ? bz_constant(g, BRAZE_INT64, BZ_SHAPE((int64_t)listed->count), listed->ints)
+                                    : bz_in(n, index));
+}
+
+bz_value bz_numpy_matmul(bz_graph *g, bz_value a, bz_value b) {
+    if (!bz_need_rank(g, a, 1) || !bz_need_rank(g, b, 1))
+        return a;
+    bool row = a->shape.rank == 1, column = b->shape.rank == 1;
+    bz_value y = bz_matmul(g, row ? bz_unsqueeze(g, a, 0) : a, column ? bz_unsqueeze(g, b, 1) : b);
+    if (row)
+        y = bz_squeeze(g, y, -2);
+    return column ? bz_squeeze(g, y, -1) : y;
+}

@@ -1,0 +1,43 @@
+/* Short phrases that many lowerings share. Like the builder, they leave failures in the graph. */
+#ifndef BZ_LOWER_IDIOMS_H
+#define BZ_LOWER_IDIOMS_H
+
+#include "lower/site.h"
+
+/* Floats narrower than float32 become float32; other types stay. */
+bz_value bz_widen(bz_graph *g, bz_value x);
+/* The only element of `v`, with rank 0. `what` names it in the failure. */
+bz_value bz_only_element(bz_graph *g, bz_value v, const char *what);
+/* Whether `x` has at least `rank` dimensions, and the graph no failure. */
+bool bz_need_rank(bz_graph *g, bz_value x, int rank);
+
+void bz_shape_append(bz_graph *g, bz_shape *shape, bz_dim dim);
+/* Appends the dimensions [from, to) of `other`. */
+void bz_shape_extend(bz_graph *g, bz_shape *shape, const bz_shape *other, int from, int to);
+/* The shape with these dimensions, none of which may be negative. */
+bz_shape bz_shape_from(bz_graph *g, bz_dim_list dims);
+/* As bz_ints_from, but extents stay as they are. */
+bz_dim_list bz_dims_from(bz_graph *g, bz_site *n, const char *attribute, int index);
+/* Makes one dimension of those in [from, to). */
+bz_value bz_merge_axes(bz_graph *g, bz_value x, int from, int to);
+/* Gives `v` the rank `rank` by adding dimensions of 1 around its own, which then start at `axis`. */
+bz_value bz_place_at(bz_graph *g, bz_value v, int axis, int rank);
+
+/* A bit for each of `axes`, which may count from the back and may not repeat. */
+unsigned bz_axis_set(bz_graph *g, bz_int_list axes, int rank);
+static inline unsigned bz_axes_from(int first, int rank) { return ((1U << rank) - 1) & ~((1U << first) - 1); }
+/* Removes the dimensions of 1 in the set `axes`. */
+bz_value bz_drop_axes(bz_graph *g, bz_value x, unsigned axes);
+/* Stores the axes that a list names, or 0, 1, 2, ... if it is empty. False unless that makes `count` distinct axes. */
+bool bz_list_axes(bz_graph *g, bz_int_list listed, int count, int rank, int *axes);
+
+/* As bz_matmul, but either operand may be a vector. */
+bz_value bz_numpy_matmul(bz_graph *g, bz_value a, bz_value b);
+
+static inline bz_value bz_channels_last(bz_graph *g, bz_value x) { return bz_move_axis(g, x, 1, -1); }
+static inline bz_value bz_channels_first(bz_graph *g, bz_value x) { return bz_move_axis(g, x, -1, 1); }
+static inline bz_value bz_less(bz_graph *g, bz_value a, bz_value b) { return bz_binary(g, BZ_LESS, a, b); }
+static inline bz_value bz_equal(bz_graph *g, bz_value a, bz_value b) { return bz_binary(g, BZ_EQUAL, a, b); }
+static inline bz_value bz_square(bz_graph *g, bz_value x) { return bz_mul(g, x, x); }
+
+#endif

@@ -1,0 +1,127 @@
+/* ONNX's activations that are formulas over the scalar functions. */
+#include "lower/idioms.h"
+
+/* Narrow floats are widened first, since these formulas lose accuracy when each of their steps is rounded. */
+static bz_value argument(bz_graph *g, bz_site *n) { return bz_widen(g, bz_in(n, 0)); }
+static void result(bz_graph *g, bz_site *n, bz_value y) { bz_out(n, 0, bz_cast(g, y, bz_in(n, 0)->type)); }
+
+static bz_value parameter(bz_graph *g, bz_site *n, bz_value x, const char *name, double otherwise) {
+    return bz_like(g, x, bz_attribute_float(n, name, otherwise));
+}
+
+static bz_value where_negative(bz_graph *g, bz_value x, bz_value replacement) {
+    return bz_select(g, bz_less(g, x, bz_like(g, x, 0)), replacement, x);
+}
+
+static void leaky_relu(bz_graph *g, bz_site *n) {
+    bz_value x = bz_in(n, 0);
+    bz_out(n, 0, where_negative(g, x, bz_mul(g, x, parameter(g, n, x, "alpha", 0.01F))));
+}
+
+static void prelu(bz_graph *g, bz_site *n) {
+    bz_value x = bz_in(n, 0), slope = bz_in(n, 1);
+    if (n->node->opset < 7 && slope->shape.rank == 1 && x->shape.rank > 1)
+        slope = bz_place_at(g, slope, 1, x->shape.rank); /* one for each channel */
+    bz_out(n, 0, where_negative(g, x, bz_mul(g, x, slope)));
+}
+
+static bz_value exponential_unit(bz_graph *g, bz_value x, bz_value alpha) {
+    return where_negative(g, x, bz_mul(g, bz_unary(g, BZ_EXPM1, x), alpha));
+}
+
+static void elu(bz_graph *g, bz_site *n) {
+    bz_value x = argument(g, n);
+    result(g, n, exponential_unit(g, x, parameter(g, n, x, "alpha", 1)));
+}
+
+static void selu(bz_graph *g, bz_site *n) {
+    bool short_defaults = n->node->opset < 6;
+    bz_value x = argument(g, n), alpha = parameter(g, n, x, "alpha", short_defaults ? 1.6732F : 1.67326319F);
+    bz_value gamma = parameter(g, n, x, "gamma", short_defaults ? 1.0507F : 1.05070102F);
+    result(g, n, bz_mul(g, exponential_unit(g, x, alpha), gamma));
+}
+
+static void celu(bz_graph *g, bz_site *n) {
+    bz_value x = argument(g, n), alpha = parameter(g, n, x, "alpha", 1);
+    result(g, n, where_negative(g, x, bz_mul(g, bz_unary(g, BZ_EXPM1, bz_div(g, x, alpha)), alpha)));
+}
+
+static void hard_sigmoid(bz_graph *g, bz_site *n) {
+    bz_value x = argument(g, n), scaled = bz_mul(g, x, parameter(g, n, x, "alpha", 0.2F));
+    bz_value line = bz_add(g, scaled, parameter(g, n, x, "beta", 0.5));
+    result(g, n, bz_clamp(g, line, bz_like(g, x, 0), bz_like(g, x, 1)));
+}
+
+/* log(1 + exp(x)), in a form that never overflows. */
+static bz_value soft_positive(bz_graph *g, bz_value x) {
+    bz_value tail = bz_unary(g, BZ_EXP, bz_unary(g, BZ_NEG, bz_unary(g, BZ_ABS, x)));
+    return bz_add(g, bz_unary(g, BZ_RELU, x), bz_unary(g, BZ_LOG1P, tail));
+}
+
+static void softplus(bz_graph *g, bz_site *n) { result(g, n, soft_positive(g, argument(g, n))); }
+
+static void mish(bz_graph *g, bz_site *n) {
+    bz_value x = argument(g, n);
+    result(g, n, bz_mul(g, x, bz_unary(g, BZ_TANH, soft_positive(g, x))));
+}
+
+static void softsign(bz_graph *g, bz_site *n) {
+    bz_value x = argument(g, n);
+    result(g, n, bz_div(g, x, bz_add(g, bz_unary(g, BZ_ABS, x), bz_like(g, x, 1))));
+}
+
+static void thresholded_relu(bz_graph *g, bz_site *n) {
+    bz_value x = argument(g, n);
+    result(g, n, bz_select(g, bz_less(g, parameter(g, n, x, "alpha", 1), x), x, bz_like(g, x, 0)));
+}
+
+static void shrink(bz_graph *g, bz_site *n) {
+    bz_value x = bz_is_float(bz_in(n, 0)->type) ? argument(g, n) : bz_cast(g, bz_in(n, 0), BRAZE_FLOAT64);
+    bz_value limit = parameter(g, n, x, "lambd", 0.5), bias = parameter(g, n, x, "bias", 0);
+    bz_value above = bz_select(g, bz_less(g, limit, x), bz_sub(g, x, bias), bz_like(g, x, 0));
+    result(g, n, bz_select(g, bz_less(g, x, bz_unary(g, BZ_NEG, limit)), bz_add(g, x, bias), above));
+}
+
+/* The gated forms multiply by a second input. */
+static bz_value gate(bz_graph *g, bz_site *n, bz_value y) {
+    bz_value linear = bz_in(n, 1);
+    if (!linear)
+        return y;
+    bool same = linear->shape.rank == y->shape.rank;
+    for (int i = 0; same && i < y->shape.rank; i++)
+        same = bz_dim_equal(g, bz_size(y, i), bz_size(linear, i));
+    if (!same)
+        return bz_graph_fail(g, BRAZE_BAD_MODEL, "the inputs have shapes %s and %s, but must have the same",
+                             bz_shape_label(g, &y->shape).text, bz_shape_label(g, &linear->shape).text);
+    return bz_mul(g, y, linear);
+}
+
+static void gelu(bz_graph *g, bz_site *n) {
+    bool approximate = bz_attribute_word(n, "approximate", (const char *const[]){"none", "tanh", NULL});
+    bz_out(n, 0, gate(g, n, bz_unary(g, approximate ? BZ_GELU_TANH : BZ_GELU, bz_in(n, 0))));
+}
+
+static void swish(bz_graph *g, bz_site *n) {
+    bz_value x = bz_in(n, 0), scaled = bz_mul(g, x, parameter(g, n, x, "alpha", 1));
+    bz_out(n, 0, gate(g, n, bz_mul(g, x, bz_unary(g, BZ_SIGMOID, scaled))));
+}
+
+static const bz_operator rows[] = {
+    {"Celu", 12, {1, 1}, celu},
+    {"Elu", 1, {1, 1}, elu},
+    {"GeGLU", 29, {2, 2}, gelu},
+    {"Gelu", 20, {1, 1}, gelu},
+    {"HardSigmoid", 1, {1, 1}, hard_sigmoid},
+    {"LeakyRelu", 1, {1, 1}, leaky_relu},
+    {"Mish", 18, {1, 1}, mish},
+    {"PRelu", 1, {2, 2}, prelu},
+    {"Selu", 1, {1, 1}, selu},
+    {"Shrink", 9, {1, 1}, shrink},
+    {"Softplus", 1, {1, 1}, softplus},
+    {"Softsign", 1, {1, 1}, softsign},
+    {"SwiGLU", 28, {2, 2}, swish},
+    {"Swish", 24, {1, 1}, swish},
+    {"ThresholdedRelu", 10, {1, 1}, thresholded_relu},
+};
+
+const bz_family bz_onnx_activations = {"", rows, BZ_COUNT(rows)};

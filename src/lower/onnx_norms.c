@@ -1,0 +1,167 @@
+/* ONNX's normalisations. */
+#include "lower/idioms.h"
+
+#include <math.h>
+
+static double epsilon_of(bz_site *n) { return bz_attribute_float(n, "epsilon", 1e-5F); }
+
+typedef struct moments {
+    bz_value mean, variance;
+} moments;
+
+static moments moments_of(bz_graph *g, bz_value x, unsigned axes) {
+    bz_value mean = bz_reduce(g, BZ_REDUCE_MEAN, x, axes);
+    return (moments){mean, bz_reduce(g, BZ_REDUCE_MEAN, bz_square(g, bz_sub(g, x, mean)), axes)};
+}
+
+static bz_value deviation(bz_graph *g, bz_site *n, bz_value variance) {
+    return bz_unary(g, BZ_SQRT, bz_add(g, variance, bz_like(g, variance, epsilon_of(n))));
+}
+
+/* Input `index`, in x's type, with its first axis along x's channels. It may not make the result larger than x. */
+static bz_value per_channel(bz_graph *g, bz_site *n, int index, bz_value x) {
+    bz_value v = bz_place_at(g, bz_cast(g, bz_in(n, index), x->type), x->shape.rank > 1, x->shape.rank);
+    bz_broadcast(g, v, x->shape);
+    return v;
+}
+
+static bz_value like_input(bz_graph *g, bz_site *n, int index, bz_value v) {
+    return bz_cast(g, bz_reshape(g, v, bz_in(n, index)->shape), bz_in(n, index)->type);
+}
+
+static void batch_norm_training(bz_graph *g, bz_site *n, bz_value x) {
+    unsigned axes = bz_attribute_int(n, "spatial", 1) ? bz_axes_from(2, x->shape.rank) | 1 : 1;
+    moments batch = moments_of(g, x, axes);
+    bz_value factor = bz_div(g, per_channel(g, n, 1, x), deviation(g, n, batch.variance));
+    bz_value y = bz_add(g, bz_mul(g, bz_sub(g, x, batch.mean), factor), per_channel(g, n, 2, x));
+    bz_out(n, 0, like_input(g, n, 0, y));
+    double momentum = bz_attribute_float(n, "momentum", 0.9F);
+    for (int i = 0; i < 2; i++) {
+        bz_value current = i ? batch.variance : batch.mean;
+        bz_value kept = bz_mul(g, per_channel(g, n, 3 + i, x), bz_like(g, x, momentum));
+        bz_out(n, 1 + i, like_input(g, n, 3 + i, bz_add(g, kept, bz_mul(g, current, bz_like(g, x, 1 - momentum)))));
+        bz_out(n, 3 + i, like_input(g, n, 3 + i, current));
+    }
+}
+
+static void batch_norm(bz_graph *g, bz_site *n) {
+    bz_value x = bz_in(n, 0), wide = bz_widen(g, x);
+    if (n->node->opset >= 14 ? bz_attribute_int(n, "training_mode", 0) : bz_has_output(n, 1)) {
+        batch_norm_training(g, n, wide);
+        return;
+    }
+    /* One product and one sum, which the passes can fold into the weights of a convolution. */
+    bz_value factor = bz_div(g, per_channel(g, n, 1, wide), deviation(g, n, per_channel(g, n, 4, wide)));
+    bz_value shift = bz_sub(g, per_channel(g, n, 2, wide), bz_mul(g, per_channel(g, n, 3, wide), factor));
+    bz_out(n, 0, bz_add(g, bz_mul(g, x, bz_cast(g, factor, x->type)), bz_cast(g, shift, x->type)));
+}
+
+static void instance_norm(bz_graph *g, bz_site *n) {
+    bz_value x = bz_in(n, 0);
+    if (bz_need_rank(g, x, 3))
+        bz_out(n, 0, bz_layer_norm(g, x, per_channel(g, n, 1, x), per_channel(g, n, 2, x), 2, epsilon_of(n), true));
+}
+
+/* Scale and bias go by channel from opset 21, and by group before. */
+static bz_value per_group(bz_graph *g, bz_value v, bz_value grouped) {
+    bz_dim groups = bz_size(grouped, 1);
+    v = bz_reshape(g, v, BZ_DIMS(groups, bz_dim_div(g, bz_size(v, 0), groups)));
+    return bz_place_at(g, v, 1, grouped->shape.rank);
+}
+
+static void group_norm(bz_graph *g, bz_site *n) {
+    bz_value x = bz_in(n, 0);
+    int64_t groups = bz_attribute_int(n, "num_groups", 0), channels = bz_dim_number(g, bz_size(x, 1));
+    if (groups < 1 || channels % groups) {
+        bz_reject(n, BRAZE_BAD_MODEL, "num_groups is %" PRId64 ", but must divide the %" PRId64 " channels", groups,
+                  channels);
+        return;
+    }
+    bz_shape shape = BZ_DIMS(bz_size(x, 0), bz_dim_of(groups), bz_dim_of(channels / groups));
+    bz_shape_extend(g, &shape, &x->shape, 2, x->shape.rank);
+    bz_value y = bz_reshape(g, x, shape);
+    y = bz_layer_norm(g, y, per_group(g, bz_in(n, 1), y), per_group(g, bz_in(n, 2), y), 2, epsilon_of(n), true);
+    bz_out(n, 0, bz_reshape(g, y, x->shape));
+}
+
+static void layer_norm(bz_graph *g, bz_site *n) {
+    bz_value x = bz_in(n, 0);
+    int axis = bz_axis(g, bz_attribute_int(n, "axis", -1), x->shape.rank);
+    bz_out(n, 0, bz_layer_norm(g, x, bz_in(n, 1), bz_in(n, 2), axis, epsilon_of(n), true));
+    if (!bz_has_output(n, 1) && !bz_has_output(n, 2))
+        return;
+    braze_dtype stash = bz_attribute_dtype(n, "stash_type", BRAZE_FLOAT32);
+    moments row = moments_of(g, bz_widen(g, x), bz_axes_from(axis, x->shape.rank));
+    bz_out(n, 1, bz_cast(g, row.mean, stash));
+    bz_out(n, 2, bz_cast(g, bz_div(g, bz_like(g, row.mean, 1), deviation(g, n, row.variance)), stash));
+}
+
+/* The result has the type of the scale, which may differ from the input's. */
+static void rms_norm(bz_graph *g, bz_site *n) {
+    bz_value x = bz_in(n, 0), scale = bz_in(n, 1);
+    int axis = bz_axis(g, bz_attribute_int(n, "axis", -1), x->shape.rank);
+    if (x->type != scale->type)
+        x = bz_widen(g, x);
+    bz_value y = bz_layer_norm(g, x, bz_cast(g, scale, x->type), NULL, axis, epsilon_of(n), false);
+    bz_out(n, 0, bz_cast(g, y, scale->type));
+}
+
+static bz_value one_unless(bz_graph *g, bz_value condition, bz_value v) {
+    return bz_select(g, condition, v, bz_like(g, v, 1));
+}
+
+/* Dividing by the largest magnitude first keeps the sum in range. A row of zeros stays zero. */
+static void lp_norm(bz_graph *g, bz_site *n) {
+    bz_value x = bz_widen(g, bz_in(n, 0));
+    unsigned axes = 1U << bz_axis(g, bz_attribute_int(n, "axis", -1), x->shape.rank);
+    int64_t p = bz_attribute_int(n, "p", 2);
+    if (p != 1 && p != 2)
+        bz_reject(n, BRAZE_BAD_MODEL, "p is %" PRId64 ", but must be 1 or 2", p);
+    bz_value peak = bz_reduce(g, BZ_REDUCE_MAX, bz_unary(g, BZ_ABS, x), axes), nonzero = bz_cast(g, peak, BRAZE_BOOL);
+    x = bz_div(g, x, one_unless(g, bz_binary(g, BZ_AND, nonzero, bz_less(g, peak, bz_like(g, x, INFINITY))), peak));
+    bz_value sum = bz_reduce(g, BZ_REDUCE_SUM, p == 1 ? bz_unary(g, BZ_ABS, x) : bz_square(g, x), axes);
+    bz_value length = p == 1 ? sum : bz_unary(g, BZ_SQRT, sum);
+    bz_out(n, 0, like_input(g, n, 0, bz_div(g, x, one_unless(g, nonzero, length))));
+}
+
+static void mean_variance_norm(bz_graph *g, bz_site *n) {
+    static const int64_t all_but_channels[] = {0, 2, 3};
+    bz_value x = bz_widen(g, bz_in(n, 0));
+    bz_int_list listed = {all_but_channels, BZ_COUNT(all_but_channels)};
+    if (bz_attribute_find(n, "axes", BZ_ATTRIBUTE_INTS))
+        listed = bz_ints_from(n, "axes", 1);
+    moments m = moments_of(g, x, listed.count ? bz_axis_set(g, listed, x->shape.rank) : bz_axes_from(0, x->shape.rank));
+    bz_value spread =
+        bz_add(g, bz_unary(g, BZ_SQRT, m.variance), bz_like(g, x, bz_attribute_float(n, "epsilon", 1e-9F)));
+    bz_out(n, 0, like_input(g, n, 0, bz_div(g, bz_sub(g, x, m.mean), spread)));
+}
+
+/* The neighbours' squares are summed by a pool, whose one spatial axis is the channels. */
+static void local_response_norm(bz_graph *g, bz_site *n) {
+    bz_value x = bz_widen(g, bz_in(n, 0));
+    int64_t size = bz_attribute_int(n, "size", 0);
+    if (size < 1 || size > INT32_MAX)
+        bz_reject(n, BRAZE_BAD_MODEL, "size is %" PRId64 ", but must be in [1, %d]", size, INT32_MAX);
+    if (!bz_need_rank(g, x, 2))
+        return;
+    bz_window window = {{size}, {1}, {1}, {(size - 1) / 2}, .groups = 1, .reduction = BZ_REDUCE_SUM};
+    bz_value squares = bz_merge_axes(g, bz_square(g, x), 2, x->shape.rank);
+    bz_value sum = bz_reshape(g, bz_pool_windows(g, squares, &window, &x->shape.dims[1]), x->shape);
+    bz_value base = bz_mul(g, sum, bz_like(g, x, bz_attribute_float(n, "alpha", 1e-4F) / (double)size));
+    base = bz_add(g, base, bz_like(g, x, bz_attribute_float(n, "bias", 1)));
+    bz_value factor = bz_binary(g, BZ_POW, base, bz_like(g, x, -bz_attribute_float(n, "beta", 0.75)));
+    bz_out(n, 0, like_input(g, n, 0, bz_mul(g, x, factor)));
+}
+
+static const bz_operator rows[] = {
+    {"BatchNormalization", 1, {5, 5}, batch_norm},
+    {"GroupNormalization", 18, {3, 3}, group_norm},
+    {"InstanceNormalization", 1, {3, 3}, instance_norm},
+    {"LRN", 1, {1, 1}, local_response_norm},
+    {"LayerNormalization", 17, {2, 3}, layer_norm},
+    {"LpNormalization", 1, {1, 1}, lp_norm},
+    {"MeanVarianceNormalization", 9, {1, 1}, mean_variance_norm},
+    {"RMSNormalization", 23, {2, 2}, rms_norm},
+};
+
+const bz_family bz_onnx_norms = {"", rows, BZ_COUNT(rows)};
