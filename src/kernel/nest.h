@@ -81,6 +81,12 @@ static inline unsigned bz_nest_reduced_axes(const bz_nest *nest) {
 /* Whether the instruction `sum` is affine along `axis`, and then by how much it grows with each step. */
 bool bz_nest_stride(const bz_nest *nest, int sum, int axis, const int64_t *extents, int64_t *stride);
 
+static inline bool bz_can_fault(const bz_instruction *i) {
+    bz_function f = i->as.function;
+    return i->opcode == BZ_DO_MAP &&
+           (f == BZ_INDEX || (!bz_is_float(i->type) && (f == BZ_DIV || f == BZ_REM || f == BZ_MOD)));
+}
+
 /* The instructions that one reads: `slot` runs from 0 to below bz_source_count, and a slot may hold BZ_NONE. */
 static inline int bz_source_count(const bz_instruction *i) { return 4 + i->term_count; }
 static inline int bz_source(const bz_instruction *i, int slot) {
