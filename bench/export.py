@@ -1,19 +1,20 @@
 """Exports the benchmark set to ONNX, side by side, skipping the models that exist. Needs no network."""
 
 import argparse
-import multiprocessing
 import os
+import subprocess
 import sys
 import time
 import warnings
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import models
 import numpy as np
 
+OPSET = 17
 SAMPLE_COUNT = 3  # odd, so that a kernel which confuses rows of a power-of-two batch gives a wrong answer
 
 
@@ -24,6 +25,14 @@ def write_test_data(folder: Path, samples: dict[str, Any]) -> None:
     files = ["input_0.pb"] + [f"output_{index}.pb" for index in range(len(samples) - 1)]
     for file, (name, array) in zip(files, samples.items(), strict=True):
         onnx.save_tensor(onnx.numpy_helper.from_array(array[:1], name), folder / file)
+
+
+def difference(graph: Any, x: Any, _order: Any, _axis: Any, before: Any, _after: Any) -> Any:
+    """torch.diff(x, prepend=before), which transformers' causal mask calls and the exporter lacks."""
+    import torch
+
+    bounds = [graph.op("Constant", value_t=torch.tensor([number])) for number in (0, -1, -1)]
+    return graph.op("Sub", x, graph.op("Slice", graph.op("Concat", before, x, axis_i=-1), *bounds))
 
 
 def export(name: str, folder: Path, threads: int) -> None:
@@ -39,12 +48,13 @@ def export(name: str, folder: Path, threads: int) -> None:
     names = [network.input_name, *network.output_names]
     with torch.no_grad():
         samples: dict[str, Any] = {key: value.numpy() for key, value in zip(names, (x, *network(x)), strict=True)}
+    torch.onnx.register_custom_op_symbolic("aten::diff", difference, OPSET)
     torch.onnx.export(
         network,
         (x[:1],),
         folder / models.ONNX_FILE,
         dynamo=False,
-        opset_version=17,
+        opset_version=OPSET,
         input_names=names[:1],
         output_names=names[1:],
         dynamic_axes={key: {0: "batch"} for key in names},
@@ -61,13 +71,17 @@ def export_missing(root: Path, names: Sequence[str], jobs: int | None = None) ->
     if not missing:
         return True
     cores = len(os.sched_getaffinity(0))
-    jobs = min(jobs or cores, len(missing))
+    jobs = min(jobs or cores, cores, len(missing))
     start = time.perf_counter()
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        work = {pool.submit(export, name, root / name, max(1, cores // jobs)): name for name in missing}
-        for job in as_completed(work):
-            outcome = f"failed: {job.exception()}" if job.exception() else "exported"
-            print(f"{work[job]}: {outcome} after {time.perf_counter() - start:.0f} s", file=sys.stderr, flush=True)
+
+    def export_in_own_process(name: str) -> None:
+        call = f"import export; export.export({name!r}, export.Path({str(root.resolve() / name)!r}), {cores // jobs})"
+        done = subprocess.run([sys.executable, "-c", call], cwd=Path(__file__).parent, capture_output=True, text=True)
+        outcome = f"failed with status {done.returncode}: {done.stderr[-500:]}" if done.returncode else "exported"
+        print(f"{time.perf_counter() - start:3.0f} s  {name} {outcome}", file=sys.stderr, flush=True)
+
+    with ThreadPoolExecutor(jobs) as pool:
+        list(pool.map(export_in_own_process, missing))
     return all(models.is_exported(root / name) for name in missing)
 
 

@@ -124,12 +124,10 @@ def device_of(value: c.Handle | int) -> tuple[int, int]:
 _old_style_loans: dict[int, tuple[_OldManaged, _Managed]] = {}
 
 
-@_Deleter
 def _end_old_style_loan(address: int) -> None:
     _delete(_old_style_loans.pop(address)[1])
 
 
-@_Deleter
 def _destroy_capsule(capsule: int) -> None:
     """A consumer renames the capsule, so one that still has its name still owns the tensor."""
     if _capsule_is(capsule, _NAME):
@@ -138,14 +136,15 @@ def _destroy_capsule(capsule: int) -> None:
         _delete(_OldManaged.from_address(_capsule_pointer(capsule, _OLD_NAME)))
 
 
+_LOAN_DELETER, _CAPSULE_DESTRUCTOR = _Deleter(_end_old_style_loan), _Deleter(_destroy_capsule)
 # Consumers may call these while the interpreter shuts down, after this module has gone.
-pythonapi.Py_IncRef(py_object((_end_old_style_loan, _destroy_capsule, _NAME, _OLD_NAME)))
+pythonapi.Py_IncRef(py_object((_LOAN_DELETER, _CAPSULE_DESTRUCTOR, _NAME, _OLD_NAME)))
 
 
 def lend(value: c.Handle | int, versioned: bool) -> object:
     managed = _share(value)
     if versioned:
-        return _capsule_new(ctypes.addressof(managed), _NAME, _destroy_capsule)
-    old = _OldManaged(managed.tensor, None, _end_old_style_loan)
+        return _capsule_new(ctypes.addressof(managed), _NAME, _CAPSULE_DESTRUCTOR)
+    old = _OldManaged(managed.tensor, None, _LOAN_DELETER)
     _old_style_loans[ctypes.addressof(old)] = old, managed
-    return _capsule_new(ctypes.addressof(old), _OLD_NAME, _destroy_capsule)
+    return _capsule_new(ctypes.addressof(old), _OLD_NAME, _CAPSULE_DESTRUCTOR)
