@@ -27,14 +27,6 @@ def write_test_data(folder: Path, samples: dict[str, Any]) -> None:
         onnx.save_tensor(onnx.numpy_helper.from_array(array[:1], name), folder / file)
 
 
-def difference(graph: Any, x: Any, _order: Any, _axis: Any, before: Any, _after: Any) -> Any:
-    """torch.diff(x, prepend=before), which transformers' causal mask calls and the exporter lacks."""
-    import torch
-
-    bounds = [graph.op("Constant", value_t=torch.tensor([number])) for number in (0, -1, -1)]
-    return graph.op("Sub", x, graph.op("Slice", graph.op("Concat", before, x, axis_i=-1), *bounds))
-
-
 def export(name: str, folder: Path, threads: int) -> None:
     import networks
     import torch
@@ -48,7 +40,6 @@ def export(name: str, folder: Path, threads: int) -> None:
     names = [network.input_name, *network.output_names]
     with torch.no_grad():
         samples: dict[str, Any] = {key: value.numpy() for key, value in zip(names, (x, *network(x)), strict=True)}
-    torch.onnx.register_custom_op_symbolic("aten::diff", difference, OPSET)
     torch.onnx.export(
         network,
         (x[:1],),

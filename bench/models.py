@@ -19,6 +19,7 @@ ONNX_FILE = "model.onnx"
 MODULE_FILE = "module.pt"
 SAMPLES_FILE = "samples.npz"
 FP32_TOLERANCE = 1e-4
+FP16_ERROR_FACTOR = 2  # times the error of PyTorch's own fp16
 
 Array = NDArray[Any]
 

@@ -16,6 +16,7 @@ class Network(nn.Module):
 
     def __init__(self, name: str) -> None:
         super().__init__()
+        self.name = name
         self.input_name = "input_ids" if name in LANGUAGE_MODELS else "input"
         self.output_names = {"bert": ["last_hidden_state", "pooler_output"], "gpt2": ["last_hidden_state"]}.get(
             name, ["logits"]
@@ -23,7 +24,9 @@ class Network(nn.Module):
         self.body = _architecture(name)
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
-        result = self.body(x)
+        # Without a mask, a traced decoder looks for packed sequences, with operators that the exporter lacks.
+        needs_mask = torch.jit.is_tracing() and self.name == "gpt2"
+        result = self.body(x, attention_mask=torch.ones_like(x)) if needs_mask else self.body(x)
         return (result,) if isinstance(result, Tensor) else tuple(result[name] for name in self.output_names)
 
 
@@ -76,7 +79,8 @@ def _measure_batch_statistics(network: Network, data: Tensor) -> None:
 @torch.no_grad()
 def build(name: str) -> Network:
     torch.manual_seed(0)
-    network = Network(name).eval()
+    network = Network(name)
+    network.eval()
     _randomise(network)
     _measure_batch_statistics(network, random_input(name, 1 if name == "r3d_18" else 4))
     return network

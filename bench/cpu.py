@@ -1,0 +1,122 @@
+"""Times Braze on the CPU in fp32, beside onnxruntime and, when it is installed, OpenVINO."""
+
+import argparse
+import importlib
+import importlib.util
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import models
+import runner
+from runner import Column
+
+BLOCK_SECONDS = 0.3
+PAUSE_SECONDS = 0.25  # idle thread pools spin for a while, and would steal the next contestant's cores
+
+Arrays = Mapping[str, models.Array]
+Run = Callable[[Arrays], Arrays]
+
+
+def load_braze(path: Path, arguments: argparse.Namespace) -> tuple[Run, str]:
+    import braze
+
+    model = braze.load(path, device="cpu", threads=arguments.threads, engines=arguments.engines)
+    return model.run, model.device
+
+
+def load_onnxruntime(path: Path, arguments: argparse.Namespace) -> tuple[Run, str]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = arguments.threads
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True)), onnxruntime.__version__
+
+
+def load_openvino(path: Path, arguments: argparse.Namespace) -> tuple[Run, str]:
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    # Told the batch, as Braze is by its first run. Left to itself, OpenVINO picks bf16 where the processor has it.
+    model.reshape([arguments.batch, *(dim.get_length() for dim in list(model.input().partial_shape)[1:])])
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": arguments.threads}
+    if arguments.threads == len(os.sched_getaffinity(0)):
+        settings["ENABLE_HYPER_THREADING"] = True
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda inputs: request.infer(dict(inputs), share_inputs=True, share_outputs=True), openvino.__version__
+
+
+LOADERS = {"braze": load_braze, "onnxruntime": load_onnxruntime, "openvino": load_openvino}
+
+
+def time_block(run: Run, inputs: Arrays) -> list[float]:
+    time.sleep(PAUSE_SECONDS)
+    run(inputs)  # wakes the threads, and fills the caches again
+    times: list[float] = []
+    while sum(times) < BLOCK_SECONDS:
+        start = time.perf_counter()
+        run(inputs)
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]:
+    batch = models.Batch.read(folder, arguments.batch)
+    inputs = {batch.input_name: batch.input}
+    row: runner.Row = {"batch": arguments.batch, "threads": arguments.threads}
+    (folder / models.ONNX_FILE).read_bytes()  # so that the first contestant does not pay for the disk
+    runs = {}
+    for name in ("braze", *arguments.peers):
+        importlib.import_module(name)
+        time.sleep(PAUSE_SECONDS)
+        start = time.perf_counter()
+        runs[name], description = LOADERS[name](folder / models.ONNX_FILE, arguments)
+        outputs = runs[name](inputs)
+        row[f"{name}_first_ms"] = (time.perf_counter() - start) * 1e3
+        if name == "braze":
+            row |= {"device": description, **runner.judge(batch.error(outputs), models.FP32_TOLERANCE)}
+        else:
+            row |= {f"{name}_version": description, f"{name}_error": batch.error(outputs)}
+            if row[f"{name}_error"] > models.FP32_TOLERANCE:
+                row.setdefault("failure", f"{name} is off by {row[f'{name}_error']:.1e}")
+
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(arguments.rounds):
+        for name, run in runs.items():
+            times[name] += time_block(run, inputs)
+    row |= {f"{name}_ms": statistics.median(times[name]) * 1e3 for name in runs}
+    for peer in arguments.peers:
+        row[f"{peer}_ratio"] = row[f"{peer}_ms"] / row["braze_ms"]
+        row[f"{peer}_first_ratio"] = row[f"{peer}_first_ms"] / row["braze_first_ms"]
+    yield row
+
+
+def main() -> int:
+    peers = [name for name in LOADERS if name != "braze"]
+    installed = [name for name in peers if importlib.util.find_spec(name)]
+    parser = runner.parser(__doc__)
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=5, help="how often the contestants take turns")
+    parser.add_argument("--peers", nargs="*", choices=peers, default=installed)
+    arguments = parser.parse_args()
+    columns = [Column("error", "error", ".1e")]
+    for suffix, title, digits in (("", "Braze", 2), ("_first", "Braze, first", 0)):
+        columns.append(Column(f"braze{suffix}_ms", title, f".{digits}f"))
+        for peer in arguments.peers:
+            columns += runner.time_and_ratio(peer + suffix, peer, digits)
+    heading = (
+        f"Milliseconds in fp32 at batch {arguments.batch} on {arguments.threads} threads: the median run, then loading "
+        "and the first result.\nA ratio is the peer's time over Braze's."
+    )
+    return runner.run(arguments, measure, heading, columns)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,147 @@
+"""Times Braze on an NVIDIA GPU in fp16, beside PyTorch.
+
+The models are set up side by side, and then each has the GPU to itself while it is timed.
+"""
+
+import argparse
+import fcntl
+import importlib
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import models
+import runner
+from runner import Column
+
+WARM_UP_RUNS, TIMED_RUNS = 10, 100
+LARGEST_BATCH = {"r3d_18": 8}  # a clip is 16 frames
+
+Call = Callable[[], Any]
+
+
+def median_ms(call: Call, wait: Call = lambda: None) -> float:
+    times = []
+    for _ in range(WARM_UP_RUNS + TIMED_RUNS):
+        start = time.perf_counter()
+        call()
+        wait()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[WARM_UP_RUNS:]) * 1e3
+
+
+@dataclass
+class BrazeCase:
+    batch: models.Batch
+    model: Any
+    inputs: dict[str, Any]
+    row: runner.Row
+
+    @classmethod
+    def prepare(cls, folder: Path, size: int, engines: str) -> "BrazeCase":
+        import torch
+
+        import braze
+
+        batch = models.Batch.read(folder, size)
+        inputs = {batch.input_name: torch.from_numpy(batch.input).cuda()}
+        start = time.perf_counter()
+        model = braze.load(folder / models.ONNX_FILE, device="cuda", precision="fp16", engines=engines)
+        model.run(inputs)
+        row = {"batch": size, "device": model.device, "braze_first_s": time.perf_counter() - start}
+        return cls(batch, model, inputs, row)
+
+    def error(self) -> float:
+        import torch
+
+        outputs = self.model.run(self.inputs)
+        return self.batch.error({name: torch.from_dlpack(y).cpu().numpy() for name, y in outputs.items()})
+
+    def times(self) -> runner.Row:
+        """Like a CUDA graph's replay, braze_context_run is timed over inputs that are already bound."""
+        from braze import _library as c
+
+        from_python = median_ms(lambda: self.model.run(self.inputs))
+        context = self.model._context()
+        values = {c.encode(name): self.model._input_value(name, x) for name, x in self.inputs.items()}
+        for name, value in values.items():
+            c.check(c.context_set_input(context, name, value))
+        return {"braze_ms": median_ms(lambda: c.check(c.context_run(context))), "braze_python_ms": from_python}
+
+
+def captured(call: Call) -> Call:
+    import torch
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            call()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outputs = call()
+
+    def replay() -> Any:
+        graph.replay()
+        return outputs, call  # the graph reads the input that `call` holds
+
+    return replay
+
+
+def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]:
+    with (arguments.scratch / "gpu.lock").open("w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_SH)
+        import torch
+        from half_precision import HalfNetwork
+
+        sizes = sorted({min(size, LARGEST_BATCH.get(folder.name, size)) for size in arguments.batch})
+        cases = [BrazeCase.prepare(folder, size, arguments.engines) for size in sizes]
+        network = HalfNetwork(folder, "cuda")
+        # Loads PyTorch's libraries with a batch that is not timed: it would keep this untuned choice of kernels.
+        network.call_with(models.Batch.read(folder, min(set(range(1, len(sizes) + 2)) - set(sizes))))()
+        torch.cuda.synchronize()
+
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        torch.backends.cudnn.benchmark = True
+        for case in cases:
+            replay = captured(network.call_with(case.batch))
+            allowed = models.FP16_ERROR_FACTOR * case.batch.error(network.to_numpy(replay()[0]))
+            row = case.row | runner.judge(case.error(), allowed) | case.times()
+            row |= {"torch_version": torch.__version__, "graph_ms": median_ms(replay, torch.cuda.synchronize)}
+            row["graph_ratio"] = row["graph_ms"] / row["braze_ms"]
+            if arguments.compile:
+                with importlib.import_module("torch._inductor.config").patch(freezing=True):
+                    compiled = network.call_with(case.batch, arguments.compile)
+                    row["compiled_ms"] = median_ms(compiled, torch.cuda.synchronize)
+                row["compiled_ratio"] = row["compiled_ms"] / row["braze_ms"]
+            yield row
+
+
+def main() -> int:
+    parser = runner.parser(__doc__)
+    parser.add_argument("--batch", nargs="+", type=int, default=[1, 32], help="r3d_18 stops at 8")
+    parser.add_argument("--compile", nargs="?", const="reduce-overhead", metavar="MODE", help="also torch.compile")
+    parser.add_argument("--jobs", type=int, default=len(models.NAMES), help="models that are set up at once")
+    arguments = parser.parse_args()
+    columns = [
+        Column("batch", "batch", "d"),
+        Column("error", "error", ".1e"),
+        Column("allowed", "allowed", ".1e"),
+        Column("braze_first_s", "first, s", ".1f"),
+        Column("braze_ms", "Braze", ".3f"),
+        Column("braze_python_ms", "from Python", ".3f"),
+        *runner.time_and_ratio("graph", "PyTorch graph", 3),
+        *(runner.time_and_ratio("compiled", "torch.compile", 3) if arguments.compile else ()),
+    ]
+    heading = (
+        f"Milliseconds in fp16 from enqueue to synchronise, with inputs on the device: the median of {TIMED_RUNS}.\n"
+        "A ratio is PyTorch's time over Braze's. Loading and the first result are timed beside the other models'."
+    )
+    return runner.run(arguments, measure, heading, columns, arguments.jobs)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
