@@ -68,6 +68,10 @@ typedef enum bz_function {
 /* What can go wrong with data. A kernel records it, goes on harmlessly, and the run then fails. */
 typedef enum bz_fault { BZ_NO_FAULT, BZ_FAULT_INDEX, BZ_FAULT_DIVISION } bz_fault;
 
+static inline bool bz_function_can_fault(bz_function f, braze_dtype type) {
+    return f == BZ_INDEX || (!bz_is_float(type) && (f == BZ_DIV || f == BZ_REM || f == BZ_MOD));
+}
+
 typedef struct bz_function_info {
     const char *name;
     int arity;

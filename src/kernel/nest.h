@@ -82,9 +82,7 @@ static inline unsigned bz_nest_reduced_axes(const bz_nest *nest) {
 bool bz_nest_stride(const bz_nest *nest, int sum, int axis, const int64_t *extents, int64_t *stride);
 
 static inline bool bz_can_fault(const bz_instruction *i) {
-    bz_function f = i->as.function;
-    return i->opcode == BZ_DO_MAP &&
-           (f == BZ_INDEX || (!bz_is_float(i->type) && (f == BZ_DIV || f == BZ_REM || f == BZ_MOD)));
+    return i->opcode == BZ_DO_MAP && bz_function_can_fault(i->as.function, i->type);
 }
 
 /* The instructions that one reads: `slot` runs from 0 to below bz_source_count, and a slot may hold BZ_NONE. */
