@@ -108,3 +108,60 @@ bz_value bz_numpy_matmul(bz_graph *g, bz_value a, bz_value b) {
         y = bz_squeeze(g, y, -2);
     return column ? bz_squeeze(g, y, -1) : y;
 }
+
+bool bz_expect_rank(bz_graph *g, bz_value x, int rank, const char *what) {
+    if (x->shape.rank != rank)
+        bz_graph_fail(g, BRAZE_BAD_MODEL, "%s has shape %s, but must have rank %d", what,
+                      bz_shape_label(g, &x->shape).text, rank);
+    return !bz_graph_failed(g);
+}
+
+bool bz_expect_shape(bz_graph *g, bz_value x, bz_shape shape, const char *what) {
+    bool same = x->shape.rank == shape.rank;
+    for (int axis = 0; same && axis < shape.rank; axis++)
+        same = bz_dim_equal(g, x->shape.dims[axis], shape.dims[axis]);
+    if (!same)
+        bz_graph_fail(g, BRAZE_BAD_MODEL, "%s has shape %s, but must have shape %s", what,
+                      bz_shape_label(g, &x->shape).text, bz_shape_label(g, &shape).text);
+    return !bz_graph_failed(g);
+}
+
+bz_value bz_split_axis(bz_graph *g, bz_value x, int axis, int64_t outer) {
+    axis = bz_axis(g, axis, x->shape.rank);
+    bz_shape shape = {0};
+    bz_shape_extend(g, &shape, &x->shape, 0, axis);
+    bz_shape_append(g, &shape, bz_dim_of(outer));
+    bz_shape_append(g, &shape, bz_dim_div(g, bz_size(x, axis), bz_dim_of(outer)));
+    bz_shape_extend(g, &shape, &x->shape, axis + 1, x->shape.rank);
+    return bz_reshape(g, x, shape);
+}
+
+bz_value bz_pad_axis(bz_graph *g, bz_value x, int axis, bz_dim before, bz_dim after, double fill) {
+    bz_dim befores[BZ_MAX_RANK] = {{0}}, afters[BZ_MAX_RANK] = {{0}};
+    axis = bz_axis(g, axis, x->shape.rank);
+    befores[axis] = before;
+    afters[axis] = after;
+    return bz_pad(g, x, befores, afters, bz_like(g, x, fill));
+}
+
+bz_value bz_sum_along(bz_graph *g, bz_value x, int axis) {
+    return bz_squeeze(g, bz_reduce(g, BZ_REDUCE_SUM, x, 1U << bz_axis(g, axis, x->shape.rank)), axis);
+}
+
+bz_value bz_saturate(bz_graph *g, bz_value x, braze_dtype type) {
+    const bz_dtype_info *info = bz_dtype(type);
+    if (x->type == type || !bz_dtype_in(type, BZ_INTEGERS))
+        return bz_cast(g, x, type);
+    bz_value lowest = bz_like(g, x, info->class == BZ_SIGNED ? -info->largest - 1 : 0);
+    x = bz_is_float(x->type) ? bz_unary(g, BZ_ROUND, x) : x;
+    return bz_cast(g, bz_clamp(g, x, lowest, bz_like(g, x, info->largest)), type);
+}
+
+int64_t bz_attribute_size(bz_site *n, const char *name, int64_t otherwise, int64_t least) {
+    int64_t size = bz_attribute_int(n, name, otherwise);
+    if (size >= least && size <= INT32_MAX)
+        return size;
+    bz_reject(n, BRAZE_BAD_MODEL, "\"%s\" is %" PRId64 ", but must be at least %" PRId64 " and fit 32 bits", name, size,
+              least);
+    return least;
+}

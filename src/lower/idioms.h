@@ -39,5 +39,37 @@ static inline bz_value bz_channels_first(bz_graph *g, bz_value x) { return bz_mo
 static inline bz_value bz_less(bz_graph *g, bz_value a, bz_value b) { return bz_binary(g, BZ_LESS, a, b); }
 static inline bz_value bz_equal(bz_graph *g, bz_value a, bz_value b) { return bz_binary(g, BZ_EQUAL, a, b); }
 static inline bz_value bz_square(bz_graph *g, bz_value x) { return bz_mul(g, x, x); }
+static inline bz_value bz_at_most(bz_graph *g, bz_value a, bz_value b) { return bz_binary(g, BZ_LESS_EQUAL, a, b); }
+static inline bz_value bz_and(bz_graph *g, bz_value a, bz_value b) { return bz_binary(g, BZ_AND, a, b); }
+static inline bz_value bz_plus(bz_graph *g, bz_value x, double number) { return bz_add(g, x, bz_like(g, x, number)); }
+static inline bz_value bz_times(bz_graph *g, bz_value x, double number) { return bz_mul(g, x, bz_like(g, x, number)); }
+/* `x` where `condition` holds, and `otherwise` elsewhere. */
+static inline bz_value bz_where(bz_graph *g, bz_value condition, bz_value x, double otherwise) {
+    return bz_select(g, condition, x, bz_like(g, x, otherwise));
+}
+/* A dimension as a scalar of `type`. */
+static inline bz_value bz_dim_as(bz_graph *g, bz_dim d, braze_dtype type) { return bz_cast(g, bz_extent(g, d), type); }
+/* The elements [start, start + count) along an axis; and those at `index`, without the axis. */
+static inline bz_value bz_part(bz_graph *g, bz_value x, int axis, int64_t start, int64_t count) {
+    return bz_slice(g, x, axis, bz_dim_of(start), bz_dim_of(count), 1);
+}
+static inline bz_value bz_pick(bz_graph *g, bz_value x, int axis, int64_t index) {
+    return bz_squeeze(g, bz_part(g, x, axis, index, 1), axis);
+}
+
+/* Whether `x` has exactly `rank` dimensions, and the graph no failure. `what` names it in the failure. */
+bool bz_expect_rank(bz_graph *g, bz_value x, int rank, const char *what);
+/* The same for a whole shape. */
+bool bz_expect_shape(bz_graph *g, bz_value x, bz_shape shape, const char *what);
+/* Makes two dimensions of the one at `axis`, of which the first is `outer`. */
+bz_value bz_split_axis(bz_graph *g, bz_value x, int axis, int64_t outer);
+/* Pads one axis with `fill`. */
+bz_value bz_pad_axis(bz_graph *g, bz_value x, int axis, bz_dim before, bz_dim after, double fill);
+/* Sums along an axis, which goes. */
+bz_value bz_sum_along(bz_graph *g, bz_value x, int axis);
+/* `x` as `type`. Integers are rounded to the nearest even, and limited to the type's range. */
+bz_value bz_saturate(bz_graph *g, bz_value x, braze_dtype type);
+/* An integer attribute that must lie in [least, INT32_MAX]; `least` after rejecting. */
+int64_t bz_attribute_size(bz_site *n, const char *name, int64_t otherwise, int64_t least);
 
 #endif

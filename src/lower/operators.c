@@ -17,6 +17,9 @@
     X(bz_onnx_shapes) \
     X(bz_onnx_slices) \
     X(bz_onnx_windows) \
+    X(bz_onnx_control) \
+    X(bz_onnx_resize) \
+    X(bz_onnx_sequences) \
     /* end */
 // clang-format on
 
