@@ -14,6 +14,20 @@
 /* Before a loop of few and known turns, so that the arrays that it indexes become registers. */
 #define BZ_UNROLL _Pragma("GCC unroll 32")
 
+/* Hides an integer's value from the optimiser, at no cost, so that it is used as written. */
+#define BZ_OPAQUE(integer) __asm__("" : "+r"(integer))
+/* Keeps a loaded vector in a register, where the compiler would load it again for each use. */
+#ifdef __x86_64__
+#define BZ_IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#else
+#define BZ_IN_REGISTER(vector) (void)(vector)
+#endif
+
+/* Into the second-level cache. Any address will do. */
+BZ_INLINE void bz_prefetch_far(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr): it may lie outside any object
+}
+
 /* BZ_ISA_NAME(name) is name_avx512, name_avx2 or name_baseline: see BZ_ISA_DECLARE in isa.h. */
 #if defined(BZ_ISA_AVX512)
 #define BZ_LANES 16
@@ -62,6 +76,7 @@ BZ_INLINE bz_floats bz_vcopysign(bz_floats size, bz_floats sign) {
  *   bz_vless, bz_vless_equal, bz_vequal (all false with a NaN), bz_vless_int, bz_vequal_int
  *   bz_vselect(mask, yes, no), bz_vany(mask)
  *   bz_vsum(v), bz_vlargest(v)         over the lanes; the latter may lose a NaN
+ *   bz_vshuffle(v, from)               lane i is v[from[i]], which must lie in the same half as i
  *   bz_vtranspose(rows)                of BZ_LANES vectors, in place */
 #if defined(BZ_ISA_AVX512)
 #include "backends/cpu/vector_avx512.h"

@@ -57,6 +57,8 @@ BZ_INLINE float bz_vlargest(bz_floats v) {
     return half[0] > half[1] ? half[0] : half[1];
 }
 
+BZ_INLINE bz_floats bz_vshuffle(bz_floats v, bz_ints from) { return _mm256_permutevar_ps(v, (__m256i)from); }
+
 BZ_INLINE void bz_vtranspose(bz_floats *rows) {
     __m256 pairs[8], quads[8];
     BZ_UNROLL

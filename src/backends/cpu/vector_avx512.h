@@ -33,6 +33,8 @@ BZ_INLINE bool bz_vany(bz_mask mask) { return mask != 0; }
 BZ_INLINE float bz_vsum(bz_floats v) { return _mm512_reduce_add_ps(v); }
 BZ_INLINE float bz_vlargest(bz_floats v) { return _mm512_reduce_max_ps(v); }
 
+BZ_INLINE bz_floats bz_vshuffle(bz_floats v, bz_ints from) { return _mm512_permutexvar_ps((__m512i)from, v); }
+
 /* Interleaving row i with row i + 8 rotates the bits of an element's position by one, so four rounds transpose. */
 BZ_INLINE void bz_vtranspose(bz_floats *rows) {
     const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);

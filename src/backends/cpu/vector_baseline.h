@@ -45,6 +45,10 @@ BZ_INLINE float bz_vlargest(bz_floats v) {
     return even > odd ? even : odd;
 }
 
+BZ_INLINE bz_floats bz_vshuffle(bz_floats v, bz_ints from) {
+    return (bz_floats){v[from[0]], v[from[1]], v[from[2]], v[from[3]]};
+}
+
 BZ_INLINE void bz_vtranspose(bz_floats *rows) {
     bz_floats a = rows[0], b = rows[1], c = rows[2], d = rows[3];
     BZ_UNROLL

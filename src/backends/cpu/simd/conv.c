@@ -1,0 +1,121 @@
+/* Convolution of any rank as a product whose rows are the windows themselves. */
+#include "backends/cpu/simd/product.h"
+
+#include <string.h>
+
+/* With fewer channels than this, as in a network's first layer, a tap is too short a run. The input is then copied with
+ * its lines padded and its channels last, and a line of the window is one run. */
+enum { FEW_CHANNELS = 12 };
+
+static bool joins_taps(const bz_simd *k) {
+    const bz_window *window = &k->p->anchor->as.window;
+    bz_value x = k->p->inputs[0].value;
+    int last = x->shape.rank - 3;
+    return last >= 0 && window->groups == 1 && window->kernel[last] > 1 && window->dilations[last] == 1 &&
+           bz_dim_bound(k->p->graph, bz_size(x, -1)) < FEW_CHANNELS;
+}
+
+static bool accepts(const bz_simd *k, bz_error *err) { return joins_taps(k) || bz_simd_needs_rows(k, 0, err); }
+
+static double cost(const bz_simd *k) {
+    bz_tensor w = bz_simd_example(k, &k->p->inputs[1]), y = bz_simd_example(k, &k->p->outputs[0]);
+    int64_t groups = k->form.window.groups;
+    return bz_product_cost(k, groups, bz_count_among(&y, 0, y.rank - 1), bz_count_among(&w, 1, w.rank),
+                           w.dims[0] / groups);
+}
+
+static void pack(const void *recipe, const bz_tensor *source, void *packed, bz_pool *pool) {
+    const bz_simd_form *form = recipe;
+    bz_matrices matrices = bz_conv_matrices(source, form->window.groups);
+    bz_pack(BZ_ISA_PICK(bz_product_kernels, form->isa), &matrices, packed, pool);
+}
+
+/* The positions that the windows reach along the last spatial axis. */
+static int64_t padded_width(const bz_window *window, const bz_tensor *y) {
+    int last = y->rank - 3;
+    return bz_max(y->dims[last + 1] - 1, 0) * window->strides[last] + window->kernel[last];
+}
+
+static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
+    bz_tensor x = bz_simd_bound(k, &k->p->inputs[0]), w = bz_simd_bound(k, &k->p->inputs[1]);
+    bz_tensor y = bz_simd_bound(k, &k->p->outputs[0]);
+    const bz_window *window = &k->form.window;
+    int64_t run = w.dims[w.rank - 1], depth = bz_count_among(&w, 1, w.rank), taps = bz_count_among(&w, 1, w.rank - 1);
+    if (joins_taps(k)) {
+        k->shared_size = bz_count_among(&x, 0, x.rank - 2) * padded_width(window, &y) * run;
+        run *= w.dims[w.rank - 2];
+    }
+    k->scratch_size = bz_product_scratch(taps);
+    int64_t size = window->groups * bz_packed_size(k->products, depth, w.dims[0] / window->groups);
+    return bz_simd_make_padding(k, run, 0, err) && bz_simd_pack_weights(k, shop, "simd conv", pack, size, err);
+}
+
+typedef struct line_copy {
+    const bz_tensor *x;
+    float *to;
+    int64_t lines, tasks, width, before;
+} line_copy;
+
+static void copy_lines(void *argument, int64_t index, int thread) {
+    (void)thread;
+    const line_copy *c = argument;
+    int last = c->x->rank - 1;
+    int64_t channels = c->x->dims[last], pixel_stride = c->x->strides[last - 1], channel_stride = c->x->strides[last];
+    int64_t first = bz_max(c->before, 0), end = bz_min(c->before + c->x->dims[last - 1], c->width);
+    int64_t end_line = bz_part_start(c->lines, c->tasks, index + 1);
+    for (int64_t line = bz_part_start(c->lines, c->tasks, index); line < end_line; line++) {
+        float *to = c->to + line * c->width * channels;
+        memset(to, 0, (size_t)(c->width * channels) * sizeof *to);
+        int64_t start = bz_offset_among(c->x, 0, last - 1, line) - c->before * pixel_stride;
+        for (int64_t channel = 0; channel < channels; channel++, start += channel_stride) {
+            const float *from = c->x->data;
+#pragma GCC unroll 4
+            for (int64_t i = first; i < end; i++)
+                to[i * channels + channel] = from[start + i * pixel_stride];
+        }
+    }
+}
+
+static void join_taps(const bz_simd *k, const bz_launch *launch, bz_product *p) {
+    const bz_tensor *x = &launch->inputs[0];
+    bz_window_axis *line = &p->rows.axes[p->rows.rank - 1];
+    line_copy c = {x,
+                   bz_simd_shared(k, launch),
+                   bz_count_among(x, 0, x->rank - 2),
+                   0,
+                   padded_width(&k->form.window, &launch->outputs[0]),
+                   line->before};
+    c.tasks = bz_simd_threads(k, (double)bz_tensor_count(x));
+    bz_pool_run(k->pool, c.tasks, copy_lines, &c);
+
+    int64_t pitch = p->run;
+    p->run *= line->taps;
+    p->rows.x = c.to;
+    line->extent = c.width;
+    line->taps = 1;
+    line->before = 0;
+    for (int i = p->rows.rank - 1; i >= 0; pitch *= p->rows.axes[i--].extent)
+        p->rows.axes[i].x_pitch = pitch;
+}
+
+static void run(const bz_simd *k, const bz_launch *launch) {
+    const bz_tensor *x = &launch->inputs[0], *y = &launch->outputs[0];
+    const bz_window *window = &k->p->anchor->as.window;
+    bz_product p = {
+        .rows = bz_windows_of(window, x, y, k->padding),
+        .run = x->dims[x->rank - 1] / window->groups,
+        .columns = y->dims[y->rank - 1] / window->groups,
+        .packed = bz_simd_weights(k, launch),
+        .y = y->data,
+        .finish = bz_simd_finish(k, launch),
+        .batch_rank = 1,
+    };
+    int64_t group_size = bz_packed_size(k->products, bz_windows_taps(&p.rows) * p.run, p.columns);
+    p.batch[0] = (bz_batch_axis){window->groups, p.run, group_size, p.columns, p.columns};
+    if (joins_taps(k))
+        join_taps(k, launch, &p);
+    bz_windows_simplify(&p.rows);
+    bz_product_run(k, launch, &p);
+}
+
+const bz_simd_method bz_simd_conv = {BZ_OP_CONV, "direct", 0, accepts, cost, prepare, run};

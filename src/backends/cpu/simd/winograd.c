@@ -1,0 +1,269 @@
+/* Convolution by Winograd's F(m x m, 3 x 3): the input's tiles are transformed, each of the (m + 2)^2 points is a
+ * matrix product, and the results are transformed back. Any other spatial axes are plain taps, which deepen the
+ * products.
+ *
+ * F(4,3) multiplies a quarter as much as direct convolution, but its weights are four times as large, so small images
+ * wait on memory. Where there are tiles enough, each thread takes a block through all three stages within its cache.
+ * Otherwise the stages are loops of their own, and threads divide the weights. */
+#include "backends/cpu/simd/product.h"
+
+enum {
+    LEAST_BLOCK = 3 * BZ_TILE_ROWS, /* tiles that repay reading the weights */
+    MOST_BLOCK = 16 * BZ_TILE_ROWS,
+    LOCATED = 12, /* tiles transformed at a time */
+};
+
+typedef struct job {
+    const bz_simd *k;
+    const bz_launch *launch;
+    const bz_winograd_transforms *transforms;
+    int64_t m, points, tiles, channels, depth, columns;
+    int64_t block; /* the most tiles that go through the stages together */
+    bool staged;   /* all threads work on one block */
+    bz_windows x, y;
+    const float *weights;
+    bz_finish finish;
+    int64_t tasks; /* one for each block */
+} job;
+
+static const bz_winograd_transforms *find_transforms(const bz_simd_form *form) {
+    const bz_winograd_kernels *kernels = BZ_ISA_PICK(bz_winograd_kernels, form->isa);
+    return form->variant == 2 ? &kernels->two : &kernels->four;
+}
+
+static bool accepts(const bz_simd *k, bz_error *err) {
+    const bz_window *window = &k->form.window;
+    int spatial = k->p->anchor->shape.rank - 2;
+    bz_tensor w = bz_simd_example(k, &k->p->inputs[1]);
+    bool fits = spatial >= 2 && window->groups == 1 && w.dims[w.rank - 1] >= BZ_LINE && w.dims[0] > 0 &&
+                !bz_shape_varies(k->p->graph, &k->p->inputs[1].value->shape);
+    for (int i = spatial - 2; fits && i < spatial; i++)
+        fits = window->kernel[i] == 3 && window->strides[i] == 1 && window->dilations[i] == 1;
+    return fits ? bz_simd_needs_rows(k, 0, err) : bz_decline(err, "it is no plain 3x3 convolution");
+}
+
+static void make_tiles(bz_windows *w, int64_t m, int64_t taps) {
+    for (int i = w->rank - 2; i < w->rank; i++) {
+        w->axes[i].count = bz_ceil_div(w->axes[i].count, m);
+        w->axes[i].stride = m;
+        w->axes[i].taps = taps;
+    }
+}
+
+/* An odd number of cache lines, so that a tile's points fall into different sets. */
+static int64_t point_pitch(int64_t tiles, int64_t width) { return (bz_ceil_div(tiles * width, BZ_LINE) | 1) * BZ_LINE; }
+
+static int64_t block_size(const job *j) {
+    return j->points * (point_pitch(j->block, j->depth) + point_pitch(j->block, j->columns));
+}
+
+static job describe(const bz_simd *k, const bz_tensor *x, const bz_tensor *y) {
+    int64_t m = k->form.variant;
+    job j = {k, .transforms = find_transforms(&k->form), .m = m, .points = (m + 2) * (m + 2)};
+    j.x = bz_windows_of(&k->p->anchor->as.window, x, y, k->padding);
+    make_tiles(&j.x, m, m + 2);
+    j.y = (bz_windows){y->data, NULL, j.x.rank};
+    for (int i = 0; i < j.y.rank; i++)
+        j.y.axes[i] = bz_plain_axis(y->dims[i], y->strides[i], 0);
+    make_tiles(&j.y, m, m);
+    j.tiles = bz_windows_count(&j.x);
+    j.channels = x->dims[x->rank - 1];
+    j.depth = bz_windows_taps(&j.x) / j.points * j.channels;
+    j.columns = y->dims[y->rank - 1];
+
+    /* Weights that do not stay in a core's cache are read again for each block, which must then be longer. */
+    int64_t room = bz_processor_info()->l2 / (int64_t)sizeof(float), weights = j.points * j.depth * j.columns;
+    int64_t fitting = room / 2 / (j.points * (j.depth + j.columns)) / BZ_TILE_ROWS * BZ_TILE_ROWS;
+    j.block = bz_min(bz_max(fitting, weights > 2 * room ? 3 * LEAST_BLOCK : LEAST_BLOCK), MOST_BLOCK);
+    return j;
+}
+
+static bool needs_stages(const job *j) {
+    return j->k->threads > 1 && j->tiles < j->k->threads * bz_max(j->block / 2, 2 * BZ_TILE_ROWS);
+}
+
+static double cost(const bz_simd *k) {
+    bz_tensor x = bz_simd_example(k, &k->p->inputs[0]), y = bz_simd_example(k, &k->p->outputs[0]);
+    job j = describe(k, &x, &y);
+    /* Cycles for a vector of one point: transformed tiles that pass between threads are slower to reach. */
+    double transform = needs_stages(&j) ? 8 : 4, vectors = (double)j.points / (double)k->products->lanes / k->threads;
+    double cycles = bz_product_cost(k, j.points, j.tiles, j.depth, j.columns) +
+                    transform * vectors * (double)j.tiles * (double)(j.depth + j.columns);
+    if (!bz_is_constant(k->p->inputs[1].value))
+        cycles += 8 * vectors * (double)j.depth * (double)j.columns;
+    return cycles;
+}
+
+typedef struct packing {
+    const bz_product_kernels *products;
+    const bz_winograd_transforms *transforms;
+    bz_matrices matrices;
+    float *packed;
+} packing;
+
+/* A strip is packed as for direct convolution, a few channels at a time, and then transformed. */
+static void pack_strip(void *argument, int64_t index, int thread) {
+    (void)thread;
+    enum { CHANNELS = 32, WIDEST_STRIP = 32 };
+    const packing *p = argument;
+    const bz_tensor *w = &p->matrices.tensor;
+    int run = w->rank - 2;
+    int64_t strip = p->products->strip, channels = w->dims[run], columns = w->dims[run + 1];
+    int64_t layers = bz_count_among(w, 0, run - 2), pitch = bz_packed_size(p->products, layers * channels, columns);
+    bz_matrices part = {*w, .batch_rank = run - 2};
+    _Alignas(64) float plain[9 * CHANNELS * WIDEST_STRIP];
+    for (int64_t channel = 0; channel < channels; channel += CHANNELS) {
+        int64_t count = bz_min(CHANNELS, channels - channel);
+        part.tensor.dims[run] = count;
+        part.tensor.data = (float *)w->data + channel * w->strides[run];
+        for (int64_t layer = 0; layer < layers; layer++) {
+            bz_pack_columns(p->products, &part, layer, index * strip, bz_min(strip, columns - index * strip), plain);
+            float *to = p->packed + ((index * layers + layer) * channels + channel) * strip;
+            p->transforms->weights(plain, count * strip, count * strip, to, pitch);
+        }
+    }
+}
+
+static void pack(const void *recipe, const bz_tensor *source, void *packed, bz_pool *pool) {
+    const bz_simd_form *form = recipe;
+    packing p = {BZ_ISA_PICK(bz_product_kernels, form->isa), find_transforms(form), bz_conv_matrices(source, 1),
+                 packed};
+    bz_pool_run(pool, bz_ceil_div(source->dims[0], p.products->strip), pack_strip, &p);
+}
+
+static int64_t table_size(const job *j) {
+    return bz_table_size(bz_max(bz_windows_taps(&j->x) * LOCATED, 2 * (int64_t)MOST_BLOCK));
+}
+
+static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
+    bz_tensor x = bz_simd_bound(k, &k->p->inputs[0]), y = bz_simd_bound(k, &k->p->outputs[0]);
+    job j = describe(k, &x, &y);
+    /* One block for each thread, or one for all that is no longer than those together. */
+    int64_t blocks = needs_stages(&j) ? 1 : k->threads;
+    j.block = blocks == 1 && k->threads > 1 ? j.tiles : bz_min(j.block, j.tiles);
+    k->shared_size = blocks * block_size(&j);
+    k->scratch_size = table_size(&j);
+    int64_t size = j.points * bz_packed_size(k->products, j.depth, j.columns);
+    return bz_simd_make_padding(k, j.channels, 0, err) &&
+           bz_simd_pack_weights(k, shop, "simd winograd", pack, size, err);
+}
+
+/* Tiles on their way through the stages. */
+typedef struct block {
+    int64_t first, count;
+    float *inputs, *outputs;
+    int64_t input_pitch, output_pitch;
+    const float **table;
+} block;
+
+static block open_block(const job *j, int64_t first, int64_t count, int thread) {
+    block b = {first, count, bz_simd_shared(j->k, j->launch) + (j->staged ? 0 : thread * block_size(j))};
+    b.input_pitch = point_pitch(count, j->depth);
+    b.output_pitch = point_pitch(count, j->columns);
+    b.outputs = b.inputs + j->points * b.input_pitch;
+    b.table = bz_simd_scratch(j->k, j->launch, thread);
+    return b;
+}
+
+static void transform_inputs(const job *j, const block *b, int64_t from, int64_t to) {
+    for (int64_t tile = from; tile < to; tile += LOCATED) {
+        bz_tiles t = {.count = bz_min(LOCATED, to - tile), j->channels, NULL, b->input_pitch, j->depth};
+        t.pixels = bz_windows_locate(&j->x, b->first + tile, t.count, b->table, NULL);
+        for (int64_t at = 0; at < j->depth; at += j->channels, t.pixels.starts += j->points * t.pixels.pitch) {
+            t.points = b->inputs + tile * j->depth + at;
+            j->transforms->input(&t);
+        }
+    }
+}
+
+/* Strips are numbered through all the points. */
+static void multiply_strips(const job *j, const block *b, int64_t from, int64_t to) {
+    const bz_product_kernels *kernels = j->k->products;
+    int64_t strips = bz_ceil_div(j->columns, kernels->strip), *places = (int64_t *)(b->table + MOST_BLOCK);
+    bz_block product = {{b->table, 0, 1}, .run = j->depth, .strip_pitch = j->depth * kernels->strip, .places = places};
+    for (int64_t row = 0; row < b->count; row += product.rows) {
+        product.rows = bz_even_part(b->count - row, MOST_BLOCK);
+        for (int64_t i = 0; i < product.rows; i++) {
+            b->table[i] = b->inputs + (row + i) * j->depth;
+            places[i] = (row + i) * j->columns;
+        }
+        for (int64_t strip = from, end; strip < to; strip = end) {
+            int64_t point = strip / strips, column = strip % strips * kernels->strip;
+            end = bz_min(to, (point + 1) * strips);
+            product.offset = point * b->input_pitch;
+            product.b = j->weights + strip * product.strip_pitch;
+            product.next_b = j->weights + end * product.strip_pitch;
+            product.c = b->outputs + point * b->output_pitch + column;
+            product.columns = bz_min((end - strip) * kernels->strip, j->columns - column);
+            bz_product_multiply(kernels, &product);
+        }
+    }
+}
+
+static void transform_outputs(const job *j, const block *b, int64_t from, int64_t to) {
+    for (int64_t tile = from; tile < to; tile += LOCATED) {
+        bz_tiles t = {.count = bz_min(LOCATED, to - tile),
+                      j->columns,
+                      b->outputs + tile * j->columns,
+                      b->output_pitch,
+                      j->columns};
+        t.pixels = bz_windows_locate(&j->y, b->first + tile, t.count, b->table, NULL);
+        j->transforms->output(&t, j->launch->outputs[0].data, &j->finish);
+    }
+}
+
+static int64_t all_strips(const job *j) { return j->points * bz_ceil_div(j->columns, j->k->products->strip); }
+
+static void run_block(void *argument, int64_t index, int thread) {
+    const job *j = argument;
+    int64_t first = bz_part_start(j->tiles, j->tasks, index);
+    block b = open_block(j, first, bz_part_start(j->tiles, j->tasks, index + 1) - first, thread);
+    transform_inputs(j, &b, 0, b.count);
+    multiply_strips(j, &b, 0, all_strips(j));
+    transform_outputs(j, &b, 0, b.count);
+}
+
+typedef struct stage {
+    const job *j;
+    void (*run)(const job *j, const block *b, int64_t from, int64_t to);
+    int64_t count, grain, tasks;
+} stage;
+
+static void run_stage_part(void *argument, int64_t index, int thread) {
+    const stage *s = argument;
+    block b = open_block(s->j, 0, s->j->tiles, thread);
+    int64_t units = s->count / s->grain;
+    s->run(s->j, &b, bz_part_start(units, s->tasks, index) * s->grain,
+           bz_part_start(units, s->tasks, index + 1) * s->grain);
+}
+
+static void run_stages(const job *j) {
+    int64_t threads = j->k->threads, strips = all_strips(j), panel = j->k->products->panel / j->k->products->strip;
+    stage stages[] = {
+        {j, transform_inputs, j->tiles, 1, threads},
+        {j, multiply_strips, strips, strips / j->points % panel ? 1 : panel, 3 * threads},
+        {j, transform_outputs, j->tiles, 1, threads},
+    };
+    for (stage *s = stages; s < stages + BZ_COUNT(stages); s++) {
+        s->tasks = bz_min(s->tasks, s->count / s->grain);
+        bz_pool_run(j->k->pool, s->tasks, run_stage_part, s);
+    }
+}
+
+static void run(const bz_simd *k, const bz_launch *launch) {
+    job j = describe(k, &launch->inputs[0], &launch->outputs[0]);
+    j.launch = launch;
+    j.weights = bz_simd_weights(k, launch);
+    j.finish = bz_simd_finish(k, launch);
+    j.staged = needs_stages(&j);
+    if (j.staged) {
+        run_stages(&j);
+        return;
+    }
+    j.block = bz_min(j.block, j.tiles);
+    j.tasks = bz_round_up(bz_ceil_div(j.tiles, j.block), k->threads);
+    bz_pool_run(k->pool, j.tasks, run_block, &j);
+}
+
+const bz_simd_method bz_simd_winograd_2 = {BZ_OP_CONV, "winograd F(2,3)", 2, accepts, cost, prepare, run};
+const bz_simd_method bz_simd_winograd_4 = {BZ_OP_CONV, "winograd F(4,3)", 4, accepts, cost, prepare, run};
