@@ -14,14 +14,8 @@
 /* Before a loop of few and known turns, so that the arrays that it indexes become registers. */
 #define BZ_UNROLL _Pragma("GCC unroll 32")
 
-/* Hides an integer's value from the optimiser, at no cost, so that it is used as written. */
-#define BZ_OPAQUE(integer) __asm__("" : "+r"(integer))
-/* Keeps a loaded vector in a register, where the compiler would load it again for each use. */
-#ifdef __x86_64__
-#define BZ_IN_REGISTER(vector) __asm__("" : "+v"(vector))
-#else
-#define BZ_IN_REGISTER(vector) (void)(vector)
-#endif
+/* Hides an integer or a pointer from the optimiser, at no cost, so that it is used as written. */
+#define BZ_OPAQUE(variable) __asm__("" : "+r"(variable))
 
 /* Into the second-level cache. Any address will do. */
 BZ_INLINE void bz_prefetch_far(uintptr_t address) {
@@ -85,6 +79,17 @@ BZ_INLINE bz_floats bz_vcopysign(bz_floats size, bz_floats sign) {
 #else
 #include "backends/cpu/vector_baseline.h"
 #endif
+
+/* sum + a * b, in the sum's own register and in the order written. Left to themselves, compilers move the sums of a
+ * full register tile about until some spill. */
+BZ_INLINE bz_floats bz_vaccumulate(bz_floats sum, bz_floats a, bz_floats b) {
+#if defined(BZ_ISA_AVX2) || defined(BZ_ISA_AVX512)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return bz_vfma(a, b, sum);
+#endif
+}
 
 BZ_INLINE bz_mask bz_vis_nan(bz_floats v) { return (bz_mask)~bz_vequal(v, v); }
 /* NaN when either is. */

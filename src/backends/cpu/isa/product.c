@@ -30,7 +30,7 @@ BZ_INLINE void add_outer_product(int rows, int vectors, tile_sums sums, const fl
         bz_floats x = bz_vsplat(a[r][k]);
         BZ_UNROLL
         for (int v = 0; v < vectors; v++)
-            sums[r][v] = bz_vfma(x, across[v], sums[r][v]);
+            sums[r][v] = bz_vaccumulate(sums[r][v], x, across[v]);
     }
 }
 
@@ -81,39 +81,52 @@ static void store_ragged(const panel *p, int64_t row, int rows, tile_sums sums) 
                              p->columns - i);
 }
 
-#define EACH_SUM(r, v)             \
-    BZ_UNROLL                      \
-    for (int r = 0; r < rows; r++) \
-    BZ_UNROLL for (int v = 0; v < vectors; v++)
+#define EACH_SUM(r, v) BZ_UNROLL for (int r = 0; r < rows; r++) BZ_UNROLL for (int v = 0; v < vectors; v++)
+
+BZ_INLINE void prefetch_tile(int rows, int vectors, const float *corner, const int64_t *places) {
+    EACH_SUM(r, v) {
+        if (v * BZ_LANES % BZ_LINE == 0)
+            __builtin_prefetch(corner + places[r] + v * BZ_LANES);
+    }
+}
+
+BZ_INLINE void store_whole(int rows, int vectors, tile_sums sums, const panel *p, int64_t row) {
+    const bz_finish *f = &p->block->finish;
+    const int64_t *places = p->block->places + row;
+    if (f->residual) {
+        const float *residual = f->residual + p->column;
+        BZ_OPAQUE(residual);
+        EACH_SUM(r, v) { sums[r][v] += bz_vload(residual + places[r] + v * BZ_LANES); }
+    }
+    if (f->activation == BZ_ACTIVATION_CLAMP)
+        EACH_SUM(r, v) { sums[r][v] = bz_vclamp(sums[r][v], f->low, f->high); }
+    float *c = p->block->c + p->column;
+    BZ_OPAQUE(c);
+    BZ_OPAQUE(places);
+    EACH_SUM(r, v) { bz_vstore(c + places[r] + v * BZ_LANES, sums[r][v]); }
+}
 
 BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row) {
     const bz_block *block = p->block;
     const bz_finish *f = &block->finish;
-    const int64_t *places = block->places + row;
-    bool whole = p->columns == vectors * BZ_LANES;
     tile_sums sums;
-    EACH_SUM(r, v) sums[r][v] = bz_vzero();
-    if (f->bias && whole)
-        EACH_SUM(r, v) sums[r][v] = bz_vload(f->bias + p->column + v * BZ_LANES);
-    EACH_SUM(r, v) if (v * BZ_LANES % BZ_LINE == 0) __builtin_prefetch(block->c + p->column + places[r] + v * BZ_LANES);
+    EACH_SUM(r, v) { sums[r][v] = bz_vzero(); }
+    if (f->bias && p->columns == vectors * BZ_LANES)
+        EACH_SUM(r, v) { sums[r][v] = bz_vload(f->bias + p->column + v * BZ_LANES); }
+    prefetch_tile(rows, vectors, block->c + p->column, block->places + row);
     if (f->residual && f->residual != block->c)
-        EACH_SUM(r, v)
-        if (v * BZ_LANES % BZ_LINE == 0) __builtin_prefetch(f->residual + p->column + places[r] + v * BZ_LANES);
+        prefetch_tile(rows, vectors, f->residual + p->column, block->places + row);
 
     accumulate(rows, vectors, sums, p, row);
 
-    if (!whole) {
+    BZ_OPAQUE(p); /* what the stores need is loaded again, not kept on the stack meanwhile */
+    if (p->columns == vectors * BZ_LANES) {
+        store_whole(rows, vectors, sums, p, row);
+    } else {
         tile_sums spilled;
-        EACH_SUM(r, v) spilled[r][v] = sums[r][v];
+        EACH_SUM(r, v) { spilled[r][v] = sums[r][v]; }
         store_ragged(p, row, rows, spilled);
-        return;
     }
-    if (f->residual)
-        EACH_SUM(r, v) sums[r][v] += bz_vload(f->residual + p->column + places[r] + v * BZ_LANES);
-    if (f->activation == BZ_ACTIVATION_CLAMP)
-        EACH_SUM(r, v) sums[r][v] = bz_vclamp(sums[r][v], f->low, f->high);
-    float *c = block->c + p->column;
-    EACH_SUM(r, v) bz_vstore(c + places[r] + v * BZ_LANES, sums[r][v]);
 }
 
 typedef void tile_function(panel *p, int64_t row);

@@ -40,11 +40,10 @@ BZ_INLINE void add_known_window(variant v, bz_floats *sums, const float *const *
     BZ_UNROLL
     for (int i = 0; i < (v.pixels - 1) * v.stride + v.taps; i++) {
         bz_floats input = load_input(v, x[i], at);
-        BZ_IN_REGISTER(input);
         BZ_UNROLL
         for (int p = 0; p < v.pixels; p++)
             if (i >= p * v.stride && i - p * v.stride < v.taps)
-                sums[p] = bz_vfma(input, weights[i - p * v.stride], sums[p]);
+                sums[p] = bz_vaccumulate(sums[p], input, weights[i - p * v.stride]);
     }
 }
 
@@ -110,10 +109,11 @@ BZ_INLINE void convolve_pixels(variant v, const bz_slide *s, int64_t pixel) {
 typedef void pixels_function(const bz_slide *s, int64_t pixel);
 
 /* Each window comes for BZ_SLIDE_PIXELS and for one fewer, which divides other widths. */
-#define EACH_WINDOW(X)                                                                                              \
-    X(DEPTHWISE, 3, 1)                                                                                              \
-    X(DEPTHWISE, 3, 2) X(DEPTHWISE, 5, 1) X(DEPTHWISE, 5, 2) X(DEPTHWISE, 7, 1) X(SHUFFLED, 3, 1) X(SHUFFLED, 3, 2) \
-        X(REPEATED, 3, 1) X(REPEATED, 3, 2) X(DEPTHWISE, 0, 0) X(SHUFFLED, 0, 0) X(REPEATED, 0, 0)
+#define EACH_WINDOW(X)                                                                                             \
+    X(DEPTHWISE, 3, 1)                                                                                             \
+    X(DEPTHWISE, 3, 2)                                                                                             \
+    X(DEPTHWISE, 5, 1) X(DEPTHWISE, 5, 2) X(DEPTHWISE, 7, 1) X(SHUFFLED, 3, 1) X(SHUFFLED, 3, 2) X(REPEATED, 3, 1) \
+        X(REPEATED, 3, 2) X(DEPTHWISE, 0, 0) X(SHUFFLED, 0, 0) X(REPEATED, 0, 0)
 #define DEFINE(grouping, taps, stride)                                                     \
     static void wide_##grouping##_##taps##_##stride(const bz_slide *s, int64_t pixel) {    \
         convolve_pixels((variant){grouping, BZ_SLIDE_PIXELS, taps, stride}, s, pixel);     \
