@@ -1,0 +1,75 @@
+# The usual commands, over CMake. Those that need more than a compiler and CMake install what is missing.
+BUILD ?= build
+PREFIX ?= /usr/local
+CMAKE_FLAGS ?=
+JOBS ?= $(shell nproc)
+# Set PYTHON to use an environment of your own, into which nothing is installed.
+VENV := $(BUILD)/venv
+PYTHON ?= $(VENV)/bin/python
+BENCH ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),gpu,cpu)
+
+export BRAZE_BUILD := $(abspath $(BUILD))
+export CMAKE_GENERATOR ?= $(shell command -v ninja >/dev/null && echo Ninja || echo Unix Makefiles)
+MAKEFLAGS += --no-print-directory
+
+NEED := sh tools/need.sh gcc libc6-dev cmake
+NEED_FOR_TESTS := $(NEED) python3-venv g++ libcmocka-dev libstb-dev pkg-config
+SANITIZERS := address,undefined
+C_FILES = $(shell find include src tests examples -name '*.[ch]')
+configure = cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS)
+compile = cmake --build $(1) --parallel $(JOBS)
+# Installs FOLDER/requirements.txt.
+requirements = $(if $(filter $(VENV)/%,$(PYTHON)),sh tools/venv.sh $(VENV) $(1)/requirements.txt)
+
+.PHONY: all install demo bench test-build test test-gpu test-full lint clean
+.NOTPARALLEL:
+
+all:
+	@$(call configure,$(BUILD))
+	@$(call compile,$(BUILD)) --target braze braze_static braze_cli
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+demo:
+	@$(NEED) python3-venv libstb-dev
+	@$(call requirements,examples)
+	@$(MAKE) all
+	@$(PYTHON) examples/fetch_resnet.py $(BUILD)/demo
+	$(CC) -O2 -Iinclude examples/classify.c $(BUILD)/libbraze.a -lstb -lm -ldl -pthread -o $(BUILD)/demo/classify
+	$(BUILD)/demo/classify $(BUILD)/demo/resnet50.onnx $(BUILD)/demo/labels.txt $(or $(PHOTO),$(BUILD)/demo/photo.png)
+
+bench:
+	@$(NEED) python3-venv
+	@$(call requirements,bench)
+	@$(MAKE) all
+	$(PYTHON) bench/$(BENCH).py $(BENCH_FLAGS)
+
+test-build:
+	@$(NEED_FOR_TESTS)
+	@$(call requirements,tests)
+	@$(call configure,$(BUILD),-DBRAZE_TESTS=ON)
+	@$(call compile,$(BUILD))
+
+test: test-build
+	@$(PYTHON) tools/run_tests.py quick
+
+test-gpu: test-build
+	@$(PYTHON) tools/run_tests.py gpu
+
+test-full: test-build
+	@$(call configure,$(BUILD)/sanitized,-DBRAZE_TESTS=ON -DBRAZE_SANITIZE=$(SANITIZERS))
+	@$(call compile,$(BUILD)/sanitized)
+	@$(PYTHON) tools/run_tests.py full
+
+lint: test-build
+	@$(NEED) clang-format clang-tidy
+	@clang-format --dry-run --Werror $(C_FILES)
+	$(PYTHON) -m ruff format --check --quiet
+	$(PYTHON) -m ruff check --quiet
+	$(PYTHON) -m mypy
+	@echo clang-tidy && printf '%s\n' $(filter %.c,$(C_FILES)) | \
+	    xargs -n 1 -P $(JOBS) clang-tidy -p $(BUILD) --quiet --extra-arg=-fno-caret-diagnostics
+
+clean:
+	rm -rf $(BUILD)

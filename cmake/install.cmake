@@ -1,0 +1,27 @@
+# What `make install` puts under the prefix, or what goes into a Python wheel.
+if(SKBUILD)
+  # A wheel cannot hold the links that a versioned library comes with.
+  set_property(TARGET braze PROPERTY VERSION)
+  set_property(TARGET braze PROPERTY SOVERSION)
+  install(TARGETS braze DESTINATION braze)
+  install(TARGETS braze_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  return()
+endif()
+
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/braze)
+
+set_target_properties(braze_static PROPERTIES EXPORT_NAME static)
+install(TARGETS braze braze_static EXPORT braze INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS braze_cli)
+install(FILES include/braze.h TYPE INCLUDE)
+
+install(EXPORT braze NAMESPACE braze:: FILE braze-targets.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(braze-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES cmake/braze-config.cmake ${PROJECT_BINARY_DIR}/braze-config-version.cmake DESTINATION ${package_dir})
+
+# Paths are relative to the file itself, so the prefix may be chosen when installing, and moved afterwards.
+file(RELATIVE_PATH pkgconfig_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/braze.pc.in braze.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/braze.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,0 +1,98 @@
+"""Runs the C and the Python tests of a finished build, and ends with one line that counts every case."""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("BRAZE_BUILD") or ROOT / "build")
+CMOCKA_OUTCOMES = {"OK": "passed", "FAILED": "failed", "SKIPPED": "skipped"}
+
+
+def outcome_of(case: ElementTree.Element) -> str:
+    if case.find("failure") is not None or case.find("error") is not None:
+        return "failed"
+    return "passed" if case.find("skipped") is None else "skipped"
+
+
+def python_outcomes(case: ElementTree.Element) -> Iterator[str]:
+    yield outcome_of(case)
+
+
+def c_outcomes(program: ElementTree.Element) -> Iterator[str]:
+    """Those of a cmocka program's cases. Any other program, or a failure outside every case, counts once."""
+    outcomes = []
+    for text in re.split(r"\[ RUN +\]", program.findtext("system-out") or "")[1:]:
+        end = re.search(r"\[ +(OK|FAILED|SKIPPED) +\]", text)
+        outcomes.append(CMOCKA_OUTCOMES[end[1]] if end else "failed")
+    yield from outcomes
+    whole = outcome_of(program)
+    if not outcomes or (whole == "failed" and "failed" not in outcomes):
+        yield whole
+
+
+@dataclass(frozen=True)
+class Suite:
+    title: str
+    command: list[str]  # ends with the flag that names a JUnit report
+    outcomes: Callable[[ElementTree.Element], Iterator[str]]
+
+    def run(self) -> Counter[str]:
+        print(f"== {self.title}", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            report = Path(folder) / "report.xml"
+            status = subprocess.run([*self.command, report], cwd=ROOT, check=False).returncode
+            cases = ElementTree.parse(report).iter("testcase") if report.exists() else ()
+            counts = Counter(outcome for case in cases for outcome in self.outcomes(case))
+        if status and not counts["failed"]:
+            counts["failed"] = 1  # the runner itself crashed, or found nothing to run
+        return counts
+
+
+def c_suite(title: str, build: Path, *selection: str) -> Suite:
+    whole_output = ["--test-output-size-passed", str(2**26), "--test-output-size-failed", str(2**26)]
+    command = [
+        "ctest",
+        "--test-dir",
+        str(build),
+        f"-j{len(os.sched_getaffinity(0))}",
+        "--no-tests=error",
+        *whole_output,
+    ]
+    return Suite(title, [*command, *selection, "--output-on-failure", "--output-junit"], c_outcomes)
+
+
+def python_suite(markers: str) -> Suite:
+    return Suite("Python", [sys.executable, "-m", "pytest", "-q", "-m", markers, "--junitxml"], python_outcomes)
+
+
+SUITES = {
+    "quick": [c_suite("C", BUILD, "-LE", "slow"), python_suite("not slow")],
+    # The C tests try every device that is present, so all of them run.
+    "gpu": [c_suite("C", BUILD, "-LE", "slow"), python_suite("gpu")],
+    "full": [
+        c_suite("C", BUILD),
+        c_suite("C, under AddressSanitizer and UBSan", BUILD / "sanitized", "-LE", "slow"),
+        python_suite(""),
+    ],
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("set", choices=SUITES)
+    counts = sum((suite.run() for suite in SUITES[parser.parse_args().set]), Counter[str]())
+    print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
+    return int(counts["failed"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
