@@ -76,6 +76,10 @@ if(cli_sources)
   set_target_properties(braze_cli PROPERTIES OUTPUT_NAME braze)
 endif()
 
+if(TARGET braze_cli)
+  include(cmake/install.cmake)
+endif()
+
 if(BRAZE_TESTS)
   enable_testing()
   add_subdirectory(tests/c)

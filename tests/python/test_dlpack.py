@@ -1,0 +1,109 @@
+"""Tensors of other libraries go in without a copy, and results on the GPU come out the same way."""
+
+import gc
+import weakref
+
+import graphs
+import numpy as np
+import pytest
+
+import braze
+from braze import _library, _values
+
+NEGATE = graphs.model("(float[] x) => (float[] y) { y = Neg(x) }")
+
+
+class Producer:
+    """Offers nothing but DLPack."""
+
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __dlpack_device__(self):
+        return self.tensor.__dlpack_device__()
+
+    def __dlpack__(self, **options):
+        return self.tensor.__dlpack__(**options)
+
+
+class OldProducer(Producer):
+    def __dlpack__(self, stream=None):
+        return self.tensor.__dlpack__(stream=stream)
+
+
+producers = pytest.mark.parametrize("producer", [Producer, OldProducer])
+
+
+@pytest.fixture
+def torch():
+    module = pytest.importorskip("torch")
+    if not module.cuda.is_available():
+        pytest.skip("PyTorch was built without CUDA")
+    return module
+
+
+@producers
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[1:], np.s_[:, ::2], np.s_[:0]], ids=str)
+def test_a_host_tensor_goes_in(producer, view, device):
+    x = graphs.random(4, 6)[view]
+    y = braze.load(NEGATE, device=device).run({"x": producer(x)})["y"]
+    np.testing.assert_array_equal(y, -x, strict=True)
+
+
+@pytest.mark.parametrize("producer", [Producer, OldProducer, np.asarray])
+def test_an_input_is_shared_and_then_given_back(producer):
+    x = graphs.random(5)
+    watched = weakref.ref(x)
+    value = _values.to_value(producer(x), None)
+    assert _library.value_data(value) == x.ctypes.data
+    del x
+    assert watched() is not None
+    del value
+    assert watched() is None
+
+
+@producers
+def test_a_result_outlives_its_lender(producer):
+    """Uses a host value, so that the lending is tested without a GPU too."""
+    model = braze.load(NEGATE, device="cpu")
+    array = model.run({"x": graphs.random(2, 3)})["y"]
+    value = array.base.base.owner
+    tensor = braze.DeviceTensor(value, value)
+    assert (tensor.shape, tensor.dtype) == ((2, 3), np.float32)
+    producer(tensor).__dlpack__()  # a capsule that nobody takes
+    shared = np.from_dlpack(producer(tensor))
+    assert shared.ctypes.data == array.ctypes.data
+    del model, array, value, tensor
+    gc.collect()
+    np.testing.assert_array_equal(shared, -graphs.random(2, 3))
+
+
+@pytest.mark.gpu
+@producers
+def test_gpu_tensors_stay_on_the_gpu(producer, torch):
+    model, x = braze.load(NEGATE, device="cuda"), torch.randn(3, 5, device="cuda")
+    y = model.run({"x": producer(x)})["y"]
+    again = model.run({"x": y})["y"]
+    assert isinstance(y, braze.DeviceTensor)
+    assert torch.from_dlpack(y).data_ptr() == torch.from_dlpack(producer(y)).data_ptr()
+    assert torch.equal(torch.from_dlpack(y), -x)
+    assert torch.equal(torch.from_dlpack(again), x)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_a_run_waits_for_the_producer(own_stream, torch):
+    model, x = braze.load(NEGATE, device="cuda"), torch.zeros(1000, device="cuda")
+    model.run({"x": x})
+    with torch.cuda.stream(torch.cuda.Stream() if own_stream else None):
+        torch.cuda._sleep(200_000_000)
+        x.fill_(1)
+        y = model.run({"x": x})["y"]
+    assert torch.from_dlpack(y).eq(-1).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("model_device", "step"), [("cpu", 1), ("cuda", 2)], ids=["a model on the CPU", "strided"])
+def test_a_gpu_tensor_that_cannot_be_read_is_refused(model_device, step, torch):
+    with pytest.raises(braze.Error, match='"x"'):
+        braze.load(NEGATE, device=model_device).run({"x": torch.ones(8, device="cuda")[::step]})
