@@ -1,0 +1,136 @@
+/* A constant mask is judged by its elements, and any other by its formula. */
+#include "passes/masks.h"
+
+#include "passes/rules.h"
+
+#include <math.h>
+
+enum { MOST_ELEMENTS = 1 << 22, DEEPEST = 8 };
+
+static bz_mask classify_elements(bz_graph *g, bz_value bias, bz_dim queries, bz_dim keys) {
+    bz_tensor t;
+    if (!bz_known_tensor(g, bias, &t))
+        return BZ_MASK_UNKNOWN;
+    int64_t rows = t.dims[t.rank - 2], columns = t.dims[t.rank - 1], count = bz_tensor_count(&t);
+    bool zero = true, causal = bz_dim_is(queries, rows) && bz_dim_is(keys, columns) && columns >= rows;
+    for (int64_t row = 0; row * columns < count; row++) {
+        bool blank = true;
+        for (int64_t key = 0; key < columns; key++) {
+            double element = bz_tensor_real(&t, row * columns + key);
+            zero &= element == 0;
+            causal &= key <= row % rows + columns - rows ? element == 0 : element <= BZ_HIDING_BIAS;
+            blank &= element == -INFINITY;
+        }
+        if (blank)
+            return BZ_MASK_UNKNOWN;
+    }
+    return zero ? BZ_MASK_ZERO : causal ? BZ_MASK_CAUSAL : BZ_MASK_NO_BLANKS;
+}
+
+/* An integer that is query * s + key * t + constant + the sum of scales[i] * variable i, at position (s, t). */
+typedef struct linear {
+    int64_t query, key, constant, scales[BZ_MAX_VARIABLES];
+} linear;
+
+static void add_dim(linear *sum, bz_dim d, int sign) {
+    sum->constant += sign * d.constant;
+    sum->scales[d.variable] += sign * (int64_t)d.scale;
+}
+
+static bool same_matrix_shape(bz_value a, bz_value b) {
+    return bz_dim_same(bz_size(a, -1), bz_size(b, -1)) && bz_dim_same(bz_size(a, -2), bz_size(b, -2));
+}
+
+/* Which of the last two axes the elements run along, if that is the only one that is not 1: -1 or -2. Else 0. */
+static int vector_axis(bz_value v) {
+    int rank = v->shape.rank;
+    if (bz_has_unit_dims(v, 0, rank - 1))
+        return -1;
+    return bz_has_unit_dims(v, 0, rank - 2) && bz_dim_is(bz_size(v, -1), 1) ? -2 : 0;
+}
+
+/* Adds sign * v to `sum`. If `along` is not 0, v is a vector that ends up along that axis. */
+static bool add_linear(linear *sum, bz_value v, int sign, int along, int depth) {
+    double number;
+    along = along ? along : vector_axis(v);
+    if (v->type != BRAZE_INT64 || depth == DEEPEST)
+        return false;
+    if (bz_is_uniform(v, &number)) {
+        add_dim(sum, bz_dim_of(fabs(number) < INT32_MAX ? (int64_t)number : 0), sign);
+        return fabs(number) < INT32_MAX;
+    }
+    if (v->op == BZ_OP_EXTENT || v->op == BZ_OP_IOTA) {
+        if (v->op == BZ_OP_EXTENT)
+            add_dim(sum, v->as.extent, sign);
+        else
+            *(along == -1 ? &sum->key : &sum->query) += sign;
+        return true;
+    }
+    if (v->op == BZ_OP_RESHAPE && along) {
+        int spread = 0;
+        for (int axis = 0; axis < v->inputs[0]->shape.rank; axis++)
+            spread += !bz_dim_is(bz_size(v->inputs[0], axis), 1);
+        return spread <= 1 && add_linear(sum, v->inputs[0], sign, along, depth + 1);
+    }
+    if (v->op == BZ_OP_RESHAPE)
+        return same_matrix_shape(v, v->inputs[0]) && add_linear(sum, v->inputs[0], sign, 0, depth + 1);
+    return (bz_is_map(v, BZ_ADD) || bz_is_map(v, BZ_SUB)) && add_linear(sum, v->inputs[0], sign, along, depth + 1) &&
+           add_linear(sum, v->inputs[1], bz_is_map(v, BZ_SUB) ? -sign : sign, along, depth + 1);
+}
+
+/* Looks through what leaves each matrix as it is. */
+static bz_value matrices_of(bz_value v) {
+    while ((v->op == BZ_OP_RESHAPE || v->op == BZ_OP_BROADCAST) && same_matrix_shape(v, v->inputs[0]))
+        v = v->inputs[0];
+    return v;
+}
+
+/* Whether `condition` has the value `truth` exactly where t <= s + T - S. */
+static bool is_causal_condition(bz_value condition, bool truth, bz_dim queries, bz_dim keys) {
+    for (condition = matrices_of(condition); bz_is_map(condition, BZ_NOT); truth = !truth)
+        condition = matrices_of(condition->inputs[0]);
+    if (!bz_is_map(condition, BZ_LESS) && !bz_is_map(condition, BZ_LESS_EQUAL))
+        return false;
+    /* The key is seen where `slack` is not negative. */
+    linear slack = {.constant = -(bz_is_map(condition, BZ_LESS) == truth)};
+    int sign = truth ? 1 : -1;
+    if (!add_linear(&slack, condition->inputs[1], sign, 0, 0) || !add_linear(&slack, condition->inputs[0], -sign, 0, 0))
+        return false;
+    add_dim(&slack, keys, -1);
+    add_dim(&slack, queries, 1);
+    bool causal = slack.query == 1 && slack.key == -1 && slack.constant == 0;
+    for (int i = 0; i < BZ_MAX_VARIABLES; i++)
+        causal &= slack.scales[i] == 0;
+    return causal;
+}
+
+static bool is_causal_formula(bz_value bias, bz_dim queries, bz_dim keys) {
+    double chosen, otherwise;
+    bool enough_keys =
+        keys.scale == queries.scale && keys.variable == queries.variable && keys.constant >= queries.constant;
+    bias = matrices_of(bias);
+    if (!enough_keys || !bz_is_map(bias, BZ_SELECT) || !bz_is_uniform(bias->inputs[1], &chosen) ||
+        !bz_is_uniform(bias->inputs[2], &otherwise))
+        return false;
+    return (chosen == 0 || otherwise == 0) && chosen + otherwise <= BZ_HIDING_BIAS &&
+           is_causal_condition(bias->inputs[0], chosen == 0, queries, keys);
+}
+
+static bool is_finite_formula(bz_value v, int depth) {
+    double number;
+    while (bz_op_is_view(v->op))
+        v = v->inputs[0];
+    if (bz_is_map(v, BZ_SELECT) && depth < DEEPEST)
+        return is_finite_formula(v->inputs[1], depth + 1) && is_finite_formula(v->inputs[2], depth + 1);
+    return bz_is_uniform(v, &number) && isfinite(number);
+}
+
+bz_mask bz_classify_mask(bz_graph *g, bz_value bias, bz_dim queries, bz_dim keys) {
+    if (bz_is_number(bias, 0))
+        return BZ_MASK_ZERO;
+    if (is_causal_formula(bias, queries, keys))
+        return BZ_MASK_CAUSAL;
+    if (bz_is_constant(bias) && bz_shape_bound(g, &bias->shape) <= MOST_ELEMENTS)
+        return classify_elements(g, bias, queries, keys);
+    return is_finite_formula(bias, 0) ? BZ_MASK_NO_BLANKS : BZ_MASK_UNKNOWN;
+}

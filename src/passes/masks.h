@@ -1,0 +1,20 @@
+/* What can be proved of the bias that is added to attention scores of shape [.., S, T]. */
+#ifndef BZ_PASSES_MASKS_H
+#define BZ_PASSES_MASKS_H
+
+#include "ir/build.h"
+
+/* A bias at or below this leaves no trace of the score that it is added to, and so hides its key. */
+#define BZ_HIDING_BIAS (-1e18)
+
+typedef enum bz_mask {
+    BZ_MASK_ZERO,      /* changes nothing */
+    BZ_MASK_CAUSAL,    /* does what the causal flag does, and leaves every query a key */
+    BZ_MASK_NO_BLANKS, /* no row is all -infinity */
+    BZ_MASK_UNKNOWN,
+} bz_mask;
+
+/* Narrows no extent. */
+bz_mask bz_classify_mask(bz_graph *g, bz_value bias, bz_dim queries, bz_dim keys);
+
+#endif

@@ -1,0 +1,46 @@
+/* The passes, and the small questions that they all ask. */
+#ifndef BZ_PASSES_RULES_H
+#define BZ_PASSES_RULES_H
+
+#include "ir/build.h"
+
+/* These need no state, so each is a rule for bz_graph_rewrite. */
+bz_rule bz_simplify, bz_recognise_activation, bz_recognise_norm, bz_recognise_attention, bz_sink_transposition;
+
+/* These replace *g, as bz_graph_rewrite does. */
+bool bz_fold_affine(bz_graph **g, bz_error *err);
+bool bz_merge_sibling_products(bz_graph **g, bz_error *err);
+bool bz_lower_precision(bz_graph **g, braze_dtype narrow, bz_error *err);
+
+static inline bool bz_is_number(bz_value v, double wanted) {
+    double number;
+    return bz_is_uniform(v, &number) && number == wanted;
+}
+
+static inline bz_value bz_unbroadcast(bz_value v) { return v->op == BZ_OP_BROADCAST ? v->inputs[0] : v; }
+
+/* For a map `function` of a value and a uniform number, in either order if it commutes: that value. Else NULL. */
+static inline bz_value bz_operand_beside_number(bz_value v, bz_function function, double *number) {
+    if (!bz_is_map(v, function))
+        return NULL;
+    if (bz_is_uniform(v->inputs[1], number))
+        return v->inputs[0];
+    bool commutes = function == BZ_ADD || function == BZ_MUL || function == BZ_MIN || function == BZ_MAX ||
+                    function == BZ_AND || function == BZ_OR;
+    return commutes && bz_is_uniform(v->inputs[0], number) ? v->inputs[1] : NULL;
+}
+
+/* Whether every dimension in [from, to) is 1. */
+static inline bool bz_has_unit_dims(bz_value v, int from, int to) {
+    for (int axis = from; axis < to; axis++)
+        if (!bz_dim_is(v->shape.dims[axis], 1))
+            return false;
+    return true;
+}
+
+/* A product whose right operand is one matrix, whatever the batch. */
+static inline bool bz_is_projection(bz_value v) {
+    return v->op == BZ_OP_MATMUL && bz_has_unit_dims(v->inputs[1], 0, v->shape.rank - 2);
+}
+
+#endif
