@@ -57,3 +57,18 @@ void bz_text_free(bz_text *text) {
     bz_free(text->bytes);
     *text = (bz_text){0};
 }
+
+bz_printable bz_printable_of(const char *string) {
+    bz_printable printable;
+    size_t used = 0;
+    for (const unsigned char *c = (const unsigned char *)string; *c && used + 9 < sizeof printable.text; c++) {
+        bool is_c1 = c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0; /* U+0080 to U+009F, which terminals obey too */
+        c += is_c1;
+        if (is_c1 || *c < ' ' || *c == 0x7f)
+            used += (size_t)snprintf(printable.text + used, sizeof "\\x00", "\\x%02x", *c);
+        else
+            printable.text[used++] = (char)*c;
+    }
+    printable.text[used] = 0;
+    return printable;
+}

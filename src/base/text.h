@@ -19,4 +19,11 @@ void bz_print_quoted(bz_text *text, const char *string);
 const char *bz_text_get(const bz_text *text, bz_error *err);
 void bz_text_free(bz_text *text);
 
+/* A name from a file, with control characters written as \xNN so that a terminal only shows it. Returned by value for
+ * use as a printf argument; a very long one is cut. */
+typedef struct bz_printable {
+    char text[1024];
+} bz_printable;
+bz_printable bz_printable_of(const char *string);
+
 #endif

@@ -7,7 +7,8 @@ typedef struct file_kind {
 } file_kind;
 
 static const char unpack[] = "; unpack it first", export[] = "; export it to ONNX first";
-static const file_kind pytorch = {"a PyTorch checkpoint", "; export it with torch.onnx.export"};
+static const file_kind pytorch = {"a PyTorch checkpoint",
+                                  "; export a model with torch.onnx.export, or a tensor with numpy.save"};
 
 #define MAGIC(literal) \
     { literal, sizeof(literal) - 1 }
@@ -43,7 +44,8 @@ static bool head_holds(bz_span contents, const char *word) {
 }
 
 bool bz_is_npy(bz_span contents) { return bz_span_starts(contents, "\x93NUMPY"); }
-bool bz_is_zip(bz_span contents) { return bz_span_starts(contents, "PK\3\4") || bz_span_starts(contents, "PK\5\6"); }
+static bool is_zip(bz_span contents) { return bz_span_starts(contents, "PK\3\4"); }
+bool bz_is_npz(bz_span contents) { return is_zip(contents) && head_holds(contents, ".npy"); }
 bool bz_is_lfs_pointer(bz_span contents) { return bz_span_starts(contents, "version https://git-lfs"); }
 /* The high half of the header's length, and the header's first byte. */
 bool bz_is_safetensors(bz_span contents) { return has_at(contents, 4, (bz_span)MAGIC("\0\0\0\0{")); }
@@ -74,9 +76,9 @@ static file_kind kind_of(bz_span contents) {
         return (file_kind){"a NumPy array (.npy)", ""};
     if (bz_is_safetensors(contents))
         return (file_kind){"a safetensors file", "; it holds weights but no graph"};
-    if (bz_is_zip(contents) && head_holds(contents, ".npy"))
+    if (bz_is_npz(contents))
         return (file_kind){"a NumPy archive (.npz)", ""};
-    if (bz_is_zip(contents))
+    if (is_zip(contents))
         return head_holds(contents, ".pkl") || head_holds(contents, "/data/") ? pytorch
                                                                               : (file_kind){"a zip archive", unpack};
     if (bz_span_starts(contents, "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46")) /* torch.save's number, before it used zip */

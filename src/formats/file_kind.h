@@ -5,7 +5,7 @@
 #include "base/file.h"
 
 bool bz_is_npy(bz_span contents);
-bool bz_is_zip(bz_span contents);
+bool bz_is_npz(bz_span contents);
 bool bz_is_safetensors(bz_span contents);
 bool bz_is_lfs_pointer(bz_span contents);
 

@@ -53,12 +53,14 @@ static bool lies_in(const char *file, const char *folder, size_t length, const c
     return strncmp(file, folder, length) == 0 && strncmp(file + length, then, strlen(then)) == 0;
 }
 
-/* In Hugging Face's cache, CACHE/models--NAME/snapshots/REVISION/FILE is a link into CACHE/models--NAME/blobs. */
+/* In Hugging Face's cache, CACHE/models--NAME/snapshots/REVISION/FILE is a link into CACHE/models--NAME/blobs, whose
+ * files may in turn be links into CACHE/blobs. */
 static bool is_cache_blob(const char *file, const char *folder) {
     for (const char *name = folder; (name = strstr(name, "/models--")); name++) {
         const char *end = strchr(name + 1, '/');
         if (end && bz_span_starts(bz_span_of(end), "/snapshots/") &&
-            lies_in(file, folder, (size_t)(end - folder), "/blobs/"))
+            (lies_in(file, folder, (size_t)(end - folder), "/blobs/") ||
+             lies_in(file, folder, (size_t)(name - folder), "/blobs/")))
             return true;
     }
     return false;

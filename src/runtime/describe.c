@@ -1,0 +1,193 @@
+/* What a model takes, gives and is made of, as JSON or for people. */
+#include "lower/operators.h"
+#include "runtime/runtime.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const kind_names[] = {
+    [BRAZE_TENSOR] = "tensor", [BRAZE_SEQUENCE] = "sequence", [BRAZE_MAP] = "map", [BRAZE_NONE] = "none"};
+
+/* The nodes of one operator. */
+typedef struct tally {
+    const bz_source_node *node;
+    int64_t count;
+} tally;
+
+typedef struct census {
+    BZ_LIST(tally) operators;
+    int64_t nodes, weights, parameters, bytes;
+} census;
+
+static int by_name(const void *a, const void *b) {
+    const bz_source_node *x = ((const tally *)a)->node, *y = ((const tally *)b)->node;
+    int order = strcmp(x->domain, y->domain);
+    return order ? order : strcmp(x->op, y->op);
+}
+
+static int by_count(const void *a, const void *b) {
+    int64_t x = ((const tally *)a)->count, y = ((const tally *)b)->count;
+    return x != y ? (x < y) - (x > y) : by_name(a, b);
+}
+
+/* Leaves one tally for each operator, the commonest first. Its node has the oldest opset, which we are likeliest to
+ * lack. */
+static void merge_tallies(census *c) {
+    tally *items = c->operators.items;
+    if (!items)
+        return;
+    qsort(items, c->operators.count, sizeof *items, by_name);
+    size_t last = 0;
+    for (size_t i = 1; i < c->operators.count; i++) {
+        if (by_name(&items[last], &items[i]) != 0) {
+            items[++last] = items[i];
+            continue;
+        }
+        items[last].count++;
+        if (items[i].node->opset < items[last].node->opset)
+            items[last].node = items[i].node;
+    }
+    c->operators.count = last + 1;
+    qsort(items, c->operators.count, sizeof *items, by_count);
+}
+
+static bool take_census(const bz_model *model, census *c) {
+    bz_error err;
+    for (int i = 0; i < model->graph_count; i++)
+        for (int j = 0; j < model->graphs[i]->node_count; j++, c->nodes++)
+            if (!bz_push(&c->operators, &err, (tally){&model->graphs[i]->nodes[j], 1}))
+                return false;
+    merge_tallies(c);
+    for (int i = 0; i < model->value_count; i++) {
+        const bz_tensor *weight = model->values[i].initializer;
+        if (!weight)
+            continue;
+        c->weights++;
+        c->parameters += bz_tensor_count(weight);
+        c->bytes += bz_ceil_div(bz_tensor_count(weight) * bz_dtype(weight->type)->bits, 8);
+    }
+    return true;
+}
+
+static bz_printable operator_name(const bz_source_node *node) {
+    bz_printable name;
+    snprintf(name.text, sizeof name.text, "%s%s%s", node->domain, *node->domain ? "." : "", node->op);
+    return name;
+}
+
+static void json_shape(const bz_declared *d, bz_text *out) {
+    bz_print(out, d->rank == BZ_ABSENT ? "null" : "[");
+    for (int axis = 0; axis < d->rank; axis++) {
+        bz_print(out, "%s", axis ? ", " : "");
+        if (d->dim_names[axis])
+            bz_print_quoted(out, d->dim_names[axis]);
+        else if (d->dims[axis] == BZ_ABSENT)
+            bz_print(out, "null");
+        else
+            bz_print(out, "%" PRId64, d->dims[axis]);
+    }
+    bz_print(out, "%s", d->rank == BZ_ABSENT ? "" : "]");
+}
+
+static void json_values(const bz_model *model, bool inputs, bz_text *out) {
+    bz_ids ids = inputs ? model->graphs[0]->inputs : model->graphs[0]->outputs;
+    bz_print(out, ",\n  \"%s\": [", inputs ? "inputs" : "outputs");
+    for (int i = 0; i < ids.count; i++) {
+        const bz_source_value *value = &model->values[ids.items[i]];
+        const bz_declared *d = &value->declared;
+        bz_print(out, "%s\n    {\"name\": ", i ? "," : "");
+        bz_print_quoted(out, value->name);
+        bz_print(out, ", \"kind\": \"%s\", \"optional\": %s, \"type\": ", kind_names[d->kind],
+                 d->optional ? "true" : "false");
+        if (d->type)
+            bz_print_quoted(out, bz_dtype(d->type)->name);
+        bz_print(out, "%s, \"shape\": ", d->type ? "" : "null");
+        json_shape(d, out);
+        bz_print(out, ", \"has_default\": %s}", inputs && value->initializer ? "true" : "false");
+    }
+    bz_print(out, "%s]", ids.count ? "\n  " : "");
+}
+
+static void describe_as_json(const bz_model *model, const census *c, bz_text *out) {
+    bz_print(out, "{\n  \"producer\": ");
+    bz_print_quoted(out, model->producer);
+    json_values(model, true, out);
+    json_values(model, false, out);
+    bz_print(out, ",\n  \"operators\": {");
+    for (size_t i = 0; i < c->operators.count; i++) {
+        bz_print(out, "%s", i ? ", " : "");
+        bz_print_quoted(out, operator_name(c->operators.items[i].node).text);
+        bz_print(out, ": %" PRId64, c->operators.items[i].count);
+    }
+    bz_print(out, "},\n  \"weights\": {\"count\": %" PRId64 ", \"parameters\": %" PRId64 ", \"bytes\": %" PRId64 "}",
+             c->weights, c->parameters, c->bytes);
+    bz_print(out, ",\n  \"missing_operators\": [");
+    for (size_t i = 0, listed = 0; i < c->operators.count; i++)
+        if (!bz_operator_find(c->operators.items[i].node)) {
+            bz_print(out, "%s", listed++ ? ", " : "");
+            bz_print_quoted(out, operator_name(c->operators.items[i].node).text);
+        }
+    bz_print(out, "]\n}\n");
+}
+
+static void print_declared(const bz_declared *d, bz_text *out) {
+    bz_print(out, "%s", d->optional ? "optional " : "");
+    if (d->kind != BRAZE_TENSOR)
+        bz_print(out, "%s of ", kind_names[d->kind]);
+    bz_print(out, "%s%s", d->type ? bz_dtype(d->type)->name : "any type", d->rank == BZ_ABSENT ? "" : " [");
+    for (int axis = 0; axis < d->rank; axis++) {
+        bz_print(out, "%s", axis ? ", " : "");
+        if (d->dims[axis] == BZ_ABSENT)
+            bz_print(out, "%s", d->dim_names[axis] ? bz_printable_of(d->dim_names[axis]).text : "?");
+        else
+            bz_print(out, "%" PRId64, d->dims[axis]);
+    }
+    bz_print(out, "%s", d->rank == BZ_ABSENT ? "" : "]");
+}
+
+static void print_values(const bz_model *model, bool inputs, bz_text *out) {
+    enum { WIDEST_NAME = 48 };
+    bz_ids ids = inputs ? model->graphs[0]->inputs : model->graphs[0]->outputs;
+    int64_t width = 0;
+    for (int i = 0; i < ids.count; i++)
+        width = bz_max(width, (int64_t)strnlen(model->values[ids.items[i]].name, WIDEST_NAME));
+    bz_print(out, "%s%s\n", inputs ? "inputs" : "outputs", ids.count ? "" : ": none");
+    for (int i = 0; i < ids.count; i++) {
+        const bz_source_value *value = &model->values[ids.items[i]];
+        bz_print(out, "  %-*s  ", (int)width, bz_printable_of(value->name).text);
+        print_declared(&value->declared, out);
+        bz_print(out, "%s\n", inputs && value->initializer ? ", has a default" : "");
+    }
+}
+
+static void describe_for_people(const bz_model *model, const census *c, bz_text *out) {
+    bz_print(out, "%s%s%s\n", bz_printable_of(model->path).text, *model->producer ? ", made by " : "",
+             bz_printable_of(model->producer).text);
+    print_values(model, true, out);
+    print_values(model, false, out);
+    bz_print(out, "operators (%" PRId64 " nodes)\n", c->nodes);
+    for (size_t i = 0; i < c->operators.count; i++) {
+        const tally *t = &c->operators.items[i];
+        bz_print(out, "  %6" PRId64 "  %s-%d\n", t->count, bz_printable_of(operator_name(t->node).text).text,
+                 t->node->opset);
+    }
+    bz_print(out, "weights: %" PRId64 " tensors, %" PRId64 " parameters, %" PRId64 " bytes\n", c->weights,
+             c->parameters, c->bytes);
+    size_t missing = 0;
+    bz_print(out, "missing operators: ");
+    for (size_t i = 0; i < c->operators.count; i++)
+        if (!bz_operator_find(c->operators.items[i].node))
+            bz_print(out, "%s%s", missing++ ? ", " : "",
+                     bz_printable_of(operator_name(c->operators.items[i].node).text).text);
+    bz_print(out, "%s\n", missing ? "" : "none");
+}
+
+void bz_describe_model(const bz_model *source, bool json, bz_text *out) {
+    census c = {0};
+    if (take_census(source, &c))
+        (json ? describe_as_json : describe_for_people)(source, &c, out);
+    else
+        out->failed = true;
+    bz_free(c.operators.items);
+}
