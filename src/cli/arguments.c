@@ -1,0 +1,150 @@
+/* The table of flags, and the parsing and help that follow from it. */
+#include "cli/cli.h"
+
+#include <ctype.h>
+#include <string.h>
+
+typedef struct flag_row {
+    const char *name;
+    const char *value; /* as the help shows it; NULL for a switch */
+    const char *help;
+    const char *short_name;
+} flag_row;
+
+static const flag_row rows[CLI_FLAG_END] = {
+    [CLI_INPUT] = {"--input", "[NAME=]FILE", "an input from .npy, .npz, .safetensors or .pb; may be repeated", "-i"},
+    [CLI_SHAPE] = {"--shape", "NAME=1x3x8x8", "a random input's shape, or a named dimension's size; may be repeated"},
+    [CLI_FETCH] = {"--fetch", "NAME", "also give this intermediate value; may be repeated"},
+    [CLI_OUTPUT] = {"--output", "DIR", "write each result as DIR/NAME.npy", "-o"},
+    [CLI_RUNS] = {"--runs", "N", "how many runs to time (default: a second's worth, and at least 10)"},
+    [CLI_PROFILE] = {"--profile", NULL, "also time each step"},
+    [CLI_TRACE] = {"--trace", "FILE", "write the steps' times for ui.perfetto.dev or chrome://tracing"},
+    [CLI_FORMAT] = {"--format", "text|json|dot", "dot is for Graphviz (default: text)"},
+    [CLI_JSON] = {"--json", NULL, "print JSON"},
+    [CLI_DEVICE] = {"--device", "DEVICE", "cpu, cuda[:N], gpu, or auto (the default), which may settle for the CPU"},
+    [CLI_THREADS] = {"--threads", "N", "threads on the CPU (default: all that this process may use)"},
+    [CLI_PRECISION] = {"--precision", "P", "fp32 (the default), tf32, bf16 or fp16"},
+    [CLI_ENGINES] = {"--engines", "A,B", "engines to prefer over the device's own order"},
+    [CLI_DETERMINISTIC] = {"--deterministic", NULL, "the same bits on every run on one machine"},
+    [CLI_BOUNDS] = {"--bounds", "DIM=N,...", "the largest sizes of named dimensions that change between runs"},
+};
+
+enum { LONGEST_COMPARED = 127 };
+
+/* Insertions, deletions, changes and swaps of neighbours, whatever the case. */
+static size_t edit_distance(const char *a, const char *b) {
+    size_t a_size = strnlen(a, LONGEST_COMPARED), b_size = strnlen(b, LONGEST_COMPARED);
+    int64_t costs[3][LONGEST_COMPARED + 1] = {{0}}; /* the last three rows */
+    for (size_t i = 0; i <= a_size; i++) {
+        int64_t *row = costs[i % 3], *above = costs[(i + 2) % 3], *earlier = costs[(i + 1) % 3];
+        for (size_t j = 0; j <= b_size; j++) {
+            row[j] = (int64_t)(i + j);
+            if (i == 0 || j == 0)
+                continue;
+            bool differs = tolower((unsigned char)a[i - 1]) != tolower((unsigned char)b[j - 1]);
+            row[j] = bz_min(bz_min(above[j], row[j - 1]) + 1, above[j - 1] + differs);
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                row[j] = bz_min(row[j], earlier[j - 2] + 1);
+        }
+    }
+    return (size_t)costs[a_size % 3][b_size];
+}
+
+void cli_consider(cli_suggestion *s, const char *candidate) {
+    size_t typed = strlen(s->typed), known = strlen(candidate), shorter = typed < known ? typed : known;
+    size_t letters = shorter - strspn(s->typed, "-") % (shorter + 1), allowed = (letters + 1) / 3;
+    size_t distance = edit_distance(s->typed, candidate);
+    if (distance > allowed && letters >= 3 && strncmp(s->typed, candidate, shorter) == 0) /* "benchmark", "--prec" */
+        distance = allowed;
+    if (distance <= allowed && (!s->best || distance < s->distance))
+        *s = (cli_suggestion){s->typed, candidate, distance};
+}
+
+static bool find_flag(const cli_command *command, const char *name, cli_flag *found, bz_error *err) {
+    cli_suggestion nearest = {.typed = name};
+    for (cli_flag flag = 0; flag < CLI_FLAG_END; flag++) {
+        if (!(command->flags & CLI_BIT(flag)))
+            continue;
+        *found = flag;
+        if (strcmp(name, rows[flag].name) == 0 || (rows[flag].short_name && strcmp(name, rows[flag].short_name) == 0))
+            return true;
+        cli_consider(&nearest, rows[flag].name);
+    }
+    cli_consider(&nearest, "--help");
+    if (nearest.best)
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "%s has no flag %s; did you mean %s?", command->name, name,
+                       nearest.best);
+    return bz_fail(err, BRAZE_BAD_ARGUMENT, "%s has no flag %s; `braze %s --help` lists them", command->name, name,
+                   command->name);
+}
+
+/* Takes "--flag", "--flag VALUE" or "--flag=VALUE", and leaves `*at` on the last word that it used. */
+static bool take_flag(const cli_command *command, char *const **at, cli_request *request, bz_error *err) {
+    const char *word = **at, *equals = strchr(word, '=');
+    char name[64];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
+    cli_flag flag;
+    if (!find_flag(command, name, &flag, err))
+        return false;
+    const char *value = "1";
+    if (rows[flag].value) {
+        value = equals ? equals + 1 : *++*at;
+        if (!value || !*value || (!equals && strncmp(value, "--", 2) == 0))
+            return bz_fail(err, BRAZE_BAD_ARGUMENT, "%s needs a value: %s %s", name, name, rows[flag].value);
+    } else if (equals) {
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "%s takes no value", name);
+    }
+    bool is_option = (CLI_BIT(flag) & CLI_MODEL_OPTIONS) != 0;
+    return (!is_option || bz_options_set(&request->options, rows[flag].name + strlen("--"), value, err)) &&
+           bz_push(&request->flags[flag], err, value);
+}
+
+static bool check_operands(const cli_command *command, const cli_words *operands, bz_error *err) {
+    size_t most = !command->operand ? 0 : strstr(command->operand, "...") ? SIZE_MAX : 1;
+    if (command->operand && operands->count == 0)
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "%s needs %s, as in: %s", command->name, command->operand,
+                       command->example);
+    if (operands->count > most)
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "%s did not expect \"%s\"; it is used as in: %s", command->name,
+                       operands->items[most], command->example);
+    return true;
+}
+
+bool cli_parse(const cli_command *command, char *const *words, cli_request *request, bz_error *err) {
+    bool only_operands = false;
+    for (; *words; words++) {
+        if (only_operands || (*words)[0] != '-') {
+            if (!bz_push(&request->operands, err, *words))
+                return false;
+        } else if (strcmp(*words, "--") == 0) {
+            only_operands = true;
+        } else if (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0) {
+            request->wants_help = true;
+            return true;
+        } else if (!take_flag(command, &words, request, err)) {
+            return false;
+        }
+    }
+    return check_operands(command, &request->operands, err);
+}
+
+void cli_request_free(cli_request *request) {
+    bz_free(request->operands.items);
+    for (cli_flag flag = 0; flag < CLI_FLAG_END; flag++)
+        bz_free(request->flags[flag].items);
+}
+
+void cli_print_help(const cli_command *command) {
+    enum { HELP_COLUMN = 28 };
+    printf("usage: braze %s%s%s%s\n\n%s\n", command->name, command->operand ? " " : "",
+           command->operand ? command->operand : "", command->flags ? " [FLAG]..." : "", command->details);
+    for (cli_flag flag = 0; flag < CLI_FLAG_END; flag++) {
+        const flag_row *row = &rows[flag];
+        if (!(command->flags & CLI_BIT(flag)))
+            continue;
+        int used = printf("\n  %s%s%s %s", row->short_name ? row->short_name : "", row->short_name ? ", " : "",
+                          row->name, row->value ? row->value : "");
+        printf("%*s%s", HELP_COLUMN - used, "", row->help);
+    }
+    printf("%s\nexample: %s\n", command->flags ? "\n" : "", command->example);
+}

@@ -1,0 +1,75 @@
+/* The command line. A command is a row that names its flags and a function; parsing and help come from the rows. */
+#ifndef BZ_CLI_CLI_H
+#define BZ_CLI_CLI_H
+
+#include "runtime/runtime.h"
+
+#include <stdio.h>
+
+/* In the order of the help. Their rows are in arguments.c. */
+typedef enum cli_flag {
+    CLI_INPUT,
+    CLI_SHAPE,
+    CLI_FETCH,
+    CLI_OUTPUT,
+    CLI_RUNS,
+    CLI_PROFILE,
+    CLI_TRACE,
+    CLI_FORMAT,
+    CLI_JSON,
+    CLI_DEVICE, /* from here on, the library's options */
+    CLI_THREADS,
+    CLI_PRECISION,
+    CLI_ENGINES,
+    CLI_DETERMINISTIC,
+    CLI_BOUNDS,
+    CLI_FLAG_END,
+} cli_flag;
+
+#define CLI_BIT(flag) ((uint64_t)1 << (flag))
+#define CLI_MODEL_OPTIONS (CLI_BIT(CLI_FLAG_END) - CLI_BIT(CLI_DEVICE))
+
+typedef BZ_LIST(const char *) cli_words;
+
+typedef struct cli_request {
+    cli_words operands;
+    cli_words flags[CLI_FLAG_END]; /* a value for each time that it was given */
+    braze_options options;
+    bool wants_help;
+} cli_request;
+
+typedef struct cli_command {
+    const char *name;
+    const char *operand; /* "MODEL" for one, "CASE_DIR..." for one or more, NULL for none */
+    const char *summary, *details, *example;
+    uint64_t flags;
+    /* BRAZE_BAD_ARGUMENT is wrong usage. An empty message means that the command has said what failed. */
+    bool (*run)(const cli_request *request, bz_error *err);
+} cli_command;
+
+extern const cli_command cli_run, cli_bench, cli_test, cli_info, cli_plan, cli_doctor;
+
+/* `words` follow the command's name, and end with NULL. */
+bool cli_parse(const cli_command *command, char *const *words, cli_request *request, bz_error *err);
+void cli_request_free(cli_request *request);
+void cli_print_help(const cli_command *command);
+
+/* The flag's last value, or NULL. */
+static inline const char *cli_value(const cli_request *request, cli_flag flag) {
+    const cli_words *values = &request->flags[flag];
+    return values->count ? values->items[values->count - 1] : NULL;
+}
+
+/* Finds the known word nearest to a misspelt one. Start with {.typed = word}, and consider each candidate. */
+typedef struct cli_suggestion {
+    const char *typed, *best;
+    size_t distance;
+} cli_suggestion;
+void cli_consider(cli_suggestion *suggestion, const char *candidate);
+
+/* One line on standard error that is no failure. */
+BZ_PRINTF(1) void cli_notice(const char *format, ...);
+/* Prints the text and frees it. */
+bool cli_print_text(bz_text *text, bz_error *err);
+
+#endif

@@ -1,0 +1,139 @@
+/* Seeded inputs, for the commands that need no real ones. */
+#include "base/hash.h"
+#include "cli/session.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+typedef struct named_shape {
+    bz_span name;
+    int rank;
+    int64_t dims[BZ_MAX_RANK];
+} named_shape;
+
+typedef BZ_LIST(named_shape) shape_list;
+
+static bool parse_shape(const char *argument, named_shape *shape, bz_error *err) {
+    const char *at = strrchr(argument, '=');
+    *shape = (named_shape){{argument, at ? (size_t)(at - argument) : 0}};
+    if (at && strcmp(at, "=scalar") == 0)
+        return true;
+    while (at && at[1] >= '0' && at[1] <= '9' && shape->rank < BZ_MAX_RANK) {
+        char *end;
+        errno = 0;
+        shape->dims[shape->rank++] = strtoll(at + 1, &end, 10);
+        if (*end == 0 && errno == 0)
+            return true;
+        at = errno == 0 && (*end == 'x' || *end == ',') ? end : NULL;
+    }
+    return bz_fail(err, BRAZE_BAD_ARGUMENT, "--shape: found \"%s\", but expected NAME=1x3x224x224 or DIMENSION=8",
+                   argument);
+}
+
+static int axis_named(const bz_declared *declared, bz_span name) {
+    for (int axis = 0; axis < declared->rank; axis++)
+        if (declared->dim_names[axis] && bz_span_is(name, declared->dim_names[axis]))
+            return axis;
+    return BZ_ABSENT;
+}
+
+static bool check_name(const cli_session *s, const named_shape *shape, bz_error *err) {
+    const bz_source_value *input = cli_find_input(s, shape->name);
+    if (input && bz_bundle_find(&s->inputs, input->name))
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "input \"%s\" has both a file and a --shape", input->name);
+    for (int i = 0; !input && shape->rank == 1 && i < cli_inputs(s).count; i++)
+        if (axis_named(&cli_input(s, i)->declared, shape->name) != BZ_ABSENT)
+            return true;
+    return input || cli_no_such_input(s, shape->name, err);
+}
+
+static const named_shape *find_shape(const shape_list *shapes, const char *name) {
+    for (size_t i = shapes->count; i-- > 0;)
+        if (bz_span_is(shapes->items[i].name, name))
+            return &shapes->items[i];
+    return NULL;
+}
+
+/* What --shape says of a named dimension, else its size in an input that is gathered already, else 1. */
+static int64_t size_of_dimension(const cli_session *s, const shape_list *shapes, const char *name) {
+    const named_shape *given = find_shape(shapes, name);
+    if (given && given->rank == 1)
+        return given->dims[0];
+    for (int i = 0; i < cli_inputs(s).count; i++) {
+        int axis = axis_named(&cli_input(s, i)->declared, bz_span_of(name));
+        const braze_value *value = axis == BZ_ABSENT ? NULL : bz_bundle_find(&s->inputs, cli_input(s, i)->name);
+        if (value && axis < value->tensor.rank)
+            return value->tensor.dims[axis];
+    }
+    return 1;
+}
+
+/* Floats lie in [-1, 1). Integers are 0 or 1, which suits token ids, masks and indices alike. */
+static bool fill(braze_value *value, bz_hash seed, bz_error *err) {
+    const bz_tensor *t = &value->tensor;
+    for (int64_t i = 0, count = bz_tensor_count(t); i < count; i++) {
+        uint64_t bits = bz_hash_word(seed, (uint64_t)i).low;
+        if (bz_is_float(t->type))
+            bz_tensor_set_real(t, i, (double)(bits >> 40) / (1 << 23) - 1);
+        else if (t->type != BRAZE_STRING)
+            bz_tensor_set_integer(t, i, (int64_t)(bits >> 63));
+        else if (!bz_value_set_string(value, i, bits >> 63 ? "1" : "0", 1, err))
+            return false;
+    }
+    return true;
+}
+
+static bool invent(cli_session *s, const bz_source_value *input, const named_shape *shape, bz_error *err) {
+    const bz_declared *declared = &input->declared;
+    if (declared->type == BRAZE_NO_TYPE || declared->kind == BRAZE_MAP)
+        return bz_fail(err, BRAZE_BAD_INPUT, "it is a map or has no type, so it cannot be made up: give it with -i");
+    braze_value *value = bz_value_create(declared->type, shape->rank, shape->dims, err);
+    if (!value || !fill(value, bz_hash_string((bz_hash){0}, input->name), err)) {
+        bz_value_release(value);
+        return false;
+    }
+    braze_value *whole =
+        declared->kind == BRAZE_SEQUENCE ? bz_value_group(BRAZE_SEQUENCE, 1, &value, err) : bz_value_retain(value);
+    bz_value_release(value);
+    return bz_bundle_add(&s->inputs, bz_span_of(input->name), whole, err);
+}
+
+static bool invent_as_declared(cli_session *s, const bz_source_value *input, const shape_list *shapes, bz_error *err) {
+    const bz_declared *declared = &input->declared;
+    if (declared->rank == BZ_ABSENT)
+        return bz_fail(err, BRAZE_BAD_INPUT, "the model declares no shape for it: give one with --shape");
+    named_shape shape = {.rank = declared->rank};
+    for (int axis = 0; axis < shape.rank; axis++) {
+        const char *name = declared->dim_names[axis];
+        shape.dims[axis] = name                                ? size_of_dimension(s, shapes, name)
+                           : declared->dims[axis] == BZ_ABSENT ? 1
+                                                               : declared->dims[axis];
+    }
+    return invent(s, input, &shape, err);
+}
+
+/* Those with a --shape come first, so that the others follow their named dimensions. */
+static bool invent_all(cli_session *s, const shape_list *shapes, bz_error *err) {
+    for (int pass = 0; pass < 2; pass++)
+        for (int i = 0; i < cli_inputs(s).count; i++) {
+            const bz_source_value *input = cli_input(s, i);
+            const named_shape *shape = find_shape(shapes, input->name);
+            if (bz_bundle_find(&s->inputs, input->name) || (!shape && (pass == 0 || input->initializer)))
+                continue;
+            if (!(shape ? invent(s, input, shape, err) : invent_as_declared(s, input, shapes, err)))
+                return bz_fail_in(err, "%s: input \"%s\"", s->source->path, input->name);
+        }
+    return true;
+}
+
+bool cli_invent_inputs(cli_session *s, const cli_words *shapes, bz_error *err) {
+    shape_list parsed = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < shapes->count; i++) {
+        named_shape shape;
+        ok = parse_shape(shapes->items[i], &shape, err) && check_name(s, &shape, err) && bz_push(&parsed, err, shape);
+    }
+    ok = ok && invent_all(s, &parsed, err);
+    bz_free(parsed.items);
+    return ok;
+}

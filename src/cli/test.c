@@ -1,0 +1,197 @@
+/* braze test: case folders in the layout of ONNX's backend tests,
+ * CASE/model.onnx with CASE/test_data_set_N/input_K.pb and output_K.pb. */
+#include "cli/session.h"
+#include "cli/values.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+enum { DEEPEST_SEARCH = 4 };
+
+typedef struct path {
+    char text[PATH_MAX];
+} path;
+
+typedef struct tester {
+    const braze_options *options;
+    int passed, failed;
+    bool noticed;
+} tester;
+
+/* A path that is too long becomes one that cannot be opened. */
+BZ_PRINTF(1) static path path_of(const char *format, ...) {
+    path p;
+    va_list arguments;
+    va_start(arguments, format);
+    if (vsnprintf(p.text, sizeof p.text, format, arguments) >= PATH_MAX)
+        p.text[0] = 0;
+    va_end(arguments);
+    return p;
+}
+
+static bool exists(const char *name, mode_t kind) {
+    struct stat status;
+    return stat(name, &status) == 0 && (status.st_mode & S_IFMT) == kind;
+}
+
+/* The entries of a folder, in order. */
+typedef struct listing {
+    struct dirent **entries;
+    int count;
+} listing;
+
+static bool list_folder(const char *folder, listing *list, bz_error *err) {
+    *list = (listing){0};
+    int count = scandir(folder, &list->entries, NULL, versionsort);
+    list->count = count > 0 ? count : 0;
+    return count >= 0 || bz_fail(err, BRAZE_BAD_FILE, "cannot open the folder: %s", strerror(errno));
+}
+
+static void listing_free(listing *list) {
+    for (int i = 0; i < list->count; i++)
+        free(list->entries[i]);
+    free((void *)list->entries);
+}
+
+/* The input at a file's position. Older cases count only the inputs that have no default, and name no tensors. */
+static const bz_source_value *input_for(const cli_session *s, int position, const char *name) {
+    const bz_source_value *named = cli_find_input(s, bz_span_of(name));
+    for (int i = 0, needed = 0; !named && i < cli_inputs(s).count; i++)
+        if (!cli_input(s, i)->initializer && needed++ == position)
+            return cli_input(s, i);
+    return named ? named : cli_input(s, position);
+}
+
+static bool read_single(const char *name, const bz_source_value *of, bz_bundle *file, bz_error *err) {
+    return bz_tensor_file_read(name, &of->declared, file, err) &&
+           (file->entries.count == 1 ||
+            bz_fail(err, BRAZE_BAD_FILE, "%s: found %zu values, but expected one", name, file->entries.count));
+}
+
+static bool set_inputs(const cli_session *s, const char *set, bz_error *err) {
+    bool ok = true;
+    for (int k = 0; ok && k < cli_inputs(s).count; k++) /* those of the set before */
+        ok = bz_context_set_input(s->context, cli_input(s, k)->name, NULL, err);
+    for (int k = 0; ok && k < cli_inputs(s).count; k++) {
+        path name = path_of("%s/input_%d.pb", set, k);
+        if (!exists(name.text, S_IFREG))
+            continue;
+        bz_bundle file = {0};
+        ok = read_single(name.text, cli_input(s, k), &file, err) &&
+             bz_context_set_input(s->context, input_for(s, k, file.entries.items[0].name)->name,
+                                  file.entries.items[0].value, err);
+        bz_bundle_free(&file);
+    }
+    return ok;
+}
+
+static bool check_output(const cli_session *s, const char *set, int k, bz_error *err) {
+    const bz_source_value *output = cli_output(s, k);
+    bz_bundle file = {0};
+    braze_value *found = bz_context_output(s->context, output->name, BRAZE_ON_HOST, err);
+    bool ok = found && read_single(path_of("%s/output_%d.pb", set, k).text, output, &file, err) &&
+              (cli_compare(found, file.entries.items[0].value, err) ||
+               bz_fail_in(err, "%s: output \"%s\"", strrchr(set, '/') + 1, output->name));
+    bz_value_release(found);
+    bz_bundle_free(&file);
+    return ok;
+}
+
+static bool check_none_beyond(const char *set, const char *role, int count, bz_error *err) {
+    path name = path_of("%s/%s_%d.pb", set, role, count);
+    return !exists(name.text, S_IFREG) ||
+           bz_fail(err, BRAZE_BAD_INPUT, "%s: the model has only %d %ss", name.text, count, role);
+}
+
+static bool check_data_set(const cli_session *s, const char *set, bz_error *err) {
+    bool ok = check_none_beyond(set, "input", cli_inputs(s).count, err) &&
+              check_none_beyond(set, "output", cli_outputs(s).count, err) && set_inputs(s, set, err) &&
+              bz_context_run(s->context, err);
+    for (int k = 0; ok && k < cli_outputs(s).count; k++)
+        ok = check_output(s, set, k, err);
+    return ok;
+}
+
+static bool is_data_set(const struct dirent *entry) {
+    return bz_span_starts(bz_span_of(entry->d_name), "test_data_set");
+}
+
+static bool check_case(tester *t, const char *folder, const listing *list, bz_error *err) {
+    cli_session s;
+    bool ok = cli_session_open(&s, path_of("%s/model.onnx", folder).text, t->options, err);
+    if (ok && !t->noticed)
+        cli_session_notice(&s);
+    t->noticed |= ok;
+    int sets = 0;
+    for (int i = 0; ok && i < list->count; i++)
+        if (is_data_set(list->entries[i])) {
+            sets++;
+            ok = check_data_set(&s, path_of("%s/%s", folder, list->entries[i]->d_name).text, err);
+        }
+    cli_session_close(&s);
+    return ok && (sets || bz_fail(err, BRAZE_BAD_FILE, "it has no test_data_set_N folder"));
+}
+
+static void record(tester *t, const char *folder, const bz_error *failure) {
+    ++*(failure ? &t->failed : &t->passed);
+    printf("%s %s%s%s\n", failure ? "FAIL" : "ok  ", bz_printable_of(folder).text, failure ? ": " : "",
+           failure ? bz_printable_of(failure->message).text : "");
+    fflush(stdout);
+}
+
+/* Runs the case in `folder`, or else those below it. Fails only on what would fail every case. */
+static bool visit(tester *t, const char *folder, int depth, bz_error *err) {
+    listing list;
+    bool ok = list_folder(folder, &list, err), is_case = false;
+    if (!ok) {
+        record(t, folder, err);
+        return true;
+    }
+    for (int i = 0; i < list.count; i++)
+        is_case |= is_data_set(list.entries[i]) || strcmp(list.entries[i]->d_name, "model.onnx") == 0;
+    if (is_case) {
+        bool passed = check_case(t, folder, &list, err);
+        ok = passed || (err->status != BRAZE_NO_DEVICE && err->status != BRAZE_BAD_ARGUMENT);
+        if (ok)
+            record(t, folder, passed ? NULL : err);
+    }
+    for (int i = 0; ok && !is_case && depth < DEEPEST_SEARCH && i < list.count; i++) {
+        path inner = path_of("%s/%s", folder, list.entries[i]->d_name);
+        if (list.entries[i]->d_name[0] != '.' && exists(inner.text, S_IFDIR))
+            ok = visit(t, inner.text, depth + 1, err);
+    }
+    listing_free(&list);
+    return ok;
+}
+
+static bool test(const cli_request *request, bz_error *err) {
+    tester t = {&request->options};
+    for (size_t i = 0; i < request->operands.count; i++) {
+        path folder = path_of("%s", request->operands.items[i]);
+        for (size_t end = strlen(folder.text); end > 1 && folder.text[end - 1] == '/'; end--)
+            folder.text[end - 1] = 0;
+        int before = t.passed + t.failed;
+        if (!visit(&t, folder.text, 0, err))
+            return false;
+        if (t.passed + t.failed == before)
+            record(&t, folder.text, &(bz_error){.message = "found no model.onnx in this folder or below it"});
+    }
+    printf("%d passed, %d failed\n", t.passed, t.failed);
+    *err = (bz_error){BRAZE_BAD_INPUT};
+    return t.failed == 0;
+}
+
+const cli_command cli_test = {
+    .name = "test",
+    .operand = "CASE_DIR...",
+    .summary = "check models against expected outputs",
+    .details =
+        "Runs cases in the layout of ONNX's backend tests: CASE_DIR/model.onnx, with input_K.pb and output_K.pb in\n"
+        "CASE_DIR/test_data_set_N. A folder that is no case is searched for cases.",
+    .example = "braze test cases/ --device cuda",
+    .flags = CLI_MODEL_OPTIONS,
+    .run = test,
+};
