@@ -1,0 +1,295 @@
+/* The tile interpreter's primitives on 32-bit lanes. Integers travel as bz_floats too, by their bits. */
+#include "backends/cpu/tile/primitives.h"
+#include "backends/cpu/vector_math.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+extern const bz_conversion BZ_ISA_NAME(bz_tile_conversions)[];
+
+typedef bz_floats unary(bz_floats x);
+typedef bz_floats binary(bz_floats a, bz_floats b);
+
+BZ_INLINE bz_floats repeat(const void *element) {
+    int32_t bits;
+    memcpy(&bits, element, sizeof bits);
+    return (bz_floats)bz_vsplat_int(bits);
+}
+
+BZ_INLINE void map_unary(const bz_strip *s, unary *f) {
+    const float *x = s->in[0];
+    float *out = s->out;
+    int64_t i = 0, count = s->count;
+    for (; i + 2 * BZ_LANES <= count; i += 2 * BZ_LANES) { /* two chains at once hide a polynomial's latency */
+        bz_floats first = f(bz_vload(x + i)), second = f(bz_vload(x + i + BZ_LANES));
+        bz_vstore(out + i, first);
+        bz_vstore(out + i + BZ_LANES, second);
+    }
+    for (; i < count; i += BZ_LANES)
+        bz_vstore_up_to(out + i, f(bz_vload_up_to(x + i, count - i)), count - i);
+}
+
+BZ_INLINE void map_binary_as(const bz_strip *s, binary *f, unsigned uniform) {
+    const float *a = s->in[0], *b = s->in[1];
+    float *out = s->out;
+    bz_floats same = uniform ? repeat(uniform == 1 ? a : b) : bz_vzero();
+    int64_t i = 0, count = s->count;
+    for (; i + 4 * BZ_LANES <= count; i += 4 * BZ_LANES) {
+        BZ_UNROLL
+        for (int k = 0; k < 4 * BZ_LANES; k += BZ_LANES)
+            bz_vstore(out + i + k,
+                      f(uniform == 1 ? same : bz_vload(a + i + k), uniform == 2 ? same : bz_vload(b + i + k)));
+    }
+    for (; i < count; i += BZ_LANES) {
+        bz_floats first = uniform == 1 ? same : bz_vload_up_to(a + i, count - i);
+        bz_vstore_up_to(out + i, f(first, uniform == 2 ? same : bz_vload_up_to(b + i, count - i)), count - i);
+    }
+}
+
+BZ_INLINE void map_binary(const bz_strip *s, binary *f) {
+    if (s->uniform & 1)
+        map_binary_as(s, f, 1);
+    else if (s->uniform & 2)
+        map_binary_as(s, f, 2);
+    else
+        map_binary_as(s, f, 0);
+}
+
+BZ_INLINE bz_floats truth(bz_mask mask) { return bz_vselect(mask, (bz_floats)bz_vsplat_int(1), bz_vzero()); }
+BZ_INLINE bz_mask int_less(bz_floats a, bz_floats b) { return bz_vless_int((bz_ints)a, (bz_ints)b); }
+BZ_INLINE bz_mask int_zero(bz_floats x) { return bz_vequal_int((bz_ints)x, bz_vsplat_int(0)); }
+
+/* Each row defines a function on vectors, and the primitive that applies it to a strip. */
+#define UNARY(primitive, function, formula)                                    \
+    BZ_INLINE bz_floats function(bz_floats x) { return (bz_floats)(formula); } \
+    static void primitive(const bz_strip *s) { map_unary(s, function); }
+#define BINARY(primitive, function, formula)                                                \
+    BZ_INLINE bz_floats function(bz_floats a, bz_floats b) { return (bz_floats)(formula); } \
+    static void primitive(const bz_strip *s) { map_binary(s, function); }
+
+/* clang-format off */
+UNARY(neg_floats, negative, -x)
+UNARY(abs_floats, absolute, bz_vabs(x))
+UNARY(sign_floats, sign, bz_vselect(bz_vless(bz_vzero(), bz_vabs(x)), bz_vcopysign(bz_vsplat(1), x), x))
+UNARY(floor_floats, round_down, bz_vfloor(x))
+UNARY(ceil_floats, round_up, bz_vceil(x))
+UNARY(round_floats, round_nearest, bz_vround(x))
+UNARY(sqrt_floats, square_root, bz_vsqrt(x))
+UNARY(exp_floats, exponential, bz_vexp_precise(x))
+UNARY(log_floats, logarithm, bz_vlog(x))
+UNARY(tanh_floats, hyperbolic_tangent, bz_vtanh(x))
+UNARY(erf_floats, error_function, bz_verf(x))
+UNARY(relu_floats, relu, bz_vmax(bz_vzero(), x))
+UNARY(sigmoid_floats, sigmoid, bz_vsigmoid(x))
+UNARY(silu_floats, silu, bz_vsilu(x))
+UNARY(hard_swish_floats, hard_swish, bz_vhard_swish(x))
+UNARY(gelu_floats, gelu, bz_vgelu(x))
+UNARY(gelu_tanh_floats, gelu_tanh, bz_vgelu_tanh(x))
+BINARY(add_floats, sum, a + b)
+BINARY(sub_floats, difference, a - b)
+BINARY(mul_floats, product, a * b)
+BINARY(div_floats, quotient, a / b)
+BINARY(min_floats, smaller, bz_vmin_nan(a, b))
+BINARY(max_floats, larger, bz_vmax_nan(a, b))
+BINARY(equal_floats, equal, truth(bz_vequal(a, b)))
+BINARY(less_floats, less, truth(bz_vless(a, b)))
+BINARY(less_equal_floats, less_equal, truth(bz_vless_equal(a, b)))
+
+UNARY(neg_ints, int_negative, -(bz_bits)x)
+UNARY(abs_ints, int_absolute, bz_vselect(int_less(x, bz_vzero()), int_negative(x), x))
+UNARY(not_ints, int_inverse, ~(bz_bits)x)
+UNARY(relu_ints, int_relu, bz_vselect(int_less(x, bz_vzero()), bz_vzero(), x))
+BINARY(add_ints, int_sum, (bz_bits)a + (bz_bits)b)
+BINARY(sub_ints, int_difference, (bz_bits)a - (bz_bits)b)
+BINARY(mul_ints, int_product, (bz_bits)a * (bz_bits)b)
+BINARY(min_ints, int_smaller, bz_vselect(int_less(a, b), a, b))
+BINARY(max_ints, int_larger, bz_vselect(int_less(a, b), b, a))
+BINARY(and_ints, int_and, (bz_bits)a & (bz_bits)b)
+BINARY(or_ints, int_or, (bz_bits)a | (bz_bits)b)
+BINARY(xor_ints, int_xor, (bz_bits)a ^ (bz_bits)b)
+BINARY(equal_ints, int_equal, truth(bz_vequal_int((bz_ints)a, (bz_ints)b)))
+BINARY(less_ints, int_below, truth(int_less(a, b)))
+BINARY(less_equal_ints, int_not_above, truth((bz_mask)~int_less(b, a)))
+/* clang-format on */
+
+BZ_INLINE bz_floats argument_at(const bz_strip *s, int which, int64_t i) {
+    const float *in = s->in[which];
+    return s->uniform >> which & 1 ? repeat(in) : bz_vload_up_to(in + i, s->count - i);
+}
+
+static void select_lanes(const bz_strip *strip) {
+    const bz_strip s = *strip;
+    for (int64_t i = 0; i < s.count; i += BZ_LANES) {
+        bz_floats chosen = bz_vselect(int_zero(argument_at(&s, 0, i)), argument_at(&s, 2, i), argument_at(&s, 1, i));
+        bz_vstore_up_to((float *)s.out + i, chosen, s.count - i);
+    }
+}
+
+static void wrap_ints(const bz_strip *strip) {
+    const bz_strip s = *strip;
+    const bz_dtype_info *type = bz_dtype(s.operation->to);
+    uint32_t mask = (1U << type->bits) - 1, sign_bit = type->class == BZ_SIGNED ? 1U << (type->bits - 1) : 0;
+    for (int64_t i = 0; i < s.count; i += BZ_LANES) {
+        bz_bits x = (bz_bits)bz_vload_up_to((const float *)s.in[0] + i, s.count - i);
+        bz_vstore_up_to((float *)s.out + i, (bz_floats)(((x & mask) ^ sign_bit) - sign_bit), s.count - i);
+    }
+}
+
+/* Both folds keep four vectors of partial results, for speed and for shorter chains of rounding. */
+BZ_INLINE bz_floats fold_vectors(const char *in, int64_t step, int64_t count, binary *f, bz_floats neutral) {
+    bz_floats partial[4] = {neutral, neutral, neutral, neutral};
+    int64_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+        BZ_UNROLL
+        for (int k = 0; k < 4; k++)
+            partial[k] = f(partial[k], bz_vload((const float *)(in + (i + k) * step)));
+    }
+    for (; i < count; i++)
+        partial[0] = f(partial[0], bz_vload((const float *)(in + i * step)));
+    return f(f(partial[0], partial[1]), f(partial[2], partial[3]));
+}
+
+/* The lines' last vectors are transposed, so that a whole group of lines is finished at once. */
+BZ_INLINE void fold_within(float *out, const char *in, int64_t pitch, int64_t count, int64_t length, binary *f,
+                           float neutral_element) {
+    const bz_floats neutral = bz_vsplat(neutral_element);
+    int64_t whole = length / BZ_LANES;
+    int rest = (int)(length % BZ_LANES);
+    for (int64_t first = 0; first < count; first += BZ_LANES) {
+        bz_floats lines[BZ_LANES];
+        for (int i = 0; i < BZ_LANES; i++) {
+            lines[i] = neutral;
+            if (first + i >= count)
+                continue;
+            const char *line = in + (first + i) * pitch;
+            lines[i] = fold_vectors(line, sizeof neutral, whole, f, neutral);
+            if (rest) {
+                bz_floats last = bz_vload_part((const float *)line + whole * BZ_LANES, rest);
+                lines[i] = f(lines[i], bz_vselect(bz_vfirst(rest), last, neutral));
+            }
+        }
+        bz_vtranspose(lines);
+        BZ_UNROLL
+        for (int i = BZ_LANES - 1; i > 0; i--)
+            lines[i / 2] = f(lines[i / 2], lines[i]);
+        bz_vstore_up_to(out + first, lines[0], count - first);
+    }
+}
+
+BZ_INLINE void fold_across(float *out, const char *in, int64_t pitch, int64_t count, int64_t length, binary *f,
+                           float neutral) {
+    int64_t at = 0;
+    for (; at + BZ_LANES <= length; at += BZ_LANES)
+        bz_vstore(out + at, fold_vectors(in + 4 * at, pitch, count, f, bz_vsplat(neutral)));
+    if (at == length)
+        return;
+    bz_floats last = bz_vsplat(neutral);
+    for (int64_t i = 0; i < count; i++)
+        last = f(last, bz_vload_part((const float *)(in + i * pitch) + at, (int)(length - at)));
+    bz_vstore_part(out + at, last, (int)(length - at));
+}
+
+#define FOLD(name, way, function, neutral)                                                      \
+    static void name(void *out, const char *in, int64_t pitch, int64_t count, int64_t length) { \
+        way(out, in, pitch, count, length, function, neutral);                                  \
+    }
+/* clang-format off */
+FOLD(sum_within, fold_within, sum, 0)
+FOLD(sum_across, fold_across, sum, 0)
+FOLD(product_within, fold_within, product, 1)
+FOLD(product_across, fold_across, product, 1)
+FOLD(max_within, fold_within, larger, -INFINITY)
+FOLD(max_across, fold_across, larger, -INFINITY)
+FOLD(min_within, fold_within, smaller, INFINITY)
+FOLD(min_across, fold_across, smaller, INFINITY)
+/* clang-format on */
+
+/* The last block of each side overlaps the one before it. */
+static void transpose(char *to, int64_t to_pitch, const char *from, int64_t from_pitch, int64_t rows, int64_t columns) {
+    for (int64_t next_column = 0; next_column < columns; next_column += BZ_LANES) {
+        for (int64_t next_row = 0; next_row < rows; next_row += BZ_LANES) {
+            int64_t column = bz_min(next_column, columns - BZ_LANES), row = bz_min(next_row, rows - BZ_LANES);
+            bz_floats block[BZ_LANES];
+            BZ_UNROLL
+            for (int i = 0; i < BZ_LANES; i++)
+                memcpy(&block[i], from + (column + i) * from_pitch + 4 * row, sizeof block[i]);
+            bz_vtranspose(block);
+            BZ_UNROLL
+            for (int i = 0; i < BZ_LANES; i++)
+                bz_vstore((float *)(to + (row + i) * to_pitch) + column, block[i]);
+        }
+    }
+}
+
+static void stream(char *to, const char *from, int64_t bytes) {
+    int64_t at = 0;
+#ifdef __x86_64__
+    at = bz_min(bytes, (int64_t)(-(uintptr_t)to % 16));
+    memcpy(to, from, (size_t)at);
+    for (; at + 16 <= bytes; at += 16)
+        _mm_stream_si128((void *)(to + at), _mm_loadu_si128((const void *)(from + at)));
+#endif
+    memcpy(to + at, from + at, (size_t)(bytes - at));
+}
+
+static void end_streams(void) {
+#ifdef __x86_64__
+    _mm_sfence();
+#endif
+}
+
+const bz_vector_primitives BZ_ISA_NAME(bz_tile_vectors) = {
+    .lanes = BZ_LANES,
+    .on_floats = {[BZ_NEG] = neg_floats,
+                  [BZ_ABS] = abs_floats,
+                  [BZ_SIGN] = sign_floats,
+                  [BZ_FLOOR] = floor_floats,
+                  [BZ_CEIL] = ceil_floats,
+                  [BZ_ROUND] = round_floats,
+                  [BZ_SQRT] = sqrt_floats,
+                  [BZ_EXP] = exp_floats,
+                  [BZ_LOG] = log_floats,
+                  [BZ_TANH] = tanh_floats,
+                  [BZ_ERF] = erf_floats,
+                  [BZ_RELU] = relu_floats,
+                  [BZ_SIGMOID] = sigmoid_floats,
+                  [BZ_SILU] = silu_floats,
+                  [BZ_HARD_SWISH] = hard_swish_floats,
+                  [BZ_GELU] = gelu_floats,
+                  [BZ_GELU_TANH] = gelu_tanh_floats,
+                  [BZ_ADD] = add_floats,
+                  [BZ_SUB] = sub_floats,
+                  [BZ_MUL] = mul_floats,
+                  [BZ_DIV] = div_floats,
+                  [BZ_MIN] = min_floats,
+                  [BZ_MAX] = max_floats,
+                  [BZ_EQUAL] = equal_floats,
+                  [BZ_LESS] = less_floats,
+                  [BZ_LESS_EQUAL] = less_equal_floats},
+    .on_ints = {[BZ_NEG] = neg_ints,
+                [BZ_ABS] = abs_ints,
+                [BZ_NOT] = not_ints,
+                [BZ_RELU] = relu_ints,
+                [BZ_ADD] = add_ints,
+                [BZ_SUB] = sub_ints,
+                [BZ_MUL] = mul_ints,
+                [BZ_MIN] = min_ints,
+                [BZ_MAX] = max_ints,
+                [BZ_AND] = and_ints,
+                [BZ_OR] = or_ints,
+                [BZ_XOR] = xor_ints,
+                [BZ_EQUAL] = equal_ints,
+                [BZ_LESS] = less_ints,
+                [BZ_LESS_EQUAL] = less_equal_ints,
+                [BZ_SELECT] = select_lanes},
+    .wrap = wrap_ints,
+    .conversions = BZ_ISA_NAME(bz_tile_conversions),
+    .folds = {[BZ_REDUCE_SUM] = {sum_within, sum_across},
+              [BZ_REDUCE_PRODUCT] = {product_within, product_across},
+              [BZ_REDUCE_MAX] = {max_within, max_across},
+              [BZ_REDUCE_MIN] = {min_within, min_across}},
+    .transpose = transpose,
+    .stream = stream,
+    .end_streams = end_streams,
+};

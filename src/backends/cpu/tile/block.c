@@ -1,0 +1,85 @@
+#include "backends/cpu/tile/block.h"
+
+#include "backends/cpu/vector.h"
+
+enum {
+    SHORT_ROW = 12, /* below this many columns, it is quicker to walk down each of them */
+    PIECE = 16,     /* bytes that every processor moves at once */
+    LONG_RUN = 256, /* bytes from which a call of memcpy pays */
+};
+
+static bz_block turned(bz_block b) { return (bz_block){b.data, b.step, b.pitch}; }
+
+/* At least one piece long. The last piece overlaps the one before it. */
+BZ_INLINE void copy_run(char *to, const char *from, int64_t from_advances, int64_t bytes) {
+    for (int64_t at = 0; at < bytes - PIECE; at += PIECE)
+        memcpy(to + at, from + at * from_advances, PIECE);
+    memcpy(to + bytes - PIECE, from + (bytes - PIECE) * from_advances, PIECE);
+}
+
+BZ_INLINE void fill_rows(bz_block to, bz_block from, int64_t rows, int64_t columns, int64_t size) {
+    for (int64_t row = 0; row < rows; row++) {
+        uint64_t element = 0;
+        memcpy(&element, from.data + row * from.pitch, (size_t)size);
+        element *= UINT64_MAX / (UINT64_MAX >> (64 - 8 * size));
+        const uint64_t piece __attribute__((vector_size(PIECE))) = {element, element};
+        copy_run(to.data + row * to.pitch, (const char *)&piece, 0, columns * size);
+    }
+}
+
+BZ_INLINE void copy_elements(bz_block to, bz_block from, int64_t rows, int64_t columns, int64_t size) {
+    if (to.step == size && from.step == 0 && columns * size >= PIECE) {
+        fill_rows(to, from, rows, columns, size);
+        return;
+    }
+    for (int64_t row = 0; row < rows; row++) {
+        char *out = to.data + row * to.pitch;
+        const char *in = from.data + row * from.pitch;
+#pragma GCC unroll 4
+        for (int64_t column = 0; column < columns; column++)
+            memcpy(out + column * to.step, in + column * from.step, (size_t)size);
+    }
+}
+
+static void copy_rows(bz_block to, bz_block from, int64_t rows, int64_t bytes) {
+    if (to.pitch == bytes && from.pitch == bytes) {
+        memcpy(to.data, from.data, (size_t)(rows * bytes));
+    } else if (to.pitch == bytes && from.pitch == 0) { /* one row repeated, by doubling */
+        memcpy(to.data, from.data, (size_t)bytes);
+        for (int64_t done = bytes; done < rows * bytes; done *= 2)
+            memcpy(to.data + done, to.data, (size_t)bz_min(done, rows * bytes - done));
+    } else {
+        for (int64_t row = 0; row < rows; row++) {
+            if (bytes >= PIECE && bytes < LONG_RUN)
+                copy_run(to.data + row * to.pitch, from.data + row * from.pitch, 1, bytes);
+            else
+                memcpy(to.data + row * to.pitch, from.data + row * from.pitch, (size_t)bytes);
+        }
+    }
+}
+
+void bz_block_copy(const bz_vector_primitives *vectors, bz_block to, bz_block from, int64_t rows, int64_t columns,
+                   int64_t size) {
+    int64_t bytes = columns * size;
+    bool in_runs = to.step == size && from.step == size;
+    if (in_runs && (bytes >= PIECE || (to.pitch == bytes && (from.pitch == bytes || from.pitch == 0)))) {
+        copy_rows(to, from, rows, bytes);
+        return;
+    }
+    bool fills = to.step == size && from.step == 0 && bytes >= PIECE;
+    bool roomy = rows >= vectors->lanes && columns >= vectors->lanes;
+    if (!fills && rows > columns && columns < SHORT_ROW && !roomy) {
+        bz_block_copy(vectors, turned(to), turned(from), columns, rows, size);
+    } else if (size == 4 && roomy && !fills && to.step == 4 && from.pitch == 4) {
+        vectors->transpose(to.data, to.pitch, from.data, from.step, rows, columns);
+    } else if (size == 4 && roomy && to.pitch == 4 && from.step == 4) {
+        vectors->transpose(to.data, to.step, from.data, from.pitch, columns, rows);
+    } else {
+        switch (size) {
+        case 1: copy_elements(to, from, rows, columns, 1); break;
+        case 2: copy_elements(to, from, rows, columns, 2); break;
+        case 4: copy_elements(to, from, rows, columns, 4); break;
+        default: copy_elements(to, from, rows, columns, 8); break;
+        }
+    }
+}

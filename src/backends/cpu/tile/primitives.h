@@ -1,0 +1,69 @@
+/* The loops that the tile interpreter is made of. Each works on a strip of adjacent elements, and touches no more. */
+#ifndef BZ_BACKENDS_CPU_TILE_PRIMITIVES_H
+#define BZ_BACKENDS_CPU_TILE_PRIMITIVES_H
+
+#include "backends/cpu/isa.h"
+#include "ir/graph.h"
+
+/* What a primitive that serves several functions or types has to be told. */
+typedef struct bz_operation {
+    bz_function function;
+    braze_dtype from, to;
+} bz_operation;
+
+typedef struct bz_strip {
+    void *out;         /* may be the first argument itself */
+    const void *in[3]; /* aligned to their elements. A function that can fault takes its guard, or NULL, last. */
+    int64_t count;
+    unsigned uniform; /* a bit for each argument that is a single element; never all of them, unless count is 1 */
+    const bz_operation *operation;
+    int32_t *fault;
+} bz_strip;
+typedef void bz_primitive(const bz_strip *strip);
+
+/* Reduces each of `count` lines, which lie `pitch` bytes apart and have `length` > 0 elements, to one element; or
+ * else combines the lines, element by element, into one. */
+typedef void bz_fold(void *out, const char *in, int64_t pitch, int64_t count, int64_t length);
+typedef struct bz_folds {
+    bz_fold *within_lines, *across_lines;
+} bz_folds;
+
+typedef struct bz_conversion {
+    braze_dtype from, to;
+    bz_primitive *primitive;
+} bz_conversion;
+
+/* What is compiled for each instruction set: the work on 32-bit lanes. */
+typedef struct bz_vector_primitives {
+    int lanes;
+    bz_primitive *on_floats[BZ_FUNCTION_END], *on_ints[BZ_FUNCTION_END];
+    bz_primitive *wrap;
+    const bz_conversion *conversions; /* ended by a row of zeros */
+    bz_folds folds[BZ_REDUCE_MIN + 1];
+    /* to[row][column] = from[column][row], for 4-byte elements and at least `lanes` of each. Pitches are in bytes. */
+    void (*transpose)(char *to, int64_t to_pitch, const char *from, int64_t from_pitch, int64_t rows, int64_t columns);
+    /* Copies past the caches. Other threads see the bytes only after `end_streams`. */
+    void (*stream)(char *to, const char *from, int64_t bytes);
+    void (*end_streams)(void);
+} bz_vector_primitives;
+BZ_ISA_DECLARE(bz_vector_primitives, bz_tile_vectors);
+
+/* A primitive and what it costs for each element, in units of a vectorised addition. */
+typedef struct bz_routine {
+    bz_primitive *primitive;
+    int cost;
+    bool overflows; /* an integer result may lie outside its type, and must then be wrapped */
+} bz_routine;
+
+/* Any function but a cast or a select, from the compute type of operation->from to that of operation->to. */
+bz_routine bz_routine_map(const bz_vector_primitives *vectors, const bz_operation *operation);
+/* A cast between elements as they lie in memory. Where one side is the other's compute type, it loads or stores. */
+bz_routine bz_routine_convert(const bz_vector_primitives *vectors, braze_dtype from, braze_dtype to);
+/* Wraps integers to operation->to, within its compute type. */
+bz_routine bz_routine_wrap(const bz_vector_primitives *vectors, braze_dtype type);
+/* Chooses by an int32 condition between elements of `size` bytes. */
+bz_routine bz_routine_select(const bz_vector_primitives *vectors, int64_t size);
+/* `kind` is SUM, PRODUCT, MAX or MIN, and `type` a compute type. */
+bz_folds bz_routine_folds(const bz_vector_primitives *vectors, bz_reduction kind, braze_dtype type);
+
+#endif
