@@ -21,6 +21,9 @@ bool bz_cuda_open_toolkit_library(bz_library *library, bz_library_spec spec, con
 
 /* Each opens its library on the first call. */
 const bz_library *bz_nvrtc_library(void);
+const bz_library *bz_cublas_library(void);
+const bz_library *bz_cudnn_library(void);
+
 bool bz_nvrtc_open(const bz_gpu_properties *target, bz_gpu_compiler *compiler, bz_error *err);
 
 #endif

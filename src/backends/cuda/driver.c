@@ -180,4 +180,6 @@ bz_device *bz_cuda_open(int index, bz_error *err) { return bz_gpu_open(&bz_cuda_
 void bz_cuda_report(bz_text *out) {
     bz_gpu_report(&bz_cuda_vendor, out);
     bz_library_report(bz_nvrtc_library(), out);
+    bz_library_report(bz_cublas_library(), out);
+    bz_library_report(bz_cudnn_library(), out);
 }

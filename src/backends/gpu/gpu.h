@@ -3,6 +3,7 @@
 #define BZ_BACKENDS_GPU_GPU_H
 
 #include "engine/device.h"
+#include "ir/view.h"
 
 typedef struct bz_gpu_properties {
     char target[32]; /* "sm_90" */
@@ -13,6 +14,12 @@ typedef struct bz_gpu_properties {
 } bz_gpu_properties;
 
 const bz_gpu_properties *bz_gpu_properties_of(const bz_device *device);
+
+/* What an operand's first element is surely aligned to: a power of two up to 16 bytes. */
+static inline int bz_gpu_alignment(const bz_view *operand) {
+    int64_t bytes = (operand->offset * bz_dtype_size(operand->value->type)) | 16;
+    return (int)(bytes & -bytes);
+}
 
 typedef struct bz_gpu_function bz_gpu_function;
 

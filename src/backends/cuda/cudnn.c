@@ -1,0 +1,284 @@
+/* The engine "cudnn": convolutions and their gradients. A stream keeps each distinct problem's suggestions and plans,
+ * since a network repeats its layers and cuDNN takes milliseconds over each. */
+#include "backends/backends.h"
+#include "backends/cuda/cudnn_backend.h"
+#include "backends/gpu/vendor.h"
+#include "engine/weights.h"
+#include "ir/build.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    MOST_PROBLEMS = 256,         /* beyond these, a stream drops those that no kernel uses */
+    MOST_COMPILED = 4,           /* engines that compile at run time take up to a second each */
+    SMALL_WORKSPACE = 256 << 20, /* more is allowed only in proportion to the operands */
+    WORKSPACE_PER_OPERAND_BYTE = 4,
+};
+
+typedef struct plan {
+    bz_cudnn_config config;
+    void *descriptor; /* NULL when cuDNN refused it */
+    int64_t workspace;
+} plan;
+
+typedef struct problem {
+    bz_hash key;
+    int users;
+    bz_cudnn_descriptors owned;
+    void *operations;
+    struct {
+        bool known;
+        bz_cudnn_candidates list;
+    } suggested, fallbacks;
+    BZ_LIST(plan) plans;
+} problem;
+
+typedef struct session {
+    void *handle;
+    BZ_LIST(problem *) problems;
+} session;
+
+static void free_problem(problem *q) {
+    bz_cudnn_descriptors_free(&q->owned);
+    bz_free(q->suggested.list.items);
+    bz_free(q->fallbacks.list.items);
+    bz_free(q->plans.items);
+    bz_free(q);
+}
+
+static void *create_session(bz_gpu_stream *stream, bz_error *err) {
+    session *s = bz_allocate(1, sizeof *s, err);
+    if (s)
+        s->handle = bz_cudnn_handle_create(stream->handle, err);
+    if (s && s->handle)
+        return s;
+    bz_free(s);
+    return NULL;
+}
+
+static void destroy_session(void *state) {
+    session *s = state;
+    for (size_t i = 0; i < s->problems.count; i++)
+        free_problem(s->problems.items[i]);
+    bz_free((void *)s->problems.items);
+    bz_cudnn_handle_destroy(s->handle);
+    bz_free(s);
+}
+
+static const bz_gpu_attachment session_kind = {create_session, destroy_session};
+
+static void drop_unused(session *s) {
+    size_t kept = 0;
+    for (size_t i = 0; i < s->problems.count; i++)
+        if (s->problems.items[i]->users > 0)
+            s->problems.items[kept++] = s->problems.items[i];
+        else
+            free_problem(s->problems.items[i]);
+    s->problems.count = kept;
+}
+
+/* Unless it gains a user, the result is good only until the next call. */
+static problem *find_problem(session *s, const bz_cudnn_graph *graph, bz_error *err) {
+    bz_hash key = bz_hash_bytes((bz_hash){0}, graph, sizeof *graph);
+    for (size_t i = 0; i < s->problems.count; i++)
+        if (bz_hash_equal(s->problems.items[i]->key, key))
+            return s->problems.items[i];
+    if (s->problems.count >= MOST_PROBLEMS)
+        drop_unused(s);
+    problem *q = bz_allocate(1, sizeof *q, err);
+    if (!q)
+        return NULL;
+    q->key = key;
+    q->operations = bz_cudnn_operations(s->handle, graph, &q->owned, err);
+    if (q->operations && bz_push(&s->problems, err, q))
+        return q;
+    free_problem(q);
+    return NULL;
+}
+
+static bool find_plan(session *s, problem *q, const bz_cudnn_config *config, plan *found, bz_error *err) {
+    for (size_t i = 0; i < q->plans.count; i++)
+        if (memcmp(&q->plans.items[i].config, config, sizeof *config) == 0) {
+            *found = q->plans.items[i];
+            return found->descriptor || bz_decline(err, "cuDNN refuses its engine %d here", config->engine);
+        }
+    *found = (plan){.config = *config};
+    found->descriptor = bz_cudnn_plan(s->handle, q->operations, config, &q->owned, &found->workspace, err);
+    if (!found->descriptor && err->status == BRAZE_NO_MEMORY)
+        return false;
+    return bz_push(&q->plans, err, *found) && found->descriptor;
+}
+
+typedef struct recipe {
+    bz_cudnn_config config;
+    /* The precompiled engines for an epilogue want both a residual and a bias, so a completed graph has the two:
+     * the output times zero for one that is missing, and zeros for the other. */
+    int64_t completed;
+} recipe;
+
+static bool has_epilogue(const bz_epilogue *e) { return e->bias || e->residual || e->activation != BZ_ACTIVATION_NONE; }
+
+static bool describe(const bz_problem *p, bool completed, bz_cudnn_graph *graph, bz_error *err) {
+    const bz_epilogue *e = &p->epilogue;
+    *graph = (bz_cudnn_graph){.residual_scale = e->residual != 0, .relu = e->activation == BZ_ACTIVATION_RELU};
+    if (!bz_dnn_describe(p, &graph->conv, err))
+        return false;
+    if (has_epilogue(e) && (graph->conv.result != BZ_DNN_Y || graph->conv.type == BRAZE_FLOAT64))
+        return bz_decline(err, "it has no epilogue for a gradient or in float64");
+    if (e->activation != BZ_ACTIVATION_NONE && !graph->relu)
+        return bz_decline(err, "it has no precompiled epilogue for %s", bz_activation_name(e->activation));
+    if (e->bias || completed)
+        graph->bias_alignment = e->bias ? bz_gpu_alignment(&p->inputs[e->bias]) : 16;
+    if (e->residual || completed)
+        graph->residual_alignment = bz_gpu_alignment(e->residual ? &p->inputs[e->residual] : p->outputs);
+    return true;
+}
+
+static uint32_t forbidden_numerics(const bz_problem *p) {
+    uint32_t notes = 1U << BZ_CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS |
+                     1U << BZ_CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION | 1U << BZ_CUDNN_NUMERICAL_NOTE_FFT |
+                     1U << BZ_CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13;
+    if (p->anchor->type == BRAZE_FLOAT32 && p->precision == BZ_FP32)
+        notes |= 1U << BZ_CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
+    if (bz_dtype_size(p->anchor->type) == 2)
+        notes |= 1U << BZ_CUDNN_NUMERICAL_NOTE_WINOGRAD;
+    if (p->deterministic)
+        notes |= 1U << BZ_CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
+    return notes;
+}
+
+static void add_choice(bz_choices *choices, const bz_problem *p, const recipe *r, const bz_cudnn_candidate *c) {
+    char knobs[sizeof choices->items[0].label] = "";
+    for (int i = 0; i < choices->count; i++)
+        if (memcmp(choices->items[i].recipe, r, sizeof *r) == 0)
+            return;
+    for (int i = 0; i < r->config.knob_count; i++)
+        snprintf(knobs + strlen(knobs), sizeof knobs - strlen(knobs), " k%d=%" PRId64, r->config.knobs[i],
+                 r->config.values[i]);
+    bool tf32 = p->anchor->type == BRAZE_FLOAT32 && (c->numerics >> BZ_CUDNN_NUMERICAL_NOTE_TENSOR_CORE & 1);
+    bool compiled = c->behaviour >> BZ_CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION & 1;
+    bz_choices_add(choices, r, sizeof *r, "engine %d%s%s%s%s", r->config.engine, tf32 ? ", TF32" : "",
+                   compiled ? ", compiled at run time" : "", knobs[0] ? "," : "", knobs);
+}
+
+/* Which of cuDNN's suggestions one pass looks at. */
+typedef struct selection {
+    bool completed, compiled, fallback;
+} selection;
+
+/* Adds those that cuDNN can plan. What went wrong last stays in `err`. */
+static void offer(session *s, const bz_problem *p, selection pass, bz_choices *choices, bz_error *err) {
+    bz_cudnn_graph graph;
+    problem *q = choices->count < choices->wanted && describe(p, pass.completed, &graph, err)
+                     ? find_problem(s, &graph, err)
+                     : NULL;
+    if (!q)
+        return;
+    bool *known = pass.fallback ? &q->fallbacks.known : &q->suggested.known;
+    bz_cudnn_candidates *list = pass.fallback ? &q->fallbacks.list : &q->suggested.list;
+    if (!*known) {
+        list->count = 0;
+        *known = bz_cudnn_suggest(q->operations, pass.fallback ? BZ_CUDNN_HEUR_MODE_FALLBACK : BZ_CUDNN_HEUR_MODE_A,
+                                  list, err);
+    }
+    int64_t most_workspace = bz_max(SMALL_WORKSPACE, (int64_t)bz_problem_bytes(p) * WORKSPACE_PER_OPERAND_BYTE);
+    int end = (int)bz_min(choices->wanted, pass.compiled ? choices->count + MOST_COMPILED : BZ_MAX_CHOICES);
+    for (size_t i = 0; i < list->count && choices->count < end; i++) {
+        const bz_cudnn_candidate *c = &list->items[i];
+        bool compiled = c->behaviour >> BZ_CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION & 1;
+        /* Engine 0 of the completed pattern has been known to apply a ReLU that the graph does not have. */
+        bool suspect = pass.completed && !graph.relu && c->config.engine == 0;
+        plan found;
+        if (compiled == pass.compiled && !suspect && !(c->numerics & forbidden_numerics(p)) &&
+            find_plan(s, q, &c->config, &found, err) && found.workspace <= most_workspace)
+            add_choice(choices, p, &(recipe){c->config, pass.completed}, c);
+    }
+}
+
+static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
+    bz_cudnn_graph graph;
+    if (!describe(p, false, &graph, err))
+        return false;
+    session *s = bz_gpu_stream_state(shop->stream, &session_kind, err);
+    if (!s)
+        return bz_decline(err, "%s", err->message);
+    bz_error_set(err, BRAZE_UNSUPPORTED, "none of its engines runs this with the precision asked for");
+    /* A compiled engine would really multiply the uninitialised output by zero, so it gets the graph as it is. The
+     * fallbacks are slow: rather than fuse with one, we are asked again for the bare convolution. */
+    bool fused = has_epilogue(&p->epilogue);
+    offer(s, p, (selection){.completed = fused}, choices, err);
+    offer(s, p, (selection){.compiled = true}, choices, err);
+    if (!fused)
+        offer(s, p, (selection){.fallback = true}, choices, err);
+    return choices->count > 0 || bz_decline(err, "%s", err->message);
+}
+
+typedef struct kernel {
+    bz_kernel base;
+    void *handle, *plan;
+    problem *problem;
+    bz_dnn_role result;
+    bz_epilogue epilogue;
+    bool completed;
+    void *zeros; /* in place of a bias */
+} kernel;
+
+static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
+    const kernel *k = (kernel *)base;
+    const bz_epilogue *e = &k->epilogue;
+    void *addresses[BZ_CUDNN_TENSORS] = {0};
+    bz_dnn_addresses(k->result, l, addresses);
+    addresses[BZ_CUDNN_BIAS] = e->bias ? l->inputs[e->bias].data : k->zeros;
+    if (e->residual || k->completed)
+        addresses[BZ_CUDNN_RESIDUAL] = e->residual ? l->inputs[e->residual].data : l->outputs[0].data;
+    return bz_cudnn_execute(k->handle, k->plan, addresses, base->workspace ? l->workspace : NULL, err);
+}
+
+static void destroy(bz_kernel *base) {
+    ((kernel *)base)->problem->users--;
+    bz_free(base);
+}
+
+static void *fetch_zeros(bz_workshop *shop, const bz_problem *p, int64_t count, bz_error *err) {
+    bz_value zeros = bz_full(p->graph, p->anchor->type, BZ_SHAPE(count), 0);
+    if (!bz_graph_failed(p->graph))
+        return bz_weights_dense(shop, p->graph, zeros, err);
+    *err = p->graph->error;
+    return NULL;
+}
+
+static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+    recipe r;
+    bz_cudnn_graph graph;
+    plan found;
+    void *zeros = NULL;
+    memcpy(&r, choice->recipe, sizeof r);
+    session *s = bz_gpu_stream_state(shop->stream, &session_kind, err);
+    if (!s || !describe(p, r.completed, &graph, err))
+        return NULL;
+    if (r.completed && !p->epilogue.bias) {
+        zeros = fetch_zeros(shop, p, graph.conv.tensors[BZ_DNN_Y].dims[1], err);
+        if (!zeros)
+            return NULL;
+    }
+    problem *q = find_problem(s, &graph, err);
+    kernel *k = q && find_plan(s, q, &r.config, &found, err) ? bz_allocate(1, sizeof *k, err) : NULL;
+    if (!k)
+        return NULL;
+    bz_problem_fix(p);
+    q->users++;
+    *k = (kernel){
+        .base = {.launch = launch, .destroy = destroy, .workspace = (size_t)found.workspace},
+        .handle = s->handle,
+        .plan = found.descriptor,
+        .problem = q,
+        .result = graph.conv.result,
+        .epilogue = p->epilogue,
+        .completed = r.completed,
+        .zeros = zeros,
+    };
+    return &k->base;
+}
+
+const bz_engine bz_cudnn_engine = {.name = "cudnn", .propose = propose, .build = build};
