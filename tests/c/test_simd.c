@@ -32,20 +32,24 @@ static int close_devices(void **state) {
 }
 
 /* Returns the fewest choices that any run had. */
-static int check(const char *name, test_builder *build, const void *argument, double tolerance) {
+static int check_case(test_case c) {
     static const char *const sets[] = {[BZ_BASELINE] = "baseline", [BZ_AVX2] = "avx2", [BZ_AVX512] = "avx512"};
-    test_case c = {name, build, argument, "simd", .tolerance = tolerance};
+    c.engine = "simd";
     int choices = BZ_MAX_CHOICES, best = (int)bz_processor_info()->best;
     for (int isa = 0; isa < (int)BZ_COUNT(sets) && isa <= best; isa++) {
         setenv("BRAZE_ISA", sets[isa], 1);
         for (size_t i = isa == best ? 0 : 1; i < (isa == best ? BZ_COUNT(devices) : 2); i++) {
             test_outcome outcome = test_check(devices[i], &c);
             if (outcome.claimed != 1)
-                fail_msg("%s: simd took %d steps with %s", name, outcome.claimed, sets[isa]);
+                fail_msg("%s: simd took %d steps with %s", c.name, outcome.claimed, sets[isa]);
             choices = (int)bz_min(choices, outcome.choices);
         }
     }
     return choices;
+}
+
+static int check(const char *name, test_builder *build, const void *argument, double tolerance) {
+    return check_case((test_case){name, build, argument, .tolerance = tolerance});
 }
 
 /* Dimensions up to the first 0. A negative one is an extent with that example, and NONE is a dimension of 0. */
@@ -132,6 +136,36 @@ static void products_match(void **state) {
     (void)state;
     for (size_t i = 0; i < BZ_COUNT(matmuls); i++)
         assert_int_equal(check(matmuls[i].name, build_matmul, &matmuls[i], 0), 2);
+}
+
+typedef struct integer_case {
+    const char *name;
+    int64_t a[RANK], b[RANK];
+    braze_dtype a_type, b_type;
+    int64_t lowest; /* of the elements, which go up to 255 and wrap */
+    bool variable;
+} integer_case;
+
+static const integer_case integer_products[] = {
+    {"unsigned by signed", {2, -13, 67}, {1, 67, 83}, BRAZE_UINT8, BRAZE_INT8},
+    {"signed by unsigned", {3, 1, 5, 18}, {1, 2, 18, 64}, BRAZE_INT8, BRAZE_UINT8, .variable = true},
+    {"signed", {1, 1}, {1, 200}, BRAZE_INT8, BRAZE_INT8},
+    {"sums that pass int16", {7, 32}, {32, 16}, BRAZE_UINT8, BRAZE_UINT8, 254, .variable = true},
+    {"deeper than a block", {60, 14001}, {14001, 17}, BRAZE_UINT8, BRAZE_INT8},
+};
+
+static void build_integer_product(bz_graph *g, const void *argument) {
+    const integer_case *c = argument;
+    bz_value a = bz_cast(g, bz_input(g, BRAZE_INT32, shape_of(g, c->a)), c->a_type);
+    bz_shape shape = shape_of(g, c->b);
+    bz_value b = c->variable ? bz_input(g, BRAZE_INT32, shape) : test_weights(g, BRAZE_FLOAT32, shape, 128);
+    bz_output(g, bz_matmul(g, a, bz_cast(g, b, c->b_type)));
+}
+
+static void integer_products_are_exact(void **state) {
+    (void)state;
+    for (const integer_case *c = integer_products; c < integer_products + BZ_COUNT(integer_products); c++)
+        check_case((test_case){c->name, build_integer_product, c, .lowest = c->lowest, .highest = 255});
 }
 
 typedef struct window_case {
@@ -230,6 +264,15 @@ static void build_either_convolution(bz_graph *g, const window_case *c, bool tra
 static void build_convolution(bz_graph *g, const void *c) { build_either_convolution(g, c, false); }
 static void build_transposed_convolution(bz_graph *g, const void *c) { build_either_convolution(g, c, true); }
 
+static void build_weights_gradient(bz_graph *g, const void *argument) {
+    const window_case *c = argument;
+    bz_value x = operand(g, shape_of(g, c->x), false);
+    bz_shape shape = x->shape;
+    bz_window window = window_of(g, c, x, false, shape.dims + 1);
+    shape.dims[shape.rank - 1] = bz_dim_of(c->outputs);
+    bz_output(g, bz_conv_weights(g, operand(g, shape, false), x, &window));
+}
+
 static void build_pool(bz_graph *g, const void *argument) {
     bz_value x = image_of(g, argument);
     bz_dim spatial[BZ_MAX_SPATIAL];
@@ -247,6 +290,12 @@ static void transposed_convolutions_match(void **state) {
     (void)state;
     for (size_t i = 0; i < BZ_COUNT(transposed_convolutions); i++)
         check(transposed_convolutions[i].name, build_transposed_convolution, &transposed_convolutions[i], 0);
+}
+
+static void weights_gradients_match(void **state) {
+    (void)state;
+    for (const window_case *c = convolutions; c < convolutions + BZ_COUNT(convolutions); c++)
+        check(c->name, build_weights_gradient, c, 0);
 }
 
 static void pools_match(void **state) {
@@ -344,6 +393,8 @@ int main(void) {
         cmocka_unit_test(convolutions_match),
         cmocka_unit_test(transposed_convolutions_match),
         cmocka_unit_test(pools_match),
+        cmocka_unit_test(weights_gradients_match),
+        cmocka_unit_test(integer_products_are_exact),
         cmocka_unit_test(rows_match),
         cmocka_unit_test(attention_matches),
     };

@@ -109,11 +109,12 @@ BZ_INLINE void convolve_pixels(variant v, const bz_slide *s, int64_t pixel) {
 typedef void pixels_function(const bz_slide *s, int64_t pixel);
 
 /* Each window comes for BZ_SLIDE_PIXELS and for one fewer, which divides other widths. */
-#define EACH_WINDOW(X)                                                                                             \
-    X(DEPTHWISE, 3, 1)                                                                                             \
-    X(DEPTHWISE, 3, 2)                                                                                             \
-    X(DEPTHWISE, 5, 1) X(DEPTHWISE, 5, 2) X(DEPTHWISE, 7, 1) X(SHUFFLED, 3, 1) X(SHUFFLED, 3, 2) X(REPEATED, 3, 1) \
-        X(REPEATED, 3, 2) X(DEPTHWISE, 0, 0) X(SHUFFLED, 0, 0) X(REPEATED, 0, 0)
+#define EACH_WINDOW(X)                                                                                            \
+    X(DEPTHWISE, 3, 1)                                                                                            \
+    X(DEPTHWISE, 3, 2)                                                                                            \
+    X(DEPTHWISE, 5, 1)                                                                                            \
+    X(DEPTHWISE, 5, 2) X(DEPTHWISE, 7, 1) X(SHUFFLED, 3, 1) X(SHUFFLED, 3, 2) X(REPEATED, 3, 1) X(REPEATED, 3, 2) \
+        X(DEPTHWISE, 0, 0) X(SHUFFLED, 0, 0) X(REPEATED, 0, 0)
 #define DEFINE(grouping, taps, stride)                                                     \
     static void wide_##grouping##_##taps##_##stride(const bz_slide *s, int64_t pixel) {    \
         convolve_pixels((variant){grouping, BZ_SLIDE_PIXELS, taps, stride}, s, pixel);     \
@@ -193,4 +194,22 @@ BZ_INLINE void pool(bool largest, const bz_slide *s) {
 static void pool_largest(const bz_slide *s) { pool(true, s); }
 static void pool_sum(const bz_slide *s) { pool(false, s); }
 
-const bz_slide_kernels BZ_ISA_NAME(bz_slide_kernels) = {.convolve = convolve, .largest = pool_largest, .sum = pool_sum};
+static void correlate(const bz_sources *x, const float *dy, int64_t dy_pitch, int64_t channels, float *sums) {
+    for (int64_t channel = 0; channel < channels; channel += BZ_LANES) {
+        int64_t left = channels - channel;
+        for (int64_t tap = 0; tap < x->taps; tap++) {
+            const float *const *pixels = x->starts + tap * x->pitch;
+            float *to = sums + tap * channels + channel;
+            bz_floats sum = bz_vzero(), other = bz_vzero(); /* they take turns, so that neither waits */
+            for (int64_t i = 0; i < x->pitch; i++) {
+                bz_floats next = bz_vfma(bz_vload_up_to(pixels[i] + channel, left),
+                                         bz_vload_up_to(dy + i * dy_pitch + channel, left), other);
+                other = sum;
+                sum = next;
+            }
+            bz_vstore_up_to(to, sum + other + bz_vload_up_to(to, left), left);
+        }
+    }
+}
+
+const bz_slide_kernels BZ_ISA_NAME(bz_slide_kernels) = {convolve, pool_largest, pool_sum, correlate};

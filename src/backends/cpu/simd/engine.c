@@ -7,8 +7,9 @@
 
 /* Of an operation's methods that all decline, the last one's reason is shown. */
 static const bz_simd_method *const methods[] = {
-    &bz_simd_matmul_rows,    &bz_simd_matmul, &bz_simd_slide,   &bz_simd_winograd_4, &bz_simd_winograd_2, &bz_simd_conv,
-    &bz_simd_conv_transpose, &bz_simd_pool,   &bz_simd_softmax, &bz_simd_layer_norm, &bz_simd_attention,
+    &bz_simd_matmul_rows, &bz_simd_matmul,         &bz_simd_slide,        &bz_simd_winograd_4,   &bz_simd_winograd_2,
+    &bz_simd_conv,        &bz_simd_conv_transpose, &bz_simd_pool,         &bz_simd_softmax,      &bz_simd_layer_norm,
+    &bz_simd_attention,   &bz_simd_matmul_quads,   &bz_simd_matmul_pairs, &bz_simd_conv_weights,
 };
 
 typedef struct recipe {
@@ -110,9 +111,10 @@ static bz_simd describe(const bz_workshop *shop, const bz_problem *p, const bz_s
 static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
     if (!p->anchor)
         return bz_decline(err, "it takes no fused groups");
-    for (int i = 0; i < p->input_count; i++)
-        if (p->inputs[i].value->type != BRAZE_FLOAT32)
-            return bz_decline(err, "it works in float32, not %s", bz_dtype(p->inputs[i].value->type)->name);
+    braze_dtype type = p->inputs[0].value->type;
+    bool integers = p->anchor->op == BZ_OP_MATMUL && (type == BRAZE_INT8 || type == BRAZE_UINT8);
+    if (type != BRAZE_FLOAT32 && !integers)
+        return bz_decline(err, "it works in float32, not %s", bz_dtype(type)->name);
     bz_error reason;
     bz_error_set(&reason, BRAZE_UNSUPPORTED, "it has no kernel for %s", bz_op_name(p->anchor->op));
     struct {
@@ -121,7 +123,7 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
     } ranked[BZ_COUNT(methods)];
     int count = 0;
     for (int32_t i = 0; i < (int32_t)BZ_COUNT(methods); i++) {
-        if (methods[i]->op != p->anchor->op)
+        if (methods[i]->op != p->anchor->op || methods[i]->integers != integers)
             continue;
         bz_simd k = describe(shop, p, methods[i]);
         if (!k.method->accepts(&k, &reason))

@@ -57,10 +57,17 @@ typedef struct bz_product_kernels {
     int64_t strip, panel; /* columns in a strip, and in a register tile */
     void (*multiply)(const bz_block *block);
     void (*pack)(const bz_unpacked *from, float *to, int64_t strip_pitch);
+    /* The matrix row by row, `pitch` apart, each filled up with zeros to whole vectors. Quick when it lies by columns.
+     */
+    void (*transpose)(const bz_unpacked *from, float *to, int64_t pitch);
     /* c = a b for one row and a `b` that is not packed, with one of its strides 1. `c` is dense. */
     void (*multiply_row)(const float *a, const bz_unpacked *b, float *c, const bz_finish *finish);
 } bz_product_kernels;
 BZ_ISA_DECLARE(bz_product_kernels, bz_product_kernels);
+/* Integer products, which have only `multiply`, and of a finish only the residual. Each "float" of the result is an
+ * int32, and of the operands a word of two int16, or of four uint8 in `a` and four int8 in `b`. Quads need VNNI. */
+BZ_ISA_DECLARE(bz_product_kernels, bz_pair_kernels);
+BZ_ISA_DECLARE(bz_product_kernels, bz_quad_kernels);
 
 enum { BZ_SLIDE_PIXELS = 8 };
 
@@ -90,6 +97,8 @@ typedef struct bz_slide_kernels {
     void (*convolve)(const bz_slide *row);
     void (*largest)(const bz_slide *row);
     void (*sum)(const bz_slide *row);
+    /* sums[tap][channel] += x[tap][pixel][channel] * dy[pixel][channel], over the pixels that `x` has. */
+    void (*correlate)(const bz_sources *x, const float *dy, int64_t dy_pitch, int64_t channels, float *sums);
 } bz_slide_kernels;
 BZ_ISA_DECLARE(bz_slide_kernels, bz_slide_kernels);
 

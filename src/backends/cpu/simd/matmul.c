@@ -32,8 +32,8 @@ static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
 }
 
 /* Batch axes along which `b` does not change are only more rows. */
-static void run(const bz_simd *k, const bz_launch *launch) {
-    const bz_tensor *a = &launch->inputs[0], *b = &launch->inputs[1], *y = &launch->outputs[0];
+void bz_matmul_run(const bz_simd *k, const bz_launch *launch, const bz_tensor *a) {
+    const bz_tensor *b = &launch->inputs[1], *y = &launch->outputs[0];
     int last = y->rank - 1;
     bz_product p = {
         .rows = {a->data, k->padding},
@@ -45,7 +45,7 @@ static void run(const bz_simd *k, const bz_launch *launch) {
     };
     for (int i = 0; i < last; i++) {
         int64_t a_pitch = a->dims[i] == 1 ? 0 : a->strides[i];
-        int64_t packed_pitch = bz_packed_size(k->products, bz_count_among(b, i + 1, last), p.columns);
+        int64_t packed_pitch = bz_packed_size(k->products, bz_count_among(b, i + 1, last - 1) * p.run, p.columns);
         if (i == last - 1 || b->dims[i] == 1)
             p.rows.axes[p.rows.rank++] = bz_plain_axis(y->dims[i], a_pitch, y->strides[i]);
         else
@@ -54,6 +54,8 @@ static void run(const bz_simd *k, const bz_launch *launch) {
     bz_windows_simplify(&p.rows);
     bz_product_run(k, launch, &p);
 }
+
+static void run(const bz_simd *k, const bz_launch *launch) { bz_matmul_run(k, launch, &launch->inputs[0]); }
 
 const bz_simd_method bz_simd_matmul = {BZ_OP_MATMUL, "packed tiles", 0, accepts, packed_cost, prepare, run};
 

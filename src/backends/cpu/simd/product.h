@@ -24,6 +24,8 @@ typedef struct bz_product {
 /* The kernel's scratch_size must be at least bz_product_scratch of the windows' taps. */
 void bz_product_run(const bz_simd *k, const bz_launch *launch, const bz_product *product);
 int64_t bz_product_scratch(int64_t taps);
+/* A matrix product, with `a` in place of its first input. */
+void bz_matmul_run(const bz_simd *k, const bz_launch *launch, const bz_tensor *a);
 /* Estimated cycles of `count` products on all threads, with weights that come from memory. */
 double bz_product_cost(const bz_simd *k, int64_t count, int64_t rows, int64_t depth, int64_t columns);
 /* bz_product_kernels' multiply, for a block of any depth. */

@@ -21,11 +21,13 @@ typedef struct bz_simd_method {
     /* Fetches weights and sizes the workspace. May be NULL. */
     bool (*prepare)(bz_simd *k, bz_workshop *shop, bz_error *err);
     void (*run)(const bz_simd *k, const bz_launch *launch);
+    bool integers; /* its inputs are int8 or uint8, not float32 */
 } bz_simd_method;
 
 extern const bz_simd_method bz_simd_matmul, bz_simd_matmul_rows, bz_simd_conv, bz_simd_conv_transpose;
 extern const bz_simd_method bz_simd_winograd_2, bz_simd_winograd_4, bz_simd_slide, bz_simd_pool;
 extern const bz_simd_method bz_simd_softmax, bz_simd_layer_norm, bz_simd_attention;
+extern const bz_simd_method bz_simd_matmul_pairs, bz_simd_matmul_quads, bz_simd_conv_weights;
 
 /* All that a packed form depends on, beside the weights themselves. */
 typedef struct bz_simd_form {

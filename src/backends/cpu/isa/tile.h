@@ -1,0 +1,197 @@
+/* The register tile under every matrix product, convolution and attention. It moves 32-bit words, typed as floats, and
+ * the file that includes it says what they mean by defining two functions first:
+ *
+ *   bz_floats multiply_add(bz_floats sum, bz_floats a, bz_floats b)
+ *   bz_floats add(bz_floats sum, bz_floats residual)
+ *
+ * It defines `multiply`, for a bz_product_kernels. */
+#include "backends/cpu/isa/finish.h"
+
+enum {
+    STRIP = 2 * BZ_LANES,
+    VECTORS = BZ_REGISTERS / 8, /* across a tile, whose sums then take three quarters of the registers */
+    WIDEST = 8,                 /* a lone row takes this many, since two FMA units of latency 4 need eight sums */
+    UNROLL = 4,
+    PREFETCHES = 2, /* for each strip, in each unrolled turn */
+};
+
+/* Part of a block, at most one tile wide. */
+typedef struct panel {
+    const bz_block *block;
+    const float *b;
+    int64_t column, columns;
+    /* Its tiles share the prefetching of the next panel, so that memory is read at an even pace. */
+    uintptr_t ahead, ahead_step;
+} panel;
+
+typedef bz_floats tile_sums[BZ_TILE_ROWS][WIDEST];
+
+/* Row `depth` of the strips, times element `k` of the rows of a. */
+BZ_INLINE void add_outer_product(int rows, int vectors, tile_sums sums, const float *const *a, int64_t k,
+                                 const float *const *strips, int depth) {
+    bz_floats across[WIDEST];
+    BZ_UNROLL
+    for (int v = 0; v < vectors; v++)
+        across[v] = bz_vload(strips[v / 2] + depth * STRIP + v % 2 * BZ_LANES);
+    BZ_UNROLL
+    for (int r = 0; r < rows; r++) {
+        bz_floats x = bz_vsplat(a[r][k]);
+        BZ_UNROLL
+        for (int v = 0; v < vectors; v++)
+            sums[r][v] = multiply_add(sums[r][v], x, across[v]);
+    }
+}
+
+#define EACH_STRIP(s) BZ_UNROLL for (int s = 0; 2 * (s) < vectors; s++)
+
+BZ_INLINE void add_outer_products(int count, int rows, int vectors, tile_sums sums, const float *const *a, int64_t k,
+                                  const float **strips) {
+    BZ_UNROLL
+    for (int i = 0; i < count; i++)
+        add_outer_product(rows, vectors, sums, a, k + i, strips, i);
+    EACH_STRIP(s) {
+        strips[s] += count * STRIP;
+        BZ_OPAQUE(strips[s]);
+    }
+}
+
+BZ_INLINE void accumulate(int rows, int vectors, tile_sums sums, panel *p, int64_t row) {
+    const bz_block *block = p->block;
+    const float *const *starts = block->a.starts + row;
+    const float *strips[WIDEST / 2];
+    EACH_STRIP(s) { strips[s] = p->b + s * block->strip_pitch; }
+    int64_t end = block->offset + block->run;
+    uintptr_t ahead = p->ahead, step = p->ahead_step, strip_bytes = block->strip_pitch * sizeof(float);
+    for (int64_t tap = block->a.taps; tap > 0; tap--, starts += block->a.pitch) {
+        const float *a[BZ_TILE_ROWS];
+        BZ_UNROLL
+        for (int r = 0; r < rows; r++)
+            a[r] = starts[r] + end;
+        int64_t k = -block->run;
+        for (; k <= -UNROLL; k += UNROLL) {
+            BZ_OPAQUE(k); /* one index for all rows, not a pointer to advance for each */
+            BZ_UNROLL
+            for (int i = 0; i < PREFETCHES && vectors <= VECTORS; i++, ahead += step) {
+                BZ_OPAQUE(ahead);
+                EACH_STRIP(s) { bz_prefetch_far(ahead + s * strip_bytes); }
+            }
+            add_outer_products(UNROLL, rows, vectors, sums, a, k, strips);
+        }
+        for (; k < 0; k++) {
+            BZ_OPAQUE(k);
+            add_outer_products(1, rows, vectors, sums, a, k, strips);
+        }
+    }
+    p->ahead = ahead;
+}
+
+static void store_ragged(const panel *p, int64_t row, int rows, tile_sums sums) {
+    const bz_block *block = p->block;
+    bz_finish rest = block->finish;
+    rest.residual = NULL;
+    for (int r = 0; r < rows; r++) {
+        for (int64_t i = 0, place = block->places[row + r]; i < p->columns; i += BZ_LANES) {
+            bz_floats sum = sums[r][i / BZ_LANES];
+            if (block->finish.residual)
+                sum = add(sum, bz_vload_up_to(block->finish.residual + place + p->column + i, p->columns - i));
+            bz_finish_vector(&rest, sum, block->c, place, p->column + i, p->columns - i);
+        }
+    }
+}
+
+#define EACH_SUM(r, v) BZ_UNROLL for (int r = 0; r < rows; r++) BZ_UNROLL for (int v = 0; v < vectors; v++)
+
+BZ_INLINE void prefetch_tile(int rows, int vectors, const float *corner, const int64_t *places) {
+    EACH_SUM(r, v) {
+        if (v * BZ_LANES % BZ_LINE == 0)
+            __builtin_prefetch(corner + places[r] + v * BZ_LANES);
+    }
+}
+
+BZ_INLINE void store_whole(int rows, int vectors, tile_sums sums, const panel *p, int64_t row) {
+    const bz_finish *f = &p->block->finish;
+    const int64_t *places = p->block->places + row;
+    if (f->residual) {
+        const float *residual = f->residual + p->column;
+        BZ_OPAQUE(residual);
+        EACH_SUM(r, v) { sums[r][v] = add(sums[r][v], bz_vload(residual + places[r] + v * BZ_LANES)); }
+    }
+    if (f->activation == BZ_ACTIVATION_CLAMP)
+        EACH_SUM(r, v) { sums[r][v] = bz_vclamp(sums[r][v], f->low, f->high); }
+    float *c = p->block->c + p->column;
+    BZ_OPAQUE(c);
+    BZ_OPAQUE(places);
+    EACH_SUM(r, v) { bz_vstore(c + places[r] + v * BZ_LANES, sums[r][v]); }
+}
+
+BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row) {
+    const bz_block *block = p->block;
+    const bz_finish *f = &block->finish;
+    tile_sums sums;
+    EACH_SUM(r, v) { sums[r][v] = bz_vzero(); }
+    if (f->bias && p->columns == vectors * BZ_LANES)
+        EACH_SUM(r, v) { sums[r][v] = bz_vload(f->bias + p->column + v * BZ_LANES); }
+    prefetch_tile(rows, vectors, block->c + p->column, block->places + row);
+    if (f->residual && f->residual != block->c)
+        prefetch_tile(rows, vectors, f->residual + p->column, block->places + row);
+
+    accumulate(rows, vectors, sums, p, row);
+
+    BZ_OPAQUE(p); /* what the stores need is loaded again, not kept on the stack meanwhile */
+    if (p->columns == vectors * BZ_LANES) {
+        store_whole(rows, vectors, sums, p, row);
+    } else {
+        tile_sums spilled;
+        EACH_SUM(r, v) { spilled[r][v] = sums[r][v]; }
+        store_ragged(p, row, rows, spilled);
+    }
+}
+
+typedef void tile_function(panel *p, int64_t row);
+#define TILE(rows, vectors) \
+    static void tile_##rows##x##vectors(panel *p, int64_t row) { multiply_tile(rows, vectors, p, row); }
+#define TILES(v) TILE(1, v) TILE(2, v) TILE(3, v) TILE(4, v) TILE(5, v) TILE(6, v)
+#define TILE_NAMES(v) \
+    { tile_1x##v, tile_2x##v, tile_3x##v, tile_4x##v, tile_5x##v, tile_6x##v }
+
+// clang-format off
+TILES(1) TILES(2) TILE(1, 8)
+#if BZ_REGISTERS == 32
+TILES(3) TILES(4)
+static tile_function *const tiles[WIDEST][BZ_TILE_ROWS] = {
+    TILE_NAMES(1), TILE_NAMES(2), TILE_NAMES(3), TILE_NAMES(4), [7] = {tile_1x8}};
+#else
+TILE(1, 4) TILE(2, 4)
+static tile_function *const tiles[WIDEST][BZ_TILE_ROWS] = {
+    TILE_NAMES(1), TILE_NAMES(2), [3] = {tile_1x4, tile_2x4}, [7] = {tile_1x8}};
+#endif
+// clang-format on
+
+/* The widest tile that there is for so many rows, and that needs no more than the columns that are left. */
+static int64_t panel_vectors(int64_t rows, int64_t columns) {
+    int64_t vectors = bz_min(bz_ceil_div(columns, BZ_LANES), rows <= 2 ? WIDEST : VECTORS);
+    while (!tiles[vectors - 1][rows - 1])
+        vectors--;
+    return vectors;
+}
+
+static void multiply(const bz_block *block) {
+    /* Rows are shared evenly among the tiles, since a tile of few rows waits on its own sums. */
+    int64_t count = bz_ceil_div(block->rows, BZ_TILE_ROWS), tallest = bz_ceil_div(block->rows, count);
+    int64_t tall_rows = (block->rows - count * (tallest - 1)) * tallest;
+    uintptr_t step = bz_min(bz_ceil_div(UNROLL / PREFETCHES * STRIP * sizeof(float), count), BZ_LINE * sizeof(float));
+    panel p = {block, block->b, .ahead_step = block->next_b ? step : 0};
+    for (; p.column < block->columns; p.column += p.columns) {
+        int64_t left = block->columns - p.column, vectors = panel_vectors(tallest, left);
+        p.columns = bz_min(left, vectors * BZ_LANES);
+        const float *next = p.columns < left ? p.b + vectors / 2 * block->strip_pitch : block->next_b;
+        p.ahead = (uintptr_t)(block->next_b ? next : p.b);
+        for (int64_t row = 0, rows; row < block->rows; row += rows) {
+            rows = row < tall_rows ? tallest : tallest - 1;
+            tiles[vectors - 1][rows - 1](&p, row);
+            if (bz_needs_activate(&block->finish))
+                bz_activate(&block->finish, block->c + p.column, block->places + row, rows, p.columns);
+        }
+        p.b = next;
+    }
+}
