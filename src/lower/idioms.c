@@ -126,14 +126,46 @@ bool bz_expect_shape(bz_graph *g, bz_value x, bz_shape shape, const char *what) 
     return !bz_graph_failed(g);
 }
 
-bz_value bz_split_axis(bz_graph *g, bz_value x, int axis, int64_t outer) {
+static bz_value split_axis(bz_graph *g, bz_value x, int axis, bz_dim outer, bz_dim inner) {
     axis = bz_axis(g, axis, x->shape.rank);
     bz_shape shape = {0};
     bz_shape_extend(g, &shape, &x->shape, 0, axis);
-    bz_shape_append(g, &shape, bz_dim_of(outer));
-    bz_shape_append(g, &shape, bz_dim_div(g, bz_size(x, axis), bz_dim_of(outer)));
+    bz_shape_append(g, &shape, outer);
+    bz_shape_append(g, &shape, inner);
     bz_shape_extend(g, &shape, &x->shape, axis + 1, x->shape.rank);
     return bz_reshape(g, x, shape);
+}
+
+bz_value bz_split_axis(bz_graph *g, bz_value x, int axis, int64_t outer) {
+    return split_axis(g, x, axis, bz_dim_of(outer), bz_dim_div(g, bz_size(x, axis), bz_dim_of(outer)));
+}
+
+bz_value bz_split_axis_by(bz_graph *g, bz_value x, int axis, int64_t inner) {
+    return split_axis(g, x, axis, bz_dim_div(g, bz_size(x, axis), bz_dim_of(inner)), bz_dim_of(inner));
+}
+
+bz_value bz_repeat(bz_graph *g, bz_value x, int axis, int64_t repeats) {
+    axis = bz_axis(g, axis, x->shape.rank);
+    x = bz_unsqueeze(g, x, axis + 1);
+    if (bz_graph_failed(g))
+        return x;
+    bz_shape shape = x->shape;
+    shape.dims[axis + 1] = bz_dim_of(repeats);
+    return bz_merge_axes(g, bz_broadcast(g, x, shape), axis, axis + 2);
+}
+
+bz_value bz_join(bz_graph *g, bz_value first, bz_value second, int axis) {
+    return first ? bz_concat(g, 2, (bz_value[]){first, second}, axis) : second;
+}
+
+bz_value bz_random_uniform(bz_graph *g, bz_site *n, braze_dtype type, const bz_shape *shape, int stream) {
+    int digits = type == BRAZE_FLOAT64 ? 52 : 23; /* one is left for the half that keeps clear of 0 */
+    bz_value counter = bz_reshape(g, bz_iota(g, bz_shape_product(g, shape, 0, shape->rank)), *shape);
+    if (stream)
+        counter = bz_add(g, counter, bz_integer(g, BRAZE_INT64, stream * BZ_MAX_ELEMENTS));
+    bz_value bits = bz_binary(g, BZ_RANDOM, bz_random_key(n), bz_cast(g, counter, BRAZE_UINT64));
+    bz_value draw = bz_cast(g, bz_binary(g, BZ_SHIFT_RIGHT, bits, bz_like(g, bits, 64 - digits)), type);
+    return bz_times(g, bz_plus(g, draw, 0.5), 1 / (double)((int64_t)1 << digits));
 }
 
 bz_value bz_pad_axis(bz_graph *g, bz_value x, int axis, bz_dim before, bz_dim after, double fill) {
@@ -164,4 +196,10 @@ int64_t bz_attribute_size(bz_site *n, const char *name, int64_t otherwise, int64
     bz_reject(n, BRAZE_BAD_MODEL, "\"%s\" is %" PRId64 ", but must be at least %" PRId64 " and fit 32 bits", name, size,
               least);
     return least;
+}
+
+/* log(1 + exp(x)), in a form that never overflows. */
+bz_value bz_softplus(bz_graph *g, bz_value x) {
+    bz_value tail = bz_unary(g, BZ_EXP, bz_unary(g, BZ_NEG, bz_unary(g, BZ_ABS, x)));
+    return bz_add(g, bz_unary(g, BZ_RELU, x), bz_unary(g, BZ_LOG1P, tail));
 }

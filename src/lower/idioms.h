@@ -63,8 +63,17 @@ bool bz_expect_rank(bz_graph *g, bz_value x, int rank, const char *what);
 bool bz_expect_shape(bz_graph *g, bz_value x, bz_shape shape, const char *what);
 /* Makes two dimensions of the one at `axis`, of which the first is `outer`. */
 bz_value bz_split_axis(bz_graph *g, bz_value x, int axis, int64_t outer);
+/* The same, where the second is `inner`. */
+bz_value bz_split_axis_by(bz_graph *g, bz_value x, int axis, int64_t inner);
+/* Each element `repeats` times in a row along an axis. */
+bz_value bz_repeat(bz_graph *g, bz_value x, int axis, int64_t repeats);
+/* Joins two values along an axis. `first` may be NULL. */
+bz_value bz_join(bz_graph *g, bz_value first, bz_value second, int axis);
+/* Random floats of `type` (float32 or float64) strictly between 0 and 1. Each `stream` of a node is independent. */
+bz_value bz_random_uniform(bz_graph *g, bz_site *n, braze_dtype type, const bz_shape *shape, int stream);
 /* Pads one axis with `fill`. */
 bz_value bz_pad_axis(bz_graph *g, bz_value x, int axis, bz_dim before, bz_dim after, double fill);
+bz_value bz_softplus(bz_graph *g, bz_value x);
 /* Sums along an axis, which goes. */
 bz_value bz_sum_along(bz_graph *g, bz_value x, int axis);
 /* `x` as `type`. Integers are rounded to the nearest even, and limited to the type's range. */

@@ -52,17 +52,11 @@ static void hard_sigmoid(bz_graph *g, bz_site *n) {
     result(g, n, bz_clamp(g, line, bz_like(g, x, 0), bz_like(g, x, 1)));
 }
 
-/* log(1 + exp(x)), in a form that never overflows. */
-static bz_value soft_positive(bz_graph *g, bz_value x) {
-    bz_value tail = bz_unary(g, BZ_EXP, bz_unary(g, BZ_NEG, bz_unary(g, BZ_ABS, x)));
-    return bz_add(g, bz_unary(g, BZ_RELU, x), bz_unary(g, BZ_LOG1P, tail));
-}
-
-static void softplus(bz_graph *g, bz_site *n) { result(g, n, soft_positive(g, argument(g, n))); }
+static void softplus(bz_graph *g, bz_site *n) { result(g, n, bz_softplus(g, argument(g, n))); }
 
 static void mish(bz_graph *g, bz_site *n) {
     bz_value x = argument(g, n);
-    result(g, n, bz_mul(g, x, bz_unary(g, BZ_TANH, soft_positive(g, x))));
+    result(g, n, bz_mul(g, x, bz_unary(g, BZ_TANH, bz_softplus(g, x))));
 }
 
 static void softsign(bz_graph *g, bz_site *n) {

@@ -118,14 +118,6 @@ static void one_hot(bz_graph *g, bz_site *n) {
     bz_out(n, 0, bz_select(g, hot, bz_slice(g, values, 0, bz_dim_of(1), bz_dim_of(1), 1), off));
 }
 
-/* True at each position with probability 1 - ratio, from 24 random bits. */
-static bz_value random_mask(bz_graph *g, bz_site *n, const bz_shape *s, bz_value ratio) {
-    bz_value counter = bz_reshape(g, bz_iota(g, bz_shape_product(g, s, 0, s->rank)), *s);
-    bz_value bits = bz_binary(g, BZ_RANDOM, bz_random_key(n), bz_cast(g, counter, BRAZE_UINT64));
-    bz_value draw = bz_cast(g, bz_binary(g, BZ_SHIFT_RIGHT, bits, bz_like(g, bits, 64 - 24)), ratio->type);
-    return bz_binary(g, BZ_LESS_EQUAL, bz_mul(g, ratio, bz_like(g, ratio, 1 << 24)), draw);
-}
-
 static void dropout(bz_graph *g, bz_site *n) {
     bz_value x = bz_in(n, 0), y = x, mask = bz_full(g, BRAZE_BOOL, x->shape, 1);
     bz_int_list training = bz_demand_ints(n, bz_has_input(n, 2) ? bz_cast(g, bz_in(n, 2), BRAZE_INT64) : NULL);
@@ -133,7 +125,7 @@ static void dropout(bz_graph *g, bz_site *n) {
         y = bz_widen(g, x);
         bz_value ratio =
             bz_has_input(n, 1) ? bz_cast(g, bz_only_element(g, bz_in(n, 1), "ratio"), y->type) : bz_like(g, y, 0.5);
-        mask = random_mask(g, n, &x->shape, ratio);
+        mask = bz_less(g, ratio, bz_random_uniform(g, n, y->type, &x->shape, 0));
         y = bz_select(g, mask, bz_div(g, y, bz_sub(g, bz_like(g, y, 1), ratio)), bz_like(g, y, 0));
     }
     bz_out(n, 0, bz_cast(g, y, x->type));

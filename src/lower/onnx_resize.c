@@ -98,15 +98,6 @@ static int64_t repeats_of(bz_graph *g, const options *o, const axis_plan *a) {
     return bz_dim_equal(g, a->to, bz_dim_mul(g, a->from, bz_dim_of(repeats))) ? repeats : 0;
 }
 
-static bz_value repeat_along(bz_graph *g, bz_value x, int axis, int64_t repeats) {
-    x = bz_unsqueeze(g, x, axis + 1);
-    if (bz_graph_failed(g))
-        return x;
-    bz_shape shape = x->shape;
-    shape.dims[axis + 1] = bz_dim_of(repeats);
-    return bz_merge_axes(g, bz_broadcast(g, x, shape), axis, axis + 2);
-}
-
 static bz_value filter_along(bz_graph *g, const options *o, const axis_plan *a, bz_value x, int axis,
                              bz_value position) {
     enum { MOST_UNROLLED = 4 };
@@ -141,7 +132,7 @@ static bz_value resize_along(bz_graph *g, const options *o, const axis_plan *a, 
         return bz_part(g, x, axis, 0, 0);
     int64_t repeats = repeats_of(g, o, a);
     if (repeats)
-        return repeats == 1 ? x : repeat_along(g, x, axis, repeats);
+        return bz_repeat(g, x, axis, repeats);
     bz_value position = source_positions(g, o, a);
     if (o->filter == BZ_FILTER_NEAREST)
         x = bz_take(g, x, bz_nearest_inside(g, rounded(g, o, a, position), a->from), axis);

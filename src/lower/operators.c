@@ -20,6 +20,14 @@
     X(bz_onnx_control) \
     X(bz_onnx_resize) \
     X(bz_onnx_sequences) \
+    X(bz_onnx_attention) \
+    X(bz_onnx_losses) \
+    X(bz_onnx_optimisers) \
+    X(bz_onnx_quantise) \
+    X(bz_onnx_random) \
+    X(bz_onnx_recurrent) \
+    X(bz_onnx_sampling) \
+    X(bz_onnx_signal) \
     /* end */
 // clang-format on
 
