@@ -136,17 +136,19 @@ static void mean_variance_norm(bz_graph *g, bz_site *n) {
     bz_out(n, 0, like_input(g, n, 0, bz_div(g, bz_sub(g, x, m.mean), spread)));
 }
 
-/* The neighbours' squares are summed by a pool, whose one spatial axis is the channels. */
+/* The neighbours' squares are summed as shifted copies, which fuse into one kernel whatever the layout. */
 static void local_response_norm(bz_graph *g, bz_site *n) {
+    enum { LARGEST_SIZE = 4096 };
     bz_value x = bz_widen(g, bz_in(n, 0));
     int64_t size = bz_attribute_int(n, "size", 0);
-    if (size < 1 || size > INT32_MAX)
-        bz_reject(n, BRAZE_BAD_MODEL, "size is %" PRId64 ", but must be in [1, %d]", size, INT32_MAX);
+    if (size < 1 || size > LARGEST_SIZE)
+        bz_reject(n, BRAZE_BAD_MODEL, "size is %" PRId64 ", but must be in [1, %d]", size, LARGEST_SIZE);
     if (!bz_need_rank(g, x, 2))
         return;
-    bz_window window = {{size}, {1}, {1}, {(size - 1) / 2}, .groups = 1, .reduction = BZ_REDUCE_SUM};
-    bz_value squares = bz_merge_axes(g, bz_square(g, x), 2, x->shape.rank);
-    bz_value sum = bz_reshape(g, bz_pool_windows(g, squares, &window, &x->shape.dims[1]), x->shape);
+    bz_dim before[BZ_MAX_RANK] = {[1] = {(size - 1) / 2}}, after[BZ_MAX_RANK] = {[1] = {size / 2}};
+    bz_value padded = bz_pad(g, x, before, after, bz_like(g, x, 0)), sum = bz_like(g, x, 0);
+    for (int64_t i = 0; i < size; i++)
+        sum = bz_add(g, sum, bz_square(g, bz_slice(g, padded, 1, bz_dim_of(i), bz_size(x, 1), 1)));
     bz_value base = bz_mul(g, sum, bz_like(g, x, bz_attribute_float(n, "alpha", 1e-4F) / (double)size));
     base = bz_add(g, base, bz_like(g, x, bz_attribute_float(n, "bias", 1)));
     bz_value factor = bz_binary(g, BZ_POW, base, bz_like(g, x, -bz_attribute_float(n, "beta", 0.75)));

@@ -43,12 +43,47 @@ static bz_value simplify_logic(bz_value v) {
     return neutral ? x : v->inputs[v->inputs[0] == x];
 }
 
+/* Whether `v` is made of positions and sizes in a way that keeps it within [0, *highest]. Narrows no extent. */
+static bool is_natural(bz_graph *g, bz_value v, bz_dim *highest, int depth) {
+    enum { DEEPEST = 4 };
+    while (bz_op_is_view(v->op))
+        v = v->inputs[0];
+    if (v->type != BRAZE_INT64 || v->dependence == BZ_ON_DATA)
+        return false;
+    if (v->op == BZ_OP_IOTA || v->op == BZ_OP_EXTENT) {
+        *highest = v->op == BZ_OP_IOTA ? bz_dim_sub(g, bz_size(v, 0), bz_dim_of(1)) : v->as.extent;
+        return v->op == BZ_OP_IOTA || bz_dim_bound(g, bz_dim_sub(g, bz_dim_of(0), *highest)) <= 0;
+    }
+    if (v->op == BZ_OP_CONSTANT) {
+        bz_tensor t = bz_shape_tensor(&v->shape, NULL, v->type, (void *)v->data);
+        int64_t count = bz_tensor_count(&t), lowest = 0;
+        *highest = bz_dim_of(0);
+        for (int64_t i = 0; i < count; i++) {
+            lowest = bz_min(lowest, bz_tensor_integer(&t, i));
+            highest->constant = bz_max(highest->constant, bz_tensor_integer(&t, i));
+        }
+        return lowest == 0 && highest->constant <= INT32_MAX;
+    }
+    bool sum = bz_is_map(v, BZ_ADD);
+    bz_dim a, b;
+    if ((!sum && !bz_is_map(v, BZ_MUL)) || depth == DEEPEST || !is_natural(g, v->inputs[0], &a, depth + 1) ||
+        !is_natural(g, v->inputs[1], &b, depth + 1) || (a.scale && b.scale && (!sum || a.variable != b.variable)))
+        return false;
+    *highest = sum ? bz_dim_add(g, a, b) : bz_dim_mul(g, a, b);
+    return bz_dim_bound(g, *highest) <= BZ_MAX_ELEMENTS;
+}
+
 /* Exporters spell a mask that hides nothing as 0 <= position. */
 static bz_value simplify_comparison(bz_graph *g, bz_value v) {
-    bz_value right = v->inputs[1];
-    while (bz_op_is_view(right->op))
-        right = right->inputs[0];
-    return right->op == BZ_OP_IOTA && bz_is_number(v->inputs[0], 0) ? bz_real(g, BRAZE_BOOL, 1) : NULL;
+    bz_dim highest;
+    return bz_is_number(v->inputs[0], 0) && is_natural(g, v->inputs[1], &highest, 0) ? bz_real(g, BRAZE_BOOL, 1) : NULL;
+}
+
+static bool are_in_range(bz_graph *g, bz_value indices, bz_dim size) {
+    bz_dim highest;
+    return is_natural(g, indices, &highest, 0) &&
+           (!highest.scale || !size.scale || highest.variable == size.variable) &&
+           bz_dim_bound(g, bz_dim_sub(g, highest, size)) < 0;
 }
 
 /* A float that is widened and narrowed again is unchanged. */
@@ -112,10 +147,14 @@ static bz_value simplify_slice(bz_graph *g, bz_value v) {
     return NULL;
 }
 
-/* Broadcasts along the other axes move after a gather, as the builder moves them after a map. */
+/* Broadcasts along the other axes move after a gather, as the builder moves them after a map. Along its
+ * own axis, one leaves nothing to gather, provided that no index is a fault. */
 static bz_value simplify_gather(bz_graph *g, bz_value v) {
     bz_value data = bz_unbroadcast(v->inputs[0]), indices = bz_unbroadcast(v->inputs[1]);
-    if (!bz_dim_same(bz_size(data, v->as.axis), bz_size(v->inputs[0], v->as.axis)))
+    bz_dim size = bz_size(v->inputs[0], v->as.axis);
+    if (bz_dim_is(bz_size(data, v->as.axis), 1) && are_in_range(g, indices, size))
+        return data;
+    if (!bz_dim_same(bz_size(data, v->as.axis), size))
         data = v->inputs[0];
     return data == v->inputs[0] && indices == v->inputs[1] ? NULL : bz_gather(g, data, indices, v->as.axis);
 }
