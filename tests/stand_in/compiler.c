@@ -1,0 +1,218 @@
+/* NVRTC and hipRTC: builds the kernel source as C for the host. The result is a shared library in STAND_IN_FOLDER,
+ * named by the hash of its source so that it is built once, and the "code" is its path. */
+#include "stand_in.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <spawn.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { INVALID_INPUT = 3, INVALID_OPTION = 5, COMPILATION_FAILED = 6, MOST_PARAMETERS = 512 };
+
+typedef struct program {
+    char *source;
+    size_t size;
+    char path[PATH_MAX], log[4096];
+} program;
+
+static const char preamble[] =
+    "typedef struct { unsigned x, y, z; } stand_in_triple;\n"
+    "static struct { stand_in_triple thread, block, threads, blocks; void (*barrier)(int);\n"
+    "                unsigned (*shuffle)(unsigned, int); } stand_in_thread;\n"
+    "typedef struct { void (*run)(const void *); void *view; __SIZE_TYPE__ size, count;\n"
+    "                 const __SIZE_TYPE__ *layout; } stand_in_entry;\n"
+    "#define threadIdx stand_in_thread.thread\n"
+    "#define blockIdx stand_in_thread.block\n"
+    "#define blockDim stand_in_thread.threads\n"
+    "#define gridDim stand_in_thread.blocks\n"
+    "#define __syncthreads() stand_in_thread.barrier(__LINE__)\n"
+    "#define __threadfence() ((void)0)\n"
+    "#define bz_shuffle_word(word, mask) stand_in_thread.shuffle(word, mask)\n"
+    "#define atomicCAS(address, expected, value) __sync_val_compare_and_swap(address, expected, value)\n"
+    "#define atomicAdd(address, value) ({ __auto_type at_ = (address); __auto_type old_ = *at_; *at_ += (value); old_; "
+    "})\n"
+    "#line 1 \"braze\"\n";
+
+typedef struct span {
+    const char *start;
+    int length;
+} span;
+
+static span last_word(const char *start, const char *end) {
+    while (end > start && isspace((unsigned char)end[-1]))
+        end--;
+    const char *word = end;
+    while (word > start && (isalnum((unsigned char)word[-1]) || word[-1] == '_'))
+        word--;
+    return (span){word, (int)(end - word)};
+}
+
+/* Writes the kernel_entry of the kernel whose parameters start at `list`. */
+static void write_entry(FILE *out, span kernel, const char *list) {
+    span names[MOST_PARAMETERS];
+    int count = 0;
+    fprintf(out, "\n#define K(suffix) %.*s##suffix\ntypedef struct {", kernel.length, kernel.start);
+    for (const char *at = list; at[-1] != ')' && count < MOST_PARAMETERS;) {
+        int length = (int)strcspn(at, ",)");
+        names[count++] = last_word(at, at + length);
+        fprintf(out, "%.*s;", length, at);
+        at += length + 1;
+    }
+    fprintf(out, "} K(_parameters);\nstatic void K(_run)(const void *bytes) { const K(_parameters) *p = bytes; K()(");
+    for (int i = 0; i < count; i++)
+        fprintf(out, "%sp->%.*s", i ? ", " : "", names[i].length, names[i].start);
+    fprintf(out, "); }\nstatic const __SIZE_TYPE__ K(_layout)[] = {");
+    for (int i = 0; i < count; i++)
+        fprintf(out, "__builtin_offsetof(K(_parameters), %.*s), sizeof ((K(_parameters) *)0)->%.*s, ", names[i].length,
+                names[i].start, names[i].length, names[i].start);
+    fprintf(out,
+            "};\n__attribute__((visibility(\"default\"))) const stand_in_entry K(_entry) =\n"
+            "{K(_run), &stand_in_thread, sizeof(K(_parameters)), %d, K(_layout)};\n#undef K\n",
+            count);
+}
+
+EXPORT int VENDOR(nvrtcCreateProgram, hiprtcCreateProgram)(program **result, const char *source, const char *name,
+                                                           int header_count) {
+    static const char marker[] = "#define BZ_ENTRY ", opening[] = "BZ_ENTRY(";
+    program *p = name && header_count == 0 ? calloc(1, sizeof *p) : NULL;
+    FILE *out = p ? open_memstream(&p->source, &p->size) : NULL;
+    if (!out) {
+        free(p);
+        return INVALID_INPUT;
+    }
+    fprintf(out, "%s%s", preamble, source);
+    for (const char *at = source; (at = strstr(at, marker));) {
+        at += strlen(marker);
+        const char *list = strstr(at, opening);
+        if (list && strchr(list, ')'))
+            write_entry(out, (span){at, (int)strcspn(at, "\n")}, list + strlen(opening));
+    }
+    fclose(out);
+    *result = p;
+    return 0;
+}
+
+EXPORT int VENDOR(nvrtcDestroyProgram, hiprtcDestroyProgram)(program **p) {
+    free((*p)->source);
+    free(*p);
+    *p = NULL;
+    return 0;
+}
+
+/* Its messages go to the file `log`. */
+static bool run_compiler(const char *source, const char *output, int log) {
+    const char *words[] = {STAND_IN_CC,
+                           "-std=gnu11",
+                           "-O1",
+                           "-shared",
+                           "-fPIC",
+                           "-fvisibility=hidden",
+                           "-fno-strict-aliasing",
+                           "-fno-math-errno",
+                           "-Werror=implicit-function-declaration",
+                           "-pipe",
+                           "-xc",
+                           source,
+                           "-o",
+                           output,
+                           "-lm",
+#ifdef __SANITIZE_ADDRESS__
+                           "-fsanitize=address",
+                           "--param=asan-stack=0",
+#endif
+                           NULL};
+    posix_spawn_file_actions_t actions;
+    pid_t child = 0;
+    int status = 1;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, log, STDERR_FILENO);
+    if (posix_spawn(&child, words[0], &actions, NULL, (char **)words, environ) == 0)
+        waitpid(child, &status, 0);
+    posix_spawn_file_actions_destroy(&actions);
+    return status == 0;
+}
+
+/* A source that fails stays in the folder, to be read. */
+static bool build(program *p) {
+    char source[] = STAND_IN_FOLDER "/source-XXXXXX", output[sizeof source + 3];
+    mkdir(STAND_IN_FOLDER, 0700);
+    int file = mkostemp(source, O_CLOEXEC);
+    FILE *log = tmpfile();
+    snprintf(output, sizeof output, "%s.so", source);
+    bool ok = file >= 0 && log && write(file, p->source, p->size) == (ssize_t)p->size &&
+              run_compiler(source, output, fileno(log)) && rename(output, p->path) == 0;
+    if (ok)
+        unlink(source);
+    if (log && fseek(log, 0, SEEK_SET) == 0)
+        p->log[fread(p->log, 1, sizeof p->log - 1, log)] = 0;
+    if (log)
+        fclose(log);
+    if (file >= 0)
+        close(file);
+    return ok;
+}
+
+EXPORT int VENDOR(nvrtcCompileProgram, hiprtcCompileProgram)(program *p, int option_count, const char *const *options) {
+    const char *target =
+        VENDOR("--gpu-architecture=sm_75", stand_in_wave() == 64 ? "--offload-arch=gfx90a" : "--offload-arch=gfx1100");
+    if (option_count < 1 || strncmp(options[0], target, strlen(target)) != 0)
+        return INVALID_OPTION;
+    uint64_t hash = 0xcbf29ce484222325U; /* FNV-1a */
+    for (size_t i = 0; i < p->size; i++)
+        hash = (hash ^ (unsigned char)p->source[i]) * 0x100000001b3U;
+    snprintf(p->path, sizeof p->path, "%s/%016llx.so", STAND_IN_FOLDER, (unsigned long long)hash);
+    return access(p->path, R_OK) == 0 || build(p) ? 0 : COMPILATION_FAILED;
+}
+
+EXPORT int VENDOR(nvrtcGetProgramLogSize, hiprtcGetProgramLogSize)(const program *p, size_t *size) {
+    *size = strlen(p->log) + 1;
+    return 0;
+}
+
+EXPORT int VENDOR(nvrtcGetProgramLog, hiprtcGetProgramLog)(const program *p, char *log) {
+    memcpy(log, p->log, strlen(p->log) + 1);
+    return 0;
+}
+
+EXPORT int VENDOR(nvrtcGetCUBINSize, hiprtcGetCodeSize)(const program *p, size_t *size) {
+    *size = strlen(p->path) + 1;
+    return 0;
+}
+
+EXPORT int VENDOR(nvrtcGetCUBIN, hiprtcGetCode)(const program *p, char *code) {
+    memcpy(code, p->path, strlen(p->path) + 1);
+    return 0;
+}
+
+EXPORT const char *VENDOR(nvrtcGetErrorString, hiprtcGetErrorString)(int result) {
+    return result == COMPILATION_FAILED ? VENDOR("NVRTC_ERROR_COMPILATION", "HIPRTC_ERROR_COMPILATION")
+                                        : "refused by the stand-in";
+}
+
+EXPORT int VENDOR(nvrtcVersion, hiprtcVersion)(int *major, int *minor) {
+    *major = VENDOR(13, 9);
+    *minor = 0;
+    return 0;
+}
+
+#ifndef STAND_IN_HIP
+EXPORT int nvrtcGetNumSupportedArchs(int *count) {
+    *count = 1;
+    return 0;
+}
+
+EXPORT int nvrtcGetSupportedArchs(int *capabilities) {
+    capabilities[0] = 75;
+    return 0;
+}
+
+EXPORT int nvrtcGetPTXSize(void) { return INVALID_INPUT; }
+EXPORT int nvrtcGetPTX(void) { return INVALID_INPUT; }
+#endif

@@ -1,0 +1,63 @@
+/* What only libcuda has. The device claims capability 7.5, so engines that need newer instructions decline. */
+#include "backends/cuda/driver_api.h"
+#include "stand_in.h"
+
+enum { NOT_SUPPORTED = 801 };
+
+static char primary_context;
+static _Thread_local void *current_context;
+
+bool stand_in_entered(void) { return current_context == &primary_context; }
+
+EXPORT int cuDriverGetVersion(int *version) {
+    *version = 13000;
+    return 0;
+}
+
+EXPORT int cuGetErrorString(int result, const char **text) {
+    *text = stand_in_error_text(result);
+    return 0;
+}
+
+EXPORT int cuDeviceGet(int *device, int index) {
+    *device = 0;
+    return index ? INVALID_DEVICE : 0;
+}
+
+EXPORT int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    switch (attribute) {
+    case BZ_CU_DEVICE_ATTRIBUTE_WARP_SIZE: *value = stand_in_wave(); break;
+    case BZ_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 4; break;
+    case BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = 7; break;
+    case BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = 5; break;
+    case BZ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = 64 << 10; break;
+    default: return INVALID_VALUE;
+    }
+    return device ? INVALID_DEVICE : 0;
+}
+
+EXPORT int cuDevicePrimaryCtxRetain(void **context, int device) {
+    *context = &primary_context;
+    return device ? INVALID_DEVICE : 0;
+}
+
+EXPORT int cuDevicePrimaryCtxRelease_v2(int device) { return device ? INVALID_DEVICE : 0; }
+
+EXPORT int cuCtxSetCurrent(void *context) {
+    current_context = context;
+    return 0;
+}
+
+EXPORT int cuLaunchKernelEx(const bz_cuda_launch_config *config, void *function, void **arguments, void **extra) {
+    const unsigned *blocks = config->blocks, *threads = config->threads;
+    if (config->attribute_count || config->shared_bytes || extra)
+        return stand_in_refuse(NOT_SUPPORTED,
+                               "there are no clusters, dependent launches or dynamic shared memory here");
+    return stand_in_launch(config->stream, function, (triple){blocks[0], blocks[1], blocks[2]},
+                           (triple){threads[0], threads[1], threads[2]}, arguments);
+}
+
+EXPORT int cuFuncGetAttribute(void) { return NOT_SUPPORTED; }
+EXPORT int cuFuncSetAttribute(void) { return NOT_SUPPORTED; }
+EXPORT int cuTensorMapEncodeTiled(void) { return NOT_SUPPORTED; }
+EXPORT int cuTensorMapEncodeIm2col(void) { return NOT_SUPPORTED; }

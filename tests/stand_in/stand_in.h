@@ -1,0 +1,76 @@
+/* Stand-ins for the vendors' libraries, which run the GPU path on the host. They are compiled once as CUDA and once,
+ * with STAND_IN_HIP, as HIP. They refuse what the real ones are documented to refuse, and explain it on stderr.
+ *
+ * STAND_IN_WAVE=32|64 sets the wave size, and STAND_IN_ORDER=reverse runs blocks, waves and lanes backwards. */
+#ifndef STAND_IN_H
+#define STAND_IN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#ifdef STAND_IN_HIP
+#define VENDOR(cuda, hip) hip
+#else
+#define VENDOR(cuda, hip) cuda
+#endif
+
+/* The vendors number these alike. */
+enum {
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    NO_DEVICE = 100,
+    INVALID_DEVICE = 101,
+    INVALID_IMAGE = 200,
+    INVALID_CONTEXT = 201,
+    ILLEGAL_STATE = 401,
+    NOT_FOUND = 500,
+    LAUNCH_FAILED = 719,
+    CAPTURE_UNSUPPORTED = 900,
+    CAPTURE_INVALIDATED = 901,
+};
+
+typedef struct triple {
+    unsigned x, y, z;
+} triple;
+
+/* What the running thread sees. Each module has one, named stand_in_thread; compiler.c declares it there. */
+typedef struct thread_view {
+    triple thread, block, threads, blocks;
+    void (*barrier)(int line);
+    unsigned (*shuffle)(unsigned word, int mask);
+} thread_view;
+
+/* What the compiler adds for a kernel NAME, as NAME_entry. `run` takes its parameters as one struct. */
+typedef struct kernel_entry {
+    void (*run)(const void *parameters);
+    thread_view *view;
+    size_t size, count;
+    const size_t *layout; /* the offset and the size of each parameter */
+} kernel_entry;
+
+static inline int stand_in_wave(void) {
+    const char *wave = getenv("STAND_IN_WAVE");
+    return wave && strcmp(wave, "64") == 0 ? 64 : 32;
+}
+
+/* fibres.c */
+/* False when the threads do not meet at a barrier or a shuffle. */
+bool stand_in_run_grid(const kernel_entry *kernel, const void *parameters, triple blocks, triple threads);
+
+/* driver.c */
+typedef bool stand_in_work(const void *argument);
+/* Copies `argument`. The work runs only when something waits for it, with the device's memory open. */
+EXPORT int stand_in_enqueue(void *stream, stand_in_work *work, const void *argument, size_t size);
+/* Whether the bytes lie within one allocation. */
+EXPORT bool stand_in_owns(const void *memory, size_t bytes);
+int stand_in_launch(void *stream, const kernel_entry *kernel, triple blocks, triple threads, void **arguments);
+int stand_in_refuse(int code, const char *reason);
+const char *stand_in_error_text(int code);
+
+/* cuda.c or hip.c: whether the calling thread may use the device. */
+bool stand_in_entered(void);
+
+#endif
