@@ -82,5 +82,6 @@ endif()
 
 if(BRAZE_TESTS)
   enable_testing()
+  add_subdirectory(tests/stand_in)
   add_subdirectory(tests/c)
 endif()
