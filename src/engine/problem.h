@@ -31,8 +31,11 @@ typedef struct bz_epilogue {
 /* Either an anchor (a structured or composite node) with its epilogue, or a group of fusible nodes.
  *
  * An anchor's inputs come first, in its own order, and may have any strides: an engine declines those that it cannot
- * read, and is asked again with dense ones. Its one output is dense and is to be written in the anchor's shape.
- * A group's inputs and outputs are all dense, each its own root. Outputs never overlap inputs.
+ * read, and is asked again with dense ones. Its one output is dense: a view whose value is the anchor and
+ * whose root is the last of its nodes.
+ * A group's inputs and outputs are all dense, each its own root. Outputs never overlap inputs, but that the one
+ * output of a group of maps may be exactly an input of the same shape.
+ *
  * A root is aligned to BZ_ALIGNMENT, or, when it is a graph's input or output or a
  * constant on the host, to 16 bytes on a GPU and its element's size on the host.
  *
@@ -55,12 +58,15 @@ bz_hash bz_problem_key(const bz_problem *p);
 static inline bz_tensor bz_problem_example(const bz_problem *p, const bz_view *operand) {
     return bz_view_tensor(operand, p->graph->variables.example, NULL);
 }
+unsigned bz_problem_variables(const bz_problem *p); /* a bit for each that it depends on and that still varies */
 bool bz_problem_varies(const bz_problem *p);
 /* Makes numbers of all its extents, for an engine that needs them. Do so in `build`, not in `propose`. */
 void bz_problem_fix(const bz_problem *p);
 /* The least work that it takes, at the example extents. */
 double bz_problem_flops(const bz_problem *p);
 double bz_problem_bytes(const bz_problem *p);
+/* The first node that can meet this fault. */
+bz_value bz_problem_culprit(const bz_problem *p, bz_fault fault);
 const char *bz_activation_name(bz_activation activation);
 
 #endif

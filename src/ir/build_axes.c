@@ -1,6 +1,8 @@
 /* Operations along axes: reductions, pads, concatenation, indexing, scans, sorting and the composites. */
 #include "ir/node.h"
 
+enum { MOST_PARTS = 32 }; /* of one concat node, so that it fits one kernel */
+
 bz_value bz_reduce(bz_graph *g, bz_reduction kind, bz_value x, unsigned axes) {
     if (bz_graph_failed(g) || axes >> x->shape.rank)
         return bz_graph_fail(g, BRAZE_BAD_MODEL, "shape %s lacks an axis to reduce", bz_shape_label(g, &x->shape).text);
@@ -68,6 +70,11 @@ bz_value bz_concat(bz_graph *g, int count, const bz_value *parts, int axis) {
         shape.dims[p.axis] = bz_dim_add(g, shape.dims[p.axis], parts[i]->shape.dims[p.axis]);
         if (bz_dim_bound(g, parts[i]->shape.dims[p.axis]) > 0)
             kept[kept_count++] = parts[i];
+    }
+    if (kept_count > MOST_PARTS) {
+        int half = kept_count / 2;
+        bz_value left = bz_concat(g, half, kept, axis);
+        return bz_concat(g, 2, (bz_value[]){left, bz_concat(g, kept_count - half, kept + half, axis)}, axis);
     }
     if (kept_count == 1)
         return bz_reshape(g, kept[0], shape);

@@ -32,6 +32,12 @@ int64_t bz_dim_number(bz_graph *g, bz_dim d) {
     return bz_dim_example(g, d);
 }
 
+void bz_fix_variables(bz_graph *g, unsigned variables) {
+    for (int i = 0; i < g->variables.count; i++)
+        if (variables >> i & 1)
+            bz_dim_number(g, (bz_dim){0, 1, i});
+}
+
 /* Leaves at most one variable between the two, and returns it. */
 static int shared_variable(bz_graph *g, bz_dim *a, bz_dim *b) {
     *a = bz_dim_simplify(g, *a);

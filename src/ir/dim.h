@@ -45,6 +45,7 @@ bz_dim bz_dim_simplify(const bz_graph *g, bz_dim d); /* a number, if its variabl
 
 /* The plain number. The plan is then keyed by it. */
 int64_t bz_dim_number(bz_graph *g, bz_dim d);
+void bz_fix_variables(bz_graph *g, unsigned variables); /* the same for each variable whose bit is set */
 bool bz_dim_equal(bz_graph *g, bz_dim a, bz_dim b);
 bool bz_dim_less(bz_graph *g, bz_dim a, bz_dim b);
 /* Arithmetic saturates at the limits of int64. Division rounds down, and by zero gives zero. */

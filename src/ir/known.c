@@ -4,12 +4,6 @@
 
 enum { MOST_SYMBOLS = 256, DEEPEST = 200, MOST_INPUTS = 16 };
 
-static void fix_variables(bz_graph *g, unsigned variables) {
-    for (int i = 0; i < g->variables.count; i++)
-        if (variables >> i & 1)
-            bz_dim_number(g, (bz_dim){0, 1, i});
-}
-
 bool bz_known_tensor(bz_graph *g, bz_value v, bz_tensor *tensor) {
     if (v->dependence == BZ_ON_DATA)
         bz_graph_fail(g, BRAZE_UNSUPPORTED, "a value that must be known in advance depends on data");
@@ -19,7 +13,7 @@ bool bz_known_tensor(bz_graph *g, bz_value v, bz_tensor *tensor) {
         *tensor = bz_shape_tensor(&v->shape, NULL, v->type, (void *)v->data);
         return true;
     }
-    fix_variables(g, v->variables);
+    bz_fix_variables(g, v->variables);
     return bz_evaluate(g, g->variables.example, NULL, 1, &v, tensor, &g->arena, &g->error);
 }
 

@@ -128,14 +128,16 @@ static bool apply(bz_graph *g, const bz_view *from, bz_view *to) {
     return true;
 }
 
-static bz_view look_through(bz_graph *g, bz_value value, int depth) {
-    if (!bz_op_is_view(value->op) || depth == LONGEST_CHAIN)
+static bz_view look_through(bz_graph *g, bz_value value, bool all, int depth) {
+    bool folded = !all && bz_is_constant(value) && value->op != BZ_OP_BROADCAST;
+    if (!bz_op_is_view(value->op) || folded || depth == LONGEST_CHAIN)
         return bz_view_dense(g, value);
-    bz_view from = look_through(g, value->inputs[0], depth + 1), view = {value, from.root, from.offset};
+    bz_view from = look_through(g, value->inputs[0], all, depth + 1), view = {value, from.root, from.offset};
     return apply(g, &from, &view) ? view : bz_view_dense(g, value);
 }
 
-bz_view bz_view_through(bz_graph *g, bz_value value) { return look_through(g, value, 0); }
+bz_view bz_view_through(bz_graph *g, bz_value value) { return look_through(g, value, false, 0); }
+bz_view bz_view_through_all(bz_graph *g, bz_value value) { return look_through(g, value, true, 0); }
 
 bz_tensor bz_view_tensor(const bz_view *view, const int64_t *extents, void *root_data) {
     bz_value v = view->value;

@@ -26,8 +26,11 @@ typedef struct bz_view {
 
 /* `value` as its own root. */
 bz_view bz_view_dense(bz_graph *g, bz_value value);
-/* Looks back through as many views as strides can express. */
+/* Looks back through as many views as strides can express, but of a constant's views only through a broadcast: the
+ * others are better folded. */
 bz_view bz_view_through(bz_graph *g, bz_value value);
+/* Looks through those of constants too. */
+bz_view bz_view_through_all(bz_graph *g, bz_value value);
 /* Whether the elements lie in row-major order with no gaps. */
 bool bz_view_is_dense(bz_graph *g, const bz_view *view);
 int64_t bz_stride_at(const bz_stride *stride, const int64_t *extents);

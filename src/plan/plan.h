@@ -18,6 +18,7 @@ typedef struct bz_plan_options {
     const int *updates;
     /* Each engine's choice of this rank is taken, or else its last. 0 is the best guess; others are for tests. */
     int choice;
+    bool computes_constants; /* for folding: only the constants that are leaves come ready-made */
 } bz_plan_options;
 
 /* Takes over `g`, even on failure. The graph's variables then tell the extents that the plan is good for. */
@@ -39,6 +40,9 @@ bool bz_plan_enqueue(bz_plan *plan, const bz_bindings *bindings, bz_error *err);
 bool bz_plan_check(bz_plan *plan, bz_error *err);
 /* How many runs so far were replays of a recording. */
 int64_t bz_plan_replays(const bz_plan *plan);
+
+/* A bz_folder that runs a plan on the CPU. `options` is a bz_plan_options for that device. */
+bool bz_fold_constant(void *options, const bz_graph *g, bz_value constant, void *result, bz_error *err);
 
 /* A step, as people see it. The strings live as long as the plan. */
 typedef struct bz_step_report {

@@ -19,9 +19,13 @@ bool bz_options_set(braze_options *options, const char *name, const char *value,
 
 /* Takes over `source`, even on failure. Refuses a model with operators that we lack, and lists them all. */
 braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_error *err);
+braze_model *bz_runtime_retain(braze_model *model);
 void bz_runtime_release(braze_model *model);
 const bz_model *bz_runtime_source(const braze_model *model);
 const bz_device *bz_runtime_device(const braze_model *model);
+const char *bz_runtime_device_label(const braze_model *model);
+const char *bz_runtime_info(const braze_model *model); /* as JSON */
+bz_weight_store *bz_runtime_store(const braze_model *model);
 /* Why "auto" settled for the CPU; otherwise "". */
 const char *bz_runtime_notice(const braze_model *model);
 /* Inputs, outputs, operators, weights and missing operators, as JSON or for people. */

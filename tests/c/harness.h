@@ -2,8 +2,8 @@
 #ifndef BZ_TESTS_HARNESS_H
 #define BZ_TESTS_HARNESS_H
 
-#include "engine/engine.h"
 #include "ir/build.h"
+#include "runtime/registry.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -38,6 +38,15 @@ bz_device *test_device(const char *name);
 /* Fails the test on any difference. Outputs and the arena start as NaN bits between guard bytes. A graph with
  * variables is run at their example, lowest and highest values; on a GPU, directly and then replayed. */
 test_outcome test_check(bz_device *device, const test_case *c);
+
+/* All that bz_plan_create needs, for tests that run plans themselves. It must not move while it is open. */
+typedef struct test_bench {
+    bz_plan_options options, folding;
+    bz_engine_list engines;
+} test_bench;
+void test_bench_open(test_bench *bench, bz_device *device, const char *engines);
+void test_bench_close(test_bench *bench);
+
 /* Seeded weights in [-scale, scale). */
 bz_value test_weights(bz_graph *g, braze_dtype type, bz_shape shape, double scale);
 /* A new extent. */

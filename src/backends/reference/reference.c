@@ -43,8 +43,11 @@ static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
         if (!bz_evaluate_node(s->value, l->extents, k->operands.items, &s->tensor, &fault, err))
             return false;
     }
-    for (int i = 0; i < k->problem->output_count; i++)
-        bz_evaluate_copy(&l->outputs[i], &k->slots.items[k->outputs[i]].tensor);
+    for (int i = 0; i < k->problem->output_count; i++) {
+        const bz_tensor *result = &k->slots.items[k->outputs[i]].tensor;
+        bz_tensor output = bz_tensor_dense(l->outputs[i].type, result->rank, result->dims, l->outputs[i].data);
+        bz_evaluate_copy(&output, result);
+    }
     if (fault != BZ_NO_FAULT)
         *l->fault = fault;
     return true;
@@ -99,7 +102,7 @@ static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice 
     for (int i = 0, at; ok && i < p->node_count; i++)
         ok = place(k, p->nodes[i], &at, err);
     for (int i = 0; ok && i < p->output_count; i++)
-        ok = place(k, p->outputs[i].value, &k->outputs[i], err);
+        ok = place(k, p->outputs[i].root, &k->outputs[i], err);
     if (ok)
         return &k->base;
     destroy(&k->base);

@@ -1,0 +1,81 @@
+/* The public functions of options, models and contexts. */
+#include "api/status.h"
+#include "formats/model_file.h"
+#include "runtime/runtime.h"
+
+braze_status braze_options_create(braze_options **options) {
+    bz_error err;
+    return options ? bz_finish((*options = bz_allocate(1, sizeof **options, &err)) != NULL, &err) : bz_finish_null(__func__);
+}
+
+braze_status braze_options_set(braze_options *options, const char *name, const char *value) {
+    bz_error err;
+    return options && name && value ? bz_finish(bz_options_set(options, name, value, &err), &err) : bz_finish_null(__func__);
+}
+
+void braze_options_free(braze_options *options) { bz_free(options); }
+
+static braze_status load(bz_model *source, const braze_options *options, braze_model **model, bz_error *err) {
+    *model = source ? bz_runtime_load(source, options, err) : NULL;
+    return bz_finish(*model != NULL, err);
+}
+
+braze_status braze_model_load(const char *path, const braze_options *options, braze_model **model) {
+    bz_error err;
+    if (model)
+        *model = NULL;
+    return path && model ? load(bz_model_open(path, &err), options, model, &err) : bz_finish_null(__func__);
+}
+
+braze_status braze_model_load_bytes(const void *bytes, size_t size, const braze_options *options, braze_model **model) {
+    bz_error err;
+    if (model)
+        *model = NULL;
+    return bytes && model ? load(bz_model_parse(bytes, size, &err), options, model, &err) : bz_finish_null(__func__);
+}
+
+void braze_model_free(braze_model *model) { bz_runtime_release(model); }
+const char *braze_model_device(const braze_model *model) { return model ? bz_runtime_device_label(model) : NULL; }
+const char *braze_model_info(const braze_model *model) { return model ? bz_runtime_info(model) : NULL; }
+
+static const char *name_at(const bz_model *source, bz_ids ids, size_t index) {
+    return index < (size_t)ids.count ? source->values[ids.items[index]].name : NULL;
+}
+
+const char *braze_model_input_name(const braze_model *model, size_t index) {
+    const bz_model *source = model ? bz_runtime_source(model) : NULL;
+    return source ? name_at(source, source->graphs[0]->inputs, index) : NULL;
+}
+
+const char *braze_model_output_name(const braze_model *model, size_t index) {
+    const bz_model *source = model ? bz_runtime_source(model) : NULL;
+    return source ? name_at(source, source->graphs[0]->outputs, index) : NULL;
+}
+
+braze_status braze_context_create(braze_model *model, braze_context **context) {
+    bz_error err;
+    if (context)
+        *context = NULL;
+    return model && context ? bz_finish((*context = bz_context_create(model, &err)) != NULL, &err) : bz_finish_null(__func__);
+}
+
+void braze_context_free(braze_context *context) { bz_context_destroy(context); }
+
+braze_status braze_context_set_input(braze_context *context, const char *name, braze_value *value) {
+    bz_error err;
+    return context && name ? bz_finish(bz_context_set_input(context, name, value, &err), &err) : bz_finish_null(__func__);
+}
+
+braze_status braze_context_run(braze_context *context) {
+    bz_error err;
+    return context ? bz_finish(bz_context_run(context, &err), &err) : bz_finish_null(__func__);
+}
+
+braze_status braze_context_get_output(braze_context *context, const char *name, braze_place place, braze_value **value) {
+    bz_error err;
+    if (value)
+        *value = NULL;
+    if (!context || !name || !value)
+        return bz_finish_null(__func__);
+    return bz_finish((*value = bz_context_output(context, name, place, &err)) != NULL, &err);
+}

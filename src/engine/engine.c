@@ -1,0 +1,18 @@
+#include "engine/engine.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <string.h>
+
+void bz_choices_add(bz_choices *choices, const void *recipe, size_t size, const char *label, ...) {
+    if (choices->count >= bz_min(choices->wanted, BZ_MAX_CHOICES))
+        return;
+    bz_choice *choice = memset(&choices->items[choices->count++], 0, sizeof *choice);
+    assert(size <= sizeof choice->recipe);
+    if (size)
+        memcpy(choice->recipe, recipe, size);
+    va_list arguments;
+    va_start(arguments, label);
+    vsnprintf(choice->label, sizeof choice->label, label, arguments);
+    va_end(arguments);
+}

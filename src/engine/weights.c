@@ -1,0 +1,198 @@
+#include "engine/weights.h"
+
+#include <pthread.h>
+#include <string.h>
+
+typedef struct form {
+    bz_hash key;
+    void *data;
+    size_t bytes;
+    int holders;
+    struct form *older, *newer; /* among the idle forms, which no plan holds */
+} form;
+
+struct bz_weight_store {
+    bz_device *device;
+    bz_folder *fold;
+    void *state;
+    pthread_mutex_t lock; /* recursive, since folding a product fetches its operands */
+    bz_table forms;
+    form idle; /* the head of a ring */
+    size_t bytes, idle_bytes, largest_hold, made;
+};
+
+struct bz_weights {
+    bz_weight_store *store;
+    bz_table held;
+};
+
+bz_weight_store *bz_weight_store_create(bz_device *device, bz_folder *fold, void *state, bz_error *err) {
+    bz_weight_store *store = bz_allocate(1, sizeof *store, err);
+    if (!store)
+        return NULL;
+    *store = (bz_weight_store){device, fold, state, .idle = {.older = &store->idle, .newer = &store->idle}};
+    pthread_mutexattr_t recursive;
+    pthread_mutexattr_init(&recursive);
+    pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
+    pthread_mutex_init(&store->lock, &recursive);
+    pthread_mutexattr_destroy(&recursive);
+    return store;
+}
+
+static void leave_idle(bz_weight_store *store, form *f) {
+    f->older->newer = f->newer;
+    f->newer->older = f->older;
+    store->idle_bytes -= f->bytes;
+}
+
+static void become_idle(bz_weight_store *store, form *f) {
+    f->newer = &store->idle;
+    f->older = store->idle.older;
+    f->older->newer = store->idle.older = f;
+    store->idle_bytes += f->bytes;
+}
+
+static void drop_idle_past(bz_weight_store *store, size_t limit) {
+    for (form *f = store->idle.newer, *next; f != &store->idle && store->idle_bytes >= limit; f = next) {
+        next = f->newer;
+        leave_idle(store, f);
+        bz_table_remove(&store->forms, f->key);
+        store->bytes -= f->bytes;
+        store->device->calls->release(store->device, f->data, false);
+        bz_free(f);
+    }
+}
+
+void bz_weight_store_destroy(bz_weight_store *store) {
+    if (!store)
+        return;
+    drop_idle_past(store, 0);
+    bz_table_free(&store->forms);
+    pthread_mutex_destroy(&store->lock);
+    bz_free(store);
+}
+
+static size_t read_locked(bz_weight_store *store, const size_t *counter) {
+    pthread_mutex_lock(&store->lock);
+    size_t value = *counter;
+    pthread_mutex_unlock(&store->lock);
+    return value;
+}
+
+size_t bz_weight_store_bytes(bz_weight_store *store) { return read_locked(store, &store->bytes); }
+size_t bz_weight_store_made(bz_weight_store *store) { return read_locked(store, &store->made); }
+
+bz_weights *bz_weights_create(bz_weight_store *store, bz_error *err) {
+    bz_weights *weights = bz_allocate(1, sizeof *weights, err);
+    if (weights)
+        weights->store = store;
+    return weights;
+}
+
+/* One plan's worth of idle forms stays, so that a new context or shape finds the weights ready. */
+void bz_weights_release(bz_weights *weights) {
+    if (!weights)
+        return;
+    bz_weight_store *store = weights->store;
+    size_t bytes = 0;
+    pthread_mutex_lock(&store->lock);
+    for (size_t i = 0; i < weights->held.capacity; i++) {
+        form *f = weights->held.slots[i].item;
+        bytes += f ? f->bytes : 0;
+        if (f && --f->holders == 0)
+            become_idle(store, f);
+    }
+    store->largest_hold = bytes > store->largest_hold ? bytes : store->largest_hold;
+    drop_idle_past(store, store->largest_hold + 1);
+    pthread_mutex_unlock(&store->lock);
+    bz_table_free(&weights->held);
+    bz_free(weights);
+}
+
+static size_t dense_bytes(const bz_graph *g, bz_value v) { return (size_t)(bz_shape_bound(g, &v->shape) * bz_dtype_size(v->type)); }
+
+/* Writes the form into host memory. `packing` is NULL for the dense one. */
+static bool fill(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, void *host, bz_error *err) {
+    bz_weight_store *store = shop->weights->store;
+    if (!packing && constant->op == BZ_OP_CONSTANT)
+        return memcpy(host, constant->data, dense_bytes(g, constant)) != NULL;
+    if (!packing)
+        return store->fold(store->state, g, constant, host, err);
+    bz_view view = bz_view_through_all(g, constant);
+    bool mapped = view.root->op == BZ_OP_CONSTANT;
+    void *folded = mapped ? NULL : bz_allocate_aligned(dense_bytes(g, view.root), err);
+    bool ready = mapped || (folded && store->fold(store->state, g, view.root, folded, err));
+    if (ready) {
+        bz_tensor source = bz_view_tensor(&view, NULL, mapped ? (void *)view.root->data : folded);
+        packing->pack(packing->recipe, &source, host, shop->pool);
+    }
+    bz_free(folded);
+    return ready;
+}
+
+static bool fill_on_device(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, const form *f, bz_error *err) {
+    const bz_device_calls *calls = shop->device->calls;
+    if (bz_device_is_host(shop->device))
+        return fill(shop, g, constant, packing, f->data, err);
+    bool mapped = !packing && constant->op == BZ_OP_CONSTANT;
+    void *host = mapped ? NULL : bz_allocate_aligned(f->bytes, err);
+    bool done = (mapped || (host && fill(shop, g, constant, packing, host, err))) &&
+                calls->copy(shop->stream, f->data, mapped ? constant->data : host, f->bytes, BZ_HOST_TO_DEVICE, err) &&
+                calls->wait(shop->stream, err); /* other streams will read it */
+    bz_free(host);
+    return done;
+}
+
+/* A new idle form. */
+static form *make(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, bz_hash key, bz_error *err) {
+    bz_weight_store *store = shop->weights->store;
+    form *f = bz_allocate(1, sizeof *f, err);
+    if (!f)
+        return NULL;
+    *f = (form){.key = key, .bytes = packing ? packing->bytes : dense_bytes(g, constant)};
+    f->data = store->device->calls->allocate(store->device, f->bytes ? f->bytes : 1, false, err);
+    if (!f->data || !fill_on_device(shop, g, constant, packing, f, err) || !bz_table_put(&store->forms, key, f, err)) {
+        if (f->data)
+            store->device->calls->release(store->device, f->data, false);
+        bz_free(f);
+        return NULL;
+    }
+    store->bytes += f->bytes;
+    store->made++;
+    become_idle(store, f);
+    return f;
+}
+
+static void *fetch(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, bz_hash key, bz_error *err) {
+    bz_weights *weights = shop->weights;
+    if (bz_graph_failed(g)) {
+        *err = g->error;
+        return NULL;
+    }
+    form *f = bz_table_get(&weights->held, key);
+    if (f)
+        return f->data;
+    pthread_mutex_lock(&weights->store->lock);
+    f = bz_table_get(&weights->store->forms, key);
+    f = f ? f : make(shop, g, constant, packing, key, err);
+    bool held = f && bz_table_put(&weights->held, key, f, err);
+    if (held && f->holders++ == 0)
+        leave_idle(weights->store, f);
+    pthread_mutex_unlock(&weights->store->lock);
+    return held ? f->data : NULL;
+}
+
+void *bz_weights_dense(bz_workshop *shop, bz_graph *g, bz_value constant, bz_error *err) {
+    while (constant->op == BZ_OP_RESHAPE)
+        constant = constant->inputs[0];
+    if (constant->op != BZ_OP_CONSTANT)
+        return fetch(shop, g, constant, NULL, constant->hash, err);
+    if (bz_device_is_host(shop->device) && (uintptr_t)constant->data % (uintptr_t)bz_dtype_size(constant->type) == 0)
+        return (void *)constant->data;
+    return fetch(shop, g, constant, NULL, bz_hash_word(constant->as.constant.content, dense_bytes(g, constant)), err);
+}
+
+void *bz_weights_packed(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, bz_error *err) {
+    bz_hash key = bz_hash_bytes(bz_hash_string(constant->hash, packing->name), packing->recipe, packing->recipe_size);
+    return fetch(shop, g, constant, packing, key, err);
+}

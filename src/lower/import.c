@@ -1,0 +1,150 @@
+/* What a segment takes from the run: deciding which numbers are extents, and recognising a run that fits. */
+#include "lower/lowering.h"
+
+#include <string.h>
+
+enum { SMALLEST_BOUND = 16, LARGEST_EXAMPLE = 1 << 29 };
+
+static const braze_value *value_of(const bz_scope *scope, int source) {
+    static const braze_value random_state = {.tensor = {BRAZE_UINT64, 1, {2}, {1}}};
+    if (source == BZ_RANDOM_STATE)
+        return &random_state;
+    return source >= 0 ? scope->slots[source] : scope->answers[BZ_FIRST_ANSWER - source];
+}
+
+static bz_import_kind kind_of(const bz_scope *scope, int source, const braze_value *value) {
+    if (!value || !bz_value_is_numeric(value))
+        return value ? BZ_IMPORT_OPAQUE : BZ_IMPORT_ABSENT;
+    /* A loop's counters start as shapes, but are no reason for a plan on each turn. */
+    bool is_known = source >= 0 ? value->from_shapes && !scope->facts[source].is_input : source != BZ_RANDOM_STATE;
+    return is_known ? BZ_IMPORT_ELEMENTS : BZ_IMPORT_TENSOR;
+}
+
+/* The dimensions, and after them the elements. */
+static int64_t number_of(const bz_tensor *tensor, int index) {
+    if (index < tensor->rank)
+        return tensor->dims[index];
+    if (!bz_is_float(tensor->type))
+        return bz_tensor_integer(tensor, index - tensor->rank);
+    return (bz_scalar){.real = bz_tensor_real(tensor, index - tensor->rank)}.integer;
+}
+
+static bool solve(const bz_segment *segment, bz_dim d, int64_t number, int64_t *extents, unsigned *solved) {
+    if (!d.scale || *solved >> d.variable & 1)
+        return bz_dim_at(d, extents) == number;
+    const bz_variables *v = &segment->variables;
+    if (number < v->lowest[d.variable] + d.constant || number > v->highest[d.variable] + d.constant)
+        return false;
+    extents[d.variable] = number - d.constant;
+    *solved |= 1U << d.variable;
+    return true;
+}
+
+bool bz_segment_fits(const bz_segment *segment, const bz_scope *scope, int64_t *extents) {
+    unsigned solved = 0;
+    for (size_t i = 0; i < segment->imports.count; i++) {
+        const bz_import *import = &segment->imports.items[i];
+        const braze_value *value = value_of(scope, import->source);
+        if (kind_of(scope, import->source, value) != import->kind)
+            return false;
+        if (import->kind < BZ_IMPORT_TENSOR)
+            continue;
+        if (value->tensor.type != import->type || value->tensor.rank != import->rank)
+            return false;
+        for (int j = 0; j < import->count; j++)
+            if (!solve(segment, import->dims[j], number_of(&value->tensor, j), extents, &solved))
+                return false;
+    }
+    return true;
+}
+
+static const bz_import *earlier_import(bz_lowering *l, const bz_import *import) {
+    size_t count = l->previous ? l->previous->imports.count : 0;
+    for (size_t tried = 0; tried < count; tried++) {
+        const bz_import *earlier = &l->previous->imports.items[l->previous_cursor++ % count];
+        if (earlier->source == import->source)
+            return earlier->kind == import->kind && earlier->rank == import->rank && earlier->count == import->count ? earlier : NULL;
+    }
+    return NULL;
+}
+
+/* Numbers of one family share a variable, each at its own offset. */
+static bz_dim extent_in(bz_lowering *l, bz_hash family, int64_t number, int64_t lowest, int64_t highest) {
+    bz_variables *v = &l->g->variables;
+    int variable = 0;
+    while (variable < v->count && !bz_hash_equal(l->families[variable], family))
+        variable++;
+    if (variable == BZ_MAX_VARIABLES || number < 0 || number > LARGEST_EXAMPLE)
+        return bz_dim_of(number);
+    if (variable == v->count) {
+        l->families[v->count++] = family;
+        v->example[variable] = number;
+        v->lowest[variable] = bz_min(number, lowest);
+        v->highest[variable] = highest;
+    }
+    return (bz_dim){number - v->example[variable], 1, variable};
+}
+
+static const bz_bound *declared_bound(const bz_scope *scope, const bz_import *import, int axis) {
+    if (import->source < 0 || axis >= import->rank)
+        return NULL;
+    const bz_declared *declared = &scope->model->values[import->source].declared;
+    const char *name = declared->rank == import->rank && declared->dim_names ? declared->dim_names[axis] : NULL;
+    for (int i = 0; name && i < scope->bound_count; i++)
+        if (strcmp(scope->bounds[i].name, name) == 0)
+            return &scope->bounds[i];
+    return NULL;
+}
+
+/* Numbers that have so far always changed by the same amount are taken to go on doing so. When they part, the plan no
+ * longer fits, and the next one has a variable for each. Bounds double, so a growing length needs few plans. */
+static bz_dim dim_for(bz_lowering *l, const bz_import *import, const bz_import *earlier, int index, int64_t number) {
+    const bz_bound *bound = declared_bound(l->scope, import, index);
+    if (bound && number <= bound->largest)
+        return extent_in(l, bz_hash_word(bz_hash_string((bz_hash){0}, bound->name), (uint64_t)number), number, 1, bound->largest);
+    bool can_vary = index < import->rank ? import->kind == BZ_IMPORT_TENSOR : import->type == BRAZE_INT64 || import->type == BRAZE_INT32;
+    if (!earlier || !can_vary)
+        return bz_dim_of(number);
+    bz_dim before = earlier->dims[index];
+    uint64_t change = (uint64_t)number - (uint64_t)bz_dim_at(before, l->previous->variables.example);
+    if (!before.scale && change == 0)
+        return bz_dim_of(number);
+    int64_t highest = SMALLEST_BOUND;
+    while (highest < bz_min(number, LARGEST_EXAMPLE))
+        highest *= 2;
+    return extent_in(l, (bz_hash){before.scale ? (uint64_t)before.variable + 1 : 0, change}, number, 1, highest);
+}
+
+static bz_value core_value(bz_lowering *l, bz_import *import, const bz_tensor *tensor) {
+    bz_graph *g = l->g;
+    bz_shape shape = {.rank = import->rank};
+    memcpy(shape.dims, import->dims, (size_t)import->rank * sizeof(bz_dim));
+    if (import->kind == BZ_IMPORT_TENSOR) {
+        import->input = (int)g->inputs.count;
+        return bz_input(g, import->type, shape);
+    }
+    if (bz_is_float(import->type))
+        return bz_constant(g, import->type, shape, tensor->data);
+    return bz_reshape(g, bz_cast(g, bz_extents(g, import->count - import->rank, import->dims + import->rank), import->type), shape);
+}
+
+bz_value bz_import_value(bz_lowering *l, int source) {
+    bz_graph *g = l->g;
+    const braze_value *value = value_of(l->scope, source);
+    bz_import import = {source, kind_of(l->scope, source, value), .input = BZ_ABSENT};
+    bz_value result = NULL;
+    if (import.kind >= BZ_IMPORT_TENSOR) {
+        const bz_tensor *tensor = &value->tensor;
+        import.type = tensor->type;
+        import.rank = tensor->rank;
+        import.count = tensor->rank + (import.kind == BZ_IMPORT_ELEMENTS ? (int)bz_tensor_count(tensor) : 0);
+        if (!(import.dims = bz_arena_allocate(&l->segment->arena, (size_t)import.count, sizeof(bz_dim), &g->error)))
+            return bz_graph_fail(g, BRAZE_NO_MEMORY, "out of memory");
+        const bz_import *earlier = earlier_import(l, &import);
+        for (int i = 0; i < import.count; i++)
+            import.dims[i] = dim_for(l, &import, earlier, i, number_of(tensor, i));
+        result = core_value(l, &import, tensor);
+    }
+    (void)bz_push(&l->segment->imports, &g->error, import);
+    return result;
+}

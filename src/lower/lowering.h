@@ -1,0 +1,24 @@
+/* The state of lowering one segment. */
+#ifndef BZ_LOWER_LOWERING_H
+#define BZ_LOWER_LOWERING_H
+
+#include "lower/segment.h"
+
+typedef struct bz_lowering {
+    const bz_scope *scope;
+    const bz_segment *previous;
+    bz_segment *segment;
+    bz_graph *g;
+    bz_table values;                       /* core values, by source number */
+    bz_hash families[BZ_MAX_VARIABLES];    /* what the numbers that share each variable have in common */
+    int demands;                           /* answered so far for the first node */
+    bz_value demanded;
+    size_t previous_cursor;                /* imports mostly come in the same order as last time */
+} bz_lowering;
+
+/* Notes what the run has for `source`, and returns it as a core value. NULL if it is absent or opaque. */
+bz_value bz_import_value(bz_lowering *l, int source);
+/* Fails unless the node has the inputs that its row needs. */
+bool bz_check_inputs(const bz_source_node *node, const bz_operator *row, bz_error *err);
+
+#endif

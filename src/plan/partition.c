@@ -1,0 +1,210 @@
+/* Cutting a graph into steps. Engines claim the anchors with what follows them, and the rest is fused into groups. */
+#include "kernel/group.h"
+#include "plan/epilogue.h"
+#include "plan/step.h"
+
+#include <string.h>
+
+enum { MOST_ANCHOR_INPUTS = 6 };
+
+typedef struct partition {
+    bz_plan *plan;
+    bz_graph *g;
+    size_t node_count; /* engines may add nodes, which are no part of this */
+    bz_role *roles;
+    bool *claimed;
+    bz_readers readers;
+    bz_text declined; /* for the step in hand */
+    bz_error *err;
+} partition;
+
+static void *keep(partition *t, const void *items, size_t count, size_t size) {
+    return bz_arena_copy(&t->plan->memory, items, count * size, t->err);
+}
+
+static void want(partition *t, bz_value root) {
+    if (t->roles[root->id] == BZ_ROLE_FREE && !bz_plan_is_stored(t->plan, root))
+        t->roles[root->id] = BZ_ROLE_WANTED;
+}
+
+static bz_view dense_view(bz_graph *g, bz_value v) {
+    bz_view view = bz_view_through(g, v);
+    return view.offset == 0 && bz_view_is_dense(g, &view) ? view : bz_view_dense(g, v);
+}
+
+static bz_step blank_step(const partition *t) {
+    const bz_plan_options *options = &t->plan->options;
+    return (bz_step){.problem = {.graph = t->g, .precision = options->precision, .deterministic = options->deterministic}};
+}
+
+static void note_decline(partition *t, const bz_engine *engine, const char *how, const bz_error *reason) {
+    bz_print(&t->declined, "%s%s%s: %s", t->declined.size ? "; " : "", engine->name, how, reason->message);
+}
+
+/* Copies what the step's problem points to into the plan. */
+static bool add_step(partition *t, bz_step *step) {
+    bz_problem *p = &step->problem;
+    const char *declined = bz_text_get(&t->declined, t->err);
+    step->report.declined = declined ? keep(t, declined, t->declined.size, 1) : NULL;
+    bz_text_free(&t->declined);
+    p->nodes = keep(t, p->nodes, (size_t)p->node_count, sizeof(bz_value));
+    p->inputs = keep(t, p->inputs, (size_t)p->input_count, sizeof *p->inputs);
+    p->outputs = keep(t, p->outputs, (size_t)p->output_count, sizeof *p->outputs);
+    return step->report.declined && p->nodes && p->inputs && p->outputs && bz_push(&t->plan->steps, t->err, *step);
+}
+
+static bool fail_unclaimed(partition *t, bz_value node) {
+    const char *reasons = bz_text_get(&t->declined, t->err);
+    return reasons && bz_fail(t->err, BRAZE_UNSUPPORTED, "node \"%s\": no engine can run its %s on %s (%s)", node->origin,
+                              bz_op_name(node->op), bz_dtype(node->type)->name, reasons);
+}
+
+/* An anchor's problem, with room for its operands. */
+typedef struct offer {
+    bz_step step;
+    bz_view inputs[MOST_ANCHOR_INPUTS], output;
+} offer;
+
+/* False if `dense` changes nothing. */
+static bool pose(partition *t, offer *o, const bz_chain *chain, int end_index, bool dense) {
+    const struct bz_chain_end *end = &chain->ends[end_index];
+    bz_value anchor = chain->nodes[0];
+    bool differs = !dense;
+    o->step = blank_step(t);
+    bz_problem *p = &o->step.problem;
+    for (int i = 0; i < anchor->input_count; i++) {
+        bz_view strided = bz_view_through(t->g, anchor->inputs[i]);
+        o->inputs[i] = dense ? dense_view(t->g, anchor->inputs[i]) : strided;
+        differs |= o->inputs[i].root != strided.root;
+    }
+    for (int i = 0; i < end->addend_count; i++)
+        o->inputs[anchor->input_count + i] = dense_view(t->g, chain->addends[i]);
+    o->output = bz_view_dense(t->g, anchor);
+    o->output.root = chain->nodes[end->node_count - 1];
+    p->anchor = anchor;
+    p->epilogue = end->epilogue;
+    p->nodes = chain->nodes;
+    p->node_count = end->node_count;
+    p->inputs = o->inputs;
+    p->input_count = anchor->input_count + end->addend_count;
+    p->outputs = &o->output;
+    p->output_count = 1;
+    return differs;
+}
+
+/* Offers the longest chain first, and each with strided operands before dense ones. */
+static bool offer_to(partition *t, const bz_engine *engine, const bz_chain *chain, offer *o) {
+    bz_error first = {0}, later;
+    bool taken = false;
+    for (int attempt = 0; !taken && attempt < 2 * chain->end_count; attempt++)
+        taken = pose(t, o, chain, chain->end_count - 1 - attempt / 2, attempt % 2) &&
+                bz_plan_ask(t->plan, engine, &o->step, attempt ? &later : &first);
+    if (first.status)
+        note_decline(t, engine, taken ? ", as first asked" : "", &first);
+    return taken;
+}
+
+static bool claim(partition *t, bz_value anchor) {
+    bz_chain chain = bz_find_chain(anchor, &t->readers);
+    bool is_composite = bz_op_is_composite(anchor->op);
+    for (const bz_engine *const *engine = t->plan->options.engines; *engine; engine++) {
+        offer o;
+        if (is_composite && (*engine)->fuses)
+            break;
+        if (!offer_to(t, *engine, &chain, &o))
+            continue;
+        for (int i = 0; i < o.step.problem.node_count; i++)
+            t->claimed[chain.nodes[i]->id] = true;
+        for (int i = 0; i < o.step.problem.input_count; i++)
+            want(t, o.inputs[i].root);
+        t->roles[o.output.root->id] = BZ_ROLE_GIVEN;
+        return add_step(t, &o.step);
+    }
+    if (!is_composite)
+        return fail_unclaimed(t, anchor);
+    bz_text_free(&t->declined);
+    return true;
+}
+
+static bool add_group(partition *t, const bz_group *group) {
+    bz_view *views = bz_allocate((size_t)group->input_count + (size_t)group->output_count, sizeof *views, t->err);
+    if (!views)
+        return false;
+    for (int i = 0; i < group->input_count + group->output_count; i++)
+        views[i] = bz_view_dense(t->g, i < group->input_count ? group->inputs[i] : group->outputs[i - group->input_count]);
+    bz_step step = blank_step(t);
+    bz_problem *p = &step.problem;
+    p->nodes = group->nodes;
+    p->node_count = group->node_count;
+    p->inputs = views;
+    p->input_count = group->input_count;
+    p->outputs = views + group->input_count;
+    p->output_count = group->output_count;
+    for (const bz_engine *const *engine = t->plan->options.engines; *engine && !step.engine; engine++) {
+        bz_error reason;
+        if ((*engine)->fuses && !bz_plan_ask(t->plan, *engine, &step, &reason))
+            note_decline(t, *engine, "", &reason);
+    }
+    bool added = step.engine ? add_step(t, &step) : fail_unclaimed(t, group->outputs[0]);
+    bz_free(views);
+    return added;
+}
+
+static bool add_groups(partition *t) {
+    bz_group *groups;
+    int count;
+    if (!bz_form_groups(t->g, t->roles, &t->plan->memory, &groups, &count, t->err))
+        return false;
+    for (int i = 0; i < count; i++)
+        if (!add_group(t, &groups[i]))
+            return false;
+    return true;
+}
+
+/* A group computes an iota, a repeat or a single number more cheaply than it reads one. */
+static bool is_given(const partition *t, bz_value v) {
+    bool is_inline = v->op == BZ_OP_IOTA || v->op == BZ_OP_BROADCAST || (v->op == BZ_OP_CONSTANT && bz_shape_bound(t->g, &v->shape) == 1);
+    return v->op == BZ_OP_INPUT || (bz_plan_is_stored(t->plan, v) && !is_inline);
+}
+
+static bool cut(partition *t, bz_value *last_readers) {
+    bz_graph *g = t->g;
+    for (size_t id = 0; id < t->node_count; id++) {
+        bz_value v = g->nodes.items[id];
+        t->roles[id] = is_given(t, v) ? BZ_ROLE_GIVEN : BZ_ROLE_FREE;
+        for (int i = 0; t->readers.uses[id] && i < v->input_count; i++)
+            last_readers[v->inputs[i]->id] = v;
+    }
+    for (size_t id = 0; id < t->node_count; id++) {
+        bz_value v = g->nodes.items[id];
+        bool is_anchor = bz_op_is_structured(v->op) || bz_op_is_composite(v->op);
+        if (is_anchor && t->readers.uses[id] && !bz_plan_is_stored(t->plan, v) && !claim(t, v))
+            return false;
+    }
+    for (size_t i = 0; i < g->outputs.count; i++) {
+        t->plan->outputs[i] = dense_view(g, g->outputs.items[i]);
+        want(t, t->plan->outputs[i].root);
+    }
+    bz_role *roles = bz_arena_allocate(&t->plan->memory, g->nodes.count, sizeof *roles, t->err);
+    if (!roles)
+        return false;
+    t->roles = memcpy(roles, t->roles, t->node_count * sizeof *roles);
+    return add_groups(t);
+}
+
+bool bz_plan_partition(bz_plan *plan, bz_error *err) {
+    bz_graph *g = plan->graph;
+    bz_arena scratch = {0};
+    int *uses = bz_graph_count_uses(g, err);
+    bz_value *last_readers = bz_arena_allocate(&scratch, g->nodes.count, sizeof(bz_value), err);
+    partition t = {plan, g, g->nodes.count, .err = err};
+    t.roles = bz_arena_allocate(&scratch, g->nodes.count, sizeof *t.roles, err);
+    t.claimed = bz_arena_allocate(&scratch, g->nodes.count, sizeof *t.claimed, err);
+    t.readers = (bz_readers){uses, last_readers, t.claimed};
+    plan->outputs = bz_arena_allocate(&plan->memory, g->outputs.count, sizeof *plan->outputs, err);
+    bool done = uses && last_readers && t.roles && t.claimed && plan->outputs && cut(&t, last_readers);
+    bz_text_free(&t.declined);
+    bz_arena_free(&scratch);
+    bz_free(uses);
+    return done;
+}

@@ -1,0 +1,111 @@
+/* Making and ending plans. */
+#include "plan/step.h"
+
+static void destroy_kernels(bz_plan *plan) {
+    for (size_t i = 0; i < plan->steps.count; i++)
+        if (plan->steps.items[i].kernel)
+            plan->steps.items[i].kernel->destroy(plan->steps.items[i].kernel);
+    plan->steps.count = 0;
+}
+
+/* An engine that cannot build is passed over next time. Running out of memory or a fault is no such matter. */
+static bool pass_over(bz_plan *plan, const bz_step *step, const bz_error *reason, bz_error *err) {
+    if (reason->status != BRAZE_NO_MEMORY && reason->status != BRAZE_BAD_INPUT)
+        return bz_plan_note_failure(plan, step, reason->message, err);
+    *err = *reason;
+    return bz_fail_in(err, "node \"%s\"", step->problem.outputs[0].root->origin);
+}
+
+static bool build_kernels(bz_plan *plan, bool *all_built, bz_error *err) {
+    bz_error reason;
+    *all_built = true;
+    for (size_t i = 0; i < plan->steps.count; i++) {
+        bz_step *step = &plan->steps.items[i];
+        step->kernel = step->engine->build(&plan->shop, &step->problem, &step->choice, &reason);
+        *all_built &= step->kernel != NULL;
+        if (!step->kernel && !pass_over(plan, step, &reason, err))
+            return false;
+    }
+    for (size_t i = 0; i < plan->steps.count; i++) {
+        bz_step *step = &plan->steps.items[i];
+        if (!step->kernel || !step->kernel->finish || step->kernel->finish(step->kernel, &reason))
+            continue;
+        *all_built = false;
+        if (!pass_over(plan, step, &reason, err))
+            return false;
+    }
+    return true;
+}
+
+static bool make_steps(bz_plan *plan, bz_error *err) {
+    for (bool all_built = false; !all_built;) {
+        destroy_kernels(plan);
+        if (!bz_plan_partition(plan, err) || !bz_plan_schedule(plan, err) || !build_kernels(plan, &all_built, err))
+            return false;
+    }
+    for (size_t i = 0; i < plan->steps.count; i++) {
+        bz_step *step = &plan->steps.items[i];
+        if (!step->kernel->reads_extents)
+            plan->baked_variables |= bz_problem_variables(&step->problem);
+        if (!bz_plan_describe(plan, step, err))
+            return false;
+    }
+    return true;
+}
+
+static bool allocate_on_device(bz_plan *plan, bz_error *err) {
+    bz_device *device = plan->shop.device;
+    if (!(plan->faults = device->calls->allocate(device, (plan->steps.count + 1) * sizeof *plan->faults, true, err)))
+        return false;
+    for (size_t i = 0; i < plan->steps.count; i++)
+        plan->faults[i] = BZ_NO_FAULT;
+    return plan->graph->variables.count == 0 ||
+           (plan->device_extents = device->calls->allocate(device, sizeof plan->extents, false, err));
+}
+
+bz_plan *bz_plan_create(bz_graph *g, const bz_plan_options *options, bz_error *err) {
+    bz_plan *plan = bz_allocate(1, sizeof *plan, err);
+    if (!plan) {
+        bz_graph_destroy(g);
+        return NULL;
+    }
+    plan->graph = g;
+    plan->options = *options;
+    plan->shop = (bz_workshop){options->stream->device, options->stream, options->pool, bz_weights_create(options->store, err)};
+    /* Building the graph again puts numbers in place of the extents that have become numbers. */
+    if (!plan->shop.weights || !bz_device_enter(plan->shop.device, err) || !bz_graph_rewrite(&plan->graph, NULL, NULL, err) ||
+        !make_steps(plan, err) || !bz_plan_lay_out(plan, err) || !allocate_on_device(plan, err)) {
+        bz_plan_destroy(plan);
+        return NULL;
+    }
+    for (size_t i = 0; i < plan->copies.count; i++)
+        plan->baked_variables |= plan->copies.items[i].view.value->variables;
+    return plan;
+}
+
+void bz_plan_destroy(bz_plan *plan) {
+    if (!plan)
+        return;
+    bz_device *device = plan->shop.device;
+    for (size_t i = 0; i < BZ_RECORDINGS; i++)
+        if (plan->recorded[i].recording)
+            device->calls->recording_destroy(plan->shop.stream, plan->recorded[i].recording);
+    destroy_kernels(plan);
+    if (plan->faults)
+        device->calls->release(device, plan->faults, true);
+    if (plan->device_extents)
+        device->calls->release(device, plan->device_extents, false);
+    bz_weights_release(plan->shop.weights);
+    bz_table_free(&plan->failures);
+    bz_free(plan->steps.items);
+    bz_free(plan->copies.items);
+    bz_arena_free(&plan->memory);
+    bz_graph_destroy(plan->graph);
+    bz_free(plan);
+}
+
+const bz_graph *bz_plan_graph(const bz_plan *plan) { return plan->graph; }
+size_t bz_plan_arena_bytes(const bz_plan *plan) { return plan->arena_bytes; }
+int64_t bz_plan_replays(const bz_plan *plan) { return plan->replays; }
+int bz_plan_step_count(const bz_plan *plan) { return (int)plan->steps.count; }
+const bz_step_report *bz_plan_step(const bz_plan *plan, int index) { return &plan->steps.items[index].report; }

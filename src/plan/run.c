@@ -1,0 +1,139 @@
+/* Running a plan: launch by launch, or as a recording. */
+#include "plan/step.h"
+
+#include <string.h>
+
+static char *address(const bz_place *place, const bz_bindings *bindings) {
+    switch (place->space) {
+    case BZ_IN_ARENA: return (char *)bindings->arena + place->at;
+    case BZ_IN_INPUT: return bindings->inputs[place->at];
+    case BZ_IN_OUTPUT: return bindings->outputs[place->at];
+    default: return place->data;
+    }
+}
+
+bool bz_plan_bind(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
+    size_t bytes = (size_t)plan->graph->variables.count * sizeof(int64_t);
+    if (plan->is_sized && (bytes == 0 || memcmp(plan->extents, bindings->extents, bytes) == 0))
+        return true;
+    if (bytes)
+        memcpy(plan->extents, bindings->extents, bytes);
+    plan->has_empty_steps = false;
+    for (size_t index = 0; index < plan->steps.count; index++) {
+        bz_step *step = &plan->steps.items[index];
+        step->is_empty = true;
+        for (int i = 0; i < bz_step_operand_count(step); i++) {
+            step->tensors[i] = bz_view_tensor(bz_step_operand(step, i), plan->extents, NULL);
+            step->is_empty &= i < step->problem.input_count || bz_tensor_count(&step->tensors[i]) == 0;
+        }
+        plan->has_empty_steps |= step->is_empty;
+    }
+    plan->is_sized = bytes == 0 || plan->shop.device->calls->copy(plan->shop.stream, plan->device_extents, plan->extents, bytes, BZ_HOST_TO_DEVICE, err);
+    return plan->is_sized;
+}
+
+bool bz_plan_launch_step(bz_plan *plan, size_t index, const bz_bindings *bindings, bz_error *err) {
+    bz_step *step = &plan->steps.items[index];
+    if (step->is_empty)
+        return true;
+    for (int i = 0; i < bz_step_operand_count(step); i++) {
+        char *root = address(&step->places[i], bindings);
+        int64_t offset = bz_step_operand(step, i)->offset;
+        step->tensors[i].data = root && offset ? root + offset * bz_dtype_size(step->tensors[i].type) : root;
+    }
+    bz_launch launch = {plan->shop.stream,
+                        step->tensors,
+                        step->tensors + step->problem.input_count,
+                        step->kernel->workspace ? (char *)bindings->arena + step->workspace_at : NULL,
+                        plan->extents,
+                        plan->device_extents,
+                        &plan->faults[index]};
+    return step->kernel->launch(step->kernel, &launch, err) ||
+           bz_fail_in(err, "node \"%s\" on %s", step->report.origin, step->engine->name);
+}
+
+static bool launch_copies(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
+    for (size_t i = 0; i < plan->copies.count; i++) {
+        const bz_final_copy *copy = &plan->copies.items[i];
+        bz_tensor from = bz_view_tensor(&copy->view, plan->extents, address(&copy->from, bindings));
+        void *to = bindings->outputs[copy->output];
+        if (to != from.data && bz_tensor_bytes(&from) &&
+            !plan->shop.device->calls->copy(plan->shop.stream, to, from.data, bz_tensor_bytes(&from), BZ_WITHIN_DEVICE, err))
+            return false;
+    }
+    return true;
+}
+
+static bool launch_all(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
+    for (size_t index = 0; index < plan->steps.count; index++)
+        if (!bz_plan_launch_step(plan, index, bindings, err))
+            return false;
+    return launch_copies(plan, bindings, err);
+}
+
+/* Of all that a recording holds. */
+static bz_hash hash_bindings(const bz_plan *plan, const bz_bindings *bindings) {
+    const bz_graph *g = plan->graph;
+    bz_hash hash = {(uintptr_t)bindings->arena, plan->has_empty_steps};
+    hash = bz_hash_bytes(hash, bindings->inputs, g->inputs.count * sizeof(void *));
+    hash = bz_hash_bytes(hash, bindings->outputs, g->outputs.count * sizeof(void *));
+    for (int i = 0; i < g->variables.count; i++)
+        if (plan->has_empty_steps || plan->baked_variables >> i & 1)
+            hash = bz_hash_word(hash, (uint64_t)plan->extents[i]);
+    return hash;
+}
+
+static bz_recording *record(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
+    const bz_device_calls *calls = plan->shop.device->calls;
+    bz_error later;
+    if (!calls->record_begin(plan->shop.stream, err))
+        return NULL;
+    bool launched = launch_all(plan, bindings, err);
+    bz_recording *recording = calls->record_end(plan->shop.stream, launched ? err : &later);
+    if (recording && !launched)
+        calls->recording_destroy(plan->shop.stream, recording);
+    return launched ? recording : NULL;
+}
+
+bool bz_plan_enqueue(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
+    const bz_device_calls *calls = plan->shop.device->calls;
+    if (!bz_plan_bind(plan, bindings, err))
+        return false;
+    if (!calls->record_begin || plan->steps.count == 0)
+        return launch_all(plan, bindings, err);
+
+    bz_hash hash = hash_bindings(plan, bindings);
+    bz_recorded_run *run = NULL, *stalest = plan->recorded;
+    for (bz_recorded_run *other = plan->recorded; other < plan->recorded + BZ_RECORDINGS; other++) {
+        run = other->last_run && bz_hash_equal(other->bindings, hash) ? other : run;
+        stalest = other->last_run < stalest->last_run ? other : stalest;
+    }
+    /* Recording costs more than launching, so it waits for bindings that come again. */
+    if (!run) {
+        if (stalest->recording)
+            calls->recording_destroy(plan->shop.stream, stalest->recording);
+        *stalest = (bz_recorded_run){hash, NULL, ++plan->runs};
+        return launch_all(plan, bindings, err);
+    }
+    run->last_run = ++plan->runs;
+    if (!run->recording && !(run->recording = record(plan, bindings, err)))
+        return false;
+    plan->replays++;
+    return calls->replay(plan->shop.stream, run->recording, err);
+}
+
+bool bz_plan_check(bz_plan *plan, bz_error *err) {
+    bool sound = true;
+    for (size_t index = 0; index < plan->steps.count; index++) {
+        if (!plan->faults[index])
+            continue;
+        if (sound) {
+            const bz_problem *p = &plan->steps.items[index].problem;
+            bz_fail_fault(err, plan->faults[index]);
+            bz_error_prefix(err, "node \"%s\"", bz_problem_culprit(p, plan->faults[index])->origin);
+        }
+        sound = false;
+        plan->faults[index] = BZ_NO_FAULT;
+    }
+    return sound;
+}

@@ -1,0 +1,17 @@
+/* Device memory for the values that leave a plan. A buffer returns here when its value is released, from any thread and
+ * even after the context has ended. Equal runs get equal addresses, so a recorded run can be replayed. */
+#ifndef BZ_RUNTIME_BUFFERS_H
+#define BZ_RUNTIME_BUFFERS_H
+
+#include "engine/device.h"
+
+typedef struct bz_buffers bz_buffers;
+
+/* Keeps `model`, which owns the device, alive until the last buffer is back. */
+bz_buffers *bz_buffers_create(braze_model *model, bz_device *device, bz_error *err);
+void bz_buffers_close(bz_buffers *buffers);
+/* An uninitialised tensor of the type and dimensions of `like`, in a buffer of at least `capacity` bytes. */
+braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t capacity, bz_error *err);
+bool bz_is_buffer(const braze_value *value);
+
+#endif

@@ -1,0 +1,194 @@
+/* A context: one thread's inputs, outputs and plans for a model. */
+#include "base/clock.h"
+#include "runtime/state.h"
+
+#include <limits.h>
+#include <string.h>
+
+static const bz_source_graph *main_graph(const braze_context *context) { return context->model->source->graphs[0]; }
+static bz_ids results_of(const braze_context *context) { return (bz_ids){context->results.items, (int)context->results.count}; }
+
+static bool add_result(braze_context *context, int id, bz_error *err) {
+    return bz_push(&context->outputs, err, NULL) && bz_push(&context->results, err, id);
+}
+
+braze_context *bz_context_create(braze_model *model, bz_error *err) {
+    braze_context *context = bz_allocate(1, sizeof *context, err);
+    if (!context)
+        return NULL;
+    context->model = bz_runtime_retain(model);
+    context->facts = model->facts;
+    if (!model->options.deterministic)
+        context->random_state[0] = bz_hash_word((bz_hash){(uintptr_t)context}, (uint64_t)(bz_seconds() * 1e9)).low;
+    const bz_source_graph *graph = main_graph(context);
+    bool done = bz_device_enter(model->device, err) && (context->stream = model->device->calls->stream_create(model->device, err)) &&
+                (context->buffers = bz_buffers_create(model, model->device, err)) &&
+                (context->inputs = bz_allocate((size_t)graph->inputs.count, sizeof(braze_value *), err)) &&
+                (context->slots = bz_allocate((size_t)model->source->value_count, sizeof(braze_value *), err));
+    for (int i = 0; done && i < graph->outputs.count; i++)
+        done = add_result(context, graph->outputs.items[i], err);
+    if (done)
+        return context;
+    bz_context_destroy(context);
+    return NULL;
+}
+
+static void drop_outputs(braze_context *context) {
+    for (size_t i = 0; i < context->outputs.count; i++) {
+        bz_value_release(context->outputs.items[i]);
+        context->outputs.items[i] = NULL;
+    }
+}
+
+void bz_context_destroy(braze_context *context) {
+    if (!context)
+        return;
+    bz_device *device = context->model->device;
+    bz_error ignored;
+    bz_device_enter(device, &ignored);
+    drop_outputs(context);
+    for (int i = 0; context->inputs && i < main_graph(context)->inputs.count; i++)
+        bz_value_release(context->inputs[i]);
+    bz_free_programs(context);
+    if (context->arena)
+        device->calls->release(device, context->arena, false);
+    if (context->stream)
+        device->calls->stream_destroy(context->stream);
+    bz_buffers_close(context->buffers);
+    if (context->facts != context->model->facts)
+        bz_free(context->facts);
+    bz_free(context->results.items);
+    bz_free(context->outputs.items);
+    bz_free(context->inputs);
+    bz_free(context->slots);
+    bz_free(context->filled.items);
+    bz_free(context->trail.items);
+    bz_runtime_release(context->model);
+    bz_free(context);
+}
+
+/* The position of `name`, or BZ_ABSENT with an error that lists the names. */
+static int find_name(const bz_model *source, bz_ids ids, const char *what, const char *name, bz_error *err) {
+    for (int i = 0; i < ids.count; i++)
+        if (strcmp(source->values[ids.items[i]].name, name) == 0)
+            return i;
+    bz_text names = {0};
+    for (int i = 0; i < ids.count; i++)
+        bz_print(&names, "%s\"%s\"", i ? ", " : "", source->values[ids.items[i]].name);
+    if (bz_text_get(&names, err))
+        bz_error_set(err, BRAZE_BAD_INPUT, "%s: no %s is named \"%s\": the model has %s", source->path, what, name, ids.count ? names.bytes : "none");
+    bz_text_free(&names);
+    return BZ_ABSENT;
+}
+
+static bool fail_shape(const bz_declared *declared, const bz_tensor *tensor, bz_error *err) {
+    bz_text expected = {0};
+    bz_print(&expected, "%s", declared->rank ? "" : "scalar");
+    for (int axis = 0; axis < declared->rank; axis++) {
+        const char *name = declared->dim_names ? declared->dim_names[axis] : NULL;
+        bz_print(&expected, "%s", axis ? "x" : "");
+        if (declared->dims[axis] >= 0)
+            bz_print(&expected, "%" PRId64, declared->dims[axis]);
+        else
+            bz_print(&expected, "[%s]", name ? name : "any");
+    }
+    if (bz_text_get(&expected, err))
+        bz_error_set(err, BRAZE_BAD_INPUT, "has shape %s, but the model expects %s", bz_dims_label(tensor->rank, tensor->dims).text, expected.bytes);
+    bz_text_free(&expected);
+    return false;
+}
+
+static bool check_input(const bz_declared *declared, const braze_value *value, bz_error *err) {
+    static const char *const kinds[] = {"a tensor", "a sequence", "a map", "an empty optional"};
+    const bz_tensor *tensor = &value->tensor;
+    if (value->kind == BRAZE_NONE && declared->optional)
+        return true;
+    if (value->kind != declared->kind && (declared->type || declared->kind != BRAZE_TENSOR))
+        return bz_fail(err, BRAZE_BAD_INPUT, "is %s, but the model expects %s", kinds[value->kind], kinds[declared->kind]);
+    if (value->kind != BRAZE_TENSOR)
+        return true;
+    if (declared->type && tensor->type != declared->type)
+        return bz_fail(err, BRAZE_BAD_INPUT, "has type %s, but the model expects %s", bz_dtype(tensor->type)->name, bz_dtype(declared->type)->name);
+    bool fits = declared->rank == BZ_ABSENT || declared->rank == tensor->rank;
+    for (int axis = 0; fits && axis < declared->rank; axis++)
+        fits = declared->dims[axis] < 0 || declared->dims[axis] == tensor->dims[axis];
+    return fits || fail_shape(declared, tensor, err);
+}
+
+bool bz_context_set_input(braze_context *context, const char *name, braze_value *value, bz_error *err) {
+    const bz_model *source = context->model->source;
+    bz_ids inputs = main_graph(context)->inputs;
+    int at = find_name(source, inputs, "input", name, err);
+    if (at == BZ_ABSENT)
+        return false;
+    if (value && !check_input(&source->values[inputs.items[at]].declared, value, err))
+        return bz_fail(err, err->status, "%s: input \"%s\" %s", source->path, name, err->message);
+    bz_value_retain(value);
+    bz_value_release(context->inputs[at]);
+    context->inputs[at] = value;
+    return true;
+}
+
+bool bz_context_expose(braze_context *context, const char *name, bz_error *err) {
+    const bz_model *source = context->model->source;
+    size_t count = (size_t)source->value_count;
+    int id = 0;
+    while (id < source->value_count && (context->facts[id].graph > 0 || strcmp(source->values[id].name, name) != 0))
+        id++;
+    if (id == source->value_count)
+        return bz_fail(err, BRAZE_BAD_INPUT, "%s: no value of the main graph is named \"%s\"", source->path, name);
+    if (context->facts == context->model->facts) {
+        bz_value_facts *own = bz_allocate(count, sizeof *own, err);
+        if (!own)
+            return false;
+        context->facts = memcpy(own, context->facts, count * sizeof *own);
+    }
+    context->facts[id].last_use = INT_MAX;
+    return add_result(context, id, err);
+}
+
+bool bz_context_run(braze_context *context, bz_error *err) {
+    const bz_model *source = context->model->source;
+    const bz_source_graph *graph = main_graph(context);
+    bz_error later;
+    drop_outputs(context);
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const bz_source_value *input = &source->values[graph->inputs.items[i]];
+        if (!context->inputs[i] && !input->initializer)
+            return bz_fail(err, BRAZE_BAD_INPUT, "%s: input \"%s\" is missing", source->path, input->name);
+    }
+    context->runs++;
+    context->trail.count = 0;
+    bool done = bz_device_enter(context->model->device, err) &&
+                bz_run_graph(context, graph, results_of(context), context->inputs, context->outputs.items, err);
+    /* Now, while the inputs that they may share memory with are sure to be there. */
+    for (size_t i = 0; done && i < context->results.count; i++) {
+        braze_value *shared = context->outputs.items[i];
+        done = (context->outputs.items[i] = bz_detach(context, shared, err)) != NULL;
+        bz_value_release(shared);
+    }
+    if (bz_settle(context, done ? err : &later) && done)
+        return true;
+    drop_outputs(context);
+    return bz_fail_in(err, "%s", source->path);
+}
+
+braze_value *bz_context_output(braze_context *context, const char *name, braze_place place, bz_error *err) {
+    int at = find_name(context->model->source, results_of(context), "output", name, err);
+    if (at != BZ_ABSENT && !context->outputs.items[at])
+        bz_error_set(err, BRAZE_BAD_ARGUMENT, "output \"%s\" needs a successful run first", name);
+    return at != BZ_ABSENT && context->outputs.items[at] ? bz_context_move(context, context->outputs.items[at], place, err) : NULL;
+}
+
+bool bz_context_profile(braze_context *context, bz_error *err) {
+    context->is_profiling = true;
+    bool done = bz_context_run(context, err);
+    context->is_profiling = false;
+    return done;
+}
+
+const bz_plan *bz_context_plan(const braze_context *context, int index) {
+    return (size_t)index < context->trail.count ? context->trail.items[index]->plan : NULL;
+}
+
+int64_t bz_context_plans_made(const braze_context *context) { return context->plans_made; }

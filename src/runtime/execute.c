@@ -1,0 +1,214 @@
+/* Running a graph: planned segments, and host nodes between them. */
+#include "runtime/state.h"
+
+enum { KEPT_ON_DEVICE = 1024 }; /* bytes past which an uploaded value is not uploaded again */
+
+typedef BZ_LIST(braze_value *) value_list;
+
+static void clear(value_list *list) {
+    while (list->count)
+        bz_value_release(list->items[--list->count]);
+}
+
+static void empty_slot(braze_context *context, int id) {
+    bz_value_release(context->slots[id]);
+    context->slots[id] = NULL;
+}
+
+/* Takes over `value`. */
+static bool fill_slot(braze_context *context, int id, braze_value *value, bz_error *err) {
+    if (!value || (!context->slots[id] && !bz_push(&context->filled, err, id))) {
+        bz_value_release(value);
+        return false;
+    }
+    bz_value_release(context->slots[id]);
+    context->slots[id] = value;
+    return true;
+}
+
+/* What is made from weights alone stays, since a later segment may lower its users again. */
+static void drop_if_dead(braze_context *context, const bz_source_graph *graph, int id, int next_node) {
+    const bz_value_facts *facts = id >= 0 ? &context->facts[id] : NULL;
+    if (facts && facts->graph == graph->index && facts->last_use < next_node && facts->depth == BZ_ABSENT)
+        empty_slot(context, id);
+}
+
+static size_t bound_bytes(const bz_graph *g, bz_value v) { return (size_t)(bz_shape_bound(g, &v->shape) * bz_dtype_size(v->type)); }
+
+static braze_value *random_state(braze_context *context, bz_error *err) {
+    braze_value *state = bz_value_create(BRAZE_UINT64, 1, (int64_t[]){2}, err);
+    context->random_state[1]++;
+    for (int i = 0; state && i < 2; i++)
+        ((uint64_t *)state->tensor.data)[i] = context->random_state[i];
+    return state;
+}
+
+static bool bind_input(braze_context *context, bz_program *program, const bz_import *import, bz_error *err) {
+    const bz_graph *g = bz_plan_graph(program->plan);
+    braze_value *given = import->source >= 0 ? bz_value_retain(context->slots[import->source]) : random_state(context, err);
+    braze_value *ready = given ? bz_to_device(context, given, bound_bytes(g, g->inputs.items[import->input]), err) : NULL;
+    bool replaces = ready && ready != given && import->source >= 0 && bz_tensor_bytes(&ready->tensor) > KEPT_ON_DEVICE;
+    bz_value_release(given);
+    program->held[import->input] = ready;
+    return ready && (!replaces || fill_slot(context, import->source, bz_value_retain(ready), err));
+}
+
+static bool grow_arena(braze_context *context, size_t bytes, bz_error *err) {
+    bz_device *device = context->model->device;
+    if (bytes <= context->arena_bytes)
+        return true;
+    if (!bz_settle(context, err))
+        return false;
+    if (context->arena)
+        device->calls->release(device, context->arena, false);
+    context->arena = device->calls->allocate(device, bytes, false, err);
+    context->arena_bytes = context->arena ? bytes : 0;
+    return context->arena != NULL;
+}
+
+/* Leaves the plan's inputs and outputs in program->held. */
+static bool enqueue(braze_context *context, bz_program *program, const int64_t *extents, bz_error *err) {
+    const bz_graph *g = bz_plan_graph(program->plan);
+    for (size_t i = 0; i < program->segment.imports.count; i++) {
+        const bz_import *import = &program->segment.imports.items[i];
+        if (import->input != BZ_ABSENT && program->reads_input[import->input] && !bind_input(context, program, import, err))
+            return false;
+    }
+    for (size_t i = 0; i < g->outputs.count; i++) {
+        bz_value v = g->outputs.items[i];
+        bz_tensor like = bz_shape_tensor(&v->shape, extents, v->type, NULL);
+        if (!(program->held[g->inputs.count + i] = bz_buffers_take(context->buffers, &like, bound_bytes(g, v), err)))
+            return false;
+    }
+    for (size_t i = 0; i < g->inputs.count + g->outputs.count; i++)
+        program->addresses[i] = program->held[i] ? program->held[i]->tensor.data : NULL;
+    if (!grow_arena(context, bz_plan_arena_bytes(program->plan), err) ||
+        (program->last_run != context->runs && !bz_push(&context->trail, err, program)))
+        return false;
+    program->last_run = context->runs;
+    program->is_unchecked = context->is_busy = true;
+    bz_bindings bindings = {extents, program->addresses, program->addresses + g->inputs.count, context->arena};
+    return (context->is_profiling ? bz_plan_profile : bz_plan_enqueue)(program->plan, &bindings, err);
+}
+
+static braze_value *exported(braze_context *context, const bz_program *program, const bz_export *export, const int64_t *extents, bz_error *err) {
+    if (export->kind == BZ_EXPORT_OUTPUT)
+        return bz_value_retain(program->held[bz_plan_graph(program->plan)->inputs.count + (size_t) export->index]);
+    if (export->kind != BZ_EXPORT_EXTENTS)
+        return bz_value_retain(export->kind == BZ_EXPORT_ALIAS ? context->slots[export->index] : export->fixed);
+    const bz_tensor *like = &export->fixed->tensor;
+    braze_value *value = bz_value_create(like->type, like->rank, like->dims, err);
+    for (int64_t i = 0; value && i < bz_tensor_count(like); i++)
+        bz_tensor_set_integer(&value->tensor, i, bz_dim_at(export->dims[i], extents));
+    if (value)
+        value->from_shapes = true;
+    return value;
+}
+
+/* `demanded` gets a reference when the segment ends at a demand. */
+static bool run_program(braze_context *context, const bz_source_graph *graph, bz_program *program, const int64_t *extents, braze_value **demanded, bz_error *err) {
+    const bz_segment *segment = &program->segment;
+    bool done = !program->plan || enqueue(context, program, extents, err);
+    for (size_t i = 0; done && i < segment->exports.count; i++) {
+        const bz_export *export = &segment->exports.items[i];
+        braze_value *value = exported(context, program, export, extents, err);
+        done = export->target == BZ_FIRST_ANSWER ? (*demanded = value) != NULL : fill_slot(context, export->target, value, err);
+    }
+    const bz_graph *g = program->plan ? bz_plan_graph(program->plan) : NULL;
+    for (size_t i = 0; g && i < g->inputs.count + g->outputs.count; i++) {
+        bz_value_release(program->held[i]);
+        program->held[i] = NULL;
+    }
+    for (size_t i = 0; i < segment->imports.count; i++)
+        drop_if_dead(context, graph, segment->imports.items[i].source, segment->stop);
+    return done;
+}
+
+static braze_value *fetch(void *context, braze_value *value, bz_error *err) {
+    braze_value *fetched = bz_to_host(context, value, err);
+    if (fetched && !bz_settle(context, err)) {
+        bz_value_release(fetched);
+        return NULL;
+    }
+    return fetched;
+}
+
+static bool run_subgraph(void *context, const bz_source_graph *body, braze_value *const *inputs, braze_value **outputs, bz_error *err) {
+    return bz_run_graph(context, body, body->outputs, inputs, outputs, err);
+}
+
+static bool run_host_node(braze_context *context, const bz_source_graph *graph, int index, const bz_operator *row, bz_error *err) {
+    const bz_source_node *node = &graph->nodes[index];
+    size_t count = (size_t)node->inputs.count + (size_t)node->outputs.count;
+    braze_value **values = bz_allocate(count, sizeof(braze_value *), err);
+    if (!values)
+        return false;
+    bool done = true;
+    for (int i = 0; done && i < node->inputs.count; i++) {
+        braze_value *input = node->inputs.items[i] == BZ_ABSENT ? NULL : context->slots[node->inputs.items[i]];
+        values[i] = !input || row->passes_along ? bz_value_retain(input) : fetch(context, input, err);
+        done = !input || values[i];
+    }
+    bz_host_call call = {context->model->source, values, values + node->inputs.count, context, fetch, run_subgraph};
+    done = done && bz_run_on_host(node, row, &call, err);
+    for (int i = 0; done && i < node->outputs.count; i++)
+        done = !call.outputs[i] || fill_slot(context, node->outputs.items[i], bz_value_retain(call.outputs[i]), err);
+    for (size_t i = 0; i < count; i++)
+        bz_value_release(values[i]);
+    bz_free(values);
+    const bz_ids touched[] = {node->inputs, node->captures, node->outputs};
+    for (size_t list = 0; list < BZ_COUNT(touched); list++)
+        for (int i = 0; i < touched[list].count; i++)
+            drop_if_dead(context, graph, touched[list].items[i], index + 1);
+    return done;
+}
+
+static bool add_answer(braze_context *context, value_list *answers, braze_value *demanded, bz_error *err) {
+    braze_value *answer = fetch(context, demanded, err);
+    if (answer && bz_push(answers, err, answer))
+        return true;
+    bz_value_release(answer);
+    return false;
+}
+
+static bool run_segments(braze_context *context, bz_scope *scope, value_list *answers, bz_error *err) {
+    for (;;) {
+        int64_t extents[BZ_MAX_VARIABLES];
+        braze_value *demanded = NULL;
+        scope->answers = answers->items;
+        scope->answer_count = (int)answers->count;
+        bz_program *program = bz_find_program(context, scope, extents, err);
+        bool done = program && run_program(context, scope->graph, program, extents, &demanded, err);
+        if (!done || program->segment.ending == BZ_AT_END) {
+            bz_value_release(demanded);
+            return done;
+        }
+        int stop = program->segment.stop;
+        if (stop != scope->start || !demanded)
+            clear(answers);
+        scope->start = demanded ? stop : stop + 1;
+        done = demanded ? add_answer(context, answers, demanded, err) : run_host_node(context, scope->graph, stop, program->segment.host_row, err);
+        bz_value_release(demanded);
+        if (!done)
+            return false;
+    }
+}
+
+bool bz_run_graph(braze_context *context, const bz_source_graph *graph, bz_ids results, braze_value *const *inputs,
+                  braze_value **outputs, bz_error *err) {
+    const braze_model *model = context->model;
+    bz_scope scope = {model->source, context->facts, graph, results, .slots = context->slots, .bounds = model->bounds.items, .bound_count = (int)model->bounds.count};
+    size_t filled_before = context->filled.count;
+    value_list answers = {0};
+    bool done = true;
+    for (int i = 0; done && i < graph->inputs.count; i++)
+        done = !inputs[i] || fill_slot(context, graph->inputs.items[i], bz_value_retain(inputs[i]), err);
+    done = done && run_segments(context, &scope, &answers, err);
+    for (int i = 0; i < results.count; i++)
+        outputs[i] = done ? bz_value_retain(context->slots[results.items[i]]) : NULL;
+    clear(&answers);
+    bz_free(answers.items);
+    while (context->filled.count > filled_before)
+        empty_slot(context, context->filled.items[--context->filled.count]);
+    return done;
+}

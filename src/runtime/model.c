@@ -1,0 +1,122 @@
+/* A loaded model: its file, its device, and the weights that its contexts share. */
+#include "formats/model_file.h"
+#include "lower/operators.h"
+#include "runtime/state.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool check_operators(const bz_model *source, bz_error *err) {
+    bz_text missing = {0};
+    int count = bz_print_missing_operators(source, &missing);
+    if (count && bz_text_get(&missing, err))
+        bz_error_set(err, BRAZE_UNSUPPORTED, "%s: %d unsupported operator%s: %s", source->path, count, count == 1 ? "" : "s", missing.bytes);
+    bz_text_free(&missing);
+    return count == 0;
+}
+
+static bool has_dimension(const bz_model *source, const char *name) {
+    bz_ids inputs = source->graphs[0]->inputs;
+    for (int i = 0; i < inputs.count; i++) {
+        const bz_declared *declared = &source->values[inputs.items[i]].declared;
+        for (int axis = 0; declared->dim_names && axis < declared->rank; axis++)
+            if (declared->dim_names[axis] && strcmp(declared->dim_names[axis], name) == 0)
+                return true;
+    }
+    return false;
+}
+
+static bool parse_bounds(braze_model *model, bz_error *err) {
+    const char *text = model->options.bounds;
+    while (*text) {
+        size_t length = strcspn(text, "=,");
+        char *end = NULL;
+        bz_bound bound = {bz_arena_copy(&model->arena, text, length, err), text[length] == '=' ? strtoll(text + length + 1, &end, 10) : 0};
+        if (!bound.name)
+            return false;
+        if (!end || bound.largest < 1 || bound.largest > INT32_MAX || (*end && *end != ','))
+            return bz_fail(err, BRAZE_BAD_ARGUMENT, "bounds: found \"%s\", but expected NAME=LARGEST, such as sequence=512", text);
+        if (!has_dimension(model->source, bound.name))
+            return bz_fail(err, BRAZE_BAD_ARGUMENT, "bounds: no input of %s has a dimension named \"%s\"", model->source->path, bound.name);
+        if (!bz_push(&model->bounds, err, bound))
+            return false;
+        text = end + (*end != 0);
+    }
+    return true;
+}
+
+static bool open_devices(braze_model *model, bz_error *err) {
+    const char *name = model->options.device;
+    bool is_automatic = !*name || strcmp(name, "auto") == 0;
+    if (!(model->host = bz_open_device("cpu", model->options.threads, err)))
+        return false;
+    if (strcmp(name, "cpu") != 0)
+        model->device = bz_open_device(is_automatic ? "gpu" : name, 0, is_automatic ? &model->notice : err);
+    if (model->device)
+        model->notice.message[0] = 0;
+    else if (is_automatic || strcmp(name, "cpu") == 0)
+        model->device = model->host;
+    if (!model->device)
+        return false;
+    snprintf(model->device_label, sizeof model->device_label, "%s (%s)", model->device->name, model->device->description);
+    return bz_order_engines(model->device, model->options.engines, &model->engines, err);
+}
+
+static bool create_stores(braze_model *model, bz_error *err) {
+    bz_device *host = model->host;
+    bz_plan_options *folding = &model->folding;
+    *folding = (bz_plan_options){host->calls->stream_create(host, err), host->pool, .engines = host->engines};
+    folding->store = model->host_store = bz_weight_store_create(host, bz_fold_constant, folding, err);
+    model->store = model->device == host ? model->host_store : bz_weight_store_create(model->device, bz_fold_constant, folding, err);
+    return folding->stream && model->host_store && model->store;
+}
+
+braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_error *err) {
+    braze_model *model = bz_allocate(1, sizeof *model, err);
+    if (!model) {
+        bz_model_close(source);
+        return NULL;
+    }
+    atomic_init(&model->references, 1);
+    model->source = source;
+    model->options = options ? *options : (braze_options){0};
+    bz_describe_model(source, true, &model->info);
+    if (check_operators(source, err) && bz_text_get(&model->info, err) && parse_bounds(model, err) &&
+        (model->facts = bz_find_facts(source, err)) && open_devices(model, err) && create_stores(model, err))
+        return model;
+    bz_runtime_release(model);
+    return NULL;
+}
+
+braze_model *bz_runtime_retain(braze_model *model) {
+    atomic_fetch_add_explicit(&model->references, 1, memory_order_relaxed);
+    return model;
+}
+
+void bz_runtime_release(braze_model *model) {
+    if (!model || atomic_fetch_sub_explicit(&model->references, 1, memory_order_acq_rel) != 1)
+        return;
+    if (model->store != model->host_store)
+        bz_weight_store_destroy(model->store);
+    bz_weight_store_destroy(model->host_store);
+    if (model->folding.stream)
+        model->host->calls->stream_destroy(model->folding.stream);
+    if (model->device && model->device != model->host)
+        model->device->calls->close(model->device);
+    if (model->host)
+        model->host->calls->close(model->host);
+    bz_free(model->facts);
+    bz_free(model->bounds.items);
+    bz_text_free(&model->info);
+    bz_arena_free(&model->arena);
+    bz_model_close(model->source);
+    bz_free(model);
+}
+
+const bz_model *bz_runtime_source(const braze_model *model) { return model->source; }
+const bz_device *bz_runtime_device(const braze_model *model) { return model->device; }
+const char *bz_runtime_notice(const braze_model *model) { return model->notice.message; }
+const char *bz_runtime_info(const braze_model *model) { return model->info.bytes; }
+const char *bz_runtime_device_label(const braze_model *model) { return model->device_label; }
+bz_weight_store *bz_runtime_store(const braze_model *model) { return model->store; }

@@ -1,0 +1,82 @@
+/* Options from text, as the command line and every binding give them. */
+#include "runtime/registry.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_THREADS = 1024 };
+
+static bool copy_text(char *to, size_t size, const char *value, bz_error *err) {
+    if (strlen(value) >= size)
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "the value has %zu characters, but the limit is %zu", strlen(value), size - 1);
+    memcpy(to, value, strlen(value) + 1);
+    return true;
+}
+
+static bool set_flag(bool *flag, const char *value, bz_error *err) {
+    bool is_true = strcmp(value, "1") == 0 || strcmp(value, "true") == 0;
+    if (!is_true && strcmp(value, "0") != 0 && strcmp(value, "false") != 0)
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "found \"%s\", but expected true or false", value);
+    *flag = is_true;
+    return true;
+}
+
+static bool set_device(braze_options *options, const char *value, bz_error *err) {
+    return bz_check_device_name(value, err) && copy_text(options->device, sizeof options->device, value, err);
+}
+
+static bool set_threads(braze_options *options, const char *value, bz_error *err) {
+    char *end;
+    long threads = strtol(value, &end, 10);
+    if (end == value || *end || threads < 0 || threads > MOST_THREADS)
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "found \"%s\", but expected a number from 1 to %d, or 0 for all", value, MOST_THREADS);
+    options->threads = (int)threads;
+    return true;
+}
+
+static bool set_precision(braze_options *options, const char *value, bz_error *err) {
+    static const char *const names[] = {[BZ_FP32] = "fp32", [BZ_TF32] = "tf32", [BZ_BF16] = "bf16", [BZ_FP16] = "fp16"};
+    for (size_t i = 0; i < BZ_COUNT(names); i++)
+        if (strcmp(names[i], value) == 0) {
+            options->precision = (bz_precision)i;
+            return true;
+        }
+    return bz_fail(err, BRAZE_BAD_ARGUMENT, "found \"%s\", but expected fp32, tf32, bf16 or fp16", value);
+}
+
+static bool set_engines(braze_options *options, const char *value, bz_error *err) {
+    return copy_text(options->engines, sizeof options->engines, value, err);
+}
+
+static bool set_deterministic(braze_options *options, const char *value, bz_error *err) {
+    return set_flag(&options->deterministic, value, err);
+}
+
+static bool set_bounds(braze_options *options, const char *value, bz_error *err) {
+    return copy_text(options->bounds, sizeof options->bounds, value, err);
+}
+
+static const struct {
+    const char *name;
+    bool (*set)(braze_options *options, const char *value, bz_error *err);
+} setters[] = {
+    {"device", set_device},
+    {"threads", set_threads},
+    {"precision", set_precision},
+    {"engines", set_engines},
+    {"deterministic", set_deterministic},
+    {"bounds", set_bounds},
+};
+
+bool bz_options_set(braze_options *options, const char *name, const char *value, bz_error *err) {
+    for (size_t i = 0; i < BZ_COUNT(setters); i++)
+        if (strcmp(setters[i].name, name) == 0)
+            return setters[i].set(options, value, err) || bz_fail_in(err, "%s", name);
+    bz_text known = {0};
+    for (size_t i = 0; i < BZ_COUNT(setters); i++)
+        bz_print(&known, "%s%s", i ? ", " : "", setters[i].name);
+    if (bz_text_get(&known, err))
+        bz_error_set(err, BRAZE_BAD_ARGUMENT, "unknown option \"%s\": the options are %s", name, known.bytes);
+    bz_text_free(&known);
+    return false;
+}

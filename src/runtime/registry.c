@@ -1,0 +1,121 @@
+#include "runtime/registry.h"
+
+#include "backends/backends.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+typedef struct device_kind {
+    const char *name;
+    bz_memory_kind memory;
+    bz_device *(*open)(int number, bz_error *err); /* threads on the CPU, else the card's index */
+    bz_engine_list engines;                        /* in order of preference */
+    bz_engine_list on_request;
+} device_kind;
+
+static const device_kind kinds[] = {
+    {"cpu", BZ_MEMORY_HOST, bz_cpu_open, {{&bz_simd_engine, &bz_cpu_fuser_engine, &bz_reference_engine}}},
+    {"cuda", BZ_MEMORY_CUDA, bz_cuda_open, {{&bz_cublas_engine, &bz_cudnn_engine, &bz_gpu_fuser_engine}}},
+};
+
+/* NULL if `name` is no kind's name, with or without a card's index. */
+static const device_kind *parse_name(const char *name, int *index) {
+    size_t length = strcspn(name, ":");
+    const char *digits = name + length + (name[length] != 0);
+    size_t digit_count = strspn(digits, "0123456789");
+    *index = (int)strtol(digits, NULL, 10);
+    for (const device_kind *kind = kinds; kind < kinds + BZ_COUNT(kinds); kind++) {
+        bool is_sound = !name[length] || (kind->memory != BZ_MEMORY_HOST && digit_count > 0 && digit_count < 4 && !digits[digit_count]);
+        if (is_sound && strlen(kind->name) == length && strncmp(kind->name, name, length) == 0)
+            return kind;
+    }
+    return NULL;
+}
+
+bool bz_check_device_name(const char *name, bz_error *err) {
+    int index;
+    if (strcmp(name, "auto") == 0 || strcmp(name, "gpu") == 0 || parse_name(name, &index))
+        return true;
+    bz_text known = {0};
+    for (const device_kind *kind = kinds; kind < kinds + BZ_COUNT(kinds); kind++)
+        bz_print(&known, "%s%s, ", kind->name, kind->memory == BZ_MEMORY_HOST ? "" : "[:N]");
+    if (bz_text_get(&known, err))
+        bz_error_set(err, BRAZE_BAD_ARGUMENT, "unknown device \"%s\": expected %sgpu or auto", name, known.bytes);
+    bz_text_free(&known);
+    return false;
+}
+
+static bz_device *open_kind(const device_kind *kind, int number, bz_error *err) {
+    bz_device *device = kind->open(number, err);
+    if (device)
+        device->engines = kind->engines.items;
+    return device;
+}
+
+/* The first vendor that is present. If none is, the error has each one's reason. */
+static bz_device *open_any_gpu(bz_error *err) {
+    bz_error_set(err, BRAZE_NO_DEVICE, "no GPU");
+    const char *separator = ": ";
+    for (const device_kind *kind = kinds; kind < kinds + BZ_COUNT(kinds); kind++) {
+        bz_error reason;
+        if (kind->memory == BZ_MEMORY_HOST)
+            continue;
+        bz_device *device = open_kind(kind, 0, &reason);
+        if (device)
+            return device;
+        bz_error_set(err, BRAZE_NO_DEVICE, "%s%s%s", err->message, separator, reason.message);
+        separator = "; ";
+    }
+    return NULL;
+}
+
+bz_device *bz_open_device(const char *name, int threads, bz_error *err) {
+    int index;
+    const device_kind *kind = parse_name(name, &index);
+    if (!kind)
+        return bz_check_device_name(name, err) ? open_any_gpu(err) : NULL;
+    return open_kind(kind, kind->memory == BZ_MEMORY_HOST ? threads : index, err);
+}
+
+static void append(bz_engine_list *list, const bz_engine *engine) {
+    int at = 0;
+    while (list->items[at] && list->items[at] != engine)
+        at++;
+    list->items[at] = engine;
+}
+
+static void append_all(bz_engine_list *list, const bz_engine_list *more) {
+    for (const bz_engine *const *engine = more->items; *engine; engine++)
+        append(list, *engine);
+}
+
+static bool fail_unknown_engine(const bz_device *device, const bz_engine_list *known, const char *name, size_t length, bz_error *err) {
+    bz_text names = {0};
+    for (const bz_engine *const *engine = known->items; *engine; engine++)
+        bz_print(&names, "%s%s", engine == known->items ? "" : ", ", (*engine)->name);
+    if (bz_text_get(&names, err))
+        bz_error_set(err, BRAZE_BAD_ARGUMENT, "unknown engine \"%.*s\": %s has %s", (int)length, name, device->name, names.bytes);
+    bz_text_free(&names);
+    return false;
+}
+
+bool bz_order_engines(const bz_device *device, const char *names, bz_engine_list *engines, bz_error *err) {
+    const device_kind *kind = kinds;
+    while (kind->memory != device->location.kind)
+        kind++;
+    bz_engine_list known = kind->engines;
+    append_all(&known, &kind->on_request);
+    *engines = (bz_engine_list){0};
+    for (size_t length; *names; names += length + (names[length] != 0)) {
+        length = strcspn(names, ",");
+        const bz_engine *const *engine = known.items;
+        while (*engine && (strlen((*engine)->name) != length || strncasecmp((*engine)->name, names, length) != 0))
+            engine++;
+        if (!*engine)
+            return fail_unknown_engine(device, &known, names, length, err);
+        append(engines, *engine);
+    }
+    append_all(engines, &kind->engines);
+    return true;
+}

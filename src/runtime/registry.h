@@ -1,0 +1,20 @@
+/* The one table of devices and their engines. */
+#ifndef BZ_RUNTIME_REGISTRY_H
+#define BZ_RUNTIME_REGISTRY_H
+
+#include "runtime/runtime.h"
+
+enum { BZ_MAX_ENGINES = 15 };
+
+typedef struct bz_engine_list {
+    const bz_engine *items[BZ_MAX_ENGINES + 1]; /* ended by NULL */
+} bz_engine_list;
+
+/* Fails unless `name` is one that the option "device" takes. */
+bool bz_check_device_name(const char *name, bz_error *err);
+/* `name` is "cpu", "gpu", or a vendor's with perhaps ":N". */
+bz_device *bz_open_device(const char *name, int threads, bz_error *err);
+/* The engines named in `names`, which commas separate, and then the rest of the device's own. */
+bool bz_order_engines(const bz_device *device, const char *names, bz_engine_list *engines, bz_error *err);
+
+#endif

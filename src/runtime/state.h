@@ -1,0 +1,76 @@
+/* The insides of models and contexts, shared by the runtime's files. */
+#ifndef BZ_RUNTIME_STATE_H
+#define BZ_RUNTIME_STATE_H
+
+#include "lower/segment.h"
+#include "runtime/buffers.h"
+#include "runtime/registry.h"
+
+struct braze_model {
+    atomic_int references;
+    bz_model *source;
+    braze_options options;
+    bz_device *device, *host; /* the same on the CPU */
+    bz_weight_store *store, *host_store;
+    bz_plan_options folding; /* how the host computes constants */
+    bz_engine_list engines;
+    bz_value_facts *facts;
+    BZ_LIST(bz_bound) bounds;
+    char device_label[160];
+    bz_text info;
+    bz_error notice;
+    bz_arena arena;
+};
+
+/* A segment with its plan. */
+typedef struct bz_program {
+    bz_segment segment;
+    bz_plan *plan;       /* NULL when nothing is to be computed */
+    bool *reads_input;   /* for each of the plan's inputs */
+    void **addresses;    /* room for those of its inputs, then its outputs */
+    braze_value **held;  /* likewise, for the values behind them */
+    int64_t serial; /* the order in which those at one place were made */
+    int64_t last_run;
+    bool is_unchecked;   /* enqueued, and not yet looked at for faults */
+} bz_program;
+
+/* The programs that start at one place in a graph, the latest used first. */
+typedef BZ_LIST(bz_program *) bz_programs;
+
+struct braze_context {
+    braze_model *model;
+    bz_stream *stream;
+    bz_buffers *buffers;
+    void *arena; /* shared by all plans */
+    size_t arena_bytes;
+    bz_value_facts *facts; /* the model's, or a copy once a value is exposed */
+    BZ_LIST(int) results;  /* the main graph's outputs, then the exposed values */
+    braze_value **inputs;  /* by position */
+    BZ_LIST(braze_value *) outputs; /* of the last run, as `results` */
+    braze_value **slots;   /* by value number; all NULL between runs */
+    BZ_LIST(int) filled;   /* the slots to clear when each running graph ends */
+    bz_table places;       /* of bz_programs */
+    bz_programs trail;     /* those with plans that this run has used */
+    uint64_t random_state[2];
+    int64_t runs, plans_made;
+    bool is_busy; /* work has been enqueued since the last wait */
+    bool is_profiling;
+};
+
+/* The program that fits the scope, made if there is none, and the extents at which it does. */
+bz_program *bz_find_program(braze_context *context, const bz_scope *scope, int64_t *extents, bz_error *err);
+void bz_free_programs(braze_context *context);
+
+/* Runs a graph. An input may be NULL if it has a default. Each of `outputs`, one for each result, gets a reference. */
+bool bz_run_graph(braze_context *context, const bz_source_graph *graph, bz_ids results, braze_value *const *inputs,
+                  braze_value **outputs, bz_error *err);
+/* Waits for the enqueued work, and fails if any of it met a fault. */
+bool bz_settle(braze_context *context, bz_error *err);
+/* A new reference to `value` in host memory. */
+braze_value *bz_to_host(braze_context *context, braze_value *value, bz_error *err);
+/* A new reference to a numeric tensor where kernels can read it, with room for at least `capacity` bytes if copied. */
+braze_value *bz_to_device(braze_context *context, braze_value *value, size_t capacity, bz_error *err);
+/* A new reference to `value`, or to a copy, in memory that neither the caller's inputs nor the model own. */
+braze_value *bz_detach(braze_context *context, braze_value *value, bz_error *err);
+
+#endif

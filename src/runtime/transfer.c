@@ -1,0 +1,112 @@
+/* Moving values between the host and the device. */
+#include "runtime/state.h"
+
+#include <string.h>
+
+enum { DEVICE_ALIGNMENT = 16 };
+
+bool bz_settle(braze_context *context, bz_error *err) {
+    if (!context->is_busy)
+        return true;
+    context->is_busy = false;
+    bool waited = context->model->device->calls->wait(context->stream, err), sound = waited;
+    for (size_t i = 0; i < context->trail.count; i++) {
+        bz_program *program = context->trail.items[i];
+        bz_error later;
+        if (waited && program->is_unchecked)
+            sound &= bz_plan_check(program->plan, sound ? err : &later);
+        program->is_unchecked = false;
+    }
+    return sound;
+}
+
+static bool is_on_host(const braze_value *value) { return value->location.kind == BZ_MEMORY_HOST; }
+
+static bool is_reachable(const braze_context *context, const braze_value *value, bz_error *err) {
+    const bz_device *device = context->model->device;
+    if (is_on_host(value) || (value->location.kind == device->location.kind && value->location.index == device->location.index))
+        return true;
+    return bz_fail(err, BRAZE_BAD_INPUT, "a tensor is in the memory of GPU %d, but the model runs on %s", value->location.index, device->name);
+}
+
+typedef braze_value *mover(braze_context *context, braze_value *value, bz_error *err);
+
+/* The group itself, when no item changes. */
+static braze_value *move_items(braze_context *context, braze_value *group, mover *move, bz_error *err) {
+    braze_value **items = bz_allocate(group->item_count, sizeof(braze_value *), err), *result = NULL;
+    size_t moved = 0;
+    bool changed = false;
+    for (; items && moved < group->item_count && (items[moved] = move(context, group->items[moved], err)); moved++)
+        changed |= items[moved] != group->items[moved];
+    if (items && moved == group->item_count)
+        result = changed ? bz_value_group(group->kind, moved, items, err) : bz_value_retain(group);
+    while (moved)
+        bz_value_release(items[--moved]);
+    bz_free(items);
+    return result;
+}
+
+static braze_value *discard_unless(bool kept, braze_value *value) {
+    if (!kept)
+        bz_value_release(value);
+    return kept ? value : NULL;
+}
+
+braze_value *bz_to_host(braze_context *context, braze_value *value, bz_error *err) {
+    if (value->kind != BRAZE_TENSOR)
+        return move_items(context, value, bz_to_host, err);
+    if (is_on_host(value))
+        return bz_value_retain(value);
+    const bz_tensor *t = &value->tensor;
+    size_t bytes = bz_tensor_bytes(t);
+    braze_value *copy = is_reachable(context, value, err) ? bz_value_create(t->type, t->rank, t->dims, err) : NULL;
+    return discard_unless(copy && (!bytes || context->model->device->calls->copy(context->stream, copy->tensor.data, t->data, bytes, BZ_DEVICE_TO_HOST, err)), copy);
+}
+
+static braze_value *copy_to_device(braze_context *context, const braze_value *value, size_t capacity, bz_error *err) {
+    size_t bytes = bz_tensor_bytes(&value->tensor);
+    braze_value *copy = bz_buffers_take(context->buffers, &value->tensor, capacity, err);
+    bz_direction direction = is_on_host(value) ? BZ_HOST_TO_DEVICE : BZ_WITHIN_DEVICE;
+    context->is_busy = true;
+    return discard_unless(copy && (!bytes || context->model->device->calls->copy(context->stream, copy->tensor.data, value->tensor.data, bytes, direction, err)), copy);
+}
+
+braze_value *bz_to_device(braze_context *context, braze_value *value, size_t capacity, bz_error *err) {
+    const bz_device *device = context->model->device;
+    uintptr_t alignment = bz_device_is_host(device) ? (uintptr_t)bz_dtype_size(value->tensor.type) : DEVICE_ALIGNMENT;
+    if (!is_reachable(context, value, err))
+        return NULL;
+    if (value->location.kind == device->location.kind && (uintptr_t)value->tensor.data % alignment == 0)
+        return bz_value_retain(value);
+    return copy_to_device(context, value, capacity, err);
+}
+
+static braze_value *copy_on_host(const braze_value *value, bz_error *err) {
+    const bz_tensor *t = &value->tensor;
+    braze_value *copy = bz_value_create(t->type, t->rank, t->dims, err);
+    bool done = copy != NULL;
+    if (done && t->type != BRAZE_STRING && bz_tensor_bytes(t))
+        memcpy(copy->tensor.data, t->data, bz_tensor_bytes(t));
+    for (int64_t i = 0; done && t->type == BRAZE_STRING && i < bz_tensor_count(t); i++) {
+        const braze_string *string = (const braze_string *)t->data + i;
+        done = bz_value_set_string(copy, i, string->bytes, string->size, err);
+    }
+    return discard_unless(done, copy);
+}
+
+braze_value *bz_detach(braze_context *context, braze_value *value, bz_error *err) {
+    if (value->kind != BRAZE_TENSOR)
+        return move_items(context, value, bz_detach, err);
+    if (bz_is_buffer(value))
+        return bz_value_retain(value);
+    return is_on_host(value) ? copy_on_host(value, err) : is_reachable(context, value, err) ? copy_to_device(context, value, 0, err) : NULL;
+}
+
+braze_value *bz_context_move(braze_context *context, braze_value *value, braze_place place, bz_error *err) {
+    if (!bz_device_enter(context->model->device, err))
+        return NULL;
+    braze_value *moved = place == BRAZE_ON_HOST      ? bz_to_host(context, value, err)
+                         : bz_value_is_numeric(value) ? bz_to_device(context, value, 0, err)
+                                                      : bz_value_retain(value);
+    return discard_unless(moved && bz_settle(context, err), moved);
+}
