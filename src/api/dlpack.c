@@ -25,19 +25,33 @@ typedef struct DLManagedTensorVersioned {
 enum { DL_MAJOR = 1, DL_READ_ONLY = 1, DL_CUDA_HOST = 3, DL_ROCM_HOST = 11, DL_CUDA_MANAGED = 13 };
 
 static const dl_type types[BZ_DTYPE_END] = {
-    [BRAZE_INT8] = {0, 8, 1},           [BRAZE_INT16] = {0, 16, 1},           [BRAZE_INT32] = {0, 32, 1},
-    [BRAZE_INT64] = {0, 64, 1},         [BRAZE_UINT8] = {1, 8, 1},            [BRAZE_UINT16] = {1, 16, 1},
-    [BRAZE_UINT32] = {1, 32, 1},        [BRAZE_UINT64] = {1, 64, 1},          [BRAZE_FLOAT16] = {2, 16, 1},
-    [BRAZE_FLOAT32] = {2, 32, 1},       [BRAZE_FLOAT64] = {2, 64, 1},         [BRAZE_BFLOAT16] = {4, 16, 1},
-    [BRAZE_BOOL] = {6, 8, 1},           [BRAZE_FLOAT8_E4M3FN] = {10, 8, 1},   [BRAZE_FLOAT8_E4M3FNUZ] = {11, 8, 1},
-    [BRAZE_FLOAT8_E5M2] = {12, 8, 1},   [BRAZE_FLOAT8_E5M2FNUZ] = {13, 8, 1}, [BRAZE_FLOAT8_E8M0] = {14, 8, 1},
+    [BRAZE_INT8] = {0, 8, 1},
+    [BRAZE_INT16] = {0, 16, 1},
+    [BRAZE_INT32] = {0, 32, 1},
+    [BRAZE_INT64] = {0, 64, 1},
+    [BRAZE_UINT8] = {1, 8, 1},
+    [BRAZE_UINT16] = {1, 16, 1},
+    [BRAZE_UINT32] = {1, 32, 1},
+    [BRAZE_UINT64] = {1, 64, 1},
+    [BRAZE_FLOAT16] = {2, 16, 1},
+    [BRAZE_FLOAT32] = {2, 32, 1},
+    [BRAZE_FLOAT64] = {2, 64, 1},
+    [BRAZE_BFLOAT16] = {4, 16, 1},
+    [BRAZE_BOOL] = {6, 8, 1},
+    [BRAZE_FLOAT8_E4M3FN] = {10, 8, 1},
+    [BRAZE_FLOAT8_E4M3FNUZ] = {11, 8, 1},
+    [BRAZE_FLOAT8_E5M2] = {12, 8, 1},
+    [BRAZE_FLOAT8_E5M2FNUZ] = {13, 8, 1},
+    [BRAZE_FLOAT8_E8M0] = {14, 8, 1},
 };
 
 static bool find_type(dl_type given, braze_dtype *type, bz_error *err) {
     for (*type = 0; *type < (braze_dtype)BZ_DTYPE_END; ++*type)
-        if (given.lanes == 1 && types[*type].lanes && types[*type].code == given.code && types[*type].bits == given.bits)
+        if (given.lanes == 1 && types[*type].lanes && types[*type].code == given.code &&
+            types[*type].bits == given.bits)
             return true;
-    return bz_fail(err, BRAZE_UNSUPPORTED, "DLPack type code %d with %d bits and %d lanes is not supported", given.code, given.bits, given.lanes);
+    return bz_fail(err, BRAZE_UNSUPPORTED, "DLPack type code %d with %d bits and %d lanes is not supported", given.code,
+                   given.bits, given.lanes);
 }
 
 static bool find_location(const dl_managed *managed, bz_location *location, bz_error *err) {
@@ -54,15 +68,18 @@ static bool find_location(const dl_managed *managed, bz_location *location, bz_e
 static bool read_tensor(const dl_managed *managed, bz_tensor *tensor, bz_error *err) {
     braze_dtype type;
     if (managed->major != DL_MAJOR)
-        return bz_fail(err, BRAZE_UNSUPPORTED, "found DLPack version %u, but expected version %d", managed->major, DL_MAJOR);
-    if (!find_type(managed->tensor.type, &type, err) || !bz_dims_check((size_t)managed->tensor.rank, managed->tensor.shape, BRAZE_BAD_INPUT, err))
+        return bz_fail(err, BRAZE_UNSUPPORTED, "found DLPack version %u, but expected version %d", managed->major,
+                       DL_MAJOR);
+    if (!find_type(managed->tensor.type, &type, err) ||
+        !bz_dims_check((size_t)managed->tensor.rank, managed->tensor.shape, BRAZE_BAD_INPUT, err))
         return false;
     char *data = managed->tensor.data ? (char *)managed->tensor.data + managed->tensor.byte_offset : NULL;
     bz_tensor given = *tensor = bz_tensor_dense(type, managed->tensor.rank, managed->tensor.shape, data);
     for (int axis = 0; managed->tensor.strides && axis < given.rank; axis++)
         given.strides[axis] = managed->tensor.strides[axis];
     return bz_tensor_is_dense(&given) ||
-           bz_fail(err, BRAZE_BAD_INPUT, "a tensor of shape %s has strides %s, but must be contiguous in row-major order",
+           bz_fail(err, BRAZE_BAD_INPUT,
+                   "a tensor of shape %s has strides %s, but must be contiguous in row-major order",
                    bz_dims_label(given.rank, given.dims).text, bz_dims_label(given.rank, given.strides).text);
 }
 
@@ -80,7 +97,8 @@ braze_status braze_value_from_dlpack(dl_managed *tensor, braze_value **value) {
         *value = NULL;
     if (!tensor || !value)
         return bz_finish_null(__func__);
-    if (!read_tensor(tensor, &dense, &err) || !find_location(tensor, &location, &err) || !(*value = bz_value_borrow(&dense, &err)))
+    if (!read_tensor(tensor, &dense, &err) || !find_location(tensor, &location, &err) ||
+        !(*value = bz_value_borrow(&dense, &err)))
         return bz_finish(false, &err);
     (*value)->location = location;
     (*value)->release = call_deleter;
@@ -101,10 +119,17 @@ braze_status braze_value_to_dlpack(braze_value *value, dl_managed **tensor) {
         return bz_finish_null(__func__);
     bz_tensor *t = &value->tensor;
     if (value->kind != BRAZE_TENSOR || !types[t->type].lanes)
-        return bz_finish(bz_fail(&err, BRAZE_UNSUPPORTED, "DLPack cannot hold %s", value->kind == BRAZE_TENSOR ? bz_dtype(t->type)->name : "anything but a tensor"), &err);
+        return bz_finish(bz_fail(&err, BRAZE_UNSUPPORTED, "DLPack cannot hold %s",
+                                 value->kind == BRAZE_TENSOR ? bz_dtype(t->type)->name : "anything but a tensor"),
+                         &err);
     if (!(*tensor = bz_allocate(1, sizeof **tensor, &err)))
         return bz_finish(false, &err);
-    **tensor = (dl_managed){DL_MAJOR, 1, bz_value_retain(value), delete_exported, value->release ? 0 : DL_READ_ONLY,
-                            {t->data, (int32_t)value->location.kind, value->location.index, t->rank, types[t->type], t->dims, t->strides}};
+    **tensor = (dl_managed){
+        DL_MAJOR,
+        1,
+        bz_value_retain(value),
+        delete_exported,
+        value->release ? 0 : DL_READ_ONLY,
+        {t->data, (int32_t)value->location.kind, value->location.index, t->rank, types[t->type], t->dims, t->strides}};
     return BRAZE_OK;
 }

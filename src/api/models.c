@@ -5,12 +5,14 @@
 
 braze_status braze_options_create(braze_options **options) {
     bz_error err;
-    return options ? bz_finish((*options = bz_allocate(1, sizeof **options, &err)) != NULL, &err) : bz_finish_null(__func__);
+    return options ? bz_finish((*options = bz_allocate(1, sizeof **options, &err)) != NULL, &err)
+                   : bz_finish_null(__func__);
 }
 
 braze_status braze_options_set(braze_options *options, const char *name, const char *value) {
     bz_error err;
-    return options && name && value ? bz_finish(bz_options_set(options, name, value, &err), &err) : bz_finish_null(__func__);
+    return options && name && value ? bz_finish(bz_options_set(options, name, value, &err), &err)
+                                    : bz_finish_null(__func__);
 }
 
 void braze_options_free(braze_options *options) { bz_free(options); }
@@ -56,14 +58,16 @@ braze_status braze_context_create(braze_model *model, braze_context **context) {
     bz_error err;
     if (context)
         *context = NULL;
-    return model && context ? bz_finish((*context = bz_context_create(model, &err)) != NULL, &err) : bz_finish_null(__func__);
+    return model && context ? bz_finish((*context = bz_context_create(model, &err)) != NULL, &err)
+                            : bz_finish_null(__func__);
 }
 
 void braze_context_free(braze_context *context) { bz_context_destroy(context); }
 
 braze_status braze_context_set_input(braze_context *context, const char *name, braze_value *value) {
     bz_error err;
-    return context && name ? bz_finish(bz_context_set_input(context, name, value, &err), &err) : bz_finish_null(__func__);
+    return context && name ? bz_finish(bz_context_set_input(context, name, value, &err), &err)
+                           : bz_finish_null(__func__);
 }
 
 braze_status braze_context_run(braze_context *context) {
@@ -71,7 +75,8 @@ braze_status braze_context_run(braze_context *context) {
     return context ? bz_finish(bz_context_run(context, &err), &err) : bz_finish_null(__func__);
 }
 
-braze_status braze_context_get_output(braze_context *context, const char *name, braze_place place, braze_value **value) {
+braze_status braze_context_get_output(braze_context *context, const char *name, braze_place place,
+                                      braze_value **value) {
     bz_error err;
     if (value)
         *value = NULL;

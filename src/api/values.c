@@ -9,13 +9,15 @@ static braze_value *wrap(braze_dtype type, size_t rank, const int64_t *dims, con
     if (bz_dtype_size(type) == 0)
         bz_error_set(err, BRAZE_BAD_ARGUMENT, "%d is no element type", (int)type);
     else if (!data && bz_tensor_count(&tensor))
-        bz_error_set(err, BRAZE_BAD_ARGUMENT, "a tensor of shape %s has no data", bz_dims_label(tensor.rank, dims).text);
+        bz_error_set(err, BRAZE_BAD_ARGUMENT, "a tensor of shape %s has no data",
+                     bz_dims_label(tensor.rank, dims).text);
     else
         return bz_value_borrow(&tensor, err);
     return NULL;
 }
 
-braze_status braze_value_wrap(braze_dtype type, size_t rank, const int64_t *dims, const void *data, braze_value **value) {
+braze_status braze_value_wrap(braze_dtype type, size_t rank, const int64_t *dims, const void *data,
+                              braze_value **value) {
     bz_error err;
     if (value)
         *value = NULL;
@@ -31,7 +33,8 @@ static bool check_group(braze_kind kind, size_t count, braze_value *const *items
         bz_tensor_count(&items[0]->tensor) == bz_tensor_count(&items[1]->tensor))
         return true;
     if (kind != BRAZE_SEQUENCE)
-        return bz_fail(err, BRAZE_BAD_ARGUMENT, "a group is a sequence, a map of two tensors of equal size, or an optional with no items");
+        return bz_fail(err, BRAZE_BAD_ARGUMENT,
+                       "a group is a sequence, a map of two tensors of equal size, or an optional with no items");
     for (size_t i = 1; i < count; i++)
         if (items[i]->kind != items[0]->kind || items[i]->tensor.type != items[0]->tensor.type)
             return bz_fail(err, BRAZE_BAD_INPUT, "item %zu of a sequence is not of the same type as the first", i);
@@ -47,7 +50,8 @@ braze_status braze_value_group(braze_kind kind, size_t count, braze_value *const
         is_complete = items[i] != NULL;
     if (!is_complete)
         return bz_finish_null(__func__);
-    return bz_finish(check_group(kind, count, items, &err) && (*value = bz_value_group(kind, count, items, &err)), &err);
+    return bz_finish(check_group(kind, count, items, &err) && (*value = bz_value_group(kind, count, items, &err)),
+                     &err);
 }
 
 void braze_value_free(braze_value *value) { bz_value_release(value); }

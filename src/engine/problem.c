@@ -75,7 +75,9 @@ bool bz_problem_varies(const bz_problem *p) { return bz_problem_variables(p) != 
 
 void bz_problem_fix(const bz_problem *p) { bz_fix_variables(p->graph, bz_problem_variables(p)); }
 
-static double size_of(const bz_problem *p, bz_value v, int axis) { return (double)bz_dim_example(p->graph, bz_size(v, axis)); }
+static double size_of(const bz_problem *p, bz_value v, int axis) {
+    return (double)bz_dim_example(p->graph, bz_size(v, axis));
+}
 
 static double count_of(const bz_problem *p, bz_value v) {
     double count = 1;
@@ -123,13 +125,15 @@ bz_value bz_problem_culprit(const bz_problem *p, bz_fault fault) {
     for (int i = 0; i < p->node_count; i++) {
         bz_value v = p->nodes[i];
         bool divides = bz_is_map(v, BZ_DIV) || bz_is_map(v, BZ_REM) || bz_is_map(v, BZ_MOD);
-        if (fault == BZ_FAULT_INDEX ? v->op == BZ_OP_GATHER || bz_is_map(v, BZ_INDEX) : divides && !bz_is_float(v->type))
+        if (fault == BZ_FAULT_INDEX ? v->op == BZ_OP_GATHER || bz_is_map(v, BZ_INDEX)
+                                    : divides && !bz_is_float(v->type))
             return v;
     }
     return p->outputs[0].root;
 }
 
 const char *bz_activation_name(bz_activation activation) {
-    static const char *const names[] = {"none", "relu", "clamp", "leaky_relu", "sigmoid", "tanh", "silu", "hard_swish", "gelu", "gelu_tanh"};
+    static const char *const names[] = {"none", "relu", "clamp",      "leaky_relu", "sigmoid",
+                                        "tanh", "silu", "hard_swish", "gelu",       "gelu_tanh"};
     return names[activation];
 }

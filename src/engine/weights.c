@@ -109,10 +109,13 @@ void bz_weights_release(bz_weights *weights) {
     bz_free(weights);
 }
 
-static size_t dense_bytes(const bz_graph *g, bz_value v) { return (size_t)(bz_shape_bound(g, &v->shape) * bz_dtype_size(v->type)); }
+static size_t dense_bytes(const bz_graph *g, bz_value v) {
+    return (size_t)(bz_shape_bound(g, &v->shape) * bz_dtype_size(v->type));
+}
 
 /* Writes the form into host memory. `packing` is NULL for the dense one. */
-static bool fill(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, void *host, bz_error *err) {
+static bool fill(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, void *host,
+                 bz_error *err) {
     bz_weight_store *store = shop->weights->store;
     if (!packing && constant->op == BZ_OP_CONSTANT)
         return memcpy(host, constant->data, dense_bytes(g, constant)) != NULL;
@@ -130,7 +133,8 @@ static bool fill(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_pac
     return ready;
 }
 
-static bool fill_on_device(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, const form *f, bz_error *err) {
+static bool fill_on_device(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, const form *f,
+                           bz_error *err) {
     const bz_device_calls *calls = shop->device->calls;
     if (bz_device_is_host(shop->device))
         return fill(shop, g, constant, packing, f->data, err);
@@ -144,7 +148,8 @@ static bool fill_on_device(bz_workshop *shop, bz_graph *g, bz_value constant, co
 }
 
 /* A new idle form. */
-static form *make(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, bz_hash key, bz_error *err) {
+static form *make(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, bz_hash key,
+                  bz_error *err) {
     bz_weight_store *store = shop->weights->store;
     form *f = bz_allocate(1, sizeof *f, err);
     if (!f)
@@ -163,7 +168,8 @@ static form *make(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_pa
     return f;
 }
 
-static void *fetch(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, bz_hash key, bz_error *err) {
+static void *fetch(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, bz_hash key,
+                   bz_error *err) {
     bz_weights *weights = shop->weights;
     if (bz_graph_failed(g)) {
         *err = g->error;

@@ -117,7 +117,7 @@ static bool find_captures(bz_draft *draft, bz_draft_graph *graph, bz_error *err)
     return ok;
 }
 
-bool bz_draft_finish_graph(bz_draft *draft, bz_draft_graph *graph, bz_error *err) {
+bool bz_model_draft_finish_graph(bz_draft *draft, bz_draft_graph *graph, bz_error *err) {
     int count = (int)graph->nodes.count;
     set_producers(draft, graph->nodes.items, count);
     bz_source_node *sorted = bz_arena_allocate(&draft->storage->arena, (size_t)count, sizeof *sorted, err);
@@ -132,7 +132,7 @@ bool bz_draft_finish_graph(bz_draft *draft, bz_draft_graph *graph, bz_error *err
     return true;
 }
 
-bool bz_draft_finish(bz_draft *draft, bz_model *model, bz_error *err) {
+bool bz_model_draft_finish(bz_draft *draft, bz_model *model, bz_error *err) {
     const bz_source_graph **graphs =
         bz_arena_allocate(&draft->storage->arena, draft->graphs.count, sizeof(bz_source_graph *), err);
     if (!graphs)
@@ -146,7 +146,7 @@ bool bz_draft_finish(bz_draft *draft, bz_model *model, bz_error *err) {
     return model->values != NULL;
 }
 
-void bz_draft_free(bz_draft *draft) {
+void bz_model_draft_free(bz_draft *draft) {
     for (size_t i = 0; i < draft->graphs.count; i++)
         bz_free(draft->graphs.items[i]->nodes.items);
     bz_free(draft->graphs.items);

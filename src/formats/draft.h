@@ -31,9 +31,9 @@ bool bz_draft_add_value(bz_draft *draft, const bz_draft_graph *owner, const char
 /* The graphs among its attributes are drafts, and finished. */
 bool bz_draft_add_node(bz_draft *draft, bz_draft_graph *graph, bz_source_node node, bz_error *err);
 /* Keeps the order of nodes that are sorted already, and refuses a cycle. */
-bool bz_draft_finish_graph(bz_draft *draft, bz_draft_graph *graph, bz_error *err);
+bool bz_model_draft_finish_graph(bz_draft *draft, bz_draft_graph *graph, bz_error *err);
 /* Sets the model's graphs and values. */
-bool bz_draft_finish(bz_draft *draft, bz_model *model, bz_error *err);
-void bz_draft_free(bz_draft *draft);
+bool bz_model_draft_finish(bz_draft *draft, bz_model *model, bz_error *err);
+void bz_model_draft_free(bz_draft *draft);
 
 #endif

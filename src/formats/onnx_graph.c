@@ -132,7 +132,7 @@ const bz_source_graph *bz_onnx_read_graph(bz_onnx_reader *r, const bz_onnx_scope
     bz_message m;
     bool ok = scope.graph && bz_onnx_descend(r) && bz_message_open(&m, &graph_schema, bytes, r->err) &&
               read_inputs(r, &scope, &m) && bz_onnx_read_nodes(r, &scope, &m, NODES) && read_outputs(r, &scope, &m) &&
-              read_value_infos(r, &scope, &m) && bz_draft_finish_graph(&r->draft, scope.graph, r->err);
+              read_value_infos(r, &scope, &m) && bz_model_draft_finish_graph(&r->draft, scope.graph, r->err);
     bz_table_free(&scope.ids);
     if (!ok)
         return NULL;

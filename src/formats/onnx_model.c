@@ -62,7 +62,7 @@ static bool read_model(bz_onnx_reader *r, const bz_message *m, bz_model *model) 
         if (!bz_onnx_add_function(r, c.bytes))
             return false;
     return read_producer(r, m, model) && bz_onnx_read_opsets(r, m, OPSETS, &r->opsets) &&
-           bz_onnx_read_graph(r, NULL, m->fields[GRAPH].bytes) && bz_draft_finish(&r->draft, model, r->err);
+           bz_onnx_read_graph(r, NULL, m->fields[GRAPH].bytes) && bz_model_draft_finish(&r->draft, model, r->err);
 }
 
 static bool open_model(bz_message *m, bz_span bytes, bz_error *err) {
@@ -91,7 +91,7 @@ bool bz_onnx_read_model(bz_storage *storage, bz_span bytes, bz_model *model, bz_
     }
     bz_onnx_reader r = {storage, err, .draft.storage = storage};
     bool ok = read_model(&r, &m, model);
-    bz_draft_free(&r.draft);
+    bz_model_draft_free(&r.draft);
     bz_table_free(&r.opsets);
     bz_table_free(&r.functions);
     bz_arena_free(&r.scratch);

@@ -8,7 +8,8 @@ enum { DEEPEST = 64 }; /* such values are lowered again on demand, by recursion 
 
 static void note_uses(bz_value_facts *facts, const bz_source_graph *graph, bz_ids ids, int node) {
     for (int i = 0; i < ids.count; i++)
-        if (ids.items[i] != BZ_ABSENT && facts[ids.items[i]].graph == graph->index && facts[ids.items[i]].last_use < node)
+        if (ids.items[i] != BZ_ABSENT && facts[ids.items[i]].graph == graph->index &&
+            facts[ids.items[i]].last_use < node)
             facts[ids.items[i]].last_use = node;
 }
 

@@ -63,7 +63,9 @@ static const bz_import *earlier_import(bz_lowering *l, const bz_import *import) 
     for (size_t tried = 0; tried < count; tried++) {
         const bz_import *earlier = &l->previous->imports.items[l->previous_cursor++ % count];
         if (earlier->source == import->source)
-            return earlier->kind == import->kind && earlier->rank == import->rank && earlier->count == import->count ? earlier : NULL;
+            return earlier->kind == import->kind && earlier->rank == import->rank && earlier->count == import->count
+                       ? earlier
+                       : NULL;
     }
     return NULL;
 }
@@ -101,8 +103,10 @@ static const bz_bound *declared_bound(const bz_scope *scope, const bz_import *im
 static bz_dim dim_for(bz_lowering *l, const bz_import *import, const bz_import *earlier, int index, int64_t number) {
     const bz_bound *bound = declared_bound(l->scope, import, index);
     if (bound && number <= bound->largest)
-        return extent_in(l, bz_hash_word(bz_hash_string((bz_hash){0}, bound->name), (uint64_t)number), number, 1, bound->largest);
-    bool can_vary = index < import->rank ? import->kind == BZ_IMPORT_TENSOR : import->type == BRAZE_INT64 || import->type == BRAZE_INT32;
+        return extent_in(l, bz_hash_word(bz_hash_string((bz_hash){0}, bound->name), (uint64_t)number), number, 1,
+                         bound->largest);
+    bool can_vary = index < import->rank ? import->kind == BZ_IMPORT_TENSOR
+                                         : import->type == BRAZE_INT64 || import->type == BRAZE_INT32;
     if (!earlier || !can_vary)
         return bz_dim_of(number);
     bz_dim before = earlier->dims[index];
@@ -125,7 +129,8 @@ static bz_value core_value(bz_lowering *l, bz_import *import, const bz_tensor *t
     }
     if (bz_is_float(import->type))
         return bz_constant(g, import->type, shape, tensor->data);
-    return bz_reshape(g, bz_cast(g, bz_extents(g, import->count - import->rank, import->dims + import->rank), import->type), shape);
+    return bz_reshape(
+        g, bz_cast(g, bz_extents(g, import->count - import->rank, import->dims + import->rank), import->type), shape);
 }
 
 bz_value bz_import_value(bz_lowering *l, int source) {

@@ -9,11 +9,11 @@ typedef struct bz_lowering {
     const bz_segment *previous;
     bz_segment *segment;
     bz_graph *g;
-    bz_table values;                       /* core values, by source number */
-    bz_hash families[BZ_MAX_VARIABLES];    /* what the numbers that share each variable have in common */
-    int demands;                           /* answered so far for the first node */
+    bz_table values;                    /* core values, by source number */
+    bz_hash families[BZ_MAX_VARIABLES]; /* what the numbers that share each variable have in common */
+    int demands;                        /* answered so far for the first node */
     bz_value demanded;
-    size_t previous_cursor;                /* imports mostly come in the same order as last time */
+    size_t previous_cursor; /* imports mostly come in the same order as last time */
 } bz_lowering;
 
 /* Notes what the run has for `source`, and returns it as a core value. NULL if it is absent or opaque. */

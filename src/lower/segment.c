@@ -82,8 +82,8 @@ void bz_defer_to_host(bz_site *n) {
 void bz_lower_inline(bz_site *n, const bz_source_graph *body) { // NOLINT(misc-no-recursion)
     bz_lowering *l = n->lowering;
     if (body->inputs.count || body->outputs.count != n->node->outputs.count)
-        bz_reject(n, BRAZE_BAD_MODEL, "a subgraph has %d inputs and %d outputs, but 0 and %d are expected", body->inputs.count,
-                  body->outputs.count, n->node->outputs.count);
+        bz_reject(n, BRAZE_BAD_MODEL, "a subgraph has %d inputs and %d outputs, but 0 and %d are expected",
+                  body->inputs.count, body->outputs.count, n->node->outputs.count);
     for (int i = 0; i < body->node_count && !bz_rejected(n); i++)
         lower_node(l, &body->nodes[i]);
     for (int i = 0; i < body->outputs.count && !bz_rejected(n); i++) {
@@ -99,11 +99,13 @@ bz_value bz_random_key(bz_site *n) {
     bz_value state = look_up(n->lowering, BZ_RANDOM_STATE);
     if (!state)
         return bz_graph_fail(g, BRAZE_NO_MEMORY, "out of memory");
-    bz_value entropy = bz_take(g, state, bz_integer(g, BRAZE_INT64, 0), 0), uses = bz_take(g, state, bz_integer(g, BRAZE_INT64, 1), 0);
+    bz_value entropy = bz_take(g, state, bz_integer(g, BRAZE_INT64, 0), 0),
+             uses = bz_take(g, state, bz_integer(g, BRAZE_INT64, 1), 0);
     for (int i = 0; i < n->node->attribute_count; i++) {
         const bz_attribute *a = &n->node->attributes[i];
         if (strcmp(a->name, "seed") == 0 && a->kind <= BZ_ATTRIBUTE_FLOATS && a->count == 1)
-            entropy = bz_integer(g, BRAZE_UINT64, a->kind == BZ_ATTRIBUTE_INTS ? a->ints[0] : (bz_scalar){.real = a->floats[0]}.integer);
+            entropy = bz_integer(g, BRAZE_UINT64,
+                                 a->kind == BZ_ATTRIBUTE_INTS ? a->ints[0] : (bz_scalar){.real = a->floats[0]}.integer);
     }
     bz_value place = bz_integer(g, BRAZE_UINT64, n->node->outputs.count ? n->node->outputs.items[0] : 0);
     return bz_binary(g, BZ_RANDOM, bz_binary(g, BZ_RANDOM, entropy, place), uses);
@@ -113,7 +115,8 @@ bz_value bz_random_key(bz_site *n) {
 static bz_value answered(bz_site *n, bz_value v) {
     bz_lowering *l = n->lowering;
     if (v && bz_shape_bound(l->g, &v->shape) > MOST_DEMANDED)
-        bz_reject(n, BRAZE_UNSUPPORTED, "a tensor of shape %s is too large to decide a shape", bz_shape_label(l->g, &v->shape).text);
+        bz_reject(n, BRAZE_UNSUPPORTED, "a tensor of shape %s is too large to decide a shape",
+                  bz_shape_label(l->g, &v->shape).text);
     if (!v || bz_rejected(n))
         return NULL;
     if (v->dependence != BZ_ON_DATA)
@@ -232,7 +235,9 @@ static void export_all(bz_lowering *l) {
             if (scope->facts[id].last_use >= segment->stop && !is_remade)
                 export_source(l, &exported, id);
         }
-    bz_ids needed = segment->ending == BZ_AT_END ? scope->results : segment->ending == BZ_AT_HOST_NODE ? nodes[segment->stop].inputs : (bz_ids){0};
+    bz_ids needed = segment->ending == BZ_AT_END         ? scope->results
+                    : segment->ending == BZ_AT_HOST_NODE ? nodes[segment->stop].inputs
+                                                         : (bz_ids){0};
     for (int i = 0; i < needed.count; i++)
         export_source(l, &exported, needed.items[i]);
     if (segment->ending == BZ_AT_DEMAND)

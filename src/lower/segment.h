@@ -100,7 +100,8 @@ typedef struct bz_host_call {
     braze_value **outputs;
     void *runtime;
     braze_value *(*fetch)(void *runtime, braze_value *value, bz_error *err);
-    bool (*run)(void *runtime, const bz_source_graph *body, braze_value *const *inputs, braze_value **outputs, bz_error *err);
+    bool (*run)(void *runtime, const bz_source_graph *body, braze_value *const *inputs, braze_value **outputs,
+                bz_error *err);
 } bz_host_call;
 
 /* Runs a node's host function. On success each output that the node has is set. Any that is set is the caller's. */

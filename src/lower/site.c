@@ -12,13 +12,16 @@ void bz_reject(bz_site *n, braze_status status, const char *format, ...) {
     va_end(arguments);
 }
 
-static bool is_present(bz_ids ids, int index) { return index >= 0 && index < ids.count && ids.items[index] != BZ_ABSENT; }
+static bool is_present(bz_ids ids, int index) {
+    return index >= 0 && index < ids.count && ids.items[index] != BZ_ABSENT;
+}
 bool bz_has_input(const bz_site *n, int index) { return is_present(n->node->inputs, index); }
 bool bz_has_output(const bz_site *n, int index) { return is_present(n->node->outputs, index); }
 
 bool bz_check_inputs(const bz_source_node *node, const bz_operator *row, bz_error *err) {
     if (node->inputs.count > row->inputs[1])
-        return bz_fail(err, BRAZE_BAD_MODEL, "it has %d inputs, but takes at most %d", node->inputs.count, row->inputs[1]);
+        return bz_fail(err, BRAZE_BAD_MODEL, "it has %d inputs, but takes at most %d", node->inputs.count,
+                       row->inputs[1]);
     for (int i = 0; i < row->inputs[0]; i++)
         if (!is_present(node->inputs, i))
             return bz_fail(err, BRAZE_BAD_MODEL, "input %d is missing: it needs at least %d", i, row->inputs[0]);
@@ -32,10 +35,12 @@ const bz_attribute *bz_attribute_find(bz_site *n, const char *name, bz_attribute
         const bz_attribute *attribute = &n->node->attributes[i];
         if (strcmp(attribute->name, name) != 0)
             continue;
-        bool is_empty_list = attribute->count == 0 && attribute->kind <= BZ_ATTRIBUTE_STRINGS && kind <= BZ_ATTRIBUTE_STRINGS;
+        bool is_empty_list =
+            attribute->count == 0 && attribute->kind <= BZ_ATTRIBUTE_STRINGS && kind <= BZ_ATTRIBUTE_STRINGS;
         if (attribute->kind == kind || is_empty_list)
             return attribute;
-        bz_reject(n, BRAZE_BAD_MODEL, "attribute \"%s\" holds %s, but should hold %s", name, kind_names[attribute->kind], kind_names[kind]);
+        bz_reject(n, BRAZE_BAD_MODEL, "attribute \"%s\" holds %s, but should hold %s", name,
+                  kind_names[attribute->kind], kind_names[kind]);
     }
     return NULL;
 }
@@ -78,7 +83,8 @@ int bz_attribute_word(bz_site *n, const char *name, const char *const *words) {
     bz_text known = {0};
     for (int i = 0; words[i]; i++)
         bz_print(&known, "%s%s", i ? ", " : "", words[i]);
-    bz_reject(n, BRAZE_BAD_MODEL, "attribute \"%s\" is \"%s\", but should be one of: %s", name, word, known.bytes ? known.bytes : "");
+    bz_reject(n, BRAZE_BAD_MODEL, "attribute \"%s\" is \"%s\", but should be one of: %s", name, word,
+              known.bytes ? known.bytes : "");
     bz_text_free(&known);
     return 0;
 }
@@ -87,7 +93,8 @@ braze_dtype bz_attribute_dtype(bz_site *n, const char *name, braze_dtype otherwi
     int64_t number = bz_attribute_int(n, name, otherwise);
     if (number == otherwise || (number > 0 && number < BZ_DTYPE_END && bz_dtype_size((braze_dtype)number)))
         return (braze_dtype)number;
-    bz_reject(n, BRAZE_UNSUPPORTED, "attribute \"%s\" names element type %" PRId64 ", which is not supported", name, number);
+    bz_reject(n, BRAZE_UNSUPPORTED, "attribute \"%s\" names element type %" PRId64 ", which is not supported", name,
+              number);
     return otherwise;
 }
 

@@ -48,7 +48,7 @@ static bool take_addend(walk *w) {
     bz_epilogue *e = &w->end.epilogue;
     if (!addend)
         return false;
-    int *role = !e->bias && is_bias(addend, anchor)                         ? &e->bias
+    int *role = !e->bias && is_bias(addend, anchor)                          ? &e->bias
                 : !e->residual && bz_shape_same(&addend->shape, &sum->shape) ? &e->residual
                                                                              : NULL;
     if (!role)
@@ -77,7 +77,8 @@ static bool take_leaky(walk *w) {
     bz_value zero = other_argument(w, test, BZ_LESS), slope = other_argument(w, product, BZ_MUL);
     float threshold;
     if (!is_scalar(zero, &threshold) || threshold != 0 || test->inputs[0] != w->value ||
-        w->readers->uses[test->id] != 1 || w->readers->uses[product->id] != 1 || !is_scalar(slope, &w->end.epilogue.low))
+        w->readers->uses[test->id] != 1 || w->readers->uses[product->id] != 1 ||
+        !is_scalar(slope, &w->end.epilogue.low))
         return false;
     const bz_value nodes[] = {zero, test, slope, product, choice};
     for (size_t i = 0; i < BZ_COUNT(nodes); i++)
@@ -87,9 +88,12 @@ static bool take_leaky(walk *w) {
 
 static bz_activation take_function(walk *w) {
     static const bz_activation activations[BZ_FUNCTION_END] = {
-        [BZ_RELU] = BZ_ACTIVATION_RELU,           [BZ_SIGMOID] = BZ_ACTIVATION_SIGMOID,
-        [BZ_TANH] = BZ_ACTIVATION_TANH,           [BZ_SILU] = BZ_ACTIVATION_SILU,
-        [BZ_HARD_SWISH] = BZ_ACTIVATION_HARD_SWISH, [BZ_GELU] = BZ_ACTIVATION_GELU,
+        [BZ_RELU] = BZ_ACTIVATION_RELU,
+        [BZ_SIGMOID] = BZ_ACTIVATION_SIGMOID,
+        [BZ_TANH] = BZ_ACTIVATION_TANH,
+        [BZ_SILU] = BZ_ACTIVATION_SILU,
+        [BZ_HARD_SWISH] = BZ_ACTIVATION_HARD_SWISH,
+        [BZ_GELU] = BZ_ACTIVATION_GELU,
         [BZ_GELU_TANH] = BZ_ACTIVATION_GELU_TANH,
     };
     bz_value node = reader(w, 1);

@@ -15,7 +15,8 @@ static void extract(bz_graph *g, bz_value constant) {
         for (int i = 0; sound && i < nodes.items[next]->input_count; i++) {
             bz_value input = nodes.items[next]->inputs[i];
             if (!bz_table_get(&copies, input->hash))
-                sound = bz_table_put(&copies, input->hash, (void *)input, &g->error) && bz_push(&nodes, &g->error, input);
+                sound =
+                    bz_table_put(&copies, input->hash, (void *)input, &g->error) && bz_push(&nodes, &g->error, input);
         }
     if (sound)
         qsort(nodes.items, nodes.count, sizeof(bz_value), by_id);
@@ -43,7 +44,8 @@ bool bz_fold_constant(void *options, const bz_graph *g, bz_value constant, void 
         return false;
     extract(piece, constant);
     bz_plan *plan = bz_plan_create(piece, &folding, err);
-    bz_bindings bindings = {.outputs = &result, .arena = plan ? bz_allocate_aligned(bz_plan_arena_bytes(plan), err) : NULL};
+    bz_bindings bindings = {.outputs = &result,
+                            .arena = plan ? bz_allocate_aligned(bz_plan_arena_bytes(plan), err) : NULL};
     bool done = bindings.arena && bz_plan_enqueue(plan, &bindings, err) && bz_plan_check(plan, err);
     bz_free(bindings.arena);
     bz_plan_destroy(plan);

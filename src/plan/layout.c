@@ -16,7 +16,7 @@ typedef struct root {
 
 typedef struct layout {
     bz_plan *plan;
-    root *roots;        /* by node id */
+    root *roots;       /* by node id */
     BZ_LIST(gap) gaps; /* in order of address, none touching */
     bz_error *err;
 } layout;
@@ -39,7 +39,8 @@ static size_t take(layout *l, size_t size) {
             best = &l->gaps.items[i];
     if (!best) {
         const gap *last = l->gaps.count ? &l->gaps.items[l->gaps.count - 1] : NULL;
-        size_t at = last && last->at + last->size == l->plan->arena_bytes ? l->gaps.items[--l->gaps.count].at : l->plan->arena_bytes;
+        size_t at = last && last->at + last->size == l->plan->arena_bytes ? l->gaps.items[--l->gaps.count].at
+                                                                          : l->plan->arena_bytes;
         l->plan->arena_bytes = at + size;
         return at;
     }

@@ -34,7 +34,8 @@ static bz_view dense_view(bz_graph *g, bz_value v) {
 
 static bz_step blank_step(const partition *t) {
     const bz_plan_options *options = &t->plan->options;
-    return (bz_step){.problem = {.graph = t->g, .precision = options->precision, .deterministic = options->deterministic}};
+    return (bz_step){
+        .problem = {.graph = t->g, .precision = options->precision, .deterministic = options->deterministic}};
 }
 
 static void note_decline(partition *t, const bz_engine *engine, const char *how, const bz_error *reason) {
@@ -55,8 +56,8 @@ static bool add_step(partition *t, bz_step *step) {
 
 static bool fail_unclaimed(partition *t, bz_value node) {
     const char *reasons = bz_text_get(&t->declined, t->err);
-    return reasons && bz_fail(t->err, BRAZE_UNSUPPORTED, "node \"%s\": no engine can run its %s on %s (%s)", node->origin,
-                              bz_op_name(node->op), bz_dtype(node->type)->name, reasons);
+    return reasons && bz_fail(t->err, BRAZE_UNSUPPORTED, "node \"%s\": no engine can run its %s on %s (%s)",
+                              node->origin, bz_op_name(node->op), bz_dtype(node->type)->name, reasons);
 }
 
 /* An anchor's problem, with room for its operands. */
@@ -131,7 +132,8 @@ static bool add_group(partition *t, const bz_group *group) {
     if (!views)
         return false;
     for (int i = 0; i < group->input_count + group->output_count; i++)
-        views[i] = bz_view_dense(t->g, i < group->input_count ? group->inputs[i] : group->outputs[i - group->input_count]);
+        views[i] =
+            bz_view_dense(t->g, i < group->input_count ? group->inputs[i] : group->outputs[i - group->input_count]);
     bz_step step = blank_step(t);
     bz_problem *p = &step.problem;
     p->nodes = group->nodes;
@@ -163,7 +165,8 @@ static bool add_groups(partition *t) {
 
 /* A group computes an iota, a repeat or a single number more cheaply than it reads one. */
 static bool is_given(const partition *t, bz_value v) {
-    bool is_inline = v->op == BZ_OP_IOTA || v->op == BZ_OP_BROADCAST || (v->op == BZ_OP_CONSTANT && bz_shape_bound(t->g, &v->shape) == 1);
+    bool is_inline = v->op == BZ_OP_IOTA || v->op == BZ_OP_BROADCAST ||
+                     (v->op == BZ_OP_CONSTANT && bz_shape_bound(t->g, &v->shape) == 1);
     return v->op == BZ_OP_INPUT || (bz_plan_is_stored(t->plan, v) && !is_inline);
 }
 

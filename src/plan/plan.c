@@ -71,10 +71,12 @@ bz_plan *bz_plan_create(bz_graph *g, const bz_plan_options *options, bz_error *e
     }
     plan->graph = g;
     plan->options = *options;
-    plan->shop = (bz_workshop){options->stream->device, options->stream, options->pool, bz_weights_create(options->store, err)};
+    plan->shop =
+        (bz_workshop){options->stream->device, options->stream, options->pool, bz_weights_create(options->store, err)};
     /* Building the graph again puts numbers in place of the extents that have become numbers. */
-    if (!plan->shop.weights || !bz_device_enter(plan->shop.device, err) || !bz_graph_rewrite(&plan->graph, NULL, NULL, err) ||
-        !make_steps(plan, err) || !bz_plan_lay_out(plan, err) || !allocate_on_device(plan, err)) {
+    if (!plan->shop.weights || !bz_device_enter(plan->shop.device, err) ||
+        !bz_graph_rewrite(&plan->graph, NULL, NULL, err) || !make_steps(plan, err) || !bz_plan_lay_out(plan, err) ||
+        !allocate_on_device(plan, err)) {
         bz_plan_destroy(plan);
         return NULL;
     }

@@ -6,11 +6,14 @@
 
 enum { MOST_NAMES = 8, HOST_PASSES = 5, RECORDED_LAUNCHES = 24, REPLAYS = 3 };
 
-static const char *name_of(bz_value v) { return v->op == BZ_OP_MAP ? bz_function_of(v->as.function)->name : bz_op_name(v->op); }
+static const char *name_of(bz_value v) {
+    return v->op == BZ_OP_MAP ? bz_function_of(v->as.function)->name : bz_op_name(v->op);
+}
 
 static void print_what(const bz_problem *p, bz_text *out) {
     if (p->anchor) {
-        bz_print(out, "%s%s%s", name_of(p->anchor), p->epilogue.bias ? " + bias" : "", p->epilogue.residual ? " + residual" : "");
+        bz_print(out, "%s%s%s", name_of(p->anchor), p->epilogue.bias ? " + bias" : "",
+                 p->epilogue.residual ? " + residual" : "");
         if (p->epilogue.activation)
             bz_print(out, " + %s", bz_activation_name(p->epilogue.activation));
         return;
@@ -30,13 +33,18 @@ static void print_what(const bz_problem *p, bz_text *out) {
 static void print_shapes(const bz_problem *p, bz_text *out) {
     int inputs = p->anchor ? p->anchor->input_count : p->input_count;
     for (int i = 0; i < inputs && i <= MOST_NAMES; i++)
-        bz_print(out, "%s%s", i ? ", " : "", i < MOST_NAMES ? bz_shape_label(p->graph, &p->inputs[i].value->shape).text : "...");
+        bz_print(out, "%s%s", i ? ", " : "",
+                 i < MOST_NAMES ? bz_shape_label(p->graph, &p->inputs[i].value->shape).text : "...");
     for (int i = 0; i < p->output_count; i++)
-        bz_print(out, "%s%s %s", i ? ", " : inputs ? " -> " : "-> ", bz_shape_label(p->graph, &p->outputs[i].value->shape).text,
-                 bz_dtype(p->outputs[i].value->type)->name);
+        bz_print(out, "%s%s %s",
+                 i        ? ", "
+                 : inputs ? " -> "
+                          : "-> ",
+                 bz_shape_label(p->graph, &p->outputs[i].value->shape).text, bz_dtype(p->outputs[i].value->type)->name);
 }
 
-static const char *printed(bz_plan *plan, void (*print)(const bz_problem *, bz_text *), const bz_problem *p, bz_error *err) {
+static const char *printed(bz_plan *plan, void (*print)(const bz_problem *, bz_text *), const bz_problem *p,
+                           bz_error *err) {
     bz_text text = {0};
     print(p, &text);
     const char *kept = bz_text_get(&text, err) ? bz_arena_copy(&plan->memory, text.bytes, text.size, err) : NULL;

@@ -28,7 +28,8 @@ bool bz_plan_bind(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
         }
         plan->has_empty_steps |= step->is_empty;
     }
-    plan->is_sized = bytes == 0 || plan->shop.device->calls->copy(plan->shop.stream, plan->device_extents, plan->extents, bytes, BZ_HOST_TO_DEVICE, err);
+    plan->is_sized = bytes == 0 || plan->shop.device->calls->copy(plan->shop.stream, plan->device_extents,
+                                                                  plan->extents, bytes, BZ_HOST_TO_DEVICE, err);
     return plan->is_sized;
 }
 
@@ -58,7 +59,8 @@ static bool launch_copies(bz_plan *plan, const bz_bindings *bindings, bz_error *
         bz_tensor from = bz_view_tensor(&copy->view, plan->extents, address(&copy->from, bindings));
         void *to = bindings->outputs[copy->output];
         if (to != from.data && bz_tensor_bytes(&from) &&
-            !plan->shop.device->calls->copy(plan->shop.stream, to, from.data, bz_tensor_bytes(&from), BZ_WITHIN_DEVICE, err))
+            !plan->shop.device->calls->copy(plan->shop.stream, to, from.data, bz_tensor_bytes(&from), BZ_WITHIN_DEVICE,
+                                            err))
             return false;
     }
     return true;

@@ -60,7 +60,8 @@ bool bz_plan_schedule(bz_plan *plan, bz_error *err) {
     size_t count = plan->steps.count, node_count = plan->graph->nodes.count;
     bz_arena scratch = {0};
     schedule s = {plan, bz_arena_allocate(&scratch, node_count, sizeof(int), err),
-                  bz_arena_allocate(&scratch, count, sizeof(int), err), bz_arena_allocate(&scratch, count, sizeof(int), err),
+                  bz_arena_allocate(&scratch, count, sizeof(int), err),
+                  bz_arena_allocate(&scratch, count, sizeof(int), err),
                   bz_arena_allocate(&scratch, count, sizeof(bz_step), err)};
     bool done = s.producer && s.position && s.stack && s.sorted;
     for (size_t i = 0; done && i < count; i++) {

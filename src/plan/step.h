@@ -47,21 +47,23 @@ struct bz_plan {
     bz_arena memory;
     BZ_LIST(bz_step) steps;
     BZ_LIST(bz_final_copy) copies;
-    bz_view *outputs; /* dense views of the graph's outputs */
+    bz_view *outputs;  /* dense views of the graph's outputs */
     bz_table failures; /* why an engine could not build a problem that it proposed for */
     size_t arena_bytes;
 
     int32_t *faults; /* one for each step, in shared memory */
     int64_t *device_extents;
     int64_t extents[BZ_MAX_VARIABLES];
-    bool is_sized;            /* the tensors and `device_extents` follow `extents` */
+    bool is_sized; /* the tensors and `device_extents` follow `extents` */
     bool has_empty_steps;
     unsigned baked_variables; /* those whose values a recording holds */
     bz_recorded_run recorded[BZ_RECORDINGS];
     int64_t runs, replays;
 };
 
-static inline int bz_step_operand_count(const bz_step *step) { return step->problem.input_count + step->problem.output_count; }
+static inline int bz_step_operand_count(const bz_step *step) {
+    return step->problem.input_count + step->problem.output_count;
+}
 static inline const bz_view *bz_step_operand(const bz_step *step, int index) {
     const bz_problem *p = &step->problem;
     return index < p->input_count ? &p->inputs[index] : &p->outputs[index - p->input_count];

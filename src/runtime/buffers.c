@@ -79,7 +79,8 @@ static buffer *reuse(bz_buffers *buffers, size_t bytes) {
     for (buffer **link = &buffers->idle; *link; link = &(*link)->next) {
         const buffer *b = *link;
         if (b->bytes >= bytes && b->bytes < 2 * bytes &&
-            (!best || b->bytes < (*best)->bytes || (b->bytes == (*best)->bytes && (uintptr_t)b->data < (uintptr_t)(*best)->data)))
+            (!best || b->bytes < (*best)->bytes ||
+             (b->bytes == (*best)->bytes && (uintptr_t)b->data < (uintptr_t)(*best)->data)))
             best = link;
     }
     buffer *b = best ? *best : NULL;
@@ -101,7 +102,8 @@ static buffer *make(bz_buffers *buffers, size_t bytes, bz_error *err) {
 }
 
 braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t capacity, bz_error *err) {
-    size_t bytes = (size_t)bz_round_up(bz_max(bz_max((int64_t)capacity, (int64_t)bz_tensor_bytes(like)), 1), BZ_ALIGNMENT);
+    size_t bytes =
+        (size_t)bz_round_up(bz_max(bz_max((int64_t)capacity, (int64_t)bz_tensor_bytes(like)), 1), BZ_ALIGNMENT);
     braze_value *value = bz_value_borrow(like, err);
     if (!value)
         return NULL;

@@ -6,7 +6,9 @@
 #include <string.h>
 
 static const bz_source_graph *main_graph(const braze_context *context) { return context->model->source->graphs[0]; }
-static bz_ids results_of(const braze_context *context) { return (bz_ids){context->results.items, (int)context->results.count}; }
+static bz_ids results_of(const braze_context *context) {
+    return (bz_ids){context->results.items, (int)context->results.count};
+}
 
 static bool add_result(braze_context *context, int id, bz_error *err) {
     return bz_push(&context->outputs, err, NULL) && bz_push(&context->results, err, id);
@@ -21,7 +23,8 @@ braze_context *bz_context_create(braze_model *model, bz_error *err) {
     if (!model->options.deterministic)
         context->random_state[0] = bz_hash_word((bz_hash){(uintptr_t)context}, (uint64_t)(bz_seconds() * 1e9)).low;
     const bz_source_graph *graph = main_graph(context);
-    bool done = bz_device_enter(model->device, err) && (context->stream = model->device->calls->stream_create(model->device, err)) &&
+    bool done = bz_device_enter(model->device, err) &&
+                (context->stream = model->device->calls->stream_create(model->device, err)) &&
                 (context->buffers = bz_buffers_create(model, model->device, err)) &&
                 (context->inputs = bz_allocate((size_t)graph->inputs.count, sizeof(braze_value *), err)) &&
                 (context->slots = bz_allocate((size_t)model->source->value_count, sizeof(braze_value *), err));
@@ -76,7 +79,8 @@ static int find_name(const bz_model *source, bz_ids ids, const char *what, const
     for (int i = 0; i < ids.count; i++)
         bz_print(&names, "%s\"%s\"", i ? ", " : "", source->values[ids.items[i]].name);
     if (bz_text_get(&names, err))
-        bz_error_set(err, BRAZE_BAD_INPUT, "%s: no %s is named \"%s\": the model has %s", source->path, what, name, ids.count ? names.bytes : "none");
+        bz_error_set(err, BRAZE_BAD_INPUT, "%s: no %s is named \"%s\": the model has %s", source->path, what, name,
+                     ids.count ? names.bytes : "none");
     bz_text_free(&names);
     return BZ_ABSENT;
 }
@@ -93,7 +97,8 @@ static bool fail_shape(const bz_declared *declared, const bz_tensor *tensor, bz_
             bz_print(&expected, "[%s]", name ? name : "any");
     }
     if (bz_text_get(&expected, err))
-        bz_error_set(err, BRAZE_BAD_INPUT, "has shape %s, but the model expects %s", bz_dims_label(tensor->rank, tensor->dims).text, expected.bytes);
+        bz_error_set(err, BRAZE_BAD_INPUT, "has shape %s, but the model expects %s",
+                     bz_dims_label(tensor->rank, tensor->dims).text, expected.bytes);
     bz_text_free(&expected);
     return false;
 }
@@ -104,11 +109,13 @@ static bool check_input(const bz_declared *declared, const braze_value *value, b
     if (value->kind == BRAZE_NONE && declared->optional)
         return true;
     if (value->kind != declared->kind && (declared->type || declared->kind != BRAZE_TENSOR))
-        return bz_fail(err, BRAZE_BAD_INPUT, "is %s, but the model expects %s", kinds[value->kind], kinds[declared->kind]);
+        return bz_fail(err, BRAZE_BAD_INPUT, "is %s, but the model expects %s", kinds[value->kind],
+                       kinds[declared->kind]);
     if (value->kind != BRAZE_TENSOR)
         return true;
     if (declared->type && tensor->type != declared->type)
-        return bz_fail(err, BRAZE_BAD_INPUT, "has type %s, but the model expects %s", bz_dtype(tensor->type)->name, bz_dtype(declared->type)->name);
+        return bz_fail(err, BRAZE_BAD_INPUT, "has type %s, but the model expects %s", bz_dtype(tensor->type)->name,
+                       bz_dtype(declared->type)->name);
     bool fits = declared->rank == BZ_ABSENT || declared->rank == tensor->rank;
     for (int axis = 0; fits && axis < declared->rank; axis++)
         fits = declared->dims[axis] < 0 || declared->dims[axis] == tensor->dims[axis];
@@ -177,7 +184,9 @@ braze_value *bz_context_output(braze_context *context, const char *name, braze_p
     int at = find_name(context->model->source, results_of(context), "output", name, err);
     if (at != BZ_ABSENT && !context->outputs.items[at])
         bz_error_set(err, BRAZE_BAD_ARGUMENT, "output \"%s\" needs a successful run first", name);
-    return at != BZ_ABSENT && context->outputs.items[at] ? bz_context_move(context, context->outputs.items[at], place, err) : NULL;
+    return at != BZ_ABSENT && context->outputs.items[at]
+               ? bz_context_move(context, context->outputs.items[at], place, err)
+               : NULL;
 }
 
 bool bz_context_profile(braze_context *context, bz_error *err) {

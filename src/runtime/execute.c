@@ -33,7 +33,9 @@ static void drop_if_dead(braze_context *context, const bz_source_graph *graph, i
         empty_slot(context, id);
 }
 
-static size_t bound_bytes(const bz_graph *g, bz_value v) { return (size_t)(bz_shape_bound(g, &v->shape) * bz_dtype_size(v->type)); }
+static size_t bound_bytes(const bz_graph *g, bz_value v) {
+    return (size_t)(bz_shape_bound(g, &v->shape) * bz_dtype_size(v->type));
+}
 
 static braze_value *random_state(braze_context *context, bz_error *err) {
     braze_value *state = bz_value_create(BRAZE_UINT64, 1, (int64_t[]){2}, err);
@@ -45,8 +47,10 @@ static braze_value *random_state(braze_context *context, bz_error *err) {
 
 static bool bind_input(braze_context *context, bz_program *program, const bz_import *import, bz_error *err) {
     const bz_graph *g = bz_plan_graph(program->plan);
-    braze_value *given = import->source >= 0 ? bz_value_retain(context->slots[import->source]) : random_state(context, err);
-    braze_value *ready = given ? bz_to_device(context, given, bound_bytes(g, g->inputs.items[import->input]), err) : NULL;
+    braze_value *given =
+        import->source >= 0 ? bz_value_retain(context->slots[import->source]) : random_state(context, err);
+    braze_value *ready =
+        given ? bz_to_device(context, given, bound_bytes(g, g->inputs.items[import->input]), err) : NULL;
     bool replaces = ready && ready != given && import->source >= 0 && bz_tensor_bytes(&ready->tensor) > KEPT_ON_DEVICE;
     bz_value_release(given);
     program->held[import->input] = ready;
@@ -71,7 +75,8 @@ static bool enqueue(braze_context *context, bz_program *program, const int64_t *
     const bz_graph *g = bz_plan_graph(program->plan);
     for (size_t i = 0; i < program->segment.imports.count; i++) {
         const bz_import *import = &program->segment.imports.items[i];
-        if (import->input != BZ_ABSENT && program->reads_input[import->input] && !bind_input(context, program, import, err))
+        if (import->input != BZ_ABSENT && program->reads_input[import->input] &&
+            !bind_input(context, program, import, err))
             return false;
     }
     for (size_t i = 0; i < g->outputs.count; i++) {
@@ -91,7 +96,8 @@ static bool enqueue(braze_context *context, bz_program *program, const int64_t *
     return (context->is_profiling ? bz_plan_profile : bz_plan_enqueue)(program->plan, &bindings, err);
 }
 
-static braze_value *exported(braze_context *context, const bz_program *program, const bz_export *export, const int64_t *extents, bz_error *err) {
+static braze_value *exported(braze_context *context, const bz_program *program, const bz_export *export,
+                             const int64_t *extents, bz_error *err) {
     if (export->kind == BZ_EXPORT_OUTPUT)
         return bz_value_retain(program->held[bz_plan_graph(program->plan)->inputs.count + (size_t) export->index]);
     if (export->kind != BZ_EXPORT_EXTENTS)
@@ -106,13 +112,15 @@ static braze_value *exported(braze_context *context, const bz_program *program, 
 }
 
 /* `demanded` gets a reference when the segment ends at a demand. */
-static bool run_program(braze_context *context, const bz_source_graph *graph, bz_program *program, const int64_t *extents, braze_value **demanded, bz_error *err) {
+static bool run_program(braze_context *context, const bz_source_graph *graph, bz_program *program,
+                        const int64_t *extents, braze_value **demanded, bz_error *err) {
     const bz_segment *segment = &program->segment;
     bool done = !program->plan || enqueue(context, program, extents, err);
     for (size_t i = 0; done && i < segment->exports.count; i++) {
         const bz_export *export = &segment->exports.items[i];
         braze_value *value = exported(context, program, export, extents, err);
-        done = export->target == BZ_FIRST_ANSWER ? (*demanded = value) != NULL : fill_slot(context, export->target, value, err);
+        done = export->target == BZ_FIRST_ANSWER ? (*demanded = value) != NULL
+                                                 : fill_slot(context, export->target, value, err);
     }
     const bz_graph *g = program->plan ? bz_plan_graph(program->plan) : NULL;
     for (size_t i = 0; g && i < g->inputs.count + g->outputs.count; i++) {
@@ -133,11 +141,13 @@ static braze_value *fetch(void *context, braze_value *value, bz_error *err) {
     return fetched;
 }
 
-static bool run_subgraph(void *context, const bz_source_graph *body, braze_value *const *inputs, braze_value **outputs, bz_error *err) {
+static bool run_subgraph(void *context, const bz_source_graph *body, braze_value *const *inputs, braze_value **outputs,
+                         bz_error *err) {
     return bz_run_graph(context, body, body->outputs, inputs, outputs, err);
 }
 
-static bool run_host_node(braze_context *context, const bz_source_graph *graph, int index, const bz_operator *row, bz_error *err) {
+static bool run_host_node(braze_context *context, const bz_source_graph *graph, int index, const bz_operator *row,
+                          bz_error *err) {
     const bz_source_node *node = &graph->nodes[index];
     size_t count = (size_t)node->inputs.count + (size_t)node->outputs.count;
     braze_value **values = bz_allocate(count, sizeof(braze_value *), err);
@@ -187,7 +197,8 @@ static bool run_segments(braze_context *context, bz_scope *scope, value_list *an
         if (stop != scope->start || !demanded)
             clear(answers);
         scope->start = demanded ? stop : stop + 1;
-        done = demanded ? add_answer(context, answers, demanded, err) : run_host_node(context, scope->graph, stop, program->segment.host_row, err);
+        done = demanded ? add_answer(context, answers, demanded, err)
+                        : run_host_node(context, scope->graph, stop, program->segment.host_row, err);
         bz_value_release(demanded);
         if (!done)
             return false;
@@ -197,7 +208,13 @@ static bool run_segments(braze_context *context, bz_scope *scope, value_list *an
 bool bz_run_graph(braze_context *context, const bz_source_graph *graph, bz_ids results, braze_value *const *inputs,
                   braze_value **outputs, bz_error *err) {
     const braze_model *model = context->model;
-    bz_scope scope = {model->source, context->facts, graph, results, .slots = context->slots, .bounds = model->bounds.items, .bound_count = (int)model->bounds.count};
+    bz_scope scope = {model->source,
+                      context->facts,
+                      graph,
+                      results,
+                      .slots = context->slots,
+                      .bounds = model->bounds.items,
+                      .bound_count = (int)model->bounds.count};
     size_t filled_before = context->filled.count;
     value_list answers = {0};
     bool done = true;

@@ -11,7 +11,8 @@ static bool check_operators(const bz_model *source, bz_error *err) {
     bz_text missing = {0};
     int count = bz_print_missing_operators(source, &missing);
     if (count && bz_text_get(&missing, err))
-        bz_error_set(err, BRAZE_UNSUPPORTED, "%s: %d unsupported operator%s: %s", source->path, count, count == 1 ? "" : "s", missing.bytes);
+        bz_error_set(err, BRAZE_UNSUPPORTED, "%s: %d unsupported operator%s: %s", source->path, count,
+                     count == 1 ? "" : "s", missing.bytes);
     bz_text_free(&missing);
     return count == 0;
 }
@@ -32,13 +33,16 @@ static bool parse_bounds(braze_model *model, bz_error *err) {
     while (*text) {
         size_t length = strcspn(text, "=,");
         char *end = NULL;
-        bz_bound bound = {bz_arena_copy(&model->arena, text, length, err), text[length] == '=' ? strtoll(text + length + 1, &end, 10) : 0};
+        bz_bound bound = {bz_arena_copy(&model->arena, text, length, err),
+                          text[length] == '=' ? strtoll(text + length + 1, &end, 10) : 0};
         if (!bound.name)
             return false;
         if (!end || bound.largest < 1 || bound.largest > INT32_MAX || (*end && *end != ','))
-            return bz_fail(err, BRAZE_BAD_ARGUMENT, "bounds: found \"%s\", but expected NAME=LARGEST, such as sequence=512", text);
+            return bz_fail(err, BRAZE_BAD_ARGUMENT,
+                           "bounds: found \"%s\", but expected NAME=LARGEST, such as sequence=512", text);
         if (!has_dimension(model->source, bound.name))
-            return bz_fail(err, BRAZE_BAD_ARGUMENT, "bounds: no input of %s has a dimension named \"%s\"", model->source->path, bound.name);
+            return bz_fail(err, BRAZE_BAD_ARGUMENT, "bounds: no input of %s has a dimension named \"%s\"",
+                           model->source->path, bound.name);
         if (!bz_push(&model->bounds, err, bound))
             return false;
         text = end + (*end != 0);
@@ -59,7 +63,8 @@ static bool open_devices(braze_model *model, bz_error *err) {
         model->device = model->host;
     if (!model->device)
         return false;
-    snprintf(model->device_label, sizeof model->device_label, "%s (%s)", model->device->name, model->device->description);
+    snprintf(model->device_label, sizeof model->device_label, "%s (%s)", model->device->name,
+             model->device->description);
     return bz_order_engines(model->device, model->options.engines, &model->engines, err);
 }
 
@@ -68,7 +73,8 @@ static bool create_stores(braze_model *model, bz_error *err) {
     bz_plan_options *folding = &model->folding;
     *folding = (bz_plan_options){host->calls->stream_create(host, err), host->pool, .engines = host->engines};
     folding->store = model->host_store = bz_weight_store_create(host, bz_fold_constant, folding, err);
-    model->store = model->device == host ? model->host_store : bz_weight_store_create(model->device, bz_fold_constant, folding, err);
+    model->store = model->device == host ? model->host_store
+                                         : bz_weight_store_create(model->device, bz_fold_constant, folding, err);
     return folding->stream && model->host_store && model->store;
 }
 

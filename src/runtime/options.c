@@ -8,7 +8,8 @@ enum { MOST_THREADS = 1024 };
 
 static bool copy_text(char *to, size_t size, const char *value, bz_error *err) {
     if (strlen(value) >= size)
-        return bz_fail(err, BRAZE_BAD_ARGUMENT, "the value has %zu characters, but the limit is %zu", strlen(value), size - 1);
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "the value has %zu characters, but the limit is %zu", strlen(value),
+                       size - 1);
     memcpy(to, value, strlen(value) + 1);
     return true;
 }
@@ -29,7 +30,8 @@ static bool set_threads(braze_options *options, const char *value, bz_error *err
     char *end;
     long threads = strtol(value, &end, 10);
     if (end == value || *end || threads < 0 || threads > MOST_THREADS)
-        return bz_fail(err, BRAZE_BAD_ARGUMENT, "found \"%s\", but expected a number from 1 to %d, or 0 for all", value, MOST_THREADS);
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "found \"%s\", but expected a number from 1 to %d, or 0 for all", value,
+                       MOST_THREADS);
     options->threads = (int)threads;
     return true;
 }

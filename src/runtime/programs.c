@@ -33,8 +33,8 @@ static braze_dtype activation_type(const braze_model *model) {
 /* Takes over `g`. */
 static bool make_plan(braze_context *context, bz_program *program, bz_graph *g, bz_error *err) {
     braze_model *model = context->model;
-    bz_plan_options options = {context->stream, model->host->pool, model->store, model->engines.items,
-                               model->options.precision, model->options.deterministic};
+    bz_plan_options options = {context->stream,      model->host->pool,        model->store,
+                               model->engines.items, model->options.precision, model->options.deterministic};
     if (!bz_graph_rewrite(&g, NULL, NULL, err) || !bz_optimise(&g, activation_type(model), err)) {
         bz_graph_destroy(g);
         return false;
@@ -86,7 +86,8 @@ static bool evict_stalest(braze_context *context, bz_programs *programs, bz_erro
 }
 
 static bz_programs *programs_at(braze_context *context, const bz_scope *scope, bz_error *err) {
-    bz_hash key = bz_hash_word((bz_hash){(uint64_t)scope->graph->index << 32, (uint64_t)scope->answer_count}, (uint64_t)scope->start);
+    bz_hash key = bz_hash_word((bz_hash){(uint64_t)scope->graph->index << 32, (uint64_t)scope->answer_count},
+                               (uint64_t)scope->start);
     bz_programs *programs = bz_table_get(&context->places, key);
     if (programs)
         return programs;

@@ -16,7 +16,7 @@ typedef struct device_kind {
 
 static const device_kind kinds[] = {
     {"cpu", BZ_MEMORY_HOST, bz_cpu_open, {{&bz_simd_engine, &bz_cpu_fuser_engine, &bz_reference_engine}}},
-    {"cuda", BZ_MEMORY_CUDA, bz_cuda_open, {{&bz_cublas_engine, &bz_cudnn_engine, &bz_gpu_fuser_engine}}},
+    {"cuda", BZ_MEMORY_CUDA, bz_cuda_open, {{&bz_cublas_engine, &bz_cudnn_engine}}},
 };
 
 /* NULL if `name` is no kind's name, with or without a card's index. */
@@ -26,7 +26,8 @@ static const device_kind *parse_name(const char *name, int *index) {
     size_t digit_count = strspn(digits, "0123456789");
     *index = (int)strtol(digits, NULL, 10);
     for (const device_kind *kind = kinds; kind < kinds + BZ_COUNT(kinds); kind++) {
-        bool is_sound = !name[length] || (kind->memory != BZ_MEMORY_HOST && digit_count > 0 && digit_count < 4 && !digits[digit_count]);
+        bool is_sound = !name[length] ||
+                        (kind->memory != BZ_MEMORY_HOST && digit_count > 0 && digit_count < 4 && !digits[digit_count]);
         if (is_sound && strlen(kind->name) == length && strncmp(kind->name, name, length) == 0)
             return kind;
     }
@@ -90,12 +91,14 @@ static void append_all(bz_engine_list *list, const bz_engine_list *more) {
         append(list, *engine);
 }
 
-static bool fail_unknown_engine(const bz_device *device, const bz_engine_list *known, const char *name, size_t length, bz_error *err) {
+static bool fail_unknown_engine(const bz_device *device, const bz_engine_list *known, const char *name, size_t length,
+                                bz_error *err) {
     bz_text names = {0};
     for (const bz_engine *const *engine = known->items; *engine; engine++)
         bz_print(&names, "%s%s", engine == known->items ? "" : ", ", (*engine)->name);
     if (bz_text_get(&names, err))
-        bz_error_set(err, BRAZE_BAD_ARGUMENT, "unknown engine \"%.*s\": %s has %s", (int)length, name, device->name, names.bytes);
+        bz_error_set(err, BRAZE_BAD_ARGUMENT, "unknown engine \"%.*s\": %s has %s", (int)length, name, device->name,
+                     names.bytes);
     bz_text_free(&names);
     return false;
 }

@@ -25,13 +25,13 @@ struct braze_model {
 /* A segment with its plan. */
 typedef struct bz_program {
     bz_segment segment;
-    bz_plan *plan;       /* NULL when nothing is to be computed */
-    bool *reads_input;   /* for each of the plan's inputs */
-    void **addresses;    /* room for those of its inputs, then its outputs */
-    braze_value **held;  /* likewise, for the values behind them */
-    int64_t serial; /* the order in which those at one place were made */
+    bz_plan *plan;      /* NULL when nothing is to be computed */
+    bool *reads_input;  /* for each of the plan's inputs */
+    void **addresses;   /* room for those of its inputs, then its outputs */
+    braze_value **held; /* likewise, for the values behind them */
+    int64_t serial;     /* the order in which those at one place were made */
     int64_t last_run;
-    bool is_unchecked;   /* enqueued, and not yet looked at for faults */
+    bool is_unchecked; /* enqueued, and not yet looked at for faults */
 } bz_program;
 
 /* The programs that start at one place in a graph, the latest used first. */
@@ -43,14 +43,14 @@ struct braze_context {
     bz_buffers *buffers;
     void *arena; /* shared by all plans */
     size_t arena_bytes;
-    bz_value_facts *facts; /* the model's, or a copy once a value is exposed */
-    BZ_LIST(int) results;  /* the main graph's outputs, then the exposed values */
-    braze_value **inputs;  /* by position */
+    bz_value_facts *facts;          /* the model's, or a copy once a value is exposed */
+    BZ_LIST(int) results;           /* the main graph's outputs, then the exposed values */
+    braze_value **inputs;           /* by position */
     BZ_LIST(braze_value *) outputs; /* of the last run, as `results` */
-    braze_value **slots;   /* by value number; all NULL between runs */
-    BZ_LIST(int) filled;   /* the slots to clear when each running graph ends */
-    bz_table places;       /* of bz_programs */
-    bz_programs trail;     /* those with plans that this run has used */
+    braze_value **slots;            /* by value number; all NULL between runs */
+    BZ_LIST(int) filled;            /* the slots to clear when each running graph ends */
+    bz_table places;                /* of bz_programs */
+    bz_programs trail;              /* those with plans that this run has used */
     uint64_t random_state[2];
     int64_t runs, plans_made;
     bool is_busy; /* work has been enqueued since the last wait */

@@ -24,9 +24,11 @@ static bool is_on_host(const braze_value *value) { return value->location.kind =
 
 static bool is_reachable(const braze_context *context, const braze_value *value, bz_error *err) {
     const bz_device *device = context->model->device;
-    if (is_on_host(value) || (value->location.kind == device->location.kind && value->location.index == device->location.index))
+    if (is_on_host(value) ||
+        (value->location.kind == device->location.kind && value->location.index == device->location.index))
         return true;
-    return bz_fail(err, BRAZE_BAD_INPUT, "a tensor is in the memory of GPU %d, but the model runs on %s", value->location.index, device->name);
+    return bz_fail(err, BRAZE_BAD_INPUT, "a tensor is in the memory of GPU %d, but the model runs on %s",
+                   value->location.index, device->name);
 }
 
 typedef braze_value *mover(braze_context *context, braze_value *value, bz_error *err);
@@ -60,7 +62,10 @@ braze_value *bz_to_host(braze_context *context, braze_value *value, bz_error *er
     const bz_tensor *t = &value->tensor;
     size_t bytes = bz_tensor_bytes(t);
     braze_value *copy = is_reachable(context, value, err) ? bz_value_create(t->type, t->rank, t->dims, err) : NULL;
-    return discard_unless(copy && (!bytes || context->model->device->calls->copy(context->stream, copy->tensor.data, t->data, bytes, BZ_DEVICE_TO_HOST, err)), copy);
+    return discard_unless(copy &&
+                              (!bytes || context->model->device->calls->copy(context->stream, copy->tensor.data,
+                                                                             t->data, bytes, BZ_DEVICE_TO_HOST, err)),
+                          copy);
 }
 
 static braze_value *copy_to_device(braze_context *context, const braze_value *value, size_t capacity, bz_error *err) {
@@ -68,7 +73,10 @@ static braze_value *copy_to_device(braze_context *context, const braze_value *va
     braze_value *copy = bz_buffers_take(context->buffers, &value->tensor, capacity, err);
     bz_direction direction = is_on_host(value) ? BZ_HOST_TO_DEVICE : BZ_WITHIN_DEVICE;
     context->is_busy = true;
-    return discard_unless(copy && (!bytes || context->model->device->calls->copy(context->stream, copy->tensor.data, value->tensor.data, bytes, direction, err)), copy);
+    return discard_unless(
+        copy && (!bytes || context->model->device->calls->copy(context->stream, copy->tensor.data, value->tensor.data,
+                                                               bytes, direction, err)),
+        copy);
 }
 
 braze_value *bz_to_device(braze_context *context, braze_value *value, size_t capacity, bz_error *err) {
@@ -99,13 +107,15 @@ braze_value *bz_detach(braze_context *context, braze_value *value, bz_error *err
         return move_items(context, value, bz_detach, err);
     if (bz_is_buffer(value))
         return bz_value_retain(value);
-    return is_on_host(value) ? copy_on_host(value, err) : is_reachable(context, value, err) ? copy_to_device(context, value, 0, err) : NULL;
+    return is_on_host(value)                   ? copy_on_host(value, err)
+           : is_reachable(context, value, err) ? copy_to_device(context, value, 0, err)
+                                               : NULL;
 }
 
 braze_value *bz_context_move(braze_context *context, braze_value *value, braze_place place, bz_error *err) {
     if (!bz_device_enter(context->model->device, err))
         return NULL;
-    braze_value *moved = place == BRAZE_ON_HOST      ? bz_to_host(context, value, err)
+    braze_value *moved = place == BRAZE_ON_HOST       ? bz_to_host(context, value, err)
                          : bz_value_is_numeric(value) ? bz_to_device(context, value, 0, err)
                                                       : bz_value_retain(value);
     return discard_unless(moved && bz_settle(context, err), moved);

@@ -37,7 +37,8 @@ void test_bench_open(test_bench *bench, bz_device *device, const char *engines) 
     bz_device *host = test_device("cpu");
     bench->folding = (bz_plan_options){host->calls->stream_create(host, &err), host->pool, .engines = host->engines};
     bench->folding.store = bz_weight_store_create(host, bz_fold_constant, &bench->folding, &err);
-    need(bz_device_enter(device, &err) && bz_order_engines(device, engines ? engines : "", &bench->engines, &err), "engines");
+    need(bz_device_enter(device, &err) && bz_order_engines(device, engines ? engines : "", &bench->engines, &err),
+         "engines");
     /* Streams last, because a vendor's handles are slow to make. */
     static struct {
         bz_device *device;
@@ -48,7 +49,9 @@ void test_bench_open(test_bench *bench, bz_device *device, const char *engines) 
         at++;
     if (!streams[at].device)
         streams[at].stream = device->calls->stream_create(streams[at].device = device, &err);
-    bench->options = (bz_plan_options){streams[at].stream, host->pool, bz_weight_store_create(device, bz_fold_constant, &bench->folding, &err), bench->engines.items};
+    bench->options = (bz_plan_options){streams[at].stream, host->pool,
+                                       bz_weight_store_create(device, bz_fold_constant, &bench->folding, &err),
+                                       bench->engines.items};
     need(bench->folding.stream && bench->folding.store && bench->options.stream && bench->options.store, "bench");
 }
 
@@ -117,7 +120,9 @@ static void *guarded(bz_stream *stream, const void *data, size_t bytes) {
 /* Checks the guards, and returns a host copy of what lies between them. */
 static void *read_back(bz_stream *stream, void *memory, size_t bytes, bz_arena *arena, const char *name) {
     unsigned char *host = bz_arena_allocate(arena, 1, bytes + 2 * (size_t)GUARD, &err);
-    need(host && stream->device->calls->copy(stream, host, (char *)memory - GUARD, bytes + 2 * (size_t)GUARD, BZ_DEVICE_TO_HOST, &err), name);
+    need(host && stream->device->calls->copy(stream, host, (char *)memory - GUARD, bytes + 2 * (size_t)GUARD,
+                                             BZ_DEVICE_TO_HOST, &err),
+         name);
     for (size_t i = 0; i < GUARD; i++)
         if (host[i] != JUNK || host[GUARD + bytes + i] != JUNK)
             fail_msg("%s: a kernel wrote outside its memory", name);
@@ -134,15 +139,17 @@ static double tolerance_of(const test_case *c, braze_dtype type) {
     return type == BRAZE_FLOAT64 ? 1e-12 : 2e-5;
 }
 
-static void compare(const test_case *c, const bz_plan *plan, size_t output, const bz_tensor *found, const bz_tensor *expected) {
+static void compare(const test_case *c, const bz_plan *plan, size_t output, const bz_tensor *found,
+                    const bz_tensor *expected) {
     int64_t count = bz_tensor_count(expected), wrong = 0, first = 0;
     double largest = 0;
     for (int64_t i = 0; i < count; i++)
         largest = isfinite(bz_tensor_real(expected, i)) ? fmax(largest, fabs(bz_tensor_real(expected, i))) : largest;
     for (int64_t i = 0; i < count; i++) {
         double a = bz_tensor_real(found, i), b = bz_tensor_real(expected, i);
-        bool agree = bz_is_float(found->type) ? a == b || (isnan(a) && isnan(b)) || fabs(a - b) <= tolerance_of(c, found->type) * largest
-                                              : bz_tensor_integer(found, i) == bz_tensor_integer(expected, i);
+        bool agree = bz_is_float(found->type)
+                         ? a == b || (isnan(a) && isnan(b)) || fabs(a - b) <= tolerance_of(c, found->type) * largest
+                         : bz_tensor_integer(found, i) == bz_tensor_integer(expected, i);
         first = agree || wrong++ ? first : i;
     }
     for (int i = 0; wrong && i < bz_plan_step_count(plan); i++) {
@@ -150,9 +157,10 @@ static void compare(const test_case *c, const bz_plan *plan, size_t output, cons
         print_message("  step %d: %s (%s) on %s: %s\n", i, step->what, step->shapes, step->engine, step->choice);
     }
     if (wrong)
-        fail_msg("%s: output %zu of shape %s has %" PRId64 " wrong elements; element %" PRId64 " is %.9g, not %.9g (the largest is %.3g)",
-                 c->name, output, bz_dims_label(found->rank, found->dims).text, wrong, first, bz_tensor_real(found, first),
-                 bz_tensor_real(expected, first), largest);
+        fail_msg("%s: output %zu of shape %s has %" PRId64 " wrong elements; element %" PRId64
+                 " is %.9g, not %.9g (the largest is %.3g)",
+                 c->name, output, bz_dims_label(found->rank, found->dims).text, wrong, first,
+                 bz_tensor_real(found, first), bz_tensor_real(expected, first), largest);
 }
 
 /* Inputs and the evaluator's results at one set of extents, kept from one choice to the next. */
@@ -174,7 +182,9 @@ static void make_sample(const test_case *c, const bz_graph *g, const int64_t *ex
     }
     s->is_made = true;
     if (!c->fault)
-        need(bz_evaluate(g, extents, s->tensors, (int)g->outputs.count, g->outputs.items, s->tensors + g->inputs.count, arena, &err), c->name);
+        need(bz_evaluate(g, extents, s->tensors, (int)g->outputs.count, g->outputs.items, s->tensors + g->inputs.count,
+                         arena, &err),
+             c->name);
 }
 
 static void check_fault(const test_case *c, bz_plan *plan) {
@@ -209,7 +219,9 @@ static void run_sample(const test_case *c, bz_plan *plan, bz_stream *stream, con
             tensors[i].data = read_back(stream, memory[i], bytes, &arena, c->name);
             if (!c->fault)
                 compare(c, plan, i - inputs, &tensors[i], &s->tensors[i]);
-            need(!bytes || calls->copy(stream, memory[i], memset(tensors[i].data, JUNK, bytes), bytes, BZ_HOST_TO_DEVICE, &err), c->name);
+            need(!bytes || calls->copy(stream, memory[i], memset(tensors[i].data, JUNK, bytes), bytes,
+                                       BZ_HOST_TO_DEVICE, &err),
+                 c->name);
         }
         bz_arena_free(&arena);
     }
@@ -220,7 +232,9 @@ static void run_sample(const test_case *c, bz_plan *plan, bz_stream *stream, con
 
 static bz_plan *make_plan(const test_case *c, const bz_plan_options *options) {
     bz_graph *g = build(c);
-    braze_dtype type = c->precision == BZ_FP16 ? BRAZE_FLOAT16 : c->precision == BZ_BF16 ? BRAZE_BFLOAT16 : BRAZE_FLOAT32;
+    braze_dtype type = c->precision == BZ_FP16   ? BRAZE_FLOAT16
+                       : c->precision == BZ_BF16 ? BRAZE_BFLOAT16
+                                                 : BRAZE_FLOAT32;
     need(!c->optimise || bz_optimise(&g, type, &err), c->name);
     bz_plan *plan = bz_plan_create(g, options, &err);
     need(plan != NULL, c->name);
@@ -246,7 +260,8 @@ test_outcome test_check(bz_device *device, const test_case *c) {
             is_new |= is_claimed && step->choice_count > outcome.choices;
             outcome.steps += outcome.choices == 0;
             outcome.claimed += outcome.choices == 0 && is_claimed;
-            if (c->engine && !is_claimed && outcome.choices == 0 && strstr(step->declined, c->engine) && getenv("BRAZE_TEST_VERBOSE"))
+            if (c->engine && !is_claimed && outcome.choices == 0 && strstr(step->declined, c->engine) &&
+                getenv("BRAZE_TEST_VERBOSE"))
                 print_message("  %s: %s\n", c->name, step->declined);
         }
         const bz_variables *v = &bz_plan_graph(plan)->variables;
