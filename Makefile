@@ -26,7 +26,7 @@ requirements = $(if $(filter $(VENV)/%,$(PYTHON)),sh tools/venv.sh $(VENV) $(1)/
 
 all:
 	@$(call configure,$(BUILD))
-	@$(call compile,$(BUILD)) --target braze braze_static braze_cli
+	@$(call compile,$(BUILD)) --target braze_shared braze_static braze_cli
 
 install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)

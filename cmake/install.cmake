@@ -1,9 +1,9 @@
 # What `make install` puts under the prefix, or what goes into a Python wheel.
 if(SKBUILD)
   # A wheel cannot hold the links that a versioned library comes with.
-  set_property(TARGET braze PROPERTY VERSION)
-  set_property(TARGET braze PROPERTY SOVERSION)
-  install(TARGETS braze DESTINATION braze)
+  set_property(TARGET braze_shared PROPERTY VERSION)
+  set_property(TARGET braze_shared PROPERTY SOVERSION)
+  install(TARGETS braze_shared DESTINATION braze)
   install(TARGETS braze_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
   return()
 endif()
@@ -12,8 +12,9 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/braze)
 
+set_target_properties(braze_shared PROPERTIES EXPORT_NAME braze)
 set_target_properties(braze_static PROPERTIES EXPORT_NAME static)
-install(TARGETS braze braze_static EXPORT braze INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS braze_shared braze_static EXPORT braze INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS braze_cli)
 install(FILES include/braze.h TYPE INCLUDE)
 
