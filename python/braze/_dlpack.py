@@ -7,7 +7,8 @@ from typing import Any
 
 from . import _library as c
 
-CPU, CUDA = 1, 2
+CPU = 1
+CUDA = (2, 13)  # plain and managed memory
 _LEGACY_STREAM = 1  # CUDA's default stream, to DLPack and to the driver alike
 _NAME, _OLD_NAME = b"dltensor_versioned", b"dltensor"
 _Deleter = CFUNCTYPE(None, c_void_p)
@@ -80,8 +81,8 @@ class Borrowed:
 
     def __init__(self, producer: Any) -> None:
         self.device_type, index = producer.__dlpack_device__()
-        self._capsule = _take_capsule(producer, self.device_type == CUDA)
-        if self.device_type == CUDA:
+        self._capsule = _take_capsule(producer, self.device_type in CUDA)
+        if self.device_type in CUDA:
             _wait_for_default_stream(index)
         if _capsule_is(id(self._capsule), _NAME):
             theirs = _Managed.from_address(_capsule_pointer(id(self._capsule), _NAME))

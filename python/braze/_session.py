@@ -52,9 +52,11 @@ class NodeArg:
 def _node_arg(entry: Mapping[str, Any]) -> NodeArg:
     element = entry["type"] or "undefined"
     text = f"tensor({_ONNX_TYPE_NAMES.get(element, element.replace('_', ''))})"
+    shape = entry["shape"] or []
     if entry["kind"] != "tensor":
+        shape = []
         text = f"seq({text})" if entry["kind"] == "sequence" else f"map({text})"
-    return NodeArg(entry["name"], f"optional({text})" if entry["optional"] else text, entry["shape"] or [])
+    return NodeArg(entry["name"], f"optional({text})" if entry["optional"] else text, shape)
 
 
 @functools.cache

@@ -176,7 +176,7 @@ def to_value(data: object, declared_type: str | None) -> c.Handle:
 def is_on_gpu(value: c.Handle) -> bool:
     if isinstance(value.borrowed, list):
         return any(map(is_on_gpu, value.borrowed))
-    return isinstance(value.borrowed, _dlpack.Borrowed) and value.borrowed.device_type == _dlpack.CUDA
+    return isinstance(value.borrowed, _dlpack.Borrowed) and value.borrowed.device_type in _dlpack.CUDA
 
 
 class _Memory:

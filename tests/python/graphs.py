@@ -13,9 +13,9 @@ def model(text, opset=21, **weights):
 
 
 def identity(value_type):
-    """y = x, for an onnx.TypeProto."""
-    x, y = (onnx.helper.make_value_info(name, value_type) for name in "xy")
-    graph = onnx.helper.make_graph([onnx.helper.make_node("Identity", ["x"], ["y"])], "g", [x], [y])
+    """A graph whose input "x", of any onnx.TypeProto, is also its output."""
+    x = onnx.helper.make_value_info("x", value_type)
+    graph = onnx.helper.make_graph([], "g", [x], [x])
     return onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 25)]).SerializeToString()
 
 

@@ -20,7 +20,7 @@ NEGATE = graphs.model("(float[] x) => (float[] y) { y = Neg(x) }")
 
 
 def through_identity(value_type, x, device="cpu"):
-    return braze.load(graphs.identity(value_type), device=device).run({"x": x})["y"]
+    return braze.load(graphs.identity(value_type), device=device).run({"x": x})["x"]
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: np.dtype(dtype).name)
