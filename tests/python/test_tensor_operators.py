@@ -1,9 +1,10 @@
 """Corners of the tensor operators that ONNX's own suite leaves out: old forms, changing sizes, and bad models."""
 
-import braze
 import numpy as np
 import pytest
 from graphs import assert_close, model, onnxruntime_outputs, random
+
+import braze
 
 
 def ints(*values):
