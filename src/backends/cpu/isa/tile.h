@@ -147,9 +147,22 @@ BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row) {
     }
 }
 
-typedef void tile_function(panel *p, int64_t row);
-#define TILE(rows, vectors) \
-    static void tile_##rows##x##vectors(panel *p, int64_t row) { multiply_tile(rows, vectors, p, row); }
+/* The tiles from `row` to `end`, all of one height. */
+BZ_INLINE void multiply_tiles(int rows, int vectors, panel *p, int64_t row, int64_t end) {
+    for (; row < end; row += rows) {
+        BZ_OPAQUE(p);
+        multiply_tile(rows, vectors, p, row);
+        const bz_block *block = p->block;
+        if (bz_needs_activate(&block->finish))
+            bz_activate(&block->finish, block->c + p->column, block->places + row, rows, p->columns);
+    }
+}
+
+typedef void tile_function(panel *p, int64_t row, int64_t end);
+#define TILE(rows, vectors)                                                   \
+    static void tile_##rows##x##vectors(panel *p, int64_t row, int64_t end) { \
+        multiply_tiles(rows, vectors, p, row, end);                           \
+    }
 #define TILES(v) TILE(1, v) TILE(2, v) TILE(3, v) TILE(4, v) TILE(5, v) TILE(6, v)
 #define TILE_NAMES(v) \
     { tile_1x##v, tile_2x##v, tile_3x##v, tile_4x##v, tile_5x##v, tile_6x##v }
@@ -186,12 +199,9 @@ static void multiply(const bz_block *block) {
         p.columns = bz_min(left, vectors * BZ_LANES);
         const float *next = p.columns < left ? p.b + vectors / 2 * block->strip_pitch : block->next_b;
         p.ahead = (uintptr_t)(block->next_b ? next : p.b);
-        for (int64_t row = 0, rows; row < block->rows; row += rows) {
-            rows = row < tall_rows ? tallest : tallest - 1;
-            tiles[vectors - 1][rows - 1](&p, row);
-            if (bz_needs_activate(&block->finish))
-                bz_activate(&block->finish, block->c + p.column, block->places + row, rows, p.columns);
-        }
+        tiles[vectors - 1][tallest - 1](&p, 0, tall_rows);
+        if (tall_rows < block->rows)
+            tiles[vectors - 1][tallest - 2](&p, tall_rows, block->rows);
         p.b = next;
     }
 }

@@ -8,22 +8,29 @@
 
 enum {
     MOST_ROWS = 40 * BZ_TILE_ROWS, /* in a block */
-    TABLE_POINTERS = 2048,         /* windows of many taps come fewer at a time */
-    LEAST_DEPTH = 256,             /* of a block, to repay reading and writing its results */
+    RESIDENT_ROWS = 10 * BZ_TILE_ROWS,
+    TABLE_POINTERS = 2048, /* windows of many taps come fewer at a time */
+    LEAST_DEPTH = 256,     /* of a block, to repay reading and writing its results */
 };
 
 /* Cycles for a thread to fetch a float that is in memory or in another core's cache. */
 static const double fetch_cycles = 0.8;
 
 static int64_t most_rows(int64_t taps) {
-    return bz_min(bz_max(TABLE_POINTERS / bz_max(taps, 1), 10 * BZ_TILE_ROWS), MOST_ROWS);
+    return bz_min(bz_max(TABLE_POINTERS / bz_max(taps, 1), RESIDENT_ROWS), MOST_ROWS);
 }
 
 int64_t bz_product_scratch(int64_t taps) { return bz_table_size((taps + 1) * most_rows(taps)); }
 
+static int64_t cache_floats(void) { return bz_processor_info()->l2 / (int64_t)sizeof(float); }
+
+/* Deep blocks seldom read their results back. Two panels, this one and the next, take a quarter of the cache. */
+static int64_t most_depth(const bz_product_kernels *kernels) {
+    return bz_max(cache_floats() / 8 / kernels->panel, LEAST_DEPTH);
+}
+
 void bz_product_multiply(const bz_product_kernels *kernels, const bz_block *block) {
-    int64_t room = bz_processor_info()->l2 / (int64_t)sizeof(float), taps = block->a.taps, run = block->run;
-    int64_t depth = bz_max(room / 2 / (block->rows + 2 * kernels->panel), LEAST_DEPTH);
+    int64_t depth = most_depth(kernels), taps = block->a.taps, run = block->run;
     if (taps * run <= depth) {
         kernels->multiply(block);
         return;
@@ -87,7 +94,7 @@ static grid choose_grid(const bz_simd *k, int64_t count, int64_t rows, int64_t d
     int64_t share_rows = rows / best.row_parts, share_columns = columns / best.column_parts;
     if (best.column_parts == 1 && share_rows >= share_columns / 2)
         best.row_parts *= bz_max(bz_min(cuts, share_rows / (4 * BZ_TILE_ROWS)), 1);
-    else if (share_rows * depth * (int64_t)sizeof(float) <= bz_processor_info()->l2 / 2)
+    else if (share_rows * depth <= cache_floats() / 2)
         best.column_parts *= bz_max(bz_min(cuts, share_columns / k->products->panel), 1);
     else
         best.column_parts *= bz_max(bz_min(cuts, share_columns / (8 * k->products->panel)), 1);
@@ -134,6 +141,14 @@ static corner find_corner(const job *j, int64_t index) {
     return c;
 }
 
+/* As many as fill half of the cache. Weights that stay there allow fewer, which go through memory more in order. */
+static int64_t block_rows(const job *j, int64_t rows, bool resident) {
+    int64_t depth = bz_even_part(j->grid.depth, most_depth(j->k->products));
+    int64_t limit = resident ? RESIDENT_ROWS : cache_floats() / 2 / depth;
+    int64_t tiles = bz_min(limit, most_rows(bz_windows_taps(&j->product->rows))) / BZ_TILE_ROWS;
+    return bz_even_part(bz_ceil_div(rows, BZ_TILE_ROWS), bz_max(tiles, 1)) * BZ_TILE_ROWS;
+}
+
 static void run_task(void *argument, int64_t index, int thread) {
     const job *j = argument;
     const bz_product *p = j->product;
@@ -148,10 +163,8 @@ static void run_task(void *argument, int64_t index, int thread) {
         .columns = c.columns,
         .finish = bz_finish_at(p->finish, c.y, c.bias),
     };
-    /* Weights that stay in the cache allow short blocks, which walk through the input and the result in order. */
-    bool resident = j->grid.depth * c.columns * (int64_t)sizeof(float) <= bz_processor_info()->l2 / 4;
-    int64_t limit = resident ? 4 * BZ_TILE_ROWS : most_rows(bz_windows_taps(&windows));
-    int64_t step = resident ? limit : bz_even_part(c.end_row - c.row, limit);
+    bool resident = j->grid.depth * c.columns <= cache_floats() / 4;
+    int64_t step = block_rows(j, c.end_row - c.row, resident);
     int64_t *places = bz_simd_scratch(j->k, j->launch, thread);
     block.places = places;
     for (int64_t row = c.row; row < c.end_row; row += step) {
