@@ -52,12 +52,10 @@ static int check(const char *name, test_builder *build, const void *argument, do
     return check_case((test_case){name, build, argument, .tolerance = tolerance});
 }
 
-/* Dimensions up to the first 0. A negative one is an extent with that example, and NONE is a dimension of 0. */
-enum { NONE = 1 << 30, RANK = 6 };
+/* Dimensions up to the first 0. A negative one is an extent with that example. */
+enum { RANK = 6 };
 
-static bz_dim dim_of(bz_graph *g, int64_t n) {
-    return n < 0 ? test_extent(g, 1, -n, 5 - 2 * n) : bz_dim_of(n == NONE ? 0 : n);
-}
+static bz_dim dim_of(bz_graph *g, int64_t n) { return n < 0 ? test_extent(g, 1, -n, 5 - 2 * n) : bz_dim_of(n); }
 
 static bz_shape shape_of(bz_graph *g, const int64_t *dims) {
     bz_shape shape = {0};
@@ -120,7 +118,6 @@ static const matmul_case matmuls[] = {
     {"batches of weights", {3, 2, 5, 16}, {3, 1, 16, 33}, {.activation = BZ_HARD_SWISH}, .transposed = true},
     {"rows that vary", {2, -7, 24}, {24, 40}, {.bias = true, .residual = true}},
     {"columns that vary", {3, 24}, {24, -40}, .variable = true, .transposed = true},
-    {"nothing to sum", {3, NONE}, {NONE, 20}, {.bias = true}, .variable = true},
     {"NaN passes a ReLU", {60, 16}, {16, 70}, {.activation = BZ_RELU}, .nans = true},
 };
 

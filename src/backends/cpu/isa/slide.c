@@ -109,14 +109,14 @@ BZ_INLINE void convolve_pixels(variant v, const bz_slide *s, int64_t pixel) {
 typedef void pixels_function(const bz_slide *s, int64_t pixel);
 
 /* Each window comes for BZ_SLIDE_PIXELS and for one fewer, which divides other widths. */
-#define EACH_WINDOW(X)                                                                                           \
-    X(DEPTHWISE, 3, 1)                                                                                           \
-    X(DEPTHWISE, 3, 2)                                                                                           \
-    X(DEPTHWISE, 5, 1)                                                                                           \
-    X(DEPTHWISE, 5, 2)                                                                                           \
-    X(DEPTHWISE, 7, 1)                                                                                           \
-    X(SHUFFLED, 3, 1) X(SHUFFLED, 3, 2) X(REPEATED, 3, 1) X(REPEATED, 3, 2) X(DEPTHWISE, 0, 0) X(SHUFFLED, 0, 0) \
-        X(REPEATED, 0, 0)
+#define EACH_WINDOW(X) \
+    X(DEPTHWISE, 3, 1) \
+    X(DEPTHWISE, 3, 2) \
+    X(DEPTHWISE, 5, 1) \
+    X(DEPTHWISE, 5, 2) \
+    X(DEPTHWISE, 7, 1) \
+    X(SHUFFLED, 3, 1)  \
+    X(SHUFFLED, 3, 2) X(REPEATED, 3, 1) X(REPEATED, 3, 2) X(DEPTHWISE, 0, 0) X(SHUFFLED, 0, 0) X(REPEATED, 0, 0)
 #define DEFINE(grouping, taps, stride)                                                     \
     static void wide_##grouping##_##taps##_##stride(const bz_slide *s, int64_t pixel) {    \
         convolve_pixels((variant){grouping, BZ_SLIDE_PIXELS, taps, stride}, s, pixel);     \
