@@ -67,10 +67,13 @@ class BrazeCase:
 
         from_python = median_ms(lambda: self.model.run(self.inputs))
         context = self.model._context()
-        values = {c.encode(name): self.model._input_value(name, x) for name, x in self.inputs.items()}
-        for name, value in values.items():
-            c.check(c.context_set_input(context, name, value))
-        return {"braze_ms": median_ms(lambda: c.check(c.context_run(context))), "braze_python_ms": from_python}
+        [(name, x)] = self.inputs.items()
+        value = self.model._input_value(name, x)
+        c.check(c.context_set_input(context, c.encode(name), value))
+        try:
+            return {"braze_ms": median_ms(lambda: c.check(c.context_run(context))), "braze_python_ms": from_python}
+        finally:
+            c.context_set_input(context, c.encode(name), None)
 
 
 def captured(call: Call) -> Call:
