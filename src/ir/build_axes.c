@@ -142,6 +142,8 @@ static bz_value insert_ones(bz_graph *g, bz_value x, int at, int count) {
 
 bz_value bz_take(bz_graph *g, bz_value data, bz_value indices, int axis) {
     axis = bz_axis(g, axis, data->shape.rank);
+    if (bz_graph_failed(g))
+        return bz_failed_value();
     if (indices->shape.rank == 0)
         return bz_squeeze(g, bz_take(g, data, bz_with_rank(g, indices, 1), axis), axis);
     int added = indices->shape.rank - 1, trailing = data->shape.rank - 1 - axis;

@@ -33,7 +33,8 @@ static bz_value look_up(bz_lowering *l, int source) { // NOLINT(misc-no-recursio
     const bz_source_value *value = source >= 0 ? &scope->model->values[source] : NULL;
     if (!value || value->producer != BZ_ABSENT || scope->facts[source].is_input)
         v = bz_import_value(l, source);
-    if (value && !scope->slots[source] && value->initializer && value->initializer->type != BRAZE_STRING)
+    bool is_overridden = value && scope->slots[source] && scope->facts[source].is_input;
+    if (value && !is_overridden && value->initializer && value->initializer->type != BRAZE_STRING)
         v = bz_weight(l->g, value->initializer);
     if (value && !scope->slots[source] && value->producer != BZ_ABSENT)
         lower_node(l, &scope->model->graphs[scope->facts[source].graph]->nodes[value->producer]);
