@@ -3,6 +3,8 @@
 
 #include "ir/evaluate.h"
 
+#include <math.h>
+
 static bool is_tensor(bz_site *n, const braze_value *value, const char *what) {
     if (!value || value->kind != BRAZE_TENSOR)
         bz_reject(n, BRAZE_BAD_INPUT, "%s must be a tensor", what);
@@ -136,4 +138,62 @@ braze_value *bz_host_join(bz_site *n, size_t count, braze_value *const *parts, i
     }
     bz_host_keep_strings(n, whole);
     return whole;
+}
+
+static bz_tensor as_vector(const bz_attribute *a) {
+    int64_t count = a->kind == BZ_ATTRIBUTE_TENSOR ? bz_tensor_count(a->tensor) : (int64_t)a->count;
+    switch (a->kind) {
+    case BZ_ATTRIBUTE_INTS: return bz_tensor_dense(BRAZE_INT64, 1, &count, (void *)a->ints);
+    case BZ_ATTRIBUTE_FLOATS: return bz_tensor_dense(BRAZE_FLOAT32, 1, &count, (void *)a->floats);
+    case BZ_ATTRIBUTE_STRINGS: return bz_tensor_dense(BRAZE_STRING, 1, &count, (void *)a->strings);
+    case BZ_ATTRIBUTE_TENSOR: return bz_tensor_dense(a->tensor->type, 1, &count, a->tensor->data);
+    default: return bz_tensor_dense(BRAZE_NO_TYPE, 1, &count, NULL);
+    }
+}
+
+bz_tensor bz_attribute_vector(bz_site *n, int classes, const char *const *names) {
+    for (; *names; names++)
+        for (const bz_attribute *a = n->node->attributes; a < n->node->attributes + n->node->attribute_count; a++) {
+            if (strcmp(a->name, *names) != 0 || as_vector(a).dims[0] == 0)
+                continue;
+            if (bz_dtype_in(as_vector(a).type, (bz_class)classes))
+                return as_vector(a);
+            bz_reject(n, BRAZE_BAD_MODEL, "attribute \"%s\" cannot be of type %s", a->name,
+                      bz_dtype(as_vector(a).type)->name);
+        }
+    return bz_tensor_dense(BRAZE_INT64, 1, (int64_t[]){0}, NULL);
+}
+
+bz_hash bz_hash_element(bz_hash seed, const bz_tensor *tensor, int64_t index) {
+    if (tensor->type == BRAZE_STRING) {
+        braze_string string = bz_strings(tensor)[index];
+        return bz_hash_bytes(bz_hash_word(seed, BRAZE_STRING), string.bytes, string.size);
+    }
+    bz_scalar number = {.real = bz_tensor_real(tensor, index)};
+    int64_t integer = bz_tensor_integer(tensor, index);
+    if (!bz_is_float(tensor->type) || (double)integer == number.real)
+        return bz_hash_word(bz_hash_word(seed, BRAZE_INT64), (uint64_t)integer);
+    return bz_hash_word(bz_hash_word(seed, BRAZE_FLOAT64), isnan(number.real) ? 0 : (uint64_t)number.integer);
+}
+
+void bz_host_remember(bz_site *n, bz_table *table, bz_hash key, int64_t position) {
+    if (!bz_rejected(n))
+        bz_table_put(table, key, (void *)(intptr_t)(position + 1), n->error); // NOLINT(performance-no-int-to-ptr)
+}
+
+int64_t bz_host_recall(const bz_table *table, bz_hash key) { return (intptr_t)bz_table_get(table, key) - 1; }
+
+void bz_host_move(bz_site *n, braze_value *to, int64_t to_index, const bz_tensor *from, int64_t from_index) {
+    if (bz_rejected(n))
+        return;
+    if ((to->tensor.type == BRAZE_STRING) != (from->type == BRAZE_STRING))
+        bz_reject(n, BRAZE_BAD_MODEL, "%s cannot stand for %s", bz_dtype(from->type)->name,
+                  bz_dtype(to->tensor.type)->name);
+    else if (from->type == BRAZE_STRING)
+        bz_value_set_string(to, to_index, bz_strings(from)[from_index].bytes, bz_strings(from)[from_index].size,
+                            n->error);
+    else if (bz_is_float(from->type))
+        bz_tensor_set_real(&to->tensor, to_index, bz_tensor_real(from, from_index));
+    else
+        bz_tensor_set_integer(&to->tensor, to_index, bz_tensor_integer(from, from_index));
 }

@@ -29,6 +29,19 @@ braze_value *bz_host_copy(bz_site *n, const bz_tensor *tensor);
 /* Concatenates at least one tensor along `axis`, or stacks them along a new one. */
 braze_value *bz_host_join(bz_site *n, size_t count, braze_value *const *parts, int64_t axis, bool stack);
 
+/* The first attribute present among `names`, which NULL ends, as a vector: a list of any kind, or a tensor. It is empty
+ * if there is none, or after rejecting one whose type is not in the set `classes`. */
+bz_tensor bz_attribute_vector(bz_site *n, int classes, const char *const *names);
+#define BZ_VECTOR(n, classes, ...) bz_attribute_vector(n, classes, (const char *const[]){__VA_ARGS__, NULL})
+
+/* Folds an element of a dense tensor into `seed`. Numbers that are equal hash alike, and so do all NaNs. */
+bz_hash bz_hash_element(bz_hash seed, const bz_tensor *tensor, int64_t index);
+/* A table whose items are positions. A key that it lacks gives -1. */
+void bz_host_remember(bz_site *n, bz_table *table, bz_hash key, int64_t position);
+int64_t bz_host_recall(const bz_table *table, bz_hash key);
+/* Copies one element between dense tensors, both of strings or both of numbers. */
+void bz_host_move(bz_site *n, braze_value *to, int64_t to_index, const bz_tensor *from, int64_t from_index);
+
 /* Gives a string tensor, whose elements point elsewhere, its own copy of their bytes. */
 void bz_host_keep_strings(bz_site *n, braze_value *value);
 /* Releases each value, and frees the array. Both may be NULL. */

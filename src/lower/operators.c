@@ -28,6 +28,9 @@
     X(bz_onnx_recurrent) \
     X(bz_onnx_sampling) \
     X(bz_onnx_signal) \
+    X(bz_onnx_packing) \
+    X(bz_onnx_serial) \
+    X(bz_onnx_text) \
     /* end */
 // clang-format on
 
