@@ -1,0 +1,100 @@
+/* Walks the graph backwards, and applies each operation's rule where a path leads from a wanted value to an output. */
+#include "autodiff/autodiff.h"
+
+#include "autodiff/rules.h"
+
+static bz_value broadcast_gradient(bz_graph *g, bz_value y, bz_value dy, int which) {
+    return bz_unbroadcast(g, dy, &y->inputs[which]->shape);
+}
+
+/* The operations left out have no float input or no float result. */
+static bz_gradient_rule *const rules[BZ_OP_END] = {
+    [BZ_OP_RESHAPE] = bz_reshape_gradient,
+    [BZ_OP_TRANSPOSE] = bz_transpose_gradient,
+    [BZ_OP_SLICE] = bz_slice_gradient,
+    [BZ_OP_BROADCAST] = broadcast_gradient,
+    [BZ_OP_MAP] = bz_map_gradient,
+    [BZ_OP_REDUCE] = bz_reduce_gradient,
+    [BZ_OP_PAD] = bz_pad_gradient,
+    [BZ_OP_CONCAT] = bz_concat_gradient,
+    [BZ_OP_GATHER] = bz_gather_gradient,
+    [BZ_OP_SOFTMAX] = bz_softmax_gradient,
+    [BZ_OP_LAYER_NORM] = bz_layer_norm_gradient,
+    [BZ_OP_MATMUL] = bz_matmul_gradient,
+    [BZ_OP_CONV] = bz_conv_gradient,
+    [BZ_OP_CONV_TRANSPOSE] = bz_conv_transpose_gradient,
+    [BZ_OP_CONV_WEIGHTS] = bz_conv_weights_gradient,
+    [BZ_OP_POOL] = bz_pool_gradient,
+    [BZ_OP_ATTENTION] = bz_attention_gradient,
+    [BZ_OP_SCATTER] = bz_scatter_gradient,
+    [BZ_OP_SCAN] = bz_scan_gradient,
+};
+
+typedef struct progress {
+    bool follows;      /* it depends on a wanted value through floats alone */
+    bz_value gradient; /* so far; NULL for zero */
+} progress;
+
+bz_value bz_unbroadcast(bz_graph *g, bz_value gradient, const bz_shape *shape) {
+    unsigned axes = 0;
+    for (int axis = 0; axis < gradient->shape.rank; axis++)
+        if (axis >= shape->rank || bz_dim_is(bz_dim_simplify(g, shape->dims[axis]), 1))
+            axes |= (unsigned)!bz_dim_is(gradient->shape.dims[axis], 1) << axis;
+    return axes ? bz_reduce(g, BZ_REDUCE_SUM, gradient, axes) : gradient;
+}
+
+static void add_gradient(bz_graph *g, progress *all, bz_value x, bz_value gradient) {
+    bz_value *sum = &all[x->id].gradient;
+    gradient = bz_broadcast(g, gradient, x->shape);
+    *sum = *sum ? bz_add(g, *sum, gradient) : gradient;
+}
+
+static void propagate(bz_graph *g, progress *all, bz_value y) {
+    g->origin = y->origin;
+    for (int which = 0; which < y->input_count && !bz_graph_failed(g); which++) {
+        bz_value x = y->inputs[which];
+        if (!all[x->id].follows)
+            continue;
+        bz_value gradient = rules[y->op] ? rules[y->op](g, y, all[y->id].gradient, which)
+                                         : bz_graph_fail(g, BRAZE_UNSUPPORTED, "%s has no gradient", bz_op_name(y->op));
+        if (gradient)
+            add_gradient(g, all, x, bz_unbroadcast(g, gradient, &x->shape));
+    }
+    if (bz_graph_failed(g) && y->origin)
+        bz_error_prefix(&g->error, "the gradient of node \"%s\"", y->origin);
+}
+
+static void mark_followers(bz_graph *g, progress *all, int wrt_count, const bz_value *wrt) {
+    for (int i = 0; i < wrt_count; i++) {
+        if (!bz_is_float(wrt[i]->type))
+            bz_graph_fail(g, BRAZE_BAD_ARGUMENT, "a gradient is wanted for a tensor of %s, expected a float type",
+                          bz_dtype(wrt[i]->type)->name);
+        all[wrt[i]->id].follows = true;
+    }
+    for (size_t id = 0; id < g->nodes.count; id++) {
+        bz_value node = g->nodes.items[id];
+        for (int i = 0; i < node->input_count && bz_is_float(node->type); i++)
+            all[id].follows |= all[node->inputs[i]->id].follows;
+    }
+}
+
+void bz_differentiate(bz_graph *g, int output_count, const bz_value *outputs, const bz_value *seeds, int wrt_count,
+                      const bz_value *wrt, bz_value *gradients) {
+    const char *origin = g->origin;
+    size_t count = g->nodes.count;
+    progress *all = bz_graph_failed(g) ? NULL : bz_graph_allocate(g, count, sizeof *all);
+    if (all) {
+        mark_followers(g, all, wrt_count, wrt);
+        for (int i = 0; i < output_count; i++)
+            if (all[outputs[i]->id].follows)
+                add_gradient(g, all, outputs[i], bz_cast(g, seeds[i], outputs[i]->type));
+        for (size_t id = count; id-- > 0 && !bz_graph_failed(g);)
+            if (all[id].gradient)
+                propagate(g, all, g->nodes.items[id]);
+    }
+    g->origin = origin;
+    for (int i = 0; i < wrt_count; i++) {
+        bz_value gradient = all && !bz_graph_failed(g) ? all[wrt[i]->id].gradient : NULL;
+        gradients[i] = gradient ? gradient : bz_full(g, wrt[i]->type, wrt[i]->shape, 0);
+    }
+}
