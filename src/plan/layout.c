@@ -102,6 +102,18 @@ static bool may_write_directly(const layout *l, size_t output, const root *resul
            (last_reader == result->writer && is_elementwise_in(&l->plan->steps.items[result->writer].problem, old));
 }
 
+/* A dense view may also be a slice from the start, and then its root does not fit the output. */
+static bool covers_root(const bz_graph *g, const bz_view *view) {
+    const int64_t *const extents[] = {g->variables.lowest, g->variables.example, g->variables.highest};
+    for (size_t i = 0; i < BZ_COUNT(extents); i++) {
+        bz_tensor part = bz_view_tensor(view, extents[i], NULL);
+        bz_tensor whole = bz_shape_tensor(&view->root->shape, extents[i], view->root->type, NULL);
+        if (bz_tensor_count(&part) != bz_tensor_count(&whole))
+            return false;
+    }
+    return true;
+}
+
 static bool place_outputs(layout *l) {
     bz_plan *plan = l->plan;
     for (size_t i = 0; i < plan->graph->outputs.count; i++)
@@ -110,7 +122,8 @@ static bool place_outputs(layout *l) {
     for (size_t i = 0; i < plan->graph->outputs.count; i++) {
         root *r = &l->roots[plan->outputs[i].root->id];
         r->last_reader = INT_MAX;
-        if (r->writer >= 0 && !r->is_placed && may_write_directly(l, i, r)) {
+        if (r->writer >= 0 && !r->is_placed && covers_root(plan->graph, &plan->outputs[i]) &&
+            may_write_directly(l, i, r)) {
             r->place = (bz_place){BZ_IN_OUTPUT, i};
             r->is_placed = true;
         } else if (!bz_push(&plan->copies, l->err, (bz_final_copy){plan->outputs[i], .output = i})) {

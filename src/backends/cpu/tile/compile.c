@@ -4,9 +4,6 @@
  * emitted for the forms that are asked for, so that a copy of narrow elements never converts them. */
 #include "backends/cpu/tile/program.h"
 
-#include <math.h>
-#include <string.h>
-
 /* Writing an output of this size through the caches only evicts them, and reads every line before replacing it. */
 static const int64_t streamed_bytes = (int64_t)24 << 20;
 
@@ -160,27 +157,14 @@ static braze_dtype total_type(const bz_instruction *i) {
     return i->as.reduction == BZ_REDUCE_SUM && bz_is_float(i->type) ? BRAZE_FLOAT64 : compute_type(i->type);
 }
 
-static bz_scalar neutral(bz_reduction kind, braze_dtype type) {
-    const bz_dtype_info *info = bz_dtype(type);
-    if (kind == BZ_REDUCE_SUM || kind == BZ_REDUCE_PRODUCT)
-        return bz_scalar_cast((bz_scalar){.integer = kind == BZ_REDUCE_PRODUCT}, BRAZE_INT64, info->compute);
-    if (info->class == BZ_FLOATS)
-        return (bz_scalar){.real = kind == BZ_REDUCE_MAX ? -INFINITY : INFINITY};
-    int value_bits = type == BRAZE_BOOL ? 1 : info->bits - (info->class == BZ_SIGNED);
-    int64_t largest = (int64_t)(UINT64_MAX >> (64 - value_bits));
-    return (bz_scalar){.integer = kind == BZ_REDUCE_MIN ? largest : info->class == BZ_SIGNED ? ~largest : 0};
-}
-
 static void emit_accumulation(compiler *c, int instruction) {
-    static const bz_function combiners[] = {
-        [BZ_REDUCE_SUM] = BZ_ADD, [BZ_REDUCE_PRODUCT] = BZ_MUL, [BZ_REDUCE_MAX] = BZ_MAX, [BZ_REDUCE_MIN] = BZ_MIN};
     const bz_instruction *i = &c->nest->instructions[instruction];
     braze_dtype type = total_type(i);
     int partial = convert(c, emit_fold(c, i), compute_type(i->type), type);
     bz_step step = step_of(BZ_STEP_ACCUMULATE, type, partial, BZ_NONE, BZ_NONE);
     step.operand = c->forms[instruction].total = c->program->total_count++;
-    bz_scalar_store(type, step.element, neutral(i->as.reduction, i->type));
-    bz_operation operation = {combiners[i->as.reduction], type, type};
+    bz_scalar_store(type, step.element, bz_reduction_neutral(i->as.reduction, i->type));
+    bz_operation operation = {bz_reduction_function(i->as.reduction), type, type};
     emit_routine(c, step, bz_routine_map(c->program->vectors, &operation), operation);
 }
 

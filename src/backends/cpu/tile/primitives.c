@@ -286,3 +286,21 @@ bz_routine bz_routine_select(const bz_vector_primitives *vectors, int64_t size) 
 bz_folds bz_routine_folds(const bz_vector_primitives *vectors, bz_reduction kind, braze_dtype type) {
     return type == BRAZE_FLOAT32 ? vectors->folds[kind] : folds[kind][column_of(type)];
 }
+
+bz_scalar bz_reduction_neutral(bz_reduction kind, braze_dtype type) {
+    const bz_dtype_info *info = bz_dtype(type);
+    if (kind == BZ_REDUCE_SUM || kind == BZ_REDUCE_PRODUCT)
+        return bz_scalar_cast((bz_scalar){.integer = kind == BZ_REDUCE_PRODUCT}, BRAZE_INT64, info->compute);
+    if (info->class == BZ_FLOATS)
+        return (bz_scalar){.real = kind == BZ_REDUCE_MAX ? -INFINITY : INFINITY};
+    int value_bits = type == BRAZE_BOOL ? 1 : info->bits - (info->class == BZ_SIGNED);
+    int64_t largest = (int64_t)(UINT64_MAX >> (64 - value_bits));
+    return (bz_scalar){.integer = kind == BZ_REDUCE_MIN ? largest : info->class == BZ_SIGNED ? ~largest : 0};
+}
+
+bz_function bz_reduction_function(bz_reduction kind) {
+    return kind == BZ_REDUCE_PRODUCT ? BZ_MUL
+           : kind == BZ_REDUCE_MAX   ? BZ_MAX
+           : kind == BZ_REDUCE_MIN   ? BZ_MIN
+                                     : BZ_ADD;
+}

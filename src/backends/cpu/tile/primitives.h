@@ -65,5 +65,8 @@ bz_routine bz_routine_wrap(const bz_vector_primitives *vectors, braze_dtype type
 bz_routine bz_routine_select(const bz_vector_primitives *vectors, int64_t size);
 /* `kind` is SUM, PRODUCT, MAX or MIN, and `type` a compute type. */
 bz_folds bz_routine_folds(const bz_vector_primitives *vectors, bz_reduction kind, braze_dtype type);
+/* For the same kinds: the reduction of no elements of `type`, and the function that adds one more. */
+bz_scalar bz_reduction_neutral(bz_reduction kind, braze_dtype type);
+bz_function bz_reduction_function(bz_reduction kind);
 
 #endif

@@ -1,0 +1,89 @@
+/* Scatter. A lane is a position along every axis but the scatter's own. Lanes never meet, so threads share them out,
+ * and each applies a lane's updates in order: the result does not depend on the number of threads. */
+#include "backends/cpu/general/general.h"
+#include "backends/cpu/tile/block.h"
+
+#include <string.h>
+
+enum { STRIP = 256 }; /* adjacent lanes that one thread takes together */
+
+typedef struct scattering {
+    const bz_general *k;
+    bz_tensor out, indices, updates;
+    bz_tensor lanes; /* the updates' dimensions, with 1 for the scatter's axis */
+    int axis;
+    int64_t size, strips; /* of an element; along the last axis */
+    bz_operation operation;
+    bz_primitive *combine; /* NULL to replace */
+} scattering;
+
+static int64_t stride_of(const bz_tensor *t, int axis) { return t->dims[axis] == 1 ? 0 : t->strides[axis]; }
+
+static void update_row(const scattering *s, char *out, char *updates, int64_t step, int64_t count) {
+    int64_t staged[STRIP];
+    bz_block packed = {s->combine ? (char *)staged : out, 0, s->size};
+    if (!s->combine || step != s->size)
+        bz_block_copy(s->k->vectors, packed, (bz_block){updates, 0, step}, 1, count, s->size);
+    if (s->combine)
+        s->combine(&(bz_strip){out, {out, step == s->size ? updates : packed.data}, count, 0, &s->operation});
+}
+
+static void update_element(const scattering *s, char *out, const char *update) {
+    if (!s->combine && s->size == 4)
+        memcpy(out, update, 4);
+    else if (!s->combine)
+        memcpy(out, update, (size_t)s->size);
+    else if (s->operation.function == BZ_ADD && s->operation.to == BRAZE_FLOAT32)
+        *(float *)out += *(const float *)update;
+    else
+        s->combine(&(bz_strip){out, {out, update}, 1, 0, &s->operation});
+}
+
+static void scatter_strips(const void *state, int64_t first, int64_t end, int thread) {
+    (void)thread;
+    const scattering *s = state;
+    int axis = s->axis, last = s->lanes.rank - 1;
+    int64_t limit = s->out.dims[axis], pitch = s->out.strides[axis] * s->size;
+    int64_t index_step = stride_of(&s->indices, last), update_step = stride_of(&s->updates, last) * s->size;
+    for (int64_t strip = first; strip < end; strip++) {
+        int64_t start = strip % s->strips * STRIP, count = bz_min(STRIP, s->lanes.dims[last] - start);
+        int64_t lane = strip / s->strips * s->lanes.dims[last] + start;
+        char *out = bz_element(&s->out, bz_offset_at(&s->out, s->lanes.dims, last + 1, lane));
+        char *updates = bz_element(&s->updates, bz_offset_at(&s->updates, s->lanes.dims, last + 1, lane));
+        const int64_t *indices = (int64_t *)s->indices.data + bz_offset_at(&s->indices, s->lanes.dims, last + 1, lane);
+        bool as_rows = index_step == 0 && count > 1;
+        for (int64_t at = 0; at < s->updates.dims[axis]; at++) {
+            char *update = updates + at * s->updates.strides[axis] * s->size;
+            for (int64_t i = 0; i < (as_rows ? 1 : count); i++) {
+                int64_t index = indices[at * stride_of(&s->indices, axis) + i * index_step];
+                index += index < 0 ? limit : 0;
+                if (index < 0 || index >= limit)
+                    __atomic_store_n(s->k->launch->fault, BZ_FAULT_INDEX, __ATOMIC_RELAXED);
+                else if (as_rows)
+                    update_row(s, out + index * pitch, update, update_step, count);
+                else
+                    update_element(s, out + index * pitch + i * s->size, update + i * update_step);
+            }
+        }
+    }
+}
+
+static void run(const bz_general *k) {
+    const bz_tensor *inputs = k->launch->inputs;
+    bz_reduction kind = k->node->as.scatter.kind;
+    braze_dtype type = k->node->type;
+    scattering s = {k, bz_general_result(k), inputs[1], inputs[2], inputs[2], k->node->as.scatter.axis};
+    bz_general_copy(k->pool, k->vectors, &s.out, &inputs[0]);
+    if (bz_tensor_count(&s.updates) == 0)
+        return;
+    int last = s.lanes.rank - 1;
+    s.lanes.dims[s.axis] = 1;
+    s.size = bz_dtype_size(type);
+    s.strips = bz_ceil_div(s.lanes.dims[last], STRIP);
+    s.operation = (bz_operation){bz_reduction_function(kind), type, type};
+    s.combine = kind == BZ_REDUCE_LAST ? NULL : bz_routine_map(k->vectors, &s.operation).primitive;
+    bz_share_range(k->pool, bz_dims_product(&s.lanes, 0, last) * s.strips,
+                   s.updates.dims[s.axis] * (bz_min(s.lanes.dims[last], STRIP) + 8), scatter_strips, &s);
+}
+
+const bz_general_method bz_general_scatter = {"lanes in order", .reads_strides = true, .run = run};
