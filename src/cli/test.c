@@ -56,13 +56,17 @@ static void listing_free(listing *list) {
     free((void *)list->entries);
 }
 
-/* The input at a file's position. Older cases count only the inputs that have no default, and name no tensors. */
-static const bz_source_value *input_for(const cli_session *s, int position, const char *name) {
-    const bz_source_value *named = cli_find_input(s, bz_span_of(name));
-    for (int i = 0, needed = 0; !named && i < cli_inputs(s).count; i++)
-        if (!cli_input(s, i)->initializer && needed++ == position)
-            return cli_input(s, i);
-    return named ? named : cli_input(s, position);
+static path input_file(const char *set, int position) { return path_of("%s/input_%d.pb", set, position); }
+
+/* Files are numbered by the position of their input, but older cases count only the inputs that have no default. */
+static bool counts_defaults(const cli_session *s, const char *set) {
+    int needed = 0;
+    for (int k = 0; k < cli_inputs(s).count; k++)
+        needed += !cli_input(s, k)->initializer;
+    for (int k = needed; k < cli_inputs(s).count; k++)
+        if (exists(input_file(set, k).text, S_IFREG))
+            return true;
+    return false;
 }
 
 static bool read_single(const char *name, const bz_source_value *of, bz_bundle *file, bz_error *err) {
@@ -71,19 +75,27 @@ static bool read_single(const char *name, const bz_source_value *of, bz_bundle *
             bz_fail(err, BRAZE_BAD_FILE, "%s: found %zu values, but expected one", name, file->entries.count));
 }
 
+/* A value that bears an input's name goes to that input, whatever its position. */
+static bool set_input(const cli_session *s, const char *name, const bz_source_value *input, bz_error *err) {
+    bz_bundle file = {0};
+    bool ok = read_single(name, input, &file, err);
+    if (ok) {
+        const bz_source_value *named = cli_find_input(s, bz_span_of(file.entries.items[0].name));
+        ok = bz_context_set_input(s->context, (named ? named : input)->name, file.entries.items[0].value, err);
+    }
+    bz_bundle_free(&file);
+    return ok;
+}
+
 static bool set_inputs(const cli_session *s, const char *set, bz_error *err) {
-    bool ok = true;
+    bool ok = true, all = counts_defaults(s, set);
     for (int k = 0; ok && k < cli_inputs(s).count; k++) /* those of the set before */
         ok = bz_context_set_input(s->context, cli_input(s, k)->name, NULL, err);
-    for (int k = 0; ok && k < cli_inputs(s).count; k++) {
-        path name = path_of("%s/input_%d.pb", set, k);
-        if (!exists(name.text, S_IFREG))
+    for (int k = 0, position = 0; ok && k < cli_inputs(s).count; k++) {
+        if (!all && cli_input(s, k)->initializer)
             continue;
-        bz_bundle file = {0};
-        ok = read_single(name.text, cli_input(s, k), &file, err) &&
-             bz_context_set_input(s->context, input_for(s, k, file.entries.items[0].name)->name,
-                                  file.entries.items[0].value, err);
-        bz_bundle_free(&file);
+        path name = input_file(set, position++);
+        ok = !exists(name.text, S_IFREG) || set_input(s, name.text, cli_input(s, k), err);
     }
     return ok;
 }
