@@ -1,0 +1,81 @@
+"""Writes the files in seeds/. Each is valid, and small enough for a test to change every one of its bytes."""
+
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+import safetensors.numpy
+from onnx import helper, numpy_helper
+
+SEEDS = Path(__file__).parent / "seeds"
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+MODELS = {
+    "convolution": """(float[n, 2, 4, 4] x) => (float[n, 2] y)
+        <float[2, 1, 1, 2] w = {1, 2, 3, 4}, float[2] b = {1, 2}> {
+        c = Conv<group = 2, pads = [0, 1, 0, 0], strides = [1, 1]>(x, w, b)
+        n = BatchNormalization(c, b, b, b, b)
+        p = MaxPool<kernel_shape = [2, 2], auto_pad = "SAME_UPPER">(n)
+        g = GlobalAveragePool(p)
+        y = Flatten(g) }""",
+    "attention": """(int64[n] ids) => (float[n, 2] y) <float[3, 2] w = {1, 2, 3, 4, 5, 6}, float[2] b = {1, 2}> {
+        e = Gather(w, ids)
+        t = Transpose<perm = [1, 0]>(e)
+        s = MatMul(e, t)
+        p = Softmax<axis = -1>(s)
+        a = Gemm<alpha = 0.5>(p, e, b)
+        y = LayerNormalization(a, b) }""",
+    "shapes": """(float[2, 3] x) => (int64[?, ?] y) <int64[1] one = {1}, int64[1] last = {-1}> {
+        s = Shape(x)
+        r = Reshape(x, last)
+        c = Slice(r, one, last)
+        j = Concat<axis = 0>(c, c)
+        e = Expand(x, s)
+        m = ReduceSum<keepdims = 0>(e)
+        v, i = TopK(j, one)
+        d = Div(v, m)
+        y = NonZero(d) }""",
+    "control": """(float[2] x, bool c) => (float[2] y, float[?, 2] all) <int64 n = {3}> {
+        y, all = Loop<body = b (int64 i, bool go, float[2] v) => (bool go, float[2] next, float[2] v) {
+            next = If<then_branch = t () => (float[2] r) { r = Add(v, late) },
+                      else_branch = e () => (float[2] r) { r = Neg(v) }>(go) }>(n, "", x)
+        late = Abs(x) }""",
+    "functions": """(float[2] x) => (float[2] y) { y, same = f.Outer<a = 2.0>(x) }
+        <domain: "f", opset_import: ["f": 1]> Outer <a> (p) => (q, p) { q = f.Inner<b: float = @a>(p) }
+        <domain: "f", opset_import: ["": 16]> Inner <b: float = 0.5> (p) => (q) { q = Elu<alpha: float = @b>(p) }""",
+    "weights": """() => (int4[3] packed, string[1] words, float[2, 3] sparse, seq(float16[1]) list)
+        <float16[1] h = {15360}> { list = SequenceConstruct(h, h) }""",
+}
+
+
+def write_models():
+    for name, text in MODELS.items():
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21, "f": 1]> g {text}')
+        if name == "weights":
+            model.graph.initializer.append(numpy_helper.from_array(np.array([1, -2, 3], ml_dtypes.int4), "packed"))
+            model.graph.initializer.append(numpy_helper.from_array(np.array(["é"], object), "words"))
+            parts = numpy_helper.from_array(X[0, :1], "sparse"), numpy_helper.from_array(np.array([[1, 2]]))
+            model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2, 3]))
+        onnx.save(model, SEEDS / "model" / f"{name}.onnx")
+
+
+def write_tensors():
+    np.save(SEEDS / "npy" / "plain.npy", X)
+    np.save(SEEDS / "npy" / "fortran.npy", X.astype(">i2", order="F"))
+    np.save(SEEDS / "npy" / "strings.npy", np.array(["é", "ab"]))
+    np.savez(SEEDS / "npz" / "stored.npz", x=X)
+    np.savez_compressed(SEEDS / "npz" / "deflated.npz", x=X, y=X > 1)
+    safetensors.numpy.save_file({"x": X, "é\1": X > 1}, SEEDS / "safetensors" / "two.safetensors", {"k": "v"})
+    messages = {
+        "tensor": helper.make_tensor("x", onnx.TensorProto.INT64, [2], [-1, 300]),
+        "sequence": numpy_helper.from_list([X, X[0]]),
+        "map": numpy_helper.from_dict({"a": np.array(1, np.float32)}),
+    }
+    for name, message in messages.items():
+        (SEEDS / "pb" / f"{name}.pb").write_bytes(message.SerializeToString())
+
+
+if __name__ == "__main__":
+    write_models()
+    write_tensors()

@@ -1,0 +1,60 @@
+/* The target that runs what it reads. */
+#include "targets.h"
+
+#include "base/hash.h"
+#include "formats/model_file.h"
+#include "runtime/runtime.h"
+
+enum { DYNAMIC_SIZE = 2, MOST_ELEMENTS = 1 << 14 };
+
+static bool set_input(braze_context *context, const bz_source_value *input, bz_error *err) {
+    const bz_declared *declared = &input->declared;
+    int64_t dims[BZ_MAX_RANK], count = 1;
+    for (int axis = 0; axis < declared->rank; axis++) {
+        dims[axis] = declared->dims[axis] == BZ_ABSENT ? DYNAMIC_SIZE : bz_min(declared->dims[axis], MOST_ELEMENTS);
+        count = bz_min(count * dims[axis], MOST_ELEMENTS);
+    }
+    if (input->initializer || declared->rank == BZ_ABSENT || !declared->type || count == MOST_ELEMENTS)
+        return true;
+    braze_value *value = bz_value_create(declared->type, declared->rank, dims, err);
+    for (int64_t i = 0; value && declared->type != BRAZE_STRING && i < count; i++)
+        bz_tensor_set_integer(&value->tensor, i, (int64_t)(bz_hash_word((bz_hash){0}, (uint64_t)i).low % 3));
+    bool ok = value && bz_context_set_input(context, input->name, value, err);
+    bz_value_release(value);
+    return ok;
+}
+
+static bool run(braze_context *context, const bz_model *source, bz_error *err) {
+    const bz_source_graph *graph = source->graphs[0];
+    for (int i = 0; i < graph->inputs.count; i++)
+        if (!set_input(context, &source->values[graph->inputs.items[i]], err))
+            return false;
+    if (!bz_context_run(context, err))
+        return false;
+    for (int i = 0; i < graph->outputs.count; i++) {
+        braze_value *output =
+            bz_context_output(context, source->values[graph->outputs.items[i]].name, BRAZE_ON_HOST, err);
+        if (!output)
+            return false;
+        fuzz_touch(output);
+        bz_value_release(output);
+    }
+    return true;
+}
+
+bool fuzz_run(bz_span bytes, bz_error *err) {
+    static const braze_options options = {.device = "cpu", .threads = 1};
+    bz_model *source = bz_model_parse(bytes.bytes, bytes.size, err);
+    braze_model *model = source ? bz_runtime_load(source, &options, err) : NULL;
+    if (!model)
+        return false;
+    bz_text description = {0};
+    bz_describe_model(bz_runtime_source(model), bytes.size % 2, &description);
+    bz_text_free(&description);
+    braze_context *context = bz_context_create(model, err);
+    bool ok = context && run(context, bz_runtime_source(model), err);
+    if (context)
+        bz_context_destroy(context);
+    bz_runtime_release(model);
+    return ok;
+}
