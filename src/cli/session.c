@@ -26,7 +26,7 @@ void cli_session_close(cli_session *s) {
 
 void cli_session_notice(const cli_session *s) {
     if (*bz_runtime_notice(s->model))
-        cli_notice("%s", bz_runtime_notice(s->model));
+        cli_notice("running on the CPU: %s", bz_runtime_notice(s->model));
     for (size_t at = 0; at < s->notices.size; at += strlen(s->notices.bytes + at) + 1)
         cli_notice("%s", s->notices.bytes + at);
 }

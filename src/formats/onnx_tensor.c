@@ -94,6 +94,8 @@ static bool map_range(bz_storage *storage, const external_range *range, const bz
     if (!parse_size(range->offset, &offset, err) || (range->length.size && !parse_size(range->length, &length, err)) ||
         !bz_storage_map(storage, range->location, &file, err))
         return false;
+    if (!check_amount(t, length, stored_bytes(t), "bytes", err))
+        return false;
     if (bz_is_lfs_pointer(file))
         return !bz_explain_wrong_kind(file, "weights", BRAZE_BAD_FILE, err);
     if (offset > file.size || length > file.size - offset)

@@ -139,7 +139,7 @@ def test_a_file_of_another_width_is_converted_with_a_notice(cli, tmp_path, store
     np.save(tmp_path / "x.npy", array)
     result = cli("run", path, "-i", tmp_path / "x.npy", "-o", tmp_path / "a" / "b", "--device", "cpu")
     assert f"holds {stored}, which was converted to {wanted}" in result.stderr
-    assert_equal(np.load(tmp_path / "a" / "b" / "y.npy"), array.astype(wanted))
+    assert_equal(np.load(tmp_path / "a" / "b" / "x.npy"), array.astype(wanted))
 
 
 def test_integers_that_do_not_fit_are_not_converted(cli, tmp_path):

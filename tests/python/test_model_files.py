@@ -26,10 +26,9 @@ def path(tmp_path):
     return tmp_path / "model" / "m.onnx"
 
 
-def weight_model(tensor, **fields):
+def weight_model(tensor):
     """Gives the weight "w"."""
-    output = value("y", dtype=tensor.data_type)
-    return model([make_node("Identity", ["w"], ["y"])], [], [output], [tensor], opsets={"": 25}, **fields)
+    return model([], [], [value("w", dtype=tensor.data_type)], [tensor])
 
 
 def parsed(text):
@@ -49,12 +48,12 @@ def test_weights_of_every_type(cli, path, name, raw):
     dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
     tensor = numpy_helper.from_array(array, "w") if raw else helper.make_tensor("w", dtype, [5], array)
     assert bool(tensor.raw_data) == raw
-    assert_equal(run(cli, save(path, weight_model(tensor)))["y"], array.astype(WIDENED.get(name, name)))
+    assert_equal(run(cli, save(path, weight_model(tensor)))["w"], array.astype(WIDENED.get(name, name)))
 
 
 def test_string_weights(cli, path):
     words = np.array(["", "naïve", "日本語"])
-    assert_equal(run(cli, save(path, weight_model(numpy_helper.from_array(words.astype(object), "w"))))["y"], words)
+    assert_equal(run(cli, save(path, weight_model(numpy_helper.from_array(words.astype(object), "w"))))["w"], words)
 
 
 @pytest.mark.parametrize("padding", range(4))
@@ -110,7 +109,7 @@ def test_external_data(cli, path, entries):
     with save(path.parent / "sub folder" / "w..bin", b"").open("wb") as file:
         file.seek(entries.get("offset", 0))
         file.write(X.tobytes() + b"more")
-    assert_equal(run(cli, save(path, external_model("sub folder/w..bin", **entries)))["y"], X)
+    assert_equal(run(cli, save(path, external_model("sub folder/w..bin", **entries)))["w"], X)
 
 
 def test_external_data_of_a_model_in_the_current_folder(cli, path):
@@ -154,7 +153,7 @@ def test_links_of_the_hugging_face_cache(cli, tmp_path, blobs, allowed):
     (snapshot / "m.onnx").symlink_to(save(tmp_path / "models--a--b" / "blobs" / "aa", external_model("w.bin")))
     (snapshot / "w.bin").symlink_to(os.path.relpath(save(tmp_path / blobs / "bb", X.tobytes()), snapshot))
     if allowed:
-        assert_equal(run(cli, snapshot / "m.onnx")["y"], X)
+        assert_equal(run(cli, snapshot / "m.onnx")["w"], X)
     else:
         assert_fails(cli("run", snapshot / "m.onnx"), "outside the model's folder")
 

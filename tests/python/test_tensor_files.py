@@ -19,7 +19,7 @@ TYPES = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"]
 
 @pytest.fixture
 def identity(tmp_path):
-    """Saves y = x for a NumPy type or a TypeProto."""
+    """Saves a model whose input x is its output, for a NumPy type or a TypeProto."""
 
     def make(kind=np.float32):
         if not isinstance(kind, onnx.TypeProto):
@@ -36,19 +36,19 @@ def test_npy_types_and_layouts(cli, identity, dtype, layout):
     stored = array.astype(
         array.dtype.newbyteorder(">" if layout == "big-endian" else "="), "F" if layout == "fortran" else "C"
     )
-    assert_equal(run(cli, identity(dtype), x=stored)["y"], array)
+    assert_equal(run(cli, identity(dtype), x=stored)["x"], array)
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (0, 3), (1,) * 12])
 def test_npy_is_written_as_numpy_reads_it(cli, identity, shape):
-    assert_equal(run(cli, identity(), x=np.full(shape, 7, np.float32))["y"], np.full(shape, 7, np.float32))
+    assert_equal(run(cli, identity(), x=np.full(shape, 7, np.float32))["x"], np.full(shape, 7, np.float32))
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
 def test_npy_versions(cli, identity, tmp_path, version):
     with (tmp_path / "данные 1.npy").open("wb") as file:
         np.lib.format.write_array(file, X, version)
-    assert_equal(run(cli, identity(), "-i", tmp_path / "данные 1.npy")["y"], X)
+    assert_equal(run(cli, identity(), "-i", tmp_path / "данные 1.npy")["x"], X)
 
 
 @pytest.mark.parametrize(
@@ -57,12 +57,12 @@ def test_npy_versions(cli, identity, tmp_path, version):
     ids=["text", "bytes"],
 )
 def test_npy_strings(cli, identity, stored):
-    assert run(cli, identity(object), x=stored)["y"].tolist() == stored.tolist()
+    assert run(cli, identity(object), x=stored)["x"].tolist() == stored.tolist()
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
 def test_types_that_numpy_lacks_are_read_raw_and_written_wide(cli, identity, dtype):
-    assert_equal(run(cli, identity(dtype), x=X.astype(dtype))["y"], X.astype(dtype).astype(np.float32))
+    assert_equal(run(cli, identity(dtype), x=X.astype(dtype))["x"], X.astype(dtype).astype(np.float32))
 
 
 def savez_with_zip64(path, **arrays):
@@ -103,7 +103,7 @@ def test_safetensors_with_escapes_and_bfloat16(cli, tmp_path):
 
 
 def test_pb_tensor(cli, identity, tmp_path):
-    assert_equal(run(cli, identity(), "-i", save(tmp_path / "x.pb", numpy_helper.from_array(X, "other")))["y"], X)
+    assert_equal(run(cli, identity(), "-i", save(tmp_path / "x.pb", numpy_helper.from_array(X, "other")))["x"], X)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_pb_sequence_round_trip(cli, identity, tmp_path, items):
     dtype = helper.np_dtype_to_tensor_dtype(items[0].dtype) if items else FLOAT
     path = identity(helper.make_sequence_type_proto(helper.make_tensor_type_proto(dtype, None)))
     run(cli, path, "-i", save(tmp_path / "x.pb", numpy_helper.from_list(items, dtype=onnx.SequenceProto.TENSOR)))
-    found = numpy_helper.to_list(onnx.SequenceProto.FromString((tmp_path / "out" / "y.pb").read_bytes()))
+    found = numpy_helper.to_list(onnx.SequenceProto.FromString((tmp_path / "out" / "x.pb").read_bytes()))
     for a, b in zip(found, items, strict=True):
         assert_equal(a, b)
 
@@ -123,14 +123,14 @@ def test_pb_map_round_trip(cli, identity, tmp_path, keys):
     stored = numpy_helper.from_dict(dict(zip(keys, [np.array(1.5, "f4"), np.array(2, "f4")], strict=True)), "y")
     path = identity(helper.make_map_type_proto(stored.key_type, helper.make_tensor_type_proto(FLOAT, [])))
     run(cli, path, "-i", save(tmp_path / "x.pb", stored))
-    found = onnx.MapProto.FromString((tmp_path / "out" / "y.pb").read_bytes())
+    found = onnx.MapProto.FromString((tmp_path / "out" / "x.pb").read_bytes())
     assert numpy_helper.to_dict(found) == numpy_helper.to_dict(stored)
 
 
 def test_pb_optional(cli, identity, tmp_path):
     path = identity(helper.make_optional_type_proto(helper.make_tensor_type_proto(FLOAT, None)))
-    assert_equal(run(cli, path, "-i", save(tmp_path / "x.pb", numpy_helper.from_optional(X)))["y"], X)
-    assert cli("run", path, "-i", save(tmp_path / "x.pb", numpy_helper.from_optional(None))).stdout == "y: none\n"
+    assert_equal(run(cli, path, "-i", save(tmp_path / "x.pb", numpy_helper.from_optional(X)))["x"], X)
+    assert cli("run", path, "-i", save(tmp_path / "x.pb", numpy_helper.from_optional(None))).stdout == "x: none\n"
 
 
 def write_pb(path, x):
