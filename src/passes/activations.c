@@ -108,23 +108,33 @@ static bool expand_argument(bz_value x, expansion *e, expansion *argument) {
     return true;
 }
 
-static const formula *formula_in(bz_value v, bz_value x) {
+/* x * sigmoid(a x) is silu(a x) / a, whose factors affine folding can move into the products around it. */
+static bz_value stretched_silu(bz_graph *g, bz_value x, double a) {
+    return bz_mul(g, bz_unary(g, BZ_SILU, bz_mul(g, x, bz_like(g, x, a))), bz_like(g, x, 1 / a));
+}
+
+/* `v` in the new graph, if it is one of the formulas in `x`. Else NULL. */
+static bz_value apply_formula(bz_rewriter *r, bz_value v, bz_value x) {
     expansion e, argument;
     if (!expand(v, x, 0, &e) || !e.gate || !expand_argument(x, &e, &argument))
         return NULL;
     for (const formula *f = formulas; f < formulas + BZ_COUNT(formulas); f++)
         if (f->gate == e.gate->as.function && agrees(&e.plain, v->type, f->plain) &&
             agrees(&e.gated, v->type, f->gated) && agrees(&argument.plain, v->type, f->argument))
-            return f;
-    return NULL;
+            return bz_unary(r->graph, f->function, r->mapped[x->id]);
+    double a = argument.plain.c[1];
+    bool stretched = e.gate->as.function == BZ_SIGMOID && a > 1 && a < 2 &&
+                     agrees(&e.plain, v->type, (polynomial){{0}}) && agrees(&e.gated, v->type, (polynomial){{0, 1}}) &&
+                     agrees(&argument.plain, v->type, (polynomial){{0, a}});
+    return stretched && v->type == BRAZE_FLOAT32 ? stretched_silu(r->graph, r->mapped[x->id], a) : NULL;
 }
 
 /* Tries each operand below `part` as the x of `node`. */
 static bz_value search(bz_rewriter *r, bz_value node, bz_value part, int depth) {
     for (int i = 0; i < 2 && depth < DEEPEST_ARGUMENT && is_arithmetic(part); i++) {
         bz_value x = part->inputs[i];
-        const formula *f = bz_shape_same(&x->shape, &node->shape) ? formula_in(node, x) : NULL;
-        bz_value found = f ? bz_unary(r->graph, f->function, r->mapped[x->id]) : search(r, node, x, depth + 1);
+        bz_value found = bz_shape_same(&x->shape, &node->shape) ? apply_formula(r, node, x) : NULL;
+        found = found ? found : search(r, node, x, depth + 1);
         if (found)
             return found;
     }

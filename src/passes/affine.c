@@ -1,4 +1,4 @@
-/* Folds constant scales and shifts into the product or the norm before them. A product is left as
+/* Folds constant scales and shifts into the product or the norm beside them. A product is left as
  * add(product, bias), which is where the planner expects an epilogue to start. New weights are lazy constants, so
  * the old ones keep their values for any other user. */
 #include "passes/rules.h"
@@ -84,6 +84,16 @@ static bz_value fold_map(bz_rewriter *r, bz_value node, const bz_value *inputs, 
     return bz_reshape(g, after.bias ? bz_add(g, after.product, after.bias) : after.product, node->shape);
 }
 
+/* A number that scales a product's input, and nothing else, can scale its weights instead. Else NULL. */
+static bz_value fold_input_scale(bz_rewriter *r, bz_value node, bz_value product) {
+    double number;
+    bz_value x = bz_operand_beside_number(product->inputs[0], BZ_MUL, &number);
+    if (!x || r->uses[node->inputs[0]->id] != 1 || !bz_shape_same(&x->shape, &product->inputs[0]->shape))
+        return NULL;
+    bz_value scaled = scale_weights(r->graph, product, BZ_MUL, bz_like(r->graph, x, number));
+    return scaled ? bz_copy_node(r->graph, product, (bz_value[]){x, scaled->inputs[1]}) : NULL;
+}
+
 static bz_value fold(bz_rewriter *r, bz_value node, const bz_value *inputs) {
     affine *forms = r->state;
     if (!bz_is_float(node->type) || bz_is_constant(node))
@@ -93,8 +103,10 @@ static bz_value fold(bz_rewriter *r, bz_value node, const bz_value *inputs) {
     if (v)
         return v;
     v = bz_copy_node(r->graph, node, inputs);
-    if (v->op == node->op && (v->op == BZ_OP_MATMUL || v->op == BZ_OP_CONV || v->op == BZ_OP_CONV_TRANSPOSE))
-        forms[node->id].product = v;
+    if (v->op == node->op && (v->op == BZ_OP_MATMUL || v->op == BZ_OP_CONV || v->op == BZ_OP_CONV_TRANSPOSE)) {
+        bz_value folded = fold_input_scale(r, node, v);
+        v = forms[node->id].product = folded ? folded : v;
+    }
     if (node->op == BZ_OP_RESHAPE && r->uses[node->inputs[0]->id] == 1 && node->shape.rank > 0 &&
         bz_dim_same(bz_size(node, -1), bz_size(node->inputs[0], -1)))
         forms[node->id] = forms[node->inputs[0]->id];

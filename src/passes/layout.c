@@ -26,7 +26,9 @@ enum { MOST_ATOMS = 2 * BZ_MAX_RANK };
 static int cut_into_atoms(bz_value v, bz_value transposed, atom *atoms) {
     int count = 0, from = -1, last = transposed->shape.rank - 1;
     bz_dim left = bz_dim_of(1); /* of axis `from` */
-    for (int axis = 0; axis < v->shape.rank; axis++) {
+    for (; count < v->shape.rank && bz_dim_is(v->shape.dims[count], 1); count++)
+        atoms[count] = (atom){bz_dim_of(1), count, -1}; /* a batch of one stays outermost */
+    for (int axis = count; axis < v->shape.rank; axis++) {
         bz_dim wanted = v->shape.dims[axis], quotient;
         do {
             while (bz_dim_is(left, 1) && from < last)

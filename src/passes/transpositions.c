@@ -95,17 +95,37 @@ static int trailing_axes(const bz_layout *layout, int first) {
     return stored & ((1U << start) - 1) ? 0 : start;
 }
 
-static bz_value sink_norm(bz_graph *g, const bz_layout *layout, bz_value node, const bz_value *inputs) {
-    int axis = trailing_axes(layout, node->as.norm.axis);
-    if (!axis)
-        return NULL;
-    return bz_layer_norm(g, layout->stored, bz_layout_enter(g, layout, inputs[1]),
-                         bz_layout_enter(g, layout, inputs[2]), axis, node->as.norm.epsilon, node->as.norm.centred);
+/* The long sums run down whole rows of channels. The few that are left then join the channels of each group. */
+static bz_value mean_by_columns(bz_graph *g, bz_value x, unsigned axes) {
+    unsigned last = 1U << (x->shape.rank - 1);
+    return bz_reduce(g, BZ_REDUCE_MEAN, bz_reduce(g, BZ_REDUCE_MEAN, x, axes & ~last), axes & last);
 }
 
-/* A projection treats its rows alike, so they may come in any order. */
+/* A norm over other axes than the last ones, as instance and group norms are when the channels come last. */
+static bz_value spell_out_norm(bz_graph *g, bz_value node, bz_value x, bz_value scale, bz_value bias, unsigned axes) {
+    braze_dtype wide = bz_dtype(x->type)->compute;
+    x = bz_cast(g, x, wide);
+    if (node->as.norm.centred)
+        x = bz_sub(g, x, mean_by_columns(g, x, axes));
+    bz_value variance = bz_add(g, mean_by_columns(g, bz_mul(g, x, x), axes), bz_like(g, x, node->as.norm.epsilon));
+    bz_value factor = bz_div(g, bz_cast(g, scale, wide), bz_unary(g, BZ_SQRT, variance));
+    return bz_cast(g, bz_add(g, bz_mul(g, x, factor), bz_cast(g, bias, wide)), node->type);
+}
+
+static bz_value sink_norm(bz_graph *g, const bz_layout *layout, bz_value node, const bz_value *inputs) {
+    int first = node->as.norm.axis, axis = trailing_axes(layout, first);
+    if (!axis && (first != 2 || layout->place[0] != 0))
+        return NULL;
+    bz_value scale = bz_layout_enter(g, layout, inputs[1]), bias = bz_layout_enter(g, layout, inputs[2]);
+    return axis ? bz_layer_norm(g, layout->stored, scale, bias, axis, node->as.norm.epsilon, node->as.norm.centred)
+                : spell_out_norm(g, node, layout->stored, scale, bias, stored_axes(layout, ~0U << first));
+}
+
+/* A projection treats its rows alike, so they may come in any order. Rows that are gathered into windows are better
+ * copied first, since each of the projections that read them would need that copy afterwards. */
 static bz_value sink_projection(bz_graph *g, const bz_layout *layout, bz_value node, const bz_value *inputs) {
-    if (!bz_is_projection(node) || trailing_axes(layout, node->shape.rank - 1) != layout->count - 1)
+    bool windowed = layout->count > bz_max(node->shape.rank, 3);
+    if (!bz_is_projection(node) || windowed || trailing_axes(layout, node->shape.rank - 1) != layout->count - 1)
         return NULL;
     return bz_matmul(g, layout->stored,
                      bz_reshape(g, inputs[1], BZ_DIMS(bz_size(inputs[1], -2), bz_size(inputs[1], -1))));

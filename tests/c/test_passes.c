@@ -132,6 +132,12 @@ static bz_value norm_over_channels(bz_graph *g) {
     return pooled(g, batch_norm(g, standardised(g, conv(g, image(g), 8), 1, true)));
 }
 
+static bz_value group_norm(bz_graph *g) {
+    bz_value x = conv(g, image(g), 8), groups = bz_reshape(g, x, BZ_DIMS(bz_size(x, 0), N(2), N(120)));
+    groups = bz_layer_norm(g, groups, weights(g, BZ_SHAPE(2, 1)), weights(g, BZ_SHAPE(2, 1)), 2, 1e-5, true);
+    return pooled(g, conv(g, bz_reshape(g, groups, x->shape), 3));
+}
+
 static bz_value rms_norm(bz_graph *g) {
     bz_value x = rows(g);
     return bz_mul(g, bz_mul(g, x, bz_div(g, bz_like(g, x, 1), deviation(g, x, 2, true))), weights(g, BZ_SHAPE(6)));
@@ -231,6 +237,11 @@ static bz_value sequence_first(bz_graph *g) {
     return bz_move_axis(g, bz_reshape(g, project(g, y, 16), x->shape), 0, 1);
 }
 
+static bz_value quick_gelu(bz_graph *g) {
+    bz_value x = project(g, tokens(g), 16);
+    return project(g, bz_mul(g, x, bz_unary(g, BZ_SIGMOID, times(g, x, 1.702))), 4);
+}
+
 /* Narrow types. */
 
 static bz_value large_sum_of_squares(bz_graph *g) {
@@ -271,6 +282,8 @@ static const row table[] = {
     ROW(layer_norm, "layer_norm"),
     ROW(norm_lookalike, "add div mul reduce reduce sqrt sub"),
     ROW(norm_over_channels, "conv layer_norm reduce transpose"),
+    ROW(group_norm, "add add conv conv div mul mul reduce reduce reduce reduce reduce sqrt sub transpose"),
+    ROW(quick_gelu, "add add matmul matmul silu"),
     ROW(rms_norm, "layer_norm"),
     ROW(tensorflow_norm, "layer_norm"),
     ROW(softmax, "softmax"),
