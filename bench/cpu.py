@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from types import ModuleType
 
 import models
 import runner
@@ -55,6 +56,12 @@ def load_openvino(path: Path, arguments: argparse.Namespace) -> tuple[Run, str]:
 LOADERS = {"braze": load_braze, "onnxruntime": load_onnxruntime, "openvino": load_openvino}
 
 
+def silence_peers() -> None:
+    """Both report their use to their makers unless stopped before they are imported."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    sys.modules["openvino_telemetry"] = ModuleType("openvino_telemetry")  # OpenVINO then takes its own stub
+
+
 def time_block(run: Run, inputs: Arrays) -> list[float]:
     time.sleep(PAUSE_SECONDS)
     run(inputs)  # wakes the threads, and fills the caches again
@@ -71,6 +78,7 @@ def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]
     inputs = {batch.input_name: batch.input}
     row: runner.Row = {"batch": arguments.batch, "threads": arguments.threads}
     (folder / models.ONNX_FILE).read_bytes()  # so that the first contestant does not pay for the disk
+    silence_peers()
     runs = {}
     for name in ("braze", *arguments.peers):
         importlib.import_module(name)
