@@ -9,12 +9,17 @@
 bz_device *bz_cpu_open(int threads, bz_error *err);
 /* BRAZE_NO_DEVICE says what is missing or too old. Vendor libraries other than the driver open on first use. */
 bz_device *bz_cuda_open(int index, bz_error *err);
+bz_device *bz_hip_open(int index, bz_error *err);
+/* A device that runs nothing, and writes the kernels for `target` to `folder`. CUDA's targets begin with "sm_". */
+bz_device *bz_cuda_open_target(const char *target, const char *folder, bz_error *err);
+bz_device *bz_hip_open_target(const char *target, const char *folder, bz_error *err);
 
 /* For `braze doctor`: what was found, with versions and paths, and how to mend what was not. */
 void bz_cpu_report(bz_text *out);
 void bz_cuda_report(bz_text *out);
+void bz_hip_report(bz_text *out);
 
 extern const bz_engine bz_reference_engine, bz_simd_engine, bz_cpu_fuser_engine;
-extern const bz_engine bz_gpu_fuser_engine, bz_cudnn_engine, bz_cublas_engine;
+extern const bz_engine bz_gpu_fuser_engine, bz_cudnn_engine, bz_cublas_engine, bz_miopen_engine, bz_rocblas_engine;
 
 #endif

@@ -11,7 +11,9 @@ typedef enum cli_flag {
     CLI_INPUT,
     CLI_SHAPE,
     CLI_FETCH,
+    CLI_TARGET,
     CLI_OUTPUT,
+    CLI_KERNEL_FOLDER,
     CLI_RUNS,
     CLI_PROFILE,
     CLI_TRACE,
@@ -47,7 +49,7 @@ typedef struct cli_command {
     bool (*run)(const cli_request *request, bz_error *err);
 } cli_command;
 
-extern const cli_command cli_run, cli_bench, cli_test, cli_info, cli_plan, cli_doctor;
+extern const cli_command cli_run, cli_bench, cli_test, cli_info, cli_plan, cli_kernels, cli_doctor;
 
 /* `words` follow the command's name, and end with NULL. */
 bool cli_parse(const cli_command *command, char *const *words, cli_request *request, bz_error *err);

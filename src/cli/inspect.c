@@ -31,6 +31,7 @@ static bool doctor(const cli_request *request, bz_error *err) {
     bz_print(&out, "braze " BRAZE_VERSION "\n");
     bz_cpu_report(&out);
     bz_cuda_report(&out);
+    bz_hip_report(&out);
     return cli_print_text(&out, err);
 }
 

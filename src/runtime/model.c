@@ -55,8 +55,12 @@ static bool open_devices(braze_model *model, bz_error *err) {
     bool is_automatic = !*name || strcmp(name, "auto") == 0;
     if (!(model->host = bz_open_device("cpu", model->options.threads, err)))
         return false;
-    if (strcmp(name, "cpu") != 0)
+    if (model->options.target) {
+        if (!(model->device = bz_open_target(model->options.target, model->options.kernel_folder, err)))
+            return false;
+    } else if (strcmp(name, "cpu") != 0) {
         model->device = bz_open_device(is_automatic ? "gpu" : name, 0, is_automatic ? &model->notice : err);
+    }
     if (model->device)
         model->notice.message[0] = 0;
     else if (is_automatic || strcmp(name, "cpu") == 0)

@@ -17,7 +17,14 @@ typedef struct device_kind {
 static const device_kind kinds[] = {
     {"cpu", BZ_MEMORY_HOST, bz_cpu_open, {{&bz_simd_engine, &bz_cpu_fuser_engine, &bz_reference_engine}}},
     {"cuda", BZ_MEMORY_CUDA, bz_cuda_open, {{&bz_cublas_engine, &bz_cudnn_engine}}},
+    {"hip", BZ_MEMORY_HIP, bz_hip_open, {{&bz_rocblas_engine, &bz_miopen_engine}}},
 };
+
+/* So that one list of engines serves both vendors. */
+static const struct {
+    const char *name;
+    const bz_engine *engine;
+} aliases[] = {{"cublas", &bz_rocblas_engine}, {"cudnn", &bz_miopen_engine}};
 
 /* NULL if `name` is no kind's name, with or without a card's index. */
 static const device_kind *parse_name(const char *name, int *index) {
@@ -45,6 +52,13 @@ bool bz_check_device_name(const char *name, bz_error *err) {
         bz_error_set(err, BRAZE_BAD_ARGUMENT, "unknown device \"%s\": expected %sgpu or auto", name, known.bytes);
     bz_text_free(&known);
     return false;
+}
+
+static const device_kind *kind_of(const bz_device *device) {
+    const device_kind *kind = kinds;
+    while (kind->memory != device->location.kind)
+        kind++;
+    return kind;
 }
 
 static bz_device *open_kind(const device_kind *kind, int number, bz_error *err) {
@@ -79,6 +93,29 @@ bz_device *bz_open_device(const char *name, int threads, bz_error *err) {
     return open_kind(kind, kind->memory == BZ_MEMORY_HOST ? threads : index, err);
 }
 
+bz_device *bz_open_target(const char *target, const char *folder, bz_error *err) {
+    bool is_nvidia = strncmp(target, "sm_", 3) == 0;
+    if (!is_nvidia && strncmp(target, "gfx", 3) != 0) {
+        bz_error_set(err, BRAZE_BAD_ARGUMENT, "unknown target \"%s\": expected one like sm_90 or gfx942", target);
+        return NULL;
+    }
+    bz_device *device = (is_nvidia ? bz_cuda_open_target : bz_hip_open_target)(target, folder, err);
+    if (device)
+        device->engines = kind_of(device)->engines.items;
+    return device;
+}
+
+static bool is_named(const char *known, const char *name, size_t length) {
+    return strlen(known) == length && strncasecmp(known, name, length) == 0;
+}
+
+static bool answers_to(const bz_engine *engine, const char *name, size_t length) {
+    for (size_t i = 0; i < BZ_COUNT(aliases); i++)
+        if (aliases[i].engine == engine && is_named(aliases[i].name, name, length))
+            return true;
+    return is_named(engine->name, name, length);
+}
+
 static void append(bz_engine_list *list, const bz_engine *engine) {
     int at = 0;
     while (list->items[at] && list->items[at] != engine)
@@ -104,16 +141,14 @@ static bool fail_unknown_engine(const bz_device *device, const bz_engine_list *k
 }
 
 bool bz_order_engines(const bz_device *device, const char *names, bz_engine_list *engines, bz_error *err) {
-    const device_kind *kind = kinds;
-    while (kind->memory != device->location.kind)
-        kind++;
+    const device_kind *kind = kind_of(device);
     bz_engine_list known = kind->engines;
     append_all(&known, &kind->on_request);
     *engines = (bz_engine_list){0};
     for (size_t length; *names; names += length + (names[length] != 0)) {
         length = strcspn(names, ",");
         const bz_engine *const *engine = known.items;
-        while (*engine && (strlen((*engine)->name) != length || strncasecmp((*engine)->name, names, length) != 0))
+        while (*engine && !answers_to(*engine, names, length))
             engine++;
         if (!*engine)
             return fail_unknown_engine(device, &known, names, length, err);

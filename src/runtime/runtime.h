@@ -7,12 +7,13 @@
 
 /* Zero is the default. */
 struct braze_options {
-    char device[16]; /* "", "auto", "cpu", "gpu", "cuda" or "cuda:N" */
+    char device[16]; /* "", "auto", "cpu", "gpu", "cuda", "cuda:N", "hip" or "hip:N" */
     int threads;
     bz_precision precision;
     bool deterministic;
     char engines[128]; /* names, separated by commas, to prefer over the device's own order */
     char bounds[512];  /* "NAME=LARGEST,...": named input dimensions that are extents from the first run on */
+    const char *target, *kernel_folder; /* for `braze kernels`: see bz_open_target. They replace `device`. */
 };
 
 bool bz_options_set(braze_options *options, const char *name, const char *value, bz_error *err);

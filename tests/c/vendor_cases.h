@@ -3,16 +3,22 @@
 #define BZ_TESTS_VENDOR_CASES_H
 
 #include "backends/cuda/cuda.h"
+#include "backends/hip/hip.h"
 #include "harness.h"
 
 typedef enum test_library { TEST_BLAS, TEST_DNN } test_library;
 
 /* The name of the device's engine of that kind. Skips the test when its library is absent. */
 static inline const char *test_vendor_engine(const bz_device *device, test_library kind) {
-    (void)device;
-    if (!(kind == TEST_BLAS ? bz_cublas_library() : bz_cudnn_library())->handle)
+    static const struct {
+        const char *engine;
+        const bz_library *(*library)(void);
+    } rows[2][2] = {{{"cublas", bz_cublas_library}, {"cudnn", bz_cudnn_library}},
+                    {{"rocblas", bz_rocblas_library}, {"miopen", bz_miopen_library}}};
+    bool is_amd = device->location.kind == BZ_MEMORY_HIP;
+    if (!rows[is_amd][kind].library()->handle)
         skip();
-    return kind == TEST_BLAS ? "cublas" : "cudnn";
+    return rows[is_amd][kind].engine;
 }
 
 typedef struct test_epilogue {

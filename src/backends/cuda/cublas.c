@@ -203,7 +203,7 @@ static void add_choice(bz_choices *choices, const bz_problem *p, const recipe *r
 
 static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
     recipe r = {.compute_type = BZ_CUBLAS_COMPUTE_32F};
-    if (p->anchor && p->anchor->op == BZ_OP_MATMUL && bz_blas_has_weights(p)) {
+    if (bz_blas_has_weights(p)) {
         /* Tensor cores read both operands along the sum; the other kernels read the weights across it. */
         bool tensor_cores = bz_dtype_size(p->anchor->type) == 2 || p->precision != BZ_FP32;
         r.weights = tensor_cores ? BZ_BLAS_BY_COLUMNS : BZ_BLAS_BY_ROWS;
@@ -260,17 +260,15 @@ static bool adapt(kernel *k, const bz_blas_product *product, bz_error *err) {
 }
 
 static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
-    static const float floats[] = {0, 1};
-    static const double doubles[] = {0, 1};
     kernel *k = (kernel *)base;
     const bz_epilogue *e = &k->problem->epilogue;
     const descriptors *d = &k->current;
     bz_blas_product product = bz_blas_product_at(k->problem, k->recipe.weights, l->extents);
     if (!adapt(k, &product, err) || (e->bias && !set_bias(d, (uintptr_t)l->inputs[e->bias].data, err)))
         return false;
-    bool wide = k->recipe.compute_type == BZ_CUBLAS_COMPUTE_64F, adds = e->residual != 0;
-    const void *alpha = wide ? (const void *)&doubles[1] : &floats[1];
-    const void *beta = wide ? (const void *)&doubles[adds] : &floats[adds];
+    bool adds = e->residual != 0;
+    const void *alpha = bz_blas_scale(k->problem->anchor->type, true),
+               *beta = bz_blas_scale(k->problem->anchor->type, adds);
     void *result = l->outputs[0].data;
     return call(err, cublasLtMatmul, k->handle, d->operation, alpha, k->weights ? k->weights : l->inputs[1].data, d->b,
                 l->inputs[0].data, d->a, beta, adds ? l->inputs[e->residual].data : result, d->result, result,

@@ -24,6 +24,7 @@ const bz_library *bz_nvrtc_library(void);
 const bz_library *bz_cublas_library(void);
 const bz_library *bz_cudnn_library(void);
 
+bool bz_nvrtc_describe_target(const char *name, bz_gpu_properties *target, bz_error *err);
 bool bz_nvrtc_open(const bz_gpu_properties *target, bz_gpu_compiler *compiler, bz_error *err);
 
 #endif

@@ -171,11 +171,16 @@ const bz_gpu_vendor bz_cuda_vendor = {
     .attach = attach,
     .detach = detach,
     .enter = enter,
+    .describe_target = bz_nvrtc_describe_target,
     .open_compiler = bz_nvrtc_open,
     .launch = launch,
 };
 
 bz_device *bz_cuda_open(int index, bz_error *err) { return bz_gpu_open(&bz_cuda_vendor, index, err); }
+
+bz_device *bz_cuda_open_target(const char *target, const char *folder, bz_error *err) {
+    return bz_gpu_open_target(&bz_cuda_vendor, target, folder, err);
+}
 
 void bz_cuda_report(bz_text *out) {
     bz_gpu_report(&bz_cuda_vendor, out);

@@ -2,6 +2,8 @@
 #include "backends/cuda/cuda.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 static const bz_gpu_compiler_names shared_names = {
     .create = "nvrtcCreateProgram",
@@ -64,6 +66,25 @@ static int nearest_known(int limit) {
         if (known[i] <= limit && known[i] > nearest)
             nearest = known[i];
     return nearest;
+}
+
+bool bz_nvrtc_describe_target(const char *name, bz_gpu_properties *target, bz_error *err) {
+    char *end = NULL;
+    long number = strtol(name + strlen("sm_"), &end, 10);
+    int capability = number > 0 && number < 1000 && !*end ? (int)number : 0;
+    if (capability == 0)
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "the target \"%s\" is not sm_ and a capability, such as sm_90", name);
+    if (!bz_library_ready(bz_nvrtc_library(), err))
+        return false;
+    if (nearest_known(capability) != capability)
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "NVRTC at %s does not know the target %s", nvrtc.library.path, name);
+    int shared_kibibytes = capability < 80                        ? 64
+                           : capability == 80                     ? 163
+                           : capability >= 90 && capability < 120 ? 227
+                                                                  : 99;
+    *target = (bz_gpu_properties){
+        .capability = capability, .wave = 32, .processors = 132, .shared_bytes = shared_kibibytes << 10};
+    return true;
 }
 
 bool bz_nvrtc_open(const bz_gpu_properties *target, bz_gpu_compiler *compiler, bz_error *err) {

@@ -77,7 +77,8 @@ static void recording_destroy(bz_stream *stream, bz_recording *recording) {
 static void close_device(bz_device *device) {
     bz_gpu *gpu = bz_gpu_of(device);
     bz_gpu_functions_destroy(gpu);
-    gpu->vendor->detach(gpu);
+    if (gpu->vendor->detach)
+        gpu->vendor->detach(gpu);
     bz_free(gpu);
 }
 

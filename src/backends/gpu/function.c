@@ -109,12 +109,16 @@ static char *compile_program(const program *p, size_t *size, bz_error *err) {
     for (size_t i = 0; i < p->count; i++)
         bz_print(&text, "#define BZ_ENTRY %s\n%s\n#undef BZ_ENTRY\n", p->functions[i]->name, p->functions[i]->source);
     const char *source = bz_text_get(&text, err);
-    char *code = source ? bz_gpu_compile(&p->gpu->functions->compiler, source, size, err) : NULL;
+    bool ready =
+        source && (!p->gpu->folder || bz_gpu_keep_file(p->gpu, p->functions[0]->name, "cu", source, text.size, err));
+    char *code = ready ? bz_gpu_compile(&p->gpu->functions->compiler, source, size, err) : NULL;
     bz_text_free(&text);
     return code;
 }
 
-static bool load_program(const program *p, const char *code, bz_error *err) {
+static bool load_program(const program *p, const char *code, size_t size, bz_error *err) {
+    if (p->gpu->folder)
+        return bz_gpu_keep_file(p->gpu, p->functions[0]->name, p->gpu->functions->compiler.suffix, code, size, err);
     const bz_gpu_vendor *vendor = p->gpu->vendor;
     void *module = NULL;
     if (!bz_device_enter(&p->gpu->device, err) || !bz_gpu_call(vendor, err, module_load, &module, code))
@@ -133,7 +137,7 @@ static void build_program(const program *p) {
     bz_error err, ignored;
     size_t size = 0, half = p->count / 2;
     char *code = compile_program(p, &size, &err);
-    bool ok = code && load_program(p, code, &err);
+    bool ok = code && load_program(p, code, size, &err);
     bz_free(code);
     if (!ok && err.status == BRAZE_NO_MEMORY)
         return;
@@ -167,11 +171,12 @@ static int by_library(const void *left, const void *right) {
 /* `programs` has room for one to a kernel. */
 static void build_all(bz_gpu *gpu, function_list *list, program *programs, bz_pool *pool) {
     int64_t count = 0, threads = pool ? bz_pool_size(pool) : 1;
+    int64_t most = gpu->folder ? 1 : MOST_IN_A_PROGRAM; /* people read kernels one at a time */
     qsort((void *)list->items, list->count, sizeof list->items[0], by_library);
     for (size_t first = 0, end = 0; first < list->count; first = end) {
         while (end < list->count && list->items[end]->library == list->items[first]->library)
             end++;
-        size_t share = (size_t)bz_min(bz_ceil_div((int64_t)(end - first), threads), MOST_IN_A_PROGRAM);
+        size_t share = (size_t)bz_min(bz_ceil_div((int64_t)(end - first), threads), most);
         for (size_t at = first; at < end; at += share)
             programs[count++] = (program){gpu, list->items + at, end - at < share ? end - at : share};
     }
@@ -227,6 +232,8 @@ bool bz_gpu_launch(bz_stream *stream, bz_gpu_function *function, const bz_gpu_gr
                    bz_error *err) {
     if (!bz_gpu_function_wait(stream->device, function, NULL, err))
         return false;
+    if (bz_gpu_of(stream->device)->folder)
+        return true;
     bz_gpu_grid full = *grid;
     bool clustered = grid->cluster[0] || grid->cluster[1] || grid->cluster[2];
     for (int axis = 0; axis < 3; axis++) {

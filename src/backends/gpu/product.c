@@ -14,8 +14,10 @@ static bool is_pointwise(const bz_problem *p) {
 }
 
 bool bz_blas_has_weights(const bz_problem *p) {
+    if (!p->anchor || p->anchor->op != BZ_OP_MATMUL)
+        return false;
     bz_value b = p->inputs[1].value;
-    bool single = p->anchor->op == BZ_OP_MATMUL && bz_is_constant(b);
+    bool single = bz_is_constant(b);
     for (int axis = 0; single && axis < b->shape.rank - 2; axis++)
         single = bz_dim_is(b->shape.dims[axis], 1);
     return single;
@@ -30,6 +32,12 @@ void *bz_blas_fetch_weights(bz_workshop *shop, const bz_problem *p, bz_blas_weig
         return bz_weights_dense(shop, g, b, err);
     *err = g->error;
     return NULL;
+}
+
+const void *bz_blas_scale(braze_dtype compute, bool one) {
+    static const float floats[] = {0, 1};
+    static const double doubles[] = {0, 1};
+    return compute == BRAZE_FLOAT64 ? (const void *)&doubles[one] : &floats[one];
 }
 
 /* As [.., k, n]. */

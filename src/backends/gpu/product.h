@@ -28,4 +28,7 @@ bool bz_blas_has_weights(const bz_problem *p);
 /* That matrix on the device, in a layout other than BZ_BLAS_AS_GIVEN. */
 void *bz_blas_fetch_weights(bz_workshop *shop, const bz_problem *p, bz_blas_weights weights, bz_error *err);
 
+/* Points to 1 or 0 in float64 if that is `compute`, else in float32: a BLAS's alpha or beta. */
+const void *bz_blas_scale(braze_dtype compute, bool one);
+
 #endif

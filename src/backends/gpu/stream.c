@@ -47,6 +47,10 @@ void *bz_gpu_stream_state(bz_stream *stream, const bz_gpu_attachment *kind, bz_e
     for (size_t i = 0; i < s->attached.count; i++)
         if (s->attached.items[i].kind == kind)
             return s->attached.items[i].state;
+    if (bz_gpu_of(stream->device)->folder) {
+        bz_error_set(err, BRAZE_NO_DEVICE, "the vendor's libraries need a real GPU");
+        return NULL;
+    }
     void *state = bz_device_enter(stream->device, err) ? kind->create(s, err) : NULL;
     if (state && !bz_push(&s->attached, err, (struct bz_gpu_attached){kind, state})) {
         kind->destroy(state);

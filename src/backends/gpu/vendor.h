@@ -37,8 +37,10 @@ typedef struct bz_gpu_vendor {
     const char *(*error_text)(int result);
     /* Sets the properties, the description and the context of the device numbered location.index. */
     bool (*attach)(bz_gpu *gpu, bz_error *err);
-    void (*detach)(bz_gpu *gpu);
+    void (*detach)(bz_gpu *gpu); /* may be NULL */
     bool (*enter)(bz_gpu *gpu, bz_error *err);
+    /* The properties, but for the name, of a typical GPU of the target that a user named. */
+    bool (*describe_target)(const char *name, bz_gpu_properties *target, bz_error *err);
     bool (*open_compiler)(const bz_gpu_properties *target, bz_gpu_compiler *compiler, bz_error *err);
     /* The grid has no zeros but in an absent cluster. */
     bool (*launch)(bz_gpu_stream *stream, bz_gpu_entry *entry, const bz_gpu_grid *grid, void **arguments,
@@ -54,6 +56,7 @@ struct bz_gpu {
     int ordinal;   /* the driver's handle for it */
     void *context; /* the vendor's own */
     bz_gpu_functions *functions;
+    char *folder; /* set in a device that only compiles */
 };
 
 /* Something that an engine keeps for each stream, such as a library's handle. */
@@ -84,6 +87,7 @@ static inline bz_gpu *bz_gpu_of(bz_device *device) { return (bz_gpu *)device; }
 static inline bz_gpu_stream *bz_gpu_stream_of(bz_stream *stream) { return (bz_gpu_stream *)stream; }
 
 bz_device *bz_gpu_open(const bz_gpu_vendor *vendor, int index, bz_error *err);
+bz_device *bz_gpu_open_target(const bz_gpu_vendor *vendor, const char *target, const char *folder, bz_error *err);
 /* The driver and each of its devices, or why there are none. True when there is a device. */
 bool bz_gpu_report(const bz_gpu_vendor *vendor, bz_text *out);
 
@@ -101,6 +105,8 @@ void bz_gpu_stream_destroy(bz_stream *stream);
 bool bz_gpu_copy(bz_stream *stream, void *to, const void *from, size_t bytes, bz_direction direction, bz_error *err);
 bz_gpu_functions *bz_gpu_functions_create(bz_error *err);
 void bz_gpu_functions_destroy(bz_gpu *gpu);
+bool bz_gpu_keep_file(const bz_gpu *gpu, const char *name, const char *suffix, const void *bytes, size_t size,
+                      bz_error *err);
 /* The code for `source`, which the caller frees. A failure gives the compiler's first complaint. */
 char *bz_gpu_compile(const bz_gpu_compiler *compiler, const char *source, size_t *size, bz_error *err);
 

@@ -1,0 +1,9 @@
+/* Just enough of cuDNN 8.9.7 and of HIP 5.7.1 to be refused. */
+#include "stand_in.h"
+
+EXPORT size_t cudnnGetVersion(void) { return 8907; }
+
+EXPORT int hipRuntimeGetVersion(int *version) {
+    *version = 50700001;
+    return 0;
+}

@@ -1,0 +1,117 @@
+/* rocBLAS's batched product, with the checks that its manual lists. */
+#include "backends/hip/rocblas_api.h"
+#include "elements.h"
+#include "stand_in.h"
+
+#include <stdio.h>
+
+enum { NOT_IMPLEMENTED = 2, INVALID_POINTER = 3, INVALID_SIZE = 4, INTERNAL_ERROR = 6, INVALID_ARGUMENT = 11 };
+
+typedef struct handle {
+    void *stream;
+} handle;
+
+EXPORT int rocblas_get_version_string(char *text, size_t size) {
+    return snprintf(text, size, "4.4.1.0") < (int)size ? 0 : INVALID_SIZE;
+}
+
+EXPORT const char *rocblas_status_to_string(int status) {
+    return status ? "refused by the stand-in" : "rocblas_status_success";
+}
+
+EXPORT int rocblas_create_handle(handle **h) {
+    *h = calloc(1, sizeof **h);
+    return *h ? 0 : BZ_rocblas_status_memory_error;
+}
+
+EXPORT int rocblas_destroy_handle(handle *h) {
+    free(h);
+    return 0;
+}
+
+EXPORT int rocblas_set_stream(handle *h, void *stream) {
+    h->stream = stream;
+    return 0;
+}
+
+EXPORT int rocblas_set_workspace(handle *h, void *memory, size_t bytes) {
+    return h && stand_in_owns(memory, bytes) ? 0 : INVALID_POINTER;
+}
+
+EXPORT int rocblas_set_atomics_mode(handle *h, int mode) {
+    return h && (mode == 0 || mode == 1) ? 0 : INVALID_ARGUMENT;
+}
+
+/* Column-major as stored. */
+typedef struct matrix {
+    const void *data;
+    bool transposed;
+    int64_t leading, stride;
+} matrix;
+
+typedef struct product {
+    element_type type;
+    int m, n, k, batch;
+    double alpha, beta;
+    matrix a, b, c, d;
+} product;
+
+static int64_t offset(const matrix *x, int64_t batch, int64_t row, int64_t column) {
+    return batch * x->stride + (x->transposed ? row * x->leading + column : column * x->leading + row);
+}
+
+static bool multiply(const void *argument) {
+    const product *p = argument;
+    for (int64_t at = 0; at < (int64_t)p->batch * p->m * p->n; at++) {
+        int64_t i = at % p->m, j = at / p->m % p->n, batch = at / p->m / p->n;
+        double sum = 0;
+        for (int k = 0; k < p->k; k++)
+            sum += load_element(p->type, p->a.data, offset(&p->a, batch, i, k)) *
+                   load_element(p->type, p->b.data, offset(&p->b, batch, k, j));
+        double added = p->beta == 0 ? 0 : p->beta * load_element(p->type, p->c.data, offset(&p->c, batch, i, j));
+        store_element(p->type, (void *)p->d.data, offset(&p->d, batch, i, j), p->alpha * sum + added);
+    }
+    return true;
+}
+
+static element_type type_of(int code) {
+    switch (code) {
+    case BZ_rocblas_datatype_f16_r: return HALF;
+    case BZ_rocblas_datatype_bf16_r: return BFLOAT;
+    case BZ_rocblas_datatype_f32_r: return FLOAT;
+    case BZ_rocblas_datatype_f64_r: return DOUBLE;
+    default: return NO_TYPE;
+    }
+}
+
+static bool is_sound(const product *p, const matrix *x, int rows, int columns) {
+    size_t bytes = (size_t)(offset(x, p->batch - 1, rows - 1, columns - 1) + 1) * element_size(p->type);
+    return x->leading >= (x->transposed ? columns : rows) && stand_in_owns(x->data, bytes);
+}
+
+EXPORT int rocblas_gemm_strided_batched_ex(handle *h, int a_operation, int b_operation, int m, int n, int k,
+                                           const void *alpha, const void *a, int a_type, int a_leading,
+                                           int64_t a_stride, const void *b, int b_type, int b_leading, int64_t b_stride,
+                                           const void *beta, const void *c, int c_type, int c_leading, int64_t c_stride,
+                                           void *d, int d_type, int d_leading, int64_t d_stride, int batch,
+                                           int compute_type, int algorithm, int32_t solution, uint32_t flags) {
+    element_type type = type_of(a_type), compute = type_of(compute_type);
+    if (!type || b_type != a_type || c_type != a_type || d_type != a_type ||
+        compute != (type == DOUBLE ? DOUBLE : FLOAT) || algorithm || solution || flags)
+        return stand_in_refuse(NOT_IMPLEMENTED, "rocBLAS has no such mix of types or options");
+    product p = {type,
+                 m,
+                 n,
+                 k,
+                 batch,
+                 load_element(compute, alpha, 0),
+                 load_element(compute, beta, 0),
+                 .a = {a, a_operation == BZ_rocblas_operation_transpose, a_leading, a_stride},
+                 .b = {b, b_operation == BZ_rocblas_operation_transpose, b_leading, b_stride},
+                 .c = {c, false, c_leading, c_stride},
+                 .d = {d, false, d_leading, d_stride}};
+    if (m < 1 || n < 1 || k < 1 || batch < 1 || !is_sound(&p, &p.a, m, k) || !is_sound(&p, &p.b, k, n) ||
+        !is_sound(&p, &p.c, m, n) || !is_sound(&p, &p.d, m, n))
+        return stand_in_refuse(INVALID_SIZE, "a matrix has too small a leading dimension, or leaves its allocation");
+    return stand_in_enqueue(h->stream, multiply, &p, sizeof p) ? INTERNAL_ERROR : 0;
+}
