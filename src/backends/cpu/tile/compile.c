@@ -177,14 +177,15 @@ static int emit_reduced(compiler *c, int instruction) {
     return wrap(c, convert(c, emit(c, step), total_type(i), compute_type(i->type)), i->type);
 }
 
-static bool can_be_chosen_stored(const compiler *c, int instruction) {
-    return c->forms[instruction].born_stored || c->nest->instructions[instruction].opcode == BZ_DO_CONSTANT;
+static bool can_be_chosen_stored(const compiler *c, int instruction, braze_dtype type) {
+    const bz_instruction *i = &c->nest->instructions[instruction];
+    return i->type == type && (c->forms[instruction].born_stored || i->opcode == BZ_DO_CONSTANT);
 }
 
 static bool is_born_stored(const compiler *c, const bz_instruction *i) {
     if (is_map(i, BZ_SELECT))
-        return i->type != compute_type(i->type) && can_be_chosen_stored(c, i->arguments[1]) &&
-               can_be_chosen_stored(c, i->arguments[2]);
+        return i->type != compute_type(i->type) && can_be_chosen_stored(c, i->arguments[1], i->type) &&
+               can_be_chosen_stored(c, i->arguments[2], i->type);
     return i->opcode == BZ_DO_LOAD || is_map(i, BZ_CAST) || is_map(i, BZ_BITCAST);
 }
 
@@ -233,7 +234,10 @@ static int stored(compiler *c, int instruction) {
 
 static void emit_store(compiler *c, const bz_instruction *i) {
     bz_value output = c->problem->outputs[i->as.operand].value;
-    int address = index_of(c, i->arguments[0]), elements = stored(c, i->arguments[1]);
+    braze_dtype type = c->nest->instructions[i->arguments[1]].type; /* may be the output's compute type */
+    int address = index_of(c, i->arguments[0]);
+    int elements = type == output->type ? stored(c, i->arguments[1])
+                                        : convert(c, computed(c, i->arguments[1]), compute_type(type), output->type);
     bz_step step = step_of(BZ_STEP_STORE, output->type, address, elements, BZ_NONE);
     bz_tensor example = bz_problem_example(c->problem, &c->problem->outputs[i->as.operand]);
     step.operand = i->as.operand;
