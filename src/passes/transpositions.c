@@ -95,26 +95,30 @@ static int trailing_axes(const bz_layout *layout, int first) {
     return stored & ((1U << start) - 1) ? 0 : start;
 }
 
-/* The long sums run down whole rows of channels. The few that are left then join the channels of each group. */
-static bz_value mean_by_columns(bz_graph *g, bz_value x, unsigned axes) {
-    unsigned last = 1U << (x->shape.rank - 1);
-    return bz_reduce(g, BZ_REDUCE_MEAN, bz_reduce(g, BZ_REDUCE_MEAN, x, axes & ~last), axes & last);
-}
+static bz_value mean(bz_graph *g, bz_value x, unsigned axes) { return bz_reduce(g, BZ_REDUCE_MEAN, x, axes); }
 
-/* A norm over other axes than the last ones, as instance and group norms are when the channels come last. */
+/* A norm over other axes than the last ones, as instance and group norms are when the channels come last. The passes
+ * over x take whole rows of channels and give moments for each channel, which are then pooled within each group. */
 static bz_value spell_out_norm(bz_graph *g, bz_value node, bz_value x, bz_value scale, bz_value bias, unsigned axes) {
     braze_dtype wide = bz_dtype(x->type)->compute;
+    unsigned group = axes & 1U << (x->shape.rank - 1), pixels = axes & ~group;
     x = bz_cast(g, x, wide);
-    if (node->as.norm.centred)
-        x = bz_sub(g, x, mean_by_columns(g, x, axes));
-    bz_value variance = bz_add(g, mean_by_columns(g, bz_mul(g, x, x), axes), bz_like(g, x, node->as.norm.epsilon));
-    bz_value factor = bz_div(g, bz_cast(g, scale, wide), bz_unary(g, BZ_SQRT, variance));
-    return bz_cast(g, bz_add(g, bz_mul(g, x, factor), bz_cast(g, bias, wide)), node->type);
+    bz_value centre = mean(g, x, pixels), centred = bz_sub(g, x, centre);
+    bz_value variance = mean(g, bz_mul(g, centred, centred), pixels);
+    bz_value offset = group ? bz_sub(g, centre, mean(g, centre, group)) : NULL;
+    if (offset)
+        variance = mean(g, bz_add(g, variance, bz_mul(g, offset, offset)), group);
+    bz_value deviation = bz_unary(g, BZ_SQRT, bz_add(g, variance, bz_like(g, x, node->as.norm.epsilon)));
+    scale = bz_cast(g, scale, wide);
+    bias = bz_cast(g, bias, wide);
+    if (offset)
+        bias = bz_add(g, bz_div(g, bz_mul(g, offset, scale), deviation), bias);
+    return bz_cast(g, bz_add(g, bz_mul(g, centred, bz_div(g, scale, deviation)), bias), node->type);
 }
 
 static bz_value sink_norm(bz_graph *g, const bz_layout *layout, bz_value node, const bz_value *inputs) {
     int first = node->as.norm.axis, axis = trailing_axes(layout, first);
-    if (!axis && (first != 2 || layout->place[0] != 0))
+    if (!axis && (first != 2 || layout->place[0] != 0 || !node->as.norm.centred))
         return NULL;
     bz_value scale = bz_layout_enter(g, layout, inputs[1]), bias = bz_layout_enter(g, layout, inputs[2]);
     return axis ? bz_layer_norm(g, layout->stored, scale, bias, axis, node->as.norm.epsilon, node->as.norm.centred)
