@@ -1,0 +1,194 @@
+/* The CPU's general engine, on what random graphs seldom reach: every function and cast, faults, long and empty
+ * reductions, and the structured operations in each type. */
+#include "harness.h"
+
+#include <stdio.h>
+
+typedef struct row {
+    const char *name;
+    bz_value (*make)(bz_graph *g, bz_value x, const struct row *r);
+    braze_dtype type;
+    int64_t dims[5]; /* of x, ended by zero; a negative one is the bound of an extent that may be 0 */
+    int kind, variant;
+    bz_fault fault;
+} row;
+
+static void build_row(bz_graph *g, const void *argument) {
+    const row *r = argument;
+    bz_shape shape = {0};
+    for (const int64_t *dim = r->dims; *dim; dim++)
+        shape.dims[shape.rank++] = *dim < 0 ? test_extent(g, 0, -*dim / 2, -*dim) : bz_dim_of(*dim);
+    bz_output(g, r->make(g, bz_input(g, r->type, shape), r));
+}
+
+static void check(const char *engine, const row *r) {
+    test_outcome outcome = test_check(test_device("cpu"), &(test_case){r->name, build_row, r, engine, .lowest = -70,
+                                                                       .highest = 70, .fault = r->fault});
+    if (outcome.claimed != outcome.steps)
+        fail_msg("%s: %s took %d of %d steps", r->name, engine, outcome.claimed, outcome.steps);
+}
+
+static bz_value apply(bz_graph *g, bz_value x, const row *r) {
+    bz_value y = bz_input(g, x->type, BZ_DIMS(bz_size(x, -1)));
+    if (r->kind == BZ_DIV || r->kind == BZ_REM || r->kind == BZ_MOD)
+        y = r->fault ? bz_mul(g, y, bz_like(g, y, 128))
+                     : bz_select(g, bz_binary(g, BZ_EQUAL, y, bz_like(g, y, 0)), bz_like(g, y, 1), y);
+    return bz_map(g, (bz_function)r->kind, (bz_value[3]){x, y});
+}
+
+static bz_value cast(bz_graph *g, bz_value x, const row *r) {
+    return bz_cast(g, bz_is_float(x->type) ? bz_mul(g, x, bz_like(g, x, 4)) : x, (braze_dtype)r->kind);
+}
+
+static bz_value reduce(bz_graph *g, bz_value x, const row *r) {
+    bz_value biased = r->kind == BZ_REDUCE_SUM ? bz_add(g, x, bz_like(g, x, 3)) : x;
+    return bz_reduce(g, (bz_reduction)r->kind, biased, (unsigned)r->variant);
+}
+
+static bz_value softmax(bz_graph *g, bz_value x, const row *r) { return bz_softmax(g, x, r->variant, false); }
+static bz_value move(bz_graph *g, bz_value x, const row *r) { return bz_move_axis(g, x, r->kind, r->variant); }
+
+static bz_value reinterpret(bz_graph *g, bz_value x, const row *r) {
+    return bz_bitcast(g, bz_reduce(g, BZ_REDUCE_MAX, x, 2), (braze_dtype)r->kind);
+}
+
+static bz_value take(bz_graph *g, bz_value x, const row *r) {
+    return bz_take(g, x, bz_input(g, BRAZE_INT64, BZ_SHAPE(3, 50)), r->variant);
+}
+
+/* The pad's fill stands where a divisor of zero would be read. */
+static bz_value padded_quotient(bz_graph *g, bz_value x, const row *r) {
+    (void)r;
+    bz_value odd = bz_binary(g, BZ_OR, x, bz_like(g, x, 1));
+    const bz_dim ones[] = {bz_dim_of(1), bz_dim_of(1)};
+    return bz_reduce(g, BZ_REDUCE_SUM, bz_pad(g, bz_div(g, bz_like(g, x, 99), odd), ones, ones, bz_like(g, x, 5)), 2);
+}
+
+static bz_value scatter(bz_graph *g, bz_value x, const row *r) {
+    bz_value indices = bz_input(g, BRAZE_INT64, BZ_SHAPE(90, r->variant ? 1 : 300));
+    return bz_scatter(g, (bz_reduction)r->kind, x, indices, bz_input(g, x->type, BZ_SHAPE(90, 300)), 0);
+}
+
+static bz_value scan(bz_graph *g, bz_value x, const row *r) {
+    return bz_scan(g, (bz_reduction)r->kind, x, 1, r->variant, r->variant);
+}
+
+static bz_value sort(bz_graph *g, bz_value x, const row *r) {
+    bz_value some_nans = bz_is_float(x->type) ? bz_unary(g, BZ_SQRT, bz_unary(g, BZ_FLOOR, x)) : x;
+    return bz_argsort(g, some_nans, 1, r->variant, bz_dim_of(r->kind));
+}
+
+static bz_value matmul(bz_graph *g, bz_value x, const row *r) {
+    bz_shape shape = BZ_DIMS(bz_size(x, -1), bz_dim_of(150));
+    return bz_matmul(g, x, r->variant ? test_weights(g, x->type, shape, 1) : bz_input(g, x->type, shape));
+}
+
+static bz_value attention(bz_graph *g, bz_value x, const row *r) {
+    return bz_attention(g, x, bz_input(g, x->type, x->shape), x, NULL, 0.5, r->variant);
+}
+
+static bz_value slide(bz_graph *g, bz_value x, const row *r) {
+    const bz_window window = {{3, 2}, {2, 1}, {1, 2}, {1, 0}, r->kind == BZ_OP_POOL ? 1 : 2, (bz_reduction)r->variant};
+    const bz_dim smaller[] = {bz_dim_of(3), bz_dim_of(4)}, larger[] = {bz_dim_of(9), bz_dim_of(8)};
+    bz_dim batch = bz_size(x, 0);
+    switch (r->kind) {
+    case BZ_OP_CONV: return bz_conv(g, x, test_weights(g, x->type, BZ_SHAPE(6, 3, 2, 11), 1), &window, smaller);
+    case BZ_OP_CONV_TRANSPOSE:
+        return bz_conv_transpose(g, x, bz_input(g, x->type, BZ_SHAPE(22, 3, 2, 35)), &window, larger);
+    case BZ_OP_CONV_WEIGHTS:
+        return bz_conv_weights(g, bz_input(g, x->type, BZ_DIMS(batch, smaller[0], smaller[1], bz_dim_of(4))), x,
+                               &window);
+    default: return bz_pool_windows(g, x, &window, smaller);
+    }
+}
+
+static const row fusible[] = {
+    {"a long sum does not drift", reduce, BRAZE_FLOAT32, {600000}, BZ_REDUCE_SUM, 1},
+    {"nor do long columns", reduce, BRAZE_FLOAT32, {-9000, 35}, BZ_REDUCE_SUM, 1},
+    {"sums of three channels", reduce, BRAZE_FLOAT32, {50000, 3}, BZ_REDUCE_SUM, 1},
+    {"sums around a kept axis", reduce, BRAZE_FLOAT32, {-40, 3, 1100}, BZ_REDUCE_SUM, 5},
+    {"short rows", reduce, BRAZE_FLOAT32, {3000, 2}, BZ_REDUCE_MIN, 2},
+    {"the largest of nothing", reduce, BRAZE_INT8, {5, -6}, BZ_REDUCE_MAX, 2},
+    {"the smallest of nothing", reduce, BRAZE_UINT64, {-6, 20}, BZ_REDUCE_MIN, 1},
+    {"argmax of one long row", reduce, BRAZE_INT16, {150000}, BZ_REDUCE_ARGMAX, 1},
+    {"softmax of one long row", softmax, BRAZE_FLOAT32, {1, 70001}, .variant = 1},
+    {"softmax down columns", softmax, BRAZE_FLOAT32, {2, 700, 70}, .variant = 1},
+    {"three channels last", move, BRAZE_FLOAT32, {2, 3, 37, 41}, 1, 3},
+    {"three channels first", move, BRAZE_UINT8, {2, 37, 41, 3}, 3, 1},
+    {"a transposition that ends mid-block", move, BRAZE_FLOAT32, {-203, 150}, 0, 1},
+    {"bits of a reduction", reinterpret, BRAZE_FLOAT16, {9, 9}, BRAZE_UINT16},
+    {"rows of a table", take, BRAZE_FLOAT16, {71, 130}},
+    {"columns of a table", take, BRAZE_FLOAT64, {9, 71}, .variant = 1},
+    {"an index out of range", take, BRAZE_FLOAT32, {60, 20}, .fault = BZ_FAULT_INDEX},
+    {"a division by zero", apply, BRAZE_INT8, {2, 40}, BZ_DIV, .fault = BZ_FAULT_DIVISION},
+    {"no fault under a pad", padded_quotient, BRAZE_INT32, {4, 40}},
+};
+
+static const row structured[] = {
+    {"rows replaced", scatter, BRAZE_FLOAT16, {71, 310}, BZ_REDUCE_LAST, 1},
+    {"rows added", scatter, BRAZE_FLOAT32, {71, 300}, BZ_REDUCE_SUM, 1},
+    {"elements added", scatter, BRAZE_BFLOAT16, {71, 300}, BZ_REDUCE_SUM},
+    {"elements multiplied", scatter, BRAZE_INT8, {71, 300}, BZ_REDUCE_PRODUCT},
+    {"a scatter out of range", scatter, BRAZE_INT64, {30, 300}, BZ_REDUCE_MIN, .fault = BZ_FAULT_INDEX},
+    {"a long running sum", scan, BRAZE_FLOAT32, {2, -30000}, BZ_REDUCE_SUM},
+    {"running products down columns", scan, BRAZE_INT16, {2, 9, 300}, BZ_REDUCE_PRODUCT, 1},
+    {"the top few, among ties", sort, BRAZE_INT32, {3, 900, 2}, 40, 1},
+    {"a whole sort, with NaNs", sort, BRAZE_FLOAT32, {3, 301}, 301},
+    {"float64 product", matmul, BRAZE_FLOAT64, {2, -40, 45}},
+    {"int32 product", matmul, BRAZE_INT32, {40, -45}},
+    {"int8 product", matmul, BRAZE_INT8, {5, 45}, .variant = 1},
+    {"float16 product", matmul, BRAZE_FLOAT16, {-40, 45}, .variant = 1},
+    {"bfloat16 attention", attention, BRAZE_BFLOAT16, {1, 9, 2, 8}, .variant = 1},
+    {"float64 conv", slide, BRAZE_FLOAT64, {-2, 5, 6, 22}, BZ_OP_CONV},
+    {"float16 conv", slide, BRAZE_FLOAT16, {2, 5, 6, 22}, BZ_OP_CONV},
+    {"float64 transposed conv", slide, BRAZE_FLOAT64, {2, 5, 6, 22}, BZ_OP_CONV_TRANSPOSE},
+    {"float64 conv weights", slide, BRAZE_FLOAT64, {-2, 5, 6, 22}, BZ_OP_CONV_WEIGHTS},
+    {"uint8 max pool", slide, BRAZE_UINT8, {2, 5, 6, 22}, BZ_OP_POOL, BZ_REDUCE_MAX},
+    {"float64 mean pool", slide, BRAZE_FLOAT64, {2, 5, 6, 22}, BZ_OP_POOL, BZ_REDUCE_MEAN},
+    {"argmax pool", slide, BRAZE_FLOAT32, {2, 5, 6, 22}, BZ_OP_POOL, BZ_REDUCE_ARGMAX},
+};
+
+static void fusible_operations(void **state) {
+    for (size_t i = 0; i < BZ_COUNT(fusible); i++)
+        check(*state, &fusible[i]);
+}
+
+static void structured_operations(void **state) {
+    for (size_t i = 0; i < BZ_COUNT(structured); i++)
+        check(*state, &structured[i]);
+}
+
+static void every_function_in_each_kind_of_type(void **state) {
+    static const braze_dtype types[] = {BRAZE_FLOAT32, BRAZE_FLOAT64, BRAZE_FLOAT16, BRAZE_BOOL,  BRAZE_INT8,
+                                        BRAZE_UINT8,   BRAZE_INT32,   BRAZE_UINT32,  BRAZE_INT64, BRAZE_UINT64};
+    for (bz_function f = BZ_NEG; f < BZ_SELECT; f++) {
+        for (size_t i = 0; i < BZ_COUNT(types); i++) {
+            char name[64];
+            (void)snprintf(name, sizeof name, "%s of %s", bz_function_of(f)->name, bz_dtype(types[i])->name);
+            if (bz_dtype_in(types[i], bz_function_of(f)->accepts) && f != BZ_INDEX &&
+                (f != BZ_RANDOM || types[i] == BRAZE_UINT64))
+                check(*state, &(row){name, apply, types[i], {3, 77}, (int)f});
+        }
+    }
+}
+
+static void every_cast(void **state) {
+    for (braze_dtype from = BRAZE_FLOAT32; from < (braze_dtype)BZ_DTYPE_END; from++) {
+        for (braze_dtype to = BRAZE_FLOAT32; to < (braze_dtype)BZ_DTYPE_END; to++) {
+            char name[64];
+            (void)snprintf(name, sizeof name, "%s to %s", bz_dtype(from)->name, bz_dtype(to)->name);
+            if (bz_dtype_in(from, BZ_NUMBERS | BZ_BOOLS) && bz_dtype_in(to, BZ_NUMBERS | BZ_BOOLS))
+                check(*state, &(row){name, cast, from, {77}, (int)to});
+        }
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_prestate(fusible_operations, "fuser"),
+        cmocka_unit_test_prestate(structured_operations, "fuser"),
+        cmocka_unit_test_prestate(every_function_in_each_kind_of_type, "fuser"),
+        cmocka_unit_test_prestate(every_cast, "fuser"),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
