@@ -6,14 +6,19 @@
 
 _Static_assert(BZ_FAULT_INDEX == 1 && BZ_FAULT_DIVISION == 2, "scalars.cuh records these numbers");
 
-bz_phrase bz_say(const char *format, ...) {
+bz_phrase bz_say_list(const char *format, va_list arguments) {
     bz_phrase phrase;
-    va_list arguments;
-    va_start(arguments, format);
     int size = vsnprintf(phrase.text, sizeof(phrase.text), format, arguments);
-    va_end(arguments);
     assert(size >= 0 && (size_t)size < sizeof(phrase.text));
     (void)size;
+    return phrase;
+}
+
+bz_phrase bz_say(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    bz_phrase phrase = bz_say_list(format, arguments);
+    va_end(arguments);
     return phrase;
 }
 
@@ -60,6 +65,14 @@ bz_phrase bz_say_stride(const bz_graph *g, const bz_stride *stride) {
     for (int t = 0; t < stride->term_count; t++)
         product = bz_say("(%s%s * %s)", t ? "" : "(bz_index)", product.text, bz_say_dim(g, stride->terms[t]).text);
     return product;
+}
+
+bz_phrase bz_say_packing(braze_dtype type, int count, const char *packet, const char *x) {
+    const bz_dtype_info *info = bz_dtype(type);
+    if (count > 1 && (type == BRAZE_FLOAT16 || type == BRAZE_BFLOAT16))
+        return bz_say("BZ_FOR(j, %d) %s.w[j] = bz_encode_pair_%s(%s[2 * j], %s[2 * j + 1]);", count / 2, packet,
+                      info->name, x, x);
+    return bz_say("BZ_FOR(j, %d) bz_put%d(%s, j, bz_encode_%s(%s[j]));", count, info->size, packet, info->name, x);
 }
 
 /* From the type that `type` is calculated in, or a wider integer. */

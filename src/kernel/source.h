@@ -16,6 +16,7 @@ typedef struct bz_phrase {
     char text[400];
 } bz_phrase;
 BZ_PRINTF(1) bz_phrase bz_say(const char *format, ...);
+bz_phrase bz_say_list(const char *format, va_list arguments);
 
 /* The type that values of `type` are calculated in, as the suffix of its name: "f32" for bz_f32. */
 const char *bz_held_suffix(braze_dtype type);
@@ -24,6 +25,9 @@ bz_phrase bz_say_stored_type(braze_dtype type); /* "bz_u16" */
 bz_phrase bz_say_constant(braze_dtype type, bz_scalar value);
 bz_phrase bz_say_dim(const bz_graph *g, bz_dim d);
 bz_phrase bz_say_stride(const bz_graph *g, const bz_stride *stride);
+
+/* A statement that encodes the `count` values of the array `x` into `packet`, which holds zeros. */
+bz_phrase bz_say_packing(braze_dtype type, int count, const char *packet, const char *x);
 
 typedef struct bz_call {
     bz_function function;
