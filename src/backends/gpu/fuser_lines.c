@@ -1,0 +1,90 @@
+/* Scatter, scan and argsort, which treat each line along one axis on its own. */
+#include "backends/gpu/fuser_structured.h"
+
+extern const char bz_text_of_fuser_scatter[], bz_text_of_fuser_scan[], bz_text_of_fuser_argsort[];
+
+enum { THREADS = 256, THREADS_PER_PROCESSOR = 512 };
+
+/* NAME_LINE(line), where a line of `shape` starts in `view`, and NAME_STEP along it. */
+static void define_lines(bz_program *program, const char *name, const bz_view *view, const bz_shape *shape, int axis) {
+    bz_define_offset(program, bz_say("%s_LINE", name).text, view, shape, ~(1U << axis));
+    bz_define_stride(program, bz_say("%s_STEP", name).text, view, axis);
+}
+
+/* A power of two, up to `most`, of threads for each line, so that the GPU is busy. */
+static int threads_per_line(const bz_program *program, int64_t lines, int64_t most) {
+    int count = 1;
+    while (2 * (int64_t)count <= most && lines * count < (int64_t)program->gpu->processors * THREADS_PER_PROCESSOR)
+        count *= 2;
+    return count;
+}
+
+void bz_add_scatter(bz_program *program) {
+    const bz_problem *p = program->problem;
+    bz_value node = p->anchor;
+    const bz_shape *updates = &node->inputs[2]->shape;
+    int axis = node->as.scatter.axis;
+    bz_reduction kind = node->as.scatter.kind;
+    int64_t elements = bz_define_count(program, "ELEMENTS", &node->shape, ~0U);
+    int64_t lines = bz_define_count(program, "LINES", updates, ~(1U << axis));
+    int64_t count = bz_define_count(program, "UPDATES", updates, 1U << axis);
+    int owners = threads_per_line(program, lines, bz_min(count, bz_define_count(program, "SIZE", &node->shape, 1U << axis)));
+    bz_define(program, "OWNERS", "%d", owners);
+    bz_define(program, "OWNERS_ARE_NEIGHBOURS", "%d", axis == node->shape.rank - 1);
+    bz_define_offset(program, "DATA_OFFSET", &p->inputs[0], &node->shape, ~0U);
+    define_lines(program, "INDEX", &p->inputs[1], updates, axis);
+    define_lines(program, "UPDATE", &p->inputs[2], updates, axis);
+    bz_view result = bz_view_dense(p->graph, node);
+    define_lines(program, "RESULT", &result, updates, axis);
+    bz_define(program, "COMBINE(a, b)", "%s",
+              kind == BZ_REDUCE_LAST ? "(b)" : bz_say_combination(kind, node->type, "a", "b").text);
+    bool widens = bz_is_float(node->type) && bz_dtype_size(node->type) < 4 &&
+                  (kind == BZ_REDUCE_SUM || kind == BZ_REDUCE_PRODUCT);
+    bz_define(program, "TARGET", "%s", widens ? "((bz_u32 *)workspace)" : "out0");
+    bz_define(program, "TARGET_DECODE", "%s", widens ? "bz_decode_float32" : "DECODE");
+    bz_define(program, "TARGET_ENCODE", "%s", widens ? "bz_encode_float32" : "ENCODE");
+    program->workspace = widens ? (size_t)elements * sizeof(float) : 0;
+    int64_t blocks = bz_ceil_div(bz_max(elements, lines * owners), THREADS);
+    bz_program_add(program, (bz_stage){"scatter", blocks, THREADS, .turns = widens ? 3 : 2}, bz_text_of_fuser_scatter);
+}
+
+/* Returns how many lines the input has, and in `size` how long they are. */
+static int64_t define_input_and_result(bz_program *program, int axis, int64_t *size) {
+    const bz_problem *p = program->problem;
+    const bz_shape *shape = &p->anchor->inputs[0]->shape;
+    bz_view result = bz_view_dense(p->graph, p->anchor);
+    define_lines(program, "X", &p->inputs[0], shape, axis);
+    define_lines(program, "RESULT", &result, shape, axis);
+    *size = bz_define_count(program, "SIZE", shape, 1U << axis);
+    return bz_define_count(program, "LINES", shape, ~(1U << axis));
+}
+
+void bz_add_scan(bz_program *program) {
+    bz_value node = program->problem->anchor;
+    int64_t size, lines = define_input_and_result(program, node->as.scan.axis, &size);
+    int segments = threads_per_line(program, lines, bz_min(size / 4, THREADS));
+    bz_define(program, "SEGMENTS", "%d", segments);
+    bz_define(program, "EXCLUSIVE", "%d", node->as.scan.exclusive);
+    bz_define(program, "REVERSE", "%d", node->as.scan.reverse);
+    bz_define(program, "IDENTITY", "%s", bz_say_identity(node->as.scan.kind, node->type).text);
+    bz_define(program, "COMBINE(a, b)", "%s", bz_say_combination(node->as.scan.kind, node->type, "a", "b").text);
+    bz_program_add(program, (bz_stage){"scan", bz_ceil_div(lines, THREADS / segments), THREADS}, bz_text_of_fuser_scan);
+}
+
+void bz_add_argsort(bz_program *program) {
+    enum { RUN = 256 };
+    bz_value node = program->problem->anchor;
+    int64_t size, lines = define_input_and_result(program, node->as.sort.axis, &size);
+    int turns = 1;
+    while ((int64_t)RUN << (turns - 1) < size)
+        turns++;
+    bz_define(program, "RUN", "%d", RUN);
+    bz_define(program, "TURNS", "%d", turns);
+    bz_define(program, "DESCENDING", "%d", node->as.sort.descending);
+    bz_define(program, "KEY_TYPE", "bz_%s", bz_held_suffix(node->inputs[0]->type));
+    bz_define_dim(program, "KEPT", node->shape.dims[node->as.sort.axis]);
+    program->largest_index *= 2;
+    program->workspace = (size_t)(2 * lines * size) * sizeof(int64_t);
+    bz_program_add(program, (bz_stage){"argsort", bz_ceil_div(lines * size, THREADS), THREADS, .turns = turns},
+                   bz_text_of_fuser_argsort);
+}
