@@ -5,7 +5,7 @@
  * A function is bz_NAME_HELD, where HELD is the type that it calculates in: f32, f64, i32, i64 or u64. */
 #define BZ_FOR(name, count) BZ_UNROLL for (int name = 0; name < (count); name++)
 
-#define bz_clamp(index, count) ((index) < (count) ? (index) : (count) - 1)
+#define bz_clamp(index, count) ((index) < (count) ? (index) : (count)-1)
 
 /* Floats of at most 8 bits. `nan` is 0 where there is none, and the sign bit alone where there is no negative zero. */
 typedef struct bz_tiny_format {

@@ -16,8 +16,14 @@ typedef struct device_kind {
 
 static const device_kind kinds[] = {
     {"cpu", BZ_MEMORY_HOST, bz_cpu_open, {{&bz_simd_engine, &bz_cpu_fuser_engine, &bz_reference_engine}}},
-    {"cuda", BZ_MEMORY_CUDA, bz_cuda_open, {{&bz_cublas_engine, &bz_cudnn_engine}}},
-    {"hip", BZ_MEMORY_HIP, bz_hip_open, {{&bz_rocblas_engine, &bz_miopen_engine}}},
+    {"cuda",
+     BZ_MEMORY_CUDA,
+     bz_cuda_open,
+     {{&bz_depthwise_engine, &bz_cublas_engine, &bz_cudnn_engine, &bz_gpu_fuser_engine}}},
+    {"hip",
+     BZ_MEMORY_HIP,
+     bz_hip_open,
+     {{&bz_depthwise_engine, &bz_rocblas_engine, &bz_miopen_engine, &bz_gpu_fuser_engine}}},
 };
 
 /* So that one list of engines serves both vendors. */

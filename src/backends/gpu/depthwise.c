@@ -36,12 +36,20 @@ static side side_of(bz_value conv, int axis) {
     if (axis == 0)
         return (side){0, 1, 1, 1, 0, bz_dim_of(1), bz_dim_of(1)};
     int s = axis - 1;
-    return (side){axis, w->kernel[s], w->strides[s], w->dilations[s], w->before[s], bz_size(conv->inputs[0], axis), bz_size(conv, axis)};
+    return (side){axis,
+                  w->kernel[s],
+                  w->strides[s],
+                  w->dilations[s],
+                  w->before[s],
+                  bz_size(conv->inputs[0], axis),
+                  bz_size(conv, axis)};
 }
 
 static side height_of(bz_value conv) { return side_of(conv, conv->shape.rank - 3); }
 static side width_of(bz_value conv) { return side_of(conv, conv->shape.rank - 2); }
-static int64_t span_of(const side *s, int results) { return (results - 1) * s->stride + (s->kernel - 1) * s->dilation + 1; }
+static int64_t span_of(const side *s, int results) {
+    return (results - 1) * s->stride + (s->kernel - 1) * s->dilation + 1;
+}
 
 static int64_t thread_count(const bz_problem *p, tile t, int64_t (*size)(const bz_graph *, bz_dim)) {
     bz_value conv = p->anchor;
@@ -60,7 +68,8 @@ static candidate estimate(const bz_problem *p, const bz_gpu_properties *gpu, til
     int64_t size = bz_dtype_size(p->anchor->type), words = bz_ceil_div(t.lanes * size, 4), taps = h.kernel * w.kernel;
     int64_t rows = bz_min(span_of(&h, t.height), t.height * h.kernel);
     int64_t columns = bz_min(span_of(&w, t.width), t.width * w.kernel), results = (int64_t)t.height * t.width * t.lanes;
-    double waves = (double)thread_count(p, t, bz_dim_example) / (4.0 * gpu->wave * gpu->processors); /* for each scheduler */
+    double waves =
+        (double)thread_count(p, t, bz_dim_example) / (4.0 * gpu->wave * gpu->processors); /* for each scheduler */
     t.preload = taps * t.lanes <= (waves < 4 ? 100 : 36) || h.stride > 1 || h.dilation > 1;
     int64_t live_weights = (t.preload ? h.kernel : bz_min(h.kernel, t.height + 1)) * w.kernel * t.lanes;
     int64_t spare = MOST_REGISTERS - 16 - results - live_weights - w.kernel * t.lanes;
@@ -70,7 +79,8 @@ static candidate estimate(const bz_problem *p, const bz_gpu_properties *gpu, til
         return (candidate){t, 0};
     t.ahead = (int)bz_max(t.ahead, 0);
     double loads = (double)(rows * columns), weight_loads = (double)(taps * bz_ceil_div(t.lanes, 4));
-    double instructions = (double)(results * (taps + 3)) + loads * (double)(2 + words + (size < 4 ? t.lanes : 0)) + weight_loads + 60;
+    double instructions =
+        (double)(results * (taps + 3)) + loads * (double)(2 + words + (size < 4 ? t.lanes : 0)) + weight_loads + 60;
     /* Four schedulers share a cache that gives one word to each thread of a wave in a cycle. */
     double cache = 4 * (loads * (double)(words + 1) + (double)(taps * t.lanes));
     double busy = instructions > cache ? instructions + cache / 4 : cache + instructions / 4;
@@ -153,7 +163,8 @@ static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice 
     tile t;
     memcpy(&t, choice->recipe, sizeof(t));
     bz_value conv = p->anchor, weights = conv->inputs[1];
-    bz_packing packing = {"depthwise taps", "", 0, (size_t)bz_shape_bound(p->graph, &weights->shape) * sizeof(float), pack_weights};
+    bz_packing packing = {"depthwise taps", "", 0, (size_t)bz_shape_bound(p->graph, &weights->shape) * sizeof(float),
+                          pack_weights};
     void *packed = bz_weights_packed(shop, p->graph, weights, &packing, err);
     if (!packed)
         return NULL;
@@ -162,8 +173,9 @@ static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice 
     side h = height_of(conv), w = width_of(conv);
     const bz_stride *strides = p->inputs[0].strides;
     /* A tile may reach outside x. */
-    program.largest_index += (double)(span_of(&h, t.height) + MOST_REACH) * bz_stride_bound(p->graph, &strides[h.axis]) +
-                             (double)(span_of(&w, t.width) + MOST_REACH) * bz_stride_bound(p->graph, &strides[w.axis]);
+    program.largest_index +=
+        (double)(span_of(&h, t.height) + MOST_REACH) * bz_stride_bound(p->graph, &strides[h.axis]) +
+        (double)(span_of(&w, t.width) + MOST_REACH) * bz_stride_bound(p->graph, &strides[w.axis]);
     bz_define_anchor(&program);
     bz_define_packet(&program, conv->type, t.lanes);
     define_side(&program, 'H', &h, t.height);

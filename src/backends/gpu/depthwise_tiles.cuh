@@ -1,11 +1,13 @@
 /* A depthwise convolution. A thread computes TILE_H x TILE_W positions of LANES channels in registers, so that each
  * element that it loads and widens serves every window over it. Everything is unrolled, and the compiler drops what no
  * window uses. The weights are float32, as [tap][channel]. */
-#define LOAD_WEIGHTS(ky)                                                                              \
-    BZ_FOR(kx, KERNEL_W) BZ_FOR(k, LANES / WEIGHT_LANES) {                                            \
-        const WEIGHT_PACKET loaded = ((const WEIGHT_PACKET *)(filter + ((ky) * KERNEL_W + kx) * CHANNELS))[k]; \
-        BZ_FOR(l, WEIGHT_LANES) weights[ky][kx][k * WEIGHT_LANES + l] = bz_f32_of_bits(loaded.w[l]);  \
-    }
+#define LOAD_WEIGHTS(ky)                                                                                         \
+    BZ_FOR (kx, KERNEL_W)                                                                                        \
+        BZ_FOR (k, LANES / WEIGHT_LANES) {                                                                       \
+            const WEIGHT_PACKET loaded = ((const WEIGHT_PACKET *)(filter + ((ky)*KERNEL_W + kx) * CHANNELS))[k]; \
+            BZ_FOR (l, WEIGHT_LANES)                                                                             \
+                weights[ky][kx][k * WEIGHT_LANES + l] = bz_f32_of_bits(loaded.w[l]);                             \
+        }
 BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     INDEX_TYPES
     enum {
@@ -19,7 +21,8 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     float weights[KERNEL_H][KERNEL_W][LANES], sums[TILE_H][TILE_W][LANES];
     PACKET bias = zeros;
 #if PRELOAD
-    BZ_FOR(ky, KERNEL_H) LOAD_WEIGHTS(ky)
+    BZ_FOR (ky, KERNEL_H)
+        LOAD_WEIGHTS(ky)
 #endif
 #if defined(BIAS) && BIAS_IS_CONSTANT
     bias = *(const PACKET *)(BIAS + channel);
@@ -39,13 +42,17 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
 
     /* Rows are requested AHEAD rows before they are used. */
     PACKET rows[SPAN_H][SPAN_W];
-    BZ_FOR(i, TILE_H) BZ_FOR(j, TILE_W) BZ_FOR(l, LANES) sums[i][j][l] = TAKE(bias, l);
-    BZ_FOR(step, SPAN_H + AHEAD) {
+    BZ_FOR (i, TILE_H)
+        BZ_FOR (j, TILE_W)
+            BZ_FOR (l, LANES)
+                sums[i][j][l] = TAKE(bias, l);
+    BZ_FOR (step, SPAN_H + AHEAD) {
         if (step < SPAN_H) {
-            BZ_FOR(c, SPAN_W) {
+            BZ_FOR (c, SPAN_W) {
                 rows[step][c] = zeros;
                 if ((top + step < X_H) & (left + c < X_W))
-                    rows[step][c] = *(const PACKET *)(in0 + (corner + step * (bz_offset)X_ROW + c * (bz_offset)X_COLUMN));
+                    rows[step][c] =
+                        *(const PACKET *)(in0 + (corner + step * (bz_offset)X_ROW + c * (bz_offset)X_COLUMN));
             }
 #if !PRELOAD
             if (step % DILATION_H == 0 && step / DILATION_H < KERNEL_H)
@@ -53,28 +60,38 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
 #endif
         }
         const int r = step - AHEAD;
-        BZ_FOR(i, TILE_H) {
+        BZ_FOR (i, TILE_H) {
             const int reach = r - i * STRIDE_H, ky = reach / DILATION_H;
             if (reach >= 0 && reach % DILATION_H == 0 && ky < KERNEL_H) {
-                BZ_FOR(kx, KERNEL_W) BZ_FOR(j, TILE_W) BZ_FOR(l, LANES) {
-                    sums[i][j][l] += TAKE(rows[r][j * STRIDE_W + kx * DILATION_W], l) * weights[ky][kx][l];
-                }
+                BZ_FOR (kx, KERNEL_W)
+                    BZ_FOR (j, TILE_W)
+                        BZ_FOR (l, LANES) {
+                            sums[i][j][l] += TAKE(rows[r][j * STRIDE_W + kx * DILATION_W], l) * weights[ky][kx][l];
+                        }
             }
         }
     }
 
     const bz_i64 first = ((image * Y_H + first_y) * Y_W + first_x) * CHANNELS + channel;
-#define EACH_RESULT \
-    BZ_FOR(i, TILE_H) BZ_FOR(j, TILE_W) if ((Y_H % TILE_H == 0 || first_y + i < Y_H) & (Y_W % TILE_W == 0 || first_x + j < Y_W))
+#define EACH_RESULT        \
+    BZ_FOR (i, TILE_H)     \
+        BZ_FOR (j, TILE_W) \
+            if ((Y_H % TILE_H == 0 || first_y + i < Y_H) & (Y_W % TILE_W == 0 || first_x + j < Y_W))
 #ifdef RESIDUAL
     PACKET residuals[TILE_H][TILE_W];
-    BZ_FOR(i, TILE_H) BZ_FOR(j, TILE_W) residuals[i][j] = zeros;
+    BZ_FOR (i, TILE_H)
+        BZ_FOR (j, TILE_W)
+            residuals[i][j] = zeros;
     EACH_RESULT residuals[i][j] = *(const PACKET *)(RESIDUAL + first + (i * Y_W + j) * CHANNELS);
-    BZ_FOR(i, TILE_H) BZ_FOR(j, TILE_W) BZ_FOR(l, LANES) sums[i][j][l] += TAKE(residuals[i][j], l);
+    BZ_FOR (i, TILE_H)
+        BZ_FOR (j, TILE_W)
+            BZ_FOR (l, LANES)
+                sums[i][j][l] += TAKE(residuals[i][j], l);
 #endif
     EACH_RESULT {
         float results[LANES];
-        BZ_FOR(l, LANES) results[l] = ACTIVATE(sums[i][j][l]);
+        BZ_FOR (l, LANES)
+            results[l] = ACTIVATE(sums[i][j][l]);
         PACKET packet = zeros;
         PACK(packet, results)
         *(PACKET *)(out0 + first + (i * Y_W + j) * CHANNELS) = packet;

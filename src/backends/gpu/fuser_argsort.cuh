@@ -1,7 +1,7 @@
 /* A stable merge sort of positions, with a thread for each element, which works out the element's place alone. The
- * first turn orders runs of RUN elements by counting. Each later one merges pairs of runs by a binary search, between the
- * two halves of the workspace, and the last writes the result. */
-#define KEY(position) READ0(X_LINE(line) + (position) * X_STEP)
+ * first turn orders runs of RUN elements by counting. Each later one merges pairs of runs by a binary search, between
+ * the two halves of the workspace, and the last writes the result. */
+#define KEY(position) READ0(X_LINE(line) + (position)*X_STEP)
 #define IS_BELOW(a, b) ((a) < (b) || ((a) == (a) && (b) != (b)))
 #define PRECEDES(a, b) (DESCENDING ? IS_BELOW(b, a) : IS_BELOW(a, b))
 BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {

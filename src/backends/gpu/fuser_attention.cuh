@@ -18,63 +18,74 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     const bz_index fast = threadIdx.x % SIDE, slow = threadIdx.x / SIDE;
     const HELD lowest = -BZ_INFINITY;
     HELD largest[ROWS], total[ROWS], sums[ROWS][COLUMNS];
-    BZ_FOR(i, ROWS) {
+    BZ_FOR (i, ROWS) {
         largest[i] = lowest;
         total[i] = 0;
-        BZ_FOR(j, COLUMNS) sums[i][j] = 0;
+        BZ_FOR (j, COLUMNS)
+            sums[i][j] = 0;
     }
     for (bz_index first_t = 0; first_t < SIZE_T; first_t += BLOCK_T) {
         if (CAUSAL && first_t + SIZE_S >= first_s + BLOCK_S + SIZE_T)
             break;
         HELD scores[ROWS][EACH];
-        BZ_FOR(i, ROWS) BZ_FOR(j, EACH) scores[i][j] = 0;
+        BZ_FOR (i, ROWS)
+            BZ_FOR (j, EACH)
+                scores[i][j] = 0;
         for (bz_index first_d = 0; first_d < SIZE_D; first_d += SIDE) {
             const bz_index d = first_d + fast;
-            BZ_FOR(i, ROWS) {
+            BZ_FOR (i, ROWS) {
                 const bz_index s = first_s + slow + i * SIDE;
                 q_tile[slow + i * SIDE][fast] = s < SIZE_S && d < SIZE_D ? AT0(b, s, h, d) : 0;
             }
-            BZ_FOR(j, EACH) {
+            BZ_FOR (j, EACH) {
                 const bz_index t = first_t + slow + j * SIDE;
                 k_tile[slow + j * SIDE][fast] = t < SIZE_T && d < SIZE_D ? AT1(b, t, g, d) : 0;
             }
             __syncthreads();
-            BZ_FOR(k, SIDE) BZ_FOR(i, ROWS) BZ_FOR(j, EACH) {
-                scores[i][j] += q_tile[slow + i * SIDE][k] * k_tile[fast + j * SIDE][k];
-            }
+            BZ_FOR (k, SIDE)
+                BZ_FOR (i, ROWS)
+                    BZ_FOR (j, EACH) {
+                        scores[i][j] += q_tile[slow + i * SIDE][k] * k_tile[fast + j * SIDE][k];
+                    }
             __syncthreads();
         }
-        BZ_FOR(i, ROWS) {
+        BZ_FOR (i, ROWS) {
             const bz_index s = first_s + slow + i * SIDE;
             HELD top = largest[i];
-            BZ_FOR(j, EACH) {
+            BZ_FOR (j, EACH) {
                 const bz_index t = first_t + fast + j * SIDE;
                 const int seen = s < SIZE_S && t < SIZE_T && (!CAUSAL || t + SIZE_S <= s + SIZE_T);
                 scores[i][j] = seen ? scores[i][j] * SCALE + AT3(b, h, s, t) : lowest;
                 top = MAX(top, scores[i][j]);
             }
-            BZ_FOR(step, 4) top = MAX(top, SHUFFLE(top, 1 << step));
+            BZ_FOR (step, 4)
+                top = MAX(top, SHUFFLE(top, 1 << step));
             const HELD shift = top == lowest ? 0 : top, decay = EXP(largest[i] - shift);
             largest[i] = top;
             total[i] *= decay;
-            BZ_FOR(j, COLUMNS) sums[i][j] *= decay;
-            BZ_FOR(j, EACH) total[i] += weights[slow + i * SIDE][fast + j * SIDE] = EXP(scores[i][j] - shift);
+            BZ_FOR (j, COLUMNS)
+                sums[i][j] *= decay;
+            BZ_FOR (j, EACH)
+                total[i] += weights[slow + i * SIDE][fast + j * SIDE] = EXP(scores[i][j] - shift);
         }
         for (bz_index part = 0; part < BLOCK_T && first_t + part < SIZE_T; part += SIDE) {
-            BZ_FOR(j, COLUMNS) {
+            BZ_FOR (j, COLUMNS) {
                 const bz_index t = first_t + part + slow, e = first_e + fast + j * SIDE;
                 v_tile[slow][fast + j * SIDE] = t < SIZE_T && e < SIZE_E ? AT2(b, t, g, e) : 0;
             }
             __syncthreads();
-            BZ_FOR(k, SIDE) BZ_FOR(i, ROWS) BZ_FOR(j, COLUMNS) {
-                sums[i][j] += weights[slow + i * SIDE][part + k] * v_tile[k][fast + j * SIDE];
-            }
+            BZ_FOR (k, SIDE)
+                BZ_FOR (i, ROWS)
+                    BZ_FOR (j, COLUMNS) {
+                        sums[i][j] += weights[slow + i * SIDE][part + k] * v_tile[k][fast + j * SIDE];
+                    }
             __syncthreads();
         }
     }
-    BZ_FOR(i, ROWS) {
-        BZ_FOR(step, 4) total[i] += SHUFFLE(total[i], 1 << step);
-        BZ_FOR(j, COLUMNS) {
+    BZ_FOR (i, ROWS) {
+        BZ_FOR (step, 4)
+            total[i] += SHUFFLE(total[i], 1 << step);
+        BZ_FOR (j, COLUMNS) {
             const bz_index s = first_s + slow + i * SIDE, e = first_e + fast + j * SIDE;
             if (s < SIZE_S && e < SIZE_E) /* with no keys at all, the result is an empty sum */
                 out0[((b * SIZE_S + s) * SIZE_H + h) * SIZE_E + e] = ENCODE(SIZE_T != 0 ? sums[i][j] / total[i] : 0);

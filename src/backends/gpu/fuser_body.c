@@ -36,7 +36,9 @@ void bz_body_forget(bz_body *b, unsigned axes) {
 
 static bool has_copies(const bz_body *b, int at) { return (b->nest->instructions[at].varies & b->copy_axes) != 0; }
 
-bool bz_body_has_lanes(const bz_body *b, int at) { return b->schedule.lanes > 1 && !bz_lanes_step_by(b->by_lane[at], 0); }
+bool bz_body_has_lanes(const bz_body *b, int at) {
+    return b->schedule.lanes > 1 && !bz_lanes_step_by(b->by_lane[at], 0);
+}
 
 static bool is_index(const bz_instruction *i) { return i->opcode <= BZ_DO_REMAINDER; }
 
@@ -46,7 +48,8 @@ static bz_phrase variable(const bz_body *b, int at, const char *u, const char *l
 }
 
 bz_phrase bz_body_value(const bz_body *b, int at, const char *u, const char *l) {
-    return bz_say("%s%s", is_index(&b->nest->instructions[at]) ? "(bz_i64)(bz_offset)" : "", variable(b, at, u, l).text);
+    return bz_say("%s%s", is_index(&b->nest->instructions[at]) ? "(bz_i64)(bz_offset)" : "",
+                  variable(b, at, u, l).text);
 }
 
 static void declare(bz_body *b, int at) {
@@ -67,7 +70,8 @@ void bz_body_assign(bz_body *b, int at) {
 
 /* Accesses. */
 
-/* A thread's part of an access, as runs of neighbouring elements. Element `e` of run `r` is at copy `u` and lane `l`. */
+/* A thread's part of an access, as runs of neighbouring elements. Element `e` of run `r` is at copy `u` and lane `l`.
+ */
 typedef struct access {
     int runs, length;
     int packet; /* elements */
@@ -102,7 +106,8 @@ static access plan_access(const bz_body *b, int at) {
     else if (copies_follow)
         a = (access){lanes, copies, by_copy.multiple, {"e"}, {"r"}};
     int64_t start = i->opcode == BZ_DO_LOAD ? b->problem->inputs[i->as.operand].offset : 0;
-    a.packet = (int)bz_min(bz_min(a.packet, BZ_PACKET_BYTES / bz_dtype_size(i->type)), bz_multiple_of(a.length | start));
+    a.packet =
+        (int)bz_min(bz_min(a.packet, BZ_PACKET_BYTES / bz_dtype_size(i->type)), bz_multiple_of(a.length | start));
     return a;
 }
 
@@ -133,9 +138,10 @@ void bz_body_store(bz_body *b, int at, const char *condition) {
     const bz_dtype_info *type = bz_dtype(i->type);
     access a = plan_access(b, at);
     int bytes = a.packet * type->size, packets = a.length / a.packet;
-    bz_print(b->out, "    BZ_FOR(r, %d) {\n        bz_%s x[%d]; BZ_FOR(e, %d) x[e] = %s;\n", a.runs, bz_held_suffix(i->type),
-             a.length, a.length, bz_body_value(b, i->arguments[1], a.u.text, a.l.text).text);
-    bz_print(b->out, "        const int e = 0, u = %s;\n        if (%s) BZ_FOR(k, %d) {\n", a.u.text, condition, packets);
+    bz_print(b->out, "    BZ_FOR(r, %d) {\n        bz_%s x[%d]; BZ_FOR(e, %d) x[e] = %s;\n", a.runs,
+             bz_held_suffix(i->type), a.length, a.length, bz_body_value(b, i->arguments[1], a.u.text, a.l.text).text);
+    bz_print(b->out, "        const int e = 0, u = %s;\n        if (%s) BZ_FOR(k, %d) {\n", a.u.text, condition,
+             packets);
     bz_print(b->out, "            bz_packet%d p = {{0}}; %s\n", bytes,
              bz_say_packing(i->type, a.packet, "p", bz_say("(x + k * %d)", a.packet).text).text);
     bz_print(b->out, "            ((bz_packet%d *)(out%d + (bz_offset)%s))[k] = p;\n        }\n    }\n", bytes,
@@ -156,14 +162,16 @@ static void print_sum(const bz_body *b, const bz_instruction *sum, const char *l
 
 static bz_phrase say_map(const bz_body *b, const bz_instruction *i, const char *l) {
     bz_phrase arguments[3];
-    bz_phrase fault = i->guard == BZ_NONE ? bz_say("fault") : bz_say("%s ? fault : 0", variable(b, i->guard, "u", l).text);
+    bz_phrase fault =
+        i->guard == BZ_NONE ? bz_say("fault") : bz_say("%s ? fault : 0", variable(b, i->guard, "u", l).text);
     bz_call call = {i->as.function, .to = i->type, .fault = fault.text, .quick = b->quick};
     for (int a = 0; a < 3 && i->arguments[a] != BZ_NONE; a++) {
         arguments[a] = bz_body_value(b, i->arguments[a], "u", l);
         call.arguments[a] = arguments[a].text;
         call.from = b->nest->instructions[i->arguments[a]].type;
     }
-    if (call.function == BZ_SUB && bz_is_float(i->type) && b->nest->instructions[i->arguments[1]].opcode == BZ_DO_REDUCE)
+    if (call.function == BZ_SUB && bz_is_float(i->type) &&
+        b->nest->instructions[i->arguments[1]].opcode == BZ_DO_REDUCE)
         return bz_say("bz_lone_sub_%s(%s, %s)", bz_held_suffix(i->type), call.arguments[0], call.arguments[1]);
     return bz_say_call(&call);
 }
@@ -183,7 +191,9 @@ static void compute(bz_body *b, int at) {
     const char *l = lanes ? "l" : "0";
     bz_body_assign(b, at);
     switch (i->opcode) {
-    case BZ_DO_AXIS: bz_print(b->out, "a%d%s%s", i->as.axis, has_copies(b, at) ? "[u]" : "", lanes ? " + l" : ""); break;
+    case BZ_DO_AXIS:
+        bz_print(b->out, "a%d%s%s", i->as.axis, has_copies(b, at) ? "[u]" : "", lanes ? " + l" : "");
+        break;
     case BZ_DO_SUM: print_sum(b, i, l); break;
     case BZ_DO_CONSTANT: bz_print(b->out, "%s", bz_say_constant(i->type, i->as.constant).text); break;
     case BZ_DO_MAP: bz_print(b->out, "%s", say_map(b, i, l).text); break;
@@ -230,7 +240,8 @@ void bz_body_preload(bz_body *b) {
     for (int at = 0; at < b->nest->count; at++) {
         const bz_instruction *i = &b->nest->instructions[at];
         bool is_load = i->opcode == BZ_DO_LOAD;
-        bool early = is_load ? bz_is_constant(b->problem->inputs[i->as.operand].value) : i->phase == 0 && !bz_can_fault(i);
+        bool early =
+            is_load ? bz_is_constant(b->problem->inputs[i->as.operand].value) : i->phase == 0 && !bz_can_fault(i);
         for (int slot = 0; slot < bz_source_count(i); slot++)
             early = early && (bz_source(i, slot) == BZ_NONE || b->slots[bz_source(i, slot)].early);
         b->slots[at].early = early;

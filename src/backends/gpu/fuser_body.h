@@ -1,9 +1,10 @@
 /* Prints a nest's instructions for one thread, on demand.
  *
- * Instruction N becomes the variable vN: an array over the thread's copies `u` and lanes `l`, less the dimensions that it
- * is the same along. The caller declares the first lane's position along each axis K as `aK`, or as the array `aK[u]`
- * for those in `copy_axes`. Positions must always lie in the domain: threads past its end repeat its last points, so
- * that only stores and reductions need a condition, and all of a thread's loads can be in flight together. */
+ * Instruction N becomes the variable vN: an array over the thread's copies `u` and lanes `l`, less the dimensions that
+ * it is the same along. The caller declares the first lane's position along each axis K as `aK`, or as the array
+ * `aK[u]` for those in `copy_axes`. Positions must always lie in the domain: threads past its end repeat its last
+ * points, so that only stores and reductions need a condition, and all of a thread's loads can be in flight together.
+ */
 #ifndef BZ_BACKENDS_GPU_FUSER_BODY_H
 #define BZ_BACKENDS_GPU_FUSER_BODY_H
 

@@ -28,7 +28,8 @@ void bz_add_scatter(bz_program *program) {
     int64_t elements = bz_define_count(program, "ELEMENTS", &node->shape, ~0U);
     int64_t lines = bz_define_count(program, "LINES", updates, ~(1U << axis));
     int64_t count = bz_define_count(program, "UPDATES", updates, 1U << axis);
-    int owners = threads_per_line(program, lines, bz_min(count, bz_define_count(program, "SIZE", &node->shape, 1U << axis)));
+    int owners =
+        threads_per_line(program, lines, bz_min(count, bz_define_count(program, "SIZE", &node->shape, 1U << axis)));
     bz_define(program, "OWNERS", "%d", owners);
     bz_define(program, "OWNERS_ARE_NEIGHBOURS", "%d", axis == node->shape.rank - 1);
     bz_define_offset(program, "DATA_OFFSET", &p->inputs[0], &node->shape, ~0U);

@@ -77,7 +77,8 @@ static void print_positions(writer *w, unsigned axes, const char *subscript) {
         bz_phrase vectors = say_vectors(w, axis, width_of(w, axis));
         axes &= ~(1U << axis);
         if (axes)
-            line(w, "    a%d%s = rest %% %s * %d; rest /= %s;", axis, subscript, vectors.text, width_of(w, axis), vectors.text);
+            line(w, "    a%d%s = rest %% %s * %d; rest /= %s;", axis, subscript, vectors.text, width_of(w, axis),
+                 vectors.text);
         else
             line(w, "    a%d%s = rest * %d;", axis, subscript, width_of(w, axis));
     }
@@ -128,7 +129,8 @@ static void write_points(writer *w) {
     begin_kernel(w, axes);
     declare_count(w, "count", axes);
     line(w, "%s{", w->program->varies ? bz_say("if (block * %d < count) ", step).text : "");
-    place_copies(w, axes, bz_say("block * %d + thread", step).text, w->plan.across, "count", ends_evenly(w, axes, step));
+    place_copies(w, axes, bz_say("block * %d + thread", step).text, w->plan.across, "count",
+                 ends_evenly(w, axes, step));
     preload_and_await(w);
     print_stores(w, "live[u]");
     line(w, "}");
@@ -146,12 +148,13 @@ static int64_t place_tiles(writer *w, const int *widths, const int *sides) {
     declare_count(w, "planes", others);
     for (int k = 0; k < 2; k++) {
         blocks *= bz_ceil_div(bz_dim_bound(nest->graph, nest->sizes[axes[k]]) / widths[k], sides[k]);
-        line(w, "const bz_index size%d = %s, tiles%d = (size%d + %d) / %d;", k, say_vectors(w, axes[k], widths[k]).text, k,
-             k, sides[k] - 1, sides[k]);
+        line(w, "const bz_index size%d = %s, tiles%d = (size%d + %d) / %d;", k, say_vectors(w, axes[k], widths[k]).text,
+             k, k, sides[k] - 1, sides[k]);
     }
     if (w->program->varies)
         line(w, "if (block >= planes * tiles0 * tiles1) return;");
-    line(w, "const bz_index corner0 = block %% tiles0 * %d, corner1 = block / tiles0 %% tiles1 * %d;", sides[0], sides[1]);
+    line(w, "const bz_index corner0 = block %% tiles0 * %d, corner1 = block / tiles0 %% tiles1 * %d;", sides[0],
+         sides[1]);
     line(w, "const bz_index across = thread %% %d, down = thread / %d;", w->plan.across, w->plan.across);
     declare_positions(w, others, "");
     line(w, "bz_index rest = block / tiles0 / tiles1;");
@@ -190,7 +193,8 @@ static void write_staged(writer *w) {
     await(w);
     for (int at = 0; at < w->nest->count && count < MAX_STAGED_LOADS; at++) {
         const bz_instruction *i = &w->nest->instructions[at];
-        if (i->opcode != BZ_DO_LOAD || !(i->varies >> plan->axis & 1) || !bz_lanes_step_by(body->by_copy[i->arguments[0]], 1))
+        if (i->opcode != BZ_DO_LOAD || !(i->varies >> plan->axis & 1) ||
+            !bz_lanes_step_by(body->by_copy[i->arguments[0]], 1))
             continue;
         staged[count++] = at;
         /* The odd length of a row keeps a column's elements in different banks. */
@@ -242,7 +246,7 @@ static bz_phrase say_update(const writer *w, int at, const char *x) {
 }
 
 static void begin_totals(writer *w, int phase) {
-    EACH_REDUCTION(w, at, phase) {
+    EACH_REDUCTION (w, at, phase) {
         line(w, "bz_%s t%d[%d]; BZ_FOR(l, %d) t%d[l] = %s;", held_by(w, at), at, w->plan.lanes, w->plan.lanes, at,
              say_identity(w, at).text);
     }
@@ -270,11 +274,12 @@ static void print_pass(writer *w, int phase) {
     if (plan->looped) {
         int step = plan->down * plan->copies;
         bz_body_print(&w->body, reduced);
-        line(w, "for (bz_index first = (bz_index)blockIdx.y * %d; first < length; first += %d) {", step, step * plan->splits);
+        line(w, "for (bz_index first = (bz_index)blockIdx.y * %d; first < length; first += %d) {", step,
+             step * plan->splits);
         place_copies(w, reduced, "first + down", plan->down, "length", ends_evenly(w, reduced, step));
     }
     bz_body_print(&w->body, 0);
-    EACH_REDUCTION(w, at, phase) {
+    EACH_REDUCTION (w, at, phase) {
         bz_phrase x = bz_body_value(&w->body, w->nest->instructions[at].arguments[0], "u", "l");
         line(w, "BZ_FOR(u, %d) BZ_FOR(l, %d) %s", plan->copies, plan->lanes,
              say_update(w, at, bz_say("(live[u] ? %s : %s)", x.text, say_identity(w, at).text).text).text);
@@ -292,7 +297,7 @@ static void print_pass(writer *w, int phase) {
 static void print_combination(writer *w, int phase, bool fold_lanes) {
     const bz_schedule *plan = &w->plan;
     int wave = w->program->gpu->wave, team = plan->across * plan->down, waves = team / wave;
-    EACH_REDUCTION(w, at, phase) {
+    EACH_REDUCTION (w, at, phase) {
         for (int half = plan->lanes / 2; fold_lanes && half > 0; half /= 2)
             line(w, "BZ_FOR(l, %d) %s", half, say_update(w, at, bz_say("t%d[l + %d]", at, half).text).text);
         for (int mask = plan->across; mask < team && mask < wave; mask *= 2)
@@ -300,13 +305,14 @@ static void print_combination(writer *w, int phase, bool fold_lanes) {
                  say_update(w, at, bz_say("bz_shuffle_%s(t%d[l], %d)", held_by(w, at), at, mask).text).text);
         if (waves <= 1)
             continue;
-        line(w, "BZ_SHARED bz_%s s%d[%d][%d][%d];", held_by(w, at), at, plan->stacks * waves, plan->across, result_lanes(w, at));
+        line(w, "BZ_SHARED bz_%s s%d[%d][%d][%d];", held_by(w, at), at, plan->stacks * waves, plan->across,
+             result_lanes(w, at));
         line(w, "if (thread %% %d < %d) BZ_FOR(l, %d) s%d[thread / %d][across][l] = t%d[l];", wave, plan->across,
              result_lanes(w, at), at, wave, at);
     }
     if (waves > 1 && phase < w->nest->phases)
         line(w, "__syncthreads();");
-    EACH_REDUCTION(w, at, phase) {
+    EACH_REDUCTION (w, at, phase) {
         if (waves > 1) {
             line(w, "BZ_FOR(l, %d) t%d[l] = s%d[stack * %d][across][l];", result_lanes(w, at), at, at, waves);
             line(w, "BZ_FOR(k, %d) BZ_FOR(l, %d) %s", waves - 1, result_lanes(w, at),
@@ -358,7 +364,8 @@ static void write_rows(writer *w) {
     unsigned reduced = bz_nest_reduced_axes(w->nest);
     bz_stage stage = begin_rows(w, lanes_are_reduced(w) ? "rows" : "columns");
     if (!plan->looped)
-        place_copies(w, reduced, "down", plan->down, "length", ends_evenly(w, reduced, (int64_t)plan->down * plan->copies));
+        place_copies(w, reduced, "down", plan->down, "length",
+                     ends_evenly(w, reduced, (int64_t)plan->down * plan->copies));
     preload_and_await(w);
     for (int phase = 0; phase <= w->nest->phases; phase++) {
         print_pass(w, phase);
@@ -372,7 +379,7 @@ static void write_rows(writer *w) {
 static size_t declare_partials(writer *w) {
     int64_t rows = bz_schedule_vectors(w->nest, &w->plan, ~bz_nest_reduced_axes(w->nest));
     size_t bytes = 0;
-    EACH_REDUCTION(w, at, 0) {
+    EACH_REDUCTION (w, at, 0) {
         line(w, "bz_%s *partial%d = (bz_%s *)(workspace + %zu) + row * %d;", held_by(w, at), at, held_by(w, at), bytes,
              result_lanes(w, at));
         bytes += (size_t)(rows * result_lanes(w, at) * w->plan.splits) * sizeof(int64_t);
@@ -387,7 +394,7 @@ static void write_split_rows(writer *w) {
     w->program->workspace = declare_partials(w);
     print_pass(w, 0);
     print_combination(w, 0, lanes_are_reduced(w));
-    EACH_REDUCTION(w, at, 0) {
+    EACH_REDUCTION (w, at, 0) {
         line(w, "if (row_is_live && down == 0) BZ_FOR(l, %d) partial%d[blockIdx.y * rows * %d + l] = t%d[l];",
              result_lanes(w, at), at, result_lanes(w, at), at);
     }
@@ -397,7 +404,7 @@ static void write_split_rows(writer *w) {
     await(w);
     declare_partials(w);
     begin_totals(w, 0);
-    EACH_REDUCTION(w, at, 0) {
+    EACH_REDUCTION (w, at, 0) {
         line(w, "for (bz_index split = down; split < %d; split += %d) BZ_FOR(l, %d) %s", w->plan.splits, w->plan.down,
              result_lanes(w, at),
              say_update(w, at, bz_say("partial%d[split * rows * %d + l]", at, result_lanes(w, at)).text).text);

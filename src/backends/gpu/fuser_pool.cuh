@@ -11,19 +11,19 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     TOTAL total[LANES];
     bz_i64 found[LANES];
     bz_index count = 0;
-    BZ_FOR(l, LANES) {
+    BZ_FOR (l, LANES) {
         total[l] = IDENTITY;
         found[l] = 0;
     }
     for (bz_index tap = 0; tap < TAPS && X_ELEMENTS != 0; tap += CHUNK) {
         PACKET packets[CHUNK];
         int inside[CHUNK];
-        BZ_FOR(k, CHUNK) {
+        BZ_FOR (k, CHUNK) {
             inside[k] = tap + k < TAPS && X_INSIDE(position, tap + k);
             packets[k] = *(const PACKET *)(in0 + (bz_offset)(first + (inside[k] ? X_OFFSET(position, tap + k) : 0)));
         }
-        BZ_FOR(k, CHUNK) {
-            BZ_FOR(l, LANES) {
+        BZ_FOR (k, CHUNK) {
+            BZ_FOR (l, LANES) {
                 const TOTAL x = inside[k] ? TAKE(packets[k], l) : IDENTITY;
 #if FINDS_POSITION
                 if (inside[k] && (count == 0 || x > total[l] || (x != x && total[l] == total[l])))
@@ -35,10 +35,12 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
         }
     }
 #if FINDS_POSITION
-    BZ_FOR(l, LANES) out0[id * LANES + l] = found[l];
+    BZ_FOR (l, LANES)
+        out0[id * LANES + l] = found[l];
 #else
     HELD results[LANES];
-    BZ_FOR(l, LANES) results[l] = (HELD)RESULT(total[l], count);
+    BZ_FOR (l, LANES)
+        results[l] = (HELD)RESULT(total[l], count);
     PACKET packet = {{0}};
     PACK(packet, results)
     ((PACKET *)out0)[id] = packet;

@@ -16,38 +16,45 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     const bz_index a_k = A_ALONG_K ? fast : slow, a_m = A_ALONG_K ? slow : fast;
     const bz_index b_k = B_ALONG_K ? fast : slow, b_n = B_ALONG_K ? slow : fast;
     HELD sums[TILE_M][TILE_N], a[TILE_M], b[TILE_N];
-    BZ_FOR(i, TILE_M) BZ_FOR(j, TILE_N) sums[i][j] = 0;
+    BZ_FOR (i, TILE_M)
+        BZ_FOR (j, TILE_N)
+            sums[i][j] = 0;
     for (bz_index first_k = 0; first_k < SIZE_K + SIDE; first_k += SIDE) {
-        BZ_FOR(i, TILE_M) {
+        BZ_FOR (i, TILE_M) {
             const bz_index m = first_m + a_m + i * SIDE, k = first_k + a_k;
             a[i] = m < SIZE_M && k < SIZE_K ? (HELD)A(batch, m, k) : 0;
         }
-        BZ_FOR(j, TILE_N) {
+        BZ_FOR (j, TILE_N) {
             const bz_index n = first_n + b_n + j * SIDE, k = first_k + b_k;
             b[j] = n < SIZE_N && k < SIZE_K ? (HELD)B(batch, k, n) : 0;
         }
         if (first_k != 0) {
-            BZ_FOR(k, SIDE) BZ_FOR(i, TILE_M) BZ_FOR(j, TILE_N) {
-                sums[i][j] = ADD(sums[i][j], MUL(a_tile[k][slow * TILE_M + i], b_tile[k][fast * TILE_N + j]));
-            }
+            BZ_FOR (k, SIDE)
+                BZ_FOR (i, TILE_M)
+                    BZ_FOR (j, TILE_N) {
+                        sums[i][j] = ADD(sums[i][j], MUL(a_tile[k][slow * TILE_M + i], b_tile[k][fast * TILE_N + j]));
+                    }
             __syncthreads();
         }
-        BZ_FOR(i, TILE_M) a_tile[a_k][a_m + i * SIDE] = a[i];
-        BZ_FOR(j, TILE_N) b_tile[b_k][b_n + j * SIDE] = b[j];
+        BZ_FOR (i, TILE_M)
+            a_tile[a_k][a_m + i * SIDE] = a[i];
+        BZ_FOR (j, TILE_N)
+            b_tile[b_k][b_n + j * SIDE] = b[j];
         __syncthreads();
     }
-    BZ_FOR(i, TILE_M) BZ_FOR(j, TILE_N) {
-        const bz_index m = first_m + slow * TILE_M + i, n = first_n + fast * TILE_N + j;
-        if (m < SIZE_M && n < SIZE_N) {
-            const bz_index at = RESULT_OFFSET(batch, m, n);
-            HELD y = sums[i][j];
+    BZ_FOR (i, TILE_M)
+        BZ_FOR (j, TILE_N) {
+            const bz_index m = first_m + slow * TILE_M + i, n = first_n + fast * TILE_N + j;
+            if (m < SIZE_M && n < SIZE_N) {
+                const bz_index at = RESULT_OFFSET(batch, m, n);
+                HELD y = sums[i][j];
 #ifdef BIAS
-            y += DECODE(BIAS[at % LAST_SIZE]);
+                y += DECODE(BIAS[at % LAST_SIZE]);
 #endif
 #ifdef RESIDUAL
-            y += DECODE(RESIDUAL[at]);
+                y += DECODE(RESIDUAL[at]);
 #endif
-            out0[at] = ENCODE(ACTIVATE(y));
+                out0[at] = ENCODE(ACTIVATE(y));
+            }
         }
-    }
 }

@@ -50,11 +50,10 @@ void bz_add_matmul(bz_program *program) {
     add_product(program, batches, m, n, bz_stride_is(&a->strides[columns], 1), bz_stride_is(&b->strides[rows], 1));
 }
 
-/* Windows. A position counts the batch and spatial axes of the tensor that a kernel runs over, and a tap the kernel's. */
+/* Windows. A position counts the batch and spatial axes of the tensor that a kernel runs over, and a tap the kernel's.
+ */
 
-static bz_shape kernel_shape(bz_value node) {
-    return bz_shape_of(node->shape.rank - 2, node->as.window.kernel);
-}
+static bz_shape kernel_shape(bz_value node) { return bz_shape_of(node->shape.rank - 2, node->as.window.kernel); }
 
 /* Defines X_INSIDE, X_OFFSET and X_PIXEL of (position, tap), for the element of `x` that they meet. When `backwards`,
  * `x` is the window's result and `over` its input. */
@@ -78,12 +77,14 @@ static void define_window(bz_program *program, const bz_view *x, const bz_shape 
         bz_define(program, bz_say("STEP%d", s).text, "%s", backwards ? stride.text : "1u");
         bz_define_dim(program, bz_say("X_SIZE%d", s).text, x->value->shape.dims[s + 1]);
         double span = (double)bz_dim_bound(g, over->dims[s + 1]) + (double)bz_dim_bound(g, bz_size(x->value, s + 1));
-        program->largest_index = fmax(program->largest_index, span * (double)w->strides[s] + (double)llabs(w->before[s]) +
-                                                                  (double)w->kernel[s] * (double)w->dilations[s]);
+        program->largest_index =
+            fmax(program->largest_index, span * (double)w->strides[s] + (double)llabs(w->before[s]) +
+                                             (double)w->kernel[s] * (double)w->dilations[s]);
     }
     bz_define(program, "X_INSIDE(position, tap)", "(1");
     for (int s = 0; s < kernel.rank; s++)
-        bz_print(out, " & (REACH%d(position, tap) < X_SIZE%d * STEP%d) & (REACH%d(position, tap) %% STEP%d == 0)", s, s, s, s, s);
+        bz_print(out, " & (REACH%d(position, tap) < X_SIZE%d * STEP%d) & (REACH%d(position, tap) %% STEP%d == 0)", s, s,
+                 s, s, s);
     bz_print(out, ")");
     bz_define(program, "X_OFFSET(position, tap)", "(%s * ", bz_say_stride(g, &x->strides[0]).text);
     bz_print_position(program, "position", over, axes, 0);
@@ -146,7 +147,8 @@ void bz_add_convolution(bz_program *program) {
     bz_define(program, "SIZE_K", "(TAPS * DEPTH)");
     bz_define(program, "A(group, m, k)", "X(m, k / DEPTH, group * DEPTH + k %% DEPTH)");
     bz_define(program, "B(group, k, n)", "%s",
-              backwards ? "W(group * FILTERS + k % DEPTH, k / DEPTH, n)" : "W(group * FILTERS + n, k / DEPTH, k % DEPTH)");
+              backwards ? "W(group * FILTERS + k % DEPTH, k / DEPTH, n)"
+                        : "W(group * FILTERS + n, k / DEPTH, k % DEPTH)");
     bz_define(program, "RESULT_OFFSET(group, m, n)", "((m * BATCHES + group) * SIZE_N + n)");
     add_product(program, groups, positions, backwards ? channels : filters, true, !backwards);
 }
@@ -178,10 +180,14 @@ void bz_add_pool(bz_program *program) {
     bz_define(program, "FINDS_POSITION", "%d", kind == BZ_REDUCE_ARGMAX);
     bz_define(program, "TOTAL", "bz_%s", bz_held_suffix(total));
     bz_define(program, "IDENTITY", "%s", bz_say_identity(sums ? BZ_REDUCE_SUM : BZ_REDUCE_MAX, total).text);
-    bz_define(program, "COMBINE(a, b)", "%s", bz_say_combination(sums ? BZ_REDUCE_SUM : BZ_REDUCE_MAX, total, "a", "b").text);
+    bz_define(program, "COMBINE(a, b)", "%s",
+              bz_say_combination(sums ? BZ_REDUCE_SUM : BZ_REDUCE_MAX, total, "a", "b").text);
     bz_define(program, "RESULT(total, count)", "%s",
-              !is_mean ? "(total)" : bz_is_float(total) ? "(total * (1 / (TOTAL)count))" : "(count ? total / (TOTAL)count : 0)");
-    bz_program_add(program, (bz_stage){"pool", bz_ceil_div(positions * channels / lanes, THREADS), THREADS}, bz_text_of_fuser_pool);
+              !is_mean             ? "(total)"
+              : bz_is_float(total) ? "(total * (1 / (TOTAL)count))"
+                                   : "(count ? total / (TOTAL)count : 0)");
+    bz_program_add(program, (bz_stage){"pool", bz_ceil_div(positions * channels / lanes, THREADS), THREADS},
+                   bz_text_of_fuser_pool);
 }
 
 void bz_add_attention(bz_program *program) {
@@ -204,7 +210,8 @@ void bz_add_attention(bz_program *program) {
     if (node->input_count == 3)
         bz_define(program, "AT3(i0, i1, i2, i3)", "0");
     int rows = node->type == BRAZE_FLOAT64 ? 2 : 4, columns = (int)bz_min(bz_ceil_div(width, SIDE), 8);
-    while (rows > 1 && (queries <= SIDE * rows / 2 || heads * bz_ceil_div(queries, (int64_t)SIDE * rows) < program->gpu->processors))
+    while (rows > 1 && (queries <= SIDE * rows / 2 ||
+                        heads * bz_ceil_div(queries, (int64_t)SIDE * rows) < program->gpu->processors))
         rows /= 2;
     bz_define(program, "ROWS", "%d", rows);
     bz_define(program, "COLUMNS", "%d", columns);

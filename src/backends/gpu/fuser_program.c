@@ -64,12 +64,6 @@ bz_program bz_program_begin(bz_workshop *shop, const bz_problem *p, bz_error *er
     program.largest_index =
         fmax(largest_index(p->graph, p->inputs, p->input_count), largest_index(p->graph, p->outputs, p->output_count));
     program.varies = bz_problem_varies(p);
-    bz_define(&program, "PARAMETERS", "%s", "");
-    for (int k = 0; k < p->input_count; k++)
-        bz_print(&program.macros, "const %s *in%d, ", bz_say_stored_type(p->inputs[k].value->type).text, k);
-    for (int k = 0; k < p->output_count; k++)
-        bz_print(&program.macros, "%s *out%d, ", bz_say_stored_type(p->outputs[k].value->type).text, k);
-    bz_print(&program.macros, "bz_u8 *workspace, const bz_i64 *extents, bz_i32 *fault, bz_i64 turn");
     return program;
 }
 
@@ -81,13 +75,27 @@ void bz_define(bz_program *program, const char *name, const char *format, ...) {
     bz_print(&program->ends, "#undef %.*s\n", (int)strcspn(name, "("), name);
 }
 
+/* Spells out the parameters, so that the entry point can be read without its macros. */
+static void print_kernel(bz_text *out, const bz_problem *p, const char *text) {
+    static const char mark[] = "PARAMETERS";
+    const char *at = strstr(text, mark);
+    bz_text_append(out, text, (size_t)(at - text));
+    for (int k = 0; k < p->input_count; k++)
+        bz_print(out, "const %s *in%d, ", bz_say_stored_type(p->inputs[k].value->type).text, k);
+    for (int k = 0; k < p->output_count; k++)
+        bz_print(out, "%s *out%d, ", bz_say_stored_type(p->outputs[k].value->type).text, k);
+    bz_print(out, "bz_u8 *workspace, const bz_i64 *extents, bz_i32 *fault, bz_i64 turn");
+    bz_print(out, "%s", at + strlen(mark));
+}
+
 void bz_program_add(bz_program *program, bz_stage stage, const char *text) {
     assert(program->stage_count < BZ_MAX_STAGES);
     const char *macros = program->failed ? NULL : bz_text_get(&program->macros, program->err);
     const char *ends = macros ? bz_text_get(&program->ends, program->err) : NULL;
     program->failed = !ends;
     if (ends && (stage.blocks > INT32_MAX || stage.layers > UINT16_MAX))
-        program->failed = !bz_decline(program->err, "a launch cannot have %" PRId64 " by %d blocks", stage.blocks, stage.layers);
+        program->failed =
+            !bz_decline(program->err, "a launch cannot have %" PRId64 " by %d blocks", stage.blocks, stage.layers);
     if (!ends || program->failed)
         return;
     bz_text source = {0};
@@ -95,10 +103,13 @@ void bz_program_add(bz_program *program, bz_stage stage, const char *text) {
              bz_say_index_types(program->largest_index).text);
     if (program->varies)
         bz_print_extents(&source, program->graph);
-    bz_print(&source, "\n%s%s#undef THREADS\n#undef INDEX_TYPES\n#undef READ_EXTENTS\n", text, ends);
+    bz_print(&source, "\n");
+    print_kernel(&source, program->problem, text);
+    bz_print(&source, "%s#undef THREADS\n#undef INDEX_TYPES\n#undef READ_EXTENTS\n", ends);
     const char *whole = bz_text_get(&source, program->err);
     bz_gpu_function *function =
-        whole ? bz_gpu_function_create(program->shop->device, stage.name, bz_text_of_scalars, whole, program->err) : NULL;
+        whole ? bz_gpu_function_create(program->shop->device, stage.name, bz_text_of_scalars, whole, program->err)
+              : NULL;
     bz_text_free(&source);
     program->failed = !function;
     program->stages[program->stage_count] = stage;
@@ -110,7 +121,8 @@ bz_kernel *bz_program_finish(bz_program *program) {
     bz_text_free(&program->macros);
     bz_text_free(&program->ends);
     size_t parameters = (size_t)p->input_count + (size_t)p->output_count + EXTRA_PARAMETERS;
-    generated_kernel *k = program->failed ? NULL : bz_allocate(1, sizeof(*k) + parameters * sizeof(void *), program->err);
+    generated_kernel *k =
+        program->failed ? NULL : bz_allocate(1, sizeof(*k) + parameters * sizeof(void *), program->err);
     if (!k)
         return NULL;
     k->base = (bz_kernel){launch, finish, destroy, program->workspace, program->packed ? 1U << 1 : 0, true};
@@ -126,10 +138,13 @@ bz_kernel *bz_program_finish(bz_program *program) {
 }
 
 bz_phrase bz_say_activation(const bz_epilogue *epilogue, braze_dtype type, const char *x) {
-    static const bz_function functions[] = {
-        [BZ_ACTIVATION_RELU] = BZ_RELU, [BZ_ACTIVATION_SIGMOID] = BZ_SIGMOID,       [BZ_ACTIVATION_TANH] = BZ_TANH,
-        [BZ_ACTIVATION_SILU] = BZ_SILU, [BZ_ACTIVATION_HARD_SWISH] = BZ_HARD_SWISH, [BZ_ACTIVATION_GELU] = BZ_GELU,
-        [BZ_ACTIVATION_GELU_TANH] = BZ_GELU_TANH};
+    static const bz_function functions[] = {[BZ_ACTIVATION_RELU] = BZ_RELU,
+                                            [BZ_ACTIVATION_SIGMOID] = BZ_SIGMOID,
+                                            [BZ_ACTIVATION_TANH] = BZ_TANH,
+                                            [BZ_ACTIVATION_SILU] = BZ_SILU,
+                                            [BZ_ACTIVATION_HARD_SWISH] = BZ_HARD_SWISH,
+                                            [BZ_ACTIVATION_GELU] = BZ_GELU,
+                                            [BZ_ACTIVATION_GELU_TANH] = BZ_GELU_TANH};
     if (epilogue->activation == BZ_ACTIVATION_NONE)
         return bz_say("%s", x);
     const char *held = bz_held_suffix(type);
@@ -195,7 +210,8 @@ void bz_print_position(bz_program *program, const char *i, const bz_shape *shape
     bz_print(&program->macros, ")");
 }
 
-void bz_define_offset(bz_program *program, const char *name, const bz_view *view, const bz_shape *shape, unsigned axes) {
+void bz_define_offset(bz_program *program, const char *name, const bz_view *view, const bz_shape *shape,
+                      unsigned axes) {
     bz_define(program, bz_say("%s(i)", name).text, "((bz_index)0");
     for (int d = 0; d < shape->rank; d++) {
         if (!(axes >> d & 1) || view->strides[d].factor == 0)

@@ -1,8 +1,8 @@
 /* Generated kernels that solve one problem, launched one after another.
  *
- * A stage's text defines `BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS)`, in the dialect of kernel/source.h. The parameters are
- * the problem's operands `in0`, .., `out0`, .., then `workspace`, `extents`, `fault` and the bz_i64 `turn`. The text
- * begins with INDEX_TYPES, and runs READ_EXTENTS after BZ_AWAIT_PREVIOUS(). */
+ * A stage's text defines `BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS)`, in the dialect of kernel/source.h. The parameters
+ * are the problem's operands `in0`, .., `out0`, .., then `workspace`, `extents`, `fault` and the bz_i64 `turn`. The
+ * text begins with INDEX_TYPES, and runs READ_EXTENTS after BZ_AWAIT_PREVIOUS(). */
 #ifndef BZ_BACKENDS_GPU_FUSER_PROGRAM_H
 #define BZ_BACKENDS_GPU_FUSER_PROGRAM_H
 
@@ -48,8 +48,9 @@ bz_kernel *bz_program_finish(bz_program *program);
 /* The epilogue's activation of `x`, which is a name, in the type that `type` is calculated in. */
 bz_phrase bz_say_activation(const bz_epilogue *epilogue, braze_dtype type, const char *x);
 
-/* Macros for the kernels of an anchor: HELD, its result's compute type; its DECODE and ENCODE; DECODE0, ..; READ0(offset), .., an
- * input's decoded element; ADD and MUL; ACTIVATE(x); and, if the epilogue has them, BIAS and RESIDUAL, the operands. */
+/* Macros for the kernels of an anchor: HELD, its result's compute type; its DECODE and ENCODE; DECODE0, ..;
+ * READ0(offset), .., an input's decoded element; ADD and MUL; ACTIVATE(x); and, if the epilogue has them, BIAS and
+ * RESIDUAL, the operands. */
 void bz_define_anchor(bz_program *program);
 void bz_define_dim(bz_program *program, const char *name, bz_dim d);
 /* The product of the dimensions with a bit in `axes`. Returns its bound. */

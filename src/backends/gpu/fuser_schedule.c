@@ -97,11 +97,13 @@ static bz_schedule points(const scheduler *s) {
         return plan;
     int wanted = wanted_lanes(s, plan.axis);
     /* A single axis may end in a few points that are done one by one. */
-    plan.lanes = nest->axis_count == 1 ? power_above(size_of(nest, 0) / 2, wanted) : dividing_lanes(s, plan.axis, wanted);
+    plan.lanes =
+        nest->axis_count == 1 ? power_above(size_of(nest, 0) / 2, wanted) : dividing_lanes(s, plan.axis, wanted);
     while (plan.lanes > 4 && bz_schedule_vectors(nest, &plan, ~0U) < s->busy / 4)
         plan.lanes /= 2;
     int most = nest->count > 100 ? 1 : (s->axes[plan.axis].loads > 1 ? 2 : 4) * (plan.lanes < wanted ? 2 : 1);
-    plan.copies = power_above(bz_schedule_vectors(nest, &plan, ~0U) / (4 * s->busy), bz_min(most, HELD_ELEMENTS / plan.lanes));
+    plan.copies =
+        power_above(bz_schedule_vectors(nest, &plan, ~0U) / (4 * s->busy), bz_min(most, HELD_ELEMENTS / plan.lanes));
     plan.across = plan.copies > 1 ? 256 : 128;
     plan.preload = plan.copies == 1;
     return plan;
@@ -206,8 +208,11 @@ static bz_schedule reduction(const scheduler *s) {
         steps = bz_ceil_div(length, plan.down);
         plan.splits = (int)bz_min(bz_min(bz_ceil_div(3 * s->busy, rows * plan.down), steps / 4), 1024);
     }
-    plan.looped = plan.splits > 1 || steps * plan.lanes > HELD_ELEMENTS || plan.down > HOLDING_THREADS || may_be_empty(nest);
-    plan.copies = (int)(plan.looped ? bz_min(steps, bz_min(HELD_ELEMENTS / plan.lanes, plan.down > HOLDING_THREADS ? 2 : 4)) : steps);
+    plan.looped =
+        plan.splits > 1 || steps * plan.lanes > HELD_ELEMENTS || plan.down > HOLDING_THREADS || may_be_empty(nest);
+    plan.copies =
+        (int)(plan.looped ? bz_min(steps, bz_min(HELD_ELEMENTS / plan.lanes, plan.down > HOLDING_THREADS ? 2 : 4))
+                          : steps);
     int threads = rows * plan.down < s->busy / 4 ? s->wave : 128, row = plan.across * plan.down;
     plan.stacks = (int)bz_max(threads / row, 1);
     plan.preload = !plan.looped && plan.copies * plan.lanes <= HELD_ELEMENTS / 2;
@@ -222,7 +227,8 @@ static void offer(const scheduler *s, bz_choices *choices) {
         if (!memcmp(choices->items[k].recipe, &plan, sizeof(plan)))
             return;
     bool rows = plan.layout == BZ_LAYOUT_ROWS;
-    bz_choices_add(choices, &plan, sizeof(plan), "%s, %d x %d each%s%s%s", rows && plan.axis < nest->outer_count ? "columns" : names[plan.layout], plan.copies, plan.lanes,
+    bz_choices_add(choices, &plan, sizeof(plan), "%s, %d x %d each%s%s%s",
+                   rows && plan.axis < nest->outer_count ? "columns" : names[plan.layout], plan.copies, plan.lanes,
                    rows ? bz_say(", %d threads", plan.down).text : "", plan.looped ? ", looped" : "",
                    plan.splits > 1 ? bz_say(", split %d ways", plan.splits).text : "");
 }

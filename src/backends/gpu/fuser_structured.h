@@ -13,8 +13,8 @@ void bz_add_scatter(bz_program *program);
 void bz_add_scan(bz_program *program);
 void bz_add_argsort(bz_program *program);
 
-/* For `count` neighbouring elements of `type`: LANES, their count; PACKET, the type that holds them; TAKE(packet, l), one
- * of them decoded; and PACK(packet, x), which encodes the array `x` into a packet of zeros. */
+/* For `count` neighbouring elements of `type`: LANES, their count; PACKET, the type that holds them; TAKE(packet, l),
+ * one of them decoded; and PACK(packet, x), which encodes the array `x` into a packet of zeros. */
 void bz_define_packet(bz_program *program, braze_dtype type, int count);
 
 #endif
