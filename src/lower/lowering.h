@@ -16,6 +16,9 @@ typedef struct bz_lowering {
     size_t previous_cursor; /* imports mostly come in the same order as last time */
 } bz_lowering;
 
+/* The core value of a source value so far, or NULL. */
+bz_value bz_defined(const bz_lowering *l, int source);
+void bz_define(bz_lowering *l, int source, bz_value v);
 /* Notes what the run has for `source`, and returns it as a core value. NULL if it is absent or opaque. */
 bz_value bz_import_value(bz_lowering *l, int source);
 /* Fails unless the node has the inputs that its row needs. */

@@ -1,5 +1,6 @@
 /* ONNX's operators for language models: attention, its caches, and what stands in for it. */
 #include "lower/attention.h"
+#include "lower/strings.h"
 
 #include <math.h>
 
@@ -50,6 +51,25 @@ static void attention(bz_graph *g, bz_site *n) {
     bz_out(n, 0, bz_heads_as(g, bz_attend(g, &a), bz_in(n, 0)));
     if (scores)
         bz_out(n, 3, scores);
+}
+
+static bz_value modified(bz_site *n, const char *name, bz_value x) {
+    const bz_attribute *function = bz_attribute_find(n, name, BZ_ATTRIBUTE_GRAPH);
+    return function ? bz_lower_applied(n, function->graph, x) : x;
+}
+
+static void flex_attention(bz_graph *g, bz_site *n) {
+    bz_attending a = {bz_heads_of(g, bz_in(n, 0), 0), bz_heads_of(g, bz_in(n, 1), 0), bz_heads_of(g, bz_in(n, 2), 0)};
+    a.scale = bz_attribute_float(n, "scale", 0);
+    if (!bz_attribute_find(n, "score_mod", BZ_ATTRIBUTE_GRAPH) &&
+        !bz_attribute_find(n, "prob_mod", BZ_ATTRIBUTE_GRAPH)) {
+        bz_out(n, 0, bz_swap_heads(g, bz_attend(g, &a)));
+        return;
+    }
+    bz_value scores = bz_attention_scores(g, &a);
+    scores = modified(n, "score_mod", bz_cast(g, scores, bz_attribute_dtype(n, "softmax_precision", scores->type)));
+    bz_value weights = modified(n, "prob_mod", bz_softmax(g, scores, -1, false));
+    bz_out(n, 0, bz_swap_heads(g, bz_attention_mix(g, &a, weights)));
 }
 
 static void rotary_embedding(bz_graph *g, bz_site *n) {
@@ -169,7 +189,11 @@ static const bz_operator rows[] = {
     {"GroupedMatMul", 29, {3, 4}, grouped_matmul},
     {"LinearAttention", 27, {3, 6}, linear_attention},
     {"RotaryEmbedding", 23, {3, 4}, rotary_embedding},
-    {"TensorScatter", 24, {2, 3}, tensor_scatter},
+    {"TensorScatter", 24, {2, 3}, tensor_scatter, bz_host_on_strings},
 };
 
 const bz_family bz_onnx_attention = {"", rows, BZ_COUNT(rows)};
+
+static const bz_operator previews[] = {{"FlexAttention", 1, {3, 3}, flex_attention}};
+
+const bz_family bz_onnx_previews = {"ai.onnx.preview", previews, BZ_COUNT(previews)};

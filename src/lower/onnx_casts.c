@@ -1,5 +1,6 @@
 /* ONNX's conversions between numeric types. */
 #include "lower/idioms.h"
+#include "lower/strings.h"
 
 /* float8_e8m0 is a bare exponent, so it is rounded in the bits of a float64. Its code for NaN is 255. */
 static bz_value to_exponent(bz_graph *g, bz_site *n, bz_value x, bool saturate) {
@@ -52,8 +53,8 @@ static void bit_cast(bz_graph *g, bz_site *n) {
 
 static const bz_operator rows[] = {
     {"BitCast", 26, {1, 1}, bit_cast},
-    {"Cast", 1, {1, 1}, cast},
-    {"CastLike", 15, {2, 2}, cast_like},
+    {"Cast", 1, {1, 1}, cast, bz_host_cast},
+    {"CastLike", 15, {2, 2}, cast_like, bz_host_cast},
 };
 
 const bz_family bz_onnx_casts = {"", rows, BZ_COUNT(rows)};

@@ -1,5 +1,6 @@
 /* ONNX's elementwise arithmetic, logic and comparisons. */
 #include "lower/idioms.h"
+#include "lower/strings.h"
 
 #include <math.h>
 
@@ -131,7 +132,7 @@ static const bz_operator rows[] = {
     {"BitwiseAnd", 18, {2, 2}, binary, .variant = BZ_AND},
     {"BitwiseOr", 18, {2, 2}, binary, .variant = BZ_OR},
     {"BitwiseXor", 18, {2, 2}, binary, .variant = BZ_XOR},
-    {"Equal", 1, {2, 2}, binary, .variant = BZ_EQUAL},
+    {"Equal", 1, {2, 2}, binary, bz_host_on_strings, .variant = BZ_EQUAL},
     {"Less", 1, {2, 2}, binary, .variant = BZ_LESS},
     {"LessOrEqual", 12, {2, 2}, binary, .variant = BZ_LESS_EQUAL},
     {"Greater", 1, {2, 2}, swapped, .variant = BZ_LESS},
@@ -145,7 +146,7 @@ static const bz_operator rows[] = {
     {"Max", 1, {1, BZ_MANY}, variadic, .variant = BZ_MAX},
     {"Mean", 1, {1, BZ_MANY}, mean, .variant = BZ_ADD},
     {"Clip", 1, {1, 3}, clip},
-    {"Where", 9, {3, 3}, where},
+    {"Where", 9, {3, 3}, where, bz_host_on_strings},
 };
 
 const bz_family bz_onnx_elementwise = {"", rows, BZ_COUNT(rows)};

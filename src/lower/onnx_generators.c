@@ -1,5 +1,6 @@
 /* ONNX operators that make a tensor from attributes, shapes or positions. */
 #include "lower/idioms.h"
+#include "lower/strings.h"
 
 #include <math.h>
 #include <string.h>
@@ -133,15 +134,11 @@ static void dropout(bz_graph *g, bz_site *n) {
 }
 
 static const bz_operator rows[] = {
-    {"Constant", 1, {0, 0}, constant},
-    {"ConstantOfShape", 9, {1, 1}, constant_of_shape},
-    {"Dropout", 1, {1, 3}, dropout, .random = true},
-    {"EyeLike", 9, {1, 1}, eye_like},
-    {"OneHot", 9, {3, 3}, one_hot},
-    {"Range", 11, {3, 3}, range},
-    {"Shape", 1, {1, 1}, shape},
-    {"Size", 1, {1, 1}, size},
-    {"Trilu", 14, {1, 2}, trilu},
+    {"Constant", 1, {0, 0}, constant, bz_host_constant}, {"ConstantOfShape", 9, {1, 1}, constant_of_shape},
+    {"Dropout", 1, {1, 3}, dropout, .random = true},     {"EyeLike", 9, {1, 1}, eye_like},
+    {"OneHot", 9, {3, 3}, one_hot, bz_host_on_strings},  {"Range", 11, {3, 3}, range},
+    {"Shape", 1, {1, 1}, shape, bz_host_on_strings},     {"Size", 1, {1, 1}, size, bz_host_on_strings},
+    {"Trilu", 14, {1, 2}, trilu, bz_host_on_strings},
 };
 
 const bz_family bz_onnx_generators = {"", rows, BZ_COUNT(rows)};

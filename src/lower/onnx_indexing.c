@@ -1,5 +1,6 @@
 /* ONNX operators that read, write or find elements by their indices. */
 #include "lower/idioms.h"
+#include "lower/strings.h"
 
 /* One index that is known and in range is a slice, which costs no copy. Otherwise NULL. */
 static bz_value take_as_view(bz_graph *g, bz_site *n, bz_value data, bz_value indices, int axis) {
@@ -155,14 +156,14 @@ static void compress(bz_graph *g, bz_site *n) {
 }
 
 static const bz_operator rows[] = {
-    {"Compress", 9, {2, 2}, compress},
-    {"Gather", 1, {2, 2}, gather},
-    {"GatherElements", 11, {2, 2}, gather_elements},
-    {"GatherND", 11, {2, 2}, gather_nd},
-    {"NonZero", 9, {1, 1}, nonzero},
-    {"Scatter", 9, {3, 3}, scatter_elements},
-    {"ScatterElements", 11, {3, 3}, scatter_elements},
-    {"ScatterND", 11, {3, 3}, scatter_nd},
+    {"Compress", 9, {2, 2}, compress, bz_host_on_strings},
+    {"Gather", 1, {2, 2}, gather, bz_host_on_strings},
+    {"GatherElements", 11, {2, 2}, gather_elements, bz_host_on_strings},
+    {"GatherND", 11, {2, 2}, gather_nd, bz_host_on_strings},
+    {"NonZero", 9, {1, 1}, nonzero, bz_host_on_strings},
+    {"Scatter", 9, {3, 3}, scatter_elements, bz_host_on_strings},
+    {"ScatterElements", 11, {3, 3}, scatter_elements, bz_host_on_strings},
+    {"ScatterND", 11, {3, 3}, scatter_nd, bz_host_on_strings},
 };
 
 const bz_family bz_onnx_indexing = {"", rows, BZ_COUNT(rows)};

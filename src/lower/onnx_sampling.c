@@ -1,5 +1,6 @@
 /* Operators that read or write an image at computed positions. Each sample fetches a whole row of channels. */
 #include "lower/interpolation.h"
+#include "lower/strings.h"
 #include "lower/window.h"
 
 #include <math.h>
@@ -307,7 +308,7 @@ static void reverse_sequence(bz_graph *g, bz_site *n) {
 static const bz_operator rows[] = {
     {"AffineGrid", 20, {2, 2}, affine_grid}, {"Col2Im", 18, {3, 3}, col2im},
     {"DeformConv", 19, {3, 5}, deform_conv}, {"GridSample", 16, {2, 2}, grid_sample},
-    {"MaxRoiPool", 1, {2, 2}, max_roi_pool}, {"ReverseSequence", 10, {2, 2}, reverse_sequence},
+    {"MaxRoiPool", 1, {2, 2}, max_roi_pool}, {"ReverseSequence", 10, {2, 2}, reverse_sequence, bz_host_on_strings},
     {"RoiAlign", 10, {3, 3}, roi_align},
 };
 

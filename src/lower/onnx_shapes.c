@@ -1,5 +1,6 @@
 /* ONNX operators that rearrange or repeat the elements of one tensor. */
 #include "lower/idioms.h"
+#include "lower/strings.h"
 
 static void identity(bz_graph *g, bz_site *n) {
     (void)g;
@@ -145,16 +146,16 @@ static void space_to_depth(bz_graph *g, bz_site *n) {
 }
 
 static const bz_operator rows[] = {
-    {"DepthToSpace", 1, {1, 1}, depth_to_space},
-    {"Expand", 8, {2, 2}, expand},
-    {"Flatten", 1, {1, 1}, flatten},
-    {"Identity", 1, {1, 1}, identity},
-    {"Reshape", 1, {1, 2}, reshape},
-    {"SpaceToDepth", 1, {1, 1}, space_to_depth},
-    {"Squeeze", 1, {1, 2}, squeeze},
-    {"Tile", 1, {2, 3}, tile},
-    {"Transpose", 1, {1, 1}, transpose},
-    {"Unsqueeze", 1, {1, 2}, unsqueeze},
+    {"DepthToSpace", 1, {1, 1}, depth_to_space, bz_host_on_strings},
+    {"Expand", 8, {2, 2}, expand, bz_host_on_strings},
+    {"Flatten", 1, {1, 1}, flatten, bz_host_on_strings},
+    {"Identity", 1, {1, 1}, identity, bz_host_identity, .passes_along = true},
+    {"Reshape", 1, {1, 2}, reshape, bz_host_on_strings},
+    {"SpaceToDepth", 1, {1, 1}, space_to_depth, bz_host_on_strings},
+    {"Squeeze", 1, {1, 2}, squeeze, bz_host_on_strings},
+    {"Tile", 1, {2, 3}, tile, bz_host_on_strings},
+    {"Transpose", 1, {1, 1}, transpose, bz_host_on_strings},
+    {"Unsqueeze", 1, {1, 2}, unsqueeze, bz_host_on_strings},
 };
 
 const bz_family bz_onnx_shapes = {"", rows, BZ_COUNT(rows)};

@@ -1,5 +1,6 @@
 /* ONNX operators that cut tensors apart, join them and pad them. */
 #include "lower/idioms.h"
+#include "lower/strings.h"
 
 /* A bound counts from the back when negative, and is then clamped to [low, high]. */
 static bz_dim clamp_bound(bz_graph *g, bz_dim bound, bz_dim size, int64_t low, bz_dim high) {
@@ -137,11 +138,11 @@ static void center_crop_pad(bz_graph *g, bz_site *n) {
 }
 
 static const bz_operator rows[] = {
-    {"CenterCropPad", 18, {2, 2}, center_crop_pad},
-    {"Concat", 1, {1, BZ_MANY}, concat},
-    {"Pad", 1, {1, 4}, pad},
-    {"Slice", 1, {1, 5}, slice},
-    {"Split", 1, {1, 2}, split},
+    {"CenterCropPad", 18, {2, 2}, center_crop_pad, bz_host_on_strings},
+    {"Concat", 1, {1, BZ_MANY}, concat, bz_host_on_strings},
+    {"Pad", 1, {1, 4}, pad, bz_host_on_strings},
+    {"Slice", 1, {1, 5}, slice, bz_host_on_strings},
+    {"Split", 1, {1, 2}, split, bz_host_on_strings},
 };
 
 const bz_family bz_onnx_slices = {"", rows, BZ_COUNT(rows)};

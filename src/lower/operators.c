@@ -31,6 +31,10 @@
     X(bz_onnx_packing) \
     X(bz_onnx_serial) \
     X(bz_onnx_text) \
+    X(bz_ml_features) \
+    X(bz_ml_models) \
+    X(bz_ml_trees) \
+    X(bz_onnx_previews) \
     /* end */
 // clang-format on
 

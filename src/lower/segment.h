@@ -83,6 +83,7 @@ typedef struct bz_segment {
     int stop;               /* the node before which it ends */
     bz_ending ending;
     const bz_operator *host_row;
+    const void *prepared; /* see bz_host_prepared */
     bz_arena arena;
 } bz_segment;
 
@@ -102,6 +103,7 @@ typedef struct bz_host_call {
     braze_value *(*fetch)(void *runtime, braze_value *value, bz_error *err);
     bool (*run)(void *runtime, const bz_source_graph *body, braze_value *const *inputs, braze_value **outputs,
                 bz_error *err);
+    bz_segment *segment; /* the one that ends at the node */
 } bz_host_call;
 
 /* Runs a node's host function. On success each output that the node has is set. Any that is set is the caller's. */

@@ -87,6 +87,8 @@ bz_value bz_random_key(bz_site *n);
 void bz_defer_to_host(bz_site *n);
 /* Lowers a subgraph with no inputs in place, giving the node its outputs. Defers if a node inside needs the host. */
 void bz_lower_inline(bz_site *n, const bz_source_graph *body);
+/* Lowers a subgraph with one input and one output in place, and returns what it makes of `x`. */
+bz_value bz_lower_applied(bz_site *n, const bz_source_graph *body, bz_value x);
 
 /* On the host. Inputs are borrowed, and in host memory unless the row passes them along. */
 
@@ -98,5 +100,7 @@ braze_value *bz_host_fetch(bz_site *n, braze_value *value);
 /* Runs a subgraph through plans of its own. Each of `outputs` gets a new reference, which may be on the device. */
 bool bz_host_run(bz_site *n, const bz_source_graph *body, braze_value *const *inputs, braze_value **outputs);
 const bz_model *bz_host_model(const bz_site *n);
+/* What `prepare` makes of the node's attributes in `arena`, kept from run to run. NULL after rejecting. */
+const void *bz_host_prepared(bz_site *n, const void *(*prepare)(bz_site *n, bz_arena *arena));
 
 #endif

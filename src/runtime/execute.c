@@ -146,8 +146,9 @@ static bool run_subgraph(void *context, const bz_source_graph *body, braze_value
     return bz_run_graph(context, body, body->outputs, inputs, outputs, err);
 }
 
-static bool run_host_node(braze_context *context, const bz_source_graph *graph, int index, const bz_operator *row,
-                          bz_error *err) {
+static bool run_host_node(braze_context *context, const bz_source_graph *graph, bz_segment *segment, bz_error *err) {
+    int index = segment->stop;
+    const bz_operator *row = segment->host_row;
     const bz_source_node *node = &graph->nodes[index];
     size_t count = (size_t)node->inputs.count + (size_t)node->outputs.count;
     braze_value **values = bz_allocate(count, sizeof(braze_value *), err);
@@ -159,7 +160,8 @@ static bool run_host_node(braze_context *context, const bz_source_graph *graph, 
         values[i] = !input || row->passes_along ? bz_value_retain(input) : fetch(context, input, err);
         done = !input || values[i];
     }
-    bz_host_call call = {context->model->source, values, values + node->inputs.count, context, fetch, run_subgraph};
+    bz_host_call call = {context->model->source, values, values + node->inputs.count, context, fetch,
+                         run_subgraph,           segment};
     done = done && bz_run_on_host(node, row, &call, err);
     for (int i = 0; done && i < node->outputs.count; i++)
         done = !call.outputs[i] || fill_slot(context, node->outputs.items[i], bz_value_retain(call.outputs[i]), err);
@@ -198,7 +200,7 @@ static bool run_segments(braze_context *context, bz_scope *scope, value_list *an
             clear(answers);
         scope->start = demanded ? stop : stop + 1;
         done = demanded ? add_answer(context, answers, demanded, err)
-                        : run_host_node(context, scope->graph, stop, program->segment.host_row, err);
+                        : run_host_node(context, scope->graph, &program->segment, err);
         bz_value_release(demanded);
         if (!done)
             return false;

@@ -1,0 +1,77 @@
+/* Runs a lowering on strings. Each distinct string becomes a number, the evaluator moves or compares the numbers, and
+ * they are turned back. The empty string is 0, so that what an operator fills with zeros is filled with it. */
+#include "lower/lowering.h"
+#include "lower/strings.h"
+
+/* No operator gives indices, sizes or truths in this type, so a result that has it holds strings. */
+static const braze_dtype number_type = BRAZE_UINT32;
+
+typedef struct interned {
+    bz_table numbers;
+    BZ_LIST(braze_string) strings;
+} interned;
+
+static uint32_t number_of(bz_site *n, interned *pool, braze_string string) {
+    bz_hash key = bz_hash_bytes((bz_hash){0}, string.bytes, string.size);
+    int64_t number = bz_host_recall(&pool->numbers, key);
+    if (number < 0 && !bz_rejected(n) && bz_push(&pool->strings, n->error, string))
+        bz_host_remember(n, &pool->numbers, key, number = (int64_t)pool->strings.count - 1);
+    return (uint32_t)bz_max(number, 0);
+}
+
+static bz_value as_constant(bz_site *n, bz_graph *g, interned *pool, const bz_tensor *x) {
+    if (x->type == number_type)
+        bz_reject(n, BRAZE_BAD_MODEL, "it cannot take %s together with strings", bz_dtype(x->type)->name);
+    if (x->type != BRAZE_STRING)
+        return bz_weight(g, x);
+    uint32_t *numbers = bz_graph_allocate(g, (size_t)bz_tensor_count(x), sizeof *numbers);
+    for (int64_t i = 0; numbers && i < bz_tensor_count(x); i++)
+        numbers[i] = number_of(n, pool, bz_strings(x)[i]);
+    bz_tensor tensor = bz_tensor_dense(number_type, x->rank, x->dims, numbers);
+    return numbers ? bz_weight(g, &tensor) : NULL;
+}
+
+static braze_value *as_value(bz_site *n, const interned *pool, const bz_tensor *y) {
+    if (y->type != number_type)
+        return bz_host_copy(n, y);
+    braze_value *value = bz_host_create(n, BRAZE_STRING, y->rank, y->dims);
+    for (int64_t i = 0; value && i < bz_tensor_count(y); i++) {
+        size_t number = (size_t)bz_tensor_integer(y, i);
+        if (number < pool->strings.count)
+            bz_strings(&value->tensor)[i] = pool->strings.items[number];
+    }
+    bz_host_keep_strings(n, value);
+    return value;
+}
+
+void bz_host_on_strings(bz_site *n) {
+    bz_graph *g = bz_graph_create(n->error);
+    if (!g)
+        return;
+    interned pool = {0};
+    bz_segment unused = {0};
+    bz_lowering l = {.segment = &unused, .g = g};
+    bz_site site = {n->node, n->row, &g->error, &l, n->call};
+    number_of(&site, &pool, (braze_string){"", 0});
+    if (strcmp(bz_attribute_string(&site, "reduction", "none"), "none") != 0)
+        bz_reject(&site, BRAZE_BAD_MODEL, "strings cannot be reduced");
+    for (int i = 0; i < n->node->inputs.count; i++) {
+        const bz_tensor *x = bz_has_input(n, i) ? bz_host_tensor(&site, i, BZ_ANY_ELEMENTS) : NULL;
+        if (x)
+            bz_define(&l, n->node->inputs.items[i], as_constant(&site, g, &pool, x));
+    }
+    if (!bz_rejected(&site))
+        n->row->lower(g, &site);
+    for (int i = 0; i < n->node->outputs.count; i++) {
+        bz_value y = bz_defined(&l, n->node->outputs.items[i]);
+        bz_tensor tensor;
+        if (y && bz_known_tensor(g, y, &tensor))
+            bz_host_out(n, i, as_value(&site, &pool, &tensor));
+    }
+    if (bz_graph_failed(g))
+        *n->error = g->error;
+    bz_table_free(&l.values);
+    bz_table_free(&pool.numbers);
+    bz_free(pool.strings.items);
+    bz_graph_destroy(g);
+}

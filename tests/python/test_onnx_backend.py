@@ -1,0 +1,55 @@
+"""ONNX's own backend suite, unchanged, on each device. onnx_known_failures.toml lists what fails, and why."""
+
+import re
+import tomllib
+import unittest
+import warnings
+from pathlib import Path
+
+import onnx
+import onnx.backend.test
+import pytest
+
+import braze.backend
+
+RELEASE = ".".join(onnx.__version__.split(".")[:2])
+KNOWN = {
+    f"test_{name}_{device}": group["reason"]
+    for group in tomllib.loads(Path(__file__).with_name("onnx_known_failures.toml").read_text())["failures"]
+    if RELEASE in group.get("onnx", [RELEASE])
+    for device in group.get("devices", ["cpu", "cuda"])
+    for name in group["tests"]
+}
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # the suite works out its expected overflows and NaNs as it loads
+    SUITES = onnx.backend.test.BackendTest(braze.backend, __name__).test_cases
+
+
+def cases():
+    for title, suite in SUITES.items():
+        kind = re.sub("OnnxBackend|ModelTest", "", title)
+        for name in unittest.defaultTestLoader.getTestCaseNames(suite):
+            marks = [pytest.mark.slow] if kind == "Real" else []
+            if name.endswith("_cuda"):
+                marks.append(pytest.mark.gpu)
+            if name in KNOWN:
+                marks.append(pytest.mark.xfail(reason=KNOWN[name], strict=True))
+            yield pytest.param(suite, name, marks=marks, id=f"{kind}-{name}")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def model_folder(tmp_path_factory):
+    """The suite writes the inputs of its large models here."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ONNX_MODELS", str(tmp_path_factory.mktemp("onnx_models")))
+        yield
+
+
+@pytest.mark.parametrize(("suite", "name"), cases())
+def test_case(suite, name):
+    getattr(suite(name), name)()
+
+
+def test_every_known_failure_is_a_case():
+    assert not [name for name in KNOWN if not any(hasattr(suite, name) for suite in SUITES.values())]
