@@ -110,28 +110,24 @@ static bool find_plan(session *s, problem *q, const bz_cudnn_config *config, pla
     return bz_push(&q->plans, err, *found) && found->descriptor;
 }
 
-typedef struct recipe {
-    bz_cudnn_config config;
-    /* The precompiled engines for an epilogue want both a residual and a bias, so a completed graph has the two:
-     * the output times zero for one that is missing, and zeros for the other. */
-    int64_t completed;
-} recipe;
-
 static bool has_epilogue(const bz_epilogue *e) { return e->bias || e->residual || e->activation != BZ_ACTIVATION_NONE; }
 
-static bool describe(const bz_problem *p, bool completed, bz_cudnn_graph *graph, bz_error *err) {
+/* The precompiled engines for an epilogue want a bias, so one that has none gets zeros. */
+static bool describe(const bz_problem *p, bz_cudnn_graph *graph, bz_error *err) {
     const bz_epilogue *e = &p->epilogue;
-    *graph = (bz_cudnn_graph){.residual_scale = e->residual != 0, .relu = e->activation == BZ_ACTIVATION_RELU};
+    const bz_dnn_convolution *conv = &graph->conv;
+    *graph = (bz_cudnn_graph){.relu = e->activation == BZ_ACTIVATION_RELU};
     if (!bz_dnn_describe(p, &graph->conv, err))
         return false;
-    if (has_epilogue(e) && (graph->conv.result != BZ_DNN_Y || graph->conv.type == BRAZE_FLOAT64))
-        return bz_decline(err, "it has no epilogue for a gradient or in float64");
+    if (!has_epilogue(e))
+        return true;
+    if (conv->result != BZ_DNN_Y || conv->type == BRAZE_FLOAT64 ||
+        (conv->groups > 1 && conv->tensors[BZ_DNN_W].dims[1] == 1))
+        return bz_decline(err, "it has no fast epilogue for a gradient, a depthwise convolution or float64");
     if (e->activation != BZ_ACTIVATION_NONE && !graph->relu)
         return bz_decline(err, "it has no precompiled epilogue for %s", bz_activation_name(e->activation));
-    if (e->bias || completed)
-        graph->bias_alignment = e->bias ? bz_gpu_alignment(&p->inputs[e->bias]) : 16;
-    if (e->residual || completed)
-        graph->residual_alignment = bz_gpu_alignment(e->residual ? &p->inputs[e->residual] : p->outputs);
+    graph->bias_alignment = e->bias ? bz_gpu_alignment(&p->inputs[e->bias]) : 16;
+    graph->residual_alignment = e->residual ? bz_gpu_alignment(&p->inputs[e->residual]) : 0;
     return true;
 }
 
@@ -148,69 +144,61 @@ static uint32_t forbidden_numerics(const bz_problem *p) {
     return notes;
 }
 
-static void add_choice(bz_choices *choices, const bz_problem *p, const recipe *r, const bz_cudnn_candidate *c) {
-    char knobs[sizeof choices->items[0].label] = "";
-    for (int i = 0; i < choices->count; i++)
-        if (memcmp(choices->items[i].recipe, r, sizeof *r) == 0)
-            return;
-    for (int i = 0; i < r->config.knob_count; i++)
-        snprintf(knobs + strlen(knobs), sizeof knobs - strlen(knobs), " k%d=%" PRId64, r->config.knobs[i],
-                 r->config.values[i]);
-    bool tf32 = p->anchor->type == BRAZE_FLOAT32 && (c->numerics >> BZ_CUDNN_NUMERICAL_NOTE_TENSOR_CORE & 1);
-    bool compiled = c->behaviour >> BZ_CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION & 1;
-    bz_choices_add(choices, r, sizeof *r, "engine %d%s%s%s%s", r->config.engine, tf32 ? ", TF32" : "",
-                   compiled ? ", compiled at run time" : "", knobs[0] ? "," : "", knobs);
+static bool is_compiled(const bz_cudnn_candidate *c) {
+    return c->behaviour >> BZ_CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION & 1;
 }
 
-/* Which of cuDNN's suggestions one pass looks at. */
-typedef struct selection {
-    bool completed, compiled, fallback;
-} selection;
+static void add_choice(bz_choices *choices, const bz_problem *p, const bz_cudnn_candidate *c) {
+    const bz_cudnn_config *config = &c->config;
+    char knobs[sizeof choices->items[0].label] = "";
+    for (int i = 0; i < choices->count; i++)
+        if (memcmp(choices->items[i].recipe, config, sizeof *config) == 0)
+            return;
+    for (int i = 0; i < config->knob_count; i++)
+        snprintf(knobs + strlen(knobs), sizeof knobs - strlen(knobs), " k%d=%" PRId64, config->knobs[i],
+                 config->values[i]);
+    bool tf32 = p->anchor->type == BRAZE_FLOAT32 && (c->numerics >> BZ_CUDNN_NUMERICAL_NOTE_TENSOR_CORE & 1);
+    bz_choices_add(choices, config, sizeof *config, "engine %d%s%s%s%s", config->engine, tf32 ? ", TF32" : "",
+                   is_compiled(c) ? ", compiled at run time" : "", knobs[0] ? "," : "", knobs);
+}
 
-/* Adds those that cuDNN can plan. What went wrong last stays in `err`. */
-static void offer(session *s, const bz_problem *p, selection pass, bz_choices *choices, bz_error *err) {
-    bz_cudnn_graph graph;
-    problem *q = choices->count < choices->wanted && describe(p, pass.completed, &graph, err)
-                     ? find_problem(s, &graph, err)
-                     : NULL;
-    if (!q)
-        return;
-    bool *known = pass.fallback ? &q->fallbacks.known : &q->suggested.known;
-    bz_cudnn_candidates *list = pass.fallback ? &q->fallbacks.list : &q->suggested.list;
+/* Adds what a heuristic suggests and cuDNN can plan, the precompiled first. What went wrong last stays in `err`. */
+static void offer(session *s, problem *q, const bz_problem *p, bool fallback, bz_choices *choices, bz_error *err) {
+    bool *known = fallback ? &q->fallbacks.known : &q->suggested.known;
+    bz_cudnn_candidates *list = fallback ? &q->fallbacks.list : &q->suggested.list;
     if (!*known) {
         list->count = 0;
-        *known = bz_cudnn_suggest(q->operations, pass.fallback ? BZ_CUDNN_HEUR_MODE_FALLBACK : BZ_CUDNN_HEUR_MODE_A,
-                                  list, err);
+        *known =
+            bz_cudnn_suggest(q->operations, fallback ? BZ_CUDNN_HEUR_MODE_FALLBACK : BZ_CUDNN_HEUR_MODE_A, list, err);
     }
     int64_t most_workspace = bz_max(SMALL_WORKSPACE, (int64_t)bz_problem_bytes(p) * WORKSPACE_PER_OPERAND_BYTE);
-    int end = (int)bz_min(choices->wanted, pass.compiled ? choices->count + MOST_COMPILED : BZ_MAX_CHOICES);
-    for (size_t i = 0; i < list->count && choices->count < end; i++) {
-        const bz_cudnn_candidate *c = &list->items[i];
-        bool compiled = c->behaviour >> BZ_CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION & 1;
-        /* Engine 0 of the completed pattern has been known to apply a ReLU that the graph does not have. */
-        bool suspect = pass.completed && !graph.relu && c->config.engine == 0;
-        plan found;
-        if (compiled == pass.compiled && !suspect && !(c->numerics & forbidden_numerics(p)) &&
-            find_plan(s, q, &c->config, &found, err) && found.workspace <= most_workspace)
-            add_choice(choices, p, &(recipe){c->config, pass.completed}, c);
+    /* Engine 0 for an epilogue has been known to apply a ReLU that the graph does not have. */
+    int suspect = has_epilogue(&p->epilogue) && p->epilogue.activation == BZ_ACTIVATION_NONE ? 0 : -1;
+    for (int compiled = 0; compiled < 2; compiled++) {
+        int64_t end = bz_min(choices->wanted, compiled ? choices->count + MOST_COMPILED : BZ_MAX_CHOICES);
+        for (size_t i = 0; i < list->count && choices->count < end; i++) {
+            const bz_cudnn_candidate *c = &list->items[i];
+            plan found;
+            if (is_compiled(c) == compiled && c->config.engine != suspect && !(c->numerics & forbidden_numerics(p)) &&
+                find_plan(s, q, &c->config, &found, err) && found.workspace <= most_workspace)
+                add_choice(choices, p, c);
+        }
     }
 }
 
 static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
     bz_cudnn_graph graph;
-    if (!describe(p, false, &graph, err))
+    if (!describe(p, &graph, err))
         return false;
     session *s = bz_gpu_stream_state(shop->stream, &session_kind, err);
-    if (!s)
+    problem *q = s ? find_problem(s, &graph, err) : NULL;
+    if (!q)
         return bz_decline(err, "%s", err->message);
     bz_error_set(err, BRAZE_UNSUPPORTED, "none of its engines runs this with the precision asked for");
-    /* A compiled engine would really multiply the uninitialised output by zero, so it gets the graph as it is. The
-     * fallbacks are slow: rather than fuse with one, we are asked again for the bare convolution. */
-    bool fused = has_epilogue(&p->epilogue);
-    offer(s, p, (selection){.completed = fused}, choices, err);
-    offer(s, p, (selection){.compiled = true}, choices, err);
-    if (!fused)
-        offer(s, p, (selection){.fallback = true}, choices, err);
+    offer(s, q, p, false, choices, err);
+    /* The fallbacks are slow: rather than fuse with one, we are asked again for the bare convolution. */
+    if (choices->count < choices->wanted && !has_epilogue(&p->epilogue))
+        offer(s, q, p, true, choices, err);
     return choices->count > 0 || bz_decline(err, "%s", err->message);
 }
 
@@ -220,7 +208,6 @@ typedef struct kernel {
     problem *problem;
     bz_dnn_role result;
     bz_epilogue epilogue;
-    bool completed;
     void *zeros; /* in place of a bias */
 } kernel;
 
@@ -230,8 +217,7 @@ static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
     void *addresses[BZ_CUDNN_TENSORS] = {0};
     bz_dnn_addresses(k->result, l, addresses);
     addresses[BZ_CUDNN_BIAS] = e->bias ? l->inputs[e->bias].data : k->zeros;
-    if (e->residual || k->completed)
-        addresses[BZ_CUDNN_RESIDUAL] = e->residual ? l->inputs[e->residual].data : l->outputs[0].data;
+    addresses[BZ_CUDNN_RESIDUAL] = e->residual ? l->inputs[e->residual].data : NULL;
     return bz_cudnn_execute(k->handle, k->plan, addresses, base->workspace ? l->workspace : NULL, err);
 }
 
@@ -249,21 +235,21 @@ static void *fetch_zeros(bz_workshop *shop, const bz_problem *p, int64_t count, 
 }
 
 static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
-    recipe r;
+    bz_cudnn_config config;
     bz_cudnn_graph graph;
     plan found;
     void *zeros = NULL;
-    memcpy(&r, choice->recipe, sizeof r);
+    memcpy(&config, choice->recipe, sizeof config);
     session *s = bz_gpu_stream_state(shop->stream, &session_kind, err);
-    if (!s || !describe(p, r.completed, &graph, err))
+    if (!s || !describe(p, &graph, err))
         return NULL;
-    if (r.completed && !p->epilogue.bias) {
+    if (graph.bias_alignment && !p->epilogue.bias) {
         zeros = fetch_zeros(shop, p, graph.conv.tensors[BZ_DNN_Y].dims[1], err);
         if (!zeros)
             return NULL;
     }
     problem *q = find_problem(s, &graph, err);
-    kernel *k = q && find_plan(s, q, &r.config, &found, err) ? bz_allocate(1, sizeof *k, err) : NULL;
+    kernel *k = q && find_plan(s, q, &config, &found, err) ? bz_allocate(1, sizeof *k, err) : NULL;
     if (!k)
         return NULL;
     bz_problem_fix(p);
@@ -275,7 +261,6 @@ static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice 
         .problem = q,
         .result = graph.conv.result,
         .epilogue = p->epilogue,
-        .completed = r.completed,
         .zeros = zeros,
     };
     return &k->base;

@@ -218,8 +218,8 @@ static void *convolution(builder *b, const bz_dnn_convolution *conv, void *y) {
     return finish(b, d, "the convolution");
 }
 
-/* y = x + scale * addend, or with no addend y = relu(x). */
-static void *pointwise(builder *b, void *x, void *addend, int scale, void *y) {
+/* y = x + addend, or with no addend y = relu(x). */
+static void *pointwise(builder *b, void *x, void *addend, void *y) {
     void *function = create(b, BZ_CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
     set_enum(b, function, BZ_CUDNN_ATTR_POINTWISE_MODE, BZ_CUDNN_TYPE_POINTWISE_MODE,
              addend ? BZ_CUDNN_POINTWISE_ADD : BZ_CUDNN_POINTWISE_RELU_FWD);
@@ -238,7 +238,7 @@ static void *pointwise(builder *b, void *x, void *addend, int scale, void *y) {
     set_child(b, d, BZ_CUDNN_ATTR_OPERATION_POINTWISE_XDESC, x);
     set_child(b, d, BZ_CUDNN_ATTR_OPERATION_POINTWISE_YDESC, y);
     set_scale(b, d, BZ_CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, false, 1);
-    set_scale(b, d, BZ_CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, false, scale);
+    set_scale(b, d, BZ_CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, false, 1);
     if (addend)
         set_child(b, d, BZ_CUDNN_ATTR_OPERATION_POINTWISE_BDESC, addend);
     return finish(b, d, "a pointwise operation");
@@ -266,15 +266,15 @@ void *bz_cudnn_operations(void *handle, const bz_cudnn_graph *graph, bz_cudnn_de
         results[i] = tensor(&b, conv, i == count - 1 ? BZ_DNN_Y : BZ_CUDNN_TENSORS + i, &conv->tensors[BZ_DNN_Y]);
     operations[0] = convolution(&b, conv, results[0]);
     if (graph->residual_alignment) {
-        operations[at] = pointwise(&b, results[at - 1], residual_tensor(&b, graph), graph->residual_scale, results[at]);
+        operations[at] = pointwise(&b, results[at - 1], residual_tensor(&b, graph), results[at]);
         at++;
     }
     if (graph->bias_alignment) {
-        operations[at] = pointwise(&b, results[at - 1], bias_tensor(&b, graph), 1, results[at]);
+        operations[at] = pointwise(&b, results[at - 1], bias_tensor(&b, graph), results[at]);
         at++;
     }
     if (graph->relu)
-        operations[at] = pointwise(&b, results[at - 1], NULL, 1, results[at]);
+        operations[at] = pointwise(&b, results[at - 1], NULL, results[at]);
     void *d = create(&b, BZ_CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
     set(&b, d, BZ_CUDNN_ATTR_OPERATIONGRAPH_OPS, BZ_CUDNN_TYPE_BACKEND_DESCRIPTOR, count, (const void *)operations);
     set(&b, d, BZ_CUDNN_ATTR_OPERATIONGRAPH_HANDLE, BZ_CUDNN_TYPE_HANDLE, 1, (const void *)&handle);

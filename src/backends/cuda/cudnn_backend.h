@@ -8,12 +8,11 @@
 /* A convolution's tensors go by their bz_dnn_role, and these follow. */
 enum { BZ_CUDNN_BIAS = BZ_DNN_ROLES, BZ_CUDNN_RESIDUAL, BZ_CUDNN_TENSORS };
 
-/* What is computed: relu(conv + scale * residual + bias), or a part of it. It has no padding. */
+/* What is computed: relu(conv + residual + bias), or a part of it. It has no padding. */
 typedef struct bz_cudnn_graph {
     bz_dnn_convolution conv;
     int32_t bias_alignment, residual_alignment; /* 0 when absent */
-    int32_t residual_scale;                     /* 1, or 0 where a residual is only there to complete a pattern */
-    int32_t relu;
+    int64_t relu;
 } bz_cudnn_graph;
 
 enum { BZ_CUDNN_MAX_KNOBS = 16 };
