@@ -58,12 +58,12 @@ void bz_host_on_strings(bz_site *n) {
     for (int i = 0; i < n->node->inputs.count; i++) {
         const bz_tensor *x = bz_has_input(n, i) ? bz_host_tensor(&site, i, BZ_ANY_ELEMENTS) : NULL;
         if (x)
-            bz_define(&l, n->node->inputs.items[i], as_constant(&site, g, &pool, x));
+            bz_bind_source(&l, n->node->inputs.items[i], as_constant(&site, g, &pool, x));
     }
     if (!bz_rejected(&site))
         n->row->lower(g, &site);
     for (int i = 0; i < n->node->outputs.count; i++) {
-        bz_value y = bz_defined(&l, n->node->outputs.items[i]);
+        bz_value y = bz_bound_source(&l, n->node->outputs.items[i]);
         bz_tensor tensor;
         if (y && bz_known_tensor(g, y, &tensor))
             bz_host_out(n, i, as_value(&site, &pool, &tensor));

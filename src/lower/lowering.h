@@ -17,8 +17,8 @@ typedef struct bz_lowering {
 } bz_lowering;
 
 /* The core value of a source value so far, or NULL. */
-bz_value bz_defined(const bz_lowering *l, int source);
-void bz_define(bz_lowering *l, int source, bz_value v);
+bz_value bz_bound_source(const bz_lowering *l, int source);
+void bz_bind_source(bz_lowering *l, int source, bz_value v);
 /* Notes what the run has for `source`, and returns it as a core value. NULL if it is absent or opaque. */
 bz_value bz_import_value(bz_lowering *l, int source);
 /* Fails unless the node has the inputs that its row needs. */

@@ -7,9 +7,9 @@
 enum { MOST_SHAPE_ELEMENTS = 32, MOST_DEMANDED = 1 << 24 };
 
 static bz_hash key_of(int source) { return bz_hash_word((bz_hash){0}, (uint64_t)source); }
-bz_value bz_defined(const bz_lowering *l, int source) { return bz_table_get(&l->values, key_of(source)); }
+bz_value bz_bound_source(const bz_lowering *l, int source) { return bz_table_get(&l->values, key_of(source)); }
 
-void bz_define(bz_lowering *l, int source, bz_value v) {
+void bz_bind_source(bz_lowering *l, int source, bz_value v) {
     if (v && !bz_graph_failed(l->g))
         bz_table_put(&l->values, key_of(source), (void *)v, &l->g->error);
 }
@@ -27,7 +27,7 @@ static void lower_node(bz_lowering *l, const bz_source_node *node);
 /* NULL when it is no numeric tensor. */
 static bz_value look_up(bz_lowering *l, int source) { // NOLINT(misc-no-recursion)
     const bz_scope *scope = l->scope;
-    bz_value v = bz_defined(l, source);
+    bz_value v = bz_bound_source(l, source);
     if (v || bz_graph_failed(l->g))
         return v;
     const bz_source_value *value = source >= 0 ? &scope->model->values[source] : NULL;
@@ -38,8 +38,8 @@ static bz_value look_up(bz_lowering *l, int source) { // NOLINT(misc-no-recursio
         v = bz_weight(l->g, value->initializer);
     if (value && !scope->slots[source] && value->producer != BZ_ABSENT)
         lower_node(l, &scope->model->graphs[scope->facts[source].graph]->nodes[value->producer]);
-    bz_define(l, source, v);
-    return bz_defined(l, source);
+    bz_bind_source(l, source, v);
+    return bz_bound_source(l, source);
 }
 
 static void lower_node(bz_lowering *l, const bz_source_node *node) { // NOLINT(misc-no-recursion)
@@ -58,7 +58,7 @@ static void lower_node(bz_lowering *l, const bz_source_node *node) { // NOLINT(m
     if (!on_host && !bz_graph_failed(g))
         row->lower(g, &(bz_site){node, row, &g->error, l});
     for (int i = 0; i < node->outputs.count; i++)
-        if (node->outputs.items[i] != BZ_ABSENT && !bz_defined(l, node->outputs.items[i]))
+        if (node->outputs.items[i] != BZ_ABSENT && !bz_bound_source(l, node->outputs.items[i]))
             bz_graph_fail(g, BRAZE_UNSUPPORTED, "it has no output %d", i);
     if (bz_graph_failed(g) && l->segment->ending == BZ_AT_END)
         bz_error_prefix(&g->error, "node \"%s\" (%s)", node->name, node->op);
@@ -66,12 +66,12 @@ static void lower_node(bz_lowering *l, const bz_source_node *node) { // NOLINT(m
 }
 
 bz_value bz_in(bz_site *n, int index) {
-    return bz_has_input(n, index) ? bz_defined(n->lowering, n->node->inputs.items[index]) : NULL;
+    return bz_has_input(n, index) ? bz_bound_source(n->lowering, n->node->inputs.items[index]) : NULL;
 }
 
 void bz_out(bz_site *n, int index, bz_value v) {
     if (bz_has_output(n, index))
-        bz_define(n->lowering, n->node->outputs.items[index], v);
+        bz_bind_source(n->lowering, n->node->outputs.items[index], v);
 }
 
 void bz_defer_to_host(bz_site *n) {
@@ -100,7 +100,7 @@ bz_value bz_lower_applied(bz_site *n, const bz_source_graph *body, bz_value x) {
     if (body->inputs.count != 1 || body->outputs.count != 1)
         return bz_graph_fail(l->g, BRAZE_BAD_MODEL, "a subgraph has %d inputs and %d outputs, but 1 and 1 are expected",
                              body->inputs.count, body->outputs.count);
-    bz_define(l, body->inputs.items[0], x);
+    bz_bind_source(l, body->inputs.items[0], x);
     for (int i = 0; i < body->node_count && !bz_rejected(n); i++)
         lower_node(l, &body->nodes[i]);
     bz_value y = look_up(l, body->outputs.items[0]);
@@ -249,7 +249,7 @@ static void export_all(bz_lowering *l) {
             int id = node->outputs.items[i];
             if (id == BZ_ABSENT)
                 continue;
-            bool is_remade = scope->facts[id].depth != BZ_ABSENT && bz_is_constant(bz_defined(l, id));
+            bool is_remade = scope->facts[id].depth != BZ_ABSENT && bz_is_constant(bz_bound_source(l, id));
             if (scope->facts[id].last_use >= segment->stop && !is_remade)
                 export_source(l, &exported, id);
         }
