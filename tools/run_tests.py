@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -44,12 +44,15 @@ class Suite:
     title: str
     command: list[str]  # ends with the flag that names a JUnit report
     outcomes: Callable[[ElementTree.Element], Iterator[str]]
+    environment: dict[str, str] = field(default_factory=dict)
 
     def run(self) -> Counter[str]:
         print(f"== {self.title}", flush=True)
         with tempfile.TemporaryDirectory() as folder:
             report = Path(folder) / "report.xml"
-            status = subprocess.run([*self.command, report], cwd=ROOT, check=False).returncode
+            status = subprocess.run(
+                [*self.command, report], cwd=ROOT, env=os.environ | self.environment, check=False
+            ).returncode
             cases = ElementTree.parse(report).iter("testcase") if report.exists() else ()
             counts = Counter(outcome for case in cases for outcome in self.outcomes(case))
         if status and not counts["failed"]:
@@ -70,18 +73,24 @@ def c_suite(title: str, build: Path, *selection: str) -> Suite:
     return Suite(title, [*command, *selection, "--output-on-failure", "--output-junit"], c_outcomes)
 
 
-def python_suite(markers: str) -> Suite:
-    return Suite("Python", [sys.executable, "-m", "pytest", "-q", "-m", markers, "--junitxml"], python_outcomes)
+def python_suite(title: str, *selection: str, **environment: str) -> Suite:
+    return Suite(title, [sys.executable, "-m", "pytest", "-q", *selection, "--junitxml"], python_outcomes, environment)
 
+
+# The stand-in compiles each kernel with the system's compiler, which is too slow for the larger suites.
+STAND_IN_FILES = [f"tests/python/test_{name}.py" for name in ("design", "dlpack", "model", "session", "values")]
 
 SUITES = {
-    "quick": [c_suite("C", BUILD, "-LE", "slow"), python_suite("not slow")],
+    "quick": [c_suite("C", BUILD, "-LE", "slow"), python_suite("Python", "-m", "not slow")],
     # The C tests try every device that is present, so all of them run.
-    "gpu": [c_suite("C", BUILD, "-LE", "slow"), python_suite("gpu")],
+    "gpu": [c_suite("C", BUILD, "-LE", "slow"), python_suite("Python", "-m", "gpu")],
     "full": [
         c_suite("C", BUILD),
         c_suite("C, under AddressSanitizer and UBSan", BUILD / "sanitized", "-LE", "slow"),
-        python_suite(""),
+        python_suite("Python"),
+        python_suite(
+            "Python, on the stand-in GPU", "-m", "gpu", *STAND_IN_FILES, BRAZE_LIBRARY_PATH=f"{BUILD}/stand_in/cuda"
+        ),
     ],
 }
 

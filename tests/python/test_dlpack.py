@@ -78,6 +78,25 @@ def test_a_result_outlives_its_lender(producer):
     np.testing.assert_array_equal(shared, -graphs.random(2, 3))
 
 
+def fetch(model, place):
+    """The last run's output, wherever it is wanted: a way to and from the GPU that needs no other library."""
+    value = _library.Handle(_library.value_free, _library.context_get_output, model._context(), b"y", place)
+    return _values.from_value(value, value, place)
+
+
+@pytest.mark.gpu
+@producers
+def test_a_gpu_result_feeds_the_next_run(producer):
+    model, x = braze.load(NEGATE, device="cuda"), graphs.random(3, 5)
+    model.run({"x": x})
+    y = model.run({"x": producer(fetch(model, _library.ON_DEVICE))})["y"]
+    assert (type(y), y.shape, y.__dlpack_device__()) == (braze.DeviceTensor, (3, 5), (2, 0))
+    model.run({"x": producer(y)})
+    np.testing.assert_array_equal(fetch(model, _library.ON_HOST), -x)
+    with pytest.raises(braze.Error, match="GPU"):
+        braze.load(NEGATE, device="cpu").run({"x": y})
+
+
 @pytest.mark.gpu
 @producers
 def test_gpu_tensors_stay_on_the_gpu(producer, torch):
@@ -103,7 +122,6 @@ def test_a_run_waits_for_the_producer(own_stream, torch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("model_device", "step"), [("cpu", 1), ("cuda", 2)], ids=["a model on the CPU", "strided"])
-def test_a_gpu_tensor_that_cannot_be_read_is_refused(model_device, step, torch):
-    with pytest.raises(braze.Error, match='"x"'):
-        braze.load(NEGATE, device=model_device).run({"x": torch.ones(8, device="cuda")[::step]})
+def test_a_strided_gpu_tensor_is_refused(torch):
+    with pytest.raises(braze.Error, match=r'"x".*contiguous'):
+        braze.load(NEGATE, device="cuda").run({"x": torch.ones(8, device="cuda")[::2]})

@@ -5,7 +5,7 @@
 enum { NOT_SUPPORTED = 801 };
 
 static char primary_context;
-static _Thread_local void *current_context;
+static _Thread_local void *current_context, *context_below;
 
 bool stand_in_entered(void) { return current_context == &primary_context; }
 
@@ -46,6 +46,16 @@ EXPORT int cuDevicePrimaryCtxRelease_v2(int device) { return device ? INVALID_DE
 EXPORT int cuCtxSetCurrent(void *context) {
     current_context = context;
     return 0;
+}
+
+EXPORT int cuCtxPushCurrent_v2(void *context) {
+    context_below = current_context;
+    return cuCtxSetCurrent(context);
+}
+
+EXPORT int cuCtxPopCurrent_v2(void **context) {
+    *context = current_context;
+    return cuCtxSetCurrent(context_below);
 }
 
 EXPORT int cuLaunchKernelEx(const bz_cuda_launch_config *config, void *function, void **arguments, void **extra) {

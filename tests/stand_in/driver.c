@@ -301,7 +301,10 @@ EXPORT int VENDOR(cuStreamDestroy_v2, hipStreamDestroy)(stream *s) {
     return 0;
 }
 
-EXPORT int VENDOR(cuStreamSynchronize, hipStreamSynchronize)(stream *s) { return wait_for(s, s->enqueued); }
+EXPORT int VENDOR(cuStreamSynchronize, hipStreamSynchronize)(stream *s) {
+    bool is_default = (uintptr_t)s <= 1; /* nothing is ever enqueued there */
+    return is_default ? check_entered() : wait_for(s, s->enqueued);
+}
 
 EXPORT int VENDOR(cuEventCreate, hipEventCreateWithFlags)(event **e, unsigned flags) {
     *e = flags > 7 ? NULL : calloc(1, sizeof **e);
