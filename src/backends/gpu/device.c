@@ -2,6 +2,7 @@
 #include "backends/gpu/vendor.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 bool bz_gpu_check(const bz_gpu_vendor *vendor, const char *call, int result, bz_error *err) {
     return result == 0 || bz_fail(err, result == BZ_GPU_OUT_OF_MEMORY ? BRAZE_NO_MEMORY : BRAZE_DEVICE_FAILED,
@@ -12,7 +13,13 @@ const bz_gpu_properties *bz_gpu_properties_of(const bz_device *device) { return 
 
 static const bz_gpu_vendor *vendor_of(bz_stream *stream) { return bz_gpu_of(stream->device)->vendor; }
 
-static bool enter(bz_device *device, bz_error *err) { return bz_gpu_of(device)->vendor->enter(bz_gpu_of(device), err); }
+static bool enter(bz_device *device, bz_error *err) {
+    bz_gpu *gpu = bz_gpu_of(device);
+    if (gpu->process != getpid())
+        return bz_fail(err, BRAZE_NO_DEVICE, "%s cannot be used after a fork; start the process afresh (\"spawn\")",
+                       device->name);
+    return gpu->vendor->enter(gpu, err);
+}
 
 static double mebibytes(size_t bytes) { return (double)bytes / (1 << 20); }
 
@@ -128,6 +135,7 @@ bz_device *bz_gpu_open(const bz_gpu_vendor *vendor, int index, bz_error *err) {
         bz_free(gpu);
         return NULL;
     }
+    gpu->process = getpid();
     if (!enter(&gpu->device, err) || !(gpu->functions = bz_gpu_functions_create(err))) {
         close_device(&gpu->device);
         return NULL;

@@ -55,6 +55,7 @@ struct bz_gpu {
     bz_gpu_properties properties;
     int ordinal;   /* the driver's handle for it */
     void *context; /* the vendor's own */
+    int process;   /* that opened it */
     bz_gpu_functions *functions;
     char *folder; /* set in a device that only compiles */
 };
