@@ -15,7 +15,11 @@ typedef struct device_kind {
 } device_kind;
 
 static const device_kind kinds[] = {
-    {"cpu", BZ_MEMORY_HOST, bz_cpu_open, {{&bz_simd_engine, &bz_cpu_fuser_engine, &bz_reference_engine}}},
+    {"cpu",
+     BZ_MEMORY_HOST,
+     bz_cpu_open,
+     {{&bz_simd_engine, &bz_cpu_fuser_engine, &bz_reference_engine}},
+     {{&bz_simd_direct_engine}}},
     {"cuda",
      BZ_MEMORY_CUDA,
      bz_cuda_open,

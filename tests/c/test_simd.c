@@ -283,6 +283,14 @@ static void convolutions_match(void **state) {
         assert_in_range(check(c->name, build_convolution, c, 2e-5), c->choices, BZ_MAX_CHOICES);
 }
 
+static void direct_engine_keeps_nan_in_its_windows(void **state) {
+    (void)state;
+    static const window_case c = {"NaN in a 3x3", {1, 16, 16, 16}, {3, 3}, 16, 1, .nans = true};
+    test_outcome outcome = test_check(devices[0], &(test_case){c.name, build_convolution, &c, "simd-direct"});
+    assert_int_equal(outcome.claimed, 1);
+    assert_int_equal(outcome.choices, 1);
+}
+
 static void transposed_convolutions_match(void **state) {
     (void)state;
     for (size_t i = 0; i < BZ_COUNT(transposed_convolutions); i++)
@@ -389,6 +397,7 @@ int main(void) {
         cmocka_unit_test(products_match),
         cmocka_unit_test(convolutions_match),
         cmocka_unit_test(transposed_convolutions_match),
+        cmocka_unit_test(direct_engine_keeps_nan_in_its_windows),
         cmocka_unit_test(pools_match),
         cmocka_unit_test(weights_gradients_match),
         cmocka_unit_test(integer_products_are_exact),

@@ -82,7 +82,15 @@ BZ_INLINE void store_pixels(variant v, bz_floats *sums, const bz_slide *s, int64
 BZ_INLINE void convolve_pixels(variant v, const bz_slide *s, int64_t pixel) {
     int64_t inputs = v.grouping == DEPTHWISE ? 1 : s->group_inputs, taps = v.taps ? v.taps : s->taps;
     const float *w = s->weights + s->first * s->x.taps * inputs * taps * BZ_LANES;
-    for (int64_t vector = s->first; vector < s->end; vector++) {
+    /* As much as the same pixels of the next row will need. */
+    uintptr_t portion = v.pixels * v.stride * v.stride * sizeof(bz_floats);
+    uintptr_t ahead = s->ahead + pixel * s->channels * v.stride * v.stride * sizeof(float);
+    for (int64_t vector = s->first; vector < s->end; vector++, ahead += portion) {
+        if (ahead < s->ahead_end) {
+            BZ_UNROLL
+            for (uintptr_t at = 0; at < portion; at += BZ_LINE * sizeof(float))
+                bz_prefetch_far(ahead + at);
+        }
         int64_t channel = bz_slide_channel(vector, BZ_LANES, s->channels);
         int64_t first_input = v.grouping == REPEATED ? channel / s->group_outputs * inputs : channel;
         bz_floats bias = s->finish.bias ? bz_vload_up_to(s->finish.bias + channel, s->channels) : bz_vzero();

@@ -55,26 +55,45 @@ BZ_INLINE void add_outer_products(int count, int rows, int vectors, tile_sums su
     }
 }
 
+BZ_INLINE void prefetch_rows(int rows, const float *const *a, uintptr_t offset) {
+    BZ_OPAQUE(offset);
+    BZ_UNROLL
+    for (int r = 0; r < rows; r++)
+        bz_prefetch_far((uintptr_t)a[r] + offset);
+}
+
+BZ_INLINE uintptr_t prefetch_strips(int vectors, uintptr_t ahead, uintptr_t step, uintptr_t strip_bytes) {
+    BZ_UNROLL
+    for (int i = 0; i < PREFETCHES; i++, ahead += step) {
+        BZ_OPAQUE(ahead);
+        EACH_STRIP(s) { bz_prefetch_far(ahead + s * strip_bytes); }
+    }
+    return ahead;
+}
+
 BZ_INLINE void accumulate(int rows, int vectors, tile_sums sums, panel *p, int64_t row) {
     const bz_block *block = p->block;
     const float *const *starts = block->a.starts + row;
     const float *strips[WIDEST / 2];
     EACH_STRIP(s) { strips[s] = p->b + s * block->strip_pitch; }
-    int64_t end = block->offset + block->run;
+    /* The first panel finds `a` far away. Once in each line it fetches the next tile's rows, guessing that they lie
+     * as these do. */
+    bool fetches_rows = p->column == 0 && row + rows < block->rows;
+    int64_t end = block->offset + block->run, line_mask = fetches_rows ? BZ_LINE - UNROLL : -1;
     uintptr_t ahead = p->ahead, step = p->ahead_step, strip_bytes = block->strip_pitch * sizeof(float);
     for (int64_t tap = block->a.taps; tap > 0; tap--, starts += block->a.pitch) {
         const float *a[BZ_TILE_ROWS];
         BZ_UNROLL
         for (int r = 0; r < rows; r++)
             a[r] = starts[r] + end;
+        uintptr_t to_next_rows = fetches_rows ? (uintptr_t)starts[rows] - (uintptr_t)starts[0] : 0;
         int64_t k = -block->run;
         for (; k <= -UNROLL; k += UNROLL) {
             BZ_OPAQUE(k); /* one index for all rows, not a pointer to advance for each */
-            BZ_UNROLL
-            for (int i = 0; i < PREFETCHES && vectors <= VECTORS; i++, ahead += step) {
-                BZ_OPAQUE(ahead);
-                EACH_STRIP(s) { bz_prefetch_far(ahead + s * strip_bytes); }
-            }
+            if (__builtin_expect((k & line_mask) == 0, 0))
+                prefetch_rows(rows, a, to_next_rows + k * sizeof(float));
+            if (vectors <= VECTORS)
+                ahead = prefetch_strips(vectors, ahead, step, strip_bytes);
             add_outer_products(UNROLL, rows, vectors, sums, a, k, strips);
         }
         for (; k < 0; k++) {

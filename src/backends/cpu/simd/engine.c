@@ -108,7 +108,7 @@ static bz_simd describe(const bz_workshop *shop, const bz_problem *p, const bz_s
     return k;
 }
 
-static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
+static bool rank_methods(bz_workshop *shop, const bz_problem *p, bool winograd, bz_choices *choices, bz_error *err) {
     if (!p->anchor)
         return bz_decline(err, "it takes no fused groups");
     braze_dtype type = p->inputs[0].value->type;
@@ -123,7 +123,8 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
     } ranked[BZ_COUNT(methods)];
     int count = 0;
     for (int32_t i = 0; i < (int32_t)BZ_COUNT(methods); i++) {
-        if (methods[i]->op != p->anchor->op || methods[i]->integers != integers)
+        if (methods[i]->op != p->anchor->op || methods[i]->integers != integers ||
+            (!winograd && (methods[i] == &bz_simd_winograd_2 || methods[i] == &bz_simd_winograd_4)))
             continue;
         bz_simd k = describe(shop, p, methods[i]);
         if (!k.method->accepts(&k, &reason))
@@ -138,6 +139,14 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
     for (int i = 0; i < count; i++)
         bz_choices_add(choices, &ranked[i].recipe, sizeof(recipe), "%s", methods[ranked[i].recipe.method]->label);
     return count > 0 || bz_decline(err, "%s", reason.message);
+}
+
+static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
+    return rank_methods(shop, p, true, choices, err);
+}
+
+static bool propose_direct(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
+    return rank_methods(shop, p, false, choices, err);
 }
 
 static bool launch(bz_kernel *kernel, const bz_launch *launch, bz_error *err) {
@@ -172,3 +181,5 @@ static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice 
 }
 
 const bz_engine bz_simd_engine = {.name = "simd", .propose = propose, .build = build};
+/* Without Winograd's transforms, which enlarge the weights and spread a NaN or an infinity over a whole tile. */
+const bz_engine bz_simd_direct_engine = {.name = "simd-direct", .propose = propose_direct, .build = build};

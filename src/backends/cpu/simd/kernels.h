@@ -85,6 +85,7 @@ typedef struct bz_slide {
     const float *scales;  /* of each pixel of a pool's sum, or NULL */
     float *y;
     bz_finish finish;
+    uintptr_t ahead, ahead_end; /* the input that the next row will be the first to read, to be prefetched */
 } bz_slide;
 
 /* The first channel of a vector. The last vector overlaps the one before, so that it is whole. */

@@ -10,7 +10,7 @@ enum {
     MOST_ROWS = 40 * BZ_TILE_ROWS, /* in a block */
     RESIDENT_ROWS = 10 * BZ_TILE_ROWS,
     TABLE_POINTERS = 2048, /* windows of many taps come fewer at a time */
-    LEAST_DEPTH = 256,     /* of a block, to repay reading and writing its results */
+    LEAST_DEPTH = 128,     /* of a block, to repay reading and writing its results */
 };
 
 /* Cycles for a thread to fetch a float that is in memory or in another core's cache. */
@@ -29,8 +29,8 @@ static int64_t most_depth(const bz_product_kernels *kernels) {
     return bz_max(cache_floats() / 8 / kernels->panel, LEAST_DEPTH);
 }
 
-void bz_product_multiply(const bz_product_kernels *kernels, const bz_block *block) {
-    int64_t depth = most_depth(kernels), taps = block->a.taps, run = block->run;
+static void multiply_by_depths(const bz_product_kernels *kernels, const bz_block *block, int64_t depth) {
+    int64_t taps = block->a.taps, run = block->run;
     if (taps * run <= depth) {
         kernels->multiply(block);
         return;
@@ -56,10 +56,15 @@ void bz_product_multiply(const bz_product_kernels *kernels, const bz_block *bloc
     }
 }
 
+void bz_product_multiply(const bz_product_kernels *kernels, const bz_block *block) {
+    multiply_by_depths(kernels, block, most_depth(kernels));
+}
+
 /* Columns are dealt out in strips. */
 typedef struct grid {
     int64_t count, rows, depth, strips;
     int64_t row_parts, column_parts;
+    int64_t share_strips; /* how many a thread gets */
 } grid;
 
 static double arithmetic_cycles(const bz_product_kernels *kernels, double rows, double depth, double columns) {
@@ -78,6 +83,7 @@ static double grid_cycles(const bz_simd *k, const grid *g, int64_t threads) {
 
 static grid choose_grid(const bz_simd *k, int64_t count, int64_t rows, int64_t depth, int64_t columns) {
     grid best = {count, rows, depth, bz_ceil_div(columns, k->products->strip), 1, 1};
+    best.share_strips = best.strips;
     if (k->threads == 1)
         return best;
     double cycles = grid_cycles(k, &best, 1), least = INFINITY;
@@ -89,6 +95,7 @@ static grid choose_grid(const bz_simd *k, int64_t count, int64_t rows, int64_t d
         if (time < least)
             least = time, best = g;
     }
+    best.share_strips = bz_ceil_div(best.strips, best.column_parts);
     /* Each share is cut further, for balance, where that reads nothing twice. */
     int64_t cuts = bz_max(bz_simd_tasks(k, cycles) / (count * best.row_parts * best.column_parts), 1);
     int64_t share_rows = rows / best.row_parts, share_columns = columns / best.column_parts;
@@ -149,6 +156,13 @@ static int64_t block_rows(const job *j, int64_t rows, bool resident) {
     return bz_even_part(bz_ceil_div(rows, BZ_TILE_ROWS), bz_max(tiles, 1)) * BZ_TILE_ROWS;
 }
 
+/* Nothing prefetches a thread's first panel, so that must be a small part of its weights. */
+static int64_t first_depth(const job *j) {
+    const bz_product_kernels *kernels = j->k->products;
+    int64_t panels = bz_ceil_div(j->grid.share_strips * kernels->strip, kernels->panel);
+    return bz_min(bz_max(j->grid.depth * panels / 8, LEAST_DEPTH), most_depth(kernels));
+}
+
 static void run_task(void *argument, int64_t index, int thread) {
     const job *j = argument;
     const bz_product *p = j->product;
@@ -174,7 +188,7 @@ static void run_task(void *argument, int64_t index, int thread) {
             block.next_b = p->packed + find_corner(j, index + 1).packed;
         else
             block.next_b = resident && row > c.row ? NULL : block.b;
-        bz_product_multiply(j->k->products, &block);
+        multiply_by_depths(j->k->products, &block, row == c.row ? first_depth(j) : most_depth(j->k->products));
     }
 }
 

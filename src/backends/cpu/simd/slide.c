@@ -37,6 +37,15 @@ static void find_scales(const job *j, int64_t row, float *scales) {
         scales[i] = 1 / (float)(outer * bz_window_taps_inside(&j->along, i));
 }
 
+/* The next row's new input follows the last line of this one's. */
+static void look_ahead(const job *j, bz_slide *s) {
+    const bz_window_axis *down = &j->windows.axes[j->windows.rank - 2];
+    int64_t first_pixel = bz_min(bz_max(j->along.before, 0), s->x.pitch - 1);
+    const float *last = s->x.taps ? s->x.starts[(s->x.taps - 1) * s->x.pitch + first_pixel] : j->windows.padding;
+    s->ahead = (uintptr_t)last + down->x_pitch * sizeof(float);
+    s->ahead_end = last == j->windows.padding ? 0 : s->ahead + down->stride * down->x_pitch * sizeof(float);
+}
+
 static void run_task(void *argument, int64_t index, int thread) {
     const job *j = argument;
     int64_t down = index / j->vector_parts, across = index % j->vector_parts, pixels = reach(&j->along);
@@ -51,6 +60,8 @@ static void run_task(void *argument, int64_t index, int thread) {
         s.x = bz_windows_locate(&j->windows, row * pixels, pixels, table, NULL);
         s.y = j->row.y + row * s.width * s.channels;
         s.finish = bz_finish_at(j->row.finish, row * s.width * s.channels, 0);
+        if (j->vector_parts == 1)
+            look_ahead(j, &s);
         if (j->averages)
             find_scales(j, row, scales);
         j->slide(&s);
