@@ -145,56 +145,56 @@ BZ_FUNCTION bz_f64 bz_lone_sub_f64(bz_f64 x, bz_f64 y) { BZ_UNFUSED return x - y
 
 /* `f` is the suffix of the C library's functions for T. */
 #define BZ_FROM_LIBRARY(name, T, f) BZ_UNARY(name, T, BZ_MATH(name##f)(x))
-#define BZ_FLOAT_FUNCTIONS(T, f)                                                                         \
-    BZ_FROM_LIBRARY(floor, T, f)                                                                         \
-    BZ_FROM_LIBRARY(ceil, T, f)                                                                          \
-    BZ_FROM_LIBRARY(sqrt, T, f)                                                                          \
-    BZ_FROM_LIBRARY(exp, T, f)                                                                           \
-    BZ_FROM_LIBRARY(expm1, T, f)                                                                         \
-    BZ_FROM_LIBRARY(log, T, f)                                                                           \
-    BZ_FROM_LIBRARY(log1p, T, f)                                                                         \
-    BZ_FROM_LIBRARY(sin, T, f)                                                                           \
-    BZ_FROM_LIBRARY(cos, T, f)                                                                           \
-    BZ_FROM_LIBRARY(tan, T, f)                                                                           \
-    BZ_FROM_LIBRARY(asin, T, f)                                                                          \
-    BZ_FROM_LIBRARY(acos, T, f)                                                                          \
-    BZ_FROM_LIBRARY(atan, T, f)                                                                          \
-    BZ_FROM_LIBRARY(sinh, T, f)                                                                          \
-    BZ_FROM_LIBRARY(cosh, T, f)                                                                          \
-    BZ_FROM_LIBRARY(tanh, T, f)                                                                          \
-    BZ_FROM_LIBRARY(asinh, T, f)                                                                         \
-    BZ_FROM_LIBRARY(acosh, T, f)                                                                         \
-    BZ_FROM_LIBRARY(atanh, T, f)                                                                         \
-    BZ_FROM_LIBRARY(erf, T, f)                                                                           \
-    BZ_UNARY(neg, T, -x)                                                                                 \
-    BZ_UNARY(abs, T, BZ_MATH(fabs##f)(x))                                                                \
-    BZ_UNARY(sign, T, x != x ? x : (bz_##T)((x > 0) - (x < 0)))                                          \
-    BZ_UNARY(round, T, BZ_MATH(rint##f)(x))                                                              \
-    BZ_UNARY(relu, T, bz_max_##T(x, 0))                                                                  \
-    BZ_UNARY(sigmoid, T, 1 / (1 + bz_exp_##T(-x)))                                                       \
-    BZ_UNARY(silu, T, x / (1 + bz_exp_##T(-x)))                                                          \
-    BZ_UNARY(hard_swish, T, BZ_MATH(fmin##f)(BZ_MATH(fmax##f)(x * (bz_##T)(1.0 / 6) + 0.5f, 0), 1) * x)  \
-    BZ_UNARY(gelu, T, 0.5f * x * BZ_MATH(erfc##f)(x * (bz_##T)(-0.70710678118654752)))                   \
-    BZ_UNARY(gelu_gate, T, ((bz_##T)1.5957691216057307 + (bz_##T)0.071354816272600249 * x * x) * x)      \
-    BZ_UNARY(gelu_tanh, T, x / (1 + bz_exp_##T(-bz_gelu_gate_##T(x))))                                   \
-    BZ_BINARY(add, T, x + y)                                                                             \
-    BZ_BINARY(sub, T, x - y)                                                                             \
-    BZ_BINARY(mul, T, (x) * (y))                                                                         \
-    BZ_BINARY(div, T, x / y)                                                                             \
-    BZ_BINARY(rem, T, BZ_MATH(fmod##f)(x, y))                                                            \
-    BZ_BINARY(pow, T, BZ_MATH(pow##f)(x, y))                                                             \
-    BZ_COMPARISONS(T)                                                                                    \
-    BZ_FUNCTION bz_##T bz_mod_##T(bz_##T x, bz_##T y) {                                                  \
-        bz_##T rest = bz_rem_##T(x, y);                                                                  \
-        return rest == 0 ? BZ_MATH(copysign##f)((bz_##T)0, y) : (rest < 0) != (y < 0) ? rest + y : rest; \
-    }                                                                                                    \
-    BZ_FUNCTION bz_i64 bz_truncate_##T(bz_##T x) {                                                       \
-        return x != x                        ? 0                                                         \
-               : x >= 9223372036854775808.0f ? (bz_i64)(~0ull >> 1)                                      \
-                                             : (bz_i64)BZ_MATH(fmax##f)(x, -9223372036854775808.0f);     \
-    }                                                                                                    \
-    BZ_FUNCTION bz_u64 bz_truncate_unsigned_##T(bz_##T x) {                                              \
-        return x >= 18446744073709551616.0f ? ~0ull : x > 0 ? (bz_u64)x : 0;                             \
+#define BZ_FLOAT_FUNCTIONS(T, f)                                                                                  \
+    BZ_FROM_LIBRARY(floor, T, f)                                                                                  \
+    BZ_FROM_LIBRARY(ceil, T, f)                                                                                   \
+    BZ_FROM_LIBRARY(sqrt, T, f)                                                                                   \
+    BZ_FROM_LIBRARY(exp, T, f)                                                                                    \
+    BZ_FROM_LIBRARY(expm1, T, f)                                                                                  \
+    BZ_FROM_LIBRARY(log, T, f)                                                                                    \
+    BZ_FROM_LIBRARY(log1p, T, f)                                                                                  \
+    BZ_FROM_LIBRARY(sin, T, f)                                                                                    \
+    BZ_FROM_LIBRARY(cos, T, f)                                                                                    \
+    BZ_FROM_LIBRARY(tan, T, f)                                                                                    \
+    BZ_FROM_LIBRARY(asin, T, f)                                                                                   \
+    BZ_FROM_LIBRARY(acos, T, f)                                                                                   \
+    BZ_FROM_LIBRARY(atan, T, f)                                                                                   \
+    BZ_FROM_LIBRARY(sinh, T, f)                                                                                   \
+    BZ_FROM_LIBRARY(cosh, T, f)                                                                                   \
+    BZ_FROM_LIBRARY(tanh, T, f)                                                                                   \
+    BZ_FROM_LIBRARY(asinh, T, f)                                                                                  \
+    BZ_FROM_LIBRARY(acosh, T, f)                                                                                  \
+    BZ_FROM_LIBRARY(atanh, T, f)                                                                                  \
+    BZ_FROM_LIBRARY(erf, T, f)                                                                                    \
+    BZ_UNARY(neg, T, -x)                                                                                          \
+    BZ_UNARY(abs, T, BZ_MATH(fabs##f)(x))                                                                         \
+    BZ_UNARY(sign, T, x != x ? x : (bz_##T)((x > 0) - (x < 0)))                                                   \
+    BZ_UNARY(round, T, BZ_MATH(rint##f)(x))                                                                       \
+    BZ_UNARY(relu, T, bz_max_##T(x, 0))                                                                           \
+    BZ_UNARY(sigmoid, T, 1 / (1 + bz_exp_##T(-x)))                                                                \
+    BZ_UNARY(silu, T, x / (1 + bz_exp_##T(-x)))                                                                   \
+    BZ_UNARY(hard_swish, T, BZ_MATH(fmin##f)(BZ_MATH(fmax##f)(x * (bz_##T)(1.0 / 6) + 0.5f, 0.0##f), 1.0##f) * x) \
+    BZ_UNARY(gelu, T, 0.5f * x * BZ_MATH(erfc##f)(x * (bz_##T)(-0.70710678118654752)))                            \
+    BZ_UNARY(gelu_gate, T, ((bz_##T)1.5957691216057307 + (bz_##T)0.071354816272600249 * x * x) * x)               \
+    BZ_UNARY(gelu_tanh, T, x / (1 + bz_exp_##T(-bz_gelu_gate_##T(x))))                                            \
+    BZ_BINARY(add, T, x + y)                                                                                      \
+    BZ_BINARY(sub, T, x - y)                                                                                      \
+    BZ_BINARY(mul, T, (x) * (y))                                                                                  \
+    BZ_BINARY(div, T, x / y)                                                                                      \
+    BZ_BINARY(rem, T, BZ_MATH(fmod##f)(x, y))                                                                     \
+    BZ_BINARY(pow, T, BZ_MATH(pow##f)(x, y))                                                                      \
+    BZ_COMPARISONS(T)                                                                                             \
+    BZ_FUNCTION bz_##T bz_mod_##T(bz_##T x, bz_##T y) {                                                           \
+        bz_##T rest = bz_rem_##T(x, y);                                                                           \
+        return rest == 0 ? BZ_MATH(copysign##f)((bz_##T)0, y) : (rest < 0) != (y < 0) ? rest + y : rest;          \
+    }                                                                                                             \
+    BZ_FUNCTION bz_i64 bz_truncate_##T(bz_##T x) {                                                                \
+        return x != x                        ? 0                                                                  \
+               : x >= 9223372036854775808.0f ? (bz_i64)(~0ull >> 1)                                               \
+                                             : (bz_i64)BZ_MATH(fmax##f)(x, -9223372036854775808.0##f);            \
+    }                                                                                                             \
+    BZ_FUNCTION bz_u64 bz_truncate_unsigned_##T(bz_##T x) {                                                       \
+        return x >= 18446744073709551616.0f ? ~0ull : x > 0 ? (bz_u64)x : 0;                                      \
     }
 BZ_FLOAT_FUNCTIONS(f32, f)
 BZ_FLOAT_FUNCTIONS(f64, )
@@ -219,7 +219,7 @@ BZ_UNARY(quick_silu, f32, bz_quick_sigmoid_f32(x) * x)
 BZ_UNARY(quick_gelu_tanh, f32, bz_quick_sigmoid_f32(bz_gelu_gate_f32(x)) * x)
 /* relu(x) - a P(Z > a) for a = |x|. The polynomial is a fit to log2 P on [0, 6]: errors stay below 2e-06. */
 BZ_FUNCTION bz_f32 bz_quick_gelu_f32(bz_f32 x) {
-    bz_f32 a = BZ_MATH(fminf)(BZ_MATH(fabsf)(x), 6);
+    bz_f32 a = BZ_MATH(fminf)(BZ_MATH(fabsf)(x), 6.0f);
     bz_f32 p =
         (((((2.83545294e-05f * a - 0.000699030074f) * a + 0.00772817881f) * a - 0.0526492099f) * a - 0.459477903f) * a -
          1.15097792f) *

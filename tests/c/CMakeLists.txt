@@ -31,3 +31,8 @@ foreach(program ${programs})
     add_stand_in_test(${name} hip 64 forward)
   endif()
 endforeach()
+
+# A benchmark, which borrows the harness.
+add_executable(fused_kernels ${PROJECT_SOURCE_DIR}/bench/fused_kernels.c)
+target_include_directories(fused_kernels PRIVATE .)
+target_link_libraries(fused_kernels PRIVATE test_support)
