@@ -17,6 +17,13 @@ set_target_properties(braze_static PROPERTIES EXPORT_NAME static)
 install(TARGETS braze_shared braze_static EXPORT braze INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS braze_cli)
 install(FILES include/braze.h TYPE INCLUDE)
+install(FILES tools/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME braze)
+if(NOT CMAKE_CROSSCOMPILING)
+  add_custom_command(TARGET braze_cli POST_BUILD BYPRODUCTS braze.1
+    COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:braze_cli> -DOUTPUT=braze.1
+            -P ${PROJECT_SOURCE_DIR}/cmake/manual.cmake)
+  install(FILES ${PROJECT_BINARY_DIR}/braze.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+endif()
 
 install(EXPORT braze NAMESPACE braze:: FILE braze-targets.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(braze-config-version.cmake COMPATIBILITY SameMajorVersion)

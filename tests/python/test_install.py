@@ -74,3 +74,15 @@ def test_the_library_is_small_and_needs_only_the_c_library(library):
 
 def test_the_command_is_installed(prefix, project):
     assert "Mul" in run(prefix / "bin/braze", "info", project / "model.onnx")
+
+
+def test_the_manual_page_covers_each_command(prefix):
+    page = (prefix / "share/man/man1/braze.1").read_text()
+    assert re.search(r"^\.SH BENCH$.*\\-\\-profile", page, re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize(("typed", "offered"), [("be", "bench"), ("run --in", "--input"), ("run --dev", "--device")])
+def test_bash_completes(typed, offered, prefix):
+    script = """source "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _braze "$1" "${!#}"; echo "${COMPREPLY[@]}" """
+    completion = prefix / "share/bash-completion/completions/braze"
+    assert run("bash", "-c", script, completion, prefix / "bin/braze", *typed.split()) == f"{offered}\n"

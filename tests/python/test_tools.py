@@ -1,0 +1,49 @@
+"""The scripts behind `make test`: no failure goes uncounted, and a user without rights is told what to install."""
+
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CASES = "[ RUN      ] a\n[       OK ] a\n[ RUN      ] b\n[  SKIPPED ] b\n"
+FAILURE = "[ RUN      ] c\n[  ERROR   ] why\n[  FAILED  ] c\n[  FAILED  ] 1 test(s), listed below:\n[  FAILED  ] c\n"
+
+
+@pytest.fixture(scope="module")
+def runner(root):
+    return runpy.run_path(root / "tools/run_tests.py")
+
+
+@pytest.mark.parametrize(
+    ("output", "status", "counts"),
+    [
+        pytest.param(CASES, 0, {"passed": 1, "skipped": 1}, id="passes"),
+        pytest.param(CASES + FAILURE, 1, {"passed": 1, "skipped": 1, "failed": 1}, id="a case fails"),
+        pytest.param(CASES + "[ RUN      ] c\n", 139, {"passed": 1, "skipped": 1, "failed": 1}, id="crashes"),
+        pytest.param(CASES + "leak", 23, {"passed": 1, "skipped": 1, "failed": 1}, id="fails after its cases"),
+        pytest.param(CASES * 500, 0, {"passed": 500, "skipped": 500}, id="says much"),
+        pytest.param("", 0, {"passed": 1}, id="is not cmocka's"),
+    ],
+)
+def test_counts_a_c_program(output, status, counts, runner, tmp_path):
+    (tmp_path / "output").write_text(output)
+    (tmp_path / "CTestTestfile.cmake").write_text(f'add_test(program sh -c "cat output; exit {status}")')
+    assert runner["c_suite"]("C", tmp_path).run() == counts
+
+
+def test_a_runner_that_dies_or_finds_nothing_is_a_failure(runner, tmp_path):
+    assert runner["Suite"]("dies", [sys.executable, "-c", "exit(1)"], None).run() == {"failed": 1}
+    assert runner["c_suite"]("empty", tmp_path).run() == {"failed": 1}
+
+
+def test_without_rights_the_line_to_run_is_printed(root, tmp_path):
+    for name, body in {"id": "echo 1000", "sudo": "exit 1", "apt-get": "exit 9", "cmake": ""}.items():
+        Path(tmp_path, name).write_text(f"#!/bin/sh\n{body}\n")
+        Path(tmp_path, name).chmod(0o755)
+    command = [shutil.which("sh"), root / "tools/need.sh", "gcc", "cmake", "pkg-config"]
+    done = subprocess.run(command, env={"PATH": tmp_path}, capture_output=True, text=True, check=False)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].strip() == "sudo apt-get update && sudo apt-get install -y gcc pkg-config"
