@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { LARGE_TABLE = 4096 };
+enum { NARROWEST_EMBEDDING = 32 };
 #define SMALLEST_NORMAL_HALF 0x1p-14
 
 typedef struct lowering {
@@ -28,10 +28,10 @@ static bool is_product(bz_value v) {
            v->op == BZ_OP_CONV_WEIGHTS || v->op == BZ_OP_ATTENTION;
 }
 
-/* A gather of rows from a large constant. */
+/* A gather of long rows from a constant. Short ones are likelier to be coordinates, which need their digits. */
 static bool is_embedding(const bz_graph *g, bz_value v) {
     return v->op == BZ_OP_GATHER && bz_is_constant(v->inputs[0]) && v->as.axis < v->shape.rank - 1 &&
-           bz_shape_bound(g, &v->inputs[0]->shape) >= LARGE_TABLE;
+           bz_dim_bound(g, bz_size(v, -1)) >= NARROWEST_EMBEDDING;
 }
 
 static bz_value narrow_input(bz_graph *g, bz_value node, int index, bz_value x, braze_dtype type) {
