@@ -57,7 +57,9 @@ test: test-build
 test-gpu: test-build
 	@$(PYTHON) tools/run_tests.py gpu
 
+test-full: export ROCM_PATH ?= $(BRAZE_BUILD)/rocm
 test-full: test-build
+	@$(if $(filter $(BRAZE_BUILD)/%,$(ROCM_PATH)),sh tools/rocm.sh $(ROCM_PATH))
 	@$(call configure,$(BUILD)/sanitized,-DBRAZE_TESTS=ON -DBRAZE_SANITIZE=$(SANITIZERS))
 	@$(call compile,$(BUILD)/sanitized)
 	@$(PYTHON) tools/run_tests.py full

@@ -10,7 +10,7 @@ static _Thread_local void *current_context, *context_below;
 bool stand_in_entered(void) { return current_context == &primary_context; }
 
 EXPORT int cuDriverGetVersion(int *version) {
-    *version = 13000;
+    *version = getenv("STAND_IN_CUDA_12") ? 12080 : 13000;
     return 0;
 }
 

@@ -1,7 +1,8 @@
 /* Stand-ins for the vendors' libraries, which run the GPU path on the host. They are compiled once as CUDA and once,
  * with STAND_IN_HIP, as HIP. They refuse what the real ones are documented to refuse, and explain it on stderr.
  *
- * STAND_IN_WAVE=32|64 sets the wave size, and STAND_IN_ORDER=reverse runs blocks, waves and lanes backwards. */
+ * STAND_IN_WAVE=32|64 sets the wave size, and STAND_IN_ORDER=reverse runs blocks, waves and lanes backwards.
+ * STAND_IN_CUDA_12 makes the driver one for CUDA 12. */
 #ifndef STAND_IN_H
 #define STAND_IN_H
 

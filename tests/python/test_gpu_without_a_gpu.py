@@ -1,0 +1,164 @@
+"""What can be tested of the GPU back ends with no GPU: finding libraries, compiling kernels, and the stand-ins."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import graphs
+import numpy as np
+import pytest
+
+CONVOLUTIONAL = graphs.model(
+    """(float[2,3,12,12] x) => (float[2,5] y) {
+        a = Conv <pads = [1,1,1,1]> (x, w, b)
+        r = Relu(a)
+        p = MaxPool <kernel_shape = [2,2], strides = [2,2]> (r)
+        d = Conv <pads = [1,1,1,1], group = 16> (p, depthwise)
+        s = Add(d, p)
+        m = GlobalAveragePool(s)
+        f = Flatten(m)
+        z = MatMul(f, head)
+        y = Softmax(z)
+    }""",
+    w=graphs.random(16, 3, 3, 3) / 5,
+    b=graphs.random(16),
+    depthwise=graphs.random(16, 1, 3, 3) / 3,
+    head=graphs.random(16, 5) / 8,
+)
+TRANSFORMER = graphs.model(
+    """(float[2,8,64] x) => (float[2,8,64] y) {
+        n = LayerNormalization(x, scale, bias)
+        q = MatMul(n, wq)
+        k = Transpose <perm = [0,2,1]> (n)
+        s = MatMul(q, k)
+        p = Softmax(s)
+        a = MatMul(p, n)
+        h = MatMul(a, wo)
+        g = Gelu(h)
+        y = Add(g, x)
+    }""",
+    scale=graphs.random(64),
+    bias=graphs.random(64, seed=1),
+    wq=graphs.random(64, 64) / 64,
+    wo=graphs.random(64, 64, seed=1) / 8,
+)
+
+
+@pytest.fixture(
+    params=[(CONVOLUTIONAL, (2, 3, 12, 12)), (TRANSFORMER, (2, 8, 64))], ids=["convolutional", "transformer"]
+)
+def network(request, tmp_path):
+    source, shape = request.param
+    (tmp_path / "model.onnx").write_bytes(source)
+    np.save(tmp_path / "x.npy", graphs.random(*shape))
+    return tmp_path / "model.onnx"
+
+
+@pytest.fixture
+def model(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(CONVOLUTIONAL)
+    return tmp_path / "model.onnx"
+
+
+@pytest.fixture
+def only(build):
+    """only("cuda") is an environment in which that set of stand-ins is all that can be found."""
+
+    def environment(*sets, **more):
+        return {**os.environ, "BRAZE_LIBRARY_PATH": ":".join(str(build / "stand_in" / name) for name in sets), **more}
+
+    return environment
+
+
+@pytest.mark.parametrize(
+    ("device", "libraries", "variables", "message"),
+    [
+        ("cuda", "none", {}, "the CUDA driver was not found"),
+        ("hip", "none", {}, "the HIP runtime was not found"),
+        ("hip", "old", {}, "libamdhip64.so.5 is version 5.7.1, but 6.0 or later is needed"),
+        ("cuda", "cuda", {"CUDA_VISIBLE_DEVICES": ""}, "is installed, but finds no NVIDIA GPU: cuInit failed"),
+        ("hip", "hip", {"HIP_VISIBLE_DEVICES": ""}, "is installed, but finds no AMD GPU: hipInit failed"),
+        ("cuda:1", "cuda", {}, "there is no device cuda:1; the last is cuda:0"),
+    ],
+)
+def test_a_missing_device_is_explained(cli, model, only, device, libraries, variables, message):
+    result = cli("run", model, "--device", device, env=only(libraries, **variables))
+    assert result.returncode == 1
+    assert message in result.stderr
+    assert result.stderr.count("\n") == 1
+
+
+def test_an_old_cudnn_is_refused_and_passed_over(cli, model, only, build):
+    message = f"cuDNN at {build}/stand_in/old/libcudnn.so.8 is version 8.9.7, but 9.0 or later is needed"
+    assert message in cli("doctor", env=only("cuda", "old")).stdout
+    plan = cli("plan", model, "--device", "cuda", env=only("cuda", "old"))
+    assert plan.returncode == 0, plan.stderr
+    assert message in plan.stdout
+
+
+@pytest.mark.parametrize("folder", ["cu13", "cuda_nvrtc"])
+@pytest.mark.parametrize("way", ["VIRTUAL_ENV", "CONDA_PREFIX", "PATH", "program"])
+def test_pips_libraries_are_found(build, tmp_path, folder, way):
+    def report(program, **variables):
+        driver = {"LD_LIBRARY_PATH": build / "stand_in/cuda", "STAND_IN_CUDA_12": "1"}
+        return subprocess.run(
+            [program, "doctor"], env=driver | variables, capture_output=True, text=True, check=True
+        ).stdout
+
+    if "NVRTC was not found (no libnvrtc.so.12" not in report(build / "braze"):
+        pytest.skip("the system has an NVRTC 12, which comes first")
+    library = tmp_path / "lib/python3.12/site-packages/nvidia" / folder / "lib/libnvrtc.so.12"
+    library.parent.mkdir(parents=True)
+    shutil.copy(build / "stand_in/cuda/libnvrtc.so.13", library)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python3").symlink_to(sys.executable)
+    if way == "program":
+        found = report(shutil.copy(build / "braze", tmp_path / "bin"))
+    else:
+        found = report(build / "braze", **{way: tmp_path / "bin" if way == "PATH" else tmp_path})
+    assert f" at {library}" in found
+
+
+@pytest.mark.parametrize(("device", "wave"), [("cuda", "32"), ("hip", "32"), ("hip", "64")])
+def test_networks_run_on_the_stand_ins(cli, network, only, device, wave):
+    folder = network.parent
+    result = cli(
+        "run", network, "-i", folder / "x.npy", "-o", folder, "--device", device, env=only(device, STAND_IN_WAVE=wave)
+    )
+    assert result.returncode == 0, result.stderr
+    expected = graphs.onnxruntime_outputs(network, {"x": np.load(folder / "x.npy")})
+    graphs.assert_close({"y": np.load(folder / "y.npy")}, expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("target", "precision"),
+    [
+        ("sm_75", "bf16"),
+        ("sm_90", "fp32"),
+        ("sm_90", "fp16"),
+        ("gfx90a", "fp32"),
+        ("gfx942", "bf16"),
+        ("gfx1100", "fp16"),
+    ],
+)
+def test_kernels_compile_with_the_real_compiler(cli, network, target, precision):
+    folder = network.parent / "kernels"
+    result = cli("kernels", network, "--target", target, "--precision", precision, "-o", folder)
+    if "was not found" in result.stderr:
+        pytest.skip(result.stderr)
+    assert result.returncode == 0, result.stderr
+    sources = list(folder.glob("*.cu"))
+    assert len(sources) >= 3
+    for source in sources:
+        code = source.with_suffix(".cubin" if target.startswith("sm_") else ".hsaco").read_bytes()
+        assert code.startswith(b"\x7fELF")
+        assert source.stem.encode() in code
+
+
+@pytest.mark.parametrize("target", ["gfx9999", "sm_9x", "sm_", "sm_11", "h200"])
+def test_an_unknown_target_never_reaches_the_compiler(cli, model, only, target):
+    result = cli("kernels", model, "--target", target, "-o", model.parent, env=only("cuda", "hip"))
+    assert result.returncode == 2
+    assert target in result.stderr
