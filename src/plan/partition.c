@@ -93,15 +93,16 @@ static bool pose(partition *t, offer *o, const bz_chain *chain, int end_index, b
     return differs;
 }
 
-/* Offers the longest chain first, and each with strided operands before dense ones. */
+/* Offers the longest chain first, and each with strided operands before dense ones. Of an engine that takes none of
+ * them, the last reason is the one that matters. */
 static bool offer_to(partition *t, const bz_engine *engine, const bz_chain *chain, offer *o) {
-    bz_error first = {0}, later;
+    bz_error first = {0}, later = {0};
     bool taken = false;
     for (int attempt = 0; !taken && attempt < 2 * chain->end_count; attempt++)
         taken = pose(t, o, chain, chain->end_count - 1 - attempt / 2, attempt % 2) &&
                 bz_plan_ask(t->plan, engine, &o->step, attempt ? &later : &first);
     if (first.status)
-        note_decline(t, engine, taken ? ", as first asked" : "", &first);
+        note_decline(t, engine, taken ? ", as first asked" : "", !taken && later.status ? &later : &first);
     return taken;
 }
 
