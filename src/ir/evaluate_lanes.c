@@ -132,14 +132,16 @@ static void lane_store(const lanes *l, int64_t i, bz_scalar value) {
 
 void bz_evaluate_softmax(const bz_evaluation *e) {
     for (lanes l = lanes_along(e, e->node->as.softmax.axis); l.left > 0; next_lane(&l)) {
-        double largest = -INFINITY, sum = 0;
+        int64_t top = 0;
         for (int64_t i = 0; i < l.length; i++)
-            largest = fmax(largest, lane_load(&l, i).real);
+            top = lane_load(&l, i).real > lane_load(&l, top).real ? i : top;
+        double largest = lane_load(&l, top).real, others = 0; /* the sum less the largest term, which is 1 */
         for (int64_t i = 0; i < l.length; i++)
-            sum += exp(lane_load(&l, i).real - largest);
+            others += (i == top ? expm1 : exp)(lane_load(&l, i).real - largest);
         for (int64_t i = 0; i < l.length; i++) {
             double x = lane_load(&l, i).real - largest;
-            lane_store(&l, i, (bz_scalar){.real = e->node->as.softmax.logarithm ? x - log(sum) : exp(x) / sum});
+            lane_store(&l, i,
+                       (bz_scalar){.real = e->node->as.softmax.logarithm ? x - log1p(others) : exp(x) / (1 + others)});
         }
     }
 }

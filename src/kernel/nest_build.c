@@ -280,9 +280,15 @@ static int reduce_at(builder *b, bz_value node, const place *p) {
 static int softmax_at(builder *b, bz_value node, const place *p) {
     fold f = begin_fold(b, node, p);
     int shifted = binary(b, BZ_SUB, f.wide, f.x, reduce(&f, BZ_REDUCE_MAX, f.wide, f.x));
-    int power = unary(b, BZ_EXP, f.wide, shifted), total = reduce(&f, BZ_REDUCE_SUM, f.wide, power);
-    if (node->as.softmax.logarithm)
-        return binary(b, BZ_SUB, node->type, shifted, unary(b, BZ_LOG, f.wide, total));
+    int power = unary(b, BZ_EXP, f.wide, shifted);
+    if (node->as.softmax.logarithm) { /* terms of 1 are summed apart, or a small loss would round to nothing */
+        int ones = unary(b, BZ_FLOOR, f.wide, power);
+        int rest = reduce(&f, BZ_REDUCE_SUM, f.wide, binary(b, BZ_SUB, f.wide, power, ones));
+        int ties = binary(b, BZ_SUB, f.wide, reduce(&f, BZ_REDUCE_SUM, f.wide, ones), number(b, f.wide, 1));
+        return binary(b, BZ_SUB, node->type, shifted,
+                      unary(b, BZ_LOG1P, f.wide, binary(b, BZ_ADD, f.wide, ties, rest)));
+    }
+    int total = reduce(&f, BZ_REDUCE_SUM, f.wide, power);
     return binary(b, BZ_MUL, node->type, power, binary(b, BZ_DIV, f.wide, number(b, f.wide, 1), total));
 }
 

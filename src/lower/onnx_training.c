@@ -1,5 +1,8 @@
-/* ONNX's losses, and the optimisers of its training preview. */
+/* ONNX's losses, and the optimisers and the gradient of its training preview. */
 #include "lower/idioms.h"
+#include "lower/lowering.h"
+
+#include <string.h>
 
 static bz_value total_of(bz_graph *g, bz_value x) {
     unsigned all = bz_axes_from(0, x->shape.rank);
@@ -113,9 +116,43 @@ static void lower_adagrad(bz_graph *g, bz_site *n) { optimise(g, n, adagrad, 1);
 static void lower_adam(bz_graph *g, bz_site *n) { optimise(g, n, adam, 2); }
 static void lower_momentum(bz_graph *g, bz_site *n) { optimise(g, n, momentum, 1); }
 
+/* A value that the graph has so far, by its name. */
+static bz_value named(bz_site *n, const char *name) {
+    const bz_model *model = n->lowering->scope->model;
+    for (int id = 0; id < model->value_count; id++)
+        if (strcmp(model->values[id].name, name) == 0 && bz_bound_source(n->lowering, id))
+            return bz_bound_source(n->lowering, id);
+    return bz_graph_fail(n->lowering->g, BRAZE_BAD_MODEL, "no value \"%s\" comes before it", name);
+}
+
+/* Differentiates the nodes that are already there, so its inputs must be the very values that it names. */
+static void gradient(bz_graph *g, bz_site *n) {
+    const bz_attribute *xs = bz_attribute_need(n, "xs", BZ_ATTRIBUTE_STRINGS),
+                       *zs = bz_attribute_find(n, "zs", BZ_ATTRIBUTE_STRINGS);
+    if (n->lowering->scope->start != 0)
+        bz_reject(n, BRAZE_UNSUPPORTED, "it follows a node that runs on the host, or whose shape depends on data");
+    size_t count = xs ? xs->count : 0;
+    bz_value y = named(n, bz_attribute_string(n, "y", "")), *wrt = bz_graph_allocate(g, 2 * count, sizeof(bz_value));
+    for (size_t i = 0; wrt && i < count + (zs ? zs->count : 0); i++) {
+        const char *name = (i < count ? xs->strings[i] : zs->strings[i - count]).bytes;
+        bz_value x = named(n, name);
+        if (x != bz_in(n, (int)i) || (i < count && x->dependence != BZ_ON_DATA))
+            bz_reject(n, BRAZE_UNSUPPORTED, "input %zu must be \"%s\" itself, and no constant", i, name);
+        if (i < count)
+            wrt[i] = x;
+    }
+    if (!wrt || bz_rejected(n))
+        return;
+    bz_value seed = bz_full(g, y->type, y->shape, 1);
+    n->lowering->scope->differentiate(g, 1, &y, &seed, (int)count, wrt, wrt + count);
+    for (size_t i = 0; i < count; i++)
+        bz_out(n, (int)i, wrt[count + i]);
+}
+
 static const bz_operator optimisers[] = {
     {"Adagrad", 1, {5, BZ_MANY}, lower_adagrad},
     {"Adam", 1, {6, BZ_MANY}, lower_adam},
+    {"Gradient", 1, {1, BZ_MANY}, gradient},
     {"Momentum", 1, {5, BZ_MANY}, lower_momentum},
 };
 

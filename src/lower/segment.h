@@ -33,6 +33,9 @@ typedef struct bz_scope {
     int answer_count;
     const bz_bound *bounds;
     int bound_count;
+    /* bz_differentiate, which lies in a layer beside this one. */
+    void (*differentiate)(bz_graph *g, int output_count, const bz_value *outputs, const bz_value *seeds, int wrt_count,
+                          const bz_value *wrt, bz_value *gradients);
 } bz_scope;
 
 /* An import's source is a value's number, or one of these. */

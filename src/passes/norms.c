@@ -77,17 +77,20 @@ static bz_value match_distributed(bz_rewriter *r, bz_value scaled, bz_value shif
     return NULL;
 }
 
-/* e / sum(e), where e = exp(x - max(x)). */
+/* exp(d) / sum(exp(d)), or d - log(sum(exp(d))), where d = x - max(x). */
 static bz_value match_softmax(bz_rewriter *r, bz_value node) {
-    if (!bz_is_map(node, BZ_DIV))
+    bool logarithm = bz_is_map(node, BZ_SUB) && bz_is_map(node->inputs[1], BZ_LOG);
+    if (!logarithm && !bz_is_map(node, BZ_DIV))
         return NULL;
-    bz_value e = node->inputs[0], sum = node->inputs[1];
-    if (!bz_is_map(e, BZ_EXP) || !is_reduction(sum, BZ_REDUCE_SUM) || sum->inputs[0] != e)
+    bz_value sum = logarithm ? node->inputs[1]->inputs[0] : node->inputs[1];
+    if (!is_reduction(sum, BZ_REDUCE_SUM) || !bz_is_map(sum->inputs[0], BZ_EXP))
         return NULL;
+    bz_value e = sum->inputs[0];
     unsigned axes = sum->as.reduce.axes;
     bz_value x = before_subtracting(e->inputs[0], BZ_REDUCE_MAX, axes);
-    return x && __builtin_popcount(axes) == 1 ? bz_softmax(r->graph, r->mapped[x->id], __builtin_ctz(axes), false)
-                                              : NULL;
+    if (!x || node->inputs[0] != (logarithm ? e->inputs[0] : e) || __builtin_popcount(axes) != 1)
+        return NULL;
+    return bz_softmax(r->graph, r->mapped[x->id], __builtin_ctz(axes), logarithm);
 }
 
 bz_value bz_recognise_norm(bz_rewriter *r, bz_value node, const bz_value *inputs) {

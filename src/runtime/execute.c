@@ -1,4 +1,5 @@
 /* Running a graph: planned segments, and host nodes between them. */
+#include "autodiff/autodiff.h"
 #include "runtime/state.h"
 
 enum { KEPT_ON_DEVICE = 1024 }; /* bytes past which an uploaded value is not uploaded again */
@@ -216,7 +217,8 @@ bool bz_run_graph(braze_context *context, const bz_source_graph *graph, bz_ids r
                       results,
                       .slots = context->slots,
                       .bounds = model->bounds.items,
-                      .bound_count = (int)model->bounds.count};
+                      .bound_count = (int)model->bounds.count,
+                      .differentiate = bz_differentiate};
     size_t filled_before = context->filled.count;
     value_list answers = {0};
     bool done = true;

@@ -6,6 +6,7 @@ import unittest
 import warnings
 from pathlib import Path
 
+import ml_dtypes
 import onnx
 import onnx.backend.test
 import pytest
@@ -13,10 +14,11 @@ import pytest
 import braze.backend
 
 RELEASE = ".".join(onnx.__version__.split(".")[:2])
+ML_DTYPES = [int(part) for part in ml_dtypes.__version__.split(".")[:2]]
 KNOWN = {
-    f"test_{name}_{device}": group["reason"]
+    f"test_{name}_{device}": pytest.mark.xfail(reason=group["reason"], strict=not group.get("by_chance"))
     for group in tomllib.loads(Path(__file__).with_name("onnx_known_failures.toml").read_text())["failures"]
-    if RELEASE in group.get("onnx", [RELEASE])
+    if RELEASE in group.get("onnx", [RELEASE]) and group.get("since_ml_dtypes", []) <= ML_DTYPES
     for device in group.get("devices", ["cpu", "cuda"])
     for name in group["tests"]
 }
@@ -34,7 +36,7 @@ def cases():
             if name.endswith("_cuda"):
                 marks.append(pytest.mark.gpu)
             if name in KNOWN:
-                marks.append(pytest.mark.xfail(reason=KNOWN[name], strict=True))
+                marks.append(KNOWN[name])
             yield pytest.param(suite, name, marks=marks, id=f"{kind}-{name}")
 
 
@@ -46,7 +48,7 @@ def model_folder(tmp_path_factory):
         yield
 
 
-@pytest.mark.parametrize(("suite", "name"), cases())
+@pytest.mark.parametrize(("suite", "name"), list(cases()))
 def test_case(suite, name):
     getattr(suite(name), name)()
 

@@ -81,7 +81,14 @@ static void softmax(const float *x, float *y, int64_t count, float scale, const 
 }
 
 static void log_softmax(const float *x, float *y, int64_t count) {
-    float largest = prepare(x, y, count, 1, NULL), logarithm = logf(exponentiate(false, y, count, largest));
+    float largest = prepare(x, y, count, 1, NULL), sum = exponentiate(false, y, count, largest), logarithm = logf(sum);
+    if (sum < 1.01F) { /* the largest term, 1, has rounded off the others, which are all of a small loss */
+        int64_t top = 0;
+        while (top + 1 < count && y[top] != largest)
+            top++;
+        logarithm =
+            log1pf(exponentiate(false, y, top, largest) + exponentiate(false, y + top + 1, count - top - 1, largest));
+    }
     for (int64_t i = 0; i < count; i += BZ_LANES)
         bz_vstore_up_to(y + i, bz_vload_up_to(y + i, count - i) - largest - logarithm, count - i);
 }
