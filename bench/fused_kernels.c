@@ -18,7 +18,7 @@
 #define F16 BRAZE_FLOAT16
 #define F32 BRAZE_FLOAT32
 
-enum { MOST_OPERANDS = 4, PATTERN_BYTES = 1 << 22 };
+enum { MOST_OPERANDS = 4, PATTERN_BYTES = 1 << 20 };
 
 typedef struct benchmark {
     const char *name;
@@ -155,47 +155,50 @@ static double copy_rate(bz_stream *stream) {
     return 2.0 * BYTES * COPIES / fastest;
 }
 
-static bz_plan *plan_of(const benchmark *b, const bz_plan_options *options) {
+static int rank_of(const benchmark *b) { return b->dims[2] ? 4 : 2; }
+
+/* One plan has a step for each case, so that their kernels are compiled side by side. */
+static bz_plan *plan_cases(const char *word, const bz_plan_options *options) {
     bz_graph *g = bz_graph_create(&err);
     need(g != NULL);
-    bz_output(g, b->build(g, bz_input(g, b->type, bz_shape_of(b->dims[2] ? 4 : 2, b->dims)), b));
+    for (const benchmark *b = benchmarks; b < benchmarks + BZ_COUNT(benchmarks); b++) {
+        g->origin = b->name;
+        if (strstr(b->name, word))
+            bz_output(g, b->build(g, bz_input(g, b->type, bz_shape_of(rank_of(b), b->dims)), b));
+    }
     bz_plan *plan = bz_plan_create(g, options, &err);
     need(plan != NULL);
     return plan;
 }
 
+/* `operands` start as NULL, and serve every plan of the same cases. */
 static void profile(bz_plan *plan, bz_stream *stream, void **operands) {
     const bz_graph *g = bz_plan_graph(plan);
-    for (size_t i = 0; i <= g->inputs.count; i++)
+    size_t inputs = g->inputs.count;
+    for (size_t i = 0; i < inputs + g->outputs.count; i++)
         if (!operands[i])
-            operands[i] = filled(stream, g, i < g->inputs.count ? g->inputs.items[i] : g->outputs.items[0]);
+            operands[i] = filled(stream, g, i < inputs ? g->inputs.items[i] : g->outputs.items[i - inputs]);
     void *arena = stream->device->calls->allocate(stream->device, bz_plan_arena_bytes(plan) + 1, false, &err);
-    bz_bindings bindings = {g->variables.example, operands, operands + g->inputs.count, arena};
+    bz_bindings bindings = {g->variables.example, operands, operands + inputs, arena};
     need(arena && bz_plan_profile(plan, &bindings, &err) && stream->device->calls->wait(stream, &err));
     stream->device->calls->release(stream->device, arena, false);
 }
 
-/* With a `copy` rate of 0, nothing is run. */
-static void measure(const benchmark *b, bz_plan_options options, int choices, double copy) {
-    void *operands[MOST_OPERANDS] = {0};
-    for (; options.choice < choices; options.choice++) {
-        bz_plan *plan = plan_of(b, &options);
-        const bz_step_report *step = bz_plan_step(plan, 0);
-        if (step->choice_count <= options.choice) {
-            choices = 0;
-        } else {
-            printf("%-23s %-8s %-15s", b->name, bz_dtype(b->type)->name,
-                   bz_dims_label(b->dims[2] ? 4 : 2, b->dims).text);
-            if (copy > 0) {
-                profile(plan, options.stream, operands);
-                printf(" %8.2f us %4.0f%% of a copy", step->seconds * 1e6, 100 * step->bytes / step->seconds / copy);
-            }
-            printf("  %s\n", step->choice);
-        }
-        bz_plan_destroy(plan);
+/* Prints the steps that have a choice of this rank, with their times unless `copy` is 0. False if there is none. */
+static bool report(const bz_plan *plan, int rank, double copy) {
+    bool any = false;
+    for (int i = 0; i < bz_plan_step_count(plan); i++) {
+        const bz_step_report *step = bz_plan_step(plan, i);
+        if (step->choice_count <= rank)
+            continue;
+        any = true;
+        printf("%-22s %-18.*s %-8s #%d", step->origin, (int)strcspn(step->shapes, ", "), step->shapes,
+               strrchr(step->shapes, ' ') + 1, rank);
+        if (copy > 0)
+            printf(" %8.2f us %4.0f%% of a copy", step->seconds * 1e6, 100 * step->bytes / step->seconds / copy);
+        printf("  %s\n", step->choice);
     }
-    for (int i = 0; i < MOST_OPERANDS && operands[i]; i++)
-        options.stream->device->calls->release(options.stream->device, operands[i], false);
+    return any;
 }
 
 int main(int count, char **words) {
@@ -217,9 +220,16 @@ int main(int count, char **words) {
     double copy = folder ? 0 : copy_rate(bench.options.stream);
     if (!folder)
         printf("%s: a copy moves %.0f GB/s\n", device->description, copy / 1e9);
-    for (size_t i = 0; i < BZ_COUNT(benchmarks); i++)
-        if (strstr(benchmarks[i].name, word))
-            measure(&benchmarks[i], bench.options, choices, copy);
+    void *operands[MOST_OPERANDS * BZ_COUNT(benchmarks)] = {0};
+    for (bool more = true; more && bench.options.choice < choices; bench.options.choice++) {
+        bz_plan *plan = plan_cases(word, &bench.options);
+        if (!folder)
+            profile(plan, bench.options.stream, operands);
+        more = report(plan, bench.options.choice, copy);
+        bz_plan_destroy(plan);
+    }
+    for (void **operand = operands; *operand; operand++)
+        device->calls->release(device, *operand, false);
     test_bench_close(&bench);
     return 0;
 }

@@ -81,6 +81,10 @@ static inline unsigned bz_nest_reduced_axes(const bz_nest *nest) {
 /* Whether the instruction `sum` is affine along `axis`, and then by how much it grows with each step. */
 bool bz_nest_stride(const bz_nest *nest, int sum, int axis, const int64_t *extents, int64_t *stride);
 
+/* For each instruction, whether the last places of its float32 result could show in an output: they cannot if it only
+ * leads, smoothly, to 16-bit floats. The caller frees the array. */
+bool *bz_nest_exactness(const bz_nest *nest, bz_error *err);
+
 static inline bool bz_can_fault(const bz_instruction *i) {
     return i->opcode == BZ_DO_MAP && bz_function_can_fault(i->as.function, i->type);
 }

@@ -128,6 +128,23 @@ BZ_BINARY(max, f32, x > y || x != x ? x : y)
 BZ_BINARY(min, f64, x < y || x != x ? x : y)
 BZ_BINARY(max, f64, x > y || x != x ? x : y)
 
+/* Of the two 16-bit floats in each word. */
+#if BZ_CUDA_ARCH >= 800
+#define BZ_PAIR_MAX(name, ptx)                                  \
+    BZ_FUNCTION bz_u32 bz_max_pair_##name(bz_u32 x, bz_u32 y) { \
+        asm("max.NaN." ptx " %0, %0, %1;" : "+r"(x) : "r"(y));  \
+        return x;                                               \
+    }
+#else
+#define BZ_PAIR_MAX(name, ptx)                                                                          \
+    BZ_FUNCTION bz_u32 bz_max_pair_##name(bz_u32 x, bz_u32 y) {                                         \
+        return bz_encode_pair_##name(bz_max_f32(bz_decode_##name(x), bz_decode_##name(y)),              \
+                                     bz_max_f32(bz_decode_##name(x >> 16), bz_decode_##name(y >> 16))); \
+    }
+#endif
+BZ_PAIR_MAX(float16, "f16x2")
+BZ_PAIR_MAX(bfloat16, "bf16x2")
+
 /* A subtraction that is never fused with a product before it. Fused, the largest element of a softmax minus itself is
  * the product's rounding error, whose exponential may overflow. */
 #if BZ_CUDA_ARCH
@@ -199,7 +216,7 @@ BZ_FUNCTION bz_f64 bz_lone_sub_f64(bz_f64 x, bz_f64 y) { BZ_UNFUSED return x - y
 BZ_FLOAT_FUNCTIONS(f32, f)
 BZ_FLOAT_FUNCTIONS(f64, )
 
-/* For results of 16 bits or fewer, whose rounding is far coarser than the errors here. */
+/* For results of 16 bits, whose rounding is far coarser than the errors here. */
 #if BZ_CUDA_ARCH
 BZ_FUNCTION bz_f32 bz_quick_exp2(bz_f32 x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -209,9 +226,19 @@ BZ_FUNCTION bz_f32 bz_quick_reciprocal(bz_f32 x) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
+BZ_FUNCTION bz_f32 bz_quick_sqrt_f32(bz_f32 x) {
+    asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+BZ_FUNCTION bz_f32 bz_quick_div_f32(bz_f32 x, bz_f32 y) {
+    asm("div.full.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+}
 #else
 BZ_FUNCTION bz_f32 bz_quick_exp2(bz_f32 x) { return BZ_MATH(exp2f)(x); }
 BZ_FUNCTION bz_f32 bz_quick_reciprocal(bz_f32 x) { return 1 / x; }
+BZ_UNARY(quick_sqrt, f32, bz_sqrt_f32(x))
+BZ_BINARY(quick_div, f32, x / y)
 #endif
 BZ_UNARY(quick_exp, f32, bz_quick_exp2(x * 1.44269504f))
 BZ_UNARY(quick_sigmoid, f32, bz_quick_reciprocal(1 + bz_quick_exp_f32(-x)))

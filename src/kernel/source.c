@@ -101,7 +101,8 @@ static bz_phrase say_cast(braze_dtype from, braze_dtype to, const char *x) {
 
 static bz_phrase say_function(const bz_call *c) {
     bz_function f = c->function;
-    bool has_quick = f == BZ_EXP || f == BZ_SIGMOID || f == BZ_SILU || f == BZ_GELU || f == BZ_GELU_TANH;
+    bool has_quick = f == BZ_EXP || f == BZ_SIGMOID || f == BZ_SILU || f == BZ_GELU || f == BZ_GELU_TANH ||
+                     f == BZ_DIV || f == BZ_SQRT;
     bool quick = has_quick && c->quick && bz_dtype(c->from)->compute == BRAZE_FLOAT32;
     bz_phrase rest = {""};
     if (f == BZ_SHIFT_LEFT || f == BZ_SHIFT_RIGHT)

@@ -34,7 +34,7 @@ typedef struct bz_call {
     braze_dtype from, to; /* as for bz_function_apply */
     const char *arguments[3];
     const char *fault; /* a `bz_i32 *`, needed by functions that can fault */
-    bool quick;        /* the result will be rounded to 16 bits or fewer */
+    bool quick;        /* the result will be rounded to 16 bits, so a few wrong last places of float32 do no harm */
 } bz_call;
 bz_phrase bz_say_call(const bz_call *call);
 

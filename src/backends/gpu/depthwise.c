@@ -75,12 +75,12 @@ static candidate estimate(const bz_problem *p, const bz_gpu_properties *gpu, til
     int64_t spare = MOST_REGISTERS - 16 - results - live_weights - w.kernel * t.lanes;
     t.ahead = (int)bz_min(bz_min(spare, waves < 4 ? 128 : 48) / (columns * words), rows) - 1;
     bool smallest = results == 1;
+    int64_t unpacking = size == 4 ? 0 : t.lanes == 1 ? 3 : t.lanes;
     if (!smallest && (t.ahead < (rows > 1) || results * taps > MOST_PRODUCTS))
         return (candidate){t, 0};
     t.ahead = (int)bz_max(t.ahead, 0);
     double loads = (double)(rows * columns), weight_loads = (double)(taps * bz_ceil_div(t.lanes, 4));
-    double instructions =
-        (double)(results * (taps + 3)) + loads * (double)(2 + words + (size < 4 ? t.lanes : 0)) + weight_loads + 60;
+    double instructions = (double)(results * (taps + 3)) + loads * (double)(2 + words + unpacking) + weight_loads + 60;
     /* Four schedulers share a cache that gives one word to each thread of a wave in a cycle. */
     double cache = 4 * (loads * (double)(words + 1) + (double)(taps * t.lanes));
     double busy = instructions > cache ? instructions + cache / 4 : cache + instructions / 4;

@@ -4,18 +4,18 @@
 #include <string.h>
 
 bool bz_body_begin(bz_body *b, bz_text *out, const bz_nest *nest, const bz_problem *p, bz_error *err) {
-    *b = (bz_body){out, nest, p, .quick = true};
-    for (int k = 0; k < p->output_count; k++)
-        b->quick = b->quick && bz_is_float(p->outputs[k].value->type) && bz_dtype_size(p->outputs[k].value->type) <= 2;
+    *b = (bz_body){out, nest, p};
     b->slots = bz_allocate((size_t)nest->count, sizeof(bz_slot), err);
     b->by_lane = b->slots ? bz_allocate(2 * (size_t)nest->count, sizeof(bz_lanes), err) : NULL;
     b->by_copy = b->by_lane ? b->by_lane + nest->count : NULL;
-    return b->by_lane != NULL;
+    b->exact = b->by_lane ? bz_nest_exactness(nest, err) : NULL;
+    return b->exact != NULL;
 }
 
 void bz_body_free(bz_body *b) {
     bz_free(b->slots);
     bz_free(b->by_lane);
+    bz_free(b->exact);
 }
 
 void bz_body_reset(bz_body *b, const bz_schedule *schedule, unsigned copy_axes) {
@@ -164,7 +164,7 @@ static bz_phrase say_map(const bz_body *b, const bz_instruction *i, const char *
     bz_phrase arguments[3];
     bz_phrase fault =
         i->guard == BZ_NONE ? bz_say("fault") : bz_say("%s ? fault : 0", variable(b, i->guard, "u", l).text);
-    bz_call call = {i->as.function, .to = i->type, .fault = fault.text, .quick = b->quick};
+    bz_call call = {i->as.function, .to = i->type, .fault = fault.text, .quick = !b->exact[i - b->nest->instructions]};
     for (int a = 0; a < 3 && i->arguments[a] != BZ_NONE; a++) {
         arguments[a] = bz_body_value(b, i->arguments[a], "u", l);
         call.arguments[a] = arguments[a].text;

@@ -24,7 +24,7 @@ typedef struct bz_body {
     const bz_problem *problem;
     bz_schedule schedule;
     unsigned copy_axes;
-    bool quick;
+    bool *exact; /* see bz_nest_exactness */
     bz_slot *slots;
     bz_lanes *by_lane, *by_copy;
 } bz_body;

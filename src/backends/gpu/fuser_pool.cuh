@@ -1,5 +1,5 @@
-/* Pooling. A thread takes LANES channels of one result position, and reads CHUNK taps of its window at a time. A tap
- * outside x reads x's first position instead, so that no load waits on a branch. */
+/* Pooling. A thread takes LANES channels of one result position, and reads CHUNK taps of its window at a time.
+ * The largest of 16-bit floats is found two at a time, without widening them. */
 BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     INDEX_TYPES
     BZ_AWAIT_PREVIOUS();
@@ -8,6 +8,12 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     if (id >= POSITIONS * vectors)
         return;
     const bz_index position = id / vectors, first = id % vectors * LANES * CHANNEL_STRIDE;
+    PACKET outside = {{0}};
+#ifdef PAIR_MAX
+    BZ_FOR (j, LANES / 2)
+        outside.w[j] = PAIR_LOWEST;
+#endif
+    PACKET result = outside;
     TOTAL total[LANES];
     bz_i64 found[LANES];
     bz_index count = 0;
@@ -15,34 +21,40 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
         total[l] = IDENTITY;
         found[l] = 0;
     }
-    for (bz_index tap = 0; tap < TAPS && X_ELEMENTS != 0; tap += CHUNK) {
+    for (bz_index tap = 0; tap < TAPS; tap += CHUNK) {
         PACKET packets[CHUNK];
         int inside[CHUNK];
         BZ_FOR (k, CHUNK) {
-            inside[k] = tap + k < TAPS && X_INSIDE(position, tap + k);
-            packets[k] = *(const PACKET *)(in0 + (bz_offset)(first + (inside[k] ? X_OFFSET(position, tap + k) : 0)));
+            inside[k] = (tap + k < TAPS) & X_INSIDE(position, tap + k);
+            packets[k] = outside;
+            if (inside[k])
+                packets[k] = *(const PACKET *)(in0 + (bz_offset)(first + X_OFFSET(position, tap + k)));
         }
         BZ_FOR (k, CHUNK) {
+#ifdef PAIR_MAX
+            BZ_FOR (j, LANES / 2)
+                result.w[j] = PAIR_MAX(result.w[j], packets[k].w[j]);
+#else
             BZ_FOR (l, LANES) {
-                const TOTAL x = inside[k] ? TAKE(packets[k], l) : IDENTITY;
-#if FINDS_POSITION
-                if (inside[k] && (count == 0 || x > total[l] || (x != x && total[l] == total[l])))
+                const TOTAL x = ZERO_IS_IDENTITY || inside[k] ? TAKE(packets[k], l) : IDENTITY;
+                if (FINDS_POSITION && inside[k] && (count == 0 || x > total[l] || (x != x && total[l] == total[l])))
                     found[l] = X_PIXEL(position, tap + k);
-#endif
                 total[l] = COMBINE(total[l], x);
             }
             count += inside[k];
+#endif
         }
     }
 #if FINDS_POSITION
     BZ_FOR (l, LANES)
         out0[id * LANES + l] = found[l];
 #else
-    HELD results[LANES];
+#ifndef PAIR_MAX
+    HELD values[LANES];
     BZ_FOR (l, LANES)
-        results[l] = (HELD)RESULT(total[l], count);
-    PACKET packet = {{0}};
-    PACK(packet, results)
-    ((PACKET *)out0)[id] = packet;
+        values[l] = (HELD)RESULT(total[l], count);
+    PACK(result, values)
+#endif
+    ((PACKET *)out0)[id] = result;
 #endif
 }

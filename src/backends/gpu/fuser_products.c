@@ -173,10 +173,14 @@ void bz_add_pool(bz_program *program) {
     int64_t positions = bz_define_count(program, "POSITIONS", &node->shape, bz_axes(0, last));
     int64_t channels = bz_define_count(program, "CHANNELS", &node->shape, 1U << last);
     int64_t taps = bz_define_count(program, "TAPS", &kernel, ~0U);
-    bz_define_count(program, "X_ELEMENTS", &x->shape, ~0U);
+    if (kind == BZ_REDUCE_MAX && lanes > 1 && (x->type == BRAZE_FLOAT16 || x->type == BRAZE_BFLOAT16)) {
+        bz_define(program, "PAIR_MAX", "bz_max_pair_%s", bz_dtype(x->type)->name);
+        bz_define(program, "PAIR_LOWEST", "%s", x->type == BRAZE_FLOAT16 ? "0xfc00fc00u" : "0xff80ff80u");
+    }
     bz_define(program, "CHUNK", "%d", (int)bz_ceil_div(taps, bz_ceil_div(taps, MOST_TAPS)));
     define_window(program, &p->inputs[0], &node->shape, false);
     bz_define_packet(program, x->type, lanes);
+    bz_define(program, "ZERO_IS_IDENTITY", "%d", sums && x->type != BRAZE_FLOAT8_E8M0);
     bz_define(program, "FINDS_POSITION", "%d", kind == BZ_REDUCE_ARGMAX);
     bz_define(program, "TOTAL", "bz_%s", bz_held_suffix(total));
     bz_define(program, "IDENTITY", "%s", bz_say_identity(sums ? BZ_REDUCE_SUM : BZ_REDUCE_MAX, total).text);

@@ -154,7 +154,7 @@ bz_phrase bz_say_activation(const bz_epilogue *epilogue, braze_dtype type, const
         return bz_say("bz_min_%s(bz_max_%s(%s, %s), %s)", held, held, x, low.text, high.text);
     if (epilogue->activation == BZ_ACTIVATION_LEAKY)
         return bz_say("(%s < 0 ? %s * %s : %s)", x, x, low.text, x);
-    return bz_say_call(&(bz_call){functions[epilogue->activation], type, type, {x}, .quick = bz_dtype_size(type) <= 2});
+    return bz_say_call(&(bz_call){functions[epilogue->activation], type, type, {x}, .quick = bz_dtype_size(type) == 2});
 }
 
 void bz_define_anchor(bz_program *program) {
