@@ -1,0 +1,108 @@
+/* The Hopper kernel's recipes: what each needs, and which is likely to be fastest. */
+#include "backends/cuda/hopper.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Shared memory: a processor has a kilobyte more than a block can ask for, and takes one for each block. */
+enum { KILOBYTE = 1024, MOST_RECIPES = 160 };
+
+int bz_hopper_depth(const bz_hopper_shape *shape) { return shape->channels <= 16 ? 16 : shape->channels <= 32 ? 32 : 64; }
+
+bool bz_hopper_tile(const bz_hopper_shape *shape, const bz_hopper_recipe *r, const bz_gpu_properties *gpu, bz_hopper_tiling *t) {
+    int warps = 4 * r->groups;
+    t->rows = 64 * r->blocks * (r->in_turns ? 1 : r->groups);
+    t->depth = bz_hopper_depth(shape);
+    t->panel = r->columns % 64 == 0 ? 64 : r->columns % 32 == 0 ? 32 : 16;
+    t->threads = 32 * (warps + 1);
+    t->cluster = r->split ? r->split : r->pair;
+    t->steps = shape->taps * bz_ceil_div(shape->channels, t->depth);
+    t->column_tiles = bz_ceil_div(shape->columns, r->columns);
+    t->tiles = bz_ceil_div(shape->rows, (int64_t)t->rows * r->pair) * t->column_tiles;
+    t->blocks = t->cluster * (r->split ? t->tiles : bz_min(t->tiles, gpu->processors * r->resident / r->pair));
+
+    int stage = (int)bz_round_up((int64_t)(t->rows + r->columns) * t->depth * 2, KILOBYTE), fixed = BZ_HOPPER_HEAD_BYTES;
+    if (r->split > 1)
+        fixed += t->rows * r->columns * 4;
+    if (!r->split)
+        fixed += (int)bz_round_up((int64_t)warps * r->columns * 2, KILOBYTE) + warps * r->blocks * 16 * r->columns * 2;
+    int room = (gpu->shared_bytes + KILOBYTE) / r->resident - KILOBYTE - fixed;
+    int64_t needed = bz_ceil_div(t->tiles * t->cluster, t->blocks) * bz_ceil_div(t->steps, bz_max(r->split, 1));
+    t->stages = (int)bz_min(bz_min(room / stage, BZ_HOPPER_MOST_STAGES), needed);
+    t->shared_bytes = fixed + t->stages * stage;
+    return t->stages >= bz_min(3, needed) && t->steps >= r->split && t->tiles < INT32_MAX / 16 &&
+           (!shape->is_grouped || r->columns == BZ_HOPPER_GROUP_WIDTH);
+}
+
+/* In cycles, from a model that was fitted to an H200. */
+static double estimate(const bz_hopper_shape *shape, const bz_epilogue *epilogue, const bz_hopper_recipe *r, const bz_hopper_tiling *t, int processors) {
+    double instructions = t->rows / 64.0 * t->depth / 16, steps = (double)bz_ceil_div(t->steps, bz_max(r->split, 1));
+    double multiplying = instructions * fmax(r->columns / 2.0, 16 + r->columns / 4.0);
+    double loading = (t->rows + (double)r->columns / r->pair) * fmax(t->depth, 32) * 2 / 52;
+    double per_element = epilogue->activation >= BZ_ACTIVATION_SIGMOID ? 0.11 : epilogue->residual ? 0.06 : 0.045;
+    double finishing = 200 + t->rows * r->columns * per_element * (r->split ? 3.0 / r->split : 1);
+    double summing = steps * fmax(fmax(multiplying, loading), 1100.0 / t->stages / r->resident);
+    double rounds = (double)bz_ceil_div(t->tiles * t->cluster, processors);
+    bool overlaps = r->in_turns || r->resident > 1;
+    double time = overlaps ? rounds * fmax(summing, finishing) + fmin(summing, finishing) : rounds * (summing + finishing);
+    double bytes = 2.0 * (double)shape->rows * (double)(shape->x_dims[0] + shape->columns * (epilogue->residual ? 2 : 1));
+    time = fmax(time, bytes / 2400) + 0.1 * time;
+    if (r->split)
+        return time + (r->split > 1 ? 700 + 40 * r->split : 0) + 1500 * (double)((t->blocks - 1) / (processors * r->resident));
+    return time + 700 + (r->pair > 1 ? 900 : 0);
+}
+
+typedef struct candidate {
+    bz_hopper_recipe recipe;
+    bz_hopper_tiling tiling;
+    double cycles;
+} candidate;
+
+static int by_cycles(const void *left, const void *right) {
+    double a = ((const candidate *)left)->cycles, b = ((const candidate *)right)->cycles;
+    return (a > b) - (a < b);
+}
+
+static size_t list_recipes(bz_hopper_recipe *recipes) {
+    static const bz_hopper_recipe looping[] = {
+        {1, 256, 2, 0, 1, 0, 1}, {1, 256, 2, 0, 2, 0, 1}, {1, 192, 2, 0, 1, 0, 1}, {1, 192, 2, 0, 2, 0, 1},
+        {2, 128, 2, 0, 1, 0, 1}, {2, 128, 2, 0, 2, 0, 1}, {2, 128, 2, 1, 1, 0, 1}, {2, 128, 2, 1, 2, 0, 1},
+        {1, 128, 2, 0, 1, 0, 1}, {1, 256, 2, 1, 1, 0, 1}, {1, 128, 2, 1, 1, 0, 1}, {1, 128, 1, 0, 1, 0, 2},
+        {2, 96, 2, 1, 1, 0, 1},  {1, 96, 2, 0, 1, 0, 1},  {1, 96, 2, 0, 1, 0, 2},  {1, 160, 2, 0, 1, 0, 1},
+        {2, 64, 2, 0, 1, 0, 1},  {2, 64, 2, 1, 1, 0, 1},  {1, 64, 2, 0, 1, 0, 2},  {1, 64, 1, 0, 1, 0, 3},
+        {1, 32, 2, 0, 1, 0, 2},  {2, 32, 2, 0, 1, 0, 2},  {1, 16, 2, 0, 1, 0, 2},  {2, 16, 2, 0, 1, 0, 2},
+        {1, 128, 2, 0, 1, 0, 2}, {1, 48, 2, 0, 1, 0, 2},
+    };
+    static const int widths[] = {16, 32, 48, 64, 96, 128}, splits[] = {1, 2, 3, 4, 6, 8};
+    size_t count = 0;
+    for (; count < BZ_COUNT(looping); count++)
+        recipes[count] = looping[count];
+    for (size_t w = 0; w < BZ_COUNT(widths); w++)
+        for (size_t s = 0; s < BZ_COUNT(splits); s++)
+            if (widths[w] / 8 % splits[s] == 0)
+                recipes[count++] = (bz_hopper_recipe){1, widths[w], 1, 0, 1, splits[s], 2};
+    return count;
+}
+
+void bz_hopper_rank(const bz_hopper_shape *shape, const bz_epilogue *epilogue, const bz_gpu_properties *gpu, bz_choices *choices) {
+    bz_hopper_recipe recipes[MOST_RECIPES];
+    candidate candidates[MOST_RECIPES];
+    size_t listed = list_recipes(recipes), count = 0;
+    for (size_t i = 0; i < listed; i++) {
+        candidate *c = &candidates[count];
+        c->recipe = recipes[i];
+        if (!bz_hopper_tile(shape, &c->recipe, gpu, &c->tiling) || (!shape->is_grouped && c->recipe.columns >= 2 * shape->columns + 16))
+            continue;
+        c->cycles = estimate(shape, epilogue, &c->recipe, &c->tiling, gpu->processors) + 1e-3 * (double)i;
+        count++;
+    }
+    qsort(candidates, count, sizeof *candidates, by_cycles);
+    for (const candidate *c = candidates; c < candidates + count; c++) {
+        const bz_hopper_recipe *r = &c->recipe;
+        if (r->split)
+            bz_choices_add(choices, r, sizeof *r, "tile %dx%d, split %d", c->tiling.rows, r->columns, r->split);
+        else
+            bz_choices_add(choices, r, sizeof *r, "tile %dx%d, %d warpgroups%s%s, %d resident", c->tiling.rows, r->columns, r->groups,
+                           r->in_turns ? " in turns" : "", r->pair > 1 ? ", paired" : "", r->resident);
+    }
+}
