@@ -25,6 +25,7 @@ typedef enum cli_flag {
     CLI_ENGINES,
     CLI_DETERMINISTIC,
     CLI_BOUNDS,
+    CLI_TUNE,
     CLI_FLAG_END,
 } cli_flag;
 

@@ -4,10 +4,17 @@
 
 #include <unistd.h>
 
+static void print_trial(void *state, const bz_trial *t) {
+    (void)state;
+    fprintf(stderr, "trial\t%s\t%s\t%s\t%d\t%s\t%.2f\t%s\n", t->what, t->shapes, t->engine, t->rank, t->choice, t->seconds * 1e6, t->verdict ? t->verdict : "");
+}
+
 bool cli_session_open(cli_session *s, const char *path, const braze_options *options, bz_error *err) {
     *s = (cli_session){0};
     bz_model *source = bz_model_open(path, err);
-    s->model = source ? bz_runtime_load(source, options, err) : NULL;
+    braze_options observed = *options;
+    observed.observe_trial = print_trial;
+    s->model = source ? bz_runtime_load(source, &observed, err) : NULL;
     if (!s->model)
         return false;
     s->source = bz_runtime_source(s->model);

@@ -7,6 +7,8 @@
 /* These need no state, so each is a rule for bz_graph_rewrite. */
 bz_rule bz_simplify, bz_recognise_activation, bz_recognise_norm, bz_recognise_attention, bz_sink_transposition;
 
+bz_rule bz_deepen_stem;
+
 /* These replace *g, as bz_graph_rewrite does. */
 bool bz_fold_affine(bz_graph **g, bz_error *err);
 bool bz_merge_sibling_products(bz_graph **g, bz_error *err);

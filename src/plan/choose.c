@@ -15,8 +15,12 @@ bool bz_plan_note_failure(bz_plan *plan, const bz_step *step, const char *reason
     return kept && bz_table_put(&plan->failures, failure_key(step->engine, &step->problem), kept, err);
 }
 
+const char *bz_plan_has_failed(const bz_plan *plan, const bz_engine *engine, const bz_problem *p) {
+    return bz_table_get(&plan->failures, failure_key(engine, p));
+}
+
 bool bz_plan_ask(bz_plan *plan, const bz_engine *engine, bz_step *step, bz_error *reason) {
-    const char *failure = bz_table_get(&plan->failures, failure_key(engine, &step->problem));
+    const char *failure = bz_plan_has_failed(plan, engine, &step->problem);
     if (failure)
         return bz_decline(reason, "%s", failure);
     bz_choices choices;

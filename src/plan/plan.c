@@ -19,6 +19,9 @@ static bool pass_over(bz_plan *plan, const bz_step *step, const bz_error *reason
 static bool build_kernels(bz_plan *plan, bool *all_built, bz_error *err) {
     bz_error reason;
     *all_built = true;
+    for (size_t i = 0; plan->options.tuner && i < plan->steps.count; i++)
+        if (!bz_plan_tune(plan, &plan->steps.items[i], err))
+            return false;
     for (size_t i = 0; i < plan->steps.count; i++) {
         bz_step *step = &plan->steps.items[i];
         step->kernel = step->engine->build(&plan->shop, &step->problem, &step->choice, &reason);

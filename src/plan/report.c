@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { MOST_NAMES = 8, HOST_PASSES = 5, RECORDED_LAUNCHES = 24, REPLAYS = 3 };
+enum { MOST_NAMES = 8, HOST_PASSES = 5 };
 
 static const char *name_of(bz_value v) {
     return v->op == BZ_OP_MAP ? bz_function_of(v->as.function)->name : bz_op_name(v->op);
@@ -79,25 +79,10 @@ static bool profile_on_host(bz_plan *plan, const bz_bindings *bindings, bz_error
     return true;
 }
 
-/* A recording of many launches, since one is shorter than the wait for it. */
 static bool profile_recorded(bz_plan *plan, size_t index, const bz_bindings *bindings, bz_error *err) {
-    const bz_device_calls *calls = plan->shop.device->calls;
-    bz_stream *stream = plan->shop.stream;
-    bz_error later;
-    if (!bz_plan_launch_step(plan, index, bindings, err) || !calls->record_begin(stream, err))
-        return false;
-    bool done = true;
-    for (int i = 0; done && i < RECORDED_LAUNCHES; i++)
-        done = bz_plan_launch_step(plan, index, bindings, err);
-    bz_recording *recording = calls->record_end(stream, done ? err : &later);
-    for (int i = 0; done && recording && i < REPLAYS; i++) {
-        double start = bz_seconds();
-        done = calls->replay(stream, recording, err) && calls->wait(stream, err);
-        keep_fastest(&plan->steps.items[index].report, (bz_seconds() - start) / RECORDED_LAUNCHES);
-    }
-    if (recording)
-        calls->recording_destroy(stream, recording);
-    return done && recording;
+    bz_step *step = &plan->steps.items[index];
+    bz_launch launch = bz_plan_address_step(plan, index, bindings);
+    return step->is_empty || (bz_plan_launch_step(plan, index, bindings, err) && bz_time_kernel(step->kernel, &launch, &step->report.seconds, err));
 }
 
 bool bz_plan_profile(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {

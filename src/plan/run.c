@@ -33,23 +33,26 @@ bool bz_plan_bind(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
     return plan->is_sized;
 }
 
-bool bz_plan_launch_step(bz_plan *plan, size_t index, const bz_bindings *bindings, bz_error *err) {
+bz_launch bz_plan_address_step(bz_plan *plan, size_t index, const bz_bindings *bindings) {
     bz_step *step = &plan->steps.items[index];
-    if (step->is_empty)
-        return true;
     for (int i = 0; i < bz_step_operand_count(step); i++) {
         char *root = address(&step->places[i], bindings);
         int64_t offset = bz_step_operand(step, i)->offset;
         step->tensors[i].data = root && offset ? root + offset * bz_dtype_size(step->tensors[i].type) : root;
     }
-    bz_launch launch = {plan->shop.stream,
+    return (bz_launch){plan->shop.stream,
                         step->tensors,
                         step->tensors + step->problem.input_count,
                         step->kernel->workspace ? (char *)bindings->arena + step->workspace_at : NULL,
                         plan->extents,
                         plan->device_extents,
                         &plan->faults[index]};
-    return step->kernel->launch(step->kernel, &launch, err) ||
+}
+
+bool bz_plan_launch_step(bz_plan *plan, size_t index, const bz_bindings *bindings, bz_error *err) {
+    bz_step *step = &plan->steps.items[index];
+    bz_launch launch = bz_plan_address_step(plan, index, bindings);
+    return step->is_empty || step->kernel->launch(step->kernel, &launch, err) ||
            bz_fail_in(err, "node \"%s\" on %s", step->report.origin, step->engine->name);
 }
 

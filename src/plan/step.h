@@ -84,8 +84,15 @@ bool bz_plan_ask(bz_plan *plan, const bz_engine *engine, bz_step *step, bz_error
 /* Makes `bz_plan_ask` decline this step's problem for its engine from now on. */
 bool bz_plan_note_failure(bz_plan *plan, const bz_step *step, const char *reason, bz_error *err);
 
+const char *bz_plan_has_failed(const bz_plan *plan, const bz_engine *engine, const bz_problem *p); /* why, or NULL */
+/* Replaces the step's engine and choice with the fastest. */
+bool bz_plan_tune(bz_plan *plan, bz_step *step, bz_error *err);
+/* The least time of one launch, after a first one. */
+bool bz_time_kernel(bz_kernel *kernel, const bz_launch *launch, double *seconds, bz_error *err);
+
 /* Sizes the steps' tensors for these bindings. */
 bool bz_plan_bind(bz_plan *plan, const bz_bindings *bindings, bz_error *err);
+bz_launch bz_plan_address_step(bz_plan *plan, size_t index, const bz_bindings *bindings);
 bool bz_plan_launch_step(bz_plan *plan, size_t index, const bz_bindings *bindings, bz_error *err);
 
 #endif

@@ -79,7 +79,8 @@ static bool create_stores(braze_model *model, bz_error *err) {
     folding->store = model->host_store = bz_weight_store_create(host, bz_fold_constant, folding, err);
     model->store = model->device == host ? model->host_store
                                          : bz_weight_store_create(model->device, bz_fold_constant, folding, err);
-    return folding->stream && model->host_store && model->store;
+    return folding->stream && model->host_store && model->store &&
+ (!model->options.tune || (model->tuner = bz_tuner_create(model->options.observe_trial, NULL, err)));
 }
 
 braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_error *err) {
@@ -116,6 +117,7 @@ void bz_runtime_release(braze_model *model) {
         model->device->calls->close(model->device);
     if (model->host)
         model->host->calls->close(model->host);
+    bz_tuner_destroy(model->tuner);
     bz_free(model->facts);
     bz_free(model->bounds.items);
     bz_text_free(&model->info);

@@ -11,6 +11,8 @@ struct braze_options {
     int threads;
     bz_precision precision;
     bool deterministic;
+    bool tune;
+    bz_trial_observer *observe_trial;
     char engines[128]; /* names, separated by commas, to prefer over the device's own order */
     char bounds[512];  /* "NAME=LARGEST,...": named input dimensions that are extents from the first run on */
     const char *target, *kernel_folder; /* for `braze kernels`: see bz_open_target. They replace `device`. */

@@ -174,7 +174,7 @@ static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice 
     bz_text source = {0};
     bool built = fit(k, p->graph->variables.example, &shape, &tiling, err) &&
                  (k->weights = bz_weights_dense(shop, p->graph, bz_hopper_weights(p, &shape), err)) &&
-                 map_x(&trial, k->weights, &shape, &tiling, err);
+                 (bz_gpu_of(shop->device)->folder || map_x(&trial, k->weights, &shape, &tiling, err));
     if (built)
         print_source(&source, p, &shape, &k->recipe, &tiling);
     built = built && bz_text_get(&source, err) && (k->function = bz_gpu_function_create(shop->device, "hopper", bz_text_of_hopper, source.bytes, err));

@@ -1,0 +1,115 @@
+/* Our own tensor-core kernels, on every choice. They need a real "cuda" device. */
+#include "vendor_cases.h"
+
+static bz_device *device_of_capability(int lowest, int highest) {
+    bz_device *device = test_device("cuda");
+    int capability = bz_gpu_properties_of(device)->capability;
+    if (capability < lowest || capability > highest)
+        skip();
+    return device;
+}
+
+typedef struct product_case {
+    const char *name;
+    int64_t x[6], w[6]; /* a product when w has two dimensions */
+    test_epilogue epilogue;
+    int64_t strides[3], before[3], after[3], dilation, groups;
+    bool is_bfloat, rows_vary;
+} product_case;
+
+static const product_case products[] = {
+    {"a product with ragged edges", {2, 75, 200}, {200, 136}, {true, true, BZ_RELU}},
+    {"a long sum", {40, 1104}, {1104, 96}, {true, false, BZ_GELU}},
+    {"several tiles for each block", {36000, 24}, {24, 136}, {true, true}},
+    {"wide tiles in turns", {17500, 72}, {72, 264}, {false, false, BZ_SILU}},
+    {"eight channels, in bfloat16", {300, 8}, {8, 24}, {true, false, BZ_GELU_TANH}, .is_bfloat = true},
+    {"rows that vary", {2, 50, 64}, {64, 64}, {false, true, BZ_HARD_SWISH}, .rows_vary = true},
+    {"3x3", {3, 9, 11, 72}, {40, 3, 3, 72}, {true, true, BZ_RELU}, .before = {1, 1}, .after = {1, 1}},
+    {"uneven windows", {2, 13, 17, 32}, {64, 2, 3, 32}, {true}, {2, 3}, {0, 2}, {1, 0}, .dilation = 2},
+    {"1x1 with a stride", {2, 14, 14, 64}, {128, 1, 1, 64}, {true, false, BZ_SIGMOID}, {2, 2}},
+    {"a row of taps as one pixel", {2, 15, 15, 16}, {64, 4, 4, 16}, {true, false, BZ_RELU}},
+    {"small groups", {2, 10, 10, 96}, {96, 3, 3, 8}, {true}, .before = {1, 1}, .after = {1, 1}, .groups = 12},
+    {"one axis", {2, 90, 40}, {48, 5, 40}, {false, false, BZ_TANH}, {2}, {2}, {2}},
+    {"three axes", {2, 4, 6, 7, 64}, {64, 3, 2, 3, 64}, {true, true}, {1, 2, 1}, {1, 0, 1}, {1, 1, 0}},
+    {"images that vary", {3, 7, 7, 64}, {64, 3, 3, 64}, {true}, .before = {1, 1}, .after = {1, 1}, .rows_vary = true},
+};
+
+static void build_product(bz_graph *g, const void *argument) {
+    const product_case *c = argument;
+    braze_dtype type = c->is_bfloat ? BRAZE_BFLOAT16 : BRAZE_FLOAT16;
+    bz_shape shape = test_shape(c->x);
+    if (c->rows_vary)
+        shape.dims[0] = test_extent(g, 1, c->x[0], 9);
+    bz_value x = bz_input(g, type, shape), w = test_weights(g, type, test_shape(c->w), 0.2);
+    bz_window window = {.groups = c->groups};
+    bz_dim spatial[3];
+    for (int i = 0; i < w->shape.rank - 2; i++) {
+        window.strides[i] = bz_max(c->strides[i], 1);
+        window.dilations[i] = bz_max(c->dilation, 1);
+        window.before[i] = c->before[i];
+        int64_t span = (c->w[i + 1] - 1) * window.dilations[i] + 1;
+        spatial[i] = bz_dim_of((c->x[i + 1] + c->before[i] + c->after[i] - span) / window.strides[i] + 1);
+    }
+    bz_output(g, test_apply_epilogue(g, w->shape.rank == 2 ? bz_matmul(g, x, w) : bz_conv(g, x, w, &window, spatial), c->epilogue));
+}
+
+static void product_matches_reference(void **state) {
+    const product_case *c = *state;
+    test_claimed(device_of_capability(90, 90), &(test_case){c->name, build_product, c, "hopper"});
+}
+
+typedef struct attention_case {
+    const char *name;
+    int64_t queries, keys, heads, groups, width;
+    int64_t bias[5];
+    bool is_causal, is_bfloat, keys_vary;
+} attention_case;
+
+static const attention_case attentions[] = {
+    {"whole tiles", 128, 128, 3, 3, 64},
+    {"ragged tiles", 197, 197, 2, 2, 64},
+    {"causal, with a past and grouped heads", 70, 333, 4, 2, 32, .is_causal = true},
+    {"a mask of keys", 50, 50, 2, 2, 40, {2, 1, 1, 50}},
+    {"a full bias, in bfloat16", 33, 81, 2, 1, 128, {1, 2, 33, 81}, .is_bfloat = true},
+    {"one query over a growing cache", 1, 70, 4, 4, 64, .keys_vary = true},
+};
+
+/* Keys and values are halves of one tensor, as a merged projection gives them. */
+static void build_attention(bz_graph *g, const void *argument) {
+    const attention_case *c = argument;
+    braze_dtype type = c->is_bfloat ? BRAZE_BFLOAT16 : BRAZE_FLOAT16;
+    bz_dim keys = c->keys_vary ? test_extent(g, 1, c->keys, 300) : bz_dim_of(c->keys), groups = bz_dim_of(c->groups);
+    bz_value q = bz_input(g, type, BZ_SHAPE(2, c->queries, c->heads, c->width));
+    bz_value both = bz_input(g, type, BZ_DIMS(bz_dim_of(2), keys, bz_dim_of(2 * c->groups), bz_dim_of(c->width)));
+    bz_value bias = c->bias[0] ? bz_input(g, type, test_shape(c->bias)) : NULL;
+    bz_output(g, bz_attention(g, q, bz_slice(g, both, 2, bz_dim_of(0), groups, 1), bz_slice(g, both, 2, groups, groups, 1), bias, 0.7, c->is_causal));
+}
+
+static void attention_matches_reference(void **state) {
+    const attention_case *c = *state;
+    test_claimed(device_of_capability(80, INT32_MAX), &(test_case){c->name, build_attention, c, "flash"});
+}
+
+static const product_case stems[] = {
+    {"7x7 over three channels", {2, 30, 26, 3}, {16, 7, 7, 3}, {true, false, BZ_RELU}, {2, 2}, {3, 3}, {3, 3}},
+    {"patches", {1, 17, 16, 3}, {24, 4, 4, 3}, {true}, {4, 4}},
+    {"a clip", {1, 4, 12, 12, 3}, {8, 3, 7, 7, 3}, {0}, {1, 2, 2}, {1, 3, 3}, {1, 3, 3}},
+    {"dilated, over one channel", {2, 9, 9, 1}, {8, 3, 3, 1}, {0}, {2, 1}, {2, 2}, {2, 2}, .dilation = 2},
+};
+
+static void deepened_stem_keeps_values(void **state) {
+    const product_case *c = *state;
+    test_case stem = {c->name, build_product, c, .optimise = true, .precision = BZ_FP16};
+    test_check(test_device("cpu"), &stem);
+}
+
+int main(void) {
+    struct CMUnitTest tests[BZ_COUNT(products) + BZ_COUNT(attentions) + BZ_COUNT(stems)], *next = tests;
+    for (size_t i = 0; i < BZ_COUNT(stems); i++)
+        *next++ = (struct CMUnitTest){stems[i].name, deepened_stem_keeps_values, .initial_state = (void *)&stems[i]};
+    for (size_t i = 0; i < BZ_COUNT(attentions); i++)
+        *next++ = (struct CMUnitTest){attentions[i].name, attention_matches_reference, .initial_state = (void *)&attentions[i]};
+    for (size_t i = 0; i < BZ_COUNT(products); i++)
+        *next++ = (struct CMUnitTest){products[i].name, product_matches_reference, .initial_state = (void *)&products[i]};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
