@@ -6,7 +6,8 @@
 
 static void print_trial(void *state, const bz_trial *t) {
     (void)state;
-    fprintf(stderr, "trial\t%s\t%s\t%s\t%d\t%s\t%.2f\t%s\n", t->what, t->shapes, t->engine, t->rank, t->choice, t->seconds * 1e6, t->verdict ? t->verdict : "");
+    fprintf(stderr, "trial\t%s\t%s\t%s\t%d\t%s\t%.2f\t%s\n", t->what, t->shapes, t->engine, t->rank, t->choice,
+            t->seconds * 1e6, t->verdict ? t->verdict : "");
 }
 
 bool cli_session_open(cli_session *s, const char *path, const braze_options *options, bz_error *err) {

@@ -60,10 +60,10 @@ typedef struct bz_workshop {
 struct bz_engine {
     const char *name;
     bool fuses; /* it takes groups, so composites need not be claimed ahead of it */
-    bool is_oracle; /* too slow to be worth measuring */
     /* Lists ways to solve `p`, best guess first, or declines. */
     bool (*propose)(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err);
     bz_kernel *(*build)(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err);
+    bool is_oracle; /* too slow to be worth measuring */
 };
 
 #endif

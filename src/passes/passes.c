@@ -13,6 +13,7 @@ bool bz_optimise(bz_graph **g, braze_dtype activations, bz_error *err) {
         if (!bz_graph_rewrite(g, rules[i], NULL, err))
             return false;
     return bz_fold_affine(g, err) && bz_merge_sibling_products(g, err) &&
-           (activations == BRAZE_FLOAT32 || (bz_lower_precision(g, activations, err) && bz_graph_rewrite(g, bz_deepen_stem, NULL, err))) &&
+           (activations == BRAZE_FLOAT32 ||
+            (bz_lower_precision(g, activations, err) && bz_graph_rewrite(g, bz_deepen_stem, NULL, err))) &&
            bz_graph_rewrite(g, NULL, NULL, err);
 }

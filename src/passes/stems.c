@@ -1,5 +1,6 @@
 /* A convolution over very few channels, as a network's first is, wastes most of each tensor-core instruction and
- * cannot be read in 16-byte pieces. So each stride's worth of pixels moves into the channels, and zeros fill those up. */
+ * cannot be read in 16-byte pieces. So each stride's worth of pixels moves into the channels, and zeros fill those up.
+ */
 #include "passes/rules.h"
 
 enum { VECTOR = 8, STEP = 16 };
@@ -27,7 +28,8 @@ static bz_value to_depth(bz_graph *g, bz_value x, const int64_t *blocks, int64_t
     deep.dims[spatial + 1] = bz_dim_of(channels);
     bz_dim before[BZ_MAX_RANK] = {{0}}, after[BZ_MAX_RANK] = {{0}};
     after[spatial + 1] = bz_dim_of(bz_round_up(channels, multiple) - channels);
-    return bz_pad(g, bz_reshape(g, bz_transpose(g, bz_reshape(g, x, split), order), deep), before, after, bz_like(g, x, 0));
+    return bz_pad(g, bz_reshape(g, bz_transpose(g, bz_reshape(g, x, split), order), deep), before, after,
+                  bz_like(g, x, 0));
 }
 
 bz_value bz_deepen_stem(bz_rewriter *r, bz_value node, const bz_value *inputs) {
@@ -36,7 +38,8 @@ bz_value bz_deepen_stem(bz_rewriter *r, bz_value node, const bz_value *inputs) {
         return bz_copy_node(g, node, inputs);
     int spatial = node->shape.rank - 2;
     bz_window window = node->as.window;
-    bz_dim none[BZ_MAX_RANK] = {{0}}, x_before[BZ_MAX_RANK] = {{0}}, x_after[BZ_MAX_RANK] = {{0}}, w_after[BZ_MAX_RANK] = {{0}};
+    bz_dim none[BZ_MAX_RANK] = {{0}}, x_before[BZ_MAX_RANK] = {{0}}, x_after[BZ_MAX_RANK] = {{0}},
+           w_after[BZ_MAX_RANK] = {{0}};
     int64_t blocks[BZ_MAX_SPATIAL], taps = 1;
     for (int i = 0; i < spatial; i++) {
         blocks[i] = window.dilations[i] == 1 && window.kernel[i] >= window.strides[i] ? window.strides[i] : 1;
@@ -46,8 +49,10 @@ bz_value bz_deepen_stem(bz_rewriter *r, bz_value node, const bz_value *inputs) {
         if (blocks[i] == 1 && i < spatial - 1)
             continue;
         window.strides[i] /= blocks[i];
-        bz_dim last_start = bz_dim_mul(g, bz_dim_sub(g, bz_size(node, i + 1), bz_dim_of(1)), bz_dim_of(window.strides[i]));
-        bz_dim reach = bz_dim_mul(g, bz_dim_add(g, last_start, bz_dim_of((kernel - 1) * window.dilations[i] + 1)), bz_dim_of(blocks[i]));
+        bz_dim last_start =
+            bz_dim_mul(g, bz_dim_sub(g, bz_size(node, i + 1), bz_dim_of(1)), bz_dim_of(window.strides[i]));
+        bz_dim reach = bz_dim_mul(g, bz_dim_add(g, last_start, bz_dim_of((kernel - 1) * window.dilations[i] + 1)),
+                                  bz_dim_of(blocks[i]));
         x_before[i + 1] = bz_dim_of(window.before[i]);
         x_after[i + 1] = bz_dim_sub(g, bz_dim_sub(g, reach, x_before[i + 1]), bz_size(inputs[0], i + 1));
         w_after[i + 1] = bz_dim_of(kernel * blocks[i] - window.kernel[i]);

@@ -31,7 +31,8 @@ bool bz_time_kernel(bz_kernel *kernel, const bz_launch *launch, double *seconds,
     bz_recording *recording = calls->record_end(stream, done ? err : &later);
     for (int round = 0; done && recording && round < ROUNDS; round++) {
         double start = bz_seconds();
-        done = calls->replay(stream, recording, err) && calls->wait(stream, err) && keep_fastest(start, RECORDED_LAUNCHES, seconds);
+        done = calls->replay(stream, recording, err) && calls->wait(stream, err) &&
+               keep_fastest(start, RECORDED_LAUNCHES, seconds);
     }
     if (recording)
         calls->recording_destroy(stream, recording);

@@ -19,7 +19,7 @@ typedef struct bz_plan_options {
     const int *updates;
     /* Each engine's choice of this rank is taken, or else its last. 0 is the best guess; others are for tests. */
     int choice;
-    bz_tuner *tuner; /* if set, choices are measured */
+    bz_tuner *tuner;         /* if set, choices are measured */
     bool computes_constants; /* for folding: only the constants that are leaves come ready-made */
 } bz_plan_options;
 

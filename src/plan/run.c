@@ -41,12 +41,12 @@ bz_launch bz_plan_address_step(bz_plan *plan, size_t index, const bz_bindings *b
         step->tensors[i].data = root && offset ? root + offset * bz_dtype_size(step->tensors[i].type) : root;
     }
     return (bz_launch){plan->shop.stream,
-                        step->tensors,
-                        step->tensors + step->problem.input_count,
-                        step->kernel->workspace ? (char *)bindings->arena + step->workspace_at : NULL,
-                        plan->extents,
-                        plan->device_extents,
-                        &plan->faults[index]};
+                       step->tensors,
+                       step->tensors + step->problem.input_count,
+                       step->kernel->workspace ? (char *)bindings->arena + step->workspace_at : NULL,
+                       plan->extents,
+                       plan->device_extents,
+                       &plan->faults[index]};
 }
 
 bool bz_plan_launch_step(bz_plan *plan, size_t index, const bz_bindings *bindings, bz_error *err) {

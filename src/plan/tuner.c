@@ -60,7 +60,8 @@ static bool gather_candidates(contest *c) {
     for (const bz_engine *const *engine = c->plan->options.engines; *engine; engine++) {
         bz_choices choices = {.wanted = CHOICES_PER_ENGINE};
         bz_error reason;
-        if ((*engine)->is_oracle || (!p->anchor && !(*engine)->fuses) || !(*engine)->propose(&c->shop, p, &choices, &reason))
+        if ((*engine)->is_oracle || (!p->anchor && !(*engine)->fuses) ||
+            !(*engine)->propose(&c->shop, p, &choices, &reason))
             continue;
         for (int i = 0; i < choices.count; i++)
             if (!bz_push(&c->candidates, c->err, (candidate){{*engine, choices.items[i]}, i}))
@@ -82,17 +83,20 @@ static bool fill(contest *c, char *memory, size_t bytes, const void *pattern, si
     size_t filled = bytes < pattern_bytes ? bytes : pattern_bytes;
     bool done = !filled || calls->copy(c->shop.stream, memory, pattern, filled, BZ_HOST_TO_DEVICE, c->err);
     for (; done && filled < bytes; filled *= 2)
-        done = calls->copy(c->shop.stream, memory + filled, memory, bytes - filled < filled ? bytes - filled : filled, BZ_WITHIN_DEVICE, c->err);
+        done = calls->copy(c->shop.stream, memory + filled, memory, bytes - filled < filled ? bytes - filled : filled,
+                           BZ_WITHIN_DEVICE, c->err);
     return done;
 }
 
 /* Floats in [-1, 1). Integers are zeros, which are valid as indices. */
 static void *make_up(contest *c, bz_value root, int seed) {
     size_t bytes = (size_t)(bz_shape_bound(c->plan->graph, &root->shape) * bz_dtype_size(root->type));
-    bz_tensor pattern = bz_tensor_dense(root->type, 1, (int64_t[]){PATTERN}, bz_arena_allocate(&c->arena, PATTERN, sizeof(double), c->err));
+    bz_tensor pattern = bz_tensor_dense(root->type, 1, (int64_t[]){PATTERN},
+                                        bz_arena_allocate(&c->arena, PATTERN, sizeof(double), c->err));
     void *memory = pattern.data ? allocate(c, bytes) : NULL;
     for (int64_t i = 0; memory && bz_is_float(root->type) && i < PATTERN; i++)
-        bz_tensor_set_real(&pattern, i, (double)(bz_hash_word((bz_hash){(uint64_t)seed << 32}, (uint64_t)i).low >> 11) * 0x1p-52 - 1);
+        bz_tensor_set_real(
+            &pattern, i, (double)(bz_hash_word((bz_hash){(uint64_t)seed << 32}, (uint64_t)i).low >> 11) * 0x1p-52 - 1);
     return memory && fill(c, memory, bytes, pattern.data, bz_tensor_bytes(&pattern)) ? memory : NULL;
 }
 
@@ -110,13 +114,16 @@ static bool prepare_operands(contest *c) {
     for (int i = 0; tensors && i < bz_step_operand_count(c->step); i++) {
         const bz_view *view = bz_step_operand(c->step, i);
         bool is_held = i < 32 && i < p->input_count && held_by_all >> i & 1;
-        void *root = is_held ? NULL : bz_is_constant(view->root) ? bz_weights_dense(&c->shop, g, view->root, c->err) : make_up(c, view->root, i);
+        void *root = is_held                      ? NULL
+                     : bz_is_constant(view->root) ? bz_weights_dense(&c->shop, g, view->root, c->err)
+                                                  : make_up(c, view->root, i);
         if (!root && !is_held)
             return false;
         tensors[i] = bz_view_tensor(view, g->variables.example, root);
     }
     void *extents = allocate(c, sizeof g->variables.example);
-    c->launch = (bz_launch){c->shop.stream, tensors, tensors + p->input_count, allocate(c, workspace), g->variables.example, extents, allocate(c, sizeof(int32_t))};
+    c->launch = (bz_launch){c->shop.stream,       tensors, tensors + p->input_count,    allocate(c, workspace),
+                            g->variables.example, extents, allocate(c, sizeof(int32_t))};
     c->expected = bz_arena_allocate(&c->arena, samples, sizeof(double), c->err);
     c->found = bz_arena_allocate(&c->arena, samples, sizeof(double), c->err);
     return tensors && extents && c->launch.workspace && c->launch.fault && c->expected && c->found &&
@@ -131,11 +138,14 @@ static bool run_and_sample(contest *c, bz_kernel *kernel, double *samples, doubl
         memset(elements, 0x7b, sizeof elements);
         for (int i = 0; i < c->step->problem.output_count * WINDOWS; i++) {
             const bz_tensor *output = &c->launch.outputs[i / WINDOWS];
-            int64_t count = bz_min(bz_tensor_count(output), WINDOW), first = (bz_tensor_count(output) - count) * (i % WINDOWS) / (WINDOWS - 1);
+            int64_t count = bz_min(bz_tensor_count(output), WINDOW),
+                    first = (bz_tensor_count(output) - count) * (i % WINDOWS) / (WINDOWS - 1);
             bz_tensor window = bz_tensor_dense(output->type, 1, &count, elements);
             char *there = (char *)output->data + first * bz_dtype_size(output->type);
-            if (count && !(pass ? calls->copy(c->shop.stream, elements, there, bz_tensor_bytes(&window), BZ_DEVICE_TO_HOST, reason)
-                                : calls->copy(c->shop.stream, there, elements, bz_tensor_bytes(&window), BZ_HOST_TO_DEVICE, reason)))
+            if (count && !(pass ? calls->copy(c->shop.stream, elements, there, bz_tensor_bytes(&window),
+                                              BZ_DEVICE_TO_HOST, reason)
+                                : calls->copy(c->shop.stream, there, elements, bz_tensor_bytes(&window),
+                                              BZ_HOST_TO_DEVICE, reason)))
                 return false;
             for (int64_t j = 0; pass && j < count; j++)
                 samples[(int64_t)i * WINDOW + j] = bz_tensor_real(&window, j);
@@ -154,8 +164,12 @@ static bool agrees(const contest *c, bz_error *reason) {
     const bz_problem *p = &c->step->problem;
     for (int output = 0; output < p->output_count; output++) {
         braze_dtype type = p->outputs[output].value->type;
-        const double *expected = c->expected + (size_t)output * WINDOWS * WINDOW, *found = c->found + (size_t)output * WINDOWS * WINDOW;
-        double largest = 0, tolerance = !bz_is_float(type) ? 0 : type == BRAZE_BFLOAT16 ? 3e-2 : bz_dtype_size(type) <= 2 || p->precision != BZ_FP32 ? 5e-3 : 2e-4;
+        const double *expected = c->expected + (size_t)output * WINDOWS * WINDOW,
+                     *found = c->found + (size_t)output * WINDOWS * WINDOW;
+        double largest = 0, tolerance = !bz_is_float(type)                                    ? 0
+                                        : type == BRAZE_BFLOAT16                              ? 3e-2
+                                        : bz_dtype_size(type) <= 2 || p->precision != BZ_FP32 ? 5e-3
+                                                                                              : 2e-4;
         for (int i = 0; i < WINDOWS * WINDOW; i++)
             largest = isfinite(expected[i]) ? fmax(largest, fabs(expected[i])) : largest;
         for (int i = 0; i < WINDOWS * WINDOW; i++)
@@ -191,15 +205,20 @@ static bool hold_contest(contest *c, bz_tuner *tuner, verdict *winner) {
     double best = INFINITY, unused;
     if (!judge || !prepare_operands(c) || !run_and_sample(c, judge->kernel, c->expected, &unused, c->err))
         return !judge;
-    for (const candidate *entrant = c->candidates.items; entrant < c->candidates.items + c->candidates.count; entrant++) {
+    for (const candidate *entrant = c->candidates.items; entrant < c->candidates.items + c->candidates.count;
+         entrant++) {
         double seconds = entrant->kernel ? try_candidate(c, entrant, best, &reason) : 0;
         if (seconds > 0 && seconds < best) {
             best = seconds;
             *winner = entrant->is;
         }
         if (tuner->observe)
-            tuner->observe(tuner->state, &(bz_trial){c->step->report.what, c->step->report.shapes, entrant->is.engine->name, entrant->is.choice.label, entrant->rank, seconds,
-                                                     seconds > 0 ? NULL : entrant->kernel ? reason.message : "it could not be built"});
+            tuner->observe(tuner->state,
+                           &(bz_trial){c->step->report.what, c->step->report.shapes, entrant->is.engine->name,
+                                       entrant->is.choice.label, entrant->rank, seconds,
+                                       seconds > 0       ? NULL
+                                       : entrant->kernel ? reason.message
+                                                         : "it could not be built"});
     }
     return true;
 }
@@ -228,8 +247,8 @@ bool bz_plan_tune(bz_plan *plan, bz_step *step, bz_error *err) {
     bz_hash key = bz_problem_key(&step->problem);
     pthread_mutex_lock(&tuner->lock);
     verdict *winner = bz_table_get(&tuner->verdicts, key);
-    bool done = winner || ((winner = bz_arena_allocate(&tuner->arena, 1, sizeof *winner, err)) && find_winner(plan, step, winner, err) &&
-                           bz_table_put(&tuner->verdicts, key, winner, err));
+    bool done = winner || ((winner = bz_arena_allocate(&tuner->arena, 1, sizeof *winner, err)) &&
+                           find_winner(plan, step, winner, err) && bz_table_put(&tuner->verdicts, key, winner, err));
     pthread_mutex_unlock(&tuner->lock);
     if (done && !bz_plan_has_failed(plan, winner->engine, &step->problem)) {
         step->engine = winner->engine;

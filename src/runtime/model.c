@@ -80,7 +80,7 @@ static bool create_stores(braze_model *model, bz_error *err) {
     model->store = model->device == host ? model->host_store
                                          : bz_weight_store_create(model->device, bz_fold_constant, folding, err);
     return folding->stream && model->host_store && model->store &&
- (!model->options.tune || (model->tuner = bz_tuner_create(model->options.observe_trial, NULL, err)));
+           (!model->options.tune || (model->tuner = bz_tuner_create(model->options.observe_trial, NULL, err)));
 }
 
 braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_error *err) {

@@ -54,7 +54,9 @@ static bool set_deterministic(braze_options *options, const char *value, bz_erro
     return set_flag(&options->deterministic, value, err);
 }
 
-static bool set_tune(braze_options *options, const char *value, bz_error *err) { return set_flag(&options->tune, value, err); }
+static bool set_tune(braze_options *options, const char *value, bz_error *err) {
+    return set_flag(&options->tune, value, err);
+}
 
 static bool set_bounds(braze_options *options, const char *value, bz_error *err) {
     return copy_text(options->bounds, sizeof options->bounds, value, err);
@@ -69,7 +71,8 @@ static const struct {
     {"precision", set_precision},
     {"engines", set_engines},
     {"deterministic", set_deterministic},
-    {"bounds", set_bounds},{"tune", set_tune},
+    {"bounds", set_bounds},
+    {"tune", set_tune},
 };
 
 bool bz_options_set(braze_options *options, const char *name, const char *value, bz_error *err) {

@@ -34,7 +34,8 @@ static braze_dtype activation_type(const braze_model *model) {
 static bool make_plan(braze_context *context, bz_program *program, bz_graph *g, bz_error *err) {
     braze_model *model = context->model;
     bz_plan_options options = {context->stream,      model->host->pool,        model->store,
-                               model->engines.items, model->options.precision, model->options.deterministic, .tuner = model->tuner};
+                               model->engines.items, model->options.precision, model->options.deterministic,
+                               .tuner = model->tuner};
     if (!bz_graph_rewrite(&g, NULL, NULL, err) || !bz_optimise(&g, activation_type(model), err)) {
         bz_graph_destroy(g);
         return false;

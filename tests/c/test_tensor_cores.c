@@ -50,7 +50,8 @@ static void build_product(bz_graph *g, const void *argument) {
         int64_t span = (c->w[i + 1] - 1) * window.dilations[i] + 1;
         spatial[i] = bz_dim_of((c->x[i + 1] + c->before[i] + c->after[i] - span) / window.strides[i] + 1);
     }
-    bz_output(g, test_apply_epilogue(g, w->shape.rank == 2 ? bz_matmul(g, x, w) : bz_conv(g, x, w, &window, spatial), c->epilogue));
+    bz_output(g, test_apply_epilogue(g, w->shape.rank == 2 ? bz_matmul(g, x, w) : bz_conv(g, x, w, &window, spatial),
+                                     c->epilogue));
 }
 
 static void product_matches_reference(void **state) {
@@ -82,7 +83,8 @@ static void build_attention(bz_graph *g, const void *argument) {
     bz_value q = bz_input(g, type, BZ_SHAPE(2, c->queries, c->heads, c->width));
     bz_value both = bz_input(g, type, BZ_DIMS(bz_dim_of(2), keys, bz_dim_of(2 * c->groups), bz_dim_of(c->width)));
     bz_value bias = c->bias[0] ? bz_input(g, type, test_shape(c->bias)) : NULL;
-    bz_output(g, bz_attention(g, q, bz_slice(g, both, 2, bz_dim_of(0), groups, 1), bz_slice(g, both, 2, groups, groups, 1), bias, 0.7, c->is_causal));
+    bz_output(g, bz_attention(g, q, bz_slice(g, both, 2, bz_dim_of(0), groups, 1),
+                              bz_slice(g, both, 2, groups, groups, 1), bias, 0.7, c->is_causal));
 }
 
 static void attention_matches_reference(void **state) {
@@ -108,8 +110,10 @@ int main(void) {
     for (size_t i = 0; i < BZ_COUNT(stems); i++)
         *next++ = (struct CMUnitTest){stems[i].name, deepened_stem_keeps_values, .initial_state = (void *)&stems[i]};
     for (size_t i = 0; i < BZ_COUNT(attentions); i++)
-        *next++ = (struct CMUnitTest){attentions[i].name, attention_matches_reference, .initial_state = (void *)&attentions[i]};
+        *next++ = (struct CMUnitTest){attentions[i].name, attention_matches_reference,
+                                      .initial_state = (void *)&attentions[i]};
     for (size_t i = 0; i < BZ_COUNT(products); i++)
-        *next++ = (struct CMUnitTest){products[i].name, product_matches_reference, .initial_state = (void *)&products[i]};
+        *next++ =
+            (struct CMUnitTest){products[i].name, product_matches_reference, .initial_state = (void *)&products[i]};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -21,7 +21,9 @@ typedef struct flash_kernel {
     bool has_bias;
 } flash_kernel;
 
-static int64_t bound(const bz_problem *p, int input, int axis) { return bz_dim_bound(p->graph, bz_size(p->inputs[input].value, axis)); }
+static int64_t bound(const bz_problem *p, int input, int axis) {
+    return bz_dim_bound(p->graph, bz_size(p->inputs[input].value, axis));
+}
 
 static int shared_bytes(const bz_problem *p, const flash_recipe *r) {
     return (16 * r->blocks * r->warps + r->stages * 2 * KEYS) * (int)(2 * bz_round_up(bound(p, 0, 3), 16) + 16);
@@ -45,20 +47,23 @@ static bool accepts(const bz_problem *p, const bz_gpu_properties *gpu, bz_error 
         return bz_decline(err, "it needs keys and values of one size, a multiple of %d up to %d", VECTOR, WIDEST);
     if (!has_aligned_rows(&p->inputs[0]) || !has_aligned_rows(&p->inputs[1]) || !has_aligned_rows(&p->inputs[2]))
         return bz_decline(err, "its heads are not contiguous and aligned to 16 bytes");
-    if (bound(p, 0, 0) > MOST_BLOCKS || bound(p, 0, 2) > MOST_BLOCKS || bz_max(bound(p, 0, 1), bound(p, 1, 1)) > INT32_MAX / 4 || !(p->anchor->as.attention.scale > 0))
+    if (bound(p, 0, 0) > MOST_BLOCKS || bound(p, 0, 2) > MOST_BLOCKS ||
+        bz_max(bound(p, 0, 1), bound(p, 1, 1)) > INT32_MAX / 4 || !(p->anchor->as.attention.scale > 0))
         return bz_decline(err, "its batch, lengths or scale are out of range");
     return true;
 }
 
 /* Offers blocks of at most `most_warps`, sized to share the queries evenly. */
-static void offer(const bz_problem *p, const bz_gpu_properties *gpu, int most_warps, int blocks, int most_stages, bz_choices *choices) {
+static void offer(const bz_problem *p, const bz_gpu_properties *gpu, int most_warps, int blocks, int most_stages,
+                  bz_choices *choices) {
     int64_t warps = bz_max(bz_ceil_div(bound(p, 0, 1), 16 * (int64_t)blocks), 1);
-    flash_recipe r = {(int32_t)bz_max(bz_ceil_div(warps, bz_ceil_div(warps, most_warps)), bz_min(most_warps, 4)), blocks,
-                      (int32_t)bz_min(bz_max(bz_ceil_div(bound(p, 1, 1), KEYS), 1), most_stages)};
+    flash_recipe r = {(int32_t)bz_max(bz_ceil_div(warps, bz_ceil_div(warps, most_warps)), bz_min(most_warps, 4)),
+                      blocks, (int32_t)bz_min(bz_max(bz_ceil_div(bound(p, 1, 1), KEYS), 1), most_stages)};
     for (int i = 0; i < choices->count; i++)
         if (memcmp(choices->items[i].recipe, &r, sizeof r) == 0)
             return;
-    if (shared_bytes(p, &r) <= gpu->shared_bytes && blocks * bound(p, 0, 3) <= WIDEST && (blocks == 1 || bound(p, 0, 3) <= 64))
+    if (shared_bytes(p, &r) <= gpu->shared_bytes && blocks * bound(p, 0, 3) <= WIDEST &&
+        (blocks == 1 || bound(p, 0, 3) <= 64))
         bz_choices_add(choices, &r, sizeof r, "%d warps of %d queries, %d stages", r.warps, 16 * blocks, r.stages);
 }
 
@@ -69,7 +74,8 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
     bz_tensor q = bz_problem_example(p, &p->inputs[0]);
     bool fills_gpu = q.dims[0] * q.dims[2] * bz_ceil_div(q.dims[1], 64) > 2 * (int64_t)gpu->processors;
     offer(p, gpu, 4, fills_gpu && q.dims[1] > 64 ? 2 : 1, fills_gpu ? 2 : 4, choices);
-    static const flash_recipe others[] = {{4, 1, 2}, {8, 1, 2}, {4, 2, 2}, {8, 2, 4}, {8, 1, 4}, {2, 1, 4}, {4, 1, 4}, {4, 1, 1}};
+    static const flash_recipe others[] = {{4, 1, 2}, {8, 1, 2}, {4, 2, 2}, {8, 2, 4},
+                                          {8, 1, 4}, {2, 1, 4}, {4, 1, 4}, {4, 1, 1}};
     for (size_t i = 0; i < BZ_COUNT(others); i++)
         offer(p, gpu, others[i].warps, others[i].blocks, others[i].stages, choices);
     return true;
@@ -86,27 +92,34 @@ static void print_source(bz_text *out, const bz_problem *p, const flash_recipe *
     const bz_graph *g = p->graph;
     const char *type = bz_dtype(p->anchor->type)->name;
     bz_print(out,
-             "BZ_KERNEL(%d) BZ_ENTRY(const bz_u16 *q, const bz_u16 *k, const bz_u16 *v, const bz_u16 *bias, bz_u16 *result, const bz_i64 *extents) {\n"
+             "BZ_KERNEL(%d) BZ_ENTRY(const bz_u16 *q, const bz_u16 *k, const bz_u16 *v, const bz_u16 *bias, bz_u16 "
+             "*result, const bz_i64 *extents) {\n"
              "  struct recipe {\n"
-             "    enum { HEADS = %" PRId64 ", HEADS_PER_GROUP = %" PRId64 ", WIDTH = %" PRId64 ", WARPS = %d, BLOCKS = %d, STAGES = %d,\n"
+             "    enum { HEADS = %" PRId64 ", HEADS_PER_GROUP = %" PRId64 ", WIDTH = %" PRId64
+             ", WARPS = %d, BLOCKS = %d, STAGES = %d,\n"
              "           IS_BFLOAT = %d, HAS_BIAS = %d, IS_CAUSAL = %d };\n"
              "    static __device__ float decode(bz_u32 bits) { return bz_decode_%s(bits); }\n"
              "    static __device__ bz_u32 encode(float a, float b) { return bz_encode_pair_%s(a, b); }\n"
              "  };\n  BZ_AWAIT_PREVIOUS();\n  %s\n",
-             32 * r->warps, bound(p, 0, 2), bound(p, 0, 2) / bound(p, 1, 2), bound(p, 0, 3), r->warps, r->blocks, r->stages,
-             p->anchor->type == BRAZE_BFLOAT16, p->input_count > 3, p->anchor->as.attention.causal, type, type,
-             bz_say_index_types((double)BZ_MAX_ELEMENTS).text);
+             32 * r->warps, bound(p, 0, 2), bound(p, 0, 2) / bound(p, 1, 2), bound(p, 0, 3), r->warps, r->blocks,
+             r->stages, p->anchor->type == BRAZE_BFLOAT16, p->input_count > 3, p->anchor->as.attention.causal, type,
+             type, bz_say_index_types((double)BZ_MAX_ELEMENTS).text);
     bz_print_extents(out, g);
     bz_print(out, "  const bz_flash_arguments p = {q, k, v, bias, result, (int)(%s), (int)(%s), (int)(%s),\n",
-             bz_say_dim(g, bz_size(p->anchor, 0)).text, bz_say_dim(g, bz_size(p->anchor, 1)).text, bz_say_dim(g, bz_size(p->inputs[1].value, 1)).text);
+             bz_say_dim(g, bz_size(p->anchor, 0)).text, bz_say_dim(g, bz_size(p->anchor, 1)).text,
+             bz_say_dim(g, bz_size(p->inputs[1].value, 1)).text);
     for (int input = 0; input < 4; input++)
         print_strides(out, p, input, input < 3 ? 3 : 4);
-    bz_print(out, "    %s};\n  bz_flash<recipe>::run(p);\n}\n", bz_say_constant(BRAZE_FLOAT32, (bz_scalar){.real = p->anchor->as.attention.scale}).text);
+    uint32_t scale;
+    bz_scalar_store(BRAZE_FLOAT32, &scale, (bz_scalar){.real = p->anchor->as.attention.scale});
+    bz_print(out, "    bz_f32_of_bits(%" PRIu32 "u)};\n  bz_flash<recipe>::run(p);\n}\n", scale);
 }
 
 static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
     const flash_kernel *k = (const flash_kernel *)kernel;
-    const void *addresses[] = {l->inputs[0].data, l->inputs[1].data, l->inputs[2].data, k->has_bias ? l->inputs[3].data : NULL, l->outputs[0].data, l->device_extents};
+    const void *addresses[] = {l->inputs[0].data,  l->inputs[1].data,
+                               l->inputs[2].data,  k->has_bias ? l->inputs[3].data : NULL,
+                               l->outputs[0].data, l->device_extents};
     void *arguments[BZ_COUNT(addresses)];
     for (size_t i = 0; i < BZ_COUNT(addresses); i++)
         arguments[i] = (void *)&addresses[i];
@@ -125,13 +138,17 @@ static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice 
     memcpy(&r, choice->recipe, sizeof r);
     bz_text source = {0};
     print_source(&source, p, &r);
-    bz_gpu_function *function = bz_text_get(&source, err) ? bz_gpu_function_create(shop->device, "flash", bz_text_of_flash, source.bytes, err) : NULL;
+    bz_gpu_function *function = bz_text_get(&source, err)
+                                    ? bz_gpu_function_create(shop->device, "flash", bz_text_of_flash, source.bytes, err)
+                                    : NULL;
     bz_text_free(&source);
     flash_kernel *k = function ? bz_allocate(1, sizeof *k, err) : NULL;
     if (!k)
         return NULL;
-    bz_gpu_grid grid = {{(unsigned)bz_ceil_div(bound(p, 0, 1), 16 * (int64_t)r.blocks * r.warps), (unsigned)bound(p, 0, 2), (unsigned)bound(p, 0, 0)},
-                        {32 * (unsigned)r.warps}, .shared_bytes = (unsigned)shared_bytes(p, &r)};
+    bz_gpu_grid grid = {{(unsigned)bz_ceil_div(bound(p, 0, 1), 16 * (int64_t)r.blocks * r.warps),
+                         (unsigned)bound(p, 0, 2), (unsigned)bound(p, 0, 0)},
+                        {32 * (unsigned)r.warps},
+                        .shared_bytes = (unsigned)shared_bytes(p, &r)};
     *k = (flash_kernel){{launch, finish, destroy, .reads_extents = true}, shop, function, grid, p->input_count > 3};
     return &k->base;
 }

@@ -22,7 +22,8 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
     bz_hopper_shape shape, largest;
     if (gpu->capability != 90)
         return bz_decline(err, "it needs compute capability 9.0, not %s", gpu->target);
-    if (!bz_hopper_describe(p, p->graph->variables.example, &shape, err) || !bz_hopper_describe(p, p->graph->variables.highest, &largest, err))
+    if (!bz_hopper_describe(p, p->graph->variables.example, &shape, err) ||
+        !bz_hopper_describe(p, p->graph->variables.highest, &largest, err))
         return false;
     bz_hopper_rank(&shape, &p->epilogue, gpu, choices);
     return true;
@@ -31,7 +32,10 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
 static void print_multiply(bz_text *out, int columns, const char *type) {
     int sums = columns / 2;
     bz_print(out, "    static __device__ void multiply(float (&d)[%d], bz_u64 x, bz_u64 w, int adds) {\n", sums);
-    bz_print(out, "      asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0; wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s {", sums + 2, columns, type, type);
+    bz_print(out,
+             "      asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0; "
+             "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s {",
+             sums + 2, columns, type, type);
     for (int i = 0; i < sums; i++)
         bz_print(out, "%s%%%d", i ? "," : "", i);
     bz_print(out, "}, %%%d, %%%d, p, 1, 1, 0, 0;}\"\n        :", sums, sums + 1);
@@ -40,24 +44,31 @@ static void print_multiply(bz_text *out, int columns, const char *type) {
     bz_print(out, "\n        : \"l\"(x), \"l\"(w), \"r\"(adds));\n    }\n");
 }
 
-static void print_source(bz_text *out, const bz_problem *p, const bz_hopper_shape *shape, const bz_hopper_recipe *r, const bz_hopper_tiling *t) {
+static void print_source(bz_text *out, const bz_problem *p, const bz_hopper_shape *shape, const bz_hopper_recipe *r,
+                         const bz_hopper_tiling *t) {
     const char *type = bz_dtype(p->anchor->type)->name;
     bz_print(out,
-             "extern \"C\" __global__ void __launch_bounds__(%d, %d) BZ_ENTRY(const __grid_constant__ bz_hopper_arguments p) {\n"
+             "extern \"C\" __global__ void __launch_bounds__(%d, %d) BZ_ENTRY(const __grid_constant__ "
+             "bz_hopper_arguments p) {\n"
              "  struct recipe {\n"
-             "    enum { BLOCKS = %d, COLUMNS = %d, DEPTH = %d, GROUPS = %d, IN_TURNS = %d, PAIR = %d, SPLIT = %d, PANEL = %d,\n"
+             "    enum { BLOCKS = %d, COLUMNS = %d, DEPTH = %d, GROUPS = %d, IN_TURNS = %d, PAIR = %d, SPLIT = %d, "
+             "PANEL = %d,\n"
              "           SPATIAL = %d, HAS_BIAS = %d, HAS_RESIDUAL = %d };\n"
-             "    static __device__ float activate(float x, float low, float high) { return bz_activate_%s(x, low, high); }\n"
+             "    static __device__ float activate(float x, float low, float high) { return bz_activate_%s(x, low, "
+             "high); }\n"
              "    static __device__ float decode(bz_u32 bits) { return bz_decode_%s(bits); }\n"
              "    static __device__ bz_u32 encode(float a, float b) { return bz_encode_pair_%s(a, b); }\n",
-             t->threads, r->resident, r->blocks, r->columns, t->depth, r->groups, r->in_turns, r->pair, r->split, t->panel,
-             shape->spatial, p->epilogue.bias != 0, p->epilogue.residual != 0, bz_activation_name(p->epilogue.activation), type, type);
+             t->threads, r->resident, r->blocks, r->columns, t->depth, r->groups, r->in_turns, r->pair, r->split,
+             t->panel, shape->spatial, p->epilogue.bias != 0, p->epilogue.residual != 0,
+             bz_activation_name(p->epilogue.activation), type, type);
     print_multiply(out, r->columns, p->anchor->type == BRAZE_FLOAT16 ? "f16" : "bf16");
     bz_print(out, "  };\n  bz_hopper<recipe>::run(p);\n}\n");
 }
 
 static int swizzle_for(int elements) {
-    return elements == 64 ? BZ_CU_TENSOR_MAP_SWIZZLE_128B : elements == 32 ? BZ_CU_TENSOR_MAP_SWIZZLE_64B : BZ_CU_TENSOR_MAP_SWIZZLE_32B;
+    return elements == 64   ? BZ_CU_TENSOR_MAP_SWIZZLE_128B
+           : elements == 32 ? BZ_CU_TENSOR_MAP_SWIZZLE_64B
+                            : BZ_CU_TENSOR_MAP_SWIZZLE_32B;
 }
 
 typedef struct matrix {
@@ -70,9 +81,10 @@ static bool map_matrix(void *to, matrix m, int box_rows, int box_columns, bz_err
     bz_cuda_tensor_map map;
     const uint64_t dims[] = {(uint64_t)m.columns, (uint64_t)m.rows}, strides[] = {(uint64_t)m.leading * 2};
     const uint32_t box[] = {(uint32_t)box_columns, (uint32_t)box_rows}, steps[] = {1, 1};
-    return bz_cuda_call(err, cuTensorMapEncodeTiled, &map, BZ_CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 2, (void *)m.data, dims, strides, box, steps,
-                        BZ_CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_for(box_columns), BZ_CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                        BZ_CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) && memcpy(to, &map, sizeof map);
+    return bz_cuda_call(err, cuTensorMapEncodeTiled, &map, BZ_CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 2, (void *)m.data, dims,
+                        strides, box, steps, BZ_CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_for(box_columns),
+                        BZ_CU_TENSOR_MAP_L2_PROMOTION_L2_128B, BZ_CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) &&
+           memcpy(to, &map, sizeof map);
 }
 
 static bool map_x(void *to, const void *x, const bz_hopper_shape *s, const bz_hopper_tiling *t, bz_error *err) {
@@ -91,13 +103,15 @@ static bool map_x(void *to, const void *x, const bz_hopper_shape *s, const bz_ho
         first[i] = (int)s->first[i];
         last[i] = (int)(s->first[i] + (s->sizes[i] - 1) * s->strides[i] + 1 - s->x_dims[i + 1]);
     }
-    return bz_cuda_call(err, cuTensorMapEncodeIm2col, &map, BZ_CU_TENSOR_MAP_DATA_TYPE_FLOAT16, (uint32_t)s->spatial + 2, (void *)x, dims,
-                        strides + 1, first, last, (uint32_t)t->depth, (uint32_t)t->rows, steps, BZ_CU_TENSOR_MAP_INTERLEAVE_NONE,
-                        swizzle_for(t->depth), BZ_CU_TENSOR_MAP_L2_PROMOTION_L2_128B, BZ_CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) &&
+    return bz_cuda_call(err, cuTensorMapEncodeIm2col, &map, BZ_CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
+                        (uint32_t)s->spatial + 2, (void *)x, dims, strides + 1, first, last, (uint32_t)t->depth,
+                        (uint32_t)t->rows, steps, BZ_CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_for(t->depth),
+                        BZ_CU_TENSOR_MAP_L2_PROMOTION_L2_128B, BZ_CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) &&
            memcpy(to, &map, sizeof map);
 }
 
-static bz_hopper_arguments arguments_for(const bz_hopper_shape *s, const bz_hopper_tiling *t, const bz_epilogue *e, const bz_launch *l) {
+static bz_hopper_arguments arguments_for(const bz_hopper_shape *s, const bz_hopper_tiling *t, const bz_epilogue *e,
+                                         const bz_launch *l) {
     bz_hopper_arguments a = {
         .bias = e->bias ? l->inputs[e->bias].data : NULL,
         .residual = e->residual ? l->inputs[e->residual].data : NULL,
@@ -123,9 +137,11 @@ static bz_hopper_arguments arguments_for(const bz_hopper_shape *s, const bz_hopp
     return a;
 }
 
-static bool fit(const hopper_kernel *k, const int64_t *extents, bz_hopper_shape *shape, bz_hopper_tiling *tiling, bz_error *err) {
+static bool fit(const hopper_kernel *k, const int64_t *extents, bz_hopper_shape *shape, bz_hopper_tiling *tiling,
+                bz_error *err) {
     return bz_hopper_describe(k->problem, extents, shape, err) &&
-           (bz_hopper_tile(shape, &k->recipe, bz_gpu_properties_of(k->shop->device), tiling) || bz_decline(err, "the tile does not fit"));
+           (bz_hopper_tile(shape, &k->recipe, bz_gpu_properties_of(k->shop->device), tiling) ||
+            bz_decline(err, "the tile does not fit"));
 }
 
 static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
@@ -141,9 +157,11 @@ static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
     if (t.cluster > 1)
         memcpy(grid.cluster, (unsigned[]){(unsigned)t.cluster, 1, 1}, sizeof grid.cluster);
     return map_x(a.x_map, l->inputs[0].data, &s, &t, err) &&
-           map_matrix(a.weights_map, (matrix){k->weights, s.columns, length, length}, r->columns / r->pair, t.depth, err) &&
+           map_matrix(a.weights_map, (matrix){k->weights, s.columns, length, length}, r->columns / r->pair, t.depth,
+                      err) &&
            (r->split || map_matrix(a.result_map, (matrix){a.result, s.rows, s.columns, s.columns}, 16, t.panel, err)) &&
-           (r->split || !a.residual || map_matrix(a.residual_map, (matrix){a.residual, s.rows, s.columns, s.columns}, 16, t.panel, err)) &&
+           (r->split || !a.residual ||
+            map_matrix(a.residual_map, (matrix){a.residual, s.rows, s.columns, s.columns}, 16, t.panel, err)) &&
            bz_gpu_launch(l->stream, k->function, &grid, (void *[]){&a}, err);
 }
 
@@ -177,7 +195,8 @@ static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice 
                  (bz_gpu_of(shop->device)->folder || map_x(&trial, k->weights, &shape, &tiling, err));
     if (built)
         print_source(&source, p, &shape, &k->recipe, &tiling);
-    built = built && bz_text_get(&source, err) && (k->function = bz_gpu_function_create(shop->device, "hopper", bz_text_of_hopper, source.bytes, err));
+    built = built && bz_text_get(&source, err) &&
+            (k->function = bz_gpu_function_create(shop->device, "hopper", bz_text_of_hopper, source.bytes, err));
     bz_text_free(&source);
     if (!built)
         bz_free(k);

@@ -26,7 +26,8 @@ static bool is_pointwise(const bz_hopper_shape *s) {
     return pointwise;
 }
 
-/* The taps of a window's row lie side by side in x, so with few channels and no padding they pass for one wide pixel. */
+/* The taps of a window's row lie side by side in x, so with few channels and no padding they pass for one wide pixel.
+ */
 static void merge_row_of_taps(bz_hopper_shape *s) {
     int64_t reach = (s->sizes[0] - 1) * s->strides[0] + s->kernel[0];
     if (s->is_grouped || s->channels % 64 == 0 || s->dilations[0] != 1 || s->first[0] != 0 || reach > s->x_dims[1])
@@ -41,8 +42,8 @@ static bool check_windows(const bz_hopper_shape *s, bz_error *err) {
     int64_t limit = corner_limits[s->spatial];
     for (int i = 0; i < s->spatial; i++) {
         int64_t last = s->first[i] + (s->sizes[i] - 1) * s->strides[i] + 1 - s->x_dims[i + 1];
-        if (s->strides[i] > LARGEST_STRIDE || s->first[i] < -limit || s->first[i] >= limit || last < -limit || last >= limit ||
-            (s->kernel[i] - 1) * s->dilations[i] >= 2 * limit)
+        if (s->strides[i] > LARGEST_STRIDE || s->first[i] < -limit || s->first[i] >= limit || last < -limit ||
+            last >= limit || (s->kernel[i] - 1) * s->dilations[i] >= 2 * limit)
             return bz_decline(err, "its windows are beyond the tensor copy engine's reach");
     }
     return true;
@@ -55,7 +56,8 @@ static bool describe_convolution(const bz_problem *p, const int64_t *extents, bz
     if (!bz_is_constant(p->inputs[1].value) || x.rank > 5 || !bz_view_is_dense(p->graph, &p->inputs[0]))
         return bz_decline(err, "it needs constant weights, a dense input and at most three spatial axes");
     int64_t width = x.dims[last] / window->groups;
-    *s = (bz_hopper_shape){x.rank - 2, bz_tensor_count(&y) / y.dims[last], y.dims[last], width, 1, .is_grouped = window->groups > 1};
+    *s = (bz_hopper_shape){x.rank - 2, bz_tensor_count(&y) / y.dims[last], y.dims[last], width,
+                           1,          .is_grouped = window->groups > 1};
     if (s->is_grouped && (x.dims[last] != y.dims[last] || width == 1 || BZ_HOPPER_GROUP_WIDTH % width != 0))
         return bz_decline(err, "its groups do not merge into squares of %d channels", BZ_HOPPER_GROUP_WIDTH);
     s->channels = s->is_grouped ? BZ_HOPPER_GROUP_WIDTH : width;
@@ -99,7 +101,8 @@ bool bz_hopper_describe(const bz_problem *p, const int64_t *extents, bz_hopper_s
 static bz_value merge_groups(bz_graph *g, bz_value w, const bz_hopper_shape *s, int64_t width) {
     int64_t merged = BZ_HOPPER_GROUP_WIDTH / width;
     bz_value column = bz_iota_along(g, 4, 0, bz_dim_of(s->columns));
-    bz_value group = bz_binary(g, BZ_REM, bz_div(g, column, bz_integer(g, BRAZE_INT64, width)), bz_integer(g, BRAZE_INT64, merged));
+    bz_value group =
+        bz_binary(g, BZ_REM, bz_div(g, column, bz_integer(g, BRAZE_INT64, width)), bz_integer(g, BRAZE_INT64, merged));
     bz_value is_own = bz_binary(g, BZ_EQUAL, group, bz_iota_along(g, 4, 2, bz_dim_of(merged)));
     return bz_select(g, is_own, bz_reshape(g, w, BZ_SHAPE(s->columns, s->taps, 1, width)), bz_like(g, w, 0));
 }

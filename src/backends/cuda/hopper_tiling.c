@@ -7,9 +7,12 @@
 /* Shared memory: a processor has a kilobyte more than a block can ask for, and takes one for each block. */
 enum { KILOBYTE = 1024, MOST_RECIPES = 160 };
 
-int bz_hopper_depth(const bz_hopper_shape *shape) { return shape->channels <= 16 ? 16 : shape->channels <= 32 ? 32 : 64; }
+int bz_hopper_depth(const bz_hopper_shape *shape) {
+    return shape->channels <= 16 ? 16 : shape->channels <= 32 ? 32 : 64;
+}
 
-bool bz_hopper_tile(const bz_hopper_shape *shape, const bz_hopper_recipe *r, const bz_gpu_properties *gpu, bz_hopper_tiling *t) {
+bool bz_hopper_tile(const bz_hopper_shape *shape, const bz_hopper_recipe *r, const bz_gpu_properties *gpu,
+                    bz_hopper_tiling *t) {
     int warps = 4 * r->groups;
     t->rows = 64 * r->blocks * (r->in_turns ? 1 : r->groups);
     t->depth = bz_hopper_depth(shape);
@@ -21,7 +24,8 @@ bool bz_hopper_tile(const bz_hopper_shape *shape, const bz_hopper_recipe *r, con
     t->tiles = bz_ceil_div(shape->rows, (int64_t)t->rows * r->pair) * t->column_tiles;
     t->blocks = t->cluster * (r->split ? t->tiles : bz_min(t->tiles, gpu->processors * r->resident / r->pair));
 
-    int stage = (int)bz_round_up((int64_t)(t->rows + r->columns) * t->depth * 2, KILOBYTE), fixed = BZ_HOPPER_HEAD_BYTES;
+    int stage = (int)bz_round_up((int64_t)(t->rows + r->columns) * t->depth * 2, KILOBYTE),
+        fixed = BZ_HOPPER_HEAD_BYTES;
     if (r->split > 1)
         fixed += t->rows * r->columns * 4;
     if (!r->split)
@@ -35,7 +39,8 @@ bool bz_hopper_tile(const bz_hopper_shape *shape, const bz_hopper_recipe *r, con
 }
 
 /* In cycles, from a model that was fitted to an H200. */
-static double estimate(const bz_hopper_shape *shape, const bz_epilogue *epilogue, const bz_hopper_recipe *r, const bz_hopper_tiling *t, int processors) {
+static double estimate(const bz_hopper_shape *shape, const bz_epilogue *epilogue, const bz_hopper_recipe *r,
+                       const bz_hopper_tiling *t, int processors) {
     double instructions = t->rows / 64.0 * t->depth / 16, steps = (double)bz_ceil_div(t->steps, bz_max(r->split, 1));
     double multiplying = instructions * fmax(r->columns / 2.0, 16 + r->columns / 4.0);
     double loading = (t->rows + (double)r->columns / r->pair) * fmax(t->depth, 32) * 2 / 52;
@@ -44,11 +49,14 @@ static double estimate(const bz_hopper_shape *shape, const bz_epilogue *epilogue
     double summing = steps * fmax(fmax(multiplying, loading), 1100.0 / t->stages / r->resident);
     double rounds = (double)bz_ceil_div(t->tiles * t->cluster, processors);
     bool overlaps = r->in_turns || r->resident > 1;
-    double time = overlaps ? rounds * fmax(summing, finishing) + fmin(summing, finishing) : rounds * (summing + finishing);
-    double bytes = 2.0 * (double)shape->rows * (double)(shape->x_dims[0] + shape->columns * (epilogue->residual ? 2 : 1));
+    double time =
+        overlaps ? rounds * fmax(summing, finishing) + fmin(summing, finishing) : rounds * (summing + finishing);
+    double bytes =
+        2.0 * (double)shape->rows * (double)(shape->x_dims[0] + shape->columns * (epilogue->residual ? 2 : 1));
     time = fmax(time, bytes / 2400) + 0.1 * time;
     if (r->split)
-        return time + (r->split > 1 ? 700 + 40 * r->split : 0) + 1500 * (double)((t->blocks - 1) / (processors * r->resident));
+        return time + (r->split > 1 ? 700 + 40 * r->split : 0) +
+               1500 * (double)((t->blocks - 1) / (processors * r->resident));
     return time + 700 + (r->pair > 1 ? 900 : 0);
 }
 
@@ -84,14 +92,16 @@ static size_t list_recipes(bz_hopper_recipe *recipes) {
     return count;
 }
 
-void bz_hopper_rank(const bz_hopper_shape *shape, const bz_epilogue *epilogue, const bz_gpu_properties *gpu, bz_choices *choices) {
+void bz_hopper_rank(const bz_hopper_shape *shape, const bz_epilogue *epilogue, const bz_gpu_properties *gpu,
+                    bz_choices *choices) {
     bz_hopper_recipe recipes[MOST_RECIPES];
     candidate candidates[MOST_RECIPES];
     size_t listed = list_recipes(recipes), count = 0;
     for (size_t i = 0; i < listed; i++) {
         candidate *c = &candidates[count];
         c->recipe = recipes[i];
-        if (!bz_hopper_tile(shape, &c->recipe, gpu, &c->tiling) || (!shape->is_grouped && c->recipe.columns >= 2 * shape->columns + 16))
+        if (!bz_hopper_tile(shape, &c->recipe, gpu, &c->tiling) ||
+            (!shape->is_grouped && c->recipe.columns >= 2 * shape->columns + 16))
             continue;
         c->cycles = estimate(shape, epilogue, &c->recipe, &c->tiling, gpu->processors) + 1e-3 * (double)i;
         count++;
@@ -102,7 +112,8 @@ void bz_hopper_rank(const bz_hopper_shape *shape, const bz_epilogue *epilogue, c
         if (r->split)
             bz_choices_add(choices, r, sizeof *r, "tile %dx%d, split %d", c->tiling.rows, r->columns, r->split);
         else
-            bz_choices_add(choices, r, sizeof *r, "tile %dx%d, %d warpgroups%s%s, %d resident", c->tiling.rows, r->columns, r->groups,
-                           r->in_turns ? " in turns" : "", r->pair > 1 ? ", paired" : "", r->resident);
+            bz_choices_add(choices, r, sizeof *r, "tile %dx%d, %d warpgroups%s%s, %d resident", c->tiling.rows,
+                           r->columns, r->groups, r->in_turns ? " in turns" : "", r->pair > 1 ? ", paired" : "",
+                           r->resident);
     }
 }

@@ -109,4 +109,5 @@ static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice 
     return NULL;
 }
 
-const bz_engine bz_reference_engine = {.name = "reference", .fuses = true, .is_oracle = true, .propose = propose, .build = build};
+const bz_engine bz_reference_engine = {
+    .name = "reference", .fuses = true, .is_oracle = true, .propose = propose, .build = build};
