@@ -32,6 +32,15 @@ foreach(program ${programs})
   endif()
 endforeach()
 
+# The stand-ins build generated source as C. These put it through the vendors' own compilers, where they are installed.
+foreach(name test_fuser test_fuser_scalars test_fuser_structured)
+  foreach(target sm_90 gfx942)
+    add_test(NAME ${name}_${target} COMMAND ${name})
+    set_tests_properties(${name}_${target} PROPERTIES LABELS slow ENVIRONMENT TEST_TARGET=${target}
+      SKIP_REGULAR_EXPRESSION "SKIPPED")
+  endforeach()
+endforeach()
+
 # A benchmark, which borrows the harness.
 add_executable(fused_kernels ${PROJECT_SOURCE_DIR}/bench/fused_kernels.c)
 target_include_directories(fused_kernels PRIVATE .)

@@ -1,5 +1,7 @@
 #include "harness.h"
 
+#include "backends/gpu/gpu.h"
+#include "base/file.h"
 #include "ir/evaluate.h"
 #include "passes/passes.h"
 
@@ -18,6 +20,20 @@ static void need(bool done, const char *name) {
     abort(); /* not reached */
 }
 
+static bz_device *open_device(const char *name) {
+    const char *target = getenv("TEST_TARGET");
+    if (!target || strcmp(name, "gpu") != 0)
+        return bz_open_device(name, 0, &err);
+    bz_device *device = bz_folder_create(target, &err) ? bz_open_target(target, target, &err) : NULL;
+    bz_gpu_function *probe =
+        device ? bz_gpu_function_create(device, "probe", NULL, "BZ_KERNEL(1) BZ_ENTRY() {}", &err) : NULL;
+    if (probe && bz_gpu_function_wait(device, probe, NULL, &err))
+        return device;
+    need(device && err.status == BRAZE_NO_DEVICE, target); /* only a missing compiler skips */
+    device->calls->close(device);
+    return NULL;
+}
+
 bz_device *test_device(const char *name) {
     static struct {
         const char *name;
@@ -27,7 +43,7 @@ bz_device *test_device(const char *name) {
     while (opened[at].name && strcmp(opened[at].name, name) != 0)
         at++;
     if (!opened[at].name)
-        opened[at].device = bz_open_device(opened[at].name = name, 0, &err);
+        opened[at].device = open_device(opened[at].name = name);
     if (!opened[at].device)
         skip();
     return opened[at].device;
@@ -266,7 +282,8 @@ test_outcome test_check(bz_device *device, const test_case *c) {
         }
         const bz_variables *v = &bz_plan_graph(plan)->variables;
         const int64_t *const extents[] = {v->example, v->lowest, v->highest};
-        for (int i = 0; is_new && i < (v->count ? 3 : 1); i++) {
+        bool runs = is_new && (bz_device_is_host(device) || !getenv("TEST_TARGET"));
+        for (int i = 0; runs && i < (v->count ? 3 : 1); i++) {
             make_sample(c, original, extents[i], &samples[i], &arena);
             run_sample(c, plan, bench.options.stream, &samples[i]);
         }

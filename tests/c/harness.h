@@ -33,7 +33,8 @@ typedef struct test_outcome {
     int choices; /* how many ranks of choice were run */
 } test_outcome;
 
-/* "cpu" or "cuda", opened once. Skips the test when the machine lacks it. */
+/* "cpu" or "cuda", opened once. Skips the test when the machine lacks it.
+ * With TEST_TARGET set, to sm_90 for example, "gpu" only compiles: into a folder of that name, and nothing is run. */
 bz_device *test_device(const char *name);
 /* Fails the test on any difference. Outputs and the arena start as NaN bits between guard bytes. A graph with
  * variables is run at their example, lowest and highest values; on a GPU, directly and then replayed. */
