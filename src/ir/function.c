@@ -130,14 +130,6 @@ static uint64_t checked_index(int64_t index, int64_t count, bz_fault *fault) {
     return (uint64_t)(index < 0 ? index + count : index);
 }
 
-/* Output number `counter` of the SplitMix64 generator seeded with `key`. */
-static uint64_t random_bits(uint64_t key, uint64_t counter) {
-    uint64_t z = key + (counter + 1) * 0x9E3779B97F4A7C15U;
-    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9U;
-    z = (z ^ z >> 27) * 0x94D049BB133111EBU;
-    return z ^ z >> 31;
-}
-
 static uint64_t apply_to_integers(bz_function function, braze_dtype type, uint64_t a, uint64_t b, bz_fault *fault) {
     const bz_dtype_info *info = bz_dtype(type);
     bool is_signed = info->class == BZ_SIGNED, negative = is_negative(a, is_signed);
@@ -168,7 +160,7 @@ static uint64_t apply_to_integers(bz_function function, braze_dtype type, uint64
     case BZ_LESS: return is_below(a, b, is_signed);
     case BZ_LESS_EQUAL: return !is_below(b, a, is_signed);
     case BZ_INDEX: return checked_index((int64_t)a, (int64_t)b, fault);
-    case BZ_RANDOM: return random_bits(a, b);
+    case BZ_RANDOM: return bz_random_bits(a, b);
     default: assert(!"a function of floats was given integers"); return 0;
     }
 }

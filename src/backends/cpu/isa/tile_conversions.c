@@ -2,6 +2,8 @@
 #include "backends/cpu/tile/primitives.h"
 #include "backends/cpu/vector.h"
 
+#include <math.h>
+
 /* Conversions take `in_size` bytes for each lane to `out_size`. The last lanes pass through a padded copy. */
 typedef void lane_conversion(char *to, const char *from);
 BZ_INLINE void convert(const bz_strip *s, lane_conversion *f, int64_t in_size, int64_t out_size) {
@@ -11,26 +13,32 @@ BZ_INLINE void convert(const bz_strip *s, lane_conversion *f, int64_t in_size, i
     for (; i + BZ_LANES <= count; i += BZ_LANES)
         f(out + i * out_size, in + i * in_size);
     if (i < count) {
-        char from[8 * BZ_LANES] = {0}, to[8 * BZ_LANES];
+        char from[4 * BZ_LANES] = {0}, to[4 * BZ_LANES];
         memcpy(from, in + i * in_size, (size_t)((count - i) * in_size));
         f(to, from);
         memcpy(out + i * out_size, to, (size_t)((count - i) * out_size));
     }
 }
 
-/* `formula` gives a `to_type` from the `from_type` x, without a branch, so that the compiler vectorises it. */
-#define CONVERSION(primitive, function, from_type, to_type, formula) \
-    BZ_INLINE void function(char *to, const char *from) {            \
-        from_type in[BZ_LANES];                                      \
-        to_type out[BZ_LANES];                                       \
-        memcpy(in, from, sizeof in);                                 \
-        for (int i = 0; i < BZ_LANES; i++) {                         \
-            from_type x = in[i];                                     \
-            out[i] = (to_type)(formula);                             \
-        }                                                            \
-        memcpy(to, out, sizeof out);                                 \
-    }                                                                \
-    static void primitive(const bz_strip *s) { convert(s, function, sizeof(from_type), sizeof(to_type)); }
+/* `formula` gives a `to_type` from the `from_type` x. Blocks of a known length let the compiler vectorise it. */
+enum { BLOCK = 4 * BZ_LANES };
+#define CONVERSION(primitive, function, from_type, to_type, formula)                              \
+    BZ_INLINE void function(to_type out[restrict], const from_type in[restrict], int64_t count) { \
+        for (int64_t i = 0; i < count; i++) {                                                     \
+            from_type x = in[i];                                                                  \
+            out[i] = (to_type)(formula);                                                          \
+        }                                                                                         \
+    }                                                                                             \
+    static void primitive(const bz_strip *s) {                                                    \
+        int64_t at = 0, count = s->count;                                                         \
+        for (; at + BLOCK <= count; at += BLOCK)                                                  \
+            function((to_type *)s->out + at, (const from_type *)s->in[0] + at, BLOCK);            \
+        function((to_type *)s->out + at, (const from_type *)s->in[0] + at, count - at);           \
+    }
+
+BZ_INLINE int64_t long_of(double x) {
+    return fabs(x) < 0x1p63 ? (int64_t)x : bz_scalar_cast((bz_scalar){.real = x}, BRAZE_FLOAT64, BRAZE_INT64).integer;
+}
 
 BZ_INLINE uint32_t bfloat_of(uint32_t x) {
     return (x & INT32_MAX) > 0x7f800000 ? x >> 16 | 0x40 : (x + 0x7fff + (x >> 16 & 1)) >> 16;
@@ -55,6 +63,15 @@ CONVERSION(floats_to_doubles, to_double, float, double, x)
 CONVERSION(doubles_to_floats, from_double, double, float, x)
 CONVERSION(ints_to_longs, to_long, int32_t, int64_t, x)
 CONVERSION(longs_to_ints, from_long, int64_t, uint32_t, x)
+CONVERSION(longs_to_bools, long_to_bool, int64_t, uint8_t, x != 0)
+CONVERSION(longs_to_floats, long_to_float, int64_t, float, x)
+CONVERSION(longs_to_doubles, long_to_double, int64_t, double, x)
+CONVERSION(unsigned_to_floats, unsigned_long_to_float, uint64_t, float, x)
+CONVERSION(unsigned_to_doubles, unsigned_long_to_double, uint64_t, double, x)
+CONVERSION(ints_to_doubles, int_to_double, int32_t, double, x)
+CONVERSION(floats_to_longs, float_to_long, float, int64_t, long_of(x))
+CONVERSION(doubles_to_longs, double_to_long, double, int64_t, long_of(x))
+CONVERSION(copy_longs, copy_long, uint64_t, uint64_t, x)
 /* clang-format on */
 
 /* A cast saturates at the limits of int64 and then wraps, so the processor's conversion serves only small values. */
@@ -135,5 +152,15 @@ const bz_conversion BZ_ISA_NAME(bz_tile_conversions)[] = {
     {BRAZE_FLOAT64, BRAZE_FLOAT32, doubles_to_floats},
     {BRAZE_INT32, BRAZE_INT64, ints_to_longs},
     {BRAZE_INT64, BRAZE_INT32, longs_to_ints},
+    {BRAZE_INT64, BRAZE_BOOL, longs_to_bools},
+    {BRAZE_INT64, BRAZE_FLOAT32, longs_to_floats},
+    {BRAZE_INT64, BRAZE_FLOAT64, longs_to_doubles},
+    {BRAZE_UINT64, BRAZE_FLOAT32, unsigned_to_floats},
+    {BRAZE_UINT64, BRAZE_FLOAT64, unsigned_to_doubles},
+    {BRAZE_INT32, BRAZE_FLOAT64, ints_to_doubles},
+    {BRAZE_FLOAT32, BRAZE_INT64, floats_to_longs},
+    {BRAZE_FLOAT64, BRAZE_INT64, doubles_to_longs},
+    {BRAZE_INT64, BRAZE_UINT64, copy_longs},
+    {BRAZE_UINT64, BRAZE_INT64, copy_longs},
     {0},
 };

@@ -113,18 +113,41 @@ BINARY(less_ints, int_below, truth(int_less(a, b)))
 BINARY(less_equal_ints, int_not_above, truth((bz_mask)~int_less(b, a)))
 /* clang-format on */
 
-BZ_INLINE bz_floats argument_at(const bz_strip *s, int which, int64_t i) {
-    const float *in = s->in[which];
-    return s->uniform >> which & 1 ? repeat(in) : bz_vload_up_to(in + i, s->count - i);
-}
+typedef bz_floats ternary(bz_floats a, bz_floats b, bz_floats c);
 
-static void select_lanes(const bz_strip *strip) {
-    const bz_strip s = *strip;
-    for (int64_t i = 0; i < s.count; i += BZ_LANES) {
-        bz_floats chosen = bz_vselect(int_zero(argument_at(&s, 0, i)), argument_at(&s, 2, i), argument_at(&s, 1, i));
-        bz_vstore_up_to((float *)s.out + i, chosen, s.count - i);
+/* A uniform argument is repeated into vectors that stand still. */
+BZ_INLINE void map_ternary(const bz_strip *s, ternary *f) {
+    bz_floats repeated[3][2];
+    const float *in[3];
+    int64_t advance[3], left = s->count;
+    float *out = s->out;
+    BZ_UNROLL
+    for (int k = 0; k < 3; k++) {
+        repeated[k][0] = repeated[k][1] = repeat(s->in[k]);
+        advance[k] = s->uniform >> k & 1 ? 0 : 2 * BZ_LANES;
+        in[k] = advance[k] ? s->in[k] : (const void *)repeated[k];
+    }
+    for (; left >= 2 * BZ_LANES; left -= 2 * BZ_LANES, out += 2 * BZ_LANES) {
+        BZ_UNROLL
+        for (int i = 0; i < 2 * BZ_LANES; i += BZ_LANES)
+            bz_vstore(out + i, f(bz_vload(in[0] + i), bz_vload(in[1] + i), bz_vload(in[2] + i)));
+        BZ_UNROLL
+        for (int k = 0; k < 3; k++)
+            in[k] += advance[k];
+    }
+    for (int i = 0; left > 0; i += BZ_LANES, left -= BZ_LANES) {
+        bz_floats a = bz_vload_up_to(in[0] + i, left), b = bz_vload_up_to(in[1] + i, left);
+        bz_vstore_up_to(out + i, f(a, b, bz_vload_up_to(in[2] + i, left)), left);
     }
 }
+
+BZ_INLINE bz_floats chosen(bz_floats condition, bz_floats yes, bz_floats no) {
+    return bz_vselect(int_zero(condition), no, yes);
+}
+BZ_INLINE bz_floats less_product(bz_floats a, bz_floats b, bz_floats c) { return bz_vfma(-a, b, c); }
+static void select_lanes(const bz_strip *s) { map_ternary(s, chosen); }
+static void multiply_add(const bz_strip *s) { map_ternary(s, bz_vfma); }
+static void multiply_subtract(const bz_strip *s) { map_ternary(s, less_product); }
 
 static void wrap_ints(const bz_strip *strip) {
     const bz_strip s = *strip;
@@ -136,17 +159,17 @@ static void wrap_ints(const bz_strip *strip) {
     }
 }
 
-/* Both folds keep four vectors of partial results, for speed and for shorter chains of rounding. */
-BZ_INLINE bz_floats fold_vectors(const char *in, int64_t step, int64_t count, binary *f, bz_floats neutral) {
+/* Four vectors of partial results give speed, and shorter chains of rounding. */
+BZ_INLINE bz_floats fold_vectors(const float *in, int64_t count, binary *f, bz_floats neutral) {
     bz_floats partial[4] = {neutral, neutral, neutral, neutral};
     int64_t i = 0;
     for (; i + 4 <= count; i += 4) {
         BZ_UNROLL
         for (int k = 0; k < 4; k++)
-            partial[k] = f(partial[k], bz_vload((const float *)(in + (i + k) * step)));
+            partial[k] = f(partial[k], bz_vload(in + (i + k) * BZ_LANES));
     }
     for (; i < count; i++)
-        partial[0] = f(partial[0], bz_vload((const float *)(in + i * step)));
+        partial[0] = f(partial[0], bz_vload(in + i * BZ_LANES));
     return f(f(partial[0], partial[1]), f(partial[2], partial[3]));
 }
 
@@ -163,7 +186,7 @@ BZ_INLINE void fold_within(float *out, const char *in, int64_t pitch, int64_t co
             if (first + i >= count)
                 continue;
             const char *line = in + (first + i) * pitch;
-            lines[i] = fold_vectors(line, sizeof neutral, whole, f, neutral);
+            lines[i] = fold_vectors((const float *)line, whole, f, neutral);
             if (rest) {
                 bz_floats last = bz_vload_part((const float *)line + whole * BZ_LANES, rest);
                 lines[i] = f(lines[i], bz_vselect(bz_vfirst(rest), last, neutral));
@@ -177,17 +200,32 @@ BZ_INLINE void fold_within(float *out, const char *in, int64_t pitch, int64_t co
     }
 }
 
-BZ_INLINE void fold_across(float *out, const char *in, int64_t pitch, int64_t count, int64_t length, binary *f,
-                           float neutral) {
+BZ_INLINE bz_floats fold_lines_at(const char *in, int64_t pitch, int64_t lines, int64_t left, binary *f) {
+    bz_floats partial = bz_vload_up_to((const float *)in, left);
+    BZ_UNROLL
+    for (int64_t line = 1; line < lines; line++)
+        partial = f(partial, bz_vload_up_to((const float *)(in + line * pitch), left));
+    return partial;
+}
+
+BZ_INLINE void fold_lines(float *out, const char *in, int64_t pitch, int64_t lines, int64_t length, binary *f) {
     int64_t at = 0;
     for (; at + BZ_LANES <= length; at += BZ_LANES)
-        bz_vstore(out + at, fold_vectors(in + 4 * at, pitch, count, f, bz_vsplat(neutral)));
-    if (at == length)
-        return;
-    bz_floats last = bz_vsplat(neutral);
-    for (int64_t i = 0; i < count; i++)
-        last = f(last, bz_vload_part((const float *)(in + i * pitch) + at, (int)(length - at)));
-    bz_vstore_part(out + at, last, (int)(length - at));
+        bz_vstore(out + at, f(bz_vload(out + at), fold_lines_at(in + 4 * at, pitch, lines, BZ_LANES, f)));
+    if (at < length) /* the buffer has room for a whole vector */
+        bz_vstore(out + at, f(bz_vload(out + at), fold_lines_at(in + 4 * at, pitch, lines, length - at, f)));
+}
+
+/* Four lines at a time, so that memory is read in few and long runs. */
+BZ_INLINE void fold_across(float *out, const char *in, int64_t pitch, int64_t count, int64_t length, binary *f,
+                           float neutral) {
+    for (int64_t at = 0; at < length; at += BZ_LANES)
+        bz_vstore(out + at, bz_vsplat(neutral));
+    int64_t line = 0;
+    for (; line + 4 <= count; line += 4)
+        fold_lines(out, in + line * pitch, pitch, 4, length, f);
+    for (; line < count; line++)
+        fold_lines(out, in + line * pitch, pitch, 1, length, f);
 }
 
 #define FOLD(name, way, function, neutral)                                                      \
@@ -225,12 +263,21 @@ static void transpose(char *to, int64_t to_pitch, const char *from, int64_t from
 static void stream(char *to, const char *from, int64_t bytes) {
     int64_t at = 0;
 #ifdef __x86_64__
-    at = bz_min(bytes, (int64_t)(-(uintptr_t)to % 16));
-    memcpy(to, from, (size_t)at);
-    for (; at + 16 <= bytes; at += 16)
+    at = bz_min(bytes, (int64_t)(-(uintptr_t)to % sizeof(bz_floats)));
+    if (at > 0)
+        memcpy(to, from, (size_t)at);
+    for (; at + (int64_t)sizeof(bz_floats) <= bytes; at += sizeof(bz_floats)) {
+#if defined(BZ_ISA_AVX512)
+        _mm512_stream_si512((void *)(to + at), _mm512_loadu_si512(from + at));
+#elif defined(BZ_ISA_AVX2)
+        _mm256_stream_si256((void *)(to + at), _mm256_loadu_si256((const void *)(from + at)));
+#else
         _mm_stream_si128((void *)(to + at), _mm_loadu_si128((const void *)(from + at)));
 #endif
-    memcpy(to + at, from + at, (size_t)(bytes - at));
+    }
+#endif
+    if (at < bytes)
+        memcpy(to + at, from + at, (size_t)(bytes - at));
 }
 
 static void end_streams(void) {
@@ -284,6 +331,9 @@ const bz_vector_primitives BZ_ISA_NAME(bz_tile_vectors) = {
                 [BZ_LESS_EQUAL] = less_equal_ints,
                 [BZ_SELECT] = select_lanes},
     .wrap = wrap_ints,
+    .multiply_add = multiply_add,
+    .multiply_subtract = multiply_subtract,
+    .loops = &BZ_ISA_NAME(bz_tile_loops),
     .conversions = BZ_ISA_NAME(bz_tile_conversions),
     .folds = {[BZ_REDUCE_SUM] = {sum_within, sum_across},
               [BZ_REDUCE_PRODUCT] = {product_within, product_across},

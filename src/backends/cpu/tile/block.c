@@ -2,8 +2,11 @@
 
 #include "backends/cpu/vector.h"
 
+#include <stdlib.h>
+
 enum {
     SHORT_ROW = 12, /* below this many columns, it is quicker to walk down each of them */
+    CACHE_WAYS = 8,
     PIECE = 16,     /* bytes that every processor moves at once */
     LONG_RUN = 256, /* bytes from which a call of memcpy pays */
 };
@@ -32,12 +35,17 @@ BZ_INLINE void copy_elements(bz_block to, bz_block from, int64_t rows, int64_t c
         fill_rows(to, from, rows, columns, size);
         return;
     }
-    for (int64_t row = 0; row < rows; row++) {
-        char *out = to.data + row * to.pitch;
-        const char *in = from.data + row * from.pitch;
+    /* Columns that lie far apart are taken a few at a time, since they may all fall into one set of the cache. */
+    int64_t band = rows > 1 && (llabs(from.step) >= LONG_RUN || to.step >= LONG_RUN) ? CACHE_WAYS : columns;
+    for (int64_t left = 0; left < columns; left += band) {
+        int64_t right = bz_min(left + band, columns);
+        for (int64_t row = 0; row < rows; row++) {
+            char *out = to.data + row * to.pitch;
+            const char *in = from.data + row * from.pitch;
 #pragma GCC unroll 4
-        for (int64_t column = 0; column < columns; column++)
-            memcpy(out + column * to.step, in + column * from.step, (size_t)size);
+            for (int64_t column = left; column < right; column++)
+                memcpy(out + column * to.step, in + column * from.step, (size_t)size);
+        }
     }
 }
 

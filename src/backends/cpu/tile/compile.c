@@ -5,12 +5,13 @@
 #include "backends/cpu/tile/program.h"
 
 /* Writing an output of this size through the caches only evicts them, and reads every line before replacing it. */
-static const int64_t streamed_bytes = (int64_t)24 << 20;
+static const int64_t uncached_bytes = (int64_t)24 << 20;
 
 typedef struct forms {
     int index, computed, stored; /* steps of the current pass, or BZ_NONE */
     int total;                   /* of a reduction over several tiles */
-    bool born_stored;            /* it comes to be as elements in memory, and its other form is converted from that */
+    int uses;
+    bool born_stored; /* it comes to be as elements in memory, and its other form is converted from that */
 } forms;
 
 typedef struct compiler {
@@ -26,6 +27,11 @@ static int computed(compiler *c, int instruction);
 static int stored(compiler *c, int instruction);
 
 static braze_dtype compute_type(braze_dtype type) { return bz_dtype(type)->compute; }
+
+static bool is_streamed(const compiler *c, int output) {
+    bz_tensor example = bz_problem_example(c->problem, &c->problem->outputs[output]);
+    return (int64_t)bz_tensor_bytes(&example) >= uncached_bytes && !c->program->tiling.transposes;
+}
 
 static bz_step step_of(bz_step_kind kind, braze_dtype type, int first, int second, int third) {
     return (bz_step){.kind = kind, .size = bz_dtype(type)->size, .in = {first, second, third}, .store = BZ_NONE};
@@ -130,7 +136,29 @@ static int emit_cast(compiler *c, const bz_instruction *i) {
     return convert(c, convert(c, computed(c, i->arguments[0]), compute_type(from), through), through, to);
 }
 
+/* The argument of a float32 sum or difference that is a product for it alone, or BZ_NONE. */
+static int fusible_product(const compiler *c, const bz_instruction *i) {
+    if (compute_type(i->type) != BRAZE_FLOAT32 || !(is_map(i, BZ_ADD) || is_map(i, BZ_SUB)))
+        return BZ_NONE;
+    for (int k = 1; k >= (is_map(i, BZ_SUB) ? 1 : 0); k--)
+        if (is_map(&c->nest->instructions[i->arguments[k]], BZ_MUL) && c->forms[i->arguments[k]].uses == 1)
+            return k;
+    return BZ_NONE;
+}
+
+static int emit_multiply_add(compiler *c, const bz_instruction *i, int product) {
+    const bz_vector_primitives *vectors = c->program->vectors;
+    const int *factors = c->nest->instructions[i->arguments[product]].arguments;
+    int term = computed(c, i->arguments[1 - product]), first = computed(c, factors[0]);
+    bz_routine routine = {is_map(i, BZ_ADD) ? vectors->multiply_add : vectors->multiply_subtract, 1, false};
+    return emit_routine(c, step_of(BZ_STEP_MAP, BRAZE_FLOAT32, first, computed(c, factors[1]), term), routine,
+                        (bz_operation){0});
+}
+
 static int emit_map(compiler *c, const bz_instruction *i) {
+    int product = fusible_product(c, i);
+    if (product != BZ_NONE)
+        return emit_multiply_add(c, i, product);
     bz_function f = i->as.function;
     bz_operation operation = {f, c->nest->instructions[i->arguments[0]].type, i->type};
     bool divides = (f == BZ_DIV || f == BZ_REM || f == BZ_MOD) && !bz_is_float(i->type);
@@ -239,9 +267,8 @@ static void emit_store(compiler *c, const bz_instruction *i) {
     int elements = type == output->type ? stored(c, i->arguments[1])
                                         : convert(c, computed(c, i->arguments[1]), compute_type(type), output->type);
     bz_step step = step_of(BZ_STEP_STORE, output->type, address, elements, BZ_NONE);
-    bz_tensor example = bz_problem_example(c->problem, &c->problem->outputs[i->as.operand]);
     step.operand = i->as.operand;
-    step.streams = (int64_t)bz_tensor_bytes(&example) >= streamed_bytes && !c->program->tiling.transposes;
+    step.streams = is_streamed(c, step.operand);
     c->program->cost += 2;
     int store = emit(c, step);
     if (!c->failed && !step.streams && address < elements)
@@ -332,8 +359,13 @@ bool bz_program_compile(bz_program *program, const bz_nest *nest, const bz_probl
     compiler c = {program, nest, p, bz_allocate((size_t)nest->count, sizeof(forms), err), err, false};
     if (!c.forms)
         return false;
-    for (int at = 0; at < nest->count; at++)
-        c.forms[at].born_stored = is_born_stored(&c, &nest->instructions[at]);
+    for (int at = 0; at < nest->count; at++) {
+        const bz_instruction *i = &nest->instructions[at];
+        c.forms[at].born_stored = is_born_stored(&c, i);
+        for (int slot = 0; slot < bz_source_count(i); slot++)
+            if (bz_source(i, slot) != BZ_NONE)
+                c.forms[bz_source(i, slot)].uses++;
+    }
     for (int pass = 0; pass < (program->tiling.one_pass ? 1 : nest->phases + 2); pass++)
         emit_pass(&c, pass);
     bz_free(c.forms);

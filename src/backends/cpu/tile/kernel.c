@@ -15,8 +15,9 @@ enum {
     TASK_COST = 1 << 17, /* a few microseconds of work, below which another thread is no gain */
     TASKS_PER_THREAD = 8,
     CHUNKS_PER_THREAD = 2,
-    VECTOR = 16, /* tiles are cut at multiples of the widest vector */
-    TRANSPOSED_ROWS = 32,
+    VECTOR = 16,            /* tiles are cut at multiples of the widest vector */
+    TRANSPOSED_TILE = 8192, /* a transposition needs long runs on both sides more than it needs the first cache */
+    TRANSPOSED_ROWS = 64,
     FOLDED_ROWS = 8, /* the least that amortise adding a row of sums to its totals */
     STAGGER = 320,   /* bytes between buffers, so that they fall into different cache sets */
     LINE = 64,
@@ -276,9 +277,9 @@ static void destroy(bz_kernel *base) {
 
 static void lay_out_workspace(kernel *k) {
     const bz_program *program = &k->program;
-    int64_t points = 1;
+    int64_t points = 1, most = program->tiling.transposes && program->may_cut ? TRANSPOSED_TILE : TILE;
     for (int axis = 0; axis < k->nest.axis_count; axis++)
-        points = bz_min(points * bz_max(bz_dim_bound(k->nest.graph, k->nest.sizes[axis]), 1), TILE);
+        points = bz_min(points * bz_max(bz_dim_bound(k->nest.graph, k->nest.sizes[axis]), 1), most);
     k->room = bz_max(points, program->tiling.least);
     k->values_bytes = bz_round_up((int64_t)(program->steps.count * sizeof(bz_tile_value)), LINE);
     k->buffer_bytes = bz_round_up(k->room * (int64_t)sizeof(int64_t), LINE) + STAGGER;

@@ -1,10 +1,16 @@
-/* Finds the primitive for a job: a vector one, else a plain loop from here, else the function's own definition. */
+/* Finds the primitive for a job: a vector one, else a scalar loop from here, else the function's own definition. */
 #include "backends/cpu/tile/primitives.h"
 
 #include <math.h>
-#include <string.h>
 
-enum { VECTOR_COST = 1, COSTLY_VECTOR_COST = 6, LOOP_COST = 8, LIBRARY_COST = 64, DEFINITION_COST = 128 };
+enum {
+    VECTOR_COST = 1,
+    COSTLY_VECTOR_COST = 6,
+    LOOP_COST = 3,
+    SCALAR_COST = 12,
+    LIBRARY_COST = 64,
+    DEFINITION_COST = 128
+};
 
 /* The position of element `i` in an argument. */
 static int64_t at(const bz_strip *s, int argument, int64_t i) { return s->uniform >> argument & 1 ? 0 : i; }
@@ -15,21 +21,22 @@ static bool is_guarded_off(const bz_strip *s, int64_t i) {
 
 static void record(const bz_strip *s, bz_fault fault) { __atomic_store_n(s->fault, (int32_t)fault, __ATOMIC_RELAXED); }
 
-static void apply_definition(const bz_strip *s) {
+static void apply_definition_at(const bz_strip *s, int64_t i) {
     const bz_operation *op = s->operation;
     braze_dtype from = bz_dtype(op->from)->compute, to = bz_dtype(op->to)->compute;
-    int64_t from_size = bz_dtype_size(from), to_size = bz_dtype_size(to);
-    int arity = bz_function_of(op->function)->arity;
-    for (int64_t i = 0; i < s->count; i++) {
-        bz_scalar arguments[3] = {0};
-        bz_fault fault = BZ_NO_FAULT;
-        for (int k = 0; k < arity; k++)
-            arguments[k] = bz_scalar_load(from, (const char *)s->in[k] + at(s, k, i) * from_size);
-        bz_scalar result = bz_function_apply(op->function, op->from, op->to, arguments, &fault);
-        bz_scalar_store(to, (char *)s->out + i * to_size, result);
-        if (fault != BZ_NO_FAULT && !is_guarded_off(s, i))
-            record(s, fault);
-    }
+    bz_scalar arguments[3] = {0};
+    bz_fault fault = BZ_NO_FAULT;
+    for (int k = 0; k < bz_function_of(op->function)->arity; k++)
+        arguments[k] = bz_scalar_load(from, (const char *)s->in[k] + at(s, k, i) * bz_dtype_size(from));
+    bz_scalar result = bz_function_apply(op->function, op->from, op->to, arguments, &fault);
+    bz_scalar_store(to, (char *)s->out + i * bz_dtype_size(to), result);
+    if (fault != BZ_NO_FAULT && !is_guarded_off(s, i))
+        record(s, fault);
+}
+
+static void apply_definition(const bz_strip *s) {
+    for (int64_t i = 0; i < s->count; i++)
+        apply_definition_at(s, i);
 }
 
 static void cast_by_definition(const bz_strip *s) {
@@ -52,193 +59,59 @@ static void check_indices(const bz_strip *strip) {
     }
 }
 
-static int64_t truncate_to_long(double x) {
-    return fabs(x) < 0x1p63 ? (int64_t)x : bz_scalar_cast((bz_scalar){.real = x}, BRAZE_FLOAT64, BRAZE_INT64).integer;
-}
-
-#define LARGER(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
-#define SMALLER(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))
-
-#define UNARY(name, in_type, out_type, formula)                 \
-    static void name(const bz_strip *s) {                       \
-        const in_type *in = s->in[0];                           \
-        out_type *out = s->out;                                 \
-        for (int64_t i = 0, count = s->count; i < count; i++) { \
-            in_type x = in[i];                                  \
-            out[i] = (out_type)(formula);                       \
-        }                                                       \
+/* Integer division, where the divisor is the usual positive one. */
+#define DIVISION(name, type, operator)                                                                 \
+    static void name(const bz_strip *s) {                                                              \
+        for (int64_t i = 0; i < s->count; i++) {                                                       \
+            type a = ((const type *)s->in[0])[at(s, 0, i)], b = ((const type *)s->in[1])[at(s, 1, i)]; \
+            if (b > 0)                                                                                 \
+                ((type *)s->out)[i] = a operator b;                                                    \
+            else                                                                                       \
+                apply_definition_at(s, i);                                                             \
+        }                                                                                              \
     }
-#define BINARY(name, in_type, out_type, formula)                            \
-    static void name(const bz_strip *s) {                                   \
-        const in_type *first = s->in[0], *second = s->in[1];                \
-        out_type *out = s->out;                                             \
-        int64_t first_step = at(s, 0, 1), second_step = at(s, 1, 1);        \
-        for (int64_t i = 0, count = s->count; i < count; i++) {             \
-            in_type a = first[i * first_step], b = second[i * second_step]; \
-            out[i] = (out_type)(formula);                                   \
-        }                                                                   \
+#define CALL(name, type, function)                                       \
+    static void name(const bz_strip *s) {                                \
+        for (int64_t i = 0; i < s->count; i++)                           \
+            ((type *)s->out)[i] = function(((const type *)s->in[0])[i]); \
     }
-#define SELECT(name, type)                                                            \
-    static void name(const bz_strip *strip) {                                         \
-        const bz_strip s = *strip;                                                    \
-        for (int64_t i = 0; i < s.count; i++) {                                       \
-            type yes, no;                                                             \
-            memcpy(&yes, (const type *)s.in[1] + at(&s, 1, i), sizeof yes);           \
-            memcpy(&no, (const type *)s.in[2] + at(&s, 2, i), sizeof no);             \
-            ((type *)s.out)[i] = ((const int32_t *)s.in[0])[at(&s, 0, i)] ? yes : no; \
-        }                                                                             \
-    }
-#define FOLDS(within, across, type, formula)                                                      \
-    static void within(void *out, const char *in, int64_t pitch, int64_t count, int64_t length) { \
-        for (int64_t line = 0; line < count; line++) {                                            \
-            const type *x = (const type *)(in + line * pitch);                                    \
-            type a = x[0];                                                                        \
-            for (int64_t i = 1; i < length; i++) {                                                \
-                type b = x[i];                                                                    \
-                a = (formula);                                                                    \
-            }                                                                                     \
-            ((type *)out)[line] = a;                                                              \
-        }                                                                                         \
-    }                                                                                             \
-    static void across(void *out, const char *in, int64_t pitch, int64_t count, int64_t length) { \
-        memcpy(out, in, (size_t)length * sizeof(type));                                           \
-        for (int64_t line = 1; line < count; line++) {                                            \
-            for (int64_t i = 0; i < length; i++) {                                                \
-                type a = ((type *)out)[i], b = ((const type *)(in + line * pitch))[i];            \
-                ((type *)out)[i] = (formula);                                                     \
-            }                                                                                     \
-        }                                                                                         \
-    }
-
 /* clang-format off */
-UNARY(expm1_floats, float, float, expm1f(x))
-UNARY(log1p_floats, float, float, log1pf(x))
-UNARY(sin_floats, float, float, sinf(x))
-UNARY(cos_floats, float, float, cosf(x))
-BINARY(pow_floats, float, float, b == 2 ? a * a : b == 3 ? a * a * a : powf(a, b))
-
-UNARY(neg_doubles, double, double, -x)
-UNARY(abs_doubles, double, double, fabs(x))
-UNARY(sqrt_doubles, double, double, sqrt(x))
-UNARY(exp_doubles, double, double, exp(x))
-UNARY(log_doubles, double, double, log(x))
-UNARY(relu_doubles, double, double, x < 0 ? 0 : x)
-BINARY(add_doubles, double, double, a + b)
-BINARY(sub_doubles, double, double, a - b)
-BINARY(mul_doubles, double, double, a * b)
-BINARY(div_doubles, double, double, a / b)
-BINARY(min_doubles, double, double, SMALLER(a, b))
-BINARY(max_doubles, double, double, LARGER(a, b))
-BINARY(equal_doubles, double, int32_t, a == b)
-BINARY(less_doubles, double, int32_t, a < b)
-BINARY(less_equal_doubles, double, int32_t, a <= b)
-
-UNARY(neg_longs, uint64_t, uint64_t, -x)
-BINARY(add_longs, uint64_t, uint64_t, a + b)
-BINARY(sub_longs, uint64_t, uint64_t, a - b)
-BINARY(mul_longs, uint64_t, uint64_t, a * b)
-BINARY(and_longs, uint64_t, uint64_t, a & b)
-BINARY(or_longs, uint64_t, uint64_t, a | b)
-BINARY(xor_longs, uint64_t, uint64_t, a ^ b)
-BINARY(equal_longs, uint64_t, int32_t, a == b)
-BINARY(min_longs, int64_t, int64_t, a < b ? a : b)
-BINARY(max_longs, int64_t, int64_t, a > b ? a : b)
-BINARY(less_longs, int64_t, int32_t, a < b)
-BINARY(less_equal_longs, int64_t, int32_t, a <= b)
-BINARY(less_unsigned, uint64_t, int32_t, a < b)
-BINARY(less_equal_unsigned, uint64_t, int32_t, a <= b)
-BINARY(shift_right_unsigned, uint64_t, uint64_t, b < 64 ? a >> b : 0)
-UNARY(not_bools, int32_t, int32_t, !x)
-UNARY(wrap_bools, int32_t, int32_t, x != 0)
-UNARY(wrap_longs, uint64_t, uint64_t, x & UINT32_MAX)
-
-UNARY(longs_to_bools, int64_t, uint8_t, x != 0)
-UNARY(longs_to_floats, int64_t, float, x)
-UNARY(longs_to_doubles, int64_t, double, x)
-UNARY(unsigned_to_floats, uint64_t, float, x)
-UNARY(unsigned_to_doubles, uint64_t, double, x)
-UNARY(ints_to_doubles, int32_t, double, x)
-UNARY(floats_to_longs, float, int64_t, truncate_to_long(x))
-UNARY(doubles_to_longs, double, int64_t, truncate_to_long(x))
-UNARY(copy_longs, uint64_t, uint64_t, x)
-
-SELECT(select_bytes, uint8_t)
-SELECT(select_shorts, uint16_t)
-SELECT(select_longs, uint64_t)
-
-FOLDS(sum_within_doubles, sum_across_doubles, double, a + b)
-FOLDS(product_within_doubles, product_across_doubles, double, a * b)
-FOLDS(max_within_doubles, max_across_doubles, double, LARGER(a, b))
-FOLDS(min_within_doubles, min_across_doubles, double, SMALLER(a, b))
-FOLDS(sum_within_ints, sum_across_ints, uint32_t, a + b)
-FOLDS(product_within_ints, product_across_ints, uint32_t, a * b)
-FOLDS(max_within_ints, max_across_ints, int32_t, a > b ? a : b)
-FOLDS(min_within_ints, min_across_ints, int32_t, a < b ? a : b)
-FOLDS(sum_within_longs, sum_across_longs, uint64_t, a + b)
-FOLDS(product_within_longs, product_across_longs, uint64_t, a * b)
-FOLDS(max_within_longs, max_across_longs, int64_t, a > b ? a : b)
-FOLDS(min_within_longs, min_across_longs, int64_t, a < b ? a : b)
-FOLDS(max_within_unsigned, max_across_unsigned, uint64_t, a > b ? a : b)
-FOLDS(min_within_unsigned, min_across_unsigned, uint64_t, a < b ? a : b)
-
-/* By function, for float32, float64, int64 and uint64. */
-static bz_primitive *const loops[BZ_FUNCTION_END][4] = {
-    [BZ_NEG]         = {NULL, neg_doubles, neg_longs, neg_longs},
-    [BZ_ABS]         = {NULL, abs_doubles},
-    [BZ_SQRT]        = {NULL, sqrt_doubles},
-    [BZ_EXP]         = {NULL, exp_doubles},
-    [BZ_LOG]         = {NULL, log_doubles},
-    [BZ_RELU]        = {NULL, relu_doubles},
-    [BZ_EXPM1]       = {expm1_floats},
-    [BZ_LOG1P]       = {log1p_floats},
-    [BZ_SIN]         = {sin_floats},
-    [BZ_COS]         = {cos_floats},
-    [BZ_POW]         = {pow_floats},
-    [BZ_ADD]         = {NULL, add_doubles, add_longs, add_longs},
-    [BZ_SUB]         = {NULL, sub_doubles, sub_longs, sub_longs},
-    [BZ_MUL]         = {NULL, mul_doubles, mul_longs, mul_longs},
-    [BZ_DIV]         = {NULL, div_doubles},
-    [BZ_MIN]         = {NULL, min_doubles, min_longs},
-    [BZ_MAX]         = {NULL, max_doubles, max_longs},
-    [BZ_AND]         = {NULL, NULL, and_longs, and_longs},
-    [BZ_OR]          = {NULL, NULL, or_longs, or_longs},
-    [BZ_XOR]         = {NULL, NULL, xor_longs, xor_longs},
-    [BZ_SHIFT_RIGHT] = {NULL, NULL, NULL, shift_right_unsigned},
-    [BZ_EQUAL]       = {NULL, equal_doubles, equal_longs, equal_longs},
-    [BZ_LESS]        = {NULL, less_doubles, less_longs, less_unsigned},
-    [BZ_LESS_EQUAL]  = {NULL, less_equal_doubles, less_equal_longs, less_equal_unsigned},
-    [BZ_INDEX]       = {NULL, NULL, check_indices},
-};
-
-/* By reduction, for int32, float64, int64 and uint64. */
-static const bz_folds folds[BZ_REDUCE_MIN + 1][4] = {
-    [BZ_REDUCE_SUM] = {{sum_within_ints, sum_across_ints}, {sum_within_doubles, sum_across_doubles},
-                       {sum_within_longs, sum_across_longs}, {sum_within_longs, sum_across_longs}},
-    [BZ_REDUCE_PRODUCT] = {{product_within_ints, product_across_ints}, {product_within_doubles, product_across_doubles},
-                           {product_within_longs, product_across_longs}, {product_within_longs, product_across_longs}},
-    [BZ_REDUCE_MAX] = {{max_within_ints, max_across_ints}, {max_within_doubles, max_across_doubles},
-                       {max_within_longs, max_across_longs}, {max_within_unsigned, max_across_unsigned}},
-    [BZ_REDUCE_MIN] = {{min_within_ints, min_across_ints}, {min_within_doubles, min_across_doubles},
-                       {min_within_longs, min_across_longs}, {min_within_unsigned, min_across_unsigned}},
-};
+DIVISION(div_ints, int32_t, /)
+DIVISION(rem_ints, int32_t, %)
+DIVISION(div_longs, int64_t, /)
+DIVISION(rem_longs, int64_t, %)
+CALL(expm1_floats, float, expm1f)
+CALL(log1p_floats, float, log1pf)
+CALL(sin_floats, float, sinf)
+CALL(cos_floats, float, cosf)
+CALL(exp_doubles, double, exp)
+CALL(log_doubles, double, log)
 /* clang-format on */
 
-static const bz_conversion conversions[] = {
-    {BRAZE_INT64, BRAZE_BOOL, longs_to_bools},
-    {BRAZE_INT64, BRAZE_FLOAT32, longs_to_floats},
-    {BRAZE_INT64, BRAZE_FLOAT64, longs_to_doubles},
-    {BRAZE_UINT64, BRAZE_FLOAT32, unsigned_to_floats},
-    {BRAZE_UINT64, BRAZE_FLOAT64, unsigned_to_doubles},
-    {BRAZE_INT32, BRAZE_FLOAT64, ints_to_doubles},
-    {BRAZE_FLOAT32, BRAZE_INT64, floats_to_longs},
-    {BRAZE_FLOAT64, BRAZE_INT64, doubles_to_longs},
-    {BRAZE_INT64, BRAZE_UINT64, copy_longs},
-    {BRAZE_UINT64, BRAZE_INT64, copy_longs},
-    {0},
+static void pow_floats(const bz_strip *s) {
+    for (int64_t i = 0; i < s->count; i++) {
+        float x = ((const float *)s->in[0])[at(s, 0, i)], n = ((const float *)s->in[1])[at(s, 1, i)];
+        ((float *)s->out)[i] = n == 2 ? x * x : n == 3 ? x * x * x : powf(x, n);
+    }
+}
+
+static const struct {
+    bz_function function;
+    braze_dtype type;
+    bz_primitive *primitive;
+    int cost;
+} scalar_loops[] = {
+    {BZ_INDEX, BRAZE_INT64, check_indices, SCALAR_COST},   {BZ_DIV, BRAZE_INT32, div_ints, LIBRARY_COST},
+    {BZ_REM, BRAZE_INT32, rem_ints, LIBRARY_COST},         {BZ_DIV, BRAZE_INT64, div_longs, LIBRARY_COST},
+    {BZ_REM, BRAZE_INT64, rem_longs, LIBRARY_COST},        {BZ_EXPM1, BRAZE_FLOAT32, expm1_floats, LIBRARY_COST},
+    {BZ_LOG1P, BRAZE_FLOAT32, log1p_floats, LIBRARY_COST}, {BZ_SIN, BRAZE_FLOAT32, sin_floats, LIBRARY_COST},
+    {BZ_COS, BRAZE_FLOAT32, cos_floats, LIBRARY_COST},     {BZ_POW, BRAZE_FLOAT32, pow_floats, LIBRARY_COST},
+    {BZ_EXP, BRAZE_FLOAT64, exp_doubles, LIBRARY_COST},    {BZ_LOG, BRAZE_FLOAT64, log_doubles, LIBRARY_COST},
 };
 
+/* In the order of bz_loop_primitives. */
 static int column_of(braze_dtype compute) {
-    return compute == BRAZE_FLOAT64 ? 1 : compute == BRAZE_INT64 ? 2 : compute == BRAZE_UINT64 ? 3 : 0;
+    return compute == BRAZE_FLOAT64 ? 0 : compute == BRAZE_INT64 ? 1 : compute == BRAZE_UINT64 ? 2 : 3;
 }
 
 bz_routine bz_routine_map(const bz_vector_primitives *vectors, const bz_operation *operation) {
@@ -247,44 +120,46 @@ bz_routine bz_routine_map(const bz_vector_primitives *vectors, const bz_operatio
     bool costly = bz_function_of(f)->costly;
     bool overflows = f == BZ_NEG || f == BZ_ABS || f == BZ_NOT || f == BZ_ADD || f == BZ_SUB || f == BZ_MUL;
     if (f == BZ_NOT && operation->from == BRAZE_BOOL)
-        return (bz_routine){not_bools, LOOP_COST, false};
+        return (bz_routine){vectors->loops->not_bools, LOOP_COST, false};
     bz_primitive *vector = compute == BRAZE_FLOAT32 ? vectors->on_floats[f] : NULL;
     vector = compute == BRAZE_INT32 ? vectors->on_ints[f] : vector;
     if (vector)
         return (bz_routine){vector, costly ? COSTLY_VECTOR_COST : VECTOR_COST, overflows};
-    if (compute != BRAZE_INT32 && loops[f][column_of(compute)])
-        return (bz_routine){loops[f][column_of(compute)], costly ? LIBRARY_COST : LOOP_COST, overflows};
+    if (bz_dtype_size(compute) == 8 && vectors->loops->maps[f][column_of(compute)])
+        return (bz_routine){vectors->loops->maps[f][column_of(compute)], costly ? SCALAR_COST : LOOP_COST, overflows};
+    for (size_t i = 0; i < BZ_COUNT(scalar_loops); i++)
+        if (scalar_loops[i].function == f && scalar_loops[i].type == compute)
+            return (bz_routine){scalar_loops[i].primitive, scalar_loops[i].cost, false};
     return (bz_routine){apply_definition, DEFINITION_COST, false};
 }
 
-static bz_primitive *find_conversion(const bz_conversion *row, braze_dtype from, braze_dtype to) {
-    while (row->primitive && (row->from != from || row->to != to))
-        row++;
-    return row->primitive;
-}
-
 bz_routine bz_routine_convert(const bz_vector_primitives *vectors, braze_dtype from, braze_dtype to) {
-    bz_primitive *vector = find_conversion(vectors->conversions, from, to);
-    bz_primitive *loop = find_conversion(conversions, from, to);
-    if (vector)
-        return (bz_routine){vector, VECTOR_COST, false};
-    return loop ? (bz_routine){loop, LOOP_COST, false} : (bz_routine){cast_by_definition, DEFINITION_COST, false};
+    for (const bz_conversion *row = vectors->conversions; row->primitive; row++)
+        if (row->from == from && row->to == to)
+            return (bz_routine){row->primitive, bz_dtype_size(from) + bz_dtype_size(to) > 8 ? LOOP_COST : VECTOR_COST,
+                                false};
+    return (bz_routine){cast_by_definition, DEFINITION_COST, false};
 }
 
 bz_routine bz_routine_wrap(const bz_vector_primitives *vectors, braze_dtype type) {
     if (type == BRAZE_BOOL || type == BRAZE_UINT32)
-        return (bz_routine){type == BRAZE_BOOL ? wrap_bools : wrap_longs, LOOP_COST, false};
+        return (bz_routine){type == BRAZE_BOOL ? vectors->loops->wrap_bools : vectors->loops->wrap_uint32s, LOOP_COST,
+                            false};
     return (bz_routine){vectors->wrap, VECTOR_COST, false};
 }
 
 bz_routine bz_routine_select(const bz_vector_primitives *vectors, int64_t size) {
     if (size == 4)
         return (bz_routine){vectors->on_ints[BZ_SELECT], VECTOR_COST, false};
-    return (bz_routine){size == 1 ? select_bytes : size == 2 ? select_shorts : select_longs, LOOP_COST, false};
+    const bz_loop_primitives *loops = vectors->loops;
+    return (bz_routine){size == 1   ? loops->select_bytes
+                        : size == 2 ? loops->select_shorts
+                                    : loops->select_longs,
+                        LOOP_COST, false};
 }
 
 bz_folds bz_routine_folds(const bz_vector_primitives *vectors, bz_reduction kind, braze_dtype type) {
-    return type == BRAZE_FLOAT32 ? vectors->folds[kind] : folds[kind][column_of(type)];
+    return type == BRAZE_FLOAT32 ? vectors->folds[kind] : vectors->loops->folds[kind][column_of(type)];
 }
 
 bz_scalar bz_reduction_neutral(bz_reduction kind, braze_dtype type) {

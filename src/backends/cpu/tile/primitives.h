@@ -22,7 +22,7 @@ typedef struct bz_strip {
 typedef void bz_primitive(const bz_strip *strip);
 
 /* Reduces each of `count` lines, which lie `pitch` bytes apart and have `length` > 0 elements, to one element; or
- * else combines the lines, element by element, into one. */
+ * else combines the lines, element by element, into one. `out` has room for whole vectors. */
 typedef void bz_fold(void *out, const char *in, int64_t pitch, int64_t count, int64_t length);
 typedef struct bz_folds {
     bz_fold *within_lines, *across_lines;
@@ -33,11 +33,21 @@ typedef struct bz_conversion {
     bz_primitive *primitive;
 } bz_conversion;
 
-/* What is compiled for each instruction set: the work on 32-bit lanes. */
+/* The work on other lanes than 32-bit ones. The columns are float64, int64, uint64 and int32. */
+typedef struct bz_loop_primitives {
+    bz_primitive *maps[BZ_FUNCTION_END][3];
+    bz_folds folds[BZ_REDUCE_MIN + 1][4];
+    bz_primitive *not_bools, *wrap_bools, *wrap_uint32s, *select_bytes, *select_shorts, *select_longs;
+} bz_loop_primitives;
+BZ_ISA_DECLARE(bz_loop_primitives, bz_tile_loops);
+
+/* All that is compiled for one instruction set. */
 typedef struct bz_vector_primitives {
     int lanes;
     bz_primitive *on_floats[BZ_FUNCTION_END], *on_ints[BZ_FUNCTION_END];
     bz_primitive *wrap;
+    bz_primitive *multiply_add, *multiply_subtract; /* of floats: in[2] plus, or minus, in[0] * in[1] */
+    const bz_loop_primitives *loops;
     const bz_conversion *conversions; /* ended by a row of zeros */
     bz_folds folds[BZ_REDUCE_MIN + 1];
     /* to[row][column] = from[column][row], for 4-byte elements and at least `lanes` of each. Pitches are in bytes. */

@@ -69,7 +69,7 @@ static bool may_be_empty(const bz_nest *nest, int axis) {
 static void try_one_pass(const bz_nest *nest, bz_tiling *t) {
     int64_t least = 1;
     if (t->rows_reduced && !t->columns_reduced)
-        least = bz_min(bz_dim_bound(nest->graph, nest->sizes[t->column_axis]), 2 * (int64_t)SHORT_AXIS);
+        least = bz_min(bz_dim_bound(nest->graph, nest->sizes[t->column_axis]), SMALL_TILE);
     for (int axis = nest->outer_count; axis < nest->axis_count; axis++) {
         int64_t bound = bz_dim_bound(nest->graph, nest->sizes[axis]);
         if ((axis != t->row_axis && axis != t->column_axis) || may_be_empty(nest, axis) || least * bound > LARGEST_TILE)

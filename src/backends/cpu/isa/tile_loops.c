@@ -1,0 +1,186 @@
+/* The tile interpreter's primitives beyond 32-bit lanes, as plain loops. They work in blocks of a known length, which
+ * the compiler vectorises wherever the instruction set can. */
+#include "backends/cpu/tile/primitives.h"
+#include "backends/cpu/vector.h"
+
+#include <math.h>
+
+enum { BLOCK = 16 };
+
+/* An argument, read block by block. A uniform one is repeated into a block that stands still. */
+typedef struct reader {
+    const char *at;
+    int64_t advance;
+    int64_t repeated[BLOCK];
+} reader;
+
+BZ_INLINE void start_reading(reader *r, const bz_strip *s, int argument, int64_t size) {
+    bool repeats = s->uniform >> argument & 1 && s->count > 1;
+    for (int64_t i = 0; repeats && i < BLOCK; i++)
+        memcpy((char *)r->repeated + i * size, s->in[argument], (size_t)size);
+    r->at = repeats ? (const char *)r->repeated : s->in[argument];
+    r->advance = repeats ? 0 : BLOCK * size;
+}
+
+typedef void block_function(void *out, const void *first, const void *second, const void *third, int64_t count);
+
+/* `sizes` are those of the arguments' elements, with 0 past the last. */
+BZ_INLINE void map_blocks(const bz_strip *s, block_function *f, const int64_t sizes[3], int64_t out_size) {
+    reader in[3];
+    BZ_UNROLL
+    for (int k = 0; k < 3; k++)
+        start_reading(&in[k], s, sizes[k] ? k : 0, sizes[k]);
+    const char *first = in[0].at, *second = in[1].at, *third = in[2].at;
+    char *out = s->out;
+    int64_t left = s->count;
+    for (; left >= BLOCK; left -= BLOCK, out += BLOCK * out_size) {
+        f(out, first, second, third, BLOCK);
+        first += in[0].advance;
+        second += in[1].advance;
+        third += in[2].advance;
+    }
+    f(out, first, second, third, left);
+}
+
+/* The result may be written over an argument, but only element for element. Clang checks that by itself. */
+#ifdef __clang__
+#define INDEPENDENT
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+/* Defines the primitive `name`, whose `formula` is of the elements a, b and c. */
+#define LOOP(name, arity, a_type, bc_type, out_type, formula)                                                         \
+    BZ_INLINE void name##_block(void *out, const void *first, const void *second, const void *third, int64_t count) { \
+        INDEPENDENT                                                                                                   \
+        for (int64_t i = 0; i < count; i++) {                                                                         \
+            a_type a = ((const a_type *)first)[i];                                                                    \
+            bc_type b = (arity) > 1 ? ((const bc_type *)second)[i] : 0;                                               \
+            bc_type c = (arity) > 2 ? ((const bc_type *)third)[i] : 0;                                                \
+            (void)b, (void)c;                                                                                         \
+            ((out_type *)out)[i] = (out_type)(formula);                                                               \
+        }                                                                                                             \
+    }                                                                                                                 \
+    static void name(const bz_strip *s) {                                                                             \
+        const int64_t sizes[] = {sizeof(a_type), (arity) > 1 ? sizeof(bc_type) : 0,                                   \
+                                 (arity) > 2 ? sizeof(bc_type) : 0};                                                  \
+        map_blocks(s, name##_block, sizes, sizeof(out_type));                                                         \
+    }
+#define UNARY(name, in_type, out_type, formula) LOOP(name, 1, in_type, in_type, out_type, formula)
+#define BINARY(name, in_type, out_type, formula) LOOP(name, 2, in_type, in_type, out_type, formula)
+#define SELECT(name, type) LOOP(name, 3, int32_t, type, type, a ? b : c)
+
+#define LARGER(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
+#define SMALLER(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))
+
+#define FOLDS(within, across, type, formula)                                                      \
+    static void within(void *out, const char *in, int64_t pitch, int64_t count, int64_t length) { \
+        for (int64_t line = 0; line < count; line++) {                                            \
+            const type *x = (const type *)(in + line * pitch);                                    \
+            type a = x[0];                                                                        \
+            for (int64_t i = 1; i < length; i++) {                                                \
+                type b = x[i];                                                                    \
+                a = (formula);                                                                    \
+            }                                                                                     \
+            ((type *)out)[line] = a;                                                              \
+        }                                                                                         \
+    }                                                                                             \
+    static void across(void *out, const char *in, int64_t pitch, int64_t count, int64_t length) { \
+        memcpy(out, in, (size_t)length * sizeof(type));                                           \
+        for (int64_t line = 1; line < count; line++) {                                            \
+            for (int64_t i = 0; i < length; i++) {                                                \
+                type a = ((type *)out)[i], b = ((const type *)(in + line * pitch))[i];            \
+                ((type *)out)[i] = (formula);                                                     \
+            }                                                                                     \
+        }                                                                                         \
+    }
+
+/* clang-format off */
+UNARY(neg_doubles, double, double, -a)
+UNARY(abs_doubles, double, double, fabs(a))
+UNARY(sqrt_doubles, double, double, sqrt(a))
+UNARY(relu_doubles, double, double, a < 0 ? 0 : a)
+BINARY(add_doubles, double, double, a + b)
+BINARY(sub_doubles, double, double, a - b)
+BINARY(mul_doubles, double, double, a * b)
+BINARY(div_doubles, double, double, a / b)
+BINARY(min_doubles, double, double, SMALLER(a, b))
+BINARY(max_doubles, double, double, LARGER(a, b))
+BINARY(equal_doubles, double, int32_t, a == b)
+BINARY(less_doubles, double, int32_t, a < b)
+BINARY(less_equal_doubles, double, int32_t, a <= b)
+
+UNARY(neg_longs, uint64_t, uint64_t, -a)
+BINARY(add_longs, uint64_t, uint64_t, a + b)
+BINARY(sub_longs, uint64_t, uint64_t, a - b)
+BINARY(mul_longs, uint64_t, uint64_t, a * b)
+BINARY(and_longs, uint64_t, uint64_t, a & b)
+BINARY(or_longs, uint64_t, uint64_t, a | b)
+BINARY(xor_longs, uint64_t, uint64_t, a ^ b)
+BINARY(equal_longs, uint64_t, int32_t, a == b)
+BINARY(min_longs, int64_t, int64_t, a < b ? a : b)
+BINARY(max_longs, int64_t, int64_t, a > b ? a : b)
+BINARY(less_longs, int64_t, int32_t, a < b)
+BINARY(less_equal_longs, int64_t, int32_t, a <= b)
+BINARY(less_unsigned, uint64_t, int32_t, a < b)
+BINARY(less_equal_unsigned, uint64_t, int32_t, a <= b)
+BINARY(shift_right_unsigned, uint64_t, uint64_t, b < 64 ? a >> b : 0)
+BINARY(random_longs, uint64_t, uint64_t, bz_random_bits(a, b))
+UNARY(not_bools, int32_t, int32_t, !a)
+UNARY(wrap_bools, int32_t, int32_t, a != 0)
+UNARY(wrap_longs, uint64_t, uint64_t, a & UINT32_MAX)
+
+SELECT(select_bytes, uint8_t)
+SELECT(select_shorts, uint16_t)
+SELECT(select_longs, uint64_t)
+
+FOLDS(sum_within_doubles, sum_across_doubles, double, a + b)
+FOLDS(product_within_doubles, product_across_doubles, double, a * b)
+FOLDS(max_within_doubles, max_across_doubles, double, LARGER(a, b))
+FOLDS(min_within_doubles, min_across_doubles, double, SMALLER(a, b))
+FOLDS(sum_within_ints, sum_across_ints, uint32_t, a + b)
+FOLDS(product_within_ints, product_across_ints, uint32_t, a * b)
+FOLDS(max_within_ints, max_across_ints, int32_t, a > b ? a : b)
+FOLDS(min_within_ints, min_across_ints, int32_t, a < b ? a : b)
+FOLDS(sum_within_longs, sum_across_longs, uint64_t, a + b)
+FOLDS(product_within_longs, product_across_longs, uint64_t, a * b)
+FOLDS(max_within_longs, max_across_longs, int64_t, a > b ? a : b)
+FOLDS(min_within_longs, min_across_longs, int64_t, a < b ? a : b)
+FOLDS(max_within_unsigned, max_across_unsigned, uint64_t, a > b ? a : b)
+FOLDS(min_within_unsigned, min_across_unsigned, uint64_t, a < b ? a : b)
+
+const bz_loop_primitives BZ_ISA_NAME(bz_tile_loops) = {
+    .maps = {
+        [BZ_RANDOM]      = {NULL, NULL, random_longs},
+        [BZ_NEG]         = {neg_doubles, neg_longs, neg_longs},
+        [BZ_ABS]         = {abs_doubles},
+        [BZ_SQRT]        = {sqrt_doubles},
+        [BZ_RELU]        = {relu_doubles},
+        [BZ_ADD]         = {add_doubles, add_longs, add_longs},
+        [BZ_SUB]         = {sub_doubles, sub_longs, sub_longs},
+        [BZ_MUL]         = {mul_doubles, mul_longs, mul_longs},
+        [BZ_DIV]         = {div_doubles},
+        [BZ_MIN]         = {min_doubles, min_longs},
+        [BZ_MAX]         = {max_doubles, max_longs},
+        [BZ_AND]         = {NULL, and_longs, and_longs},
+        [BZ_OR]          = {NULL, or_longs, or_longs},
+        [BZ_XOR]         = {NULL, xor_longs, xor_longs},
+        [BZ_SHIFT_RIGHT] = {NULL, NULL, shift_right_unsigned},
+        [BZ_EQUAL]       = {equal_doubles, equal_longs, equal_longs},
+        [BZ_LESS]        = {less_doubles, less_longs, less_unsigned},
+        [BZ_LESS_EQUAL]  = {less_equal_doubles, less_equal_longs, less_equal_unsigned},
+    },
+    .folds = {
+        [BZ_REDUCE_SUM] = {{sum_within_doubles, sum_across_doubles}, {sum_within_longs, sum_across_longs},
+                           {sum_within_longs, sum_across_longs}, {sum_within_ints, sum_across_ints}},
+        [BZ_REDUCE_PRODUCT] = {{product_within_doubles, product_across_doubles}, {product_within_longs, product_across_longs},
+                               {product_within_longs, product_across_longs}, {product_within_ints, product_across_ints}},
+        [BZ_REDUCE_MAX] = {{max_within_doubles, max_across_doubles}, {max_within_longs, max_across_longs},
+                           {max_within_unsigned, max_across_unsigned}, {max_within_ints, max_across_ints}},
+        [BZ_REDUCE_MIN] = {{min_within_doubles, min_across_doubles}, {min_within_longs, min_across_longs},
+                           {min_within_unsigned, min_across_unsigned}, {min_within_ints, min_across_ints}},
+    },
+    .not_bools = not_bools, .wrap_bools = wrap_bools, .wrap_uint32s = wrap_longs,
+    .select_bytes = select_bytes, .select_shorts = select_shorts, .select_longs = select_longs,
+};
+/* clang-format on */
