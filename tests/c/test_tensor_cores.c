@@ -105,7 +105,10 @@ static void deepened_stem_keeps_values(void **state) {
     test_check(test_device("cpu"), &stem);
 }
 
-int main(void) {
+/* An argument picks tests by name, since compiling every choice takes minutes. */
+int main(int count, char **arguments) {
+    if (count > 1)
+        cmocka_set_test_filter(arguments[1]);
     struct CMUnitTest tests[BZ_COUNT(products) + BZ_COUNT(attentions) + BZ_COUNT(stems)], *next = tests;
     for (size_t i = 0; i < BZ_COUNT(stems); i++)
         *next++ = (struct CMUnitTest){stems[i].name, deepened_stem_keeps_values, .initial_state = (void *)&stems[i]};
