@@ -45,3 +45,5 @@ endforeach()
 add_executable(fused_kernels ${PROJECT_SOURCE_DIR}/bench/fused_kernels.c)
 target_include_directories(fused_kernels PRIVATE .)
 target_link_libraries(fused_kernels PRIVATE test_support)
+set_tests_properties(test_vendor_products_cuda_32_forward PROPERTIES ENVIRONMENT
+  "BRAZE_LIBRARY_PATH=${PROJECT_BINARY_DIR}/stand_in/cuda:${PROJECT_BINARY_DIR}/stand_in/cublas")

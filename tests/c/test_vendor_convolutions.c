@@ -2,14 +2,14 @@
 #include "harness.h"
 #include "vendor_cases.h"
 
-typedef struct conv_case {
+typedef struct conv_case { /* NOLINT(clang-analyzer-optin.performance.Padding): in the order of the tables */
     const char *name;
     braze_dtype type;
     int64_t x[6], w[6]; /* ended by 0 */
     int64_t pad, extra_after, stride, dilation;
+    double tolerance;
     test_epilogue epilogue;
     bz_precision precision;
-    double tolerance;
 } conv_case;
 
 #define F16 BRAZE_FLOAT16

@@ -14,6 +14,8 @@ endfunction()
 
 add_stand_in(cuda cuda 1 cuda.c driver.c fibres.c)
 add_stand_in(cuda nvrtc 13 compiler.c)
+add_stand_in(cublas cublasLt 13 cublas.c)
+target_link_libraries(stand_in_cublas_cublasLt PRIVATE stand_in_cuda_cuda)
 add_stand_in(hip amdhip64 6 hip.c driver.c fibres.c)
 add_stand_in(hip hiprtc 6 compiler.c)
 add_stand_in(hip rocblas 4 rocblas.c)

@@ -124,7 +124,7 @@ static void run_until(stream *s, size_t position) {
     if (s->done >= position)
         return;
     protect(PROT_READ | PROT_WRITE);
-    for (; s->done < position; s->done++) {
+    for (; s->done < position && s->waiting.first; s->done++) {
         task *t = s->waiting.first;
         s->waiting = (queue){t->next, t->next ? s->waiting.last : NULL};
         s->failed = s->failed || !t->work(t->argument);

@@ -1,11 +1,11 @@
 /* rocBLAS's batched product, with the checks that its manual lists. */
 #include "backends/hip/rocblas_api.h"
-#include "elements.h"
+#include "product.h"
 #include "stand_in.h"
 
 #include <stdio.h>
 
-enum { NOT_IMPLEMENTED = 2, INVALID_POINTER = 3, INVALID_SIZE = 4, INTERNAL_ERROR = 6, INVALID_ARGUMENT = 11 };
+enum { NOT_IMPLEMENTED = 2, INVALID_POINTER = 3, INVALID_SIZE = 4, INVALID_ARGUMENT = 11 };
 
 typedef struct handle {
     void *stream;
@@ -42,38 +42,6 @@ EXPORT int rocblas_set_atomics_mode(handle *h, int mode) {
     return h && (mode == 0 || mode == 1) ? 0 : INVALID_ARGUMENT;
 }
 
-/* Column-major as stored. */
-typedef struct matrix {
-    const void *data;
-    bool transposed;
-    int64_t leading, stride;
-} matrix;
-
-typedef struct product {
-    element_type type;
-    int m, n, k, batch;
-    double alpha, beta;
-    matrix a, b, c, d;
-} product;
-
-static int64_t offset(const matrix *x, int64_t batch, int64_t row, int64_t column) {
-    return batch * x->stride + (x->transposed ? row * x->leading + column : column * x->leading + row);
-}
-
-static bool multiply(const void *argument) {
-    const product *p = argument;
-    for (int64_t at = 0; at < (int64_t)p->batch * p->m * p->n; at++) {
-        int64_t i = at % p->m, j = at / p->m % p->n, batch = at / p->m / p->n;
-        double sum = 0;
-        for (int k = 0; k < p->k; k++)
-            sum += load_element(p->type, p->a.data, offset(&p->a, batch, i, k)) *
-                   load_element(p->type, p->b.data, offset(&p->b, batch, k, j));
-        double added = p->beta == 0 ? 0 : p->beta * load_element(p->type, p->c.data, offset(&p->c, batch, i, j));
-        store_element(p->type, (void *)p->d.data, offset(&p->d, batch, i, j), p->alpha * sum + added);
-    }
-    return true;
-}
-
 static element_type type_of(int code) {
     switch (code) {
     case BZ_rocblas_datatype_f16_r: return HALF;
@@ -82,11 +50,6 @@ static element_type type_of(int code) {
     case BZ_rocblas_datatype_f64_r: return DOUBLE;
     default: return NO_TYPE;
     }
-}
-
-static bool is_sound(const product *p, const matrix *x, int rows, int columns) {
-    size_t bytes = (size_t)(offset(x, p->batch - 1, rows - 1, columns - 1) + 1) * element_size(p->type);
-    return x->leading >= (x->transposed ? columns : rows) && stand_in_owns(x->data, bytes);
 }
 
 EXPORT int rocblas_gemm_strided_batched_ex(handle *h, int a_operation, int b_operation, int m, int n, int k,
@@ -110,8 +73,5 @@ EXPORT int rocblas_gemm_strided_batched_ex(handle *h, int a_operation, int b_ope
                  .b = {b, b_operation == BZ_rocblas_operation_transpose, b_leading, b_stride},
                  .c = {c, false, c_leading, c_stride},
                  .d = {d, false, d_leading, d_stride}};
-    if (m < 1 || n < 1 || k < 1 || batch < 1 || !is_sound(&p, &p.a, m, k) || !is_sound(&p, &p.b, k, n) ||
-        !is_sound(&p, &p.c, m, n) || !is_sound(&p, &p.d, m, n))
-        return stand_in_refuse(INVALID_SIZE, "a matrix has too small a leading dimension, or leaves its allocation");
-    return stand_in_enqueue(h->stream, multiply, &p, sizeof p) ? INTERNAL_ERROR : 0;
+    return enqueue_product(h->stream, &p) ? INVALID_SIZE : 0;
 }

@@ -68,7 +68,7 @@ EXPORT int stand_in_enqueue(void *stream, stand_in_work *work, const void *argum
 /* Whether the bytes lie within one allocation. */
 EXPORT bool stand_in_owns(const void *memory, size_t bytes);
 int stand_in_launch(void *stream, const kernel_entry *kernel, triple blocks, triple threads, void **arguments);
-int stand_in_refuse(int code, const char *reason);
+EXPORT int stand_in_refuse(int code, const char *reason);
 const char *stand_in_error_text(int code);
 
 /* cuda.c or hip.c: whether the calling thread may use the device. */

@@ -20,7 +20,7 @@ enum {
     BZ_miopenConvolutionAlgoWinograd = 3,
 };
 
-typedef struct bz_miopen_solution {
+typedef struct bz_miopen_solution { /* NOLINT(clang-analyzer-optin.performance.Padding): the layout is MIOpen's */
     float time;
     size_t workspace;
     uint64_t id;
