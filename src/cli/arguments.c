@@ -54,10 +54,9 @@ static size_t edit_distance(const char *a, const char *b) {
 }
 
 void cli_consider(cli_suggestion *s, const char *candidate) {
-    size_t typed = strlen(s->typed), known = strlen(candidate), shorter = typed < known ? typed : known;
-    size_t letters = shorter - strspn(s->typed, "-") % (shorter + 1), allowed = (letters + 1) / 3;
-    size_t distance = edit_distance(s->typed, candidate);
-    if (distance > allowed && letters >= 3 && strncmp(s->typed, candidate, shorter) == 0) /* "benchmark", "--prec" */
+    const char *typed = s->typed + strspn(s->typed, "-"), *known = candidate + strspn(candidate, "-");
+    size_t shorter = strnlen(typed, strlen(known)), allowed = (shorter + 1) / 3, distance = edit_distance(typed, known);
+    if (distance > allowed && shorter >= 3 && strncmp(typed, known, shorter) == 0) /* "benchmark", "--prec" */
         distance = allowed;
     if (distance <= allowed && (!s->best || distance < s->distance))
         *s = (cli_suggestion){s->typed, candidate, distance};

@@ -168,6 +168,11 @@ bool cli_read_inputs(cli_session *s, const cli_words *files, bz_error *err) {
 }
 
 bool cli_feed(cli_session *s, braze_place place, bz_error *err) {
+    for (int i = 0; i < cli_inputs(s).count; i++)
+        if (is_needed(cli_input(s, i)) && !bz_bundle_find(&s->inputs, cli_input(s, i)->name))
+            return bz_fail(err, BRAZE_BAD_INPUT,
+                           "%s: input \"%s\" is missing; the model takes %s, each as -i NAME=FILE", s->source->path,
+                           cli_input(s, i)->name, list_inputs(s).text);
     for (size_t i = 0; i < s->inputs.entries.count; i++) {
         const bz_named_value *input = &s->inputs.entries.items[i];
         braze_value *value = bz_value_is_numeric(input->value) ? bz_context_move(s->context, input->value, place, err)

@@ -129,7 +129,10 @@ bool bz_onnx_value_parse(bz_span contents, const bz_declared *declared, bz_bundl
     reader r = {bz_storage_create(NULL, contents.size), err};
     bz_span name = {0};
     form f = !declared ? TENSOR : declared->optional ? OPTIONAL : form_of(declared->kind);
-    braze_value *value = read_value(&r, f, contents, 0, &name);
+    /* A scalar would pass for an empty sequence or optional, whereas none of those passes for a tensor. */
+    braze_value *value = read_value(&r, TENSOR, contents, 0, &name);
+    if (!value && f != TENSOR && err->status != BRAZE_NO_MEMORY)
+        value = read_value(&r, f, contents, 0, &name);
     bz_storage_free(&r.storage);
     return bz_bundle_add(bundle, name, value, err);
 }

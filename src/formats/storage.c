@@ -86,7 +86,7 @@ static bool resolve(const char *beside, const char *location, char real[PATH_MAX
 
 bool bz_storage_map(bz_storage *storage, bz_span location, bz_span *contents, bz_error *err) {
     if (!storage->path)
-        return bz_fail(err, BRAZE_BAD_MODEL, "a model given as bytes has no folder to look in: load it by its path");
+        return bz_fail(err, BRAZE_BAD_MODEL, "only a model that is loaded by its path can have it");
     if (location.size == 0 || location.size >= PATH_MAX || memchr(location.bytes, 0, location.size))
         return bz_fail(err, BRAZE_BAD_MODEL, "the location is not a valid path");
     char relative[PATH_MAX], real[PATH_MAX];

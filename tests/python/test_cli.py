@@ -72,6 +72,7 @@ def test_help_has_an_example_and_the_manual_has_its_flags(cli, root, command):
         ("benchmark m.onnx", 'did you mean "bench"?'),
         ("frobnicate", "`braze --help` lists them"),
         ("run m.onnx --devcie cpu", "did you mean --device?"),
+        ("run m.onnx -threads 2", "did you mean --threads?"),
         ("run m.onnx --trace t.json", "run has no flag --trace"),
         ("run", "run needs MODEL"),
         ("run m.onnx x.npy", 'did not expect "x.npy"'),
@@ -153,7 +154,7 @@ def test_integers_that_do_not_fit_are_not_converted(cli, tmp_path):
     [
         (X, "-i input=x.npy", ['no input "input"', '"x"']),
         (X, "-i x=absent.npy", ["absent.npy", "No such file"]),
-        (X, "", ['"x"']),
+        (X, "", ['"x" is missing', "-i NAME=FILE"]),
         (X, "-i x.npy --fetch hidden", ["hidden"]),
         (X, "-i x.npy -o m.onnx", ["m.onnx/y.npy", "cannot write"]),
         (X, "-i x.npy --device cuda:99", ["cuda"]),

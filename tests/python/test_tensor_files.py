@@ -130,6 +130,7 @@ def test_pb_map_round_trip(cli, identity, tmp_path, keys):
 def test_pb_optional(cli, identity, tmp_path):
     path = identity(helper.make_optional_type_proto(helper.make_tensor_type_proto(FLOAT, None)))
     assert_equal(run(cli, path, "-i", save(tmp_path / "x.pb", numpy_helper.from_optional(X)))["x"], X)
+    assert run(cli, path, "-i", save(tmp_path / "x.pb", numpy_helper.from_array(X[0, 0, 0])))["x"] == -12
     assert cli("run", path, "-i", save(tmp_path / "x.pb", numpy_helper.from_optional(None))).stdout == "x: none\n"
 
 
