@@ -11,7 +11,6 @@ from commands import assert_equal, assert_fails, model, run, save, value
 from onnx import TensorProto, helper
 from onnx.helper import make_node
 
-COMMANDS = ["run", "bench", "test", "info", "plan", "doctor"]
 X, W = graphs.random(2, 4), graphs.random(4, 8)
 ODD_NAME = 'a "b" \\ & \x1b[31m/é'
 
@@ -49,20 +48,22 @@ def test_version(cli, root):
     assert cli("--version").stdout == f"braze {version}\n"
 
 
-def test_the_overview_lists_the_commands(cli):
-    assert re.findall(r"^  (\w+) ", cli("--help").stdout, re.MULTILINE) == COMMANDS
+def test_no_command_is_wrong_usage(cli):
     bare = cli()
     assert (bare.returncode, bare.stderr) == (2, cli("--help").stdout)
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_help_has_an_example_and_the_manual_has_its_flags(cli, root, command):
-    result = cli(command, "--help")
-    assert result.returncode == 0
-    assert f"example: braze {command}" in result.stdout
-    assert cli("help", command).stdout == result.stdout
+def test_each_command_has_help_and_is_in_the_manual(cli, root):
     manual = (root / "docs" / "command-line.md").read_text()
-    assert [flag for flag in re.findall(r"--[a-z]+", result.stdout) if flag not in manual] == []
+    commands = re.findall(r"^  (\w+) ", cli("--help").stdout, re.MULTILINE)
+    assert set(commands) >= {"run", "bench", "test", "info", "plan", "doctor"}
+    for command in commands:
+        result = cli(command, "--help")
+        assert result.returncode == 0
+        assert f"example: braze {command}" in result.stdout
+        assert cli("help", command).stdout == result.stdout
+        words = [f"braze {command}", *re.findall(r"--[a-z]+", result.stdout)]
+        assert [word for word in words if word not in manual] == []
 
 
 @pytest.mark.parametrize(
