@@ -193,34 +193,46 @@ TILES(3) TILES(4)
 static tile_function *const tiles[WIDEST][BZ_TILE_ROWS] = {
     TILE_NAMES(1), TILE_NAMES(2), TILE_NAMES(3), TILE_NAMES(4), [7] = {tile_1x8}};
 #else
-TILE(1, 4) TILE(2, 4)
+TILE(1, 3) TILE(2, 3) TILE(3, 3) TILE(4, 3) TILE(1, 4) TILE(2, 4)
 static tile_function *const tiles[WIDEST][BZ_TILE_ROWS] = {
-    TILE_NAMES(1), TILE_NAMES(2), [3] = {tile_1x4, tile_2x4}, [7] = {tile_1x8}};
+    TILE_NAMES(1), TILE_NAMES(2), {tile_1x3, tile_2x3, tile_3x3, tile_4x3}, {tile_1x4, tile_2x4}, [7] = {tile_1x8}};
 #endif
 // clang-format on
 
-/* The widest tile that there is for so many rows, and that needs no more than the columns that are left. */
+/* A panel begins with a strip, so only the last can be an odd number of vectors wide. That is three rather than one,
+ * which would load more than it multiplies. */
 static int64_t panel_vectors(int64_t rows, int64_t columns) {
-    int64_t vectors = bz_min(bz_ceil_div(columns, BZ_LANES), rows <= 2 ? WIDEST : VECTORS);
-    while (!tiles[vectors - 1][rows - 1])
-        vectors--;
-    return vectors;
+    int64_t left = bz_ceil_div(columns, BZ_LANES);
+    if (rows <= 2 && left >= 4)
+        return rows == 1 && left >= WIDEST ? WIDEST : 4;
+    return left <= 3 ? left : left == 5 ? 2 : VECTORS;
+}
+
+/* Rows are shared evenly among tiles, since a tile of few rows waits on its own sums. */
+typedef struct stack {
+    int64_t height, tall_rows; /* the tiles after those rows are one lower */
+    uintptr_t ahead_step;
+} stack;
+
+BZ_INLINE stack stack_tiles(const bz_block *block, int64_t most_rows) {
+    int64_t count = bz_ceil_div(block->rows, most_rows), height = bz_ceil_div(block->rows, count);
+    uintptr_t step = bz_min(bz_ceil_div(UNROLL / PREFETCHES * STRIP * sizeof(float), count), BZ_LINE * sizeof(float));
+    return (stack){height, (block->rows - count * (height - 1)) * height, block->next_b ? step : 0};
 }
 
 static void multiply(const bz_block *block) {
-    /* Rows are shared evenly among the tiles, since a tile of few rows waits on its own sums. */
-    int64_t count = bz_ceil_div(block->rows, BZ_TILE_ROWS), tallest = bz_ceil_div(block->rows, count);
-    int64_t tall_rows = (block->rows - count * (tallest - 1)) * tallest;
-    uintptr_t step = bz_min(bz_ceil_div(UNROLL / PREFETCHES * STRIP * sizeof(float), count), BZ_LINE * sizeof(float));
-    panel p = {block, block->b, .ahead_step = block->next_b ? step : 0};
-    for (; p.column < block->columns; p.column += p.columns) {
-        int64_t left = block->columns - p.column, vectors = panel_vectors(tallest, left);
+    stack s = stack_tiles(block, BZ_TILE_ROWS);
+    for (panel p = {block, block->b}; p.column < block->columns; p.column += p.columns) {
+        int64_t left = block->columns - p.column, vectors = panel_vectors(block->rows, left);
+        if (vectors == 3 && VECTORS < 3)
+            s = stack_tiles(block, 4);
         p.columns = bz_min(left, vectors * BZ_LANES);
         const float *next = p.columns < left ? p.b + vectors / 2 * block->strip_pitch : block->next_b;
         p.ahead = (uintptr_t)(block->next_b ? next : p.b);
-        tiles[vectors - 1][tallest - 1](&p, 0, tall_rows);
-        if (tall_rows < block->rows)
-            tiles[vectors - 1][tallest - 2](&p, tall_rows, block->rows);
+        p.ahead_step = s.ahead_step;
+        tiles[vectors - 1][s.height - 1](&p, 0, s.tall_rows);
+        if (s.tall_rows < block->rows)
+            tiles[vectors - 1][s.height - 2](&p, s.tall_rows, block->rows);
         p.b = next;
     }
 }
