@@ -12,15 +12,20 @@
 
 #define BZ_INLINE static inline __attribute__((always_inline))
 /* Before a loop of few and known turns, so that the arrays that it indexes become registers. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define BZ_UNROLL _Pragma("clang loop unroll(full)") /* given a count, it unrolls before it inlines */
+#else
 #define BZ_UNROLL _Pragma("GCC unroll 32")
+#endif
+
+#define BZ_EACH(i, count) BZ_UNROLL for (int(i) = 0; (i) < (count); (i)++)
 
 /* Hides an integer or a pointer from the optimiser, at no cost, so that it is used as written. */
 #define BZ_OPAQUE(variable) __asm__("" : "+r"(variable))
 
 /* Into the second-level cache. Any address will do. */
-BZ_INLINE void bz_prefetch_far(uintptr_t address) {
-    __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr): it may lie outside any object
-}
+BZ_INLINE void bz_prefetch_far(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
 /* BZ_ISA_NAME(name) is name_avx512, name_avx2 or name_baseline: see BZ_ISA_DECLARE in isa.h. */
 #if defined(BZ_ISA_AVX512)

@@ -38,8 +38,7 @@ static void pack_columns(const bz_unpacked *m, int64_t column, float *to, int64_
         int64_t rows = bz_min(BZ_LANES, m->rows - first);
         bz_floats square[BZ_LANES];
         if (m->row_stride == 1 && rows == BZ_LANES && column + BZ_LANES <= m->columns) {
-            BZ_UNROLL
-            for (int i = 0; i < BZ_LANES; i++)
+            BZ_EACH (i, BZ_LANES)
                 square[i] = bz_vload(m->data + (column + i) * m->column_stride + first);
             bz_vtranspose(square);
         } else {
@@ -69,14 +68,12 @@ static void transpose(const bz_unpacked *m, float *to, int64_t pitch) {
 /* c += a b for `rows` rows of b, which run along the columns. */
 BZ_INLINE void add_rows(int rows, const float *a, const float *b, int64_t stride, float *c, int64_t columns) {
     bz_floats factors[WIDEST];
-    BZ_UNROLL
-    for (int r = 0; r < rows; r++)
+    BZ_EACH (r, rows)
         factors[r] = bz_vsplat(a[r]);
     for (int64_t i = 0; i < columns; i += BZ_LANES) {
         int64_t left = columns - i;
         bz_floats sums[2] = {bz_vload_up_to(c + i, left), bz_vzero()};
-        BZ_UNROLL
-        for (int r = 0; r < rows; r++)
+        BZ_EACH (r, rows)
             sums[r % 2] = bz_vfma(factors[r], bz_vload_up_to(b + r * stride + i, left), sums[r % 2]);
         bz_vstore_up_to(c + i, sums[0] + sums[1], left);
     }
@@ -85,17 +82,14 @@ BZ_INLINE void add_rows(int rows, const float *a, const float *b, int64_t stride
 /* c = a b for `columns` columns of b, which run along the rows. */
 BZ_INLINE void dot_columns(int columns, const float *a, const float *b, int64_t stride, float *c, int64_t rows) {
     bz_floats sums[WIDEST];
-    BZ_UNROLL
-    for (int j = 0; j < columns; j++)
+    BZ_EACH (j, columns)
         sums[j] = bz_vzero();
     for (int64_t i = 0; i < rows; i += BZ_LANES) {
         bz_floats x = bz_vload_up_to(a + i, rows - i);
-        BZ_UNROLL
-        for (int j = 0; j < columns; j++)
+        BZ_EACH (j, columns)
             sums[j] = bz_vfma(x, bz_vload_up_to(b + j * stride + i, rows - i), sums[j]);
     }
-    BZ_UNROLL
-    for (int j = 0; j < columns; j++)
+    BZ_EACH (j, columns)
         c[j] = bz_vsum(sums[j]);
 }
 

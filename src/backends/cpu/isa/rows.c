@@ -17,8 +17,7 @@ BZ_INLINE float mean_of(bool squares, const float *x, int64_t count, float centr
     bz_floats sums[PARTS] = {0};
     int64_t i = 0;
     for (; i + STRIDE <= count; i += STRIDE) {
-        BZ_UNROLL
-        for (int part = 0; part < PARTS; part++) {
+        BZ_EACH (part, PARTS) {
             bz_floats v = bz_vload(x + i + part * BZ_LANES) - centre;
             sums[part] += squares ? v * v : v;
         }

@@ -34,14 +34,11 @@ BZ_INLINE bz_floats load_input(variant v, const float *pixel, const lanes *at) {
 /* Each input is loaded once, and goes to every sum whose window holds it. */
 BZ_INLINE void add_known_window(variant v, bz_floats *sums, const float *const *x, const float *w, const lanes *at) {
     bz_floats weights[MOST_TAPS];
-    BZ_UNROLL
-    for (int t = 0; t < v.taps; t++)
+    BZ_EACH (t, v.taps)
         weights[t] = bz_vload(w + t * BZ_LANES);
-    BZ_UNROLL
-    for (int i = 0; i < (v.pixels - 1) * v.stride + v.taps; i++) {
+    BZ_EACH (i, (v.pixels - 1) * v.stride + v.taps) {
         bz_floats input = load_input(v, x[i], at);
-        BZ_UNROLL
-        for (int p = 0; p < v.pixels; p++)
+        BZ_EACH (p, v.pixels)
             if (i >= p * v.stride && i - p * v.stride < v.taps)
                 sums[p] = bz_vaccumulate(sums[p], input, weights[i - p * v.stride]);
     }
@@ -51,8 +48,7 @@ BZ_INLINE void add_any_window(variant v, bz_floats *sums, const float *const *x,
                               const bz_slide *s) {
     for (int64_t t = 0; t < s->taps; t++) {
         bz_floats weight = bz_vload(w + t * BZ_LANES);
-        BZ_UNROLL
-        for (int p = 0; p < v.pixels; p++)
+        BZ_EACH (p, v.pixels)
             sums[p] = bz_vfma(load_input(v, x[p * s->stride + t * s->dilation], at), weight, sums[p]);
     }
 }
@@ -62,14 +58,12 @@ BZ_INLINE void store_pixels(variant v, bz_floats *sums, const bz_slide *s, int64
     int64_t pitch = s->channels, place = pixel * pitch + channel, pixels = s->width - pixel;
     int64_t count = v.taps ? BZ_LANES : s->channels;
     if (f->residual) {
-        BZ_UNROLL
-        for (int p = 0; p < v.pixels; p++)
+        BZ_EACH (p, v.pixels)
             if (p < pixels)
                 sums[p] += bz_vload_up_to(f->residual + place + p * pitch, count);
     }
     if (f->activation == BZ_ACTIVATION_CLAMP) {
-        BZ_UNROLL
-        for (int p = 0; p < v.pixels; p++)
+        BZ_EACH (p, v.pixels)
             sums[p] = bz_vclamp(sums[p], f->low, f->high);
     }
     float *y = s->y + place;
@@ -95,8 +89,7 @@ BZ_INLINE void convolve_pixels(variant v, const bz_slide *s, int64_t pixel) {
         int64_t first_input = v.grouping == REPEATED ? channel / s->group_outputs * inputs : channel;
         bz_floats bias = s->finish.bias ? bz_vload_up_to(s->finish.bias + channel, s->channels) : bz_vzero();
         bz_floats sums[BZ_SLIDE_PIXELS];
-        BZ_UNROLL
-        for (int p = 0; p < v.pixels; p++)
+        BZ_EACH (p, v.pixels)
             sums[p] = bias;
         const float *const *x = s->x.starts + pixel * s->stride;
         for (int64_t row = s->x.taps; row > 0; row--, x += s->x.pitch) {
@@ -171,22 +164,19 @@ static void convolve(const bz_slide *s) {
 BZ_INLINE void pool_vectors(bool largest, int vectors, const bz_slide *s, int64_t pixel, int64_t channel,
                             int64_t left) {
     bz_floats results[4];
-    BZ_UNROLL
-    for (int v = 0; v < vectors; v++)
+    BZ_EACH (v, vectors)
         results[v] = bz_vsplat(largest ? -INFINITY : 0);
     const float *const *x = s->x.starts + pixel * s->stride;
     for (int64_t row = s->x.taps; row > 0; row--, x += s->x.pitch) {
         for (int64_t t = 0; t < s->taps; t++) {
-            BZ_UNROLL
-            for (int v = 0; v < vectors; v++) {
+            BZ_EACH (v, vectors) {
                 bz_floats input = bz_vload_up_to(x[t * s->dilation] + channel + v * BZ_LANES, left);
                 results[v] = largest ? bz_vmax_nan(input, results[v]) : input + results[v];
             }
         }
     }
     float scale = s->scales ? s->scales[pixel] : 1, *y = s->y + pixel * s->channels + channel;
-    BZ_UNROLL
-    for (int v = 0; v < vectors; v++)
+    BZ_EACH (v, vectors)
         bz_vstore_up_to(y + v * BZ_LANES, largest ? results[v] : results[v] * scale, left);
 }
 

@@ -7,11 +7,16 @@
  * It defines `multiply`, for a bz_product_kernels. */
 #include "backends/cpu/isa/finish.h"
 
+#ifndef __clang__
+#pragma GCC optimize("no-tree-coalesce-vars") /* else the inner loop copies its sums from register to register */
+#endif
+
 enum {
     STRIP = 2 * BZ_LANES,
     VECTORS = BZ_REGISTERS / 8, /* across a tile, whose sums then take three quarters of the registers */
     WIDEST = 8,                 /* a lone row takes this many, since two FMA units of latency 4 need eight sums */
     UNROLL = 4,
+    FLOAT = sizeof(float),
     PREFETCHES = 2, /* for each strip, in each unrolled turn */
 };
 
@@ -26,30 +31,26 @@ typedef struct panel {
 
 typedef bz_floats tile_sums[BZ_TILE_ROWS][WIDEST];
 
-/* Row `depth` of the strips, times element `k` of the rows of a. */
+/* Row `depth` of the strips, times that element of the rows of a, counted from byte `k`. */
 BZ_INLINE void add_outer_product(int rows, int vectors, tile_sums sums, const float *const *a, int64_t k,
                                  const float *const *strips, int depth) {
     bz_floats across[WIDEST];
-    BZ_UNROLL
-    for (int v = 0; v < vectors; v++)
+    BZ_EACH (v, vectors)
         across[v] = bz_vload(strips[v / 2] + depth * STRIP + v % 2 * BZ_LANES);
-    BZ_UNROLL
-    for (int r = 0; r < rows; r++) {
-        bz_floats x = bz_vsplat(a[r][k]);
-        BZ_UNROLL
-        for (int v = 0; v < vectors; v++)
+    BZ_EACH (r, rows) {
+        bz_floats x = bz_vsplat(*(const float *)((const char *)a[r] + k + depth * FLOAT));
+        BZ_EACH (v, vectors)
             sums[r][v] = multiply_add(sums[r][v], x, across[v]);
     }
 }
 
-#define EACH_STRIP(s) BZ_UNROLL for (int s = 0; 2 * (s) < vectors; s++)
+#define EACH_STRIP(s) BZ_EACH (s, (vectors + 1) / 2)
 
 BZ_INLINE void add_outer_products(int count, int rows, int vectors, tile_sums sums, const float *const *a, int64_t k,
                                   const float **strips) {
-    BZ_UNROLL
-    for (int i = 0; i < count; i++)
-        add_outer_product(rows, vectors, sums, a, k + i, strips, i);
-    EACH_STRIP(s) {
+    BZ_EACH (i, count)
+        add_outer_product(rows, vectors, sums, a, k, strips, i);
+    EACH_STRIP (s) {
         strips[s] += count * STRIP;
         BZ_OPAQUE(strips[s]);
     }
@@ -57,51 +58,50 @@ BZ_INLINE void add_outer_products(int count, int rows, int vectors, tile_sums su
 
 BZ_INLINE void prefetch_rows(int rows, const float *const *a, uintptr_t offset) {
     BZ_OPAQUE(offset);
-    BZ_UNROLL
-    for (int r = 0; r < rows; r++)
+    BZ_EACH (r, rows)
         bz_prefetch_far((uintptr_t)a[r] + offset);
 }
 
-BZ_INLINE uintptr_t prefetch_strips(int vectors, uintptr_t ahead, uintptr_t step, uintptr_t strip_bytes) {
-    BZ_UNROLL
-    for (int i = 0; i < PREFETCHES; i++, ahead += step) {
-        BZ_OPAQUE(ahead);
-        EACH_STRIP(s) { bz_prefetch_far(ahead + s * strip_bytes); }
-    }
-    return ahead;
+BZ_INLINE void prefetch_strips(int vectors, const float *const *strips, uintptr_t lead) {
+    BZ_EACH (i, PREFETCHES)
+        EACH_STRIP (s)
+            bz_prefetch_far((uintptr_t)strips[s] + lead + i * BZ_LINE * FLOAT);
 }
 
 BZ_INLINE void accumulate(int rows, int vectors, tile_sums sums, panel *p, int64_t row) {
     const bz_block *block = p->block;
     const float *const *starts = block->a.starts + row;
     const float *strips[WIDEST / 2];
-    EACH_STRIP(s) { strips[s] = p->b + s * block->strip_pitch; }
+    EACH_STRIP (s)
+        strips[s] = p->b + s * block->strip_pitch;
     /* The first panel finds `a` far away. Once in each line it fetches the next tile's rows, guessing that they lie
      * as these do. */
     bool fetches_rows = p->column == 0 && row + rows < block->rows;
-    int64_t end = block->offset + block->run, line_mask = fetches_rows ? BZ_LINE - UNROLL : -1;
-    uintptr_t ahead = p->ahead, step = p->ahead_step, strip_bytes = block->strip_pitch * sizeof(float);
+    int64_t end = block->offset + block->run, line_mask = fetches_rows ? (BZ_LINE - UNROLL) * FLOAT : -1;
+    /* Registers are scarce, so prefetches are addressed from the strips. */
+    uintptr_t lead = p->ahead - (uintptr_t)p->b, step = p->ahead_step - UNROLL * STRIP * FLOAT;
     for (int64_t tap = block->a.taps; tap > 0; tap--, starts += block->a.pitch) {
         const float *a[BZ_TILE_ROWS];
-        BZ_UNROLL
-        for (int r = 0; r < rows; r++)
+        BZ_EACH (r, rows)
             a[r] = starts[r] + end;
         uintptr_t to_next_rows = fetches_rows ? (uintptr_t)starts[rows] - (uintptr_t)starts[0] : 0;
-        int64_t k = -block->run;
-        for (; k <= -UNROLL; k += UNROLL) {
+        int64_t k = -block->run * FLOAT;
+        for (; k <= -UNROLL * FLOAT; k += UNROLL * FLOAT) {
             BZ_OPAQUE(k); /* one index for all rows, not a pointer to advance for each */
             if (__builtin_expect((k & line_mask) == 0, 0))
-                prefetch_rows(rows, a, to_next_rows + k * sizeof(float));
+                prefetch_rows(rows, a, to_next_rows + k);
+            BZ_OPAQUE(lead);
             if (vectors <= VECTORS)
-                ahead = prefetch_strips(vectors, ahead, step, strip_bytes);
+                prefetch_strips(vectors, strips, lead);
+            lead += step;
             add_outer_products(UNROLL, rows, vectors, sums, a, k, strips);
         }
-        for (; k < 0; k++) {
+        for (; k < 0; k += FLOAT) {
             BZ_OPAQUE(k);
             add_outer_products(1, rows, vectors, sums, a, k, strips);
         }
     }
-    p->ahead = ahead;
+    p->ahead = (uintptr_t)strips[0] + lead;
 }
 
 static void store_ragged(const panel *p, int64_t row, int rows, tile_sums sums) {
@@ -118,13 +118,14 @@ static void store_ragged(const panel *p, int64_t row, int rows, tile_sums sums) 
     }
 }
 
-#define EACH_SUM(r, v) BZ_UNROLL for (int r = 0; r < rows; r++) BZ_UNROLL for (int v = 0; v < vectors; v++)
+#define EACH_SUM(r, v) \
+    BZ_EACH (r, rows)  \
+        BZ_EACH (v, vectors)
 
 BZ_INLINE void prefetch_tile(int rows, int vectors, const float *corner, const int64_t *places) {
-    EACH_SUM(r, v) {
+    EACH_SUM (r, v)
         if (v * BZ_LANES % BZ_LINE == 0)
             __builtin_prefetch(corner + places[r] + v * BZ_LANES);
-    }
 }
 
 BZ_INLINE void store_whole(int rows, int vectors, tile_sums sums, const panel *p, int64_t row) {
@@ -133,23 +134,28 @@ BZ_INLINE void store_whole(int rows, int vectors, tile_sums sums, const panel *p
     if (f->residual) {
         const float *residual = f->residual + p->column;
         BZ_OPAQUE(residual);
-        EACH_SUM(r, v) { sums[r][v] = add(sums[r][v], bz_vload(residual + places[r] + v * BZ_LANES)); }
+        EACH_SUM (r, v)
+            sums[r][v] = add(sums[r][v], bz_vload(residual + places[r] + v * BZ_LANES));
     }
     if (f->activation == BZ_ACTIVATION_CLAMP)
-        EACH_SUM(r, v) { sums[r][v] = bz_vclamp(sums[r][v], f->low, f->high); }
+        EACH_SUM (r, v)
+            sums[r][v] = bz_vclamp(sums[r][v], f->low, f->high);
     float *c = p->block->c + p->column;
     BZ_OPAQUE(c);
     BZ_OPAQUE(places);
-    EACH_SUM(r, v) { bz_vstore(c + places[r] + v * BZ_LANES, sums[r][v]); }
+    EACH_SUM (r, v)
+        bz_vstore(c + places[r] + v * BZ_LANES, sums[r][v]);
 }
 
 BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row) {
     const bz_block *block = p->block;
     const bz_finish *f = &block->finish;
     tile_sums sums;
-    EACH_SUM(r, v) { sums[r][v] = bz_vzero(); }
+    EACH_SUM (r, v)
+        sums[r][v] = bz_vzero();
     if (f->bias && p->columns == vectors * BZ_LANES)
-        EACH_SUM(r, v) { sums[r][v] = bz_vload(f->bias + p->column + v * BZ_LANES); }
+        EACH_SUM (r, v)
+            sums[r][v] = bz_vload(f->bias + p->column + v * BZ_LANES);
     prefetch_tile(rows, vectors, block->c + p->column, block->places + row);
     if (f->residual && f->residual != block->c)
         prefetch_tile(rows, vectors, f->residual + p->column, block->places + row);
@@ -161,7 +167,8 @@ BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row) {
         store_whole(rows, vectors, sums, p, row);
     } else {
         tile_sums spilled;
-        EACH_SUM(r, v) { spilled[r][v] = sums[r][v]; }
+        EACH_SUM (r, v)
+            spilled[r][v] = sums[r][v];
         store_ragged(p, row, rows, spilled);
     }
 }
@@ -216,7 +223,7 @@ typedef struct stack {
 
 BZ_INLINE stack stack_tiles(const bz_block *block, int64_t most_rows) {
     int64_t count = bz_ceil_div(block->rows, most_rows), height = bz_ceil_div(block->rows, count);
-    uintptr_t step = bz_min(bz_ceil_div(UNROLL / PREFETCHES * STRIP * sizeof(float), count), BZ_LINE * sizeof(float));
+    uintptr_t step = bz_min(bz_ceil_div(UNROLL * STRIP, count), PREFETCHES * BZ_LINE) * FLOAT;
     return (stack){height, (block->rows - count * (height - 1)) * height, block->next_b ? step : 0};
 }
 

@@ -57,20 +57,20 @@ BZ_INLINE void transform_output(int m, const bz_floats *p, bz_floats *y) {
     y[3] = p[5] + A * A * A * odd_a + B * B * B * odd_b;
 }
 
-#define EACH(i, count) BZ_UNROLL for (int i = 0; i < (count); i++)
-
 BZ_INLINE void weights(int m, const float *from, int64_t from_pitch, int64_t count, float *to, int64_t point_pitch) {
     /* A row of points at a time: writing to all of them at once would overflow a set of the cache. */
-    EACH(i, m + 2) {
+    BZ_EACH (i, m + 2) {
         for (int64_t at = 0; at < count; at += BZ_LANES) {
             bz_floats row[3], in[3], out[SIDE];
-            EACH(j, 3) {
-                EACH(k, 3) in[k] = bz_vload(from + (3 * k + j) * from_pitch + at);
+            BZ_EACH (j, 3) {
+                BZ_EACH (k, 3)
+                    in[k] = bz_vload(from + (3 * k + j) * from_pitch + at);
                 transform_weights(m, in, out);
                 row[j] = out[i];
             }
             transform_weights(m, row, out);
-            EACH(j, m + 2) bz_vstore(to + (i * (m + 2) + j) * point_pitch + at, out[j]);
+            BZ_EACH (j, m + 2)
+                bz_vstore(to + (i * (m + 2) + j) * point_pitch + at, out[j]);
         }
     }
 }
@@ -80,15 +80,18 @@ BZ_INLINE void input_vector(int m, const bz_tiles *t, int64_t tile, int64_t chan
     const float *const *pixel = t->pixels.starts + tile;
     int64_t pixel_pitch = t->pixels.pitch, point_pitch = t->point_pitch;
     for (int i = 0; i < m + 2; i++) {
-        EACH(j, m + 2) in[j] = bz_vload_up_to(pixel[j * pixel_pitch] + channel, left);
+        BZ_EACH (j, m + 2)
+            in[j] = bz_vload_up_to(pixel[j * pixel_pitch] + channel, left);
         transform_input(m, in, half[i]);
         pixel += (m + 2) * pixel_pitch;
     }
     float *point = t->points + tile * t->tile_pitch + channel;
     for (int j = 0; j < m + 2; j++, point += point_pitch) {
-        EACH(i, m + 2) in[i] = half[i][j];
+        BZ_EACH (i, m + 2)
+            in[i] = half[i][j];
         transform_input(m, in, out);
-        EACH(i, m + 2) bz_vstore_up_to(point + i * (m + 2) * point_pitch, out[i], left);
+        BZ_EACH (i, m + 2)
+            bz_vstore_up_to(point + i * (m + 2) * point_pitch, out[i], left);
     }
 }
 
@@ -109,13 +112,17 @@ BZ_INLINE void output_vector(int m, const bz_tiles *t, int64_t tile, int64_t cha
     const float *point = t->points + tile * t->tile_pitch + channel;
     int64_t point_pitch = t->point_pitch;
     for (int i = 0; i < m + 2; i++) {
-        EACH(j, m + 2) in[j] = bz_vload_up_to(point + (i * (m + 2) + j) * point_pitch, left);
+        BZ_EACH (j, m + 2)
+            in[j] = bz_vload_up_to(point + (i * (m + 2) + j) * point_pitch, left);
         transform_output(m, in, half[i]);
     }
     for (int j = 0; j < m; j++) {
-        EACH(i, m + 2) in[i] = half[i][j];
+        BZ_EACH (i, m + 2)
+            in[i] = half[i][j];
         transform_output(m, in, out);
-        EACH(i, m) if (places[i * m + j] >= 0) bz_finish_vector(finish, out[i], y, places[i * m + j], channel, left);
+        BZ_EACH (i, m)
+            if (places[i * m + j] >= 0)
+                bz_finish_vector(finish, out[i], y, places[i * m + j], channel, left);
     }
 }
 
