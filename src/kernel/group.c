@@ -112,12 +112,12 @@ static bool is_costly(const former *f, bz_value node) {
     return node->op == BZ_OP_REDUCE || bz_op_is_composite(node->op);
 }
 
-/* Whether computing it again reads no more than loading it would. */
+/* Whether computing it again reads little more than loading it would. */
 static bool is_light(const former *f, bz_value node) {
     int64_t read = 0;
     for (int k = 0; k < node->input_count; k++)
         read += is_trivial(f, node->inputs[k]) ? 0 : element_count(f, node->inputs[k]);
-    return read <= element_count(f, node);
+    return read <= element_count(f, node) + element_count(f, node) / 4;
 }
 
 static pattern pattern_of(const former *f, const bz_shape *shape, unsigned folded) {

@@ -29,8 +29,9 @@ static bz_device *open_device(const char *name) {
         device ? bz_gpu_function_create(device, "probe", NULL, "BZ_KERNEL(1) BZ_ENTRY() {}", &err) : NULL;
     if (probe && bz_gpu_function_wait(device, probe, NULL, &err))
         return device;
-    need(device && err.status == BRAZE_NO_DEVICE, target); /* only a missing compiler skips */
-    device->calls->close(device);
+    need(err.status == BRAZE_NO_DEVICE, target); /* only a missing compiler skips */
+    if (device)
+        device->calls->close(device);
     return NULL;
 }
 

@@ -3,12 +3,16 @@
 
 #include <math.h>
 
-static const double special[] = {0,
+/* The first two would round another way through float32. */
+static const double special[] = {1 + 0x1p-11 + 0x1p-40,
+                                 0x1p30 + 0x1p22 + 1,
+                                 0,
                                  -0.0,
                                  1,
                                  -1,
                                  0.5,
                                  1.5,
+                                 2,
                                  2.5,
                                  -2.5,
                                  3,
@@ -38,28 +42,22 @@ static const double special[] = {0,
                                  1e30,
                                  INFINITY,
                                  -INFINITY,
-                                 NAN,
-                                 1 + 0x1p-11 + 0x1p-40, /* rounds another way through float32 */
-                                 0x1p30 + 0x1p22 + 1};
+                                 NAN};
 
-/* A constant that the builder cannot fold, because the choice between it and a spare depends on an input. */
-static bz_value hidden(bz_graph *g, bz_value always, bz_value values) {
-    return bz_select(g, always, values, bz_full(g, values->type, values->shape, 1));
+/* The same values, but the builder cannot fold them: they are chosen by an input, whose elements are all small. */
+static bz_value hidden(bz_graph *g, bz_value values) {
+    bz_value x = bz_input(g, BRAZE_INT32, values->shape);
+    return bz_select(g, bz_binary(g, BZ_LESS, x, bz_like(g, x, 100)), values, bz_like(g, values, 1));
 }
 
-static bz_value always_true(bz_graph *g) {
-    bz_value x = bz_input(g, BRAZE_INT32, (bz_shape){0});
-    return bz_binary(g, BZ_LESS, x, bz_like(g, x, 100));
-}
-
-static bz_value specials(bz_graph *g, bz_value always, braze_dtype type) {
-    return hidden(g, always, bz_cast(g, bz_constant(g, BRAZE_FLOAT64, BZ_SHAPE(BZ_COUNT(special)), special), type));
+static bz_value vector(bz_graph *g, braze_dtype type, const double *values, size_t count) {
+    return bz_cast(g, bz_constant(g, BRAZE_FLOAT64, BZ_SHAPE((int64_t)count), values), type);
 }
 
 static bool is_numeric(int type) { return bz_dtype_in((braze_dtype)type, BZ_NUMBERS | BZ_BOOLS); }
 
 static void build_casts(bz_graph *g, const void *from) {
-    bz_value x = specials(g, always_true(g), *(const braze_dtype *)from);
+    bz_value x = hidden(g, vector(g, *(const braze_dtype *)from, special, BZ_COUNT(special)));
     for (int to = 0; to < BZ_DTYPE_END; to++)
         if (is_numeric(to))
             bz_output(g, bz_cast(g, x, (braze_dtype)to));
@@ -68,7 +66,7 @@ static void build_casts(bz_graph *g, const void *from) {
 /* Every code of each type that fits a byte, widened, and the midpoints between neighbours rounded back. */
 static void build_codes(bz_graph *g, const void *argument) {
     (void)argument;
-    bz_value codes = hidden(g, always_true(g), bz_cast(g, bz_iota(g, bz_dim_of(256)), BRAZE_UINT8));
+    bz_value codes = hidden(g, bz_cast(g, bz_iota(g, bz_dim_of(256)), BRAZE_UINT8));
     for (int type = 0; type < BZ_DTYPE_END; type++) {
         if (!is_numeric(type) || bz_dtype_size((braze_dtype)type) != 1)
             continue;
@@ -91,12 +89,13 @@ static void casts_are_exact(void **state) {
 
 /* Floats pair a few harmless values with each other, since one huge result would hide the errors of the rest. */
 static void build_functions(bz_graph *g, const void *argument) {
-    static const double tame[] = {0, -0.0, 1, -1, 0.5, -0.75, 1.5, 2.5, -2.5, 3, -2, INFINITY, -INFINITY, NAN};
+    static const double tame[] = {0, -0.0, 0.01, 1, -1, 0.5, -0.75, 1.5, 2.5, -2.5, 3, -2, INFINITY, -INFINITY, NAN};
     braze_dtype type = *(const braze_dtype *)argument;
-    bz_value always = always_true(g), values = bz_constant(g, BRAZE_FLOAT64, BZ_SHAPE(BZ_COUNT(tame)), tame);
-    bz_value row = bz_is_float(type) ? hidden(g, always, bz_cast(g, values, type)) : specials(g, always, type);
+    bz_value row =
+        bz_is_float(type) ? vector(g, type, tame, BZ_COUNT(tame)) : vector(g, type, special, BZ_COUNT(special));
     bz_shape square = BZ_DIMS(bz_size(row, 0), bz_size(row, 0));
-    bz_value x = bz_broadcast(g, row, square), y = bz_broadcast(g, bz_unsqueeze(g, row, 1), square);
+    bz_value x = hidden(g, bz_broadcast(g, row, square)),
+             y = hidden(g, bz_broadcast(g, bz_unsqueeze(g, row, 1), square));
     bz_value divisor = bz_select(g, bz_binary(g, BZ_EQUAL, y, bz_like(g, y, 0)), bz_like(g, y, 1), y);
     for (bz_function f = BZ_NEG; f < BZ_SELECT; f++) {
         if (!bz_dtype_in(type, bz_function_of(f)->accepts) || f == BZ_INDEX || (f == BZ_RANDOM && type != BRAZE_UINT64))
