@@ -55,7 +55,12 @@ static bz_value attention_weights(bz_graph *g, bz_value y, bz_value products) {
         bz_value seen = bz_binary(g, BZ_LESS_EQUAL, bz_iota_along(g, 4, 3, keys), last_seen);
         scores = bz_select(g, seen, scores, bz_like(g, scores, -INFINITY));
     }
-    return bz_softmax(g, scores, 3, false);
+    bz_value weights = bz_softmax(g, scores, 3, false);
+    if (!y->as.attention.guarded)
+        return weights;
+    bz_value blind =
+        bz_binary(g, BZ_EQUAL, bz_reduce(g, BZ_REDUCE_MAX, scores, 1U << 3), bz_like(g, scores, -INFINITY));
+    return bz_select(g, blind, bz_like(g, weights, 0), weights);
 }
 
 bz_value bz_attention_gradient(bz_graph *g, bz_value y, bz_value dy, int which) {

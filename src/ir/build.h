@@ -78,8 +78,9 @@ bz_value bz_conv(bz_graph *g, bz_value x, bz_value w, const bz_window *window, c
 bz_value bz_conv_transpose(bz_graph *g, bz_value dy, bz_value w, const bz_window *window, const bz_dim *spatial);
 bz_value bz_conv_weights(bz_graph *g, bz_value dy, bz_value x, const bz_window *window);
 bz_value bz_pool_windows(bz_graph *g, bz_value x, const bz_window *window, const bz_dim *spatial);
-/* `bias` may be NULL. */
-bz_value bz_attention(bz_graph *g, bz_value q, bz_value k, bz_value v, bz_value bias, double scale, bool causal);
+/* `bias` may be NULL. `options` is a set of these. */
+enum { BZ_ATTENTION_CAUSAL = 1, BZ_ATTENTION_GUARDED = 2 };
+bz_value bz_attention(bz_graph *g, bz_value q, bz_value k, bz_value v, bz_value bias, double scale, unsigned options);
 
 /* The operation of `node`, which may belong to another graph, on other inputs of the same shapes. The result's type
  * follows theirs, except that of a cast. */

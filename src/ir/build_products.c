@@ -123,7 +123,7 @@ static bool agree(bz_graph *g, bz_value a, bz_value b, int axis) {
     return bz_dim_equal(g, bz_size(a, axis), bz_size(b, axis));
 }
 
-bz_value bz_attention(bz_graph *g, bz_value q, bz_value k, bz_value v, bz_value bias, double scale, bool causal) {
+bz_value bz_attention(bz_graph *g, bz_value q, bz_value k, bz_value v, bz_value bias, double scale, unsigned options) {
     int64_t heads = bz_dim_number(g, bz_size(q, 2)), groups = bz_dim_number(g, bz_size(k, 2));
     bool fits = q->shape.rank == 4 && k->shape.rank == 4 && v->shape.rank == 4 && agree(g, q, k, 0) &&
                 agree(g, q, k, 3) && agree(g, k, v, 0) && agree(g, k, v, 1) && agree(g, k, v, 2) && groups > 0 &&
@@ -143,7 +143,8 @@ bz_value bz_attention(bz_graph *g, bz_value q, bz_value k, bz_value v, bz_value 
         bz_expect_same_type(g, "attention", q, inputs[i]);
     bz_parameters p = bz_no_parameters();
     p.attention.scale = scale;
-    p.attention.causal = causal;
+    p.attention.causal = options & BZ_ATTENTION_CAUSAL;
+    p.attention.guarded = options & BZ_ATTENTION_GUARDED;
     bz_shape shape = BZ_DIMS(bz_size(q, 0), bz_size(q, 1), bz_size(q, 2), bz_size(v, 3));
     return bz_make_node(g, BZ_OP_ATTENTION, q->type, shape, count, inputs, &p);
 }

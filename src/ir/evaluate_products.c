@@ -164,12 +164,16 @@ static void attend(bz_value node, const bz_tensor *operands, int64_t b, int64_t 
     int64_t T = k->dims[1], group = h / (q->dims[2] / k->dims[2]);
     int64_t seen = node->as.attention.causal ? bz_min(T, s + T - q->dims[1] + 1) : T;
     double largest = -INFINITY, sum = 0;
+    bool blind = true;
     for (int64_t t = 0; t < seen; t++) {
         bz_scalar dot = {.real = 0};
         add_dot(true, &dot, row_of(q, b, s, h), row_of(k, b, t, group), q->dims[3]);
         scores[t] = node->as.attention.scale * dot.real + (bias ? row_of(bias, b, h, s)[t % bias->dims[3]].real : 0);
         largest = fmax(largest, scores[t]);
+        blind &= scores[t] == -INFINITY;
     }
+    if (blind && node->as.attention.guarded)
+        return;
     bz_scalar *out = row_of(y, b, s, h);
     for (int64_t t = 0; t < seen; t++) {
         bz_scalar weight = {.real = exp(scores[t] - largest)};

@@ -106,7 +106,8 @@ typedef union bz_parameters {
     } norm;
     struct {
         double scale;
-        bool causal; /* query s sees the keys up to s + T - S. A query that sees no key gives NaN, as softmax does. */
+        bool causal;  /* query s sees the keys up to s + T - S. A query that sees no key gives NaN, as softmax does, */
+        bool guarded; /* or zeros if this is set. A bias of -infinity hides a key too. */
     } attention;
     struct {
         int axis;

@@ -50,7 +50,8 @@ static void print_parameters(bz_value v, bz_text *out) {
     case BZ_OP_GATHER: bz_print(out, " axis %d", v->as.axis); break;
     case BZ_OP_SOFTMAX: bz_print(out, " axis %d", v->as.softmax.axis); break;
     case BZ_OP_ATTENTION:
-        bz_print(out, " scale %g%s", v->as.attention.scale, v->as.attention.causal ? " causal" : "");
+        bz_print(out, " scale %g%s%s", v->as.attention.scale, v->as.attention.causal ? " causal" : "",
+                 v->as.attention.guarded ? " guarded" : "");
         break;
     case BZ_OP_POOL:
         bz_print(out, " %s %s", reductions[window->reduction], bz_dims_label(spatial, window->kernel).text);

@@ -70,13 +70,11 @@ static bz_value attend_in_stages(bz_graph *g, const bz_attending *a, bz_value se
 }
 
 bz_value bz_attend(bz_graph *g, const bz_attending *a) {
-    bz_value sees = a->guarded && a->bias ? sees_any(g, a) : NULL;
+    bool guarded = a->guarded && a->bias;
     if (a->scores || a->softcap > 0)
-        return attend_in_stages(g, a, sees);
-    /* A blind query gets a harmless bias too, or NaN would reach the gradients. */
-    bz_value bias = sees ? bz_where(g, sees, a->bias, 0) : a->bias;
-    bz_value y = bz_attention(g, a->q, a->k, bz_cast(g, a->v, a->q->type), bias, scale_of(g, a), a->causal);
-    return sees ? bz_where(g, bz_swap_heads(g, sees), y, 0) : y;
+        return attend_in_stages(g, a, guarded ? sees_any(g, a) : NULL);
+    return bz_attention(g, a->q, a->k, bz_cast(g, a->v, a->q->type), a->bias, scale_of(g, a),
+                        a->causal * BZ_ATTENTION_CAUSAL | guarded * BZ_ATTENTION_GUARDED);
 }
 
 bz_value bz_heads_of(bz_graph *g, bz_value x, int64_t heads) {

@@ -2,7 +2,7 @@
  *
  * The rewrite takes the products q k to be finite, and far smaller than a bias that hides a key. PyTorch's export
  * replaces NaN probabilities by zero; with finite products that only concerns queries whose bias hides every key, and
- * their results are set to zero unless the bias is proved to have no such row. */
+ * guarded attention gives those zeros too. */
 #include "passes/layout.h"
 #include "passes/masks.h"
 #include "passes/rules.h"
@@ -166,14 +166,12 @@ static bz_value build_attention(bz_graph *g, bz_value q, bz_value k, bz_value v,
         v = v_groups;
     }
     bz_mask mask = s->bias ? bz_classify_mask(g, s->bias, bz_size(q, 2), bz_size(k, 2)) : BZ_MASK_ZERO;
-    bz_value y = bz_attention(g, swap_heads(g, q), swap_heads(g, k), swap_heads(g, v),
-                              mask > BZ_MASK_CAUSAL ? s->bias : NULL, s->scale, mask == BZ_MASK_CAUSAL);
-    if (guarded && mask == BZ_MASK_UNKNOWN) {
-        bz_value highest = bz_reduce(g, BZ_REDUCE_MAX, s->bias, 1U << 3);
-        bz_value sees = bz_binary(g, BZ_LESS, bz_like(g, y, -INFINITY), highest);
-        y = bz_select(g, swap_heads(g, sees), y, bz_like(g, y, 0));
-    }
-    return swap_heads(g, y);
+    unsigned options = mask == BZ_MASK_CAUSAL             ? BZ_ATTENTION_CAUSAL
+                       : mask == BZ_MASK_OTHER && guarded ? BZ_ATTENTION_GUARDED
+                                                          : 0;
+    bz_value bias = mask == BZ_MASK_OTHER ? s->bias : NULL;
+    return swap_heads(g,
+                      bz_attention(g, swap_heads(g, q), swap_heads(g, k), swap_heads(g, v), bias, s->scale, options));
 }
 
 static bool is_head_size(bz_dim d) { return !d.scale && d.constant <= WIDEST_HEAD; }

@@ -10,21 +10,15 @@ enum { MOST_ELEMENTS = 1 << 22, DEEPEST = 8 };
 static bz_mask classify_elements(bz_graph *g, bz_value bias, bz_dim queries, bz_dim keys) {
     bz_tensor t;
     if (!bz_known_tensor(g, bias, &t))
-        return BZ_MASK_UNKNOWN;
+        return BZ_MASK_OTHER;
     int64_t rows = t.dims[t.rank - 2], columns = t.dims[t.rank - 1], count = bz_tensor_count(&t);
     bool zero = true, causal = bz_dim_is(queries, rows) && bz_dim_is(keys, columns) && columns >= rows;
-    for (int64_t row = 0; row * columns < count; row++) {
-        bool blank = true;
-        for (int64_t key = 0; key < columns; key++) {
-            double element = bz_tensor_real(&t, row * columns + key);
-            zero &= element == 0;
-            causal &= key <= row % rows + columns - rows ? element == 0 : element <= BZ_HIDING_BIAS;
-            blank &= element == -INFINITY;
-        }
-        if (blank)
-            return BZ_MASK_UNKNOWN;
+    for (int64_t i = 0; i < count && (zero || causal); i++) {
+        double element = bz_tensor_real(&t, i);
+        zero &= element == 0;
+        causal &= i % columns <= i / columns % rows + columns - rows ? element == 0 : element <= BZ_HIDING_BIAS;
     }
-    return zero ? BZ_MASK_ZERO : causal ? BZ_MASK_CAUSAL : BZ_MASK_NO_BLANKS;
+    return zero ? BZ_MASK_ZERO : causal ? BZ_MASK_CAUSAL : BZ_MASK_OTHER;
 }
 
 /* An integer that is query * s + key * t + constant + the sum of scales[i] * variable i, at position (s, t). */
@@ -116,15 +110,6 @@ static bool is_causal_formula(bz_value bias, bz_dim queries, bz_dim keys) {
            is_causal_condition(bias->inputs[0], chosen == 0, queries, keys);
 }
 
-static bool is_finite_formula(bz_value v, int depth) {
-    double number;
-    while (bz_op_is_view(v->op))
-        v = v->inputs[0];
-    if (bz_is_map(v, BZ_SELECT) && depth < DEEPEST)
-        return is_finite_formula(v->inputs[1], depth + 1) && is_finite_formula(v->inputs[2], depth + 1);
-    return bz_is_uniform(v, &number) && isfinite(number);
-}
-
 bz_mask bz_classify_mask(bz_graph *g, bz_value bias, bz_dim queries, bz_dim keys) {
     if (bz_is_number(bias, 0))
         return BZ_MASK_ZERO;
@@ -132,5 +117,5 @@ bz_mask bz_classify_mask(bz_graph *g, bz_value bias, bz_dim queries, bz_dim keys
         return BZ_MASK_CAUSAL;
     if (bz_is_constant(bias) && bz_shape_bound(g, &bias->shape) <= MOST_ELEMENTS)
         return classify_elements(g, bias, queries, keys);
-    return is_finite_formula(bias, 0) ? BZ_MASK_NO_BLANKS : BZ_MASK_UNKNOWN;
+    return BZ_MASK_OTHER;
 }

@@ -8,10 +8,9 @@
 #define BZ_HIDING_BIAS (-1e18)
 
 typedef enum bz_mask {
-    BZ_MASK_ZERO,      /* changes nothing */
-    BZ_MASK_CAUSAL,    /* does what the causal flag does, and leaves every query a key */
-    BZ_MASK_NO_BLANKS, /* no row is all -infinity */
-    BZ_MASK_UNKNOWN,
+    BZ_MASK_ZERO,   /* changes nothing */
+    BZ_MASK_CAUSAL, /* does what the causal flag does, and leaves every query a key */
+    BZ_MASK_OTHER,
 } bz_mask;
 
 /* Narrows no extent. */

@@ -64,11 +64,11 @@ static bz_value match_distributed(bz_rewriter *r, bz_value scaled, bz_value shif
     if (!bz_is_map(scaled, BZ_MUL) || !bz_is_map(shift, BZ_SUB))
         return NULL;
     for (int choice = 0; choice < 4; choice++) {
-        bz_value f = scaled->inputs[choice / 2], x = cofactor(scaled, f);
+        bz_value f = scaled->inputs[choice / 2], x = scaled->inputs[1 - choice / 2];
         deviation d;
         if (!bz_is_map(f, BZ_MUL) || !match_reciprocal_deviation(f->inputs[choice % 2], &d))
             continue;
-        bool same = before_subtracting(d.of, BZ_REDUCE_MEAN, d.axes) == x &&
+        bool same = before_subtracting(d.of, BZ_REDUCE_MEAN, d.axes) && d.of->inputs[0] == x &&
                     cofactor(shift->inputs[1], f) == d.of->inputs[1] && bz_shape_same(&scaled->shape, &x->shape);
         if (same)
             return bz_layer_norm(r->graph, r->mapped[x->id], r->mapped[f->inputs[1 - choice % 2]->id],

@@ -293,7 +293,8 @@ static const row table[] = {
     ROW(hides_nothing, "add add attention matmul matmul"),
     ROW(looks_ahead, "add add biased_attention matmul matmul"),
     ROW(mild_mask, "add add biased_attention matmul matmul"),
-    ROW(blank_first_row, "add add biased_attention matmul matmul select"),
+    ROW(blank_first_row, "add add biased_attention matmul matmul"),
+    ROW(blank_first_row, "add add biased_attention cast cast matmul matmul", BZ_FP16),
     ROW(grouped_where, "add add biased_attention matmul matmul select"),
     ROW(probabilities_are_output,
         "add add matmul matmul matmul matmul mul mul softmax transpose transpose transpose transpose"),
@@ -331,8 +332,7 @@ static void list_operations(const bz_graph *g, bz_text *out) {
     bz_free(uses);
 }
 
-static void passes_leave_the_listed_operations(void **state) {
-    const row *r = *state;
+static void check_operations(const row *r) {
     bz_error err = {0};
     bz_text left = {0};
     bz_graph *g = bz_graph_create(&err);
@@ -350,15 +350,29 @@ static void passes_leave_the_listed_operations(void **state) {
     assert_memory_equal(before.highest, g->variables.highest, sizeof before.highest);
     bz_text_free(&left);
     bz_graph_destroy(g);
+}
+
+static void check_values(const row *r, const char *device) {
     double tolerance = r->precision == BZ_FP16 ? 5e-3 : r->precision == BZ_BF16 ? 4e-2 : 0;
-    test_check(test_device("cpu"),
+    test_check(test_device(device),
                &(test_case){r->name, build, r, .optimise = true, .precision = r->precision, .tolerance = tolerance});
 }
 
+static void on_the_cpu(void **state) {
+    check_operations(*state);
+    check_values(*state, "cpu");
+}
+
+static void on_the_gpu(void **state) {
+    for (const row *r = table; r < table + BZ_COUNT(table); r++)
+        if (r->precision != BZ_FP32 || strstr(r->left, "attention"))
+            check_values(r, "gpu");
+    (void)state;
+}
+
 int main(void) {
-    struct CMUnitTest tests[BZ_COUNT(table)];
+    struct CMUnitTest tests[BZ_COUNT(table) + 1] = {[BZ_COUNT(table)] = cmocka_unit_test(on_the_gpu)};
     for (size_t i = 0; i < BZ_COUNT(table); i++)
-        tests[i] =
-            (struct CMUnitTest){table[i].name, passes_leave_the_listed_operations, .initial_state = (void *)&table[i]};
+        tests[i] = (struct CMUnitTest){table[i].name, on_the_cpu, .initial_state = (void *)&table[i]};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -88,7 +88,7 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
         BZ_FOR (j, COLUMNS) {
             const bz_index s = first_s + slow + i * SIDE, e = first_e + fast + j * SIDE;
             if (s < SIZE_S && e < SIZE_E) /* with no keys at all, the result is an empty sum */
-                out0[((b * SIZE_S + s) * SIZE_H + h) * SIZE_E + e] = ENCODE(SIZE_T != 0 ? sums[i][j] / total[i] : 0);
+                out0[((b * SIZE_S + s) * SIZE_H + h) * SIZE_E + e] = ENCODE(SIZE_T == 0 || (GUARDED && total[i] == 0) ? 0 : sums[i][j] / total[i]);
         }
     }
 }

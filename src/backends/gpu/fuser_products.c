@@ -220,6 +220,7 @@ void bz_add_attention(bz_program *program) {
     bz_define(program, "ROWS", "%d", rows);
     bz_define(program, "COLUMNS", "%d", columns);
     bz_define(program, "CAUSAL", "%d", node->as.attention.causal);
+    bz_define(program, "GUARDED", "%d", node->as.attention.guarded);
     bz_define(program, "SCALE", "%s", bz_say_constant(node->type, (bz_scalar){.real = node->as.attention.scale}).text);
     bz_define(program, "MAX", "bz_max_%s", held);
     bz_define(program, "EXP", "bz_exp_%s", held);

@@ -58,11 +58,22 @@ static int64_t keys_seen(const job *j, int64_t query) {
     return j->k->p->anchor->as.attention.causal ? bz_max(query + 1 + j->length - j->queries, 0) : j->length;
 }
 
+static bool hides_all(const float *bias, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        if (bias[i] != -INFINITY)
+            return false;
+    return true;
+}
+
 /* Turns a query's scores into weights, with zeros from the last key that it sees up to `length`. */
 static void weigh(const job *j, const group *g, int64_t head, int64_t query, float *scores, int64_t length) {
     int64_t seen = keys_seen(j, query);
     float scale = (float)j->k->p->anchor->as.attention.scale;
     const float *bias = j->bias ? row_of(j->bias, g->batch, head, query) : NULL;
+    if (bias && j->k->p->anchor->as.attention.guarded && hides_all(bias, bz_min(seen, j->bias->dims[3]))) {
+        memset(scores, 0, (size_t)length * sizeof *scores);
+        return;
+    }
     if (bias && j->bias->dims[3] == 1) {
         for (int64_t i = 0; i < seen; i++)
             scores[i] = scores[i] * scale + *bias;
@@ -139,7 +150,7 @@ static void run_task(void *argument, int64_t index, int thread) {
     for (; row < end && keys_seen(j, row / j->heads) == 0; row++) {
         float *y = (float *)j->y->data + offset_of(j->y, g.batch, row / j->heads, g.index * j->heads + row % j->heads);
         for (int64_t i = 0; i < g.values.columns; i++)
-            y[i] = j->length > 0 ? NAN : 0;
+            y[i] = j->length > 0 && !j->k->p->anchor->as.attention.guarded ? NAN : 0;
     }
     if (end - row <= FEW_QUERIES) {
         for (; row < end; row++)
