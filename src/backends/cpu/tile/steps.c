@@ -3,7 +3,7 @@
 #include "backends/cpu/tile/program.h"
 #include "backends/cpu/vector.h"
 
-enum { SHORT_ROW = 48 }; /* rows with fewer columns are packed together, rather than given a call each */
+enum { SHORT_ROW = 32 }; /* rows with fewer columns are packed together, rather than given a call each */
 
 typedef struct extent {
     int64_t rows, columns;
@@ -88,7 +88,7 @@ static void gather(const bz_frame *f, const bz_step *step, const bz_tile_value *
     bool by_element = bz_frame_is_wide(f, index) || (guard && bz_frame_is_wide(f, guard));
     extent e = extent_of(f, index->per_row || index->pitch || (guard && guard->pitch), index->per_column || by_element);
     *result = destination(f, step, e);
-    if (!by_element && e.columns >= SHORT_ROW / 4) {
+    if (!by_element && e.columns >= SHORT_ROW / 2) {
         for (int64_t row = 0; row < e.rows; row++) {
             bz_block to = {result->data + row * result->pitch, 0, size};
             if (allows(guard, row, 0)) {
@@ -142,7 +142,7 @@ static void store(const bz_frame *f, const bz_step *step) {
     bool streams = step->streams && to.step == step->size && from.step == step->size;
     if (streams && to.pitch == bytes && from.pitch == bytes) {
         vectors->stream(to.data, from.data, e.rows * bytes);
-    } else if (streams && e.columns >= 4 * (int64_t)SHORT_ROW) {
+    } else if (streams && e.columns >= 8 * (int64_t)SHORT_ROW) {
         for (int64_t row = 0; row < e.rows; row++)
             vectors->stream(to.data + row * to.pitch, from.data + row * from.pitch, bytes);
     } else {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 enum {
+    TINY_AXIS = 4,
     SHORT_AXIS = 16,
     SMALL_TILE = 128,    /* fewer elements than this do not repay a step's overhead */
     LARGEST_TILE = 8192, /* a reduction that fits this is still in the second cache when it is read again */
@@ -48,9 +49,9 @@ static int busiest_axis(const bz_nest *nest, int first, int taken) {
 }
 
 /* The innermost axis that fills a tile well, or else the longest. */
-static int filling_axis(const bz_nest *nest, int first, int columns) {
+static int filling_axis(const bz_nest *nest, int first, int end, int columns) {
     int best = BZ_NO_AXIS;
-    for (int axis = nest->axis_count - 1; axis >= first; axis--) {
+    for (int axis = end - 1; axis >= first; axis--) {
         if (axis == columns)
             continue;
         if (likely_size(nest, axis) * likely_size(nest, columns) >= SMALL_TILE)
@@ -59,6 +60,19 @@ static int filling_axis(const bz_nest *nest, int first, int columns) {
             best = axis;
     }
     return best;
+}
+
+/* An innermost axis of a few elements, as in a channel shuffle, is best left as a loop around a tile of the axes before
+ * it, unless it forms long runs with its neighbour. */
+static bool steps_aside(const bz_nest *nest) {
+    int last = nest->axis_count - 1;
+    if (last < 2 || last >= nest->outer_count || likely_size(nest, last) > TINY_AXIS ||
+        likely_size(nest, last - 1) < SHORT_AXIS / 2)
+        return false;
+    for (const bz_instruction *i = nest->instructions; i < nest->instructions + nest->count; i++)
+        if (i->opcode == BZ_DO_WITHIN && i->varies >> last & 1)
+            return true;
+    return likely_size(nest, last) * likely_size(nest, last - 1) < SMALL_TILE;
 }
 
 static bool may_be_empty(const bz_nest *nest, int axis) {
@@ -83,13 +97,16 @@ static void try_one_pass(const bz_nest *nest, bz_tiling *t) {
 bz_tiling bz_tiling_choose(const bz_nest *nest) {
     bz_tiling t = {.row_axis = BZ_NO_AXIS, .column_axis = BZ_NO_AXIS, .least = 1};
     bool reduces = nest->outer_count < nest->axis_count;
-    if (nest->axis_count > 0) {
+    if (steps_aside(nest)) {
+        t.column_axis = nest->axis_count - 2;
+        t.row_axis = filling_axis(nest, 0, t.column_axis, t.column_axis);
+    } else if (nest->axis_count > 0) {
         int columns = busiest_axis(nest, 0, BZ_NO_AXIS);
         columns = columns == BZ_NO_AXIS ? nest->axis_count - 1 : columns;
         int first = reduces && !is_reduced(nest, columns) ? nest->outer_count : 0; /* one of the two must be reduced */
         int rows = busiest_axis(nest, first, columns);
         t.transposes = rows != BZ_NO_AXIS && likely_size(nest, rows) * likely_size(nest, columns) >= SMALL_TILE / 4;
-        rows = t.transposes ? rows : filling_axis(nest, first, columns);
+        rows = t.transposes ? rows : filling_axis(nest, first, nest->axis_count, columns);
         /* Folds cannot fill their vectors from a very short row, so strided loads are the lesser cost. */
         bool swaps = reduces && rows != BZ_NO_AXIS && likely_size(nest, columns) < SHORT_AXIS / 2 &&
                      likely_size(nest, rows) > 2 * likely_size(nest, columns);
