@@ -6,6 +6,7 @@
 #include "backends/cpu/isa.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 /* More threads than cores still cut the work as many ways. */
@@ -283,6 +284,52 @@ static void convolutions_match(void **state) {
         assert_in_range(check(c->name, build_convolution, c, 2e-5), c->choices, BZ_MAX_CHOICES);
 }
 
+static int64_t draw(uint64_t *state, int64_t lowest, int64_t highest) {
+    *state = *state * 6364136223846793005U + 1442695040888963407U;
+    return lowest + (int64_t)(*state >> 33) % (highest - lowest + 1);
+}
+
+/* Half of them suit Winograd or a sliding window. */
+static window_case random_convolution(uint64_t seed) {
+    uint64_t *s = &seed;
+    int64_t spatial = draw(s, 1, 3), kind = draw(s, 0, 3), inputs = kind == 0 ? draw(s, 16, 40) : draw(s, 1, 20);
+    window_case c = {
+        .x = {draw(s, 1, 2)}, .outputs = draw(s, 1, 90), .pad = draw(s, 0, 2), .stride = 1, .dilation = 1, .groups = 1};
+    if (kind > 0) {
+        c.stride = draw(s, 1, 3);
+        c.dilation = draw(s, 0, 3) ? 1 : 2;
+        c.groups = draw(s, 1, kind == 1 ? 24 : kind);
+    }
+    if (kind == 1)
+        c.outputs = inputs = draw(s, 0, 1) ? 1 : 1 << draw(s, 1, 3);
+    for (int i = 0; i < spatial; i++) {
+        c.kernel[i] = kind == 0 || draw(s, 0, 1) ? 3 : draw(s, 1, 7 - spatial);
+        c.x[i + 1] = (c.kernel[i] - 1) * c.dilation + draw(s, 1, 36 / (spatial * spatial));
+    }
+    c.x[spatial + 1] = inputs * c.groups;
+    c.outputs *= c.groups;
+    int64_t flags = draw(s, 0, 63);
+    c.epilogue = (epilogue){flags & 1, flags & 2, .activation = flags & 4 ? BZ_RELU : flags & 8 ? BZ_GELU : 0};
+    c.variable = flags & 16;
+    c.channels_first = flags & 32;
+    return c;
+}
+
+static void random_convolutions_match(void **state) {
+    (void)state;
+    for (int seed = 0; seed < 40; seed++) {
+        char name[32];
+        snprintf(name, sizeof name, "seed %d", seed);
+        window_case c = random_convolution((uint64_t)seed * 0x9E3779B97F4A7C15U);
+        check(name, build_convolution, &c, 2e-5);
+        check(name, build_weights_gradient, &c, 0);
+        c.pad = 0;
+        check(name, build_transposed_convolution, &c, 0);
+        c.reduction = seed % 2 ? BZ_REDUCE_MAX : BZ_REDUCE_MEAN;
+        check(name, build_pool, &c, 0);
+    }
+}
+
 static void direct_engine_keeps_nan_in_its_windows(void **state) {
     (void)state;
     static const window_case c = {"NaN in a 3x3", {1, 16, 16, 16}, {3, 3}, 16, 1, .nans = true};
@@ -398,6 +445,7 @@ int main(void) {
         cmocka_unit_test(convolutions_match),
         cmocka_unit_test(transposed_convolutions_match),
         cmocka_unit_test(direct_engine_keeps_nan_in_its_windows),
+        cmocka_unit_test(random_convolutions_match),
         cmocka_unit_test(pools_match),
         cmocka_unit_test(weights_gradients_match),
         cmocka_unit_test(integer_products_are_exact),

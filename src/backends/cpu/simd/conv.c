@@ -12,7 +12,7 @@ static bool joins_taps(const bz_simd *k) {
     bz_value x = k->p->inputs[0].value;
     int last = x->shape.rank - 3;
     return last >= 0 && window->groups == 1 && window->kernel[last] > 1 && window->dilations[last] == 1 &&
-           bz_dim_bound(k->p->graph, bz_size(x, -1)) < FEW_CHANNELS;
+           window->strides[last] <= window->kernel[last] && bz_dim_bound(k->p->graph, bz_size(x, -1)) < FEW_CHANNELS;
 }
 
 static bool accepts(const bz_simd *k, bz_error *err) { return joins_taps(k) || bz_simd_needs_rows(k, 0, err); }

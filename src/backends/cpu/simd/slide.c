@@ -96,7 +96,17 @@ static void run_rows(job *j) {
 }
 
 static bool has_rows(const bz_simd *k, bz_error *err) {
-    return k->p->anchor->shape.rank > 2 ? bz_simd_needs_rows(k, 0, err) : bz_decline(err, "it has no spatial axis");
+    enum { MOST_POINTERS = 1 << 22 };
+    const bz_window *window = &k->p->anchor->as.window;
+    bz_tensor y = bz_simd_bound(k, &k->p->outputs[0]);
+    int last = y.rank - 3;
+    if (last < 0)
+        return bz_decline(err, "it has no spatial axis");
+    double pointers = (double)(y.dims[last + 1] + BZ_SLIDE_PIXELS) * (double)window->strides[last] +
+                      (double)window->kernel[last] * (double)window->dilations[last];
+    for (int i = 0; i < last; i++)
+        pointers *= (double)window->kernel[i];
+    return pointers <= MOST_POINTERS ? bz_simd_needs_rows(k, 0, err) : bz_decline(err, "its windows reach too far");
 }
 
 static bool accepts_pool(const bz_simd *k, bz_error *err) {
