@@ -121,7 +121,7 @@ static bz_value per_head(bz_graph *g, bz_value x, int64_t heads) {
 
 /* One step of `x` [B, T, H, size] as [B, H, size], with a dimension of 1 at `axis`. */
 static bz_value step_of(bz_graph *g, bz_value x, int64_t t, int axis) {
-    return bz_unsqueeze(g, bz_pick(g, x, 1, t), axis);
+    return bz_unsqueeze(g, bz_pick_step(g, x, 1, t), axis);
 }
 
 /* Each head keeps a matrix from keys to values, which may decay, and may be corrected instead of added to. */
@@ -155,7 +155,7 @@ static void linear_attention(bz_graph *g, bz_site *n) {
         if (beta)
             value = bz_mul(g, step_of(g, beta, t, 2), bz_sub(g, value, bz_matmul(g, step_of(g, k, t, 2), state)));
         state = bz_add(g, state, bz_mul(g, step_of(g, k, t, 3), value));
-        outputs[t + 1] = bz_unsqueeze(g, bz_matmul(g, bz_pick(g, q, 1, t), state), 1);
+        outputs[t + 1] = bz_unsqueeze(g, bz_matmul(g, bz_pick_step(g, q, 1, t), state), 1);
         states[t + 1] = bz_unsqueeze(g, state, 1);
     }
     if (bz_graph_failed(g))

@@ -119,17 +119,22 @@ static void gru_step(bz_graph *g, layer *l, bz_value x) {
     l->h = bz_add(g, fresh, bz_mul(g, update, bz_sub(g, l->h, fresh)));
 }
 
-static bz_value lstm_gate(bz_graph *g, const layer *l, bz_value gates, int index) {
-    bz_value x = gate_of(g, l, gates, index);
+/* The two terms meet gate by gate, so that the step's input is read by the cell's kernel and needs none of its own. */
+static bz_value joint_gate(bz_graph *g, const layer *l, const bz_value terms[2], int index) {
+    return bz_add(g, gate_of(g, l, terms[0], index), gate_of(g, l, terms[1], index));
+}
+
+static bz_value lstm_gate(bz_graph *g, const layer *l, const bz_value terms[2], int index) {
+    bz_value x = joint_gate(g, l, terms, index);
     return opened(g, l, 0, l->peepholes ? bz_add(g, x, bz_mul(g, gate_of(g, l, l->peepholes, index), l->c)) : x);
 }
 
-static void lstm_step(bz_graph *g, layer *l, bz_value gates) {
+static void lstm_step(bz_graph *g, layer *l, bz_value x) {
     enum { INPUT, OUTPUT, FORGET, CELL };
-    bz_value input = lstm_gate(g, l, gates, INPUT);
-    bz_value forget = l->coupled ? bz_sub(g, bz_like(g, input, 1), input) : lstm_gate(g, l, gates, FORGET);
-    l->c = bz_add(g, bz_mul(g, forget, l->c), bz_mul(g, input, opened(g, l, 1, gate_of(g, l, gates, CELL))));
-    l->h = bz_mul(g, lstm_gate(g, l, gates, OUTPUT), activate(g, &l->activations[2], l->c));
+    bz_value terms[] = {x, bz_matmul(g, l->h, l->recurrence)}, input = lstm_gate(g, l, terms, INPUT);
+    bz_value forget = l->coupled ? bz_sub(g, bz_like(g, input, 1), input) : lstm_gate(g, l, terms, FORGET);
+    l->c = bz_add(g, bz_mul(g, forget, l->c), bz_mul(g, input, opened(g, l, 1, joint_gate(g, l, terms, CELL))));
+    l->h = bz_mul(g, lstm_gate(g, l, terms, OUTPUT), activate(g, &l->activations[2], l->c));
 }
 
 /* Advances the state by the projected input `x`, where `active` (which may be NULL) holds. Returns the step's output.
@@ -139,7 +144,7 @@ static bz_value step(bz_graph *g, layer *l, bz_value x, bz_value active) {
     if (l->cell == GRU)
         gru_step(g, l, x);
     else if (l->cell == LSTM)
-        lstm_step(g, l, bz_add(g, bz_matmul(g, h, l->recurrence), x));
+        lstm_step(g, l, x);
     else
         l->h = opened(g, l, 0, bz_add(g, bz_matmul(g, h, l->recurrence), x));
     if (!active)
@@ -181,16 +186,36 @@ static bz_value prepare(bz_graph *g, bz_site *n, layer *l, bz_value x, int direc
     return bz_add(g, projected, bz_add(g, bz_part(g, both, 0, 0, width), early));
 }
 
+/* How many steps to unroll. A length that varies is rounded up, by a quarter at most, so that few plans serve all. The
+ * steps from `*certain` on may lie past its end. */
+static int64_t steps_for(bz_graph *g, bz_dim length, int64_t *certain) {
+    int64_t example = bz_dim_example(g, length), grain = 4;
+    while (8 * grain < example)
+        grain *= 2;
+    int64_t steps = bz_round_up(example, grain);
+    bz_dim_less(g, length, bz_dim_of(steps + 1));
+    bz_dim_less(g, bz_dim_of(steps - grain), length);
+    *certain = bz_dim_varies(g, length) && steps ? steps - grain + 1 : bz_dim_number(g, length);
+    return bz_dim_bound(g, length);
+}
+
 /* The outputs of all steps, [T, B, hidden]. */
 static bz_value unroll(bz_graph *g, layer *l, bz_value projected, bz_value lengths, bool reverse) {
-    int64_t steps = bz_dim_number(g, bz_size(projected, 0));
+    bz_dim length = bz_size(projected, 0);
+    int64_t certain, steps = steps_for(g, length, &certain);
     bz_value *outputs = bz_graph_allocate(g, (size_t)steps, sizeof(bz_value));
-    for (int64_t i = 0; outputs && i < steps; i++) {
+    if (!outputs || steps == 0)
+        return gate_of(g, l, projected, 0);
+    projected = bz_pad_axis(g, projected, 0, bz_dim_of(0), bz_dim_sub(g, bz_dim_of(steps), length), 0);
+    for (int64_t i = 0; i < steps; i++) {
         int64_t t = reverse ? steps - 1 - i : i;
-        bz_value active = lengths ? bz_less(g, bz_like(g, lengths, (double)t), lengths) : NULL;
-        outputs[t] = bz_unsqueeze(g, step(g, l, bz_pick(g, projected, 0, t), active), 0);
+        bz_value end = lengths || t < certain ? lengths : bz_extent(g, length);
+        bz_value active =
+            end ? bz_less(g, bz_place_at(g, bz_step_number(g, t), 0, 3), bz_cast(g, end, BRAZE_INT64)) : NULL;
+        bz_value y = step(g, l, bz_pick_step(g, projected, 0, t), active ? bz_pick(g, active, 0, 0) : NULL);
+        outputs[t] = bz_unsqueeze(g, y, 0);
     }
-    return outputs && steps ? bz_concat(g, (int)steps, outputs, 0) : gate_of(g, l, projected, 0);
+    return bz_slice(g, bz_concat(g, (int)steps, outputs, 0), 0, bz_dim_of(0), length, 1);
 }
 
 static void recurrent(bz_graph *g, bz_site *n) {

@@ -52,6 +52,8 @@ static bool is_blank(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 static int64_t split_string(braze_string s, braze_string delimiter, int64_t most_splits, braze_string *pieces) {
     int64_t count = 0;
     const char *at = s.size ? s.bytes : "", *end = at + s.size;
+    while (!delimiter.size && at < end && is_blank(end[-1]))
+        end--;
     for (bool more = true; more; count++) {
         while (!delimiter.size && at < end && is_blank(*at))
             at++;

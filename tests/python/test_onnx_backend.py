@@ -1,7 +1,6 @@
 """ONNX's own backend suite, unchanged, on each device. onnx_known_failures.toml lists what fails, and why."""
 
 import re
-import tomllib
 import unittest
 import warnings
 from pathlib import Path
@@ -10,6 +9,7 @@ import ml_dtypes
 import onnx
 import onnx.backend.test
 import pytest
+import tomllib
 
 import braze.backend
 

@@ -27,6 +27,54 @@ def test_minilm_matches_onnxruntime_at_three_shapes(device):
         graphs.assert_close(model.run(inputs), graphs.onnxruntime_outputs(path, inputs), tolerance=1e-4)
 
 
+def test_quantised_minilm_matches_onnxruntime(device):
+    """One code that rounds the other way moves all that follows, so this compares directions, as its users do."""
+    from huggingface_hub import hf_hub_download
+
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    ids = np.random.default_rng(0).integers(1000, 30000, (2, 31))
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    (found,) = braze.load(path, device=device).run(inputs).values()
+    (expected,) = graphs.onnxruntime_outputs(path, inputs).values()
+    cosines = (found * expected).sum(-1) / np.linalg.norm(found, axis=-1) / np.linalg.norm(expected, axis=-1)
+    assert cosines.min() > 0.99
+
+
+def test_piper_without_noise_matches_onnxruntime(device):
+    from huggingface_hub import hf_hub_download
+
+    path = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    model = braze.load(path, device=device)
+    for length in (30, 45, 40):
+        phonemes = np.random.default_rng(length).integers(1, 60, (1, length))
+        inputs = {"input": phonemes, "input_lengths": np.array([length]), "scales": np.float32([0, 1, 0])}
+        graphs.assert_close(model.run(inputs), graphs.onnxruntime_outputs(path, inputs), tolerance=1e-3)
+
+
+def test_kokoro_matches_onnxruntime_on_both_sides_of_its_spectrum(device):
+    """The model takes the phase of bins that hold only rounding errors, so its waveform differs between runtimes.
+
+    The spectrum is compared on its own, and then both runtimes go on from the same one.
+    """
+    import onnx
+    from huggingface_hub import hf_hub_download
+
+    model = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    inputs = {"input_ids": np.arange(1, 100, 10)[None], "style": graphs.random(1, 256) / 10, "speed": np.float32([1])}
+    (stft,) = (node for node in model.graph.node if node.op_type == "STFT")
+    model.graph.input.append(onnx.helper.make_tensor_value_info(stft.output[0], onnx.TensorProto.FLOAT, None))
+    fed, stft.output[0] = stft.output[0], "spectrum"
+    model.graph.output.append(onnx.ValueInfoProto(name="spectrum"))
+    source = model.SerializeToString()
+    ours = braze.load(source, device=device)
+    model.graph.output.pop(0)
+    first = onnx.utils.Extractor(model).extract_model(list(inputs), ["spectrum"]).SerializeToString()
+    inputs[fed] = graphs.onnxruntime_outputs(first, inputs)["spectrum"]
+    found, expected = ours.run(inputs), graphs.onnxruntime_outputs(source, inputs)
+    graphs.assert_close({"y": found.pop("spectrum")}, {"y": expected.pop("spectrum")}, tolerance=1e-2)
+    graphs.assert_close(found, expected, tolerance=1e-3)
+
+
 def test_the_demo_sees_a_cat(root, build):
     command = ["make", "demo", f"BUILD={build}", f"PYTHON={sys.executable}"]
     *labels, timing = subprocess.check_output(command, cwd=root, text=True).splitlines()[-6:]

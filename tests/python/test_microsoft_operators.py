@@ -1,0 +1,110 @@
+"""The com.microsoft operators, against the runtime that defines them."""
+
+import functools
+
+import numpy as np
+import pytest
+from graphs import random
+from nodes import Node, assert_same, integers
+
+import braze
+
+Contrib = functools.partial(Node, domain="com.microsoft")
+X, PAST = random(2, 3, 32), random(2, 2, 5, 16)
+MASK = np.int32([[1, 1, 0], [1, 1, 1]])
+ANGLES = random(40, 8)
+TABLES = (np.cos(ANGLES), np.sin(ANGLES))
+
+
+def fused():
+    yield from (Contrib(op, X) for op in ["Gelu", "FastGelu", "QuickGelu"])
+    yield from (Contrib(op, X, random(32)) for op in ["BiasGelu", "FastGelu"])
+    skip, gamma, beta = random(2, 3, 32, seed=1), random(32), random(32, seed=1)
+    yield Contrib("SkipLayerNormalization", X, skip, gamma, beta, random(32, seed=2), outputs=(0, 3))
+    yield Contrib("SkipSimplifiedLayerNormalization", X, skip, gamma, beta, epsilon=0.1, outputs=(0, 3))
+    yield Node("SimplifiedLayerNormalization", X, gamma, epsilon=0.1)
+    ids, tables = integers(0, 9, 2, 3, dtype=np.int32), [random(9, 32), random(5, 32), random(2, 32)]
+    yield Contrib("EmbedLayerNormalization", ids, ids % 2, *tables, gamma, beta, MASK, outputs=3)
+    yield Contrib("FusedMatMul", random(2, 5, 3), random(4, 5), transA=1, transB=1, alpha=0.5)
+    yield Contrib("FusedMatMul", random(3, 2, 5), random(4, 2, 5), transBatchA=1, transBatchB=1, transB=1)
+    yield Contrib("FusedGemm", X[0], random(4, 32), random(4), transB=1, activation="LeakyRelu", activation_alpha=0.3)
+    conv = random(1, 3, 5, 5), random(4, 3, 3, 3), random(4)
+    yield Contrib("FusedConv", *conv, random(1, 4, 5, 5), pads=[1] * 4, activation="Relu")
+    for name in ["Clip", "HardSigmoid"]:
+        yield Contrib("FusedConv", *conv, activation=name, activation_params=[0.2, 0.6])
+
+
+def quantised():
+    b, zeros = integers(0, 256, 32, 6, dtype=np.uint8), integers(0, 256, 6, dtype=np.uint8)
+    yield Contrib("DynamicQuantizeMatMul", X, b, random(6), zeros, random(6, seed=1), fixed=(1, 2, 3))
+    yield Contrib("MatMulIntegerToFloat", b.T.copy(), b, np.float32(0.1), random(6), np.uint8(9), zeros)
+    for bits in (4, 8):
+        codes, scales = integers(0, 256, 6, 3, 2 * bits, dtype=np.uint8), random(6, 3)
+        options = {"K": 40, "N": 6, "bits": bits, "block_size": 16, "fixed": (1, 2, 3)}
+        yield Contrib("MatMulNBits", random(2, 40), codes, scales, **options)
+        packed_zeros = integers(0, 256, 6, 1 + bits // 4, dtype=np.uint8)
+        yield Contrib("MatMulNBits", random(2, 40), codes, scales, packed_zeros, None, random(6), **options)
+    options["bits"] = 4
+    yield Contrib("MatMulNBits", random(2, 40), codes[..., :8].copy(), scales, random(6, 3, seed=1), **options)
+    table = integers(0, 256, 9, 16, dtype=np.uint8)
+    yield Contrib("GatherBlockQuantized", table, [[8, 0]], random(9, 2), block_size=16)
+    yield Contrib("GatherBlockQuantized", table, [3], random(9, 2), table[:, :1].copy(), block_size=16)
+
+
+def attentions():
+    projection = X, random(32, 96) / 5, random(96)
+    for mask in (None, MASK, np.int32([2, 3]), np.int32([3, 2, 1, 0]), np.tril(np.ones((2, 3, 3), np.int32))):
+        yield Contrib("Attention", *projection, mask, num_heads=2)
+    yield Contrib("Attention", *projection, None, random(2, 2, 2, 5, 16), num_heads=2, unidirectional=1, outputs=2)
+    yield Contrib("Attention", *projection, None, None, random(1, 2, 3, 3), num_heads=2, qkv_hidden_sizes=[24, 24, 48])
+    k, v = random(2, 3, 32, seed=1), random(2, 3, 32, seed=2)
+    yield Contrib("MultiHeadAttention", X, k, v, random(96), MASK, random(2, 1, 3, 3), num_heads=2, scale=0.3)
+    yield Contrib("MultiHeadAttention", X, PAST, -PAST, random(96), num_heads=2)
+    yield Contrib("MultiHeadAttention", X, k, v, *[None] * 3, PAST, -PAST, num_heads=2, unidirectional=1, outputs=3)
+    yield Contrib("RotaryEmbedding", X, [4], *TABLES)
+    yield Contrib("RotaryEmbedding", PAST, integers(0, 40, 2, 5), *TABLES, interleaved=1)
+    yield Contrib("RotaryEmbedding", X, integers(0, 40, 2, 3), *TABLES, num_heads=1, rotary_embedding_dim=16)
+
+
+def grouped(fresh, last_positions, past, *rest, packed=False, **attributes):
+    batch, total = len(last_positions), np.int32(max(last_positions) + 1)
+    sizes = [128] if packed else [64, 32, 32]
+    parts = [random(batch, fresh, size, seed=i) for i, size in enumerate(sizes)] + [None, None]
+    inputs = [*parts[:3], past, -past, np.int32(last_positions), total, *rest]
+    return Contrib("GroupQueryAttention", *inputs, num_heads=4, kv_num_heads=2, outputs=3, varying=(3, 4), **attributes)
+
+
+def grouped_attentions():
+    yield grouped(3, [2, 2], PAST[:, :, :0], *TABLES, do_rotary=1)
+    yield grouped(1, [5, 5], PAST, *TABLES, do_rotary=1, rotary_interleaved=1, packed=True)
+    yield grouped(3, [7], PAST[:1], local_window_size=4, softcap=1.5)
+    yield grouped(1, [5, 5], PAST, None, None, None, random(2, 1, 1, 6), random(4))
+    yield grouped(1, [5, 5], PAST, smooth_softmax=1)
+
+
+@pytest.mark.parametrize("node", [*fused(), *quantised(), *attentions(), *grouped_attentions()], ids=str)
+def test_matches_onnxruntime(node, device):
+    assert_same(node.run(device), node.by_onnxruntime())
+
+
+def test_grouped_attention_over_sequences_of_unequal_lengths(device):
+    node = grouped(1, [5, 2], PAST, *TABLES, do_rotary=1)
+    found, expected = node.run(device), node.by_onnxruntime()
+    for cache in found[1:] + expected[1:]:
+        cache[1, :, 3:] = 0  # past the end of the shorter one
+    assert_same(found, expected)
+
+
+def test_grouped_attention_over_a_growing_cache(device):
+    node = grouped(1, [5], PAST[:1], *TABLES, do_rotary=1)
+    model, inputs = braze.load(node.source, device=device), node.inputs
+    for total in range(7, 30):
+        expected = node.by_onnxruntime(inputs)
+        assert_same(model.run(inputs).values(), expected)
+        inputs = inputs | {"x3": expected[1], "x4": expected[2], "x5": np.int32([total - 1])}
+        inputs |= {"x1": random(1, 1, 32, seed=total), "x6": np.array(total, np.int32)}
+
+
+def test_an_option_that_we_lack_is_refused():
+    with pytest.raises(braze.Error, match='"do_rotary" is not supported'):
+        Contrib("Attention", X, random(32, 96), num_heads=2, do_rotary=1).run()
