@@ -19,7 +19,7 @@ static const device_kind kinds[] = {
      BZ_MEMORY_HOST,
      bz_cpu_open,
      {{&bz_simd_engine, &bz_cpu_fuser_engine, &bz_reference_engine}},
-     {{&bz_simd_direct_engine}}},
+     {{&bz_simd_direct_engine, &bz_cc_engine}}},
     {"cuda",
      BZ_MEMORY_CUDA,
      bz_cuda_open,

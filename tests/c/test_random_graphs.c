@@ -39,8 +39,11 @@ static void check_seeds(const char *device_name, const char *engine, uint64_t co
             print_graph(&recipe);
         for (int optimise = 0; optimise < 2; optimise++) {
             (void)snprintf(name, sizeof name, "seed %" PRIu64 ", passes %s", seed, optimise ? "on" : "off");
-            test_check(device, &(test_case){name, random_graph, &recipe, engine, optimise, .tolerance = tolerance,
-                                            .lowest = -100, .highest = 100});
+            test_case c = {name,     random_graph,           &recipe,        engine,
+                           optimise, .tolerance = tolerance, .lowest = -100, .highest = 100};
+            test_outcome outcome = test_check(device, &c);
+            if (engine && outcome.claimed != outcome.steps)
+                fail_msg("%s: %s took %d of %d steps", name, engine, outcome.claimed, outcome.steps);
         }
     }
 }

@@ -1,6 +1,7 @@
-/* The CPU as a device. Its launches are done when they return, so a stream holds nothing. */
+/* The CPU as a device. */
 #include "backends/backends.h"
 #include "backends/cpu/isa.h"
+#include "backends/cpu/stream.h"
 #include "base/processors.h"
 
 #include <stdio.h>
@@ -24,7 +25,7 @@ static void release(bz_device *device, void *memory, bool shared) {
 }
 
 static bz_stream *stream_create(bz_device *device, bz_error *err) {
-    bz_stream *stream = bz_allocate(1, sizeof *stream, err);
+    bz_stream *stream = bz_allocate(1, sizeof(bz_cpu_stream), err);
     if (stream)
         stream->device = device;
     return stream;

@@ -1,0 +1,112 @@
+/* Runs the system's compiler: with no shell, in a new folder that only this user can enter. */
+#include "backends/cpu/cc/cc.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { SOURCE, LIBRARY, LOG, FILE_COUNT };
+static const char *const file_names[FILE_COUNT] = {"kernels.c", "kernels.so", "log"};
+
+typedef struct workplace {
+    const char *compiler;
+    char folder[PATH_MAX], paths[FILE_COUNT][PATH_MAX + 16];
+} workplace;
+
+static const char *setting(const char *variable, const char *otherwise) {
+    const char *value = secure_getenv(variable);
+    return value && *value ? value : otherwise;
+}
+
+static bool write_source(const workplace *w, const char *source, bz_error *err) {
+    FILE *file = fopen(w->paths[SOURCE], "wxe");
+    bool written = file && fputs(source, file) >= 0;
+    written = file && fclose(file) == 0 && written;
+    return written || bz_fail(err, BRAZE_BAD_FILE, "cannot write %s: %s", w->paths[SOURCE], strerror(errno));
+}
+
+/* Quotes the first line that speaks of an error, or else the last. */
+static bool fail_with_log(const workplace *w, bz_error *err) {
+    char line[256] = "it gave no reason";
+    FILE *log = fopen(w->paths[LOG], "re");
+    while (log && fgets(line, sizeof line, log) && !strstr(line, "error"))
+        continue;
+    if (log)
+        (void)fclose(log);
+    return bz_fail(err, BRAZE_UNSUPPORTED, "the compiler \"%s\" failed: %.*s", w->compiler, (int)strcspn(line, "\n"),
+                   line);
+}
+
+static int start_compiler(const workplace *w, pid_t *child) {
+    const char *const arguments[] = {w->compiler,
+                                     "-std=c11",
+                                     "-O3",
+                                     "-march=native",
+                                     "-ffp-contract=fast",
+                                     "-fno-math-errno",
+                                     "-fno-trapping-math",
+                                     "-fopenmp-simd",
+                                     "-w",
+                                     "-pipe",
+                                     "-fPIC",
+                                     "-shared",
+                                     "-o",
+                                     w->paths[LIBRARY],
+                                     w->paths[SOURCE],
+                                     "-lm",
+                                     NULL};
+    posix_spawn_file_actions_t actions;
+    int error = posix_spawn_file_actions_init(&actions);
+    if (error)
+        return error;
+    error = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    if (!error)
+        error = posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, w->paths[LOG], O_WRONLY | O_CREAT, 0600);
+    if (!error)
+        error = posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+    if (!error)
+        error = posix_spawnp(child, w->compiler, &actions, NULL, (char *const *)arguments, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    return error;
+}
+
+/* A program that ignores SIGCHLD gets no status, and then only the missing library tells of a failure. */
+static bool run_compiler(const workplace *w, bz_error *err) {
+    pid_t child = 0;
+    int status = 0, error = start_compiler(w, &child);
+    if (error)
+        return bz_fail(err, BRAZE_UNSUPPORTED, "cannot start the compiler \"%s\": %s; set CC to one", w->compiler,
+                       strerror(error));
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR)
+        continue;
+    return (status == 0 && access(w->paths[LIBRARY], R_OK) == 0) || fail_with_log(w, err);
+}
+
+void *bz_cc_compile(const char *source, bz_error *err) {
+    workplace w = {setting("CC", "cc")};
+    const char *parent = setting("TMPDIR", "/tmp");
+    (void)snprintf(w.folder, sizeof w.folder, "%s%s/braze-XXXXXX", *parent == '/' ? "" : "./", parent);
+    if (!mkdtemp(w.folder)) {
+        bz_error_set(err, BRAZE_BAD_FILE, "cannot make a folder in %s: %s", parent, strerror(errno));
+        return NULL;
+    }
+    for (int i = 0; i < FILE_COUNT; i++)
+        (void)snprintf(w.paths[i], sizeof w.paths[i], "%s/%s", w.folder, file_names[i]);
+    void *handle = NULL;
+    if (write_source(&w, source, err) && run_compiler(&w, err)) {
+        handle = dlopen(w.paths[LIBRARY], RTLD_NOW | RTLD_LOCAL);
+        if (!handle)
+            bz_error_set(err, BRAZE_UNSUPPORTED, "cannot load the compiled kernels: %s", dlerror());
+    }
+    for (int i = 0; i < FILE_COUNT; i++)
+        unlink(w.paths[i]);
+    rmdir(w.folder);
+    return handle;
+}
