@@ -15,6 +15,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 NAMES = ("resnet50", "resnext50_32x4d", "mobilenet_v2", "convnext_tiny", "vit_b_16", "r3d_18", "bert", "gpt2")
+# Architectures of other kinds, which show whether speed comes from general rules.
+OTHER_NAMES = (
+    "efficientnet_b0",
+    "densenet121",
+    "swin_t",
+    "llama",
+    "vgg16",
+    "regnet_y_800mf",
+    "shufflenet_v2_x1_0",
+    "squeezenet1_1",
+)
 ONNX_FILE = "model.onnx"
 MODULE_FILE = "module.pt"
 SAMPLES_FILE = "samples.npz"
@@ -27,7 +38,11 @@ Array = NDArray[Any]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     default = os.environ.get("BRAZE_MODELS", Path(__file__).resolve().parent.parent / "build" / "models")
     parser.add_argument("--dir", type=Path, default=default, help="where the models are kept (or $BRAZE_MODELS)")
-    parser.add_argument("--models", nargs="+", choices=NAMES, default=NAMES, metavar="NAME", help=", ".join(NAMES))
+    known = NAMES + OTHER_NAMES
+    parser.add_argument("--models", nargs="+", choices=known, default=NAMES, metavar="NAME", help=", ".join(known))
+    parser.add_argument(
+        "--others", dest="models", action="store_const", const=OTHER_NAMES, help="the models outside the usual set"
+    )
 
 
 def is_exported(folder: Path) -> bool:

@@ -7,7 +7,7 @@ nothing when its batch norms have never seen data.
 import torch
 from torch import Tensor, nn
 
-LANGUAGE_MODELS = ("bert", "gpt2")
+LANGUAGE_MODELS = ("bert", "gpt2", "llama")
 BATCH_NORMS = (nn.BatchNorm2d, nn.BatchNorm3d)
 
 
@@ -18,14 +18,14 @@ class Network(nn.Module):
         super().__init__()
         self.name = name
         self.input_name = "input_ids" if name in LANGUAGE_MODELS else "input"
-        self.output_names = {"bert": ["last_hidden_state", "pooler_output"], "gpt2": ["last_hidden_state"]}.get(
-            name, ["logits"]
-        )
+        self.output_names = ["last_hidden_state" if name in LANGUAGE_MODELS else "logits"]
+        if name == "bert":
+            self.output_names.append("pooler_output")
         self.body = _architecture(name)
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         # Without a mask, a traced decoder looks for packed sequences, with operators that the exporter lacks.
-        needs_mask = torch.jit.is_tracing() and self.name == "gpt2"
+        needs_mask = torch.jit.is_tracing() and self.name in ("gpt2", "llama")
         result = self.body(x, attention_mask=torch.ones_like(x)) if needs_mask else self.body(x)
         return (result,) if isinstance(result, Tensor) else tuple(result[name] for name in self.output_names)
 
@@ -36,7 +36,12 @@ def _architecture(name: str) -> nn.Module:
     if name in LANGUAGE_MODELS:
         import transformers as t
 
-        body = t.BertModel(t.BertConfig()) if name == "bert" else t.GPT2Model(t.GPT2Config(use_cache=False))
+        sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}
+        body = {
+            "bert": lambda: t.BertModel(t.BertConfig()),
+            "gpt2": lambda: t.GPT2Model(t.GPT2Config(use_cache=False)),
+            "llama": lambda: t.LlamaModel(t.LlamaConfig(num_hidden_layers=12, use_cache=False, **sizes)),
+        }[name]()
     else:
         import torchvision
 

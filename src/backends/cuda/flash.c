@@ -97,13 +97,13 @@ static void print_source(bz_text *out, const bz_problem *p, const flash_recipe *
              "  struct recipe {\n"
              "    enum { HEADS = %" PRId64 ", HEADS_PER_GROUP = %" PRId64 ", WIDTH = %" PRId64
              ", WARPS = %d, BLOCKS = %d, STAGES = %d,\n"
-             "           IS_BFLOAT = %d, HAS_BIAS = %d, IS_CAUSAL = %d };\n"
+             "           IS_BFLOAT = %d, HAS_BIAS = %d, IS_CAUSAL = %d, IS_GUARDED = %d };\n"
              "    static __device__ float decode(bz_u32 bits) { return bz_decode_%s(bits); }\n"
              "    static __device__ bz_u32 encode(float a, float b) { return bz_encode_pair_%s(a, b); }\n"
              "  };\n  BZ_AWAIT_PREVIOUS();\n  %s\n",
              32 * r->warps, bound(p, 0, 2), bound(p, 0, 2) / bound(p, 1, 2), bound(p, 0, 3), r->warps, r->blocks,
-             r->stages, p->anchor->type == BRAZE_BFLOAT16, p->input_count > 3, p->anchor->as.attention.causal, type,
-             type, bz_say_index_types((double)BZ_MAX_ELEMENTS).text);
+             r->stages, p->anchor->type == BRAZE_BFLOAT16, p->input_count > 3, p->anchor->as.attention.causal,
+             p->anchor->as.attention.guarded, type, type, bz_say_index_types((double)BZ_MAX_ELEMENTS).text);
     bz_print_extents(out, g);
     bz_print(out, "  const bz_flash_arguments p = {q, k, v, bias, result, (int)(%s), (int)(%s), (int)(%s),\n",
              bz_say_dim(g, bz_size(p->anchor, 0)).text, bz_say_dim(g, bz_size(p->anchor, 1)).text,

@@ -19,7 +19,7 @@ BZ_FUNCTION float bz_exp2(float x) {
  *   HEADS, HEADS_PER_GROUP, WIDTH   WIDTH is a head's size, a multiple of 8
  *   WARPS, BLOCKS                   a warp has 16 * BLOCKS queries
  *   STAGES                          tiles of keys and values in shared memory
- *   IS_BFLOAT, HAS_BIAS, IS_CAUSAL */
+ *   IS_BFLOAT, HAS_BIAS, IS_CAUSAL, IS_GUARDED */
 template <class C> struct bz_flash {
     static constexpr int KEYS = 64, SQUARES = (C::WIDTH + 15) / 16, QUERIES = 16 * C::BLOCKS * C::WARPS;
     static constexpr int ROW_BYTES = 32 * SQUARES + 16; /* the odd 16 bytes spread the rows over the banks */
@@ -141,7 +141,8 @@ template <class C> struct bz_flash {
         BZ_UNROLL for (int row = 0; row < 2 * C::BLOCKS; row++) {
             float sum = total[row / 2][row % 2];
             sum += __shfl_xor_sync(~0u, sum, 1);
-            float inverse = __fdividef(1, sum + __shfl_xor_sync(~0u, sum, 2));
+            sum += __shfl_xor_sync(~0u, sum, 2);
+            float inverse = C::IS_GUARDED && sum == 0 ? 0 : __fdividef(1, sum);
             BZ_UNROLL for (int j = 0; j < 2 * SQUARES; j++) {
                 const float *pair = sums[row / 2][j] + row % 2 * 2;
                 asm volatile("st.shared.b32 [%0], %1;" ::"r"(own_rows() + (row * 8 + lane / 4) * ROW_BYTES + j * 16 + lane % 4 * 4),
