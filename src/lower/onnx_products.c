@@ -1,7 +1,6 @@
 /* ONNX's matrix products, and Einsum, which is a series of them. */
 #include "lower/idioms.h"
 
-#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -105,7 +104,6 @@ static void remove_axis(bz_graph *g, term *t, int axis) {
 
 /* Takes the diagonal of each repeated label, and sums over those that are not `needed`. */
 static void tidy(bz_graph *g, term *t, label_set needed) {
-    assert(t->rank >= 0 && t->rank <= BZ_MAX_RANK);
     for (int axis = t->rank - 1; axis >= 0 && !bz_graph_failed(g); axis--) {
         int first = axis_of(t, t->labels[axis]);
         if (first < axis && !bz_dim_equal(g, bz_size(t->value, first), bz_size(t->value, axis)))
@@ -114,7 +112,7 @@ static void tidy(bz_graph *g, term *t, label_set needed) {
         else if (first < axis)
             t->value = bz_gather(g, t->value, bz_iota_along(g, t->rank, first, bz_size(t->value, first)), axis);
         else if (!(needed & only(t->labels[axis])))
-            t->value = bz_reduce(g, BZ_REDUCE_SUM, t->value, 1U << axis);
+            t->value = bz_reduce(g, BZ_REDUCE_SUM, t->value, 1U << bz_axis(g, axis, t->rank));
         else
             continue;
         remove_axis(g, t, axis);

@@ -1,6 +1,8 @@
 /* Our own tensor-core kernels, on every choice. They need a real "cuda" device. */
 #include "vendor_cases.h"
 
+#include <math.h>
+
 static bz_device *device_of_capability(int lowest, int highest) {
     bz_device *device = test_device("cuda");
     int capability = bz_gpu_properties_of(device)->capability;
@@ -63,7 +65,7 @@ typedef struct attention_case {
     const char *name;
     int64_t queries, keys, heads, groups, width;
     int64_t bias[5];
-    bool is_causal, is_bfloat, keys_vary;
+    bool is_causal, is_bfloat, keys_vary, hides_rows;
 } attention_case;
 
 static const attention_case attentions[] = {
@@ -73,6 +75,7 @@ static const attention_case attentions[] = {
     {"a mask of keys", 50, 50, 2, 2, 40, {2, 1, 1, 50}},
     {"a full bias, in bfloat16", 33, 81, 2, 1, 128, {1, 2, 33, 81}, .is_bfloat = true},
     {"one query over a growing cache", 1, 70, 4, 4, 64, .keys_vary = true},
+    {"queries that see no key", 20, 70, 2, 2, 16, {2, 1, 20, 1}, .hides_rows = true},
 };
 
 /* Keys and values are halves of one tensor, as a merged projection gives them. */
@@ -83,8 +86,11 @@ static void build_attention(bz_graph *g, const void *argument) {
     bz_value q = bz_input(g, type, BZ_SHAPE(2, c->queries, c->heads, c->width));
     bz_value both = bz_input(g, type, BZ_DIMS(bz_dim_of(2), keys, bz_dim_of(2 * c->groups), bz_dim_of(c->width)));
     bz_value bias = c->bias[0] ? bz_input(g, type, test_shape(c->bias)) : NULL;
-    bz_output(g, bz_attention(g, q, bz_slice(g, both, 2, bz_dim_of(0), groups, 1),
-                              bz_slice(g, both, 2, groups, groups, 1), bias, 0.7, c->is_causal));
+    if (bias && c->hides_rows)
+        bias = bz_select(g, bz_binary(g, BZ_LESS, bias, bz_like(g, bias, 0)), bz_like(g, bias, -INFINITY), bias);
+    bz_output(g,
+              bz_attention(g, q, bz_slice(g, both, 2, bz_dim_of(0), groups, 1), bz_slice(g, both, 2, groups, groups, 1),
+                           bias, 0.7, c->is_causal * BZ_ATTENTION_CAUSAL | c->hides_rows * BZ_ATTENTION_GUARDED));
 }
 
 static void attention_matches_reference(void **state) {
