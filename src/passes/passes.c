@@ -5,9 +5,13 @@
 
 bool bz_optimise(bz_graph **g, braze_dtype activations, bz_error *err) {
     static bz_rule *const rules[] = {
-        bz_simplify,           bz_recognise_activation, bz_recognise_norm, bz_recognise_attention,
-        bz_sink_transposition, bz_recognise_norm, /* a norm over the channels now has them last */
-        bz_simplify,                              /* a pad now meets its convolution */
+        bz_simplify, /* gives the recognisers fewer spellings to know */
+        bz_recognise_activation,
+        bz_recognise_norm,
+        bz_recognise_attention,
+        bz_sink_transposition,
+        bz_recognise_norm, /* a norm over the channels now has them last */
+        bz_simplify,       /* a pad now meets its convolution */
     };
     for (size_t i = 0; i < BZ_COUNT(rules); i++)
         if (!bz_graph_rewrite(g, rules[i], NULL, err))

@@ -299,7 +299,7 @@ static const row table[] = {
     ROW(probabilities_are_output,
         "add add matmul matmul matmul matmul mul mul softmax transpose transpose transpose transpose"),
     ROW(sequence_first, "add add attention matmul matmul"),
-    ROW(residual_block, "add add add cast cast conv conv reduce relu relu transpose", BZ_FP16),
+    ROW(residual_block, "add add add cast cast conv conv pad reduce relu relu transpose", BZ_FP16),
     ROW(causal, "add add cast cast causal_attention matmul matmul", BZ_BF16),
     ROW(large_sum_of_squares, "add cast cast div matmul mul reduce sqrt", BZ_FP16),
     ROW(huge_mask, "add cast cast matmul select softmax", BZ_FP16),
