@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <string.h>
 
+enum { SHED_AFTER = 8 << 20 };
+
 typedef struct form {
     bz_hash key;
     void *data;
@@ -19,6 +21,9 @@ struct bz_weight_store {
     bz_table forms;
     form idle; /* the head of a ring */
     size_t bytes, idle_bytes, largest_hold, made;
+    void (*shed)(const void *owner);
+    const void *owner;
+    size_t unshed_bytes;
 };
 
 struct bz_weights {
@@ -37,6 +42,11 @@ bz_weight_store *bz_weight_store_create(bz_device *device, bz_folder *fold, void
     pthread_mutex_init(&store->lock, &recursive);
     pthread_mutexattr_destroy(&recursive);
     return store;
+}
+
+void bz_weight_store_on_growth(bz_weight_store *store, void (*shed)(const void *owner), const void *owner) {
+    store->shed = shed;
+    store->owner = owner;
 }
 
 static void leave_idle(bz_weight_store *store, form *f) {
@@ -164,6 +174,10 @@ static form *make(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_pa
     }
     store->bytes += f->bytes;
     store->made++;
+    if (store->shed && (store->unshed_bytes += f->bytes) >= SHED_AFTER) {
+        store->shed(store->owner);
+        store->unshed_bytes = 0;
+    }
     become_idle(store, f);
     return f;
 }

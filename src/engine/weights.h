@@ -28,6 +28,8 @@ typedef struct bz_weight_store bz_weight_store;
 typedef bool bz_folder(void *state, const bz_graph *g, bz_value constant, void *result, bz_error *err);
 
 bz_weight_store *bz_weight_store_create(bz_device *device, bz_folder *fold, void *state, bz_error *err);
+/* Has `shed` called after every few megabytes of new forms, so that their sources need not stay in memory too. */
+void bz_weight_store_on_growth(bz_weight_store *store, void (*shed)(const void *owner), const void *owner);
 void bz_weight_store_destroy(bz_weight_store *store);
 /* Bytes that the store holds now, and how many forms it has ever made. */
 size_t bz_weight_store_bytes(bz_weight_store *store);

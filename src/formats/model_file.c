@@ -2,6 +2,8 @@
 
 #include "formats/onnx_reader.h"
 
+#include <sys/mman.h>
+
 typedef struct model_file {
     bz_model model; /* first, so that the two share an address */
     bz_span mapping;
@@ -40,6 +42,19 @@ bz_model *bz_model_parse(const void *bytes, size_t size, bz_error *err) {
         return give_up(file, path, err);
     file->model.path = path;
     return &file->model;
+}
+
+static void shed(bz_span mapping) {
+    if (mapping.size)
+        madvise((void *)mapping.bytes, mapping.size, MADV_DONTNEED);
+}
+
+void bz_model_shed_pages(const bz_model *model) {
+    const model_file *file = (const model_file *)model;
+    shed(file->mapping);
+    for (size_t i = 0; i < file->storage.neighbours.capacity; i++)
+        if (file->storage.neighbours.slots[i].item)
+            shed(*(const bz_span *)file->storage.neighbours.slots[i].item);
 }
 
 void bz_model_close(bz_model *model) {

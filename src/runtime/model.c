@@ -72,6 +72,8 @@ static bool open_devices(braze_model *model, bz_error *err) {
     return bz_order_engines(model->device, model->options.engines, &model->engines, err);
 }
 
+static void shed_pages(const void *source) { bz_model_shed_pages(source); }
+
 static bool create_stores(braze_model *model, bz_error *err) {
     bz_device *host = model->host;
     bz_plan_options *folding = &model->folding;
@@ -79,6 +81,8 @@ static bool create_stores(braze_model *model, bz_error *err) {
     folding->store = model->host_store = bz_weight_store_create(host, bz_fold_constant, folding, err);
     model->store = model->device == host ? model->host_store
                                          : bz_weight_store_create(model->device, bz_fold_constant, folding, err);
+    if (model->store)
+        bz_weight_store_on_growth(model->store, shed_pages, model->source);
     return folding->stream && model->host_store && model->store &&
            (!model->options.tune || (model->tuner = bz_tuner_create(model->options.observe_trial, NULL, err)));
 }

@@ -25,7 +25,8 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
     if (!bz_hopper_describe(p, p->graph->variables.example, &shape, err) ||
         !bz_hopper_describe(p, p->graph->variables.highest, &largest, err))
         return false;
-    bz_hopper_rank(&shape, &p->epilogue, gpu, choices);
+    shape.rows = bz_max(shape.rows, largest.rows / 2); /* one recipe serves the whole range */
+    bz_hopper_rank(&shape, largest.rows, &p->epilogue, gpu, choices);
     return true;
 }
 

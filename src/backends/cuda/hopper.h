@@ -39,8 +39,8 @@ int bz_hopper_depth(const bz_hopper_shape *shape);
 /* False if the recipe does not fit the shape or the GPU. */
 bool bz_hopper_tile(const bz_hopper_shape *shape, const bz_hopper_recipe *recipe, const bz_gpu_properties *gpu,
                     bz_hopper_tiling *tiling);
-/* Adds the recipes that fit, the likeliest to be fastest first. */
-void bz_hopper_rank(const bz_hopper_shape *shape, const bz_epilogue *epilogue, const bz_gpu_properties *gpu,
-                    bz_choices *choices);
+/* Adds the recipes that fit with up to `most_rows` rows, the likeliest to be fastest first. */
+void bz_hopper_rank(const bz_hopper_shape *shape, int64_t most_rows, const bz_epilogue *epilogue,
+                    const bz_gpu_properties *gpu, bz_choices *choices);
 
 #endif

@@ -92,15 +92,18 @@ static size_t list_recipes(bz_hopper_recipe *recipes) {
     return count;
 }
 
-void bz_hopper_rank(const bz_hopper_shape *shape, const bz_epilogue *epilogue, const bz_gpu_properties *gpu,
-                    bz_choices *choices) {
+void bz_hopper_rank(const bz_hopper_shape *shape, int64_t most_rows, const bz_epilogue *epilogue,
+                    const bz_gpu_properties *gpu, bz_choices *choices) {
     bz_hopper_recipe recipes[MOST_RECIPES];
     candidate candidates[MOST_RECIPES];
+    bz_hopper_shape largest = *shape;
+    largest.rows = most_rows;
     size_t listed = list_recipes(recipes), count = 0;
     for (size_t i = 0; i < listed; i++) {
         candidate *c = &candidates[count];
         c->recipe = recipes[i];
-        if (!bz_hopper_tile(shape, &c->recipe, gpu, &c->tiling) ||
+        if (!bz_hopper_tile(&largest, &c->recipe, gpu, &c->tiling) ||
+            !bz_hopper_tile(shape, &c->recipe, gpu, &c->tiling) ||
             (!shape->is_grouped && c->recipe.columns >= 2 * shape->columns + 16))
             continue;
         c->cycles = estimate(shape, epilogue, &c->recipe, &c->tiling, gpu->processors) + 1e-3 * (double)i;
