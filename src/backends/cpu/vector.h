@@ -27,6 +27,15 @@
 /* Into the second-level cache. Any address will do. */
 BZ_INLINE void bz_prefetch_far(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
+/* Also takes the line from the other cores that hold it. */
+BZ_INLINE void bz_prefetch_to_write(uintptr_t address) {
+#if defined(BZ_ISA_AVX2) || defined(BZ_ISA_AVX512)
+    __asm__ volatile("prefetchw %a0" : : "p"(address));
+#else
+    __builtin_prefetch((const void *)address, 1);
+#endif
+}
+
 /* BZ_ISA_NAME(name) is name_avx512, name_avx2 or name_baseline: see BZ_ISA_DECLARE in isa.h. */
 #if defined(BZ_ISA_AVX512)
 #define BZ_LANES 16

@@ -33,25 +33,37 @@ static void normalise(const float *x, float *y, int64_t count, const bz_norm *no
     float mean = norm->centred ? mean_of(false, x, count, 0) : 0;
     float factor = 1 / sqrtf(mean_of(true, x, count, mean) + norm->epsilon);
     const bz_norm n = *norm;
+    uintptr_t lead = (uintptr_t)bz_max(count, 256) * sizeof(float); /* the rows that come next */
     for (int64_t i = 0; i < count; i += BZ_LANES) {
         int64_t left = count - i;
+        bz_prefetch_far((uintptr_t)(x + i) + lead);
+        bz_prefetch_to_write((uintptr_t)(y + i) + lead);
         bz_floats scale = n.scale_step ? bz_vload_up_to(n.scale + i, left) : bz_vsplat(*n.scale);
         bz_floats bias = n.bias_step ? bz_vload_up_to(n.bias + i, left) : bz_vsplat(*n.bias);
         bz_vstore_up_to(y + i, bz_vfma((bz_vload_up_to(x + i, left) - mean) * factor, scale, bias), left);
     }
 }
 
-/* y = scale * x + bias, and its largest. A NaN may be missed, but it then spoils the sum of the exponentials. */
-BZ_INLINE float prepare(const float *x, float *y, int64_t count, float scale, const float *bias) {
+BZ_INLINE bz_floats prepare_vector(const float *x, float *y, int64_t i, int64_t left, float scale, const float *bias) {
+    bz_floats v = bz_vload_up_to(x + i, left) * scale;
+    if (bias)
+        v += bz_vload_up_to(bias + i, left);
+    bz_vstore_up_to(y + i, v, left);
+    return filled(v, left, -INFINITY);
+}
+
+/* A NaN may be missed, but it then spoils the sum of the exponentials. */
+static float prepare(const float *x, float *y, int64_t count, float scale, const float *bias) {
     bz_floats largest = bz_vsplat(-INFINITY);
-    for (int64_t i = 0; i < count; i += BZ_LANES) {
-        int64_t left = count - i;
-        bz_floats v = bz_vload_up_to(x + i, left) * scale;
-        if (bias)
-            v += bz_vload_up_to(bias + i, left);
-        bz_vstore_up_to(y + i, v, left);
-        largest = bz_vmax(filled(v, left, -INFINITY), largest);
+    int64_t i = 0;
+    for (; i + STRIDE <= count; i += STRIDE) {
+        bz_floats v[PARTS];
+        BZ_EACH (part, PARTS)
+            v[part] = prepare_vector(x, y, i + part * BZ_LANES, BZ_LANES, scale, bias);
+        largest = bz_vmax(bz_vmax(bz_vmax(v[0], v[1]), bz_vmax(v[2], v[3])), largest);
     }
+    for (; i < count; i += BZ_LANES)
+        largest = bz_vmax(prepare_vector(x, y, i, count - i, scale, bias), largest);
     return bz_vlargest(largest);
 }
 
@@ -73,8 +85,11 @@ BZ_INLINE float exponentiate(bool store, float *y, int64_t count, float largest)
     return bz_vsum(total);
 }
 
-static void softmax(const float *x, float *y, int64_t count, float scale, const float *bias) {
-    float factor = 1 / exponentiate(true, y, count, prepare(x, y, count, scale, bias));
+static float exponentiate_in_place(float *y, int64_t count, float largest) {
+    return exponentiate(true, y, count, largest);
+}
+
+static void multiply(float *y, int64_t count, float factor) {
     for (int64_t i = 0; i < count; i += BZ_LANES)
         bz_vstore_up_to(y + i, bz_vload_up_to(y + i, count - i) * factor, count - i);
 }
@@ -92,4 +107,4 @@ static void log_softmax(const float *x, float *y, int64_t count) {
         bz_vstore_up_to(y + i, bz_vload_up_to(y + i, count - i) - largest - logarithm, count - i);
 }
 
-const bz_row_kernels BZ_ISA_NAME(bz_row_kernels) = {normalise, softmax, log_softmax};
+const bz_row_kernels BZ_ISA_NAME(bz_row_kernels) = {normalise, prepare, exponentiate_in_place, multiply, log_softmax};

@@ -122,10 +122,14 @@ static void store_ragged(const panel *p, int64_t row, int rows, tile_sums sums) 
     BZ_EACH (r, rows)  \
         BZ_EACH (v, vectors)
 
-BZ_INLINE void prefetch_tile(int rows, int vectors, const float *corner, const int64_t *places) {
-    EACH_SUM (r, v)
-        if (v * BZ_LANES % BZ_LINE == 0)
-            __builtin_prefetch(corner + places[r] + v * BZ_LANES);
+BZ_INLINE void prefetch_tile(int rows, int vectors, const float *corner, const int64_t *places, bool to_write) {
+    EACH_SUM (r, v) {
+        const float *line = corner + places[r] + v * BZ_LANES;
+        if (v * BZ_LANES % BZ_LINE == 0 && to_write)
+            bz_prefetch_to_write((uintptr_t)line);
+        else if (v * BZ_LANES % BZ_LINE == 0)
+            __builtin_prefetch(line);
+    }
 }
 
 BZ_INLINE void store_whole(int rows, int vectors, tile_sums sums, const panel *p, int64_t row) {
@@ -156,9 +160,9 @@ BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row) {
     if (f->bias && p->columns == vectors * BZ_LANES)
         EACH_SUM (r, v)
             sums[r][v] = bz_vload(f->bias + p->column + v * BZ_LANES);
-    prefetch_tile(rows, vectors, block->c + p->column, block->places + row);
+    prefetch_tile(rows, vectors, block->c + p->column, block->places + row, true);
     if (f->residual && f->residual != block->c)
-        prefetch_tile(rows, vectors, f->residual + p->column, block->places + row);
+        prefetch_tile(rows, vectors, f->residual + p->column, block->places + row, false);
 
     accumulate(rows, vectors, sums, p, row);
 

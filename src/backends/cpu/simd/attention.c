@@ -1,5 +1,6 @@
-/* Attention. A task takes some queries of one group of heads, and the scores of a block of them never leave its cache.
- * Keys and values are packed once for each task, unless its queries are too few to repay that, as when decoding. */
+/* Attention. The queries of all groups of heads are dealt evenly among the tasks, and the scores of a block of them
+ * never leave the cache. A task packs a group's keys and values, unless its queries are too few to repay that, as when
+ * decoding. */
 #include "backends/cpu/simd/product.h"
 
 #include <math.h>
@@ -13,7 +14,7 @@ typedef struct job {
     const bz_row_kernels *rows;
     const bz_tensor *q, *keys, *values, *bias, *y;
     int64_t queries, length, heads; /* S, T, and the heads of a group */
-    int64_t parts;                  /* into which the queries of a group's heads are cut */
+    int64_t groups, tasks;          /* the groups of the whole batch */
 } job;
 
 /* One group's keys as a matrix D x T and values as T x E, and a thread's room to work on them. */
@@ -54,8 +55,8 @@ static const float *row_of(const bz_tensor *t, int64_t i, int64_t j, int64_t k) 
     return (const float *)t->data + offset_of(t, i, j, k);
 }
 
-static int64_t keys_seen(const job *j, int64_t query) {
-    return j->k->p->anchor->as.attention.causal ? bz_max(query + 1 + j->length - j->queries, 0) : j->length;
+static int64_t keys_seen(const job *j, int64_t position) {
+    return j->k->p->anchor->as.attention.causal ? bz_max(position + 1 + j->length - j->queries, 0) : j->length;
 }
 
 static bool hides_all(const float *bias, int64_t count) {
@@ -65,67 +66,84 @@ static bool hides_all(const float *bias, int64_t count) {
     return true;
 }
 
-/* Turns a query's scores into weights, with zeros from the last key that it sees up to `length`. */
-static void weigh(const job *j, const group *g, int64_t head, int64_t query, float *scores, int64_t length) {
-    int64_t seen = keys_seen(j, query);
+/* One query of one head. */
+typedef struct query {
+    int64_t head, position;
+    int64_t seen; /* its first keys; none when a guarded bias hides them all */
+    float *scores, *y;
+    float largest, sum;
+} query;
+
+/* The rows of a group are its positions, each with all its heads. */
+static query find_query(const job *j, const group *g, int64_t row, float *scores) {
+    query q = {g->index * j->heads + row % j->heads, row / j->heads, .scores = scores};
+    q.seen = keys_seen(j, q.position);
+    q.y = (float *)j->y->data + offset_of(j->y, g->batch, q.position, q.head);
+    return q;
+}
+
+static void add_bias(const job *j, const group *g, query *q) {
     float scale = (float)j->k->p->anchor->as.attention.scale;
-    const float *bias = j->bias ? row_of(j->bias, g->batch, head, query) : NULL;
-    if (bias && j->k->p->anchor->as.attention.guarded && hides_all(bias, bz_min(seen, j->bias->dims[3]))) {
-        memset(scores, 0, (size_t)length * sizeof *scores);
-        return;
-    }
+    const float *bias = j->bias ? row_of(j->bias, g->batch, q->head, q->position) : NULL;
+    if (bias && j->k->p->anchor->as.attention.guarded && hides_all(bias, bz_min(q->seen, j->bias->dims[3])))
+        q->seen = 0;
     if (bias && j->bias->dims[3] == 1) {
-        for (int64_t i = 0; i < seen; i++)
-            scores[i] = scores[i] * scale + *bias;
+        for (int64_t i = 0; i < q->seen; i++)
+            q->scores[i] = q->scores[i] * scale + *bias;
         scale = 1;
         bias = NULL;
     }
-    j->rows->softmax(scores, scores, seen, scale, bias);
-    if (seen < length)
-        memset(scores + seen, 0, (size_t)(length - seen) * sizeof *scores);
+    q->largest = j->rows->prepare(q->scores, q->scores, q->seen, scale, bias);
 }
 
-static void attend_one(const job *j, const group *g, int64_t head, int64_t query) {
+/* Turns scores into weights that are yet to be divided by their sum, with zeros for the unseen keys up to `length`.
+ * Each pass ends in a slow reduction, which overlaps the next query's same pass. */
+static void weigh(const job *j, const group *g, query *queries, int64_t count, int64_t length) {
+    for (query *q = queries; q < queries + count; q++)
+        add_bias(j, g, q);
+    for (query *q = queries; q < queries + count; q++) {
+        q->sum = q->seen ? j->rows->exponentiate(q->scores, q->seen, q->largest) : 1;
+        if (q->seen < length)
+            memset(q->scores + q->seen, 0, (size_t)(length - q->seen) * sizeof(float));
+    }
+}
+
+static void attend_one(const job *j, const group *g, int64_t row) {
+    query q = find_query(j, g, row, g->scores);
     bz_unpacked keys = g->keys, values = g->values;
-    keys.columns = values.rows = keys_seen(j, query);
-    j->k->products->multiply_row(row_of(j->q, g->batch, query, head), &keys, g->scores, NULL);
-    weigh(j, g, head, query, g->scores, keys.columns);
-    j->k->products->multiply_row(g->scores, &values, (float *)j->y->data + offset_of(j->y, g->batch, query, head),
-                                 NULL);
+    keys.columns = values.rows = q.seen;
+    j->k->products->multiply_row(row_of(j->q, g->batch, q.position, q.head), &keys, q.scores, NULL);
+    weigh(j, g, &q, 1, keys.columns);
+    j->k->products->multiply_row(q.scores, &values, q.y, NULL);
+    j->rows->multiply(q.y, values.columns, 1 / q.sum);
 }
 
-/* The rows of a group are its queries, each with all its heads. */
 static void attend_block(const job *j, const group *g, int64_t first, int64_t count) {
     const bz_product_kernels *kernels = j->k->products;
-    const float *queries[BLOCK], *weights[BLOCK];
-    int64_t score_places[BLOCK], places[BLOCK], heads[BLOCK], positions[BLOCK];
-    int64_t length = keys_seen(j, (first + count - 1) / j->heads), pitch = scores_pitch(length);
+    int64_t length = keys_seen(j, (first + count - 1) / j->heads), pitch = scores_pitch(length), places[BLOCK];
+    const float *starts[BLOCK];
+    query queries[BLOCK];
+    bz_block block = {{starts, 0, 1}, .run = g->keys.rows,
+                      g->packed_keys, g->keys.rows * kernels->strip,
+                      .c = g->scores, places,
+                      count,          bz_round_up(length, kernels->lanes)};
     for (int64_t i = 0; i < count; i++) {
-        positions[i] = (first + i) / j->heads;
-        heads[i] = g->index * j->heads + (first + i) % j->heads;
-        queries[i] = row_of(j->q, g->batch, positions[i], heads[i]);
-        score_places[i] = i * pitch;
-        weights[i] = g->scores + i * pitch;
-        places[i] = offset_of(j->y, g->batch, positions[i], heads[i]);
+        places[i] = i * pitch;
+        queries[i] = find_query(j, g, first + i, g->scores + places[i]);
+        starts[i] = row_of(j->q, g->batch, queries[i].position, queries[i].head);
     }
-    bz_product_multiply(kernels, &(bz_block){.a = {queries, 0, 1},
-                                             .run = g->keys.rows,
-                                             .b = g->packed_keys,
-                                             .strip_pitch = g->keys.rows * kernels->strip,
-                                             .c = g->scores,
-                                             .places = score_places,
-                                             .rows = count,
-                                             .columns = bz_round_up(length, kernels->lanes)});
+    bz_product_multiply(kernels, &block);
+    weigh(j, g, queries, count, length);
+
+    block = (bz_block){block.a, .run = length, g->packed_values, g->values.rows * kernels->strip, .c = j->y->data,
+                       places,  count,         g->values.columns};
+    for (int64_t i = 0; i < count; i++) {
+        places[i] = queries[i].y - block.c;
+        starts[i] = queries[i].scores;
+    }
+    bz_product_multiply(kernels, &block);
     for (int64_t i = 0; i < count; i++)
-        weigh(j, g, heads[i], positions[i], g->scores + i * pitch, length);
-    bz_product_multiply(kernels, &(bz_block){.a = {weights, 0, 1},
-                                             .run = length,
-                                             .b = g->packed_values,
-                                             .strip_pitch = g->values.rows * kernels->strip,
-                                             .c = j->y->data,
-                                             .places = places,
-                                             .rows = count,
-                                             .columns = g->values.columns});
+        j->rows->multiply(queries[i].y, block.columns, 1 / queries[i].sum);
 }
 
 static group open_group(const job *j, int64_t index, int64_t length, int thread) {
@@ -141,20 +159,17 @@ static group open_group(const job *j, int64_t index, int64_t length, int thread)
     return g;
 }
 
-static void run_task(void *argument, int64_t index, int thread) {
-    const job *j = argument;
+static void attend(const job *j, int64_t index, int64_t row, int64_t end, int thread) {
     const bz_product_kernels *kernels = j->k->products;
-    int64_t rows = j->queries * j->heads, part = index % j->parts;
-    int64_t row = bz_part_start(rows, j->parts, part), end = bz_part_start(rows, j->parts, part + 1);
-    group g = open_group(j, index / j->parts, keys_seen(j, (end - 1) / j->heads), thread);
+    group g = open_group(j, index, keys_seen(j, (end - 1) / j->heads), thread);
     for (; row < end && keys_seen(j, row / j->heads) == 0; row++) {
-        float *y = (float *)j->y->data + offset_of(j->y, g.batch, row / j->heads, g.index * j->heads + row % j->heads);
+        float *y = find_query(j, &g, row, NULL).y;
         for (int64_t i = 0; i < g.values.columns; i++)
             y[i] = j->length > 0 && !j->k->p->anchor->as.attention.guarded ? NAN : 0;
     }
     if (end - row <= FEW_QUERIES) {
         for (; row < end; row++)
-            attend_one(j, &g, g.index * j->heads + row % j->heads, row / j->heads);
+            attend_one(j, &g, row);
         return;
     }
     kernels->pack(&g.keys, g.packed_keys, g.keys.rows * kernels->strip);
@@ -165,36 +180,34 @@ static void run_task(void *argument, int64_t index, int thread) {
     }
 }
 
-/* The number of parts that ends soonest, given that each packs the keys and values again. */
-static int64_t choose_parts(int64_t groups, int64_t rows, int64_t threads) {
-    enum { PACKING_ROWS = 16 }; /* packing takes as long as so many queries */
-    int64_t best = 1, least = INT64_MAX;
-    for (int64_t parts = 1; parts <= bz_min(threads, rows); parts++) {
-        int64_t share = bz_ceil_div(rows, parts), packing = share > FEW_QUERIES ? PACKING_ROWS : 4 * share;
-        int64_t time = bz_ceil_div(groups * parts, threads) * (share + packing);
-        if (time < least)
-            least = time, best = parts;
+/* Counted through all groups. Under a causal mask the work grows as the square of the rows. */
+static int64_t first_row(const job *j, int64_t task) {
+    int64_t rows = j->queries * j->heads, whole = j->groups * task / j->tasks;
+    double rest = (double)(j->groups * task % j->tasks) / (double)j->tasks;
+    bool triangular = j->k->p->anchor->as.attention.causal && 2 * j->queries > j->length;
+    return whole * rows + (int64_t)((triangular ? sqrt(rest) : rest) * (double)rows);
+}
+
+static void run_task(void *argument, int64_t index, int thread) {
+    const job *j = argument;
+    int64_t rows = j->queries * j->heads, end = first_row(j, index + 1);
+    for (int64_t at = first_row(j, index), count; at < end; at += count) {
+        count = bz_min(rows - at % rows, end - at);
+        attend(j, at / rows, at % rows, at % rows + count, thread);
     }
-    return best;
 }
 
 static void run(const bz_simd *k, const bz_launch *launch) {
     const bz_tensor *in = launch->inputs;
-    job j = {k,
-             launch,
-             BZ_ISA_PICK(bz_row_kernels, k->form.isa),
-             &in[0],
-             &in[1],
-             &in[2],
-             k->p->anchor->input_count > 3 ? &in[3] : NULL,
-             &launch->outputs[0],
-             in[0].dims[1],
-             in[1].dims[1],
-             in[0].dims[2] / in[1].dims[2]};
-    int64_t groups = j.y->dims[0] * j.keys->dims[2];
+    job j = {k, launch, BZ_ISA_PICK(bz_row_kernels, k->form.isa), &in[0], &in[1], &in[2], .y = &launch->outputs[0]};
+    j.bias = k->p->anchor->input_count > 3 ? &in[3] : NULL;
+    j.queries = j.q->dims[1];
+    j.length = j.keys->dims[1];
+    j.heads = j.q->dims[2] / j.keys->dims[2];
+    j.groups = j.y->dims[0] * j.keys->dims[2];
     int64_t threads = bz_simd_threads(k, (double)bz_tensor_count(j.y) * (double)j.length / 4);
-    j.parts = choose_parts(groups, j.queries * j.heads, threads);
-    bz_pool_run(threads > 1 ? k->pool : NULL, groups * j.parts, run_task, &j);
+    j.tasks = threads > 1 && (j.groups % threads == 0 || j.groups >= 4 * threads) ? j.groups : threads;
+    bz_pool_run(k->pool, j.tasks, run_task, &j);
 }
 
 const bz_simd_method bz_simd_attention = {BZ_OP_ATTENTION, "fused", 0, accepts, NULL, prepare, run};

@@ -136,8 +136,11 @@ typedef struct bz_norm {
 /* Each works on one row of `count` floats, at least one. `y` may be `x`. */
 typedef struct bz_row_kernels {
     void (*normalise)(const float *x, float *y, int64_t count, const bz_norm *norm);
-    /* Of scale * x + bias; `bias` may be NULL. */
-    void (*softmax)(const float *x, float *y, int64_t count, float scale, const float *bias);
+    /* A softmax is the next three in turn. The first stores scale * x + bias, where `bias` may be NULL, and returns the
+     * largest; the second replaces y by exp(y - largest), and returns the sum. */
+    float (*prepare)(const float *x, float *y, int64_t count, float scale, const float *bias);
+    float (*exponentiate)(float *y, int64_t count, float largest);
+    void (*multiply)(float *y, int64_t count, float factor);
     void (*log_softmax)(const float *x, float *y, int64_t count);
 } bz_row_kernels;
 BZ_ISA_DECLARE(bz_row_kernels, bz_row_kernels);

@@ -22,11 +22,9 @@ static int64_t most_rows(int64_t taps) {
 
 int64_t bz_product_scratch(int64_t taps) { return bz_table_size((taps + 1) * most_rows(taps)); }
 
-static int64_t cache_floats(void) { return bz_processor_info()->l2 / (int64_t)sizeof(float); }
-
 /* Deep blocks seldom read their results back. Two panels, this one and the next, take a quarter of the cache. */
 static int64_t most_depth(const bz_product_kernels *kernels) {
-    return bz_max(cache_floats() / 8 / kernels->panel, LEAST_DEPTH);
+    return bz_max(bz_cache_floats() / 8 / kernels->panel, LEAST_DEPTH);
 }
 
 static void multiply_by_depths(const bz_product_kernels *kernels, const bz_block *block, int64_t depth) {
@@ -101,7 +99,7 @@ static grid choose_grid(const bz_simd *k, int64_t count, int64_t rows, int64_t d
     int64_t share_rows = rows / best.row_parts, share_columns = columns / best.column_parts;
     if (best.column_parts == 1 && share_rows >= share_columns / 2)
         best.row_parts *= bz_max(bz_min(cuts, share_rows / (4 * BZ_TILE_ROWS)), 1);
-    else if (share_rows * depth <= cache_floats() / 2)
+    else if (share_rows * depth <= bz_cache_floats() / 2)
         best.column_parts *= bz_max(bz_min(cuts, share_columns / k->products->panel), 1);
     else
         best.column_parts *= bz_max(bz_min(cuts, share_columns / (8 * k->products->panel)), 1);
@@ -151,7 +149,7 @@ static corner find_corner(const job *j, int64_t index) {
 /* As many as fill half of the cache. Weights that stay there allow fewer, which go through memory more in order. */
 static int64_t block_rows(const job *j, int64_t rows, bool resident) {
     int64_t depth = bz_even_part(j->grid.depth, most_depth(j->k->products));
-    int64_t limit = resident ? RESIDENT_ROWS : cache_floats() / 2 / depth;
+    int64_t limit = resident ? RESIDENT_ROWS : bz_cache_floats() / 2 / depth;
     int64_t tiles = bz_min(limit, most_rows(bz_windows_taps(&j->product->rows))) / BZ_TILE_ROWS;
     return bz_even_part(bz_ceil_div(rows, BZ_TILE_ROWS), bz_max(tiles, 1)) * BZ_TILE_ROWS;
 }
@@ -177,7 +175,7 @@ static void run_task(void *argument, int64_t index, int thread) {
         .columns = c.columns,
         .finish = bz_finish_at(p->finish, c.y, c.bias),
     };
-    bool resident = j->grid.depth * c.columns <= cache_floats() / 4;
+    bool resident = j->grid.depth * c.columns <= bz_cache_floats() / 4;
     int64_t step = block_rows(j, c.end_row - c.row, resident);
     int64_t *places = bz_simd_scratch(j->k, j->launch, thread);
     block.places = places;

@@ -12,6 +12,10 @@ typedef struct job {
 
 static int first_axis(bz_value node) { return node->op == BZ_OP_SOFTMAX ? node->as.softmax.axis : node->as.norm.axis; }
 
+static void softmax(const bz_row_kernels *kernels, const float *x, float *y, int64_t count) {
+    kernels->multiply(y, count, 1 / kernels->exponentiate(y, count, kernels->prepare(x, y, count, 1, NULL)));
+}
+
 static void run_task(void *argument, int64_t index, int thread) {
     (void)thread;
     const job *j = argument;
@@ -22,7 +26,7 @@ static void run_task(void *argument, int64_t index, int thread) {
         else if (j->node->as.softmax.logarithm)
             j->kernels->log_softmax(j->x + at, j->y + at, j->count);
         else
-            j->kernels->softmax(j->x + at, j->y + at, j->count, 1, NULL);
+            softmax(j->kernels, j->x + at, j->y + at, j->count);
     }
 }
 
@@ -39,7 +43,7 @@ static void run(const bz_simd *k, const bz_launch *launch) {
     job j = {BZ_ISA_PICK(bz_row_kernels, k->form.isa), node, x->data, launch->outputs[0].data};
     j.rows = bz_count_among(x, 0, first_axis(node));
     j.count = bz_count_among(x, first_axis(node), x->rank);
-    j.tasks = bz_min(bz_simd_tasks(k, 6 * (double)(j.rows * j.count) / (double)k->products->lanes), j.rows);
+    j.tasks = bz_min(bz_simd_tasks(k, (double)(j.rows * j.count)), j.rows);
     if (node->op == BZ_OP_LAYER_NORM) {
         const bz_tensor *scale = &launch->inputs[1], *bias = &launch->inputs[2];
         j.norm = (bz_norm){

@@ -70,6 +70,12 @@ float *bz_simd_shared(const bz_simd *k, const bz_launch *launch);
 void *bz_simd_scratch(const bz_simd *k, const bz_launch *launch, int thread);
 bz_finish bz_simd_finish(const bz_simd *k, const bz_launch *launch);
 
+/* The second-level cache that a thread can count on. Cores with more than a megabyte usually run two threads, which a
+ * virtual machine may not tell. */
+static inline int64_t bz_cache_floats(void) {
+    return bz_min(bz_processor_info()->l2, 1 << 20) / (int64_t)sizeof(float);
+}
+
 /* How many threads a step of so many cycles is worth. */
 int64_t bz_simd_threads(const bz_simd *k, double cycles);
 /* Into how many tasks to cut it: a few for each thread, so that one that is held up can be helped. */

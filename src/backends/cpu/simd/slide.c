@@ -86,7 +86,8 @@ static void run_rows(job *j) {
     j->rows = bz_count_among(y, 0, y->rank - 2);
     j->vectors = bz_ceil_div(j->row.channels, lanes);
 
-    double cycles = (double)bz_tensor_count(y) * (double)(terms + 8) / (double)(2 * lanes);
+    double cycles =
+        (double)bz_tensor_count(y) * (double)(terms + 8) / (double)(2 * lanes) + (double)bz_tensor_count(x) / 2;
     int64_t tasks = bz_simd_tasks(k, cycles), threads = bz_simd_threads(k, cycles);
     j->row_parts = bz_min(tasks, j->rows);
     /* A last vector that overlaps the one before must be in the same task. */
@@ -133,8 +134,8 @@ static bool accepts_conv(const bz_simd *k, bz_error *err) {
     int64_t groups = k->form.window.groups, lanes = k->products->lanes;
     int64_t inputs = w.dims[w.rank - 1], outputs = w.dims[0] / groups;
     bool several_to_a_vector = inputs == outputs && inputs > 0 && lanes % inputs == 0;
-    if (bz_shape_varies(k->p->graph, &k->p->inputs[1].value->shape) ||
-        !(several_to_a_vector || (groups > 1 && outputs == lanes)))
+    if (bz_shape_varies(k->p->graph, &k->p->inputs[1].value->shape) || groups == 1 ||
+        !(several_to_a_vector || outputs == lanes))
         return bz_decline(err, "its groups do not fit a vector");
     return has_rows(k, err);
 }

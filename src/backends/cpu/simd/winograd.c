@@ -72,14 +72,17 @@ static job describe(const bz_simd *k, const bz_tensor *x, const bz_tensor *y) {
     j.columns = y->dims[y->rank - 1];
 
     /* Weights that do not stay in a core's cache are read again for each block, which must then be longer. */
-    int64_t room = bz_processor_info()->l2 / (int64_t)sizeof(float), weights = j.points * j.depth * j.columns;
+    int64_t room = bz_cache_floats(), weights = j.points * j.depth * j.columns;
     int64_t fitting = room / 2 / (j.points * (j.depth + j.columns)) / BZ_TILE_ROWS * BZ_TILE_ROWS;
     j.block = bz_min(bz_max(fitting, weights > 2 * room ? 3 * LEAST_BLOCK : LEAST_BLOCK), MOST_BLOCK);
     return j;
 }
 
+/* Either each thread fetches all the weights, or its tiles pass to other threads and back. */
 static bool needs_stages(const job *j) {
-    return j->k->threads > 1 && j->tiles < j->k->threads * bz_max(j->block / 2, 2 * BZ_TILE_ROWS);
+    int64_t share = j->tiles / j->k->threads;
+    bool weights_outweigh = share < j->block && 2 * share * (j->depth + j->columns) < j->depth * j->columns;
+    return j->k->threads > 1 && (share < BZ_TILE_ROWS || weights_outweigh);
 }
 
 static double cost(const bz_simd *k) {
