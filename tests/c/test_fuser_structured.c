@@ -155,7 +155,7 @@ static void build_attention(bz_graph *g, const void *argument) {
 static void attention_matches(void **state) {
     static const attention_case cases[] = {
         {"masked", F32, 70, 131, 2, 2, 20, 24, .biased = true},
-        {"causal", F16, -45, 0, 4, 2, 32, 32, true},
+        {"causal", F16, -45, 0, 4, 2, 80, 32, true},
         {"decoding", F32, 1, -50, 3, 1, 8, 140, true, true},
         {"queries that see no key", BRAZE_FLOAT64, 40, 5, 1, 1, 3, 130, true},
     };
@@ -194,7 +194,12 @@ static void build_lines(bz_graph *g, const void *argument) {
 static void lines_match(void **state) {
     static const line_case cases[] = {
         {"the last update wins", BZ_OP_SCATTER, F32, -2, 9, 5, BZ_REDUCE_LAST, 30},
-        {"sums in float32", BZ_OP_SCATTER, F16, 1, 12, 1, BZ_REDUCE_SUM, 500},
+        {"sums in float32", BZ_OP_SCATTER, F16, 1, 12, 1, BZ_REDUCE_SUM, 250},
+        {"the last of many", BZ_OP_SCATTER, BRAZE_INT64, -2, 12, 3, BZ_REDUCE_LAST, 300},
+        {"many sums", BZ_OP_SCATTER, F16, 2, 12, 1, BZ_REDUCE_SUM, 500},
+        {"many sums that wrap", BZ_OP_SCATTER, BRAZE_INT4, 2, 12, 4, BZ_REDUCE_SUM, 300},
+        {"least of many", BZ_OP_SCATTER, BRAZE_FLOAT64, 1, 20, 2, BZ_REDUCE_MIN, 300},
+        {"one of many out of range", BZ_OP_SCATTER, F32, 1, 8, 1, BZ_REDUCE_LAST, 300, .fault = BZ_FAULT_INDEX},
         {"largest update", BZ_OP_SCATTER, BRAZE_INT8, 3, 9, 2, BZ_REDUCE_MAX, 4},
         {"index out of range", BZ_OP_SCATTER, F32, 2, 5, 3, BZ_REDUCE_SUM, 40, .fault = BZ_FAULT_INDEX},
         {"long scan", BZ_OP_SCAN, F32, 2, -700, 1, BZ_REDUCE_SUM},

@@ -15,7 +15,7 @@ static const struct structured {
     [BZ_OP_CONV_WEIGHTS] = {"implicit product", bz_add_convolution},
     [BZ_OP_POOL] = {"channel vectors", bz_add_pool},
     [BZ_OP_ATTENTION] = {"online softmax", bz_add_attention},
-    [BZ_OP_SCATTER] = {"owned elements", bz_add_scatter},
+    [BZ_OP_SCATTER] = {"copy and update", bz_add_scatter},
     [BZ_OP_SCAN] = {"segments", bz_add_scan},
     [BZ_OP_ARGSORT] = {"merged runs", bz_add_argsort},
 };

@@ -1,7 +1,8 @@
 /* Scatter, scan and argsort, which treat each line along one axis on its own. */
 #include "backends/gpu/fuser_structured.h"
 
-extern const char bz_text_of_fuser_scatter[], bz_text_of_fuser_scan[], bz_text_of_fuser_argsort[];
+extern const char bz_text_of_fuser_scatter[], bz_text_of_fuser_scatter_atomic[], bz_text_of_fuser_scan[],
+    bz_text_of_fuser_argsort[];
 
 enum { THREADS = 256, THREADS_PER_PROCESSOR = 512 };
 
@@ -19,34 +20,76 @@ static int threads_per_line(const bz_program *program, int64_t lines, int64_t mo
     return count;
 }
 
-void bz_add_scatter(bz_program *program) {
+static bool rounds_in_order(bz_value scatter) {
+    bz_reduction kind = scatter->as.scatter.kind;
+    return bz_is_float(scatter->type) && (kind == BZ_REDUCE_SUM || kind == BZ_REDUCE_PRODUCT);
+}
+
+static void add_ordered_scatter(bz_program *program, int64_t elements, int64_t size) {
     const bz_problem *p = program->problem;
     bz_value node = p->anchor;
     const bz_shape *updates = &node->inputs[2]->shape;
     int axis = node->as.scatter.axis;
-    bz_reduction kind = node->as.scatter.kind;
-    int64_t elements = bz_define_count(program, "ELEMENTS", &node->shape, ~0U);
     int64_t lines = bz_define_count(program, "LINES", updates, ~(1U << axis));
-    int64_t count = bz_define_count(program, "UPDATES", updates, 1U << axis);
     int owners =
-        threads_per_line(program, lines, bz_min(count, bz_define_count(program, "SIZE", &node->shape, 1U << axis)));
+        threads_per_line(program, lines, bz_min(bz_define_count(program, "UPDATES", updates, 1U << axis), size));
     bz_define(program, "OWNERS", "%d", owners);
     bz_define(program, "OWNERS_ARE_NEIGHBOURS", "%d", axis == node->shape.rank - 1);
-    bz_define_offset(program, "DATA_OFFSET", &p->inputs[0], &node->shape, ~0U);
     define_lines(program, "INDEX", &p->inputs[1], updates, axis);
     define_lines(program, "UPDATE", &p->inputs[2], updates, axis);
     bz_view result = bz_view_dense(p->graph, node);
     define_lines(program, "RESULT", &result, updates, axis);
-    bz_define(program, "COMBINE(a, b)", "%s",
-              kind == BZ_REDUCE_LAST ? "(b)" : bz_say_combination(kind, node->type, "a", "b").text);
-    bool widens = bz_is_float(node->type) && bz_dtype_size(node->type) < 4 &&
-                  (kind == BZ_REDUCE_SUM || kind == BZ_REDUCE_PRODUCT);
+    bool widens = rounds_in_order(node) && bz_dtype_size(node->type) < 4;
     bz_define(program, "TARGET", "%s", widens ? "((bz_u32 *)workspace)" : "out0");
     bz_define(program, "TARGET_DECODE", "%s", widens ? "bz_decode_float32" : "DECODE");
     bz_define(program, "TARGET_ENCODE", "%s", widens ? "bz_encode_float32" : "ENCODE");
     program->workspace = widens ? (size_t)elements * sizeof(float) : 0;
     int64_t blocks = bz_ceil_div(bz_max(elements, lines * owners), THREADS);
     bz_program_add(program, (bz_stage){"scatter", blocks, THREADS, .turns = widens ? 3 : 2}, bz_text_of_fuser_scatter);
+}
+
+static void add_atomic_scatter(bz_program *program, int64_t elements) {
+    const bz_problem *p = program->problem;
+    bz_value node = p->anchor;
+    const bz_shape *updates = &node->inputs[2]->shape;
+    int axis = node->as.scatter.axis;
+    int64_t count = bz_define_count(program, "UPDATES", updates, ~0U);
+    bz_define_offset(program, "INDEX_OFFSET", &p->inputs[1], updates, ~0U);
+    bz_define_offset(program, "UPDATE_OFFSET", &p->inputs[2], updates, ~0U);
+    bz_view result = bz_view_dense(p->graph, node);
+    bz_define_stride(program, "RESULT_STEP", &result, axis);
+    result.strides[axis] = (bz_stride){0};
+    bz_define_offset(program, "RESULT_LINE", &result, updates, ~0U);
+    const bz_dtype_info *held = bz_dtype(bz_dtype(node->type)->compute);
+    bool last_wins = node->as.scatter.kind == BZ_REDUCE_LAST;
+    int bytes = !last_wins ? held->size : count < UINT32_MAX ? 4 : 8;
+    bz_define(program, "LAST_WINS", "%d", last_wins);
+    bz_define(program, "ADDS_FLOATS", "%d", bz_is_float(node->type) && node->as.scatter.kind == BZ_REDUCE_SUM);
+    bz_define(program, "WORD", "bz_u%d", 8 * bytes);
+    bz_define(program, "WORD_DECODE", "bz_decode_%s", held->name);
+    bz_define(program, "WORD_ENCODE", "bz_encode_%s", held->name);
+    program->workspace = (size_t)(elements * bytes);
+    bz_program_add(program, (bz_stage){"scatter", bz_ceil_div(bz_max(elements, count), THREADS), THREADS, .turns = 3},
+                   bz_text_of_fuser_scatter_atomic);
+}
+
+/* In the ordered kernel every thread reads all of a line's indices, which is slow when they are many. */
+void bz_add_scatter(bz_program *program) {
+    enum { FEW_UPDATES = 256 };
+    const bz_problem *p = program->problem;
+    bz_value node = p->anchor;
+    int axis = node->as.scatter.axis;
+    bz_reduction kind = node->as.scatter.kind;
+    int64_t elements = bz_define_count(program, "ELEMENTS", &node->shape, ~0U);
+    int64_t size = bz_define_count(program, "SIZE", &node->shape, 1U << axis);
+    bz_define_offset(program, "DATA_OFFSET", &p->inputs[0], &node->shape, ~0U);
+    bz_define(program, "COMBINE(a, b)", "%s",
+              kind == BZ_REDUCE_LAST ? "(b)" : bz_say_combination(kind, node->type, "a", "b").text);
+    if (bz_dim_bound(p->graph, bz_size(node->inputs[2], axis)) <= FEW_UPDATES ||
+        (p->deterministic && rounds_in_order(node)))
+        add_ordered_scatter(program, elements, size);
+    else
+        add_atomic_scatter(program, elements);
 }
 
 /* Returns how many lines the input has, and in `size` how long they are. */

@@ -195,6 +195,7 @@ void bz_add_pool(bz_program *program) {
 }
 
 void bz_add_attention(bz_program *program) {
+    enum { PANEL = 64 };
     const bz_problem *p = program->problem;
     bz_value node = p->anchor;
     const char *held = bz_held_suffix(node->type);
@@ -213,12 +214,12 @@ void bz_add_attention(bz_program *program) {
     }
     if (node->input_count == 3)
         bz_define(program, "AT3(i0, i1, i2, i3)", "0");
-    int rows = node->type == BRAZE_FLOAT64 ? 2 : 4, columns = (int)bz_min(bz_ceil_div(width, SIDE), 8);
+    int rows = node->type == BRAZE_FLOAT64 ? 1 : 4, panels = width > PANEL ? 2 : 1;
     while (rows > 1 && (queries <= SIDE * rows / 2 ||
                         heads * bz_ceil_div(queries, (int64_t)SIDE * rows) < program->gpu->processors))
         rows /= 2;
     bz_define(program, "ROWS", "%d", rows);
-    bz_define(program, "COLUMNS", "%d", columns);
+    bz_define(program, "PANELS", "%d", panels);
     bz_define(program, "CAUSAL", "%d", node->as.attention.causal);
     bz_define(program, "GUARDED", "%d", node->as.attention.guarded);
     bz_define(program, "SCALE", "%s", bz_say_constant(node->type, (bz_scalar){.real = node->as.attention.scale}).text);
@@ -227,6 +228,6 @@ void bz_add_attention(bz_program *program) {
     bz_define(program, "SHUFFLE", "bz_shuffle_%s", held);
     program->largest_index *= 2;
     bz_stage stage = {"attention", heads * bz_ceil_div(queries, (int64_t)SIDE * rows), SIDE * SIDE,
-                      (int)bz_min(bz_ceil_div(width, (int64_t)SIDE * columns), INT32_MAX)};
+                      (int)bz_min(bz_ceil_div(width, (int64_t)PANEL * panels), INT32_MAX)};
     bz_program_add(program, stage, bz_text_of_fuser_attention);
 }
