@@ -152,6 +152,8 @@ static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
     bz_hopper_tiling t;
     if (!fit(k, l->extents, &s, &t, err))
         return false;
+    if (bz_gpu_of(l->stream->device)->folder)
+        return true; /* a device that only compiles has no driver to make tensor maps */
     bz_hopper_arguments a = arguments_for(&s, &t, &k->problem->epilogue, l);
     int64_t length = t.steps * t.depth;
     bz_gpu_grid grid = {{(unsigned)t.blocks}, {(unsigned)t.threads}, .shared_bytes = (unsigned)t.shared_bytes};
