@@ -28,7 +28,6 @@ typedef struct kernel {
     bz_pool *pool;
     bz_nest nest;
     bz_program program;
-    int input_count;
     bool varies, streams;
     /* The workspace: a frame for each thread, and then totals for each chunk. */
     int64_t room; /* elements in a tile */
@@ -40,7 +39,6 @@ typedef struct kernel {
     int64_t sites, tiles_per_site, tasks, chunks;
     const bz_launch *launch;
     int pass;
-    bool empty_inputs[];
 } kernel;
 
 /* At most `most`, and as even a cut of `size` as whole vectors allow. */
@@ -85,8 +83,6 @@ static void bind(kernel *k, const bz_launch *launch) {
         k->sizes[axis] = bz_dim_at(nest->sizes[axis], launch->extents);
         work *= (double)k->sizes[axis];
     }
-    for (int i = 0; i < k->input_count; i++)
-        k->empty_inputs[i] = bz_tensor_count(&launch->inputs[i]) == 0;
     bz_program_bind(&k->program, launch->extents);
     size_tiles(k);
     k->sites = count_tiles(k, 0, nest->outer_count);
@@ -106,7 +102,6 @@ static bz_frame frame_of(const kernel *k, int thread) {
     char *totals = memory + k->frame_bytes - k->totals_bytes;
     return (bz_frame){.program = &k->program,
                       .launch = k->launch,
-                      .empty_inputs = k->empty_inputs,
                       .values = (bz_tile_value *)memory,
                       .buffers = memory + k->values_bytes,
                       .buffer_bytes = k->buffer_bytes,
@@ -289,12 +284,11 @@ static void lay_out_workspace(kernel *k) {
 }
 
 bz_kernel *bz_tile_kernel_create(bz_pool *pool, const bz_problem *p, bz_error *err) {
-    kernel *k = bz_allocate(1, sizeof *k + (size_t)p->input_count * sizeof k->empty_inputs[0], err);
+    kernel *k = bz_allocate(1, sizeof *k, err);
     if (!k)
         return NULL;
     k->base = (bz_kernel){.launch = launch_kernel, .destroy = destroy};
     k->pool = pool;
-    k->input_count = p->input_count;
     if (!bz_nest_build(&k->nest, p->graph, p->inputs, p->input_count, p->outputs, p->output_count, err) ||
         !bz_program_compile(&k->program, &k->nest, p, err)) {
         destroy(&k->base);

@@ -96,7 +96,6 @@ enum { BZ_SPARE_BUFFERS = 3 }; /* after the program's own, for the use of a step
 typedef struct bz_frame {
     const bz_program *program;
     const bz_launch *launch;
-    const bool *empty_inputs;
     int64_t position[BZ_MAX_AXES + 1]; /* of the tile's first element */
     int64_t rows, columns;
     bz_tile_value *values;

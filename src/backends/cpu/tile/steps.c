@@ -114,8 +114,7 @@ static void load(const bz_frame *f, const bz_step *step, bz_tile_value *result) 
     const bz_tile_value *guard = step->in[1] == BZ_NONE ? NULL : &f->values[step->in[1]];
     const bz_tensor *tensor = &f->launch->inputs[step->operand];
     bool guard_varies = guard && (bz_frame_is_tall(f, guard) || bz_frame_is_wide(f, guard));
-    /* An index into an empty tensor has already been recorded as a fault. */
-    if ((!guard_varies && !allows(guard, 0, 0)) || f->empty_inputs[step->operand]) {
+    if (!guard_varies && !allows(guard, 0, 0)) {
         *result = (bz_tile_value){.data = (char *)&zero};
     } else if (guard_varies || index->data) {
         gather(f, step, guard_varies ? guard : NULL, result);
