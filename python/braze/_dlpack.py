@@ -7,7 +7,7 @@ from typing import Any
 
 from . import _library as c
 
-CPU = 1
+CPU, ROCM = 1, 10
 CUDA = (2, 13)  # plain and managed memory
 _LEGACY_STREAM = 1  # CUDA's default stream, to DLPack and to the driver alike
 _NAME, _OLD_NAME = b"dltensor_versioned", b"dltensor"
@@ -81,6 +81,8 @@ class Borrowed:
 
     def __init__(self, producer: Any) -> None:
         self.device_type, index = producer.__dlpack_device__()
+        if self.device_type == ROCM:
+            raise c.Error("the tensor is on an AMD GPU, whose stream cannot be waited for; pass it from the host")
         self._capsule = _take_capsule(producer, self.device_type in CUDA)
         if self.device_type in CUDA:
             _wait_for_default_stream(index)

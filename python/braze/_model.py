@@ -98,7 +98,7 @@ def load(
 ) -> Model:
     """Loads an ONNX model from a file, which must not change while the model lives, or from its bytes.
 
-    device: "cpu", "cuda", "cuda:N", "gpu", or "auto", which alone may settle for the CPU.
+    device: "cpu", "cuda[:N]", "hip[:N]", "gpu", or "auto", which alone may settle for the CPU.
     threads: for the CPU; by default as many as this process may use.
     precision: "fp32", "tf32", "bf16" or "fp16". Inputs and outputs keep the model's own types.
     engines: names to prefer over the device's own order.

@@ -13,7 +13,8 @@ from . import _library as c
 from . import _values
 from ._model import Model, Source, load
 
-_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_PROVIDERS = {"cuda": "CUDAExecutionProvider", "hip": "ROCMExecutionProvider", "cpu": "CPUExecutionProvider"}
+_DEVICES = {provider: device for device, provider in _PROVIDERS.items()}
 _ONNX_TYPE_NAMES = {
     "float32": "float",
     "float64": "double",
@@ -69,7 +70,7 @@ def has_device(device: str) -> bool:
 
 
 def get_available_providers() -> list[str]:
-    return [_CUDA, _CPU] if has_device("cuda") else [_CPU]
+    return [provider for device, provider in _PROVIDERS.items() if has_device(device)]
 
 
 def _load_on_first(source: Source, providers: Sequence[Provider], **settings: Any) -> Model:
@@ -77,10 +78,10 @@ def _load_on_first(source: Source, providers: Sequence[Provider], **settings: An
     refusals: list[str] = []
     for provider in providers:
         name, options = (provider, {}) if isinstance(provider, str) else provider
-        device = {_CPU: "cpu", _CUDA: f"cuda:{options.get('device_id', 0)}"}.get(name)
-        if device is None:
-            refusals.append(f"{name}: Braze has only {_CUDA} and {_CPU}")
+        if name not in _DEVICES:
+            refusals.append(f"{name}: Braze has only {', '.join(_DEVICES)}")
             continue
+        device = "cpu" if _DEVICES[name] == "cpu" else f"{_DEVICES[name]}:{options.get('device_id', 0)}"
         try:
             model = load(source, device=device, **settings)
         except c.NoDeviceError as error:
@@ -127,7 +128,7 @@ class InferenceSession:
         return [_node_arg(entry) for entry in self._model._info["outputs"]]
 
     def get_providers(self) -> list[str]:
-        return [_CUDA if self._model.device.startswith("cuda") else _CPU]
+        return [provider for device, provider in _PROVIDERS.items() if self._model.device.startswith(device)]
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, object], run_options: object = None

@@ -78,6 +78,13 @@ def test_a_result_outlives_its_lender(producer):
     np.testing.assert_array_equal(shared, -graphs.random(2, 3))
 
 
+def test_a_tensor_that_cannot_be_waited_for_is_refused():
+    on_amd = Producer(graphs.random(3))
+    on_amd.__dlpack_device__ = lambda: (10, 0)
+    with pytest.raises(braze.Error, match="AMD"):
+        braze.load(NEGATE, device="cpu").run({"x": on_amd})
+
+
 def fetch(model, place):
     """The last run's output, wherever it is wanted: a way to and from the GPU that needs no other library."""
     value = _library.Handle(_library.value_free, _library.context_get_output, model._context(), b"y", place)
