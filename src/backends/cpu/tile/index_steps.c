@@ -21,9 +21,9 @@ static void lay_out(const bz_frame *f, const bz_step *step, bool tall, bool wide
 }
 
 static void add_term_data(const bz_frame *f, const bz_step *step, const bz_tile_value *sum) {
-    const bz_step_term *terms = f->program->terms.items + step->first_term;
     int64_t rows = sum->pitch ? f->rows : 1, columns = sum->wide ? f->columns : 1, kept = 0;
-    for (const bz_step_term *term = terms; term < terms + step->term_count; term++) {
+    for (int i = 0; i < step->term_count; i++) {
+        const bz_step_term *term = &f->program->terms.items[step->first_term + i];
         if (term->step == BZ_NONE)
             continue;
         const bz_tile_value v = f->values[term->step];
@@ -39,10 +39,10 @@ static void add_term_data(const bz_frame *f, const bz_step *step, const bz_tile_
 
 static void sum(const bz_frame *f, const bz_step *step, bz_tile_value *result) {
     const bz_tiling *tiling = &f->program->tiling;
-    const bz_step_term *terms = f->program->terms.items + step->first_term;
     int64_t base = 0, per_row = 0, per_column = 0;
     bool tall = false, wide = false;
-    for (const bz_step_term *term = terms; term < terms + step->term_count; term++) {
+    for (int i = 0; i < step->term_count; i++) {
+        const bz_step_term *term = &f->program->terms.items[step->first_term + i];
         if (term->axis != BZ_NONE) {
             base += term->stride * f->position[term->axis];
             per_row += term->axis == tiling->row_axis ? term->stride : 0;
