@@ -49,6 +49,18 @@ int bz_draft_add(bz_draft *d, bz_instruction instruction) {
     return d->failed ? BZ_ZERO : position;
 }
 
+bool bz_draft_reads(bz_draft *d, int reader, int source) {
+    bool *reads = d->failed ? NULL : bz_arena_allocate(&d->scratch, d->list.count, sizeof(bool), d->err);
+    d->failed = !reads;
+    for (int at = source; reads && at <= reader; at++) {
+        const bz_instruction *i = &d->list.items[at];
+        reads[at] = at == source;
+        for (int slot = 0; slot < bz_source_count(i); slot++)
+            reads[at] = reads[at] || (bz_source(i, slot) != BZ_NONE && reads[bz_source(i, slot)]);
+    }
+    return reads && reads[reader];
+}
+
 void bz_draft_restart(bz_draft *d) {
     d->list.count = d->ranges.count = 0;
     d->split_axis = BZ_NONE;

@@ -42,6 +42,8 @@ static inline bz_instruction bz_instruction_of(bz_opcode opcode, braze_dtype typ
     return (bz_instruction){.opcode = opcode, .type = type, .arguments = {a, b, c}, .guard = BZ_NONE};
 }
 int bz_draft_add(bz_draft *d, bz_instruction instruction);
+/* Whether `reader` depends on `source`, however indirectly. */
+bool bz_draft_reads(bz_draft *d, int reader, int source);
 /* A table of positions, good until the next restart. An unknown key gives BZ_NONE. */
 int bz_draft_recall(const bz_table *table, bz_hash key);
 void bz_draft_remember(bz_draft *d, bz_table *table, bz_hash key, int position);

@@ -202,10 +202,11 @@ static int gather_at(builder *b, bz_value node, const place *p) {
     q.guard = both(b, p->guard, exists);
     q = settle(b, &data->shape, q);
     int value = value_at(b, data, &q);
-    if (!is_one(b, size) && !is_empty(b, data))
+    if (bz_draft_reads(d, value, index))
         return value;
-    /* No address needs the index then, but it must still be checked. */
-    return choose(b, binary(b, BZ_EQUAL, BRAZE_BOOL, index, BZ_ZERO), node->type, value, number(b, node->type, 0));
+    /* The data is the same all along the axis, but the index must still be checked. */
+    int always = binary(b, BZ_LESS_EQUAL, BRAZE_BOOL, BZ_ZERO, index);
+    return choose(b, always, node->type, value, number(b, node->type, 0));
 }
 
 /* Reductions. All of a group's fold the same elements of the domain, except those that fold nothing. */

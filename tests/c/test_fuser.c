@@ -125,6 +125,9 @@ static void gather_elements(bz_graph *g, bz_value ids) {
 static void take_from_one(bz_graph *g, bz_value ids) {
     bz_output(g, bz_take(g, bz_input(g, F32, BZ_SHAPE(1, 4)), ids, 0));
 }
+static void take_from_repeats(bz_graph *g, bz_value ids) {
+    bz_output(g, bz_take(g, bz_broadcast(g, bz_input(g, F32, BZ_SHAPE(1, 4)), BZ_SHAPE(3, 4)), ids, 0));
+}
 static void divide(bz_graph *g, bz_value x) { bz_output(g, bz_div(g, twin(g, x), x)); }
 /* A masked load gives 0, which must not count as a divisor or as an index. */
 static void padded_quotient(bz_graph *g, bz_value x) { bz_output(g, pad_last(g, bz_div(g, twin(g, x), x), 2, 3, 7)); }
@@ -253,6 +256,8 @@ static const fused_case lookups[] = {
     {"elements", gather_elements, BRAZE_INT32, {7, 12}, 1, .lowest = -12, .highest = 11},
     {"element out of range", gather_elements, BRAZE_INT64, {7, 12}, 1, BZ_FAULT_INDEX, -20, 11},
     {"out of a single row", take_from_one, BRAZE_INT64, {30}, 1, BZ_FAULT_INDEX, 0, 1},
+    {"repeated rows", take_from_repeats, BRAZE_INT64, {30}, 1, .lowest = -3, .highest = 2},
+    {"out of repeated rows", take_from_repeats, BRAZE_INT64, {30}, 1, BZ_FAULT_INDEX, 0, 3},
     {"division by zero", divide, BRAZE_INT32, {100}, 1, BZ_FAULT_DIVISION, 0, 1},
     {"no fault under a pad", padded_quotient, BRAZE_INT32, {4, 11}, 1, .lowest = 1, .highest = 9},
     {"no fault in the other part", joined_lookup, BRAZE_INT64, {3, 5}, 1, .lowest = 100, .highest = 103},

@@ -138,7 +138,7 @@ static void depthwise_tiles_match(void **state) {
 typedef struct attention_case {
     const char *name;
     braze_dtype type;
-    int64_t queries, keys, heads, groups, depth, width;
+    int queries, keys, heads, groups, depth, width;
     bool causal, biased;
 } attention_case;
 

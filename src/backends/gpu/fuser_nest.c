@@ -73,7 +73,10 @@ static bool ends_evenly(const writer *w, unsigned axes, int64_t step) {
 /* Spreads the variable `rest`, which counts vectors, over `axes`. The axis of the lanes runs fastest. */
 static void print_positions(writer *w, unsigned axes, const char *subscript) {
     while (axes) {
-        int axis = w->plan.axis != BZ_NONE && axes >> w->plan.axis & 1 ? w->plan.axis : 31 - __builtin_clz(axes);
+        int axis = 0;
+        for (int k = 0; k < w->nest->axis_count; k++)
+            if (axes >> k & 1 && (axis != w->plan.axis || !(axes >> axis & 1)))
+                axis = k;
         bz_phrase vectors = say_vectors(w, axis, width_of(w, axis));
         axes &= ~(1U << axis);
         if (axes)
@@ -220,9 +223,9 @@ static void write_staged(writer *w) {
 
 /* Reductions. Reduction N is gathered in the array tN, with an entry for each lane. */
 
-/* Runs the statement that follows for the position `at` of each reduction that a phase ends in. */
-#define EACH_REDUCTION(w, at, phase) \
-    for (int at = next_reduction(w, 0, phase); (at) != BZ_NONE; (at) = next_reduction(w, (at) + 1, phase))
+/* Runs the statement that follows with `at` at each reduction that a phase ends in. */
+#define EACH_REDUCTION(w, phase) \
+    for (int at = next_reduction(w, 0, phase); at != BZ_NONE; at = next_reduction(w, at + 1, phase))
 
 static int next_reduction(const writer *w, int from, int phase) {
     for (int at = from; at < w->nest->count; at++)
@@ -246,7 +249,7 @@ static bz_phrase say_update(const writer *w, int at, const char *x) {
 }
 
 static void begin_totals(writer *w, int phase) {
-    EACH_REDUCTION (w, at, phase) {
+    EACH_REDUCTION (w, phase) {
         line(w, "bz_%s t%d[%d]; BZ_FOR(l, %d) t%d[l] = %s;", held_by(w, at), at, w->plan.lanes, w->plan.lanes, at,
              say_identity(w, at).text);
     }
@@ -279,7 +282,7 @@ static void print_pass(writer *w, int phase) {
         place_copies(w, reduced, "first + down", plan->down, "length", ends_evenly(w, reduced, step));
     }
     bz_body_print(&w->body, 0);
-    EACH_REDUCTION (w, at, phase) {
+    EACH_REDUCTION (w, phase) {
         bz_phrase x = bz_body_value(&w->body, w->nest->instructions[at].arguments[0], "u", "l");
         line(w, "BZ_FOR(u, %d) BZ_FOR(l, %d) %s", plan->copies, plan->lanes,
              say_update(w, at, bz_say("(live[u] ? %s : %s)", x.text, say_identity(w, at).text).text).text);
@@ -297,7 +300,7 @@ static void print_pass(writer *w, int phase) {
 static void print_combination(writer *w, int phase, bool fold_lanes) {
     const bz_schedule *plan = &w->plan;
     int wave = w->program->gpu->wave, team = plan->across * plan->down, waves = team / wave;
-    EACH_REDUCTION (w, at, phase) {
+    EACH_REDUCTION (w, phase) {
         for (int half = plan->lanes / 2; fold_lanes && half > 0; half /= 2)
             line(w, "BZ_FOR(l, %d) %s", half, say_update(w, at, bz_say("t%d[l + %d]", at, half).text).text);
         for (int mask = plan->across; mask < team && mask < wave; mask *= 2)
@@ -312,7 +315,7 @@ static void print_combination(writer *w, int phase, bool fold_lanes) {
     }
     if (waves > 1 && phase < w->nest->phases)
         line(w, "__syncthreads();");
-    EACH_REDUCTION (w, at, phase) {
+    EACH_REDUCTION (w, phase) {
         if (waves > 1) {
             line(w, "BZ_FOR(l, %d) t%d[l] = s%d[stack * %d][across][l];", result_lanes(w, at), at, at, waves);
             line(w, "BZ_FOR(k, %d) BZ_FOR(l, %d) %s", waves - 1, result_lanes(w, at),
@@ -379,7 +382,7 @@ static void write_rows(writer *w) {
 static size_t declare_partials(writer *w) {
     int64_t rows = bz_schedule_vectors(w->nest, &w->plan, ~bz_nest_reduced_axes(w->nest));
     size_t bytes = 0;
-    EACH_REDUCTION (w, at, 0) {
+    EACH_REDUCTION (w, 0) {
         line(w, "bz_%s *partial%d = (bz_%s *)(workspace + %zu) + row * %d;", held_by(w, at), at, held_by(w, at), bytes,
              result_lanes(w, at));
         bytes += (size_t)(rows * result_lanes(w, at) * w->plan.splits) * sizeof(int64_t);
@@ -394,7 +397,7 @@ static void write_split_rows(writer *w) {
     w->program->workspace = declare_partials(w);
     print_pass(w, 0);
     print_combination(w, 0, lanes_are_reduced(w));
-    EACH_REDUCTION (w, at, 0) {
+    EACH_REDUCTION (w, 0) {
         line(w, "if (row_is_live && down == 0) BZ_FOR(l, %d) partial%d[blockIdx.y * rows * %d + l] = t%d[l];",
              result_lanes(w, at), at, result_lanes(w, at), at);
     }
@@ -404,7 +407,7 @@ static void write_split_rows(writer *w) {
     await(w);
     declare_partials(w);
     begin_totals(w, 0);
-    EACH_REDUCTION (w, at, 0) {
+    EACH_REDUCTION (w, 0) {
         line(w, "for (bz_index split = down; split < %d; split += %d) BZ_FOR(l, %d) %s", w->plan.splits, w->plan.down,
              result_lanes(w, at),
              say_update(w, at, bz_say("partial%d[split * rows * %d + l]", at, result_lanes(w, at)).text).text);

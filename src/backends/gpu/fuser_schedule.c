@@ -45,7 +45,7 @@ int64_t bz_schedule_vectors(const bz_nest *nest, const bz_schedule *schedule, un
 }
 
 static traffic measure(const bz_nest *nest, int axis, bz_lanes *lanes) {
-    traffic t = {.narrowest = BZ_PACKET_BYTES, .widest = 1};
+    traffic t = {.narrowest = BZ_PACKET_BYTES};
     bz_schedule scalar = {.axis = BZ_NONE};
     int64_t domain = bz_schedule_vectors(nest, &scalar, ~0U);
     bz_nest_lanes(nest, axis, 1, lanes);
@@ -69,7 +69,7 @@ static traffic measure(const bz_nest *nest, int axis, bz_lanes *lanes) {
 }
 
 static int wanted_lanes(const scheduler *s, int axis) {
-    return BZ_PACKET_BYTES / (int)bz_max(s->axes[axis].narrowest, s->axes[axis].widest);
+    return BZ_PACKET_BYTES / (int)bz_max(bz_max(s->axes[axis].narrowest, s->axes[axis].widest), 1);
 }
 
 static int dividing_lanes(const scheduler *s, int axis, int wanted) {
