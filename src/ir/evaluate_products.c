@@ -155,7 +155,10 @@ void bz_evaluate_pool(const bz_evaluation *e) {
 
 /* Where [b, i, j, 0] is in a tensor of rank 4 that may broadcast. */
 static bz_scalar *row_of(const bz_tensor *t, int64_t b, int64_t i, int64_t j) {
-    return at(t, b % t->dims[0] * t->strides[0] + i % t->dims[1] * t->strides[1] + j % t->dims[2] * t->strides[2]);
+    int64_t position[] = {b, i, j}, offset = 0;
+    for (int axis = 0; axis < 3; axis++)
+        offset += t->dims[axis] > 1 ? position[axis] * t->strides[axis] : 0;
+    return at(t, offset);
 }
 
 static void attend(bz_value node, const bz_tensor *operands, int64_t b, int64_t s, int64_t h, double *scores) {
@@ -168,7 +171,8 @@ static void attend(bz_value node, const bz_tensor *operands, int64_t b, int64_t 
     for (int64_t t = 0; t < seen; t++) {
         bz_scalar dot = {.real = 0};
         add_dot(true, &dot, row_of(q, b, s, h), row_of(k, b, t, group), q->dims[3]);
-        scores[t] = node->as.attention.scale * dot.real + (bias ? row_of(bias, b, h, s)[t % bias->dims[3]].real : 0);
+        scores[t] =
+            node->as.attention.scale * dot.real + (bias ? row_of(bias, b, h, s)[bias->dims[3] > 1 ? t : 0].real : 0);
         largest = fmax(largest, scores[t]);
         blind &= scores[t] == -INFINITY;
     }

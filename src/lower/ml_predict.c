@@ -19,9 +19,9 @@ static transform transform_of(bz_site *n) {
 static double probit(double p) {
     if (!(p > 0 && p < 1))
         return p == 0 ? -INFINITY : p == 1 ? INFINITY : NAN;
-    double x = 0, step = 32;
-    for (int i = 0; i < 56; i++, step /= 2) {
-        double below = 0.5 * erfc(-x * M_SQRT1_2);
+    double x = 0;
+    for (int exponent = 5; exponent > -52; exponent--) {
+        double below = 0.5 * erfc(-x * M_SQRT1_2), step = ldexp(1, exponent);
         x += below < p ? step : below > p ? -step : 0;
     }
     return x;

@@ -263,7 +263,7 @@ static void scan(bz_site *n) {
         braze_value *value = bz_host_in(n, batched + i);
         in.values[i] = batched || i >= in.states ? bz_host_fetch(n, value) : bz_value_retain(value);
     }
-    if (!bz_rejected(n))
+    if (in.values && in.views && !bz_rejected(n))
         (batched ? scan_batch : scan_whole)(n, &in);
     bz_release_all(in.values, (size_t)count);
     bz_free(in.views);

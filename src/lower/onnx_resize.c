@@ -222,7 +222,7 @@ static void resize(bz_graph *g, bz_site *n) {
     int rank = x->shape.rank;
     bool image = rank > 2 && !(touched & 3); /* which lies between convolutions, with its channels last */
     bz_value y = image ? bz_channels_last(g, x) : x;
-    for (int axis = rank - 1; axis >= 0 && !bz_graph_failed(g); axis--)
+    for (int axis = BZ_MAX_RANK - 1; axis >= 0 && !bz_graph_failed(g); axis--)
         if (touched >> axis & 1)
             y = resize_along(g, &o, &plans[axis], y, axis - image);
     y = bz_saturate(g, y, x->type);

@@ -82,7 +82,7 @@ static bz_value as_positions(bz_graph *g, bz_value positions, bz_value x) {
 
 static void grid_sample(bz_graph *g, bz_site *n) {
     static const char *const modes[] = {"linear", "bilinear", "cubic", "bicubic", "nearest", NULL};
-    bz_value x = bz_in(n, 0), grid = as_positions(g, bz_in(n, 1), x), positions[BZ_MAX_RANK];
+    bz_value x = bz_in(n, 0), grid = as_positions(g, bz_in(n, 1), x), positions[BZ_MAX_RANK] = {0};
     int outside = bz_attribute_word(n, "padding_mode", (const char *const[]){"zeros", "border", "reflection", NULL});
     sampler s = sampler_of(g, x, (bz_filter)((bz_attribute_word(n, "mode", modes) / 2 + 1) % 3), (border)outside);
     s.align_corners = bz_attribute_int(n, "align_corners", 0);

@@ -32,5 +32,5 @@ def assert_close(found, expected, tolerance=1e-5):
     """Compares two dicts of arrays, as largest error over largest value."""
     assert list(found) == list(expected)
     for name, array in expected.items():
-        limit = tolerance * np.abs(array).max(initial=0)
+        limit = tolerance * np.abs(array[np.isfinite(array)]).max(initial=0)
         np.testing.assert_allclose(found[name], array, rtol=0, atol=limit, err_msg=name, strict=True)
