@@ -213,7 +213,26 @@ static const window_case transposed_convolutions[] = {
     {"overlapping", {1, -5, 4, 9}, {4, 3}, 17, 1, 2, .channels_first = true},
     {"phases with no tap", {1, 4, 4, 8}, {2, 1}, 8, 0, 3, .epilogue = {.bias = true}},
     {"dilated groups", {1, 9, 12}, {5}, 8, 3, 4, 2, 2, .variable = true},
-    {"three axes", {1, 3, 3, 4, 8}, {3, 3, 3}, 4, 1},
+    {"three axes", {1, 3, 3, 4, 16}, {3, 3, 3}, 4, 1, .choices = 3},
+    {"depthwise",
+     {2, 5, 9, 20},
+     {3, 3},
+     20,
+     1,
+     2,
+     .groups = 20,
+     .epilogue = {true, true, .activation = BZ_TANH},
+     .choices = 2},
+    {"depthwise phases with no tap",
+     {1, 4, 4, 16},
+     {1, 2},
+     16,
+     0,
+     3,
+     .groups = 16,
+     .epilogue = {.bias = true},
+     .choices = 2},
+    {"groups of 4", {1, 4, 9, 32}, {3, 3}, 32, 1, .groups = 8, .variable = true, .choices = 2},
 };
 
 static const window_case pools[] = {
@@ -324,7 +343,7 @@ static void random_convolutions_match(void **state) {
         check(name, build_convolution, &c, 2e-5);
         check(name, build_weights_gradient, &c, 0);
         c.pad = 0;
-        check(name, build_transposed_convolution, &c, 0);
+        check(name, build_transposed_convolution, &c, 2e-5);
         c.reduction = seed % 2 ? BZ_REDUCE_MAX : BZ_REDUCE_MEAN;
         check(name, build_pool, &c, 0);
     }
@@ -340,8 +359,10 @@ static void direct_engine_keeps_nan_in_its_windows(void **state) {
 
 static void transposed_convolutions_match(void **state) {
     (void)state;
-    for (size_t i = 0; i < BZ_COUNT(transposed_convolutions); i++)
-        check(transposed_convolutions[i].name, build_transposed_convolution, &transposed_convolutions[i], 0);
+    for (size_t i = 0; i < BZ_COUNT(transposed_convolutions); i++) {
+        const window_case *c = &transposed_convolutions[i];
+        assert_in_range(check(c->name, build_transposed_convolution, c, 2e-5), c->choices, BZ_MAX_CHOICES);
+    }
 }
 
 static void weights_gradients_match(void **state) {

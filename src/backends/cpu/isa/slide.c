@@ -55,7 +55,7 @@ BZ_INLINE void add_any_window(variant v, bz_floats *sums, const float *const *x,
 
 BZ_INLINE void store_pixels(variant v, bz_floats *sums, const bz_slide *s, int64_t pixel, int64_t channel) {
     const bz_finish *f = &s->finish;
-    int64_t pitch = s->channels, place = pixel * pitch + channel, pixels = s->width - pixel;
+    int64_t pitch = s->y_pitch, place = pixel * pitch + channel, pixels = s->width - pixel;
     int64_t count = v.taps ? BZ_LANES : s->channels;
     if (f->residual) {
         BZ_EACH (p, v.pixels)
@@ -155,7 +155,7 @@ static void convolve(const bz_slide *s) {
         if (bz_needs_activate(&s->finish)) {
             int64_t places[BZ_SLIDE_PIXELS];
             for (int64_t p = 0; p < count; p++)
-                places[p] = (pixel + p) * s->channels;
+                places[p] = (pixel + p) * s->y_pitch;
             bz_activate(&s->finish, s->y + first, places, count, end - first);
         }
     }
@@ -175,7 +175,7 @@ BZ_INLINE void pool_vectors(bool largest, int vectors, const bz_slide *s, int64_
             }
         }
     }
-    float scale = s->scales ? s->scales[pixel] : 1, *y = s->y + pixel * s->channels + channel;
+    float scale = s->scales ? s->scales[pixel] : 1, *y = s->y + pixel * s->y_pitch + channel;
     BZ_EACH (v, vectors)
         bz_vstore_up_to(y + v * BZ_LANES, largest ? results[v] : results[v] * scale, left);
 }

@@ -1,5 +1,5 @@
 /* Convolution of any rank as a product whose rows are the windows themselves. */
-#include "backends/cpu/simd/product.h"
+#include "backends/cpu/simd/phases.h"
 
 #include <string.h>
 
@@ -11,23 +11,30 @@ static bool joins_taps(const bz_simd *k) {
     const bz_window *window = &k->p->anchor->as.window;
     bz_value x = k->p->inputs[0].value;
     int last = x->shape.rank - 3;
-    return last >= 0 && window->groups == 1 && window->kernel[last] > 1 && window->dilations[last] == 1 &&
-           window->strides[last] <= window->kernel[last] && bz_dim_bound(k->p->graph, bz_size(x, -1)) < FEW_CHANNELS;
+    return last >= 0 && !k->form.transposed && window->groups == 1 && window->kernel[last] > 1 &&
+           window->dilations[last] == 1 && window->strides[last] <= window->kernel[last] &&
+           bz_dim_bound(k->p->graph, bz_size(x, -1)) < FEW_CHANNELS;
 }
 
 static bool accepts(const bz_simd *k, bz_error *err) { return joins_taps(k) || bz_simd_needs_rows(k, 0, err); }
 
 static double cost(const bz_simd *k) {
-    bz_tensor w = bz_simd_example(k, &k->p->inputs[1]), y = bz_simd_example(k, &k->p->outputs[0]);
-    int64_t groups = k->form.window.groups;
-    return bz_product_cost(k, groups, bz_count_among(&y, 0, y.rank - 1), bz_count_among(&w, 1, w.rank),
-                           w.dims[0] / groups);
+    bz_tensor y = bz_simd_example(k, &k->p->outputs[0]);
+    bz_conv_sizes n = bz_conv_sizes_of(k);
+    int64_t depth = n.taps * n.inputs / bz_phase_count(&k->form);
+    return bz_product_cost(k, n.groups, bz_count_among(&y, 0, y.rank - 1), depth, n.outputs);
 }
 
+/* The phases follow each other. */
 static void pack(const void *recipe, const bz_tensor *source, void *packed, bz_pool *pool) {
     const bz_simd_form *form = recipe;
-    bz_matrices matrices = bz_conv_matrices(source, form->window.groups);
-    bz_pack(BZ_ISA_PICK(bz_product_kernels, form->isa), &matrices, packed, pool);
+    const bz_product_kernels *kernels = BZ_ISA_PICK(bz_product_kernels, form->isa);
+    float *to = packed;
+    for (int64_t phase = 0; phase < bz_phase_count(form); phase++) {
+        bz_matrices m = bz_phase_weights(form, source, phase);
+        bz_pack(kernels, &m, to, pool);
+        to += bz_packed_size(kernels, bz_count_among(&m.tensor, 0, source->rank), m.tensor.dims[source->rank]);
+    }
 }
 
 /* The positions that the windows reach along the last spatial axis. */
@@ -37,16 +44,14 @@ static int64_t padded_width(const bz_window *window, const bz_tensor *y) {
 }
 
 static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
-    bz_tensor x = bz_simd_bound(k, &k->p->inputs[0]), w = bz_simd_bound(k, &k->p->inputs[1]);
-    bz_tensor y = bz_simd_bound(k, &k->p->outputs[0]);
-    const bz_window *window = &k->form.window;
-    int64_t run = w.dims[w.rank - 1], depth = bz_count_among(&w, 1, w.rank), taps = bz_count_among(&w, 1, w.rank - 1);
+    bz_tensor x = bz_simd_bound(k, &k->p->inputs[0]), y = bz_simd_bound(k, &k->p->outputs[0]);
+    bz_conv_sizes n = bz_conv_sizes_of(k);
+    int64_t run = n.inputs, size = bz_packed_size(k->products, n.groups * n.taps * n.inputs, n.outputs);
     if (joins_taps(k)) {
-        k->shared_size = bz_count_among(&x, 0, x.rank - 2) * padded_width(window, &y) * run;
-        run *= w.dims[w.rank - 2];
+        k->shared_size = bz_count_among(&x, 0, x.rank - 2) * padded_width(&k->form.window, &y) * run;
+        run *= k->form.window.kernel[x.rank - 3];
     }
-    k->scratch_size = bz_product_scratch(taps);
-    int64_t size = window->groups * bz_packed_size(k->products, depth, w.dims[0] / window->groups);
+    k->scratch_size = bz_product_scratch(n.taps);
     return bz_simd_make_padding(k, run, 0, err) && bz_simd_pack_weights(k, shop, "simd conv", pack, size, err);
 }
 
@@ -100,22 +105,23 @@ static void join_taps(const bz_simd *k, const bz_launch *launch, bz_product *p) 
 
 static void run(const bz_simd *k, const bz_launch *launch) {
     const bz_tensor *x = &launch->inputs[0], *y = &launch->outputs[0];
-    const bz_window *window = &k->p->anchor->as.window;
-    bz_product p = {
-        .rows = bz_windows_of(window, x, y, k->padding),
-        .run = x->dims[x->rank - 1] / window->groups,
-        .columns = y->dims[y->rank - 1] / window->groups,
-        .packed = bz_simd_weights(k, launch),
-        .y = y->data,
-        .finish = bz_simd_finish(k, launch),
-        .batch_rank = 1,
-    };
-    int64_t group_size = bz_packed_size(k->products, bz_windows_taps(&p.rows) * p.run, p.columns);
-    p.batch[0] = (bz_batch_axis){window->groups, p.run, group_size, p.columns, p.columns};
-    if (joins_taps(k))
-        join_taps(k, launch, &p);
-    bz_windows_simplify(&p.rows);
-    bz_product_run(k, launch, &p);
+    int64_t groups = k->form.window.groups, inputs = x->dims[x->rank - 1] / groups, offset;
+    bz_product p = {.columns = y->dims[y->rank - 1] / groups, .packed = bz_simd_weights(k, launch), .batch_rank = 1};
+    for (int64_t phase = 0; phase < bz_phase_count(&k->form); phase++) {
+        p.rows = bz_phase_windows(k, x, y, phase, &offset);
+        int64_t group_size = bz_packed_size(k->products, bz_windows_taps(&p.rows) * inputs, p.columns);
+        if (bz_windows_count(&p.rows) > 0) {
+            p.run = inputs;
+            p.y = (float *)y->data + offset;
+            p.finish = bz_finish_at(bz_simd_finish(k, launch), offset, 0);
+            p.batch[0] = (bz_batch_axis){groups, inputs, group_size, p.columns, p.columns};
+            if (joins_taps(k))
+                join_taps(k, launch, &p);
+            bz_windows_simplify(&p.rows);
+            bz_product_run(k, launch, &p);
+        }
+        p.packed += groups * group_size;
+    }
 }
 
 const bz_simd_method bz_simd_conv = {BZ_OP_CONV, "direct", 0, accepts, cost, prepare, run};

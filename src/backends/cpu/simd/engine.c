@@ -7,9 +7,9 @@
 
 /* Of an operation's methods that all decline, the last one's reason is shown. */
 static const bz_simd_method *const methods[] = {
-    &bz_simd_matmul_rows, &bz_simd_matmul,         &bz_simd_slide,        &bz_simd_winograd_4,   &bz_simd_winograd_2,
-    &bz_simd_conv,        &bz_simd_conv_transpose, &bz_simd_pool,         &bz_simd_softmax,      &bz_simd_layer_norm,
-    &bz_simd_attention,   &bz_simd_matmul_quads,   &bz_simd_matmul_pairs, &bz_simd_conv_weights,
+    &bz_simd_matmul_rows,  &bz_simd_matmul,       &bz_simd_slide,        &bz_simd_winograd_4, &bz_simd_winograd_2,
+    &bz_simd_conv,         &bz_simd_pool,         &bz_simd_softmax,      &bz_simd_layer_norm, &bz_simd_attention,
+    &bz_simd_matmul_quads, &bz_simd_matmul_pairs, &bz_simd_conv_weights,
 };
 
 typedef struct recipe {
@@ -19,6 +19,7 @@ typedef struct recipe {
 enum {
     TASK_CYCLES = 3000, /* about what it costs to hand work to another thread */
     TASKS_IN_SHARE = 4,
+    MOST_PHASES = 64, /* along one axis of a transposed convolution */
 };
 
 bz_tensor bz_simd_bound(const bz_simd *k, const bz_view *operand) {
@@ -100,7 +101,8 @@ static bz_simd describe(const bz_workshop *shop, const bz_problem *p, const bz_s
     bz_simd k = {.method = method, .p = p, .pool = shop->pool, .threads = bz_pool_size(shop->pool)};
     k.form.isa = bz_isa_current();
     k.form.variant = method->variant;
-    if (method->op == BZ_OP_CONV || method->op == BZ_OP_CONV_TRANSPOSE) {
+    k.form.transposed = p->anchor->op == BZ_OP_CONV_TRANSPOSE;
+    if (method->op == BZ_OP_CONV) {
         memcpy(&k.form.window, &p->anchor->as.window, sizeof k.form.window);
         memset(k.form.window.before, 0, sizeof k.form.window.before);
     }
@@ -115,6 +117,10 @@ static bool rank_methods(bz_workshop *shop, const bz_problem *p, bool winograd, 
     bool integers = p->anchor->op == BZ_OP_MATMUL && (type == BRAZE_INT8 || type == BRAZE_UINT8);
     if (type != BRAZE_FLOAT32 && !integers)
         return bz_decline(err, "it works in float32, not %s", bz_dtype(type)->name);
+    bz_op op = p->anchor->op == BZ_OP_CONV_TRANSPOSE ? BZ_OP_CONV : p->anchor->op;
+    for (int i = 0; op != p->anchor->op && i < BZ_MAX_SPATIAL; i++)
+        if (p->anchor->as.window.strides[i] > MOST_PHASES)
+            return bz_decline(err, "a stride is above %d", MOST_PHASES);
     bz_error reason;
     bz_error_set(&reason, BRAZE_UNSUPPORTED, "it has no kernel for %s", bz_op_name(p->anchor->op));
     struct {
@@ -123,7 +129,7 @@ static bool rank_methods(bz_workshop *shop, const bz_problem *p, bool winograd, 
     } ranked[BZ_COUNT(methods)];
     int count = 0;
     for (int32_t i = 0; i < (int32_t)BZ_COUNT(methods); i++) {
-        if (methods[i]->op != p->anchor->op || methods[i]->integers != integers ||
+        if (methods[i]->op != op || methods[i]->integers != integers ||
             (!winograd && (methods[i] == &bz_simd_winograd_2 || methods[i] == &bz_simd_winograd_4)))
             continue;
         bz_simd k = describe(shop, p, methods[i]);

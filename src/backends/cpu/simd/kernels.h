@@ -84,6 +84,7 @@ typedef struct bz_slide {
     const float *weights; /* [vector][x's tap][input of the group][tap along the row][lane] */
     const float *scales;  /* of each pixel of a pool's sum, or NULL */
     float *y;
+    int64_t y_pitch; /* between its pixels */
     bz_finish finish;
     uintptr_t ahead, ahead_end; /* the input that the next row will be the first to read, to be prefetched */
 } bz_slide;

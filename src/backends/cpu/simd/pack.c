@@ -75,13 +75,3 @@ void bz_pack(const bz_product_kernels *kernels, const bz_matrices *matrices, flo
     p.parts = bz_ceil_div(p.columns, p.width);
     bz_pool_run(total > TASK_FLOATS ? pool : NULL, count * p.parts, pack_part, &p);
 }
-
-bz_matrices bz_conv_matrices(const bz_tensor *w, int64_t groups) {
-    bz_matrices m = {*w, .batch_rank = 1};
-    m.tensor.rank++;
-    m.tensor.dims[w->rank] = w->dims[0] / groups;
-    m.tensor.strides[w->rank] = w->strides[0];
-    m.tensor.dims[0] = groups;
-    m.tensor.strides[0] *= m.tensor.dims[w->rank];
-    return m;
-}

@@ -46,8 +46,6 @@ void bz_pack(const bz_product_kernels *kernels, const bz_matrices *matrices, flo
 /* `count` columns of one matrix, from `column` on. */
 void bz_pack_columns(const bz_product_kernels *kernels, const bz_matrices *matrices, int64_t matrix, int64_t column,
                      int64_t count, float *packed);
-/* A convolution's weights [O, kernel.., C / groups] as a matrix for each group. */
-bz_matrices bz_conv_matrices(const bz_tensor *w, int64_t groups);
 
 /* Where element `index`, in row-major order, of the axes [from, to) lies. */
 int64_t bz_offset_among(const bz_tensor *t, int from, int to, int64_t index);

@@ -11,7 +11,7 @@
 typedef struct bz_simd bz_simd;
 
 typedef struct bz_simd_method {
-    bz_op op;
+    bz_op op; /* BZ_OP_CONV also stands for BZ_OP_CONV_TRANSPOSE */
     const char *label;
     int variant; /* tells methods that share their functions apart */
     /* Declines what it cannot do. Types have been checked. */
@@ -24,7 +24,7 @@ typedef struct bz_simd_method {
     bool integers; /* its inputs are int8 or uint8, not float32 */
 } bz_simd_method;
 
-extern const bz_simd_method bz_simd_matmul, bz_simd_matmul_rows, bz_simd_conv, bz_simd_conv_transpose;
+extern const bz_simd_method bz_simd_matmul, bz_simd_matmul_rows, bz_simd_conv;
 extern const bz_simd_method bz_simd_winograd_2, bz_simd_winograd_4, bz_simd_slide, bz_simd_pool;
 extern const bz_simd_method bz_simd_softmax, bz_simd_layer_norm, bz_simd_attention;
 extern const bz_simd_method bz_simd_matmul_pairs, bz_simd_matmul_quads, bz_simd_conv_weights;
@@ -33,7 +33,8 @@ extern const bz_simd_method bz_simd_matmul_pairs, bz_simd_matmul_quads, bz_simd_
 typedef struct bz_simd_form {
     bz_isa isa;
     int variant;
-    bz_window window; /* with no padding */
+    int64_t transposed; /* a truth, wide enough to leave no gap */
+    bz_window window;   /* with no padding */
 } bz_simd_form;
 
 typedef void bz_simd_packer(const void *form, const bz_tensor *source, void *packed, bz_pool *pool);

@@ -5,7 +5,7 @@
  * F(4,3) multiplies a quarter as much as direct convolution, but its weights are four times as large, so small images
  * wait on memory. Where there are tiles enough, each thread takes a block through all three stages within its cache.
  * Otherwise the stages are loops of their own, and threads divide the weights. */
-#include "backends/cpu/simd/product.h"
+#include "backends/cpu/simd/phases.h"
 
 enum {
     LEAST_BLOCK = 3 * BZ_TILE_ROWS, /* tiles that repay reading the weights */
@@ -34,9 +34,9 @@ static const bz_winograd_transforms *find_transforms(const bz_simd_form *form) {
 static bool accepts(const bz_simd *k, bz_error *err) {
     const bz_window *window = &k->form.window;
     int spatial = k->p->anchor->shape.rank - 2;
-    bz_tensor w = bz_simd_example(k, &k->p->inputs[1]);
-    bool fits = spatial >= 2 && window->groups == 1 && w.dims[w.rank - 1] >= BZ_LINE && w.dims[0] > 0 &&
-                !bz_shape_varies(k->p->graph, &k->p->inputs[1].value->shape);
+    bz_conv_sizes n = bz_conv_sizes_of(k);
+    bool fits = spatial >= 2 && n.groups == 1 && n.inputs >= BZ_LINE && n.outputs > 0 &&
+                bz_phase_count(&k->form) == 1 && !bz_shape_varies(k->p->graph, &k->p->inputs[1].value->shape);
     for (int i = spatial - 2; fits && i < spatial; i++)
         fits = window->kernel[i] == 3 && window->strides[i] == 1 && window->dilations[i] == 1;
     return fits ? bz_simd_needs_rows(k, 0, err) : bz_decline(err, "it is no plain 3x3 convolution");
@@ -58,9 +58,9 @@ static int64_t block_size(const job *j) {
 }
 
 static job describe(const bz_simd *k, const bz_tensor *x, const bz_tensor *y) {
-    int64_t m = k->form.variant;
+    int64_t m = k->form.variant, offset;
     job j = {k, .transforms = find_transforms(&k->form), .m = m, .points = (m + 2) * (m + 2)};
-    j.x = bz_windows_of(&k->p->anchor->as.window, x, y, k->padding);
+    j.x = bz_phase_windows(k, x, y, 0, &offset);
     make_tiles(&j.x, m, m + 2);
     j.y = (bz_windows){y->data, NULL, j.x.rank};
     for (int i = 0; i < j.y.rank; i++)
@@ -129,9 +129,9 @@ static void pack_strip(void *argument, int64_t index, int thread) {
 
 static void pack(const void *recipe, const bz_tensor *source, void *packed, bz_pool *pool) {
     const bz_simd_form *form = recipe;
-    packing p = {BZ_ISA_PICK(bz_product_kernels, form->isa), find_transforms(form), bz_conv_matrices(source, 1),
+    packing p = {BZ_ISA_PICK(bz_product_kernels, form->isa), find_transforms(form), bz_phase_weights(form, source, 0),
                  packed};
-    bz_pool_run(pool, bz_ceil_div(source->dims[0], p.products->strip), pack_strip, &p);
+    bz_pool_run(pool, bz_ceil_div(p.matrices.tensor.dims[source->rank], p.products->strip), pack_strip, &p);
 }
 
 static int64_t table_size(const job *j) {
