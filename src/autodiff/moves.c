@@ -49,7 +49,7 @@ bz_value bz_pad_gradient(bz_graph *g, bz_value y, bz_value dy, int which) {
     bz_value x = y->inputs[0];
     if (which == 1) {
         bz_value is_fill = place(g, bz_full(g, BRAZE_BOOL, x->shape, 0), y->as.before, &y->shape, 1);
-        return bz_reshape(g, bz_unbroadcast(g, bz_where(g, is_fill, dy), &(bz_shape){0}), y->inputs[1]->shape);
+        return bz_reshape(g, bz_unbroadcast(g, bz_only_where(g, is_fill, dy), &(bz_shape){0}), y->inputs[1]->shape);
     }
     bz_dim before[BZ_MAX_RANK] = {0};
     for (int axis = 0; axis < y->shape.rank; axis++)

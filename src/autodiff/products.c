@@ -46,7 +46,7 @@ static bz_value by_position(bz_graph *g, bz_value gradient, bz_value x, bz_dim g
 static bz_value attention_weights(bz_graph *g, bz_value y, bz_value products) {
     bz_dim queries = bz_size(products, 3), keys = bz_size(products, 4);
     bz_shape by_head = BZ_DIMS(bz_size(y, 0), bz_size(y, 2), queries, keys);
-    bz_value scores = bz_times(g, bz_reshape(g, products, by_head), y->as.attention.scale);
+    bz_value scores = bz_scaled(g, bz_reshape(g, products, by_head), y->as.attention.scale);
     if (y->input_count > 3)
         scores = bz_add(g, scores, y->inputs[3]);
     if (y->as.attention.causal) {
@@ -76,7 +76,7 @@ bz_value bz_attention_gradient(bz_graph *g, bz_value y, bz_value dy, int which) 
     bz_value scores = bz_mul(g, weights, bz_sub(g, bz_matmul(g, out, transposed(g, v)), expected));
     if (which == 3)
         return bz_reshape(g, scores, by_head->shape);
-    scores = bz_times(g, scores, y->as.attention.scale);
+    scores = bz_scaled(g, scores, y->as.attention.scale);
     bz_value gradient = which == 0 ? bz_matmul(g, scores, k) : bz_matmul(g, transposed(g, scores), q);
     return by_position(g, gradient, inputs[which], groups);
 }

@@ -14,7 +14,7 @@ static bz_value factor_gradient(bz_graph *g, bz_value x, bz_value whole, bz_valu
 }
 
 static bz_value around_lone_zero(bz_graph *g, bz_value dy, bz_value zero_count, bz_value nonzero_product) {
-    return bz_where(g, bz_is_number(g, zero_count, 1), bz_mul(g, dy, nonzero_product));
+    return bz_only_where(g, bz_is_number(g, zero_count, 1), bz_mul(g, dy, nonzero_product));
 }
 
 /* The count may be past what a 16-bit float holds, so this works in the compute type. */
@@ -79,7 +79,7 @@ static bz_value replacement_gradient(bz_graph *g, bz_value y, bz_value dy, int w
     int axis = y->as.scatter.axis;
     bz_value order = bz_broadcast(g, bz_iota_along(g, y->shape.rank, axis, bz_size(updates, axis)), updates->shape);
     bz_value last = scatter_like(g, y, BZ_REDUCE_MAX, bz_full(g, BRAZE_INT64, y->shape, 0), order);
-    return bz_where(g, bz_binary(g, BZ_EQUAL, order, at_landing(g, y, last, which)), at_landing(g, y, dy, which));
+    return bz_only_where(g, bz_binary(g, BZ_EQUAL, order, at_landing(g, y, last, which)), at_landing(g, y, dy, which));
 }
 
 bz_value bz_scatter_gradient(bz_graph *g, bz_value y, bz_value dy, int which) {
@@ -118,7 +118,7 @@ bz_value bz_layer_norm_gradient(bz_graph *g, bz_value y, bz_value dy, int which)
     bz_value x = bz_cast(g, y->inputs[0], wide);
     if (y->as.norm.centred)
         x = bz_sub(g, x, bz_reduce(g, BZ_REDUCE_MEAN, x, axes));
-    bz_value variance = bz_plus(g, bz_reduce(g, BZ_REDUCE_MEAN, bz_mul(g, x, x), axes), y->as.norm.epsilon);
+    bz_value variance = bz_shifted(g, bz_reduce(g, BZ_REDUCE_MEAN, bz_mul(g, x, x), axes), y->as.norm.epsilon);
     bz_value shrink = bz_div(g, bz_like(g, x, 1), bz_unary(g, BZ_SQRT, variance)), normal = bz_mul(g, x, shrink);
     dy = bz_cast(g, dy, wide);
     if (which == 1)

@@ -19,11 +19,11 @@ bz_gradient_rule bz_conv_gradient, bz_conv_transpose_gradient, bz_conv_weights_g
 /* Sums over the axes along which `shape`, of the same rank, is 1. */
 bz_value bz_unbroadcast(bz_graph *g, bz_value gradient, const bz_shape *shape);
 
-static inline bz_value bz_where(bz_graph *g, bz_value condition, bz_value x) {
+static inline bz_value bz_only_where(bz_graph *g, bz_value condition, bz_value x) {
     return bz_select(g, condition, x, bz_like(g, x, 0));
 }
-static inline bz_value bz_times(bz_graph *g, bz_value x, double factor) { return bz_mul(g, x, bz_like(g, x, factor)); }
-static inline bz_value bz_plus(bz_graph *g, bz_value x, double term) { return bz_add(g, x, bz_like(g, x, term)); }
+static inline bz_value bz_scaled(bz_graph *g, bz_value x, double factor) { return bz_mul(g, x, bz_like(g, x, factor)); }
+static inline bz_value bz_shifted(bz_graph *g, bz_value x, double term) { return bz_add(g, x, bz_like(g, x, term)); }
 static inline bz_value bz_is_number(bz_graph *g, bz_value x, double number) {
     return bz_binary(g, BZ_EQUAL, x, bz_like(g, x, number));
 }

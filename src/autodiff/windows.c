@@ -43,10 +43,10 @@ static int64_t overlaps(bz_graph *g, bz_value y, int axis) {
 static bz_value window_of_position(bz_graph *g, bz_value y, int axis, int64_t back, bz_value *holds) {
     const bz_window *w = &y->as.window;
     bz_value padded = bz_iota_along(g, y->shape.rank, axis + 1, spatial(y->inputs[0])[axis]);
-    padded = bz_plus(g, padded, (double)w->before[axis]);
+    padded = bz_shifted(g, padded, (double)w->before[axis]);
     bz_value zero = bz_like(g, padded, 0), stride = bz_like(g, padded, (double)w->strides[axis]);
-    bz_value last = bz_binary(g, BZ_MIN, bz_div(g, padded, stride), bz_plus(g, bz_extent(g, spatial(y)[axis]), -1));
-    bz_value window = bz_plus(g, last, (double)-back), offset = bz_sub(g, padded, bz_mul(g, window, stride));
+    bz_value last = bz_binary(g, BZ_MIN, bz_div(g, padded, stride), bz_shifted(g, bz_extent(g, spatial(y)[axis]), -1));
+    bz_value window = bz_shifted(g, last, (double)-back), offset = bz_sub(g, padded, bz_mul(g, window, stride));
     bz_value exists = bz_binary(g, BZ_LESS_EQUAL, zero, bz_binary(g, BZ_MIN, window, offset));
     bz_value reaches = bz_binary(g, BZ_LESS, offset, bz_like(g, offset, (double)window_span(w, axis)));
     bz_value on_tap = bz_is_number(g, bz_binary(g, BZ_REM, offset, bz_like(g, offset, (double)w->dilations[axis])), 0);
@@ -83,7 +83,7 @@ static bz_value gather_windows(bz_graph *g, bz_value y, bz_value dy, bz_value wi
         }
         if (winner) /* no window's winner is -2 */
             holds = bz_binary(g, BZ_EQUAL, winner, bz_select(g, holds, numbers, bz_like(g, numbers, -2)));
-        sum = sum ? bz_add(g, sum, bz_where(g, holds, part)) : bz_where(g, holds, part);
+        sum = sum ? bz_add(g, sum, bz_only_where(g, holds, part)) : bz_only_where(g, holds, part);
     }
     return sum;
 }

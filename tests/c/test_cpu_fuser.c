@@ -8,7 +8,7 @@ typedef struct row {
     const char *name;
     bz_value (*make)(bz_graph *g, bz_value x, const struct row *r);
     braze_dtype type;
-    int64_t dims[5]; /* of x, ended by zero; a negative one is the bound of an extent that may be 0 */
+    int dims[5]; /* of x, ended by zero; a negative one is the bound of an extent that may be 0 */
     int kind, variant;
     bz_fault fault;
 } row;
@@ -16,7 +16,7 @@ typedef struct row {
 static void build_row(bz_graph *g, const void *argument) {
     const row *r = argument;
     bz_shape shape = {0};
-    for (const int64_t *dim = r->dims; *dim; dim++)
+    for (const int *dim = r->dims; *dim; dim++)
         shape.dims[shape.rank++] = *dim < 0 ? test_extent(g, 0, -*dim / 2, -*dim) : bz_dim_of(*dim);
     bz_output(g, r->make(g, bz_input(g, r->type, shape), r));
 }

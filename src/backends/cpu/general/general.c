@@ -6,7 +6,7 @@
 enum { TASK_CYCLES = 16384, TASKS_PER_THREAD = 8, STRIP = 1024, LINE = 64 };
 
 typedef struct sharing {
-    bz_range *range;
+    bz_range_task *range;
     const void *state;
     int64_t count, tasks;
 } sharing;
@@ -16,7 +16,7 @@ static void run_share(void *argument, int64_t task, int thread) {
     s->range(s->state, s->count * task / s->tasks, s->count * (task + 1) / s->tasks, thread);
 }
 
-void bz_share_range(bz_pool *pool, int64_t count, int64_t cycles, bz_range *range, const void *state) {
+void bz_share_range(bz_pool *pool, int64_t count, int64_t cycles, bz_range_task *range, const void *state) {
     int64_t threads = bz_pool_size(pool), worthwhile = count / bz_ceil_div(TASK_CYCLES, bz_max(cycles, 1));
     sharing s = {range, state, count, bz_max(bz_min(worthwhile, threads > 1 ? threads * TASKS_PER_THREAD : 1), 1)};
     if (count > 0)
@@ -46,8 +46,8 @@ static void copy_pieces(const void *state, int64_t first, int64_t end, int threa
         char *in =
             bz_element(from, bz_offset_at(from, from->dims, from->rank - 2, plane) + row * pitch + column * step);
         char *out = bz_element(c->to, (plane * c->height + row) * c->width + column);
-        bz_block packed = {convert ? (char *)staged : out, columns * size, size};
-        bz_block_copy(c->vectors, packed, (bz_block){in, pitch * size, step * size}, rows, columns, size);
+        bz_tile_block packed = {convert ? (char *)staged : out, columns * size, size};
+        bz_tile_block_copy(c->vectors, packed, (bz_tile_block){in, pitch * size, step * size}, rows, columns, size);
         if (convert)
             convert(&(bz_strip){.out = out, .in = {staged}, .count = rows * columns, .operation = &cast});
     }

@@ -49,8 +49,8 @@ bz_kernel *bz_general_create(bz_pool *pool, const bz_problem *p, const bz_genera
 bz_kernel *bz_widened_create(bz_workshop *shop, const bz_problem *p, const bz_engine *const *engines, bz_error *err);
 
 /* Calls `range` on parts of [0, count), on several threads if `cycles` for each index make that pay. */
-typedef void bz_range(const void *state, int64_t first, int64_t end, int thread);
-void bz_share_range(bz_pool *pool, int64_t count, int64_t cycles, bz_range *range, const void *state);
+typedef void bz_range_task(const void *state, int64_t first, int64_t end, int thread);
+void bz_share_range(bz_pool *pool, int64_t count, int64_t cycles, bz_range_task *range, const void *state);
 /* Copies into a dense tensor of the same shape, casting if the types differ. */
 void bz_general_copy(bz_pool *pool, const bz_vector_primitives *vectors, const bz_tensor *to, const bz_tensor *from);
 

@@ -21,9 +21,9 @@ static int64_t stride_of(const bz_tensor *t, int axis) { return t->dims[axis] ==
 
 static void update_row(const scattering *s, char *out, char *updates, int64_t step, int64_t count) {
     int64_t staged[STRIP];
-    bz_block packed = {s->combine ? (char *)staged : out, 0, s->size};
+    bz_tile_block packed = {s->combine ? (char *)staged : out, 0, s->size};
     if (!s->combine || step != s->size)
-        bz_block_copy(s->k->vectors, packed, (bz_block){updates, 0, step}, 1, count, s->size);
+        bz_tile_block_copy(s->k->vectors, packed, (bz_tile_block){updates, 0, step}, 1, count, s->size);
     if (s->combine)
         s->combine(&(bz_strip){out, {out, step == s->size ? updates : packed.data}, count, 0, &s->operation});
 }

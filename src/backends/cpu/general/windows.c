@@ -100,7 +100,7 @@ static void correlate_outputs(const void *state, int64_t first, int64_t end, int
                                         x_at(s, &walk, output / s->group_outputs), 0, 1, s->group_inputs);
 }
 
-static void accumulate(const sliding *s, const bz_tensor *result, int64_t count, bz_range *range) {
+static void accumulate(const sliding *s, const bz_tensor *result, int64_t count, bz_range_task *range) {
     int64_t products = bz_tensor_count(&s->y) * s->taps * s->group_inputs;
     memset(result->data, 0, bz_tensor_bytes(result));
     if (products > 0)
@@ -125,8 +125,8 @@ static void run_conv_weights(const bz_general *k) {
 static void fill(const sliding *s, void *line, braze_dtype type, bz_scalar value) {
     int64_t element, size = bz_dtype_size(type);
     bz_scalar_store(type, &element, value);
-    bz_block_copy(s->k->vectors, (bz_block){line, 0, size}, (bz_block){.data = (char *)&element}, 1, s->y_channels,
-                  size);
+    bz_tile_block_copy(s->k->vectors, (bz_tile_block){line, 0, size}, (bz_tile_block){.data = (char *)&element}, 1,
+                       s->y_channels, size);
 }
 
 static void find_winners(const void *state, int64_t first, int64_t end, int thread) {

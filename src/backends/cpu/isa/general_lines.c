@@ -25,7 +25,7 @@ enum { BYTES = 4 * BZ_LANES, UNROLL = 4 };
         typedef type vector __attribute__((vector_size(BYTES), aligned(sizeof(type)), may_alias));          \
         const int64_t block = UNROLL * (BYTES / sizeof(type));                                              \
         const type *factor = factors, *in = lines;                                                          \
-        type *out = sum;                                                                                    \
+        __typeof__(type) *out = sum;                                                                        \
         int64_t at = 0;                                                                                     \
         for (; at + block <= length; at += block) {                                                         \
             vector sums[UNROLL] = {0};                                                                      \

@@ -11,7 +11,7 @@ enum {
     LONG_RUN = 256, /* bytes from which a call of memcpy pays */
 };
 
-static bz_block turned(bz_block b) { return (bz_block){b.data, b.step, b.pitch}; }
+static bz_tile_block turned(bz_tile_block b) { return (bz_tile_block){b.data, b.step, b.pitch}; }
 
 /* At least one piece long. The last piece overlaps the one before it. */
 BZ_INLINE void copy_run(char *to, const char *from, int64_t from_advances, int64_t bytes) {
@@ -20,7 +20,7 @@ BZ_INLINE void copy_run(char *to, const char *from, int64_t from_advances, int64
     memcpy(to + bytes - PIECE, from + (bytes - PIECE) * from_advances, PIECE);
 }
 
-BZ_INLINE void fill_rows(bz_block to, bz_block from, int64_t rows, int64_t columns, int64_t size) {
+BZ_INLINE void fill_rows(bz_tile_block to, bz_tile_block from, int64_t rows, int64_t columns, int64_t size) {
     for (int64_t row = 0; row < rows; row++) {
         uint64_t element = 0;
         memcpy(&element, from.data + row * from.pitch, (size_t)size);
@@ -30,7 +30,7 @@ BZ_INLINE void fill_rows(bz_block to, bz_block from, int64_t rows, int64_t colum
     }
 }
 
-BZ_INLINE void copy_elements(bz_block to, bz_block from, int64_t rows, int64_t columns, int64_t size) {
+BZ_INLINE void copy_elements(bz_tile_block to, bz_tile_block from, int64_t rows, int64_t columns, int64_t size) {
     if (to.step == size && from.step == 0 && columns * size >= PIECE) {
         fill_rows(to, from, rows, columns, size);
         return;
@@ -49,7 +49,7 @@ BZ_INLINE void copy_elements(bz_block to, bz_block from, int64_t rows, int64_t c
     }
 }
 
-static void copy_rows(bz_block to, bz_block from, int64_t rows, int64_t bytes) {
+static void copy_rows(bz_tile_block to, bz_tile_block from, int64_t rows, int64_t bytes) {
     if (to.pitch == bytes && from.pitch == bytes) {
         memcpy(to.data, from.data, (size_t)(rows * bytes));
     } else if (to.pitch == bytes && from.pitch == 0) { /* one row repeated, by doubling */
@@ -66,8 +66,8 @@ static void copy_rows(bz_block to, bz_block from, int64_t rows, int64_t bytes) {
     }
 }
 
-void bz_block_copy(const bz_vector_primitives *vectors, bz_block to, bz_block from, int64_t rows, int64_t columns,
-                   int64_t size) {
+void bz_tile_block_copy(const bz_vector_primitives *vectors, bz_tile_block to, bz_tile_block from, int64_t rows,
+                        int64_t columns, int64_t size) {
     int64_t bytes = columns * size;
     bool in_runs = to.step == size && from.step == size;
     if (in_runs && (bytes >= PIECE || (to.pitch == bytes && (from.pitch == bytes || from.pitch == 0)))) {
@@ -77,7 +77,7 @@ void bz_block_copy(const bz_vector_primitives *vectors, bz_block to, bz_block fr
     bool fills = to.step == size && from.step == 0 && bytes >= PIECE;
     bool roomy = rows >= vectors->lanes && columns >= vectors->lanes;
     if (!fills && rows > columns && columns < SHORT_ROW && !roomy) {
-        bz_block_copy(vectors, turned(to), turned(from), columns, rows, size);
+        bz_tile_block_copy(vectors, turned(to), turned(from), columns, rows, size);
     } else if (size == 4 && roomy && !fills && to.step == 4 && from.pitch == 4) {
         vectors->transpose(to.data, to.pitch, from.data, from.step, rows, columns);
     } else if (size == 4 && roomy && to.pitch == 4 && from.step == 4) {

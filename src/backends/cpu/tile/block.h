@@ -4,13 +4,13 @@
 
 #include "backends/cpu/tile/primitives.h"
 
-typedef struct bz_block {
+typedef struct bz_tile_block {
     char *data;
     int64_t pitch, step; /* bytes from row to row, and from column to column */
-} bz_block;
+} bz_tile_block;
 
 /* Elements have `size` bytes: 1, 2, 4 or 8. The source may be unaligned, and may repeat with strides of zero. */
-void bz_block_copy(const bz_vector_primitives *vectors, bz_block to, bz_block from, int64_t rows, int64_t columns,
-                   int64_t size);
+void bz_tile_block_copy(const bz_vector_primitives *vectors, bz_tile_block to, bz_tile_block from, int64_t rows,
+                        int64_t columns, int64_t size);
 
 #endif

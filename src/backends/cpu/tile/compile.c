@@ -15,7 +15,7 @@ typedef struct forms {
 } forms;
 
 typedef struct compiler {
-    bz_program *program;
+    bz_tile_program *program;
     const bz_nest *nest;
     const bz_problem *problem;
     forms *forms; /* by instruction */
@@ -33,16 +33,16 @@ static bool is_streamed(const compiler *c, int output) {
     return (int64_t)bz_tensor_bytes(&example) >= uncached_bytes && !c->program->tiling.transposes;
 }
 
-static bz_step step_of(bz_step_kind kind, braze_dtype type, int first, int second, int third) {
-    return (bz_step){.kind = kind, .size = bz_dtype(type)->size, .in = {first, second, third}, .store = BZ_NONE};
+static bz_tile_step step_of(bz_tile_step_kind kind, braze_dtype type, int first, int second, int third) {
+    return (bz_tile_step){.kind = kind, .size = bz_dtype(type)->size, .in = {first, second, third}, .store = BZ_NONE};
 }
 
-static int emit(compiler *c, bz_step step) {
+static int emit(compiler *c, bz_tile_step step) {
     c->failed = c->failed || !bz_push(&c->program->steps, c->err, step);
     return c->failed ? BZ_NONE : (int)c->program->steps.count - 1;
 }
 
-static int emit_routine(compiler *c, bz_step step, bz_routine routine, bz_operation operation) {
+static int emit_routine(compiler *c, bz_tile_step step, bz_routine routine, bz_operation operation) {
     step.primitive = routine.primitive;
     step.operation = operation;
     c->program->cost += routine.cost;
@@ -64,7 +64,7 @@ static int wrap(compiler *c, int x, braze_dtype type) {
 }
 
 static int constant(compiler *c, braze_dtype type, bz_scalar value) {
-    bz_step step = step_of(BZ_STEP_CONSTANT, type, BZ_NONE, BZ_NONE, BZ_NONE);
+    bz_tile_step step = step_of(BZ_STEP_CONSTANT, type, BZ_NONE, BZ_NONE, BZ_NONE);
     bz_scalar_store(type, step.element, value);
     return emit(c, step);
 }
@@ -76,11 +76,11 @@ static int emit_sum(compiler *c, const bz_instruction *i) {
     for (const bz_term *term = i->terms; term < i->terms + i->term_count; term++)
         if (term->value != BZ_NONE && all[term->value].opcode != BZ_DO_AXIS)
             index_of(c, term->value);
-    bz_step step = step_of(BZ_STEP_SUM, BRAZE_INT64, BZ_NONE, BZ_NONE, BZ_NONE);
+    bz_tile_step step = step_of(BZ_STEP_SUM, BRAZE_INT64, BZ_NONE, BZ_NONE, BZ_NONE);
     step.first_term = (int)c->program->terms.count;
     step.term_count = i->term_count;
     for (const bz_term *term = i->terms; term < i->terms + i->term_count; term++) {
-        bz_step_term resolved = {.step = BZ_NONE, .axis = BZ_NONE, .source = &term->stride};
+        bz_tile_step_term resolved = {.step = BZ_NONE, .axis = BZ_NONE, .source = &term->stride};
         if (term->value != BZ_NONE && all[term->value].opcode == BZ_DO_AXIS)
             resolved.axis = all[term->value].as.axis;
         else if (term->value != BZ_NONE)
@@ -90,8 +90,8 @@ static int emit_sum(compiler *c, const bz_instruction *i) {
     return emit(c, step);
 }
 
-static int emit_limited(compiler *c, bz_step_kind kind, braze_dtype type, const bz_instruction *i) {
-    bz_step step = step_of(kind, type, index_of(c, i->arguments[0]), BZ_NONE, BZ_NONE);
+static int emit_limited(compiler *c, bz_tile_step_kind kind, braze_dtype type, const bz_instruction *i) {
+    bz_tile_step step = step_of(kind, type, index_of(c, i->arguments[0]), BZ_NONE, BZ_NONE);
     step.limit_source = i->as.size;
     c->program->cost++;
     return emit(c, step);
@@ -174,7 +174,7 @@ static int emit_fold(compiler *c, const bz_instruction *i) {
     int x = computed(c, i->arguments[0]);
     if (!bz_nest_reduced_axes(c->nest))
         return x;
-    bz_step step = step_of(BZ_STEP_FOLD, compute_type(i->type), x, BZ_NONE, BZ_NONE);
+    bz_tile_step step = step_of(BZ_STEP_FOLD, compute_type(i->type), x, BZ_NONE, BZ_NONE);
     step.folds = bz_routine_folds(c->program->vectors, i->as.reduction, compute_type(i->type));
     c->program->cost++;
     return emit(c, step);
@@ -189,7 +189,7 @@ static void emit_accumulation(compiler *c, int instruction) {
     const bz_instruction *i = &c->nest->instructions[instruction];
     braze_dtype type = total_type(i);
     int partial = convert(c, emit_fold(c, i), compute_type(i->type), type);
-    bz_step step = step_of(BZ_STEP_ACCUMULATE, type, partial, BZ_NONE, BZ_NONE);
+    bz_tile_step step = step_of(BZ_STEP_ACCUMULATE, type, partial, BZ_NONE, BZ_NONE);
     step.operand = c->forms[instruction].total = c->program->total_count++;
     bz_scalar_store(type, step.element, bz_reduction_neutral(i->as.reduction, i->type));
     bz_operation operation = {bz_reduction_function(i->as.reduction), type, type};
@@ -200,7 +200,7 @@ static int emit_reduced(compiler *c, int instruction) {
     const bz_instruction *i = &c->nest->instructions[instruction];
     if (c->program->tiling.one_pass)
         return wrap(c, emit_fold(c, i), i->type);
-    bz_step step = step_of(BZ_STEP_TOTAL, total_type(i), BZ_NONE, BZ_NONE, BZ_NONE);
+    bz_tile_step step = step_of(BZ_STEP_TOTAL, total_type(i), BZ_NONE, BZ_NONE, BZ_NONE);
     step.operand = c->forms[instruction].total;
     return wrap(c, convert(c, emit(c, step), total_type(i), compute_type(i->type)), i->type);
 }
@@ -242,7 +242,7 @@ static int emit_stored(compiler *c, int instruction) {
     if (i->opcode == BZ_DO_MAP)
         return is_map(i, BZ_CAST) ? emit_cast(c, i) : stored(c, i->arguments[0]);
     int address = index_of(c, i->arguments[0]);
-    bz_step step = step_of(BZ_STEP_LOAD, i->type, address, guard_of(c, i), BZ_NONE);
+    bz_tile_step step = step_of(BZ_STEP_LOAD, i->type, address, guard_of(c, i), BZ_NONE);
     step.operand = i->as.operand;
     c->program->cost += 2;
     return emit(c, step);
@@ -266,7 +266,7 @@ static void emit_store(compiler *c, const bz_instruction *i) {
     int address = index_of(c, i->arguments[0]);
     int elements = type == output->type ? stored(c, i->arguments[1])
                                         : convert(c, computed(c, i->arguments[1]), compute_type(type), output->type);
-    bz_step step = step_of(BZ_STEP_STORE, output->type, address, elements, BZ_NONE);
+    bz_tile_step step = step_of(BZ_STEP_STORE, output->type, address, elements, BZ_NONE);
     step.operand = i->as.operand;
     step.streams = is_streamed(c, step.operand);
     c->program->cost += 2;
@@ -323,14 +323,14 @@ static void keep_until(int *last_use, int step, int use) {
 }
 
 /* Gives each step the first buffer that no live value holds, so that few are ever warm. */
-static bool assign_buffers(bz_program *program, bz_error *err) {
+static bool assign_buffers(bz_tile_program *program, bz_error *err) {
     int count = (int)program->steps.count;
     int *last_use = bz_allocate(2 * (size_t)count, sizeof(int), err);
     if (!last_use)
         return false;
     int *held_until = last_use + count;
     for (int at = count - 1; at >= 0; at--) {
-        const bz_step *step = &program->steps.items[at];
+        const bz_tile_step *step = &program->steps.items[at];
         keep_until(last_use, at, at);
         for (int k = 0; k < 3; k++)
             keep_until(last_use, step->in[k], step->kind == BZ_STEP_SELECT && k > 0 ? last_use[at] : at);
@@ -338,7 +338,7 @@ static bool assign_buffers(bz_program *program, bz_error *err) {
             keep_until(last_use, program->terms.items[step->first_term + k].step, at);
     }
     for (int at = 0; at < count; at++) {
-        bz_step *step = &program->steps.items[at];
+        bz_tile_step *step = &program->steps.items[at];
         if (step->kind == BZ_STEP_CONSTANT || step->kind >= BZ_STEP_TOTAL)
             continue;
         while (step->buffer < program->buffer_count && held_until[step->buffer] >= at)
@@ -350,8 +350,8 @@ static bool assign_buffers(bz_program *program, bz_error *err) {
     return true;
 }
 
-bool bz_program_compile(bz_program *program, const bz_nest *nest, const bz_problem *p, bz_error *err) {
-    *program = (bz_program){
+bool bz_tile_program_compile(bz_tile_program *program, const bz_nest *nest, const bz_problem *p, bz_error *err) {
+    *program = (bz_tile_program){
         .vectors = BZ_ISA_PICK(bz_tile_vectors, bz_isa_current()),
         .tiling = bz_tiling_choose(nest),
         .may_cut = !bz_nest_reduced_axes(nest),
@@ -372,14 +372,14 @@ bool bz_program_compile(bz_program *program, const bz_nest *nest, const bz_probl
     return !c.failed && assign_buffers(program, err);
 }
 
-void bz_program_bind(bz_program *program, const int64_t *extents) {
+void bz_tile_program_bind(bz_tile_program *program, const int64_t *extents) {
     for (size_t i = 0; i < program->terms.count; i++)
         program->terms.items[i].stride = bz_stride_at(program->terms.items[i].source, extents);
     for (size_t i = 0; i < program->steps.count; i++)
         program->steps.items[i].limit = bz_dim_at(program->steps.items[i].limit_source, extents);
 }
 
-void bz_program_free(bz_program *program) {
+void bz_tile_program_free(bz_tile_program *program) {
     bz_free(program->steps.items);
     bz_free(program->terms.items);
     bz_free(program->pass_ends.items);

@@ -14,16 +14,16 @@ static bool varies_by_column(const bz_frame *f, const bz_tile_value *v) {
     return (v->per_column || v->wide) && f->columns > 1;
 }
 
-static void lay_out(const bz_frame *f, const bz_step *step, bool tall, bool wide, bz_tile_value *result) {
+static void lay_out(const bz_frame *f, const bz_tile_step *step, bool tall, bool wide, bz_tile_value *result) {
     result->data = bz_frame_buffer(f, step->buffer);
     result->wide = wide;
     result->pitch = tall ? (wide ? f->columns : 1) * step->size : 0;
 }
 
-static void add_term_data(const bz_frame *f, const bz_step *step, const bz_tile_value *sum) {
+static void add_term_data(const bz_frame *f, const bz_tile_step *step, const bz_tile_value *sum) {
     int64_t rows = sum->pitch ? f->rows : 1, columns = sum->wide ? f->columns : 1, kept = 0;
     for (int i = 0; i < step->term_count; i++) {
-        const bz_step_term *term = &f->program->terms.items[step->first_term + i];
+        const bz_tile_step_term *term = &f->program->terms.items[step->first_term + i];
         if (term->step == BZ_NONE)
             continue;
         const bz_tile_value v = f->values[term->step];
@@ -37,12 +37,12 @@ static void add_term_data(const bz_frame *f, const bz_step *step, const bz_tile_
     }
 }
 
-static void sum(const bz_frame *f, const bz_step *step, bz_tile_value *result) {
+static void sum(const bz_frame *f, const bz_tile_step *step, bz_tile_value *result) {
     const bz_tiling *tiling = &f->program->tiling;
     int64_t base = 0, per_row = 0, per_column = 0;
     bool tall = false, wide = false;
     for (int i = 0; i < step->term_count; i++) {
-        const bz_step_term *term = &f->program->terms.items[step->first_term + i];
+        const bz_tile_step_term *term = &f->program->terms.items[step->first_term + i];
         if (term->axis != BZ_NONE) {
             base += term->stride * f->position[term->axis];
             per_row += term->axis == tiling->row_axis ? term->stride : 0;
@@ -71,15 +71,15 @@ static bool stays_within(bz_frame *f, const bz_tile_value *v, int64_t low, int64
     int64_t down = v->per_row * (f->rows - 1), across = v->per_column * (f->columns - 1);
     if (v->base + bz_min(down, 0) + bz_min(across, 0) >= low && v->base + bz_max(down, 0) + bz_max(across, 0) < high)
         return true;
-    if (!may_cut || !f->program->may_cut || (down && across))
-        return false;
     int64_t slope = down ? v->per_row : v->per_column;
+    if (!may_cut || !f->program->may_cut || (down && across) || slope == 0)
+        return false;
     *(down ? &f->rows : &f->columns) = (slope > 0 ? high - 1 - v->base : low - v->base) / slope + 1;
     return true;
 }
 
 /* Applies a step to each of its argument's elements. */
-static void spell(const bz_frame *f, const bz_step *step, bz_tile_value *result) {
+static void spell(const bz_frame *f, const bz_tile_step *step, bz_tile_value *result) {
     const bz_tile_value v = f->values[step->in[0]];
     *result = (bz_tile_value){0};
     lay_out(f, step, varies_by_row(f, &v), varies_by_column(f, &v), result);
@@ -104,7 +104,7 @@ static void spell(const bz_frame *f, const bz_step *step, bz_tile_value *result)
     }
 }
 
-static bool divide_formula(bz_frame *f, const bz_step *step, bz_tile_value *result) {
+static bool divide_formula(bz_frame *f, const bz_tile_step *step, bz_tile_value *result) {
     const bz_tile_value *v = &f->values[step->in[0]];
     if (v->data || v->base < 0)
         return false;
@@ -123,7 +123,7 @@ static bool divide_formula(bz_frame *f, const bz_step *step, bz_tile_value *resu
     return true;
 }
 
-static bool check_formula(bz_frame *f, const bz_step *step, bz_tile_value *result) {
+static bool check_formula(bz_frame *f, const bz_tile_step *step, bz_tile_value *result) {
     static const int32_t truths[] = {0, 1};
     const bz_tile_value *v = &f->values[step->in[0]];
     const int64_t far = INT64_MAX / 2, limit = step->limit;
@@ -134,7 +134,7 @@ static bool check_formula(bz_frame *f, const bz_step *step, bz_tile_value *resul
     return true;
 }
 
-void bz_frame_run_index(bz_frame *frame, const bz_step *step, bz_tile_value *result) {
+void bz_frame_run_index(bz_frame *frame, const bz_tile_step *step, bz_tile_value *result) {
     if (step->kind == BZ_STEP_SUM)
         sum(frame, step, result);
     else if (step->kind == BZ_STEP_SPELL ||

@@ -27,7 +27,7 @@ typedef struct kernel {
     bz_kernel base;
     bz_pool *pool;
     bz_nest nest;
-    bz_program program;
+    bz_tile_program program;
     bool varies, streams;
     /* The workspace: a frame for each thread, and then totals for each chunk. */
     int64_t room; /* elements in a tile */
@@ -83,7 +83,7 @@ static void bind(kernel *k, const bz_launch *launch) {
         k->sizes[axis] = bz_dim_at(nest->sizes[axis], launch->extents);
         work *= (double)k->sizes[axis];
     }
-    bz_program_bind(&k->program, launch->extents);
+    bz_tile_program_bind(&k->program, launch->extents);
     size_tiles(k);
     k->sites = count_tiles(k, 0, nest->outer_count);
     k->tiles_per_site = count_tiles(k, nest->outer_count, nest->axis_count);
@@ -161,11 +161,11 @@ static int64_t total_length(const kernel *k) {
 /* Runs a pass over the site's tiles [first_tile, end_tile). */
 static void run_pass(const kernel *k, bz_frame *f, int pass, int64_t first_tile, int64_t end_tile) {
     int first = pass_start(k, pass), end = pass_start(k, pass + 1);
-    for (const bz_step *step = k->program.steps.items + first; step < k->program.steps.items + end; step++) {
+    for (const bz_tile_step *step = k->program.steps.items + first; step < k->program.steps.items + end; step++) {
         if (step->kind == BZ_STEP_ACCUMULATE) {
-            bz_block accumulator = {f->accumulators + step->operand * f->total_bytes, 0, step->size};
-            bz_block_copy(k->program.vectors, accumulator, (bz_block){.data = (char *)step->element}, 1,
-                          total_length(k), step->size);
+            bz_tile_block accumulator = {f->accumulators + step->operand * f->total_bytes, 0, step->size};
+            bz_tile_block_copy(k->program.vectors, accumulator, (bz_tile_block){.data = (char *)step->element}, 1,
+                               total_length(k), step->size);
         }
     }
     seek(k, f, k->nest.outer_count, k->nest.axis_count, first_tile);
@@ -223,7 +223,7 @@ static void run_chunk(void *argument, int64_t task, int thread) {
         k->program.vectors->end_streams();
 }
 
-static void merge_chunks(const kernel *k, const bz_step *step) {
+static void merge_chunks(const kernel *k, const bz_tile_step *step) {
     for (int64_t site = 0; site < k->sites; site++) {
         char *total = chunk_totals(k, site, 0) + step->operand * k->buffer_bytes;
         for (int64_t chunk = 1; chunk < k->chunks; chunk++)
@@ -265,13 +265,13 @@ static bool launch_kernel(bz_kernel *base, const bz_launch *launch, bz_error *er
 
 static void destroy(bz_kernel *base) {
     kernel *k = (kernel *)base;
-    bz_program_free(&k->program);
+    bz_tile_program_free(&k->program);
     bz_nest_free(&k->nest);
     bz_free(k);
 }
 
 static void lay_out_workspace(kernel *k) {
-    const bz_program *program = &k->program;
+    const bz_tile_program *program = &k->program;
     int64_t points = 1, most = program->tiling.transposes && program->may_cut ? TRANSPOSED_TILE : TILE;
     for (int axis = 0; axis < k->nest.axis_count; axis++)
         points = bz_min(points * bz_max(bz_dim_bound(k->nest.graph, k->nest.sizes[axis]), 1), most);
@@ -290,7 +290,7 @@ bz_kernel *bz_tile_kernel_create(bz_pool *pool, const bz_problem *p, bz_error *e
     k->base = (bz_kernel){.launch = launch_kernel, .destroy = destroy};
     k->pool = pool;
     if (!bz_nest_build(&k->nest, p->graph, p->inputs, p->input_count, p->outputs, p->output_count, err) ||
-        !bz_program_compile(&k->program, &k->nest, p, err)) {
+        !bz_tile_program_compile(&k->program, &k->nest, p, err)) {
         destroy(&k->base);
         return NULL;
     }

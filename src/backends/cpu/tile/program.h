@@ -22,7 +22,7 @@ typedef struct bz_tiling {
 
 bz_tiling bz_tiling_choose(const bz_nest *nest);
 
-typedef enum bz_step_kind {
+typedef enum bz_tile_step_kind {
     /* These give an index, which stays a formula for as long as it can. */
     BZ_STEP_SUM,
     BZ_STEP_QUOTIENT,
@@ -39,16 +39,16 @@ typedef enum bz_step_kind {
     /* These give nothing. */
     BZ_STEP_ACCUMULATE,
     BZ_STEP_STORE, /* (index, elements) */
-} bz_step_kind;
+} bz_tile_step_kind;
 
-typedef struct bz_step_term {
+typedef struct bz_tile_step_term {
     int step, axis; /* what `stride` multiplies: one of the two, or neither */
     const bz_stride *source;
     int64_t stride; /* at this launch's extents */
-} bz_step_term;
+} bz_tile_step_term;
 
-typedef struct bz_step {
-    bz_step_kind kind;
+typedef struct bz_tile_step {
+    bz_tile_step_kind kind;
     int size;     /* bytes of an element */
     int in[3];    /* earlier steps, or BZ_NONE */
     int operand;  /* of a load or a store; for a total and its accumulation, which total */
@@ -62,25 +62,25 @@ typedef struct bz_step {
     bz_dim limit_source;
     int64_t limit;               /* the divisor, or the end of the range, at this launch's extents */
     _Alignas(8) char element[8]; /* a constant, or what an accumulation starts from */
-} bz_step;
+} bz_tile_step;
 
-typedef struct bz_program {
+typedef struct bz_tile_program {
     const bz_vector_primitives *vectors;
     bz_tiling tiling;
-    BZ_LIST(bz_step) steps;
-    BZ_LIST(bz_step_term) terms;
+    BZ_LIST(bz_tile_step) steps;
+    BZ_LIST(bz_tile_step_term) terms;
     /* Where each pass's steps end. Unless one is enough, the last runs once, after those over the reduced axes. */
     BZ_LIST(int) pass_ends;
     int buffer_count, total_count;
     int column_cuts; /* how many steps may cut a tile's rows short */
     bool may_cut;    /* nothing is reduced, so a step may shrink the tile to where its value is simple */
     int64_t cost;    /* for each point, as in bz_routine */
-} bz_program;
+} bz_tile_program;
 
 /* The program points into the nest. Free it after a failure too. */
-bool bz_program_compile(bz_program *program, const bz_nest *nest, const bz_problem *p, bz_error *err);
-void bz_program_bind(bz_program *program, const int64_t *extents);
-void bz_program_free(bz_program *program);
+bool bz_tile_program_compile(bz_tile_program *program, const bz_nest *nest, const bz_problem *p, bz_error *err);
+void bz_tile_program_bind(bz_tile_program *program, const int64_t *extents);
+void bz_tile_program_free(bz_tile_program *program);
 
 /* A step's value over the tile. What is the same in every row or column is computed and held once. */
 typedef struct bz_tile_value {
@@ -94,7 +94,7 @@ enum { BZ_SPARE_BUFFERS = 3 }; /* after the program's own, for the use of a step
 
 /* One thread's state. */
 typedef struct bz_frame {
-    const bz_program *program;
+    const bz_tile_program *program;
     const bz_launch *launch;
     int64_t position[BZ_MAX_AXES + 1]; /* of the tile's first element */
     int64_t rows, columns;
@@ -119,6 +119,6 @@ static inline int64_t bz_index_at(const bz_tile_value *v, int64_t row, int64_t c
     return v->base + row * v->per_row + column * v->per_column + bz_index_data(v, row, column);
 }
 /* Runs a step of a kind up to BZ_STEP_WITHIN. */
-void bz_frame_run_index(bz_frame *frame, const bz_step *step, bz_tile_value *result);
+void bz_frame_run_index(bz_frame *frame, const bz_tile_step *step, bz_tile_value *result);
 
 #endif

@@ -17,32 +17,32 @@ static bz_tile_value packed_in(char *data, extent e, int64_t size) {
     return (bz_tile_value){.data = data, .pitch = e.rows > 1 ? e.columns * size : 0, .wide = e.columns > 1};
 }
 
-static bz_block block_of(const bz_tile_value *v, int64_t size) {
-    return (bz_block){v->data, v->pitch, v->wide ? size : 0};
+static bz_tile_block block_of(const bz_tile_value *v, int64_t size) {
+    return (bz_tile_block){v->data, v->pitch, v->wide ? size : 0};
 }
 
-static bz_block block_at(const bz_tensor *tensor, const bz_tile_value *index, int64_t size) {
-    return (bz_block){(char *)tensor->data + index->base * size, index->per_row * size, index->per_column * size};
+static bz_tile_block block_at(const bz_tensor *tensor, const bz_tile_value *index, int64_t size) {
+    return (bz_tile_block){(char *)tensor->data + index->base * size, index->per_row * size, index->per_column * size};
 }
 
 /* Whether a block's elements can stand as a value, which has no gaps within a row. */
-static bool is_value(bz_block b, extent e, int64_t size) { return e.columns == 1 || b.step == size; }
+static bool is_value(bz_tile_block b, extent e, int64_t size) { return e.columns == 1 || b.step == size; }
 
-static bz_tile_value value_of(bz_block b, extent e) {
+static bz_tile_value value_of(bz_tile_block b, extent e) {
     return (bz_tile_value){.data = b.data, .pitch = e.rows > 1 ? b.pitch : 0, .wide = e.columns > 1};
 }
 
-static extent extent_of_store(const bz_frame *f, const bz_step *store) {
+static extent extent_of_store(const bz_frame *f, const bz_tile_step *store) {
     const bz_tile_value *index = &f->values[store->in[0]];
     return extent_of(f, index->per_row != 0, index->per_column != 0);
 }
 
 /* Where a step writes: straight into the output if that has the same extent and suits a primitive. */
-static bz_tile_value destination(const bz_frame *f, const bz_step *step, extent e) {
+static bz_tile_value destination(const bz_frame *f, const bz_tile_step *step, extent e) {
     if (step->store != BZ_NONE) {
-        const bz_step *store = &f->program->steps.items[step->store];
+        const bz_tile_step *store = &f->program->steps.items[step->store];
         extent whole = extent_of_store(f, store);
-        bz_block place = block_at(&f->launch->outputs[store->operand], &f->values[store->in[0]], step->size);
+        bz_tile_block place = block_at(&f->launch->outputs[store->operand], &f->values[store->in[0]], step->size);
         if (whole.rows == e.rows && whole.columns == e.columns && is_value(place, e, step->size) &&
             (e.rows == 1 || e.columns >= SHORT_ROW || place.pitch == e.columns * step->size))
             return value_of(place, e);
@@ -52,7 +52,7 @@ static bz_tile_value destination(const bz_frame *f, const bz_step *step, extent 
 
 static bz_tile_value pack(const bz_frame *f, const bz_tile_value *v, extent e, int64_t size, int spare) {
     bz_tile_value packed = packed_in(bz_frame_buffer(f, f->program->buffer_count + spare), e, size);
-    bz_block_copy(f->program->vectors, block_of(&packed, size), block_of(v, size), e.rows, e.columns, size);
+    bz_tile_block_copy(f->program->vectors, block_of(&packed, size), block_of(v, size), e.rows, e.columns, size);
     return packed;
 }
 
@@ -81,7 +81,7 @@ BZ_INLINE void gather_elements(const char *tensor, const bz_tile_value index, co
 }
 
 /* A load whose rows, or whose very elements, each have a place or a guard of their own. */
-static void gather(const bz_frame *f, const bz_step *step, const bz_tile_value *guard, bz_tile_value *result) {
+static void gather(const bz_frame *f, const bz_tile_step *step, const bz_tile_value *guard, bz_tile_value *result) {
     const bz_tile_value *index = &f->values[step->in[0]];
     char *tensor = f->launch->inputs[step->operand].data;
     int64_t size = step->size;
@@ -90,10 +90,10 @@ static void gather(const bz_frame *f, const bz_step *step, const bz_tile_value *
     *result = destination(f, step, e);
     if (!by_element && e.columns >= SHORT_ROW / 2) {
         for (int64_t row = 0; row < e.rows; row++) {
-            bz_block to = {result->data + row * result->pitch, 0, size};
+            bz_tile_block to = {result->data + row * result->pitch, 0, size};
             if (allows(guard, row, 0)) {
-                bz_block from = {tensor + bz_index_at(index, row, 0) * size, 0, index->per_column * size};
-                bz_block_copy(f->program->vectors, to, from, 1, e.columns, size);
+                bz_tile_block from = {tensor + bz_index_at(index, row, 0) * size, 0, index->per_column * size};
+                bz_tile_block_copy(f->program->vectors, to, from, 1, e.columns, size);
             } else {
                 memset(to.data, 0, (size_t)(e.columns * size));
             }
@@ -108,32 +108,33 @@ static void gather(const bz_frame *f, const bz_step *step, const bz_tile_value *
     }
 }
 
-static void load(const bz_frame *f, const bz_step *step, bz_tile_value *result) {
+static void load(const bz_frame *f, const bz_tile_step *step, bz_tile_value *result) {
     static const int64_t zero = 0;
     const bz_tile_value *index = &f->values[step->in[0]];
-    const bz_tile_value *guard = step->in[1] == BZ_NONE ? NULL : &f->values[step->in[1]];
+    const bz_tile_value *guard = &f->values[bz_max(step->in[1], 0)];
+    bool guarded = step->in[1] != BZ_NONE;
     const bz_tensor *tensor = &f->launch->inputs[step->operand];
-    bool guard_varies = guard && (bz_frame_is_tall(f, guard) || bz_frame_is_wide(f, guard));
-    if (!guard_varies && !allows(guard, 0, 0)) {
+    bool guard_varies = guarded && (bz_frame_is_tall(f, guard) || bz_frame_is_wide(f, guard));
+    if (guarded && !guard_varies && !*(const int32_t *)guard->data) {
         *result = (bz_tile_value){.data = (char *)&zero};
     } else if (guard_varies || index->data) {
         gather(f, step, guard_varies ? guard : NULL, result);
     } else {
         extent e = extent_of(f, index->per_row != 0, index->per_column != 0);
-        bz_block from = block_at(tensor, index, step->size);
+        bz_tile_block from = block_at(tensor, index, step->size);
         if (is_value(from, e, step->size) && ((uintptr_t)from.data & (uintptr_t)(step->size - 1)) == 0) {
             *result = value_of(from, e);
         } else {
             *result = destination(f, step, e);
-            bz_block_copy(f->program->vectors, block_of(result, step->size), from, e.rows, e.columns, step->size);
+            bz_tile_block_copy(f->program->vectors, block_of(result, step->size), from, e.rows, e.columns, step->size);
         }
     }
 }
 
-static void store(const bz_frame *f, const bz_step *step) {
+static void store(const bz_frame *f, const bz_tile_step *step) {
     const bz_vector_primitives *vectors = f->program->vectors;
-    bz_block to = block_at(&f->launch->outputs[step->operand], &f->values[step->in[0]], step->size);
-    bz_block from = block_of(&f->values[step->in[1]], step->size);
+    bz_tile_block to = block_at(&f->launch->outputs[step->operand], &f->values[step->in[0]], step->size);
+    bz_tile_block from = block_of(&f->values[step->in[1]], step->size);
     if (from.data == to.data)
         return;
     extent e = extent_of_store(f, step);
@@ -145,11 +146,11 @@ static void store(const bz_frame *f, const bz_step *step) {
         for (int64_t row = 0; row < e.rows; row++)
             vectors->stream(to.data + row * to.pitch, from.data + row * from.pitch, bytes);
     } else {
-        bz_block_copy(vectors, to, from, e.rows, e.columns, step->size);
+        bz_tile_block_copy(vectors, to, from, e.rows, e.columns, step->size);
     }
 }
 
-static void map(const bz_frame *f, const bz_step *step, bz_tile_value *result) {
+static void map(const bz_frame *f, const bz_tile_step *step, bz_tile_value *result) {
     bz_strip strip = {.operation = &step->operation, .fault = f->launch->fault};
     int64_t pitches[3] = {0};
     unsigned tall = 0, wide = 0;
@@ -186,7 +187,7 @@ static void map(const bz_frame *f, const bz_step *step, bz_tile_value *result) {
     }
 }
 
-static void choose(const bz_frame *f, const bz_step *step, bz_tile_value *result) {
+static void choose(const bz_frame *f, const bz_tile_step *step, bz_tile_value *result) {
     const bz_tile_value *condition = &f->values[step->in[0]];
     if (bz_frame_is_tall(f, condition) || bz_frame_is_wide(f, condition))
         map(f, step, result);
@@ -199,7 +200,7 @@ static extent outer_extent(const bz_frame *f) {
     return extent_of(f, !f->program->tiling.rows_reduced, !f->program->tiling.columns_reduced);
 }
 
-static void fold(const bz_frame *f, const bz_step *step, bz_tile_value *result) {
+static void fold(const bz_frame *f, const bz_tile_step *step, bz_tile_value *result) {
     const bz_tiling *tiling = &f->program->tiling;
     bz_tile_value x = f->values[step->in[0]];
     if (!x.wide && f->columns > 1)
@@ -216,7 +217,7 @@ static void fold(const bz_frame *f, const bz_step *step, bz_tile_value *result) 
     }
 }
 
-static void accumulate(const bz_frame *f, const bz_step *step) {
+static void accumulate(const bz_frame *f, const bz_tile_step *step) {
     extent e = outer_extent(f);
     char *accumulator = f->accumulators + step->operand * f->total_bytes;
     step->primitive(&(bz_strip){.out = accumulator,
@@ -226,7 +227,7 @@ static void accumulate(const bz_frame *f, const bz_step *step) {
 }
 
 void bz_frame_run(bz_frame *frame, int first, int end) {
-    const bz_step *step = frame->program->steps.items + first;
+    const bz_tile_step *step = frame->program->steps.items + first;
     for (bz_tile_value *result = frame->values + first; result < frame->values + end; result++, step++) {
         switch (step->kind) {
         case BZ_STEP_CONSTANT: *result = (bz_tile_value){.data = (char *)step->element}; break;
