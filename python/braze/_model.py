@@ -95,6 +95,9 @@ def load(
     engines: str | Sequence[str] = (),
     deterministic: bool = False,
     bounds: Mapping[str, int] | None = None,
+    tune: bool = False,
+    cache: str | os.PathLike[str] | None = None,
+    strict: bool = False,
 ) -> Model:
     """Loads an ONNX model from a file, which must not change while the model lives, or from its bytes.
 
@@ -104,8 +107,13 @@ def load(
     engines: names to prefer over the device's own order.
     deterministic: give the same bits on every run on this machine.
     bounds: the largest size of named input dimensions that vary, so that one plan serves them from the first run on.
+    tune: measure the choices for each step that the cache has none for.
+    cache: the file of measured choices and compiled kernels, or "off"; by default $BRAZE_CACHE, or in ~/.cache.
+    strict: fail rather than fall back to an engine that is not among `engines`, or after a failed build.
     """
-    settings = {"device": device, "precision": precision}
+    settings = {"device": device, "precision": precision, "tune": str(int(tune)), "strict": str(int(strict))}
+    if cache is not None:
+        settings["cache"] = os.fspath(cache)
     if threads is not None:
         settings["threads"] = str(threads)
     if engines:

@@ -146,7 +146,7 @@ static bool try_everywhere(search *s) {
 
 bool bz_library_open(bz_library *library, const bz_library_spec *spec) {
     const char *only = secure_getenv("BRAZE_LIBRARY_PATH");
-    bool confined = only && *only;
+    bool confined = only && *only && !spec->is_system;
     *library = (bz_library){.title = spec->title};
     for (size_t i = 0; i < BZ_COUNT(spec->files) && spec->files[i]; i++) {
         search s = {spec, spec->files[i], library};

@@ -18,6 +18,7 @@ typedef struct bz_library_spec {
     bz_version (*version)(void *handle);
     bz_version minimum;
     const char *advice; /* how to get it */
+    bool is_system;     /* no vendor's, so BRAZE_LIBRARY_PATH does not apply */
 } bz_library_spec;
 
 typedef struct bz_library {

@@ -18,6 +18,8 @@ static const flag_row rows[CLI_FLAG_END] = {
     [CLI_TARGET] = {"--target", "GPU", "an architecture of NVIDIA's, such as sm_90, or of AMD's, such as gfx942"},
     [CLI_OUTPUT] = {"--output", "DIR", "write each result as DIR/NAME.npy", "-o"},
     [CLI_KERNEL_FOLDER] = {"--output", "DIR", "the folder for each kernel's source and code", "-o"},
+    [CLI_BUDGET] = {"--budget", "SECONDS", "begin no new step after so long; the costliest come first"},
+    [CLI_TOLERANCE] = {"--tolerance", "X", "largest error over largest value (default: by the precision)"},
     [CLI_RUNS] = {"--runs", "N", "how many runs to time (default: a second's worth, and at least 10)"},
     [CLI_PROFILE] = {"--profile", NULL, "also time each step"},
     [CLI_TRACE] = {"--trace", "FILE", "write the steps' times for ui.perfetto.dev or chrome://tracing"},
@@ -30,6 +32,11 @@ static const flag_row rows[CLI_FLAG_END] = {
     [CLI_DETERMINISTIC] = {"--deterministic", NULL, "the same bits on every run on one machine"},
     [CLI_BOUNDS] = {"--bounds", "DIM=N,...", "the largest sizes of named dimensions that change between runs"},
     [CLI_TUNE] = {"--tune", NULL, "measure the choices for each step instead of guessing"},
+    [CLI_CACHE] = {"--cache", "FILE|off",
+                   "measured choices and compiled kernels (default: $BRAZE_CACHE, or in ~/.cache)"},
+    [CLI_MEMORY_LIMIT] = {"--memory-limit", "SIZE", "the most workspace that a measured choice may take, such as 64M"},
+    [CLI_STRICT] = {"--strict", NULL,
+                    "fail rather than fall back to an engine not in --engines, or after a failed build"},
 };
 
 enum { LONGEST_COMPARED = 127 };

@@ -14,6 +14,8 @@ typedef enum cli_flag {
     CLI_TARGET,
     CLI_OUTPUT,
     CLI_KERNEL_FOLDER,
+    CLI_BUDGET,
+    CLI_TOLERANCE,
     CLI_RUNS,
     CLI_PROFILE,
     CLI_TRACE,
@@ -26,6 +28,9 @@ typedef enum cli_flag {
     CLI_DETERMINISTIC,
     CLI_BOUNDS,
     CLI_TUNE,
+    CLI_CACHE,
+    CLI_MEMORY_LIMIT,
+    CLI_STRICT,
     CLI_FLAG_END,
 } cli_flag;
 
@@ -50,7 +55,8 @@ typedef struct cli_command {
     bool (*run)(const cli_request *request, bz_error *err);
 } cli_command;
 
-extern const cli_command cli_run, cli_bench, cli_test, cli_info, cli_plan, cli_kernels, cli_doctor;
+extern const cli_command cli_run, cli_bench, cli_test, cli_info, cli_plan, cli_verify, cli_tune, cli_cache, cli_kernels,
+    cli_doctor;
 
 /* `words` follow the command's name, and end with NULL. */
 bool cli_parse(const cli_command *command, char *const *words, cli_request *request, bz_error *err);

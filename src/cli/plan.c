@@ -19,8 +19,9 @@ static void as_text(const cli_session *s, const cli_steps *steps, bz_text *out) 
         const bz_step_report *r = step->report;
         if (several && (size_t)step->first == i)
             bz_print(out, "plan %d\n", step->plan);
-        bz_print(out, "%5zu  %s: %s  (%s)\n       %s%s%s\n", i, r->what, r->shapes, bz_printable_of(r->origin).text,
+        bz_print(out, "%5zu  %s: %s  (%s)\n       %s%s%s", i, r->what, r->shapes, bz_printable_of(r->origin).text,
                  r->engine, *r->choice ? ": " : "", r->choice);
+        bz_print(out, r->basis == BZ_GUESSED ? "\n" : " (%s)\n", cli_basis_name(r->basis));
         if (*r->declined)
             bz_print(out, "       declined by %s\n", bz_printable_of(r->declined).text);
     }

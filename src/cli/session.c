@@ -4,18 +4,10 @@
 
 #include <unistd.h>
 
-static void print_trial(void *state, const bz_trial *t) {
-    (void)state;
-    fprintf(stderr, "trial\t%s\t%s\t%s\t%d\t%s\t%.2f\t%s\n", t->what, t->shapes, t->engine, t->rank, t->choice,
-            t->seconds * 1e6, t->verdict ? t->verdict : "");
-}
-
 bool cli_session_open(cli_session *s, const char *path, const braze_options *options, bz_error *err) {
     *s = (cli_session){0};
     bz_model *source = bz_model_open(path, err);
-    braze_options observed = *options;
-    observed.observe_trial = print_trial;
-    s->model = source ? bz_runtime_load(source, &observed, err) : NULL;
+    s->model = source ? bz_runtime_load(source, options, err) : NULL;
     if (!s->model)
         return false;
     s->source = bz_runtime_source(s->model);
@@ -35,6 +27,9 @@ void cli_session_close(cli_session *s) {
 void cli_session_notice(const cli_session *s) {
     if (*bz_runtime_notice(s->model))
         cli_notice("running on the CPU: %s", bz_runtime_notice(s->model));
+    bz_error trouble;
+    if (!bz_cache_is_sound(bz_runtime_cache(s->model), &trouble))
+        cli_notice("%s", trouble.message);
     for (size_t at = 0; at < s->notices.size; at += strlen(s->notices.bytes + at) + 1)
         cli_notice("%s", s->notices.bytes + at);
 }

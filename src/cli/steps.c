@@ -21,6 +21,12 @@ bool cli_steps_gather(const braze_context *context, cli_steps *steps, bz_error *
     return true;
 }
 
+const char *cli_basis_name(bz_basis basis) {
+    return basis == BZ_MEASURED ? "measured"
+           : basis == BZ_STALE  ? "guessed, since the measured choice is stale"
+                                : "guessed";
+}
+
 /* In billions a second. */
 static double rate(double amount, double seconds) { return seconds > 0 ? 1e-9 * amount / seconds : 0; }
 
@@ -42,6 +48,7 @@ static void json_step(const cli_step *step, size_t index, bool timed, bz_text *o
     json_string(out, "shapes", r->shapes);
     json_string(out, "engine", r->engine);
     json_string(out, "choice", r->choice);
+    json_string(out, "basis", cli_basis_name(r->basis));
     json_string(out, "declined", r->declined);
     bz_print(out, ", \"needs\": [");
     for (int i = 0; i < r->need_count; i++)

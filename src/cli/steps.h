@@ -23,4 +23,6 @@ bool cli_profile_text(const cli_steps *steps, bz_text *out, bz_error *err);
 bool cli_profile_json(const cli_steps *steps, bz_text *out, bz_error *err);
 bool cli_trace_write(const cli_steps *steps, const char *device, const char *path, bz_error *err);
 
+const char *cli_basis_name(bz_basis basis);
+
 #endif

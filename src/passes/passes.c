@@ -3,21 +3,41 @@
 
 #include "passes/rules.h"
 
-bool bz_optimise(bz_graph **g, braze_dtype activations, bz_error *err) {
-    static bz_rule *const rules[] = {
-        bz_simplify, /* gives the recognisers fewer spellings to know */
-        bz_recognise_activation,
-        bz_recognise_norm,
-        bz_recognise_attention,
-        bz_sink_transposition,
-        bz_recognise_norm, /* a norm over the channels now has them last */
-        bz_simplify,       /* a pad now meets its convolution */
-    };
-    for (size_t i = 0; i < BZ_COUNT(rules); i++)
-        if (!bz_graph_rewrite(g, rules[i], NULL, err))
+/* Each is a rule, or a function of the whole graph, or with neither the lowering of precision. */
+static const struct pass {
+    const char *name;
+    bz_rule *rule;
+    bool (*run)(bz_graph **g, bz_error *err);
+    bool only_if_narrow;
+} passes[] = {
+    {"simplify", bz_simplify}, /* gives the recognisers fewer spellings to know */
+    {"recognise activations", bz_recognise_activation},
+    {"recognise norms", bz_recognise_norm},
+    {"recognise attention", bz_recognise_attention},
+    {"sink transpositions", bz_sink_transposition},
+    {"recognise norms again", bz_recognise_norm}, /* a norm over the channels now has them last */
+    {"simplify again", bz_simplify},              /* a pad now meets its convolution */
+    {"fold scales and biases", .run = bz_fold_affine},
+    {"merge sibling products", .run = bz_merge_sibling_products},
+    {"lower precision", .only_if_narrow = true},
+    {"deepen the stem", bz_deepen_stem, .only_if_narrow = true},
+};
+
+int bz_pass_count(void) { return (int)BZ_COUNT(passes); }
+const char *bz_pass_name(int index) { return passes[index].name; }
+
+bool bz_optimise_partly(bz_graph **g, braze_dtype activations, int left_out, bz_error *err) {
+    for (const struct pass *pass = passes; pass < passes + bz_pass_count() - left_out; pass++) {
+        if (pass->only_if_narrow && activations == BRAZE_FLOAT32)
+            continue;
+        if (!(pass->rule  ? bz_graph_rewrite(g, pass->rule, NULL, err)
+              : pass->run ? pass->run(g, err)
+                          : bz_lower_precision(g, activations, err)))
             return false;
-    return bz_fold_affine(g, err) && bz_merge_sibling_products(g, err) &&
-           (activations == BRAZE_FLOAT32 ||
-            (bz_lower_precision(g, activations, err) && bz_graph_rewrite(g, bz_deepen_stem, NULL, err))) &&
-           bz_graph_rewrite(g, NULL, NULL, err);
+    }
+    return bz_graph_rewrite(g, NULL, NULL, err);
+}
+
+bool bz_optimise(bz_graph **g, braze_dtype activations, bz_error *err) {
+    return bz_optimise_partly(g, activations, 0, err);
 }

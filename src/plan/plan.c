@@ -10,7 +10,7 @@ static void destroy_kernels(bz_plan *plan) {
 
 /* An engine that cannot build is passed over next time. Running out of memory or a fault is no such matter. */
 static bool pass_over(bz_plan *plan, const bz_step *step, const bz_error *reason, bz_error *err) {
-    if (reason->status != BRAZE_NO_MEMORY && reason->status != BRAZE_BAD_INPUT)
+    if (!plan->options.strict && reason->status != BRAZE_NO_MEMORY && reason->status != BRAZE_BAD_INPUT)
         return bz_plan_note_failure(plan, step, reason->message, err);
     *err = *reason;
     return bz_fail_in(err, "node \"%s\"", step->problem.outputs[0].root->origin);
@@ -19,9 +19,8 @@ static bool pass_over(bz_plan *plan, const bz_step *step, const bz_error *reason
 static bool build_kernels(bz_plan *plan, bool *all_built, bz_error *err) {
     bz_error reason;
     *all_built = true;
-    for (size_t i = 0; plan->options.tuner && i < plan->steps.count; i++)
-        if (!bz_plan_tune(plan, &plan->steps.items[i], err))
-            return false;
+    if (plan->options.tuner && !bz_plan_tune(plan, err))
+        return false;
     for (size_t i = 0; i < plan->steps.count; i++) {
         bz_step *step = &plan->steps.items[i];
         step->kernel = step->engine->build(&plan->shop, &step->problem, &step->choice, &reason);

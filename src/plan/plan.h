@@ -19,7 +19,8 @@ typedef struct bz_plan_options {
     const int *updates;
     /* Each engine's choice of this rank is taken, or else its last. 0 is the best guess; others are for tests. */
     int choice;
-    bz_tuner *tuner;         /* if set, choices are measured */
+    bz_tuner *tuner;         /* may be NULL */
+    bool strict;             /* an engine that cannot build what it proposed is not passed over */
     bool computes_constants; /* for folding: only the constants that are leaves come ready-made */
 } bz_plan_options;
 
@@ -46,6 +47,9 @@ int64_t bz_plan_replays(const bz_plan *plan);
 /* A bz_folder that runs a plan on the CPU. `options` is a bz_plan_options for that device. */
 bool bz_fold_constant(void *options, const bz_graph *g, bz_value constant, void *result, bz_error *err);
 
+/* How a choice was made. A stale one is a guess, since its engine no longer offers the one that was measured. */
+typedef enum bz_basis { BZ_GUESSED, BZ_MEASURED, BZ_STALE } bz_basis;
+
 /* A step, as people see it. The strings live as long as the plan. */
 typedef struct bz_step_report {
     const char *origin; /* the source node's name */
@@ -57,6 +61,7 @@ typedef struct bz_step_report {
     const int *needs;     /* the steps whose results it reads */
     int need_count;
     int choice_count; /* how many the engine offered, up to the rank asked for */
+    bz_basis basis;
     double flops, bytes;
     double seconds; /* of one launch, once profiled */
 } bz_step_report;

@@ -85,8 +85,8 @@ bool bz_plan_ask(bz_plan *plan, const bz_engine *engine, bz_step *step, bz_error
 bool bz_plan_note_failure(bz_plan *plan, const bz_step *step, const char *reason, bz_error *err);
 
 const char *bz_plan_has_failed(const bz_plan *plan, const bz_engine *engine, const bz_problem *p); /* why, or NULL */
-/* Replaces the step's engine and choice with the fastest. */
-bool bz_plan_tune(bz_plan *plan, bz_step *step, bz_error *err);
+/* Gives each step the engine and choice that were measured to be the fastest, where there are such. */
+bool bz_plan_tune(bz_plan *plan, bz_error *err);
 /* The least time of one launch, after a first one. */
 bool bz_time_kernel(bz_kernel *kernel, const bz_launch *launch, double *seconds, bz_error *err);
 

@@ -1,4 +1,5 @@
 /* A loaded model: its file, its device, and the weights that its contexts share. */
+#include "backends/gpu/vendor.h"
 #include "formats/model_file.h"
 #include "lower/operators.h"
 #include "runtime/state.h"
@@ -69,7 +70,9 @@ static bool open_devices(braze_model *model, bz_error *err) {
         return false;
     snprintf(model->device_label, sizeof model->device_label, "%s (%s)", model->device->name,
              model->device->description);
-    return bz_order_engines(model->device, model->options.engines, &model->engines, err);
+    bool only_named = model->options.strict && *model->options.engines;
+    return (only_named ? bz_named_engines : bz_order_engines)(model->device, model->options.engines, &model->engines,
+                                                              err);
 }
 
 static void shed_pages(const void *source) { bz_model_shed_pages(source); }
@@ -83,8 +86,19 @@ static bool create_stores(braze_model *model, bz_error *err) {
                                          : bz_weight_store_create(model->device, bz_fold_constant, folding, err);
     if (model->store)
         bz_weight_store_on_growth(model->store, shed_pages, model->source);
-    return folding->stream && model->host_store && model->store &&
-           (!model->options.tune || (model->tuner = bz_tuner_create(model->options.observe_trial, NULL, err)));
+    return folding->stream && model->host_store && model->store;
+}
+
+/* A device that only compiles has nothing to measure, and must compile every kernel. */
+static bool open_cache(braze_model *model, bz_error *err) {
+    bool only_compiles = model->options.target != NULL;
+    model->cache = bz_cache_create(only_compiles ? "off" : model->options.cache, err);
+    if (!model->cache || only_compiles)
+        return model->cache != NULL;
+    if (!bz_device_is_host(model->device))
+        bz_gpu_of(model->device)->cache = model->cache;
+    model->tuner = bz_tuner_create(&model->options.tuning, model->cache, err);
+    return model->tuner != NULL;
 }
 
 braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_error *err) {
@@ -98,7 +112,8 @@ braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_
     model->options = options ? *options : (braze_options){0};
     bz_describe_model(source, true, &model->info);
     if (check_operators(source, err) && bz_text_get(&model->info, err) && parse_bounds(model, err) &&
-        (model->facts = bz_find_facts(source, err)) && open_devices(model, err) && create_stores(model, err))
+        (model->facts = bz_find_facts(source, err)) && open_devices(model, err) && create_stores(model, err) &&
+        open_cache(model, err))
         return model;
     bz_runtime_release(model);
     return NULL;
@@ -122,6 +137,7 @@ void bz_runtime_release(braze_model *model) {
     if (model->host)
         model->host->calls->close(model->host);
     bz_tuner_destroy(model->tuner);
+    bz_cache_destroy(model->cache);
     bz_free(model->facts);
     bz_free(model->bounds.items);
     bz_text_free(&model->info);
@@ -135,4 +151,5 @@ const bz_device *bz_runtime_device(const braze_model *model) { return model->dev
 const char *bz_runtime_notice(const braze_model *model) { return model->notice.message; }
 const char *bz_runtime_info(const braze_model *model) { return model->info.bytes; }
 const char *bz_runtime_device_label(const braze_model *model) { return model->device_label; }
+bz_cache *bz_runtime_cache(const braze_model *model) { return model->cache; }
 bz_weight_store *bz_runtime_store(const braze_model *model) { return model->store; }

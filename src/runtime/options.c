@@ -55,7 +55,28 @@ static bool set_deterministic(braze_options *options, const char *value, bz_erro
 }
 
 static bool set_tune(braze_options *options, const char *value, bz_error *err) {
-    return set_flag(&options->tune, value, err);
+    return set_flag(&options->tuning.measures, value, err);
+}
+
+static bool set_cache(braze_options *options, const char *value, bz_error *err) {
+    return copy_text(options->cache, sizeof options->cache, value, err);
+}
+
+static bool set_memory_limit(braze_options *options, const char *value, bz_error *err) {
+    static const char units[] = "KMG";
+    char *end;
+    double bytes = strtod(value, &end);
+    const char *unit = *end ? strchr(units, *end) : NULL;
+    if (unit)
+        bytes *= (double)(1 << 10 * (unit - units + 1));
+    if (end[unit != NULL] || !(bytes >= 1 && bytes < 0x1p60))
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "found \"%s\", but expected a size such as 4096, 64M or 1.5G", value);
+    options->tuning.most_workspace = (size_t)bytes;
+    return true;
+}
+
+static bool set_strict(braze_options *options, const char *value, bz_error *err) {
+    return set_flag(&options->strict, value, err);
 }
 
 static bool set_bounds(braze_options *options, const char *value, bz_error *err) {
@@ -73,6 +94,9 @@ static const struct {
     {"deterministic", set_deterministic},
     {"bounds", set_bounds},
     {"tune", set_tune},
+    {"cache", set_cache},
+    {"memory-limit", set_memory_limit},
+    {"strict", set_strict},
 };
 
 bool bz_options_set(braze_options *options, const char *name, const char *value, bz_error *err) {

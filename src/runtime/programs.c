@@ -33,10 +33,16 @@ static braze_dtype activation_type(const braze_model *model) {
 /* Takes over `g`. */
 static bool make_plan(braze_context *context, bz_program *program, bz_graph *g, bz_error *err) {
     braze_model *model = context->model;
-    bz_plan_options options = {context->stream,      model->host->pool,        model->store,
-                               model->engines.items, model->options.precision, model->options.deterministic,
-                               .tuner = model->tuner};
-    if (!bz_graph_rewrite(&g, NULL, NULL, err) || !bz_optimise(&g, activation_type(model), err)) {
+    bz_plan_options options = {context->stream,
+                               model->host->pool,
+                               model->store,
+                               model->engines.items,
+                               model->options.precision,
+                               model->options.deterministic,
+                               .tuner = model->tuner,
+                               .strict = model->options.strict};
+    if (!bz_graph_rewrite(&g, NULL, NULL, err) ||
+        !bz_optimise_partly(&g, activation_type(model), model->options.passes_left_out, err)) {
         bz_graph_destroy(g);
         return false;
     }

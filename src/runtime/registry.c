@@ -151,7 +151,7 @@ static bool fail_unknown_engine(const bz_device *device, const bz_engine_list *k
     return false;
 }
 
-bool bz_order_engines(const bz_device *device, const char *names, bz_engine_list *engines, bz_error *err) {
+bool bz_named_engines(const bz_device *device, const char *names, bz_engine_list *engines, bz_error *err) {
     const device_kind *kind = kind_of(device);
     bz_engine_list known = kind->engines;
     append_all(&known, &kind->on_request);
@@ -165,6 +165,12 @@ bool bz_order_engines(const bz_device *device, const char *names, bz_engine_list
             return fail_unknown_engine(device, &known, names, length, err);
         append(engines, *engine);
     }
-    append_all(engines, &kind->engines);
+    return true;
+}
+
+bool bz_order_engines(const bz_device *device, const char *names, bz_engine_list *engines, bz_error *err) {
+    if (!bz_named_engines(device, names, engines, err))
+        return false;
+    append_all(engines, &kind_of(device)->engines);
     return true;
 }

@@ -11,10 +11,12 @@ struct braze_options {
     int threads;
     bz_precision precision;
     bool deterministic;
-    bool tune;
-    bz_trial_observer *observe_trial;
-    char engines[128]; /* names, separated by commas, to prefer over the device's own order */
-    char bounds[512];  /* "NAME=LARGEST,...": named input dimensions that are extents from the first run on */
+    bool strict; /* only `engines` are used, if any are named, and nothing is a fallback */
+    bz_tuning tuning;
+    char cache[1024];    /* as for bz_cache_create */
+    int passes_left_out; /* for `braze verify`: so many of the last */
+    char engines[128];   /* names, separated by commas, to prefer over the device's own order */
+    char bounds[512];    /* "NAME=LARGEST,...": named input dimensions that are extents from the first run on */
     const char *target, *kernel_folder; /* for `braze kernels`: see bz_open_target. They replace `device`. */
 };
 
@@ -29,6 +31,7 @@ const bz_device *bz_runtime_device(const braze_model *model);
 const char *bz_runtime_device_label(const braze_model *model);
 const char *bz_runtime_info(const braze_model *model); /* as JSON */
 bz_weight_store *bz_runtime_store(const braze_model *model);
+bz_cache *bz_runtime_cache(const braze_model *model);
 /* Why "auto" settled for the CPU; otherwise "". */
 const char *bz_runtime_notice(const braze_model *model);
 /* Inputs, outputs, operators, weights and missing operators, as JSON or for people. */

@@ -14,7 +14,8 @@ struct braze_model {
     bz_weight_store *store, *host_store;
     bz_plan_options folding; /* how the host computes constants */
     bz_engine_list engines;
-    bz_tuner *tuner; /* NULL unless choices are measured */
+    bz_cache *cache;
+    bz_tuner *tuner;
     bz_value_facts *facts;
     BZ_LIST(bz_bound) bounds;
     char device_label[160];

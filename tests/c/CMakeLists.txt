@@ -47,3 +47,7 @@ target_include_directories(fused_kernels PRIVATE .)
 target_link_libraries(fused_kernels PRIVATE test_support)
 set_tests_properties(test_vendor_products_cuda_32_forward PROPERTIES ENVIRONMENT
   "BRAZE_LIBRARY_PATH=${PROJECT_BINARY_DIR}/stand_in/cuda:${PROJECT_BINARY_DIR}/stand_in/cublas")
+
+# No test touches the user's cache.
+get_property(tests DIRECTORY PROPERTY TESTS)
+set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT BRAZE_CACHE=off)

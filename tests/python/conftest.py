@@ -11,6 +11,7 @@ BUILD = Path(os.environ.get("BRAZE_BUILD") or ROOT / "build").resolve()
 
 # Programs that the tests start use the same build and the same package.
 os.environ["BRAZE_BUILD"] = str(BUILD)
+os.environ["BRAZE_CACHE"] = "off"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "python"), os.environ.get("PYTHONPATH")]))
 # onnxruntime, an oracle here, otherwise reports its use to its maker.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -49,3 +50,13 @@ def cli():
         return subprocess.run(command, capture_output=True, text=True, timeout=300, check=False, **options)
 
     return run
+
+
+@pytest.fixture
+def only(build):
+    """only("cuda") is an environment in which that set of stand-ins is all that can be found."""
+
+    def environment(*sets, **more):
+        return {**os.environ, "BRAZE_LIBRARY_PATH": ":".join(str(build / "stand_in" / name) for name in sets), **more}
+
+    return environment

@@ -105,6 +105,7 @@ LIBRARIES = {
         api("cuda/cublas_api.h")
         + layout("bz_cublas_result", "cublasLtMatmulHeuristicResult_t", workspace="workspaceSize", status="state"),
     ),
+    "sqlite": (Path("/usr/include"), ["sqlite3.h"], api("../base/sqlite_api.h")),
     "cudnn": (CUDA, ["cudnn.h"], api("cuda/cudnn_api.h")),
     "hip": (
         ROCM,

@@ -1,6 +1,5 @@
 """What can be tested of the GPU back ends with no GPU: finding libraries, compiling kernels, and the stand-ins."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -8,41 +7,7 @@ import sys
 import graphs
 import numpy as np
 import pytest
-
-CONVOLUTIONAL = graphs.model(
-    """(float[2,3,12,12] x) => (float[2,5] y) {
-        a = Conv <pads = [1,1,1,1]> (x, w, b)
-        r = Relu(a)
-        p = MaxPool <kernel_shape = [2,2], strides = [2,2]> (r)
-        d = Conv <pads = [1,1,1,1], group = 16> (p, depthwise)
-        s = Add(d, p)
-        m = GlobalAveragePool(s)
-        f = Flatten(m)
-        z = MatMul(f, head)
-        y = Softmax(z)
-    }""",
-    w=graphs.random(16, 3, 3, 3) / 5,
-    b=graphs.random(16),
-    depthwise=graphs.random(16, 1, 3, 3) / 3,
-    head=graphs.random(16, 5) / 8,
-)
-TRANSFORMER = graphs.model(
-    """(float[2,8,64] x) => (float[2,8,64] y) {
-        n = LayerNormalization(x, scale, bias)
-        q = MatMul(n, wq)
-        k = Transpose <perm = [0,2,1]> (n)
-        s = MatMul(q, k)
-        p = Softmax(s)
-        a = MatMul(p, n)
-        h = MatMul(a, wo)
-        g = Gelu(h)
-        y = Add(g, x)
-    }""",
-    scale=graphs.random(64),
-    bias=graphs.random(64, seed=1),
-    wq=graphs.random(64, 64) / 64,
-    wo=graphs.random(64, 64, seed=1) / 8,
-)
+from networks import CONVOLUTIONAL, TRANSFORMER
 
 
 @pytest.fixture(
@@ -59,16 +24,6 @@ def network(request, tmp_path):
 def model(tmp_path):
     (tmp_path / "model.onnx").write_bytes(CONVOLUTIONAL)
     return tmp_path / "model.onnx"
-
-
-@pytest.fixture
-def only(build):
-    """only("cuda") is an environment in which that set of stand-ins is all that can be found."""
-
-    def environment(*sets, **more):
-        return {**os.environ, "BRAZE_LIBRARY_PATH": ":".join(str(build / "stand_in" / name) for name in sets), **more}
-
-    return environment
 
 
 @pytest.mark.parametrize(

@@ -162,7 +162,7 @@ static bool build(program *p) {
 EXPORT int VENDOR(nvrtcCompileProgram, hiprtcCompileProgram)(program *p, int option_count, const char *const *options) {
     const char *target =
         VENDOR("--gpu-architecture=sm_75", stand_in_wave() == 64 ? "--offload-arch=gfx90a" : "--offload-arch=gfx1100");
-    if (option_count < 1 || strncmp(options[0], target, strlen(target)) != 0)
+    if (getenv("STAND_IN_NO_COMPILING") || option_count < 1 || strncmp(options[0], target, strlen(target)) != 0)
         return INVALID_OPTION;
     uint64_t hash = 0xcbf29ce484222325U; /* FNV-1a */
     for (size_t i = 0; i < p->size; i++)

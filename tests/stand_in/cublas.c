@@ -1,5 +1,5 @@
 /* cuBLASLt's product. As with the real one, an algorithm suits only the shape and the alignments that it was chosen
- * for. Of the two that are offered, the second needs a workspace. */
+ * for. Of the two that are offered, the second needs a workspace. With STAND_IN_UPGRADED it offers two others. */
 #include "backends/cuda/cublas_api.h"
 #include "product.h"
 
@@ -114,9 +114,10 @@ EXPORT int cublasLtMatmulAlgoGetHeuristic(object *handle, object *operation, obj
     if (!handle || wanted < 1 || !describe(&p, operation, a, b, c, d))
         return INVALID_ARGUMENT;
     *count = wanted > 1 && preference->attributes[BZ_CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES] >= WORKSPACE ? 2 : 1;
+    uint64_t first = getenv("STAND_IN_UPGRADED") ? 2 : 0;
     for (int i = 0; i < *count; i++)
         results[i] = (bz_cublas_result){
-            {{(uint64_t)i, shape_of(&p), alignments[0], alignments[1], alignments[2], alignments[3]}},
+            {{first + (uint64_t)i, shape_of(&p), alignments[0], alignments[1], alignments[2], alignments[3]}},
             (size_t)i * WORKSPACE};
     return 0;
 }
@@ -132,7 +133,7 @@ EXPORT int cublasLtMatmul(object *handle, object *operation, const void *alpha, 
     const void *data[] = {a, b, c, d};
     bool suits =
         algorithm->data[SHAPE] == shape_of(&p) && (uintptr_t)workspace % 256 == 0 &&
-        (algorithm->data[NUMBER] == 0 || (workspace_size >= WORKSPACE && stand_in_owns(workspace, workspace_size)));
+        (algorithm->data[NUMBER] % 2 == 0 || (workspace_size >= WORKSPACE && stand_in_owns(workspace, workspace_size)));
     for (int i = 0; i < 4; i++) {
         matrices[i]->data = data[i];
         uint64_t addresses = (uintptr_t)data[i] | (uint64_t)matrices[i]->stride * element_size(p.type);

@@ -27,10 +27,11 @@ static inline int64_t offset(const matrix *x, int64_t batch, int64_t row, int64_
 
 static inline bool multiply(const void *argument) {
     const product *p = argument;
+    int depth = p->k - (getenv("STAND_IN_WRONG_PRODUCT") != NULL);
     for (int64_t at = 0; at < (int64_t)p->batch * p->m * p->n; at++) {
         int64_t i = at % p->m, j = at / p->m % p->n, batch = at / p->m / p->n;
         double sum = 0;
-        for (int k = 0; k < p->k; k++)
+        for (int k = 0; k < depth; k++)
             sum += load_element(p->type, p->a.data, offset(&p->a, batch, i, k)) *
                    load_element(p->type, p->b.data, offset(&p->b, batch, k, j));
         double added = p->beta == 0 ? 0 : p->beta * load_element(p->type, p->c.data, offset(&p->c, batch, i, j));

@@ -2,7 +2,8 @@
  * with STAND_IN_HIP, as HIP. They refuse what the real ones are documented to refuse, and explain it on stderr.
  *
  * STAND_IN_WAVE=32|64 sets the wave size, and STAND_IN_ORDER=reverse runs blocks, waves and lanes backwards.
- * STAND_IN_CUDA_12 makes the driver one for CUDA 12. */
+ * STAND_IN_CUDA_12 makes the driver one for CUDA 12. STAND_IN_WRONG_PRODUCT plants a bug in the BLAS,
+ * and STAND_IN_NO_COMPILING makes the compiler refuse all work. */
 #ifndef STAND_IN_H
 #define STAND_IN_H
 

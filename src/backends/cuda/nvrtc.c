@@ -95,7 +95,8 @@ bool bz_nvrtc_open(const bz_gpu_properties *target, bz_gpu_compiler *compiler, b
     if (capability == 0)
         return bz_fail(err, BRAZE_NO_DEVICE, "NVRTC %d.%d at %s no longer compiles for %s; use that of CUDA 12",
                        library->version.major, library->version.minor, library->path, target->target);
-    *compiler = (bz_gpu_compiler){nvrtc.shared, shared_names, .options = {"--std=c++17", "-default-device", "-w"}};
+    *compiler = (bz_gpu_compiler){nvrtc.shared, shared_names, library->version,
+                                  .options = {"--std=c++17", "-default-device", "-w"}};
     if (capability == target->capability) {
         /* Hopper's warpgroup instructions exist only in the variant sm_90a. */
         snprintf(compiler->target_option, sizeof compiler->target_option, "--gpu-architecture=sm_%d%s", capability,

@@ -1,23 +1,9 @@
 /* A device's generated kernels: registered one by one, compiled many to a program, and launched. */
-#include "backends/gpu/vendor.h"
+#include "backends/gpu/function.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-extern const char bz_text_of_prelude[];
-
-enum { MOST_IN_A_PROGRAM = 32 };
-
-struct bz_gpu_function {
-    bz_gpu_entry entry;
-    char name[72]; /* unique in the device */
-    const char *library;
-    char *source;
-    atomic_bool done; /* and then either `entry` or `failure` is set, for good */
-    bz_error *failure;
-    void *module; /* in the first function of each program */
-};
 
 typedef BZ_LIST(bz_gpu_function *) function_list;
 
@@ -70,6 +56,7 @@ static bz_gpu_function *add_function(bz_gpu_functions *all, bz_hash key, const c
     if (!f)
         return NULL;
     snprintf(f->name, sizeof f->name, "%.56s_%012" PRIx64, name, key.low >> 16);
+    f->key = key;
     f->library = library;
     f->source = bz_allocate(strlen(source) + 1, 1, err);
     if (f->source && bz_push(&all->pending, err, f)) {
@@ -138,6 +125,8 @@ static void build_program(const program *p) {
     size_t size = 0, half = p->count / 2;
     char *code = compile_program(p, &size, &err);
     bool ok = code && load_program(p, code, size, &err);
+    if (ok && p->gpu->cache)
+        bz_gpu_store_program(p->gpu, &p->gpu->functions->compiler, p->functions, p->count, code, size);
     bz_free(code);
     if (!ok && err.status == BRAZE_NO_MEMORY)
         return;
@@ -171,7 +160,7 @@ static int by_library(const void *left, const void *right) {
 /* `programs` has room for one to a kernel. */
 static void build_all(bz_gpu *gpu, function_list *list, program *programs, bz_pool *pool) {
     int64_t count = 0, threads = pool ? bz_pool_size(pool) : 1;
-    int64_t most = gpu->folder ? 1 : MOST_IN_A_PROGRAM; /* people read kernels one at a time */
+    int64_t most = gpu->folder ? 1 : BZ_GPU_MOST_IN_A_PROGRAM; /* people read kernels one at a time */
     qsort((void *)list->items, list->count, sizeof list->items[0], by_library);
     for (size_t first = 0, end = 0; first < list->count; first = end) {
         while (end < list->count && list->items[end]->library == list->items[first]->library)
@@ -186,6 +175,14 @@ static void build_all(bz_gpu *gpu, function_list *list, program *programs, bz_po
         build_program(&programs[i]);
 }
 
+static void drop_done(function_list *list) {
+    size_t kept = 0;
+    for (size_t i = 0; i < list->count; i++)
+        if (!atomic_load(&list->items[i]->done))
+            list->items[kept++] = list->items[i];
+    list->count = kept;
+}
+
 static bool build_pending(bz_gpu *gpu, bz_pool *pool, bz_error *err) {
     bz_gpu_functions *all = gpu->functions;
     if (!all->compiler.suffix && !gpu->vendor->open_compiler(&gpu->properties, &all->compiler, err))
@@ -193,15 +190,13 @@ static bool build_pending(bz_gpu *gpu, bz_pool *pool, bz_error *err) {
     function_list list = {0};
     bool ok = true;
     pthread_mutex_lock(&all->lock);
-    size_t kept = 0;
-    for (size_t i = 0; i < all->pending.count; i++)
-        if (!atomic_load(&all->pending.items[i]->done))
-            all->pending.items[kept++] = all->pending.items[i];
-    all->pending.count = kept;
-    for (size_t i = 0; ok && i < kept; i++)
+    drop_done(&all->pending);
+    for (size_t i = 0; ok && i < all->pending.count; i++)
         ok = bz_push(&list, err, all->pending.items[i]);
     pthread_mutex_unlock(&all->lock);
 
+    bz_gpu_load_stored(gpu, &all->compiler, list.items, list.count);
+    drop_done(&list);
     program *programs = ok ? bz_allocate(list.count, sizeof *programs, err) : NULL;
     if (programs && list.count > 0)
         build_all(gpu, &list, programs, pool);

@@ -4,7 +4,7 @@
 
 #include "backends/gpu/calls.h"
 #include "backends/gpu/gpu.h"
-#include "base/hash.h"
+#include "base/cache.h"
 #include "base/library.h"
 
 #include <pthread.h>
@@ -16,6 +16,7 @@ typedef struct bz_gpu_stream bz_gpu_stream;
 typedef struct bz_gpu_compiler {
     bz_gpu_compiler_calls calls;
     bz_gpu_compiler_names names;
+    bz_version version;
     char target_option[96];
     const char *options[4]; /* more of them; unused ones are NULL */
     const char *suffix;     /* for a file of its code: "cubin" */
@@ -57,7 +58,8 @@ struct bz_gpu {
     void *context; /* the vendor's own */
     int process;   /* that opened it */
     bz_gpu_functions *functions;
-    char *folder; /* set in a device that only compiles */
+    bz_cache *cache; /* for compiled kernels; may be NULL, and outlives the device */
+    char *folder;    /* set in a device that only compiles */
 };
 
 /* Something that an engine keeps for each stream, such as a library's handle. */

@@ -47,7 +47,8 @@ const bz_library *bz_hiprtc_library(void) {
 bool bz_hiprtc_open(const bz_gpu_properties *target, bz_gpu_compiler *compiler, bz_error *err) {
     if (!bz_library_ready(bz_hiprtc_library(), err))
         return false;
-    *compiler = (bz_gpu_compiler){calls, shared_names, .options = {"-O3", "-std=c++17", "-w"}, .suffix = "hsaco"};
+    *compiler = (bz_gpu_compiler){calls, shared_names, library.version, .options = {"-O3", "-std=c++17", "-w"},
+                                  .suffix = "hsaco"};
     snprintf(compiler->target_option, sizeof compiler->target_option, "--offload-arch=%s", target->target);
     return true;
 }
