@@ -11,9 +11,9 @@ enum { LONGEST_DIRECT = 512, LONGEST = 1 << 28 };
 static bz_value unit_roots(bz_graph *g, bz_value turns, int64_t period, braze_dtype type) {
     turns = bz_cast(g, bz_binary(g, BZ_MOD, turns, bz_like(g, turns, (double)period)), BRAZE_FLOAT64);
     bz_value angle = bz_unsqueeze(g, bz_times(g, turns, 2 * M_PI / (double)period), -1);
-    bz_value roots = bz_join(g, bz_unary(g, BZ_COS, angle), bz_unary(g, BZ_SIN, angle), -1);
-    /* The sine of pi is not quite 0, which would give the highest bin of a real signal a phase of either sign. */
-    return bz_cast(g, bz_where(g, bz_less(g, bz_like(g, roots, 1e-14), bz_unary(g, BZ_ABS, roots)), roots, 0), type);
+    /* The sine of pi stays just off 0. Models take a phase as atan(imaginary / real), and in the highest bin of a quiet
+     * frame the real part can cancel to 0 too. */
+    return bz_cast(g, bz_join(g, bz_unary(g, BZ_COS, angle), bz_unary(g, BZ_SIN, angle), -1), type);
 }
 
 static bz_value products_of_positions(bz_graph *g, int64_t rows, int64_t columns, int sign) {

@@ -75,6 +75,16 @@ def test_kokoro_matches_onnxruntime_on_both_sides_of_its_spectrum(device):
     graphs.assert_close(found, expected, tolerance=1e-3)
 
 
+def test_kokoro_has_a_phase_in_every_bin(device):
+    from huggingface_hub import hf_hub_download
+
+    model = braze.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), device=device)
+    rng = np.random.default_rng(30)
+    inputs = {"input_ids": rng.integers(1, 100, (1, 30)), "style": np.float32(rng.standard_normal((1, 256)) * 0.1)}
+    (waveform,) = model.run(inputs | {"speed": np.float32([1])}).values()
+    assert 0 < np.abs(waveform).max() < np.inf
+
+
 def test_the_demo_sees_a_cat(root, build):
     command = ["make", "demo", f"BUILD={build}", f"PYTHON={sys.executable}"]
     *labels, timing = subprocess.check_output(command, cwd=root, text=True).splitlines()[-6:]
