@@ -1,5 +1,6 @@
 /* A context: one thread's inputs, outputs and plans for a model. */
 #include "base/clock.h"
+#include "runtime/guards.h"
 #include "runtime/state.h"
 
 #include <limits.h>
@@ -174,7 +175,7 @@ bool bz_context_run(braze_context *context, bz_error *err) {
         done = (context->outputs.items[i] = bz_detach(context, shared, err)) != NULL;
         bz_value_release(shared);
     }
-    if (bz_settle(context, done ? err : &later) && done)
+    if (bz_settle(context, done ? err : &later) && done && bz_check_guards(context->model->device, err))
         return true;
     drop_outputs(context);
     return bz_fail_in(err, "%s", source->path);

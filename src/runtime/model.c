@@ -2,6 +2,7 @@
 #include "backends/gpu/vendor.h"
 #include "formats/model_file.h"
 #include "lower/operators.h"
+#include "runtime/guards.h"
 #include "runtime/state.h"
 
 #include <stdio.h>
@@ -77,6 +78,11 @@ static bool open_devices(braze_model *model, bz_error *err) {
 
 static void shed_pages(const void *source) { bz_model_shed_pages(source); }
 
+static bool guard_if_asked(braze_model *model, bz_error *err) {
+    const char *asked = getenv("BRAZE_DEBUG_MEMORY");
+    return !asked || strcmp(asked, "1") != 0 || model->options.target || bz_guard_memory(model->device, err);
+}
+
 static bool create_stores(braze_model *model, bz_error *err) {
     bz_device *host = model->host;
     bz_plan_options *folding = &model->folding;
@@ -112,8 +118,8 @@ braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_
     model->options = options ? *options : (braze_options){0};
     bz_describe_model(source, true, &model->info);
     if (check_operators(source, err) && bz_text_get(&model->info, err) && parse_bounds(model, err) &&
-        (model->facts = bz_find_facts(source, err)) && open_devices(model, err) && create_stores(model, err) &&
-        open_cache(model, err))
+        (model->facts = bz_find_facts(source, err)) && open_devices(model, err) && guard_if_asked(model, err) &&
+        create_stores(model, err) && open_cache(model, err))
         return model;
     bz_runtime_release(model);
     return NULL;

@@ -12,6 +12,7 @@ BUILD = Path(os.environ.get("BRAZE_BUILD") or ROOT / "build").resolve()
 # Programs that the tests start use the same build and the same package.
 os.environ["BRAZE_BUILD"] = str(BUILD)
 os.environ["BRAZE_CACHE"] = "off"
+os.environ.setdefault("BRAZE_DEBUG_MEMORY", "1")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "python"), os.environ.get("PYTHONPATH")]))
 # onnxruntime, an oracle here, otherwise reports its use to its maker.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
