@@ -21,7 +21,7 @@ compile = cmake --build $(1) --parallel $(JOBS)
 # Installs FOLDER/requirements.txt.
 requirements = $(if $(filter $(VENV)/%,$(PYTHON)),sh tools/venv.sh $(VENV) $(1)/requirements.txt)
 
-.PHONY: all install demo bench test-build test test-gpu test-full lint clean
+.PHONY: all install demo bench test-build test test-gpu test-arm test-full lint clean
 .NOTPARALLEL:
 
 all:
@@ -56,6 +56,10 @@ test: test-build
 
 test-gpu: test-build
 	@$(PYTHON) tools/run_tests.py gpu
+
+test-arm:
+	@$(NEED) gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+	@sh tools/arm.sh $(BUILD)/arm $(JOBS)
 
 test-full: export ROCM_PATH ?= $(BRAZE_BUILD)/rocm
 test-full: test-build

@@ -10,6 +10,9 @@ present() {
     libc6-dev) has_header stdio.h ;;
     libcmocka-dev) has_header cmocka.h ;;
     libstb-dev) has_header stb/stb_image.h ;;
+    gcc-aarch64-linux-gnu) command -v aarch64-linux-gnu-gcc ;;
+    libc6-dev-arm64-cross) test -f /usr/aarch64-linux-gnu/include/stdio.h ;;
+    qemu-user) command -v qemu-aarch64 ;;
     python3-venv) python3 -c 'import ensurepip, venv' ;;
     *) command -v "$1" ;;
     esac >/dev/null 2>&1
