@@ -95,6 +95,7 @@ def load(
     engines: str | Sequence[str] = (),
     deterministic: bool = False,
     bounds: Mapping[str, int] | None = None,
+    time_limit: float | None = None,
     tune: bool = False,
     cache: str | os.PathLike[str] | None = None,
     strict: bool = False,
@@ -107,6 +108,7 @@ def load(
     engines: names to prefer over the device's own order.
     deterministic: give the same bits on every run on this machine.
     bounds: the largest size of named input dimensions that vary, so that one plan serves them from the first run on.
+    time_limit: seconds after which a run fails, at its next turn of a loop or other return to the host.
     tune: measure the choices for each step that the cache has none for.
     cache: the file of measured choices and compiled kernels, or "off"; by default $BRAZE_CACHE, or in ~/.cache.
     strict: fail rather than fall back to an engine that is not among `engines`, or after a failed build.
@@ -122,6 +124,8 @@ def load(
         settings["deterministic"] = "1"
     if bounds:
         settings["bounds"] = ",".join(f"{name}={largest}" for name, largest in bounds.items())
+    if time_limit is not None:
+        settings["time_limit"] = f"{time_limit:.9f}"
     options = c.Handle(c.options_free, c.options_create)
     for name, setting in settings.items():
         c.check(c.options_set(options, c.encode(name), c.encode(setting)))

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE = 2 << 20, ARENA_BLOCK = 64 << 10 };
+enum { HUGE_PAGE = 2 << 20, FIRST_BLOCK = 1 << 10, ARENA_BLOCK = 64 << 10 };
 static const size_t largest_allocation = (size_t)1 << 46;
 
 struct bz_arena_block {
@@ -58,7 +58,9 @@ void *bz_arena_allocate(bz_arena *arena, size_t count, size_t size, bz_error *er
     struct bz_arena_block *block = arena->blocks;
     if (!block || block->size - block->used < bytes) {
         bool alone = bytes > ARENA_BLOCK / 4; /* a large item leaves the current block open */
-        size_t room = alone ? bytes : ARENA_BLOCK;
+        /* Most arenas stay small, and a model may have thousands of them, so blocks start small and double. */
+        int64_t doubled = block ? bz_min(2 * (int64_t)block->size, ARENA_BLOCK) : FIRST_BLOCK;
+        size_t room = alone ? bytes : (size_t)bz_max(doubled, (int64_t)bytes);
         struct bz_arena_block **link = alone && block ? &block->next : &arena->blocks;
         block = bz_allocate(1, sizeof *block + room, err);
         if (!block)

@@ -1,5 +1,7 @@
 #include "engine/weights.h"
 
+#include "ir/growth.h"
+
 #include <pthread.h>
 #include <string.h>
 
@@ -161,7 +163,7 @@ static bool fill_on_device(bz_workshop *shop, bz_graph *g, bz_value constant, co
 static form *make(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, bz_hash key,
                   bz_error *err) {
     bz_weight_store *store = shop->weights->store;
-    form *f = bz_allocate(1, sizeof *f, err);
+    form *f = bz_check_growth(g, constant, err) ? bz_allocate(1, sizeof *f, err) : NULL;
     if (!f)
         return NULL;
     *f = (form){.key = key, .bytes = packing ? packing->bytes : dense_bytes(g, constant)};

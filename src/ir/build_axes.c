@@ -51,8 +51,6 @@ static bool match_but_for(bz_graph *g, bz_value a, bz_value b, int axis) {
     return match;
 }
 
-enum { MAX_PARTS = 32 }; /* of one concat, so that a kernel has few operands; more make a tree */
-
 bz_value bz_concat(bz_graph *g, int count, const bz_value *parts, int axis) {
     bz_value *kept = bz_graph_allocate(g, (size_t)count, sizeof(bz_value));
     if (bz_graph_failed(g) || count < 1)
@@ -78,12 +76,6 @@ bz_value bz_concat(bz_graph *g, int count, const bz_value *parts, int axis) {
     }
     if (kept_count == 1)
         return bz_reshape(g, kept[0], shape);
-    if (kept_count > MAX_PARTS) {
-        int branches = 0;
-        for (int first = 0; first < kept_count; first += MAX_PARTS)
-            kept[branches++] = bz_concat(g, (int)bz_min(MAX_PARTS, kept_count - first), kept + first, p.axis);
-        return bz_concat(g, branches, kept, p.axis);
-    }
     return bz_make_node(g, BZ_OP_CONCAT, parts[0]->type, shape, kept_count, kept, &p);
 }
 

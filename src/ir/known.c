@@ -1,5 +1,6 @@
 /* The elements of values that need no data: as numbers, or as dimensions so that shape arithmetic keeps its extents. */
 #include "ir/evaluate.h"
+#include "ir/growth.h"
 #include "ir/node.h"
 
 enum { MOST_SYMBOLS = 256, DEEPEST = 200, MOST_INPUTS = 16 };
@@ -14,7 +15,8 @@ bool bz_known_tensor(bz_graph *g, bz_value v, bz_tensor *tensor) {
         return true;
     }
     bz_fix_variables(g, v->variables);
-    return bz_evaluate(g, g->variables.example, NULL, 1, &v, tensor, &g->arena, &g->error);
+    return bz_check_growth(g, v, &g->error) &&
+           bz_evaluate(g, g->variables.example, NULL, 1, &v, tensor, &g->arena, &g->error);
 }
 
 static const bz_dim *symbols_of(bz_graph *g, bz_value v, int depth);

@@ -125,6 +125,7 @@ static bz_value core_value(bz_lowering *l, bz_import *import, const bz_tensor *t
     memcpy(shape.dims, import->dims, (size_t)import->rank * sizeof(bz_dim));
     if (import->kind == BZ_IMPORT_TENSOR) {
         import->input = (int)g->inputs.count;
+        (void)bz_push(&l->input_sources, &g->error, import->source);
         return bz_input(g, import->type, shape);
     }
     if (bz_is_float(import->type))

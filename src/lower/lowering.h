@@ -13,7 +13,8 @@ typedef struct bz_lowering {
     bz_hash families[BZ_MAX_VARIABLES]; /* what the numbers that share each variable have in common */
     int demands;                        /* answered so far for the first node */
     bz_value demanded;
-    size_t previous_cursor; /* imports mostly come in the same order as last time */
+    BZ_LIST(int) input_sources; /* for each input of the core graph */
+    size_t previous_cursor;     /* imports mostly come in the same order as last time */
 } bz_lowering;
 
 /* The core value of a source value so far, or NULL. */

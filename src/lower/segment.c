@@ -1,4 +1,5 @@
 /* Walking a model's nodes through their lowerings, until the end or a cut. */
+#include "ir/growth.h"
 #include "lower/lowering.h"
 #include "lower/operators.h"
 
@@ -199,23 +200,17 @@ static void export_known(bz_lowering *l, bz_value v, bz_export *export) {
         memcpy(export->fixed->tensor.data, v->data, bz_tensor_bytes(&tensor));
 }
 
-static int source_of_input(const bz_segment *segment, bz_value v) {
-    for (size_t i = 0; v->op == BZ_OP_INPUT && i < segment->imports.count; i++)
-        if (segment->imports.items[i].input == v->as.index)
-            return segment->imports.items[i].source;
-    return BZ_ABSENT;
-}
-
 static void add_export(bz_lowering *l, bz_export export) {
     if (bz_graph_failed(l->g) || !bz_push(&l->segment->exports, &l->g->error, export))
         bz_value_release(export.fixed);
 }
 
 static void export_value(bz_lowering *l, int target, bz_value v) {
-    bz_export export = {target, BZ_EXPORT_ALIAS, source_of_input(l->segment, v)};
+    bz_export export = {target, BZ_EXPORT_ALIAS,
+                        v->op == BZ_OP_INPUT ? l->input_sources.items[v->as.index] : BZ_ABSENT};
     if (export.index < 0 && (v->op == BZ_OP_CONSTANT || is_shape_like(l->g, v))) {
         export_known(l, v, &export);
-    } else if (export.index < 0) {
+    } else if (export.index < 0 && (!bz_is_constant(v) || bz_check_growth(l->g, v, &l->g->error))) {
         export = (bz_export){target, BZ_EXPORT_OUTPUT, (int)l->g->outputs.count};
         bz_output(l->g, v);
     }
@@ -232,9 +227,12 @@ static void export_source(bz_lowering *l, bz_table *exported, int source) {
     if (l->scope->slots[source] && !is_optional)
         return; /* as it is on every run that comes here, whatever its shape */
     bz_value v = look_up(l, source);
-    if (v && !l->scope->slots[source])
+    /* No import notes whether a weight is in its slot, so one that is there now may be missing on another run. */
+    if (l->scope->slots[source] && (value->producer != BZ_ABSENT || l->scope->facts[source].is_input))
+        return;
+    if (v)
         export_value(l, source, v);
-    if (!v && !l->scope->slots[source] && value->initializer)
+    else if (value->initializer)
         add_export(l, (bz_export){source, BZ_EXPORT_FIXED, .fixed = bz_value_borrow(value->initializer, &l->g->error)});
 }
 
@@ -281,6 +279,7 @@ bz_graph *bz_lower_segment(const bz_scope *scope, const bz_segment *previous, bz
         export_all(&l);
     segment->variables = g->variables;
     bz_table_free(&l.values);
+    bz_free(l.input_sources.items);
     if (!bz_graph_failed(g))
         return g;
     *err = g->error;

@@ -4,6 +4,8 @@
 #include <limits.h>
 #include <string.h>
 
+static const size_t largest_arena = (size_t)1 << 56; /* beyond any memory, and far from overflow */
+
 typedef struct gap {
     size_t at, size;
 } gap;
@@ -12,6 +14,7 @@ typedef struct root {
     bz_place place;
     int writer, last_reader; /* steps */
     bool is_placed;
+    bool is_overwritten; /* by a final copy: an input that is state */
 } root;
 
 typedef struct layout {
@@ -126,7 +129,7 @@ static bool place_outputs(layout *l) {
             may_write_directly(l, i, r)) {
             r->place = (bz_place){BZ_IN_OUTPUT, i};
             r->is_placed = true;
-        } else if (!bz_push(&plan->copies, l->err, (bz_final_copy){plan->outputs[i], .output = i})) {
+        } else if (!bz_push(&plan->copies, l->err, (bz_final_copy){plan->outputs[i], .to = {BZ_IN_OUTPUT, i}})) {
             return false;
         }
     }
@@ -153,6 +156,8 @@ static bool place_step(layout *l, int index) {
         else if (!find_place(l, v, &step->places[i]))
             return false;
     }
+    if (plan->arena_bytes > largest_arena)
+        return bz_fail(l->err, BRAZE_NO_MEMORY, "out of memory: more than %zu bytes wanted", largest_arena);
     size_t workspace = padded(step->kernel->workspace);
     step->workspace_at = workspace ? take(l, workspace) : 0;
     bool done = give_back(l, step->workspace_at, workspace);
@@ -182,6 +187,32 @@ static void find_lifetimes(layout *l) {
     }
 }
 
+/* One final copy may overwrite state that a later one reads, as in a swap. Such state is first copied aside. */
+static bool save_overwritten(layout *l) {
+    bz_plan *plan = l->plan;
+    const int *updates = plan->options.updates;
+    for (size_t i = 0, count = plan->copies.count; updates && i < count; i++) {
+        bz_final_copy copy = plan->copies.items[i];
+        int state = updates[copy.to.at];
+        if (copy.from.space == BZ_IN_INPUT && state == (int)copy.from.at)
+            continue;
+        if (state >= 0)
+            l->roots[plan->graph->inputs.items[state]->id].is_overwritten = true;
+        if (!l->roots[copy.view.root->id].is_overwritten)
+            continue;
+        bz_place aside = {BZ_IN_ARENA, take(l, bytes_of(l, copy.view.value))};
+        if (!bz_push(&plan->copies, l->err, (bz_final_copy){0}))
+            return false;
+        bz_final_copy *copies = plan->copies.items;
+        copies[i].from = aside;
+        memmove(copies + 1, copies, count * sizeof *copies);
+        copies[0] = (bz_final_copy){copy.view, copy.from, aside};
+        i++;
+        count++;
+    }
+    return true;
+}
+
 bool bz_plan_lay_out(bz_plan *plan, bz_error *err) {
     layout l = {plan, bz_allocate(plan->graph->nodes.count, sizeof(root), err), .err = err};
     if (!l.roots)
@@ -192,6 +223,7 @@ bool bz_plan_lay_out(bz_plan *plan, bz_error *err) {
         done = place_step(&l, index);
     for (size_t i = 0; done && i < plan->copies.count; i++)
         done = find_place(&l, plan->copies.items[i].view.root, &plan->copies.items[i].from);
+    done = done && save_overwritten(&l);
     bz_free(l.gaps.items);
     bz_free(l.roots);
     return done;

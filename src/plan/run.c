@@ -60,7 +60,7 @@ static bool launch_copies(bz_plan *plan, const bz_bindings *bindings, bz_error *
     for (size_t i = 0; i < plan->copies.count; i++) {
         const bz_final_copy *copy = &plan->copies.items[i];
         bz_tensor from = bz_view_tensor(&copy->view, plan->extents, address(&copy->from, bindings));
-        void *to = bindings->outputs[copy->output];
+        void *to = address(&copy->to, bindings);
         if (to != from.data && bz_tensor_bytes(&from) &&
             !plan->shop.device->calls->copy(plan->shop.stream, to, from.data, bz_tensor_bytes(&from), BZ_WITHIN_DEVICE,
                                             err))

@@ -28,8 +28,7 @@ typedef struct bz_step {
 /* A graph output that no step can write where it belongs. Such copies come after all steps. */
 typedef struct bz_final_copy {
     bz_view view; /* dense */
-    bz_place from;
-    size_t output;
+    bz_place from, to;
 } bz_final_copy;
 
 enum { BZ_RECORDINGS = 8 };

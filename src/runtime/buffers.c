@@ -73,10 +73,11 @@ static void give_back(void *owner) {
     unlock(buffers);
 }
 
-/* The tightest idle buffer that wastes less than half, and of those the lowest. */
+/* The tightest of the latest idle buffers that wastes less than half, and of those the lowest. */
 static buffer *reuse(bz_buffers *buffers, size_t bytes) {
     buffer **best = NULL;
-    for (buffer **link = &buffers->idle; *link; link = &(*link)->next) {
+    size_t seen = 0;
+    for (buffer **link = &buffers->idle; *link && seen++ < MOST_IDLE; link = &(*link)->next) {
         const buffer *b = *link;
         if (b->bytes >= bytes && b->bytes < 2 * bytes &&
             (!best || b->bytes < (*best)->bytes ||

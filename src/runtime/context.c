@@ -11,8 +11,18 @@ static bz_ids results_of(const braze_context *context) {
     return (bz_ids){context->results.items, (int)context->results.count};
 }
 
+static bool add_name(const braze_context *context, bz_table *names, int id, size_t position, bz_error *err) {
+    bz_hash key = bz_hash_string((bz_hash){0}, context->model->source->values[id].name);
+    return bz_table_get(names, key) ||
+           bz_table_put(names, key, (void *)(position + 1), err); // NOLINT(performance-no-int-to-ptr)
+}
+
 static bool add_result(braze_context *context, int id, bz_error *err) {
-    return bz_push(&context->outputs, err, NULL) && bz_push(&context->results, err, id);
+    size_t count = context->results.count;
+    return bz_reserve(&context->outputs.items, &context->outputs.capacity, count + 1, sizeof(braze_value *), err) &&
+           bz_reserve(&context->results.items, &context->results.capacity, count + 1, sizeof(int), err) &&
+           add_name(context, &context->result_names, id, count, err) && bz_push(&context->outputs, err, NULL) &&
+           bz_push(&context->results, err, id);
 }
 
 braze_context *bz_context_create(braze_model *model, bz_error *err) {
@@ -29,6 +39,8 @@ braze_context *bz_context_create(braze_model *model, bz_error *err) {
                 (context->buffers = bz_buffers_create(model, model->device, err)) &&
                 (context->inputs = bz_allocate((size_t)graph->inputs.count, sizeof(braze_value *), err)) &&
                 (context->slots = bz_allocate((size_t)model->source->value_count, sizeof(braze_value *), err));
+    for (int i = 0; done && i < graph->inputs.count; i++)
+        done = add_name(context, &context->input_names, graph->inputs.items[i], (size_t)i, err);
     for (int i = 0; done && i < graph->outputs.count; i++)
         done = add_result(context, graph->outputs.items[i], err);
     if (done)
@@ -67,15 +79,19 @@ void bz_context_destroy(braze_context *context) {
     bz_free(context->slots);
     bz_free(context->filled.items);
     bz_free(context->trail.items);
+    bz_free(context->unchecked.items);
+    bz_table_free(&context->input_names);
+    bz_table_free(&context->result_names);
     bz_runtime_release(context->model);
     bz_free(context);
 }
 
 /* The position of `name`, or BZ_ABSENT with an error that lists the names. */
-static int find_name(const bz_model *source, bz_ids ids, const char *what, const char *name, bz_error *err) {
-    for (int i = 0; i < ids.count; i++)
-        if (strcmp(source->values[ids.items[i]].name, name) == 0)
-            return i;
+static int find_name(const bz_model *source, const bz_table *positions, bz_ids ids, const char *what, const char *name,
+                     bz_error *err) {
+    const void *found = bz_table_get(positions, bz_hash_string((bz_hash){0}, name));
+    if (found)
+        return (int)((uintptr_t)found - 1);
     bz_text names = {0};
     for (int i = 0; i < ids.count; i++)
         bz_print(&names, "%s\"%s\"", i ? ", " : "", source->values[ids.items[i]].name);
@@ -126,7 +142,7 @@ static bool check_input(const bz_declared *declared, const braze_value *value, b
 bool bz_context_set_input(braze_context *context, const char *name, braze_value *value, bz_error *err) {
     const bz_model *source = context->model->source;
     bz_ids inputs = main_graph(context)->inputs;
-    int at = find_name(source, inputs, "input", name, err);
+    int at = find_name(source, &context->input_names, inputs, "input", name, err);
     if (at == BZ_ABSENT)
         return false;
     if (value && !check_input(&source->values[inputs.items[at]].declared, value, err))
@@ -166,6 +182,8 @@ bool bz_context_run(braze_context *context, bz_error *err) {
             return bz_fail(err, BRAZE_BAD_INPUT, "%s: input \"%s\" is missing", source->path, input->name);
     }
     context->runs++;
+    if (context->model->options.time_limit > 0)
+        context->deadline = bz_seconds() + context->model->options.time_limit;
     context->trail.count = 0;
     bool done = bz_device_enter(context->model->device, err) &&
                 bz_run_graph(context, graph, results_of(context), context->inputs, context->outputs.items, err);
@@ -182,7 +200,7 @@ bool bz_context_run(braze_context *context, bz_error *err) {
 }
 
 braze_value *bz_context_output(braze_context *context, const char *name, braze_place place, bz_error *err) {
-    int at = find_name(context->model->source, results_of(context), "output", name, err);
+    int at = find_name(context->model->source, &context->result_names, results_of(context), "output", name, err);
     if (at != BZ_ABSENT && !context->outputs.items[at])
         bz_error_set(err, BRAZE_BAD_ARGUMENT, "output \"%s\" needs a successful run first", name);
     return at != BZ_ABSENT && context->outputs.items[at]

@@ -1,5 +1,6 @@
 /* Running a graph: planned segments, and host nodes between them. */
 #include "autodiff/autodiff.h"
+#include "base/clock.h"
 #include "runtime/state.h"
 
 enum { KEPT_ON_DEVICE = 1024 }; /* bytes past which an uploaded value is not uploaded again */
@@ -40,7 +41,6 @@ static size_t bound_bytes(const bz_graph *g, bz_value v) {
 
 static braze_value *random_state(braze_context *context, bz_error *err) {
     braze_value *state = bz_value_create(BRAZE_UINT64, 1, (int64_t[]){2}, err);
-    context->random_state[1]++;
     for (int i = 0; state && i < 2; i++)
         ((uint64_t *)state->tensor.data)[i] = context->random_state[i];
     return state;
@@ -89,7 +89,8 @@ static bool enqueue(braze_context *context, bz_program *program, const int64_t *
     for (size_t i = 0; i < g->inputs.count + g->outputs.count; i++)
         program->addresses[i] = program->held[i] ? program->held[i]->tensor.data : NULL;
     if (!grow_arena(context, bz_plan_arena_bytes(program->plan), err) ||
-        (program->last_run != context->runs && !bz_push(&context->trail, err, program)))
+        (program->last_run != context->runs && !bz_push(&context->trail, err, program)) ||
+        (!program->is_unchecked && !bz_push(&context->unchecked, err, program)))
         return false;
     program->last_run = context->runs;
     program->is_unchecked = context->is_busy = true;
@@ -185,7 +186,10 @@ static bool add_answer(braze_context *context, value_list *answers, braze_value 
 }
 
 static bool run_segments(braze_context *context, bz_scope *scope, value_list *answers, bz_error *err) {
+    double time_limit = context->model->options.time_limit;
     for (;;) {
+        if (time_limit > 0 && bz_seconds() > context->deadline)
+            return bz_fail(err, BRAZE_BAD_INPUT, "the run passed its time limit of %g seconds", time_limit);
         int64_t extents[BZ_MAX_VARIABLES];
         braze_value *demanded = NULL;
         scope->answers = answers->items;
@@ -219,6 +223,7 @@ bool bz_run_graph(braze_context *context, const bz_source_graph *graph, bz_ids r
                       .bounds = model->bounds.items,
                       .bound_count = (int)model->bounds.count,
                       .differentiate = bz_differentiate};
+    context->random_state[1]++; /* not for each segment: a node that is lowered again must draw the same numbers */
     size_t filled_before = context->filled.count;
     value_list answers = {0};
     bool done = true;

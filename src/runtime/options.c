@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_THREADS = 1024 };
+enum { MOST_THREADS = 1024, LONGEST_NUMBER = 40 };
 
 static bool copy_text(char *to, size_t size, const char *value, bz_error *err) {
     if (strlen(value) >= size)
@@ -83,6 +83,21 @@ static bool set_bounds(braze_options *options, const char *value, bz_error *err)
     return copy_text(options->bounds, sizeof options->bounds, value, err);
 }
 
+/* Not by strtod, which wants a comma in some of the locales that a host program may set. */
+static bool set_time_limit(braze_options *options, const char *value, bz_error *err) {
+    double digits = 0, scale = 0; /* no scale before the point */
+    const char *at = value;
+    for (; (*at >= '0' && *at <= '9') || (*at == '.' && scale == 0); at++) {
+        digits = *at == '.' ? digits : 10 * digits + (*at - '0');
+        scale = *at == '.' ? 1 : 10 * scale;
+    }
+    if (*at || !strpbrk(value, "0123456789") || at - value > LONGEST_NUMBER)
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "found \"%s\", but expected seconds, such as 2.5, or 0 for none",
+                       value);
+    options->time_limit = scale > 0 ? digits / scale : digits;
+    return true;
+}
+
 static const struct {
     const char *name;
     bool (*set)(braze_options *options, const char *value, bz_error *err);
@@ -93,6 +108,7 @@ static const struct {
     {"engines", set_engines},
     {"deterministic", set_deterministic},
     {"bounds", set_bounds},
+    {"time_limit", set_time_limit},
     {"tune", set_tune},
     {"cache", set_cache},
     {"memory-limit", set_memory_limit},

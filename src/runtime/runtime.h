@@ -11,7 +11,8 @@ struct braze_options {
     int threads;
     bz_precision precision;
     bool deterministic;
-    bool strict; /* only `engines` are used, if any are named, and nothing is a fallback */
+    double time_limit; /* seconds for each run, looked at between segments */
+    bool strict;       /* only `engines` are used, if any are named, and nothing is a fallback */
     bz_tuning tuning;
     char cache[1024];    /* as for bz_cache_create */
     int passes_left_out; /* for `braze verify`: so many of the last */

@@ -33,7 +33,7 @@ typedef struct bz_program {
     braze_value **held; /* likewise, for the values behind them */
     int64_t serial;     /* the order in which those at one place were made */
     int64_t last_run;
-    bool is_unchecked; /* enqueued, and not yet looked at for faults */
+    bool is_unchecked;
 } bz_program;
 
 /* The programs that start at one place in a graph, the latest used first. */
@@ -45,14 +45,17 @@ struct braze_context {
     bz_buffers *buffers;
     void *arena; /* shared by all plans */
     size_t arena_bytes;
-    bz_value_facts *facts;          /* the model's, or a copy once a value is exposed */
-    BZ_LIST(int) results;           /* the main graph's outputs, then the exposed values */
-    braze_value **inputs;           /* by position */
-    BZ_LIST(braze_value *) outputs; /* of the last run, as `results` */
-    braze_value **slots;            /* by value number; all NULL between runs */
-    BZ_LIST(int) filled;            /* the slots to clear when each running graph ends */
-    bz_table places;                /* of bz_programs */
-    bz_programs trail;              /* those with plans that this run has used */
+    bz_value_facts *facts;              /* the model's, or a copy once a value is exposed */
+    BZ_LIST(int) results;               /* the main graph's outputs, then the exposed values */
+    braze_value **inputs;               /* by position */
+    BZ_LIST(braze_value *) outputs;     /* of the last run, as `results` */
+    braze_value **slots;                /* by value number; all NULL between runs */
+    BZ_LIST(int) filled;                /* the slots to clear when each running graph ends */
+    bz_table places;                    /* of bz_programs */
+    bz_programs trail;                  /* those with plans that this run has used */
+    bz_programs unchecked;              /* those enqueued, and not yet looked at for faults */
+    bz_table input_names, result_names; /* of the first position with each name, plus one */
+    double deadline;                    /* of this run, if the model has a time limit */
     uint64_t random_state[2];
     int64_t runs, plans_made;
     bool is_busy; /* work has been enqueued since the last wait */

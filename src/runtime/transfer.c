@@ -10,13 +10,14 @@ bool bz_settle(braze_context *context, bz_error *err) {
         return true;
     context->is_busy = false;
     bool waited = context->model->device->calls->wait(context->stream, err), sound = waited;
-    for (size_t i = 0; i < context->trail.count; i++) {
-        bz_program *program = context->trail.items[i];
+    for (size_t i = 0; i < context->unchecked.count; i++) {
+        bz_program *program = context->unchecked.items[i];
         bz_error later;
-        if (waited && program->is_unchecked)
+        if (waited)
             sound &= bz_plan_check(program->plan, sound ? err : &later);
         program->is_unchecked = false;
     }
+    context->unchecked.count = 0;
     return sound;
 }
 

@@ -2,29 +2,12 @@
  * The targets check the readers' promises, and the sanitized build checks the memory. */
 #include "harness.h"
 
+#include "allocations.h"
 #include "targets.h"
 
-#include <errno.h>
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-/* The linker sends the library's allocations here. When this counts down to zero, one fails. */
-static _Thread_local int64_t allocations_left;
-
-void *__real_calloc(size_t count, size_t size);
-void *__real_realloc(void *memory, size_t size);
-int __real_posix_memalign(void **memory, size_t alignment, size_t size);
-void *__wrap_calloc(size_t count, size_t size);
-void *__wrap_realloc(void *memory, size_t size);
-int __wrap_posix_memalign(void **memory, size_t alignment, size_t size);
-
-static bool fails_now(void) { return allocations_left > 0 && --allocations_left == 0; }
-void *__wrap_calloc(size_t count, size_t size) { return fails_now() ? NULL : __real_calloc(count, size); }
-void *__wrap_realloc(void *memory, size_t size) { return fails_now() ? NULL : __real_realloc(memory, size); }
-int __wrap_posix_memalign(void **memory, size_t alignment, size_t size) {
-    return fails_now() ? ENOMEM : __real_posix_memalign(memory, alignment, size);
-}
 
 static const struct reader {
     const char *folder;

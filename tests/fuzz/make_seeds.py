@@ -41,6 +41,15 @@ MODELS = {
             next = If<then_branch = t () => (float[2] r) { r = Add(v, late) },
                       else_branch = e () => (float[2] r) { r = Neg(v) }>(go) }>(n, "", x)
         late = Abs(x) }""",
+    "segments": """(float[n, 2] x) => (float[?, ?, 2] y) <float[2, 2] w = {0, 1, 1, 0}, float zero = {0}> {
+        swapped = MatMul(x, w)
+        sums = ReduceSum<keepdims = 0>(swapped, one)
+        kept = Greater(sums, zero)
+        rows = Compress<axis = 0>(swapped, kept)
+        one = Constant<value_ints = [1]>()
+        turns = Constant<value_int = 3>()
+        last, y = Loop<body = b (int64 i, bool go, float[?, 2] v) => (bool go, float[?, 2] next, float[?, 2] next) {
+            next = Add(v, rows) }>(turns, "", rows) }""",
     "functions": """(float[2] x) => (float[2] y) { y, same = f.Outer<a = 2.0>(x) }
         <domain: "f", opset_import: ["f": 1]> Outer <a> (p) => (q, p) { q = f.Inner<b: float = @a>(p) }
         <domain: "f", opset_import: ["": 16]> Inner <b: float = 0.5> (p) => (q) { q = Elu<alpha: float = @b>(p) }""",

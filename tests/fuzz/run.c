@@ -5,7 +5,7 @@
 #include "formats/model_file.h"
 #include "runtime/runtime.h"
 
-enum { DYNAMIC_SIZE = 2, MOST_ELEMENTS = 1 << 14 };
+enum { DYNAMIC_SIZE = 2, MOST_ELEMENTS = 1 << 14, LONGEST_RUN = 5 };
 
 static bool set_input(braze_context *context, const bz_source_value *input, bz_error *err) {
     const bz_declared *declared = &input->declared;
@@ -43,7 +43,7 @@ static bool run(braze_context *context, const bz_model *source, bz_error *err) {
 }
 
 bool fuzz_run(bz_span bytes, bz_error *err) {
-    static const braze_options options = {.device = "cpu", .threads = 1};
+    static const braze_options options = {.device = "cpu", .threads = 1, .time_limit = LONGEST_RUN};
     bz_model *source = bz_model_parse(bytes.bytes, bytes.size, err);
     braze_model *model = source ? bz_runtime_load(source, &options, err) : NULL;
     if (!model)

@@ -1,0 +1,118 @@
+"""A model that has learnt extents from earlier runs must answer as a newly loaded one does, which knows none."""
+
+import random
+
+import graphs
+import numpy as np
+import pytest
+
+import braze
+
+# Each makes a matrix @y from the matrices @a and @b. Other names that start with @ are its own.
+RECIPES = [
+    "@y = Add(@a, @b)",
+    "@y = Transpose(@a)",
+    "@y = Concat<axis = 0>(@a, @b)",
+    "@y = Concat<axis = 1>(@a, @a, @b)",
+    "@t = Transpose(@b)  @y = MatMul(@a, @t)",
+    "@t = Transpose(@a)  @m = MatMul(@t, @a)  @y = Tanh(@m)",
+    "@y = Softmax<axis = 0>(@a)",
+    "@y = ReduceMean(@a, one)",
+    "@y = ReduceMax(@a, zero)",
+    "@y = ReduceSum(@a, zero)",
+    "@t = ArgMax<axis = 1>(@a)  @y = GatherElements<axis = 1>(@a, @t)",
+    "@y = Slice(@a, one, back, zero)",
+    "@y = Slice(@a, zero, three, one)",
+    "@y = Slice(@a, back, lowest, one, back)",
+    "@y = Slice(@a, one, highest, zero, two)",
+    "@n = Shape<end = 1>(@b)  @y = Slice(@a, zero, @n, one)",
+    "@n = Shape<start = 1>(@b)  @m = Neg(@n)  @y = Slice(@a, @m, highest, zero)",
+    "@y = Gather<axis = 1>(@a, back)",
+    "@y = Gather(@a, picks)",
+    "@y = Pad(@a, pads)",
+    '@y = Pad<mode = "reflect">(@a, pads)',
+    '@y = Pad<mode = "wrap">(@a, pads)',
+    "@n = Shape(@b)  @p = Concat<axis = 0>(@n, picks)  @y = Pad(@a, @p)",
+    "@y = Tile(@a, picks)",
+    "@y = Flatten<axis = 0>(@a)",
+    "@s = Concat<axis = 0>(two, back)  @y = Reshape(@a, @s)",
+    "@n = Shape<start = 1>(@a)  @s = Concat<axis = 0>(@n, back)  @y = Reshape(@a, @s)",
+    "@s = Shape(@b)  @y = Expand(@a, @s)",
+    "@s = Shape(@a)  @t = Sub(@s, one)  @c = ConstantOfShape(@t)  @y = Cos(@c)",
+    "@s = Shape(@a)  @t = Div(@s, two)  @f = Cast<to = 1>(@t)  @m = ReduceSum(@f)  @y = Add(@b, @m)",
+    "@n = Size(@a)  @z = Sub(@n, @n)  @u = Squeeze(one)  @r = Range(@z, @n, @u)  @f = Cast<to = 1>(@r)"
+    "  @y = Unsqueeze(@f, zero)",
+    "@y = Trilu(@a)",
+    "@y = CumSum<reverse = 1>(@a, axis)",
+    "@y, @i = TopK(@a, two)",
+    "@y, @r = Split<axis = 1, num_outputs = 2>(@a)",
+    "@r, @y = Split<num_outputs = 2>(@a)",
+    "@p = Relu(@a)  @n = NonZero(@p)  @y = Cast<to = 1>(@n)",
+    "@m = ReduceSum<keepdims = 0>(@a, one)  @k = Greater(@m, half)  @y = Compress<axis = 0>(@a, @k)",
+    "@u = Unsqueeze(@a, zero)  @p = MaxPool<kernel_shape = [2], pads = [1, 0]>(@u)  @y = Squeeze(@p, zero)",
+    "@u = Unsqueeze(@a, one)  @p = AveragePool<kernel_shape = [3], pads = [1, 1]>(@u)  @y = Squeeze(@p, one)",
+    "@u = Unsqueeze(@a, one)  @p = Conv<pads = [2, 1]>(@u, kernel)  @y = Squeeze(@p, one)",
+    "@u = Unsqueeze(@a, one)  @p = ConvTranspose<strides = [2]>(@u, kernel)  @y = Squeeze(@p, one)",
+    '@y = Resize<mode = "linear">(@a, "", scales)',
+    '@s = Shape(@b)  @y = Resize(@a, "", "", @s)',
+    "@y = LayerNormalization(@a, half)",
+    "@s = SequenceConstruct(@a, @a)  @y = ConcatFromSequence<axis = 1>(@s)",
+    "@n = Shape<end = 1>(@a)  @c = Less(@n, three)"
+    "  @y = If<then_branch = t () => (@p) { @p = Neg(@a) }, else_branch = e () => (@q) { @q = Transpose(@b) }>(@c)",
+    '@y = Loop<body = l (@i, @go, @v) => (@go, @w) { @w = Concat<axis = 0>(@v, @a) }>(two, "", @a)',
+]
+WEIGHTS = {
+    name: np.array([number])
+    for name, number in {
+        "zero": 0,
+        "one": 1,
+        "two": 2,
+        "three": 3,
+        "back": -1,
+        "lowest": -999,
+        "highest": 2**62,
+    }.items()
+} | {
+    "axis": np.array(1),
+    "picks": np.array([2, 1]),
+    "pads": np.array([1, 0, 0, 2]),
+    "half": np.array([0.5], np.float32),
+    "scales": np.array([2, 1.5], np.float32),
+    "kernel": graphs.random(1, 1, 3),
+}
+
+
+def outcome(model, inputs):
+    try:
+        return model.run(inputs)
+    except braze.Error:
+        return None
+
+
+def check(seed):
+    """Returns how many runs gave results."""
+    draw = random.Random(seed)
+    names, lines = ["x", "z"], []
+    for i, recipe in enumerate([RECIPES[seed % len(RECIPES)], *draw.choices(RECIPES, k=draw.randrange(3))]):
+        lines.append(recipe.replace("@a", names[-1]).replace("@b", draw.choice(names)).replace("@", f"n{i}_"))
+        names.append(f"n{i}_y")
+    text = f"(float[?, ?] x, float[?, ?] z) => ({names[-1]}) {{ {'  '.join(lines)} }}"
+    source = graphs.model(text, **WEIGHTS)
+    veteran, results = braze.load(source, device="cpu", threads=1), 0
+    for _ in range(12):
+        shape = draw.choices([0, 1, 2, 3, 4, 5, 6, 17], [1, 3, 3, 3, 3, 2, 2, 1], k=2)
+        other = [size if draw.random() < 0.7 else draw.randrange(5) for size in shape]
+        inputs = {"x": graphs.random(*other, seed=1), "z": graphs.random(*shape)}
+        found, expected = outcome(veteran, inputs), outcome(braze.load(source, device="cpu", threads=1), inputs)
+        # An index into an empty tensor may be refused while planning, even where nothing reads the result.
+        assert (found is None) == (expected is None) or (expected is None and 0 in shape + other), (text, other, shape)
+        if expected is not None:
+            note = f"{text} {other} {shape}"
+            np.testing.assert_allclose(found[names[-1]], expected[names[-1]], 1e-3, 1e-3, err_msg=note, strict=True)
+            results += 1
+    return results
+
+
+@pytest.mark.parametrize("first", range(len(RECIPES)))
+def test_earlier_shapes_do_not_change_an_answer(first):
+    assert sum(check(first + len(RECIPES) * turn) for turn in range(4)) > 0

@@ -1,0 +1,63 @@
+"""Models that ask for too much, and values that cross from one segment to another."""
+
+import graphs
+import numpy as np
+import pytest
+
+import braze
+
+COUNTER = graphs.model("""(int64 turns) => (int64 y) <int64 zero = {0}, int64 one = {1}> {
+    y = Loop<body = b (int64 i, bool go, int64 v) => (bool go, int64 next) { next = Add(v, one) }>(turns, "", zero)
+}""")
+
+
+def test_a_time_limit_stops_an_endless_loop_and_the_model_still_works():
+    model = braze.load(COUNTER, device="cpu", time_limit=1.5)
+    with pytest.raises(braze.Error, match=r"Loop.*time limit of 1[.,]5 seconds"):
+        model.run({"turns": np.array(2**62)})
+    assert model.run({"turns": np.array(3)})["y"] == 3
+
+
+@pytest.mark.parametrize("seconds", [-1, float("nan"), float("inf")])
+def test_a_time_limit_is_a_number_of_seconds(seconds):
+    with pytest.raises(braze.Error, match=r"time_limit: found .* expected seconds"):
+        braze.load(COUNTER, time_limit=seconds)
+
+
+HUGE = {
+    "output": "y = ConstantOfShape(size)",
+    "folded": "r = Range(zero, count, one)  s = Mul(r, r)  m = ReduceMax(s)  y = Add(x, m)",
+    "operand": "r = Range(zero, count, one)  s = Mul(r, r)  y = Gather(s, x)",
+    "shape": "c = Expand(one, size)  m = ReduceMax(c)  y = Reshape(x, m)",
+}
+
+
+@pytest.mark.parametrize("nodes", HUGE.values(), ids=HUGE)
+def test_a_small_file_cannot_fold_into_a_huge_tensor(nodes, device):
+    numbers = {"zero": np.array(0), "one": np.array(1), "count": np.array(2**31), "size": np.array([2**31])}
+    model = braze.load(graphs.model(f"(int64[1] x) => (y) {{ {nodes} }}", **numbers), device=device)
+    with pytest.raises(braze.Error, match=r"constant of shape 2147483648 from \d+ bytes .* limit is 4 GiB"):
+        model.run({"x": np.array([0])})
+
+
+def test_random_numbers_that_decide_a_shape_are_drawn_once(device):
+    source = graphs.model("""() => (float[200] r, int64[1, ?] at) <bool yes = {1}, float half = {0.5}> {
+        r, at = If<then_branch = t () => (u, n) {
+                       u = RandomUniform<shape = [200]>()  k = Less(u, half)  n = NonZero(k) },
+                   else_branch = e () => (half, half) {}>(yes) }""")
+    model = braze.load(source, device=device)
+    runs = [model.run({}) for _ in range(5)]
+    for outputs in runs:
+        np.testing.assert_array_equal(outputs["at"], np.nonzero(outputs["r"] < 0.5))
+    assert not np.array_equal(runs[0]["r"], runs[1]["r"])
+
+
+def test_a_weight_reaches_the_host_whichever_way_the_run_came(device):
+    """Only strings are reshaped on the host, so only then is `w` there before the last node needs it."""
+    source = graphs.model("""(x) => (s, y) <int64[1] w = {2}> {
+        r = Reshape(x, w)
+        s = SequenceConstruct(r)
+        y = SequenceConstruct(w) }""")
+    model = braze.load(source, device=device)
+    for x in (np.array(["a", "b"], object), graphs.random(2)):
+        assert model.run({"x": x})["y"] == [2]
