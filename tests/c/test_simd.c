@@ -142,6 +142,8 @@ typedef struct integer_case {
     braze_dtype a_type, b_type;
     int64_t lowest; /* of the elements, which go up to 255 and wrap */
     bool variable;
+    int weight; /* the value of all weights, or 0 for any */
+    bool seven_bits;
 } integer_case;
 
 static const integer_case integer_products[] = {
@@ -149,6 +151,9 @@ static const integer_case integer_products[] = {
     {"signed by unsigned", {3, 1, 5, 18}, {1, 2, 18, 64}, BRAZE_INT8, BRAZE_UINT8, .variable = true},
     {"signed", {1, 1}, {1, 200}, BRAZE_INT8, BRAZE_INT8},
     {"sums that pass int16", {7, 32}, {32, 16}, BRAZE_UINT8, BRAZE_UINT8, 254, .variable = true},
+    {"weights of 7 bits", {15, 131}, {131, 41}, BRAZE_UINT8, BRAZE_INT8, .seven_bits = true},
+    {"pairs that just fit int16", {7, 9}, {9, 16}, BRAZE_UINT8, BRAZE_INT8, 255, .weight = -64},
+    {"pairs that just pass int16", {7, 9}, {9, 16}, BRAZE_UINT8, BRAZE_INT8, 255, .weight = 65},
     {"deeper than a block", {60, 14001}, {14001, 17}, BRAZE_UINT8, BRAZE_INT8},
 };
 
@@ -156,7 +161,10 @@ static void build_integer_product(bz_graph *g, const void *argument) {
     const integer_case *c = argument;
     bz_value a = bz_cast(g, bz_input(g, BRAZE_INT32, shape_of(g, c->a)), c->a_type);
     bz_shape shape = shape_of(g, c->b);
-    bz_value b = c->variable ? bz_input(g, BRAZE_INT32, shape) : test_weights(g, BRAZE_FLOAT32, shape, 128);
+    bz_value b =
+        c->variable ? bz_input(g, BRAZE_INT32, shape) : test_weights(g, BRAZE_FLOAT32, shape, c->seven_bits ? 64 : 128);
+    if (c->weight)
+        b = bz_full(g, BRAZE_INT32, shape, c->weight);
     bz_output(g, bz_matmul(g, a, bz_cast(g, b, c->b_type)));
 }
 

@@ -65,7 +65,7 @@ typedef struct bz_product_kernels {
 } bz_product_kernels;
 BZ_ISA_DECLARE(bz_product_kernels, bz_product_kernels);
 /* Integer products, which have only `multiply`, and of a finish only the residual. Each "float" of the result is an
- * int32, and of the operands a word of two int16, or of four uint8 in `a` and four int8 in `b`. Quads need VNNI. */
+ * int32, and of the operands a word of two int16, or of four uint8 in `a` and four int8 in `b`. */
 BZ_ISA_DECLARE(bz_product_kernels, bz_pair_kernels);
 BZ_ISA_DECLARE(bz_product_kernels, bz_quad_kernels);
 

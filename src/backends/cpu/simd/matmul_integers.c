@@ -2,6 +2,7 @@
  * int16 or four as they are, and from there on the words travel as floats do. */
 #include "backends/cpu/simd/product.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { PAIRS = 2, QUADS = 4 }; /* the variants: elements in a word */
@@ -10,10 +11,13 @@ static const bz_product_kernels *find_kernels(const bz_simd_form *form) {
     return form->variant == QUADS ? BZ_ISA_PICK(bz_quad_kernels, form->isa) : BZ_ISA_PICK(bz_pair_kernels, form->isa);
 }
 
+static bool is_unsigned_by_signed(const bz_problem *p) {
+    return p->inputs[0].value->type == BRAZE_UINT8 && p->inputs[1].value->type == BRAZE_INT8;
+}
+
 static bool accepts(const bz_simd *k, bz_error *err) {
     bool has_vnni = k->form.isa == BZ_AVX512 && bz_processor_info()->has_vnni;
-    if (k->form.variant == QUADS &&
-        !(has_vnni && k->p->inputs[0].value->type == BRAZE_UINT8 && k->p->inputs[1].value->type == BRAZE_INT8))
+    if (k->form.variant == QUADS && !(has_vnni && is_unsigned_by_signed(k->p)))
         return bz_decline(err, "it needs VNNI, and uint8 by int8");
     return bz_simd_needs_rows(k, 0, err);
 }
@@ -58,7 +62,41 @@ static void pack(const void *recipe, const bz_tensor *source, void *packed, bz_p
         bz_pool_run(pool, bz_count_among(source, 0, source->rank - 2) * p.strips, pack_strip, &p);
 }
 
+/* Whether any two neighbours along the inner dimension, times 255, could pass int16. */
+static bool can_saturate(const bz_tensor *b) {
+    int last = b->rank - 1;
+    int64_t down = b->strides[last - 1], across = b->strides[last];
+    for (int64_t matrix = 0; matrix < bz_count_among(b, 0, last - 1); matrix++) {
+        const int8_t *from = (const int8_t *)b->data + bz_offset_among(b, 0, last - 1, matrix);
+        for (int64_t row = 0; row + 1 < b->dims[last - 1]; row += 2)
+            for (int64_t i = 0; i < b->dims[last]; i++)
+                if (abs(from[row * down + i * across] + from[(row + 1) * down + i * across]) > 128)
+                    return true;
+    }
+    return false;
+}
+
+static void note_saturation(const void *recipe, const bz_tensor *source, void *answer, bz_pool *pool) {
+    (void)recipe, (void)pool;
+    *(bool *)answer = can_saturate(source);
+}
+
+/* AVX2 can form the pairs' sums straight from bytes, a quarter faster, when the weights were quantised to 7 bits.
+ * That is no choice of its own, since a stored choice goes by shapes and would meet other weights. */
+static bool prefer_bytes(bz_simd *k, bz_workshop *shop, bz_error *err) {
+    bz_value b = k->p->inputs[1].value;
+    if (k->form.isa != BZ_AVX2 || !is_unsigned_by_signed(k->p) || !bz_is_constant(b))
+        return true;
+    bz_packing check = {"simd saturation", &k->form, sizeof k->form, sizeof(bool), note_saturation};
+    const bool *saturates = bz_weights_packed(shop, k->p->graph, b, &check, err);
+    if (saturates && !*saturates)
+        k->form.variant = QUADS;
+    return saturates != NULL;
+}
+
 static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
+    if (!prefer_bytes(k, shop, err))
+        return false;
     bz_tensor a = bz_simd_bound(k, &k->p->inputs[0]), b = bz_simd_bound(k, &k->p->inputs[1]);
     int last = a.rank - 1;
     int64_t words = bz_ceil_div(a.dims[last], k->form.variant);
