@@ -62,7 +62,9 @@ test-arm:
 	@sh tools/arm.sh $(BUILD)/arm $(JOBS)
 
 test-full: export ROCM_PATH ?= $(BRAZE_BUILD)/rocm
+test-full: export DNNLROOT ?= $(BRAZE_BUILD)/onednn
 test-full: test-build
+	@[ -e $(DNNLROOT) ] || micromamba create -qy -p $(DNNLROOT) -c conda-forge "onednn=3.*=omp*" >/dev/null || echo oneDNN is missing
 	@$(if $(filter $(BRAZE_BUILD)/%,$(ROCM_PATH)),sh tools/rocm.sh $(ROCM_PATH))
 	@$(call configure,$(BUILD)/sanitized,-DBRAZE_TESTS=ON -DBRAZE_SANITIZE=$(SANITIZERS))
 	@$(call compile,$(BUILD)/sanitized)

@@ -1,5 +1,6 @@
 /* braze info and braze doctor, which run nothing. */
 #include "backends/backends.h"
+#include "backends/cpu/onednn.h"
 #include "cli/cli.h"
 #include "formats/model_file.h"
 
@@ -30,6 +31,7 @@ static bool doctor(const cli_request *request, bz_error *err) {
     bz_text out = {0};
     bz_print(&out, "braze " BRAZE_VERSION "\n");
     bz_cpu_report(&out);
+    bz_library_report(bz_onednn_library(), &out);
     bz_cuda_report(&out);
     bz_hip_report(&out);
     return cli_print_text(&out, err);

@@ -1,6 +1,7 @@
 #include "runtime/registry.h"
 
 #include "backends/backends.h"
+#include "backends/cpu/onednn.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +20,7 @@ static const device_kind kinds[] = {
      BZ_MEMORY_HOST,
      bz_cpu_open,
      {{&bz_simd_engine, &bz_cpu_fuser_engine, &bz_reference_engine}},
-     {{&bz_simd_direct_engine, &bz_cc_engine}}},
+     {{&bz_simd_direct_engine, &bz_cc_engine, &bz_onednn_engine}}},
     {"cuda",
      BZ_MEMORY_CUDA,
      bz_cuda_open,
@@ -31,11 +32,14 @@ static const device_kind kinds[] = {
      {{&bz_depthwise_engine, &bz_rocblas_engine, &bz_miopen_engine, &bz_gpu_fuser_engine}}},
 };
 
-/* So that one list of engines serves both vendors. */
+/* So that one list of engines serves both GPU vendors, and older names still work. */
 static const struct {
     const char *name;
     const bz_engine *engine;
-} aliases[] = {{"cublas", &bz_rocblas_engine}, {"cudnn", &bz_miopen_engine}};
+} aliases[] = {{"cublas", &bz_rocblas_engine},
+               {"cudnn", &bz_miopen_engine},
+               {"ideep", &bz_onednn_engine},
+               {"mkldnn", &bz_onednn_engine}};
 
 /* NULL if `name` is no kind's name, with or without a card's index. */
 static const device_kind *parse_name(const char *name, int *index) {

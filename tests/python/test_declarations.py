@@ -13,6 +13,7 @@ import pytest
 
 BACKENDS = Path(__file__).resolve().parents[2] / "src" / "backends"
 CUDA = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda") / "include"
+ONEDNN = Path(os.environ.get("DNNLROOT") or "/usr") / "include"
 ROCM = Path(os.environ.get("ROCM_PATH") or "/opt/rocm") / "include"
 
 # Two functions agree when their results and parameters are passed alike, and point to things of one size.
@@ -106,6 +107,11 @@ LIBRARIES = {
         + layout("bz_cublas_result", "cublasLtMatmulHeuristicResult_t", workspace="workspaceSize", status="state"),
     ),
     "sqlite": (Path("/usr/include"), ["sqlite3.h"], api("../base/sqlite_api.h")),
+    "onednn": (
+        ONEDNN,
+        ["dnnl.h", "dnnl_debug.h"],
+        api("cpu/onednn_api.h") + layout("bz_onednn_argument", "dnnl_exec_arg_t", memory="memory"),
+    ),
     "cudnn": (CUDA, ["cudnn.h"], api("cuda/cudnn_api.h")),
     "hip": (
         ROCM,

@@ -4,7 +4,7 @@
 #include "backends/backends.h"
 #include "backends/cuda/cublas_api.h"
 #include "backends/cuda/cuda.h"
-#include "backends/gpu/product.h"
+#include "backends/operands/product.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #define BZ_BACKENDS_CUDA_CUDNN_BACKEND_H
 
 #include "backends/cuda/cudnn_api.h"
-#include "backends/gpu/convolution.h"
+#include "backends/operands/convolution.h"
 
 /* A convolution's tensors go by their bz_dnn_role, and these follow. */
 enum { BZ_CUDNN_BIAS = BZ_DNN_ROLES, BZ_CUDNN_RESIDUAL, BZ_CUDNN_TENSORS };

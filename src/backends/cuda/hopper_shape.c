@@ -1,6 +1,6 @@
 /* Seeing a problem as the Hopper kernel's implicit product, and laying its weights out for that. */
 #include "backends/cuda/hopper.h"
-#include "backends/gpu/product.h"
+#include "backends/operands/product.h"
 #include "ir/build.h"
 
 /* The tensor copy engine's limits. */

@@ -1,8 +1,8 @@
 /* The engine "miopen": convolutions and their gradients through MIOpen's immediate mode. */
 #include "backends/backends.h"
-#include "backends/gpu/convolution.h"
 #include "backends/hip/hip.h"
 #include "backends/hip/miopen_api.h"
+#include "backends/operands/convolution.h"
 
 #include <string.h>
 

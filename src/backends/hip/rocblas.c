@@ -2,9 +2,9 @@
  *
  * It is column-major, so it computes our transposed result: its A is our second operand, and its B our first. */
 #include "backends/backends.h"
-#include "backends/gpu/product.h"
 #include "backends/hip/hip.h"
 #include "backends/hip/rocblas_api.h"
+#include "backends/operands/product.h"
 
 #include <stdlib.h>
 

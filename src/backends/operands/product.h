@@ -1,6 +1,6 @@
 /* A problem as the strided batch of matrix products that a BLAS takes. */
-#ifndef BZ_BACKENDS_GPU_PRODUCT_H
-#define BZ_BACKENDS_GPU_PRODUCT_H
+#ifndef BZ_BACKENDS_OPERANDS_PRODUCT_H
+#define BZ_BACKENDS_OPERANDS_PRODUCT_H
 
 #include "engine/engine.h"
 

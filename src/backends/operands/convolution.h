@@ -1,7 +1,7 @@
 /* A convolution or one of its gradients as cuDNN and MIOpen describe it: at least two spatial axes, and the channels
  * named second although they lie last in memory. */
-#ifndef BZ_BACKENDS_GPU_CONVOLUTION_H
-#define BZ_BACKENDS_GPU_CONVOLUTION_H
+#ifndef BZ_BACKENDS_OPERANDS_CONVOLUTION_H
+#define BZ_BACKENDS_OPERANDS_CONVOLUTION_H
 
 #include "engine/engine.h"
 

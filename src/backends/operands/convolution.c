@@ -1,4 +1,4 @@
-#include "backends/gpu/convolution.h"
+#include "backends/operands/convolution.h"
 
 #include "backends/gpu/gpu.h"
 

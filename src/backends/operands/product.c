@@ -1,4 +1,4 @@
-#include "backends/gpu/product.h"
+#include "backends/operands/product.h"
 
 #include "engine/weights.h"
 #include "ir/build.h"
