@@ -141,9 +141,8 @@ typedef struct integer_case {
     int64_t a[RANK], b[RANK];
     braze_dtype a_type, b_type;
     int64_t lowest; /* of the elements, which go up to 255 and wrap */
-    bool variable;
-    int weight; /* the value of all weights, or 0 for any */
-    bool seven_bits;
+    int weight;     /* the value of all weights, or 0 for any */
+    bool variable, seven_bits;
 } integer_case;
 
 static const integer_case integer_products[] = {
