@@ -14,8 +14,14 @@
 typedef struct search {
     const bz_library_spec *spec;
     const char *file;
-    bz_library *library; /* its failure tells of the first copy that was refused */
+    bz_library *library;   /* its failure tells of the first copy that was refused */
+    struct survey *survey; /* if set, copies are only noted */
 } search;
+
+typedef struct survey {
+    bz_version newest;
+    char path[PATH_MAX]; /* empty until a copy is seen */
+} survey;
 
 typedef bool search_step(search *s, const char *folder);
 
@@ -57,9 +63,40 @@ static bool try_under(search *s, search_step *step, const char *folder, const ch
     return join(path, folder, name) && step(s, path);
 }
 
+/* `text` starts with the character before the major number. */
+static bz_version parse_version(const char *text) {
+    char *end = NULL;
+    int major = text ? (int)strtol(text + 1, &end, 10) : 0;
+    return (bz_version){major, end && *end == '.' ? (int)strtol(end + 1, NULL, 10) : 0};
+}
+
+/* From the name of pip's record, or else of the file that the link leads to. Loading a copy to ask it would also load
+ * its parts, which another copy would then take for its own. */
+static bz_version guess_version(const search *s, const char *folder, const char *path) {
+    char text[PATH_MAX];
+    glob_t records = {0};
+    bz_version version = {0};
+    if (s->spec->wheel &&
+        snprintf(text, sizeof text, "%s/../../../nvidia_%s*.dist-info", folder, s->spec->wheel) < PATH_MAX &&
+        glob(text, 0, NULL, &records) == 0)
+        version = parse_version(strchr(strrchr(records.gl_pathv[0], '/'), '-'));
+    globfree(&records);
+    const char *suffix = !version.major && realpath(path, text) ? strstr(strrchr(text, '/'), ".so.") : NULL;
+    return suffix ? parse_version(suffix + strlen(".so")) : version;
+}
+
 static bool try_folder(search *s, const char *folder) {
     char path[PATH_MAX];
-    return join(path, folder, s->file) && access(path, F_OK) == 0 && try_file(s, path);
+    if (!join(path, folder, s->file) || access(path, F_OK) != 0)
+        return false;
+    if (!s->survey)
+        return try_file(s, path);
+    bz_version version = guess_version(s, folder, path);
+    if (!s->survey->path[0] || older(s->survey->newest, version)) {
+        s->survey->newest = version;
+        memcpy(s->survey->path, path, strlen(path) + 1);
+    }
+    return false;
 }
 
 static bool try_root(search *s, const char *root) {
@@ -130,11 +167,9 @@ static bool try_list(search *s, search_step *step, const char *list) {
     return false;
 }
 
-static bool try_everywhere(search *s) {
+static bool try_installations(search *s) {
     const bz_library_spec *spec = s->spec;
     char versioned_roots[PATH_MAX];
-    if (try_file(s, s->file))
-        return true;
     if (!spec->root)
         return false;
     snprintf(versioned_roots, sizeof versioned_roots, "%s-*", spec->root);
@@ -142,6 +177,25 @@ static bool try_everywhere(search *s) {
            try_prefix(s, secure_getenv("VIRTUAL_ENV")) || try_prefix(s, secure_getenv("CONDA_PREFIX")) ||
            try_root(s, spec->root) || try_matches(s, try_root, versioned_roots) ||
            try_list(s, try_python_in, secure_getenv("PATH"));
+}
+
+static bool try_newest(search *s) {
+    survey seen = {0};
+    search looking = {s->spec, s->file, s->library, &seen};
+    void *loaded = dlopen(s->file, RTLD_LAZY | RTLD_NOLOAD);
+    if (loaded)
+        dlclose(loaded);
+    try_list(&looking, try_folder, secure_getenv("LD_LIBRARY_PATH"));
+    if (loaded || seen.path[0])
+        return false;
+    try_matches(&looking, try_folder, "/usr/lib/*-linux-gnu");
+    try_root(&looking, "/usr");
+    try_installations(&looking);
+    return seen.path[0] && try_file(s, seen.path);
+}
+
+static bool try_everywhere(search *s) {
+    return (s->spec->prefers_newest && try_newest(s)) || try_file(s, s->file) || try_installations(s);
 }
 
 bool bz_library_open(bz_library *library, const bz_library_spec *spec) {

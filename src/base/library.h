@@ -17,8 +17,9 @@ typedef struct bz_library_spec {
     /* Gets the handle from dlopen. Zero when the library does not tell. */
     bz_version (*version)(void *handle);
     bz_version minimum;
-    const char *advice; /* how to get it */
-    bool is_system;     /* no vendor's, so BRAZE_LIBRARY_PATH does not apply */
+    const char *advice;  /* how to get it */
+    bool prefers_newest; /* of several copies, unless the process has one already or LD_LIBRARY_PATH names one */
+    bool is_system;      /* no vendor's, so BRAZE_LIBRARY_PATH does not apply */
 } bz_library_spec;
 
 typedef struct bz_library {

@@ -75,6 +75,20 @@ def test_pips_libraries_are_found(build, tmp_path, folder, way):
     assert f" at {library}" in found
 
 
+@pytest.mark.parametrize(("in_pip", "in_toolkit"), [("9.99.0.1", "9.98.0"), ("9.98.0.1", "9.99.0")])
+def test_the_newest_cudnn_is_taken(cli, build, tmp_path, in_pip, in_toolkit):
+    packages = tmp_path / "venv/lib/python3.12/site-packages"
+    pips, toolkits = packages / "nvidia/cudnn/lib", tmp_path / "cuda/lib64"
+    for folder in (pips, toolkits, packages / f"nvidia_cudnn_cu13-{in_pip}.dist-info"):
+        folder.mkdir(parents=True)
+    shutil.copy(build / "stand_in/old/libcudnn.so.8", pips / "libcudnn.so.9")
+    (toolkits / "libcudnn.so.9").symlink_to(shutil.copy(pips / "libcudnn.so.9", toolkits / f"libcudnn.so.{in_toolkit}"))
+    places = {"VIRTUAL_ENV": tmp_path / "venv", "CUDA_HOME": tmp_path / "cuda", "STAND_IN_UPGRADED": "1"}
+    newest, other = (pips, toolkits) if in_pip > in_toolkit else (toolkits, pips)
+    assert f"cuDNN at {newest}/" in cli("doctor", env=places).stdout
+    assert f"cuDNN at {other}/" in cli("doctor", env={**places, "LD_LIBRARY_PATH": other}).stdout
+
+
 @pytest.mark.parametrize(("device", "wave"), [("cuda", "32"), ("hip", "32"), ("hip", "64")])
 def test_networks_run_on_the_stand_ins(cli, network, only, device, wave):
     folder = network.parent

@@ -119,6 +119,9 @@ static bool describe(const bz_problem *p, bz_cudnn_graph *graph, bz_error *err) 
     *graph = (bz_cudnn_graph){.relu = e->activation == BZ_ACTIVATION_RELU};
     if (!bz_dnn_describe(p, &graph->conv, err))
         return false;
+    /* cuDNN 9.14 accepts this, and then gives a wrong gradient for the weights. */
+    if (conv->result != BZ_DNN_Y && memcmp(conv->before, conv->after, sizeof conv->before) != 0)
+        return bz_decline(err, "it is not trusted with uneven padding in a gradient");
     if (!has_epilogue(e))
         return true;
     if (conv->result != BZ_DNN_Y || conv->type == BRAZE_FLOAT64 ||

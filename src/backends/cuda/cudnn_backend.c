@@ -26,6 +26,7 @@ static void load(void) {
         .wheel = "cudnn",
         .version = version,
         .minimum = {9},
+        .prefers_newest = true,
         .advice = "pip install nvidia-cudnn-cu13 (for CUDA 12, nvidia-cudnn-cu12), or set CUDA_HOME",
     };
     bz_library_open(&library, &spec);
