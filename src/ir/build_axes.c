@@ -106,6 +106,13 @@ static bz_value gather_as_slice(bz_graph *g, bz_value data, bz_value indices, in
     return bz_slice(g, data, axis, start, bz_dim_of(count), step);
 }
 
+static bool has_elements(bz_graph *g, const bz_shape *shape) {
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (!bz_dim_less(g, bz_dim_of(0), shape->dims[axis]))
+            return false;
+    return true;
+}
+
 bz_value bz_gather(bz_graph *g, bz_value data, bz_value indices, int axis) {
     int rank = (int)bz_max(data->shape.rank, indices->shape.rank);
     data = bz_with_rank(g, data, rank);
@@ -117,7 +124,7 @@ bz_value bz_gather(bz_graph *g, bz_value data, bz_value indices, int axis) {
     bz_shape shape = bz_broadcast_shapes(g, &outer, &indices->shape);
     if (bz_graph_failed(g))
         return bz_failed_value();
-    if (bz_shape_bound(g, &data->shape) == 0 && bz_shape_bound(g, &shape) != 0)
+    if (bz_shape_bound(g, &data->shape) == 0 && has_elements(g, &shape))
         return bz_graph_fail(g, BRAZE_BAD_INPUT, "an index is out of range: shape %s has no elements",
                              bz_shape_label(g, &data->shape).text);
     bz_value slice = gather_as_slice(g, data, indices, p.axis);

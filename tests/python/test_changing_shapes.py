@@ -116,3 +116,11 @@ def check(seed):
 @pytest.mark.parametrize("first", range(len(RECIPES)))
 def test_earlier_shapes_do_not_change_an_answer(first):
     assert sum(check(first + len(RECIPES) * turn) for turn in range(4)) > 0
+
+
+def test_an_extent_may_leave_nothing_to_gather_from_nothing():
+    nodes = "s = Slice(x, zero, zero, one)  y = Gather<axis = 1>(s, at)"
+    model = braze.load(graphs.model(f"(float[2, 3] x, int64[N] at) => (y) {{ {nodes} }}", **WEIGHTS), bounds={"N": 4})
+    assert model.run({"x": graphs.random(2, 3), "at": np.arange(0)})["y"].shape == (2, 0)
+    with pytest.raises(braze.Error, match="out of range"):
+        model.run({"x": graphs.random(2, 3), "at": np.arange(1)})
