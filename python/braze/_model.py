@@ -125,7 +125,7 @@ def load(
     if bounds:
         settings["bounds"] = ",".join(f"{name}={largest}" for name, largest in bounds.items())
     if time_limit is not None:
-        settings["time_limit"] = f"{time_limit:.9f}"
+        settings["time-limit"] = f"{time_limit:.9f}"
     options = c.Handle(c.options_free, c.options_create)
     for name, setting in settings.items():
         c.check(c.options_set(options, c.encode(name), c.encode(setting)))

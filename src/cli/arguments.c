@@ -31,6 +31,7 @@ static const flag_row rows[CLI_FLAG_END] = {
     [CLI_ENGINES] = {"--engines", "A,B", "engines to prefer over the device's own order"},
     [CLI_DETERMINISTIC] = {"--deterministic", NULL, "the same bits on every run on one machine"},
     [CLI_BOUNDS] = {"--bounds", "DIM=N,...", "the largest sizes of named dimensions that change between runs"},
+    [CLI_TIME_LIMIT] = {"--time-limit", "SECONDS", "fail a run that takes longer, such as an endless Loop"},
     [CLI_TUNE] = {"--tune", NULL, "measure the choices for each step instead of guessing"},
     [CLI_CACHE] = {"--cache", "FILE|off",
                    "measured choices and compiled kernels (default: $BRAZE_CACHE, or in ~/.cache)"},

@@ -27,6 +27,7 @@ typedef enum cli_flag {
     CLI_ENGINES,
     CLI_DETERMINISTIC,
     CLI_BOUNDS,
+    CLI_TIME_LIMIT,
     CLI_TUNE,
     CLI_CACHE,
     CLI_MEMORY_LIMIT,

@@ -108,7 +108,7 @@ static const struct {
     {"engines", set_engines},
     {"deterministic", set_deterministic},
     {"bounds", set_bounds},
-    {"time_limit", set_time_limit},
+    {"time-limit", set_time_limit},
     {"tune", set_tune},
     {"cache", set_cache},
     {"memory-limit", set_memory_limit},

@@ -18,9 +18,17 @@ def test_a_time_limit_stops_an_endless_loop_and_the_model_still_works():
     assert model.run({"turns": np.array(3)})["y"] == 3
 
 
+def test_the_command_takes_a_time_limit(cli, tmp_path):
+    (tmp_path / "counter.onnx").write_bytes(COUNTER)
+    np.save(tmp_path / "turns.npy", np.array(2**62))
+    result = cli("run", tmp_path / "counter.onnx", "-i", tmp_path / "turns.npy", "--time-limit", "0.05")
+    assert result.returncode == 1
+    assert "time limit of 0.05 seconds" in result.stderr
+
+
 @pytest.mark.parametrize("seconds", [-1, float("nan"), float("inf")])
 def test_a_time_limit_is_a_number_of_seconds(seconds):
-    with pytest.raises(braze.Error, match=r"time_limit: found .* expected seconds"):
+    with pytest.raises(braze.Error, match=r"time-limit: found .* expected seconds"):
         braze.load(COUNTER, time_limit=seconds)
 
 
