@@ -78,6 +78,7 @@ typedef enum braze_place {
 typedef struct braze_options braze_options;
 typedef struct braze_model braze_model;
 typedef struct braze_context braze_context;
+typedef struct braze_trainer braze_trainer;
 typedef struct braze_value braze_value;
 struct DLManagedTensorVersioned;
 
@@ -114,6 +115,31 @@ BRAZE_API braze_status braze_context_run(braze_context *context);
 /* An output of the last run. The caller frees it; later runs do not change it. */
 BRAZE_API braze_status braze_context_get_output(braze_context *context, const char *name, braze_place place,
                                                 braze_value **value);
+
+/* With the inputs that are set: the gradient of the sum of each of `outputs` times its gradient, for each input or
+ * weight in `wrt`. The caller frees each of the `wrt_count` `gradients`. */
+BRAZE_API braze_status braze_context_gradients(braze_context *context, size_t output_count, const char *const *outputs,
+                                               braze_value *const *output_gradients, size_t wrt_count,
+                                               const char *const *wrt, braze_place place, braze_value **gradients);
+
+/* A trainer changes its own copy of the model's weights, and belongs to one thread at a time. `settings` is NULL, or
+ * names and values in turn, ended by NULL: {"optimizer", "adam", "lr", "0.001", NULL}. */
+BRAZE_API braze_status braze_trainer_create(braze_model *model, const char *const *settings, braze_trainer **trainer);
+BRAZE_API void braze_trainer_free(braze_trainer *trainer);
+/* As braze_context_set_input. */
+BRAZE_API braze_status braze_trainer_set_input(braze_trainer *trainer, const char *name, braze_value *value);
+/* Updates the weights once, and gives the loss before that. `labels` is NULL when the loss is an output of the model.
+ * A loss or a gradient that is not finite is a failure, and changes nothing. */
+BRAZE_API braze_status braze_trainer_step(braze_trainer *trainer, braze_value *labels, double *loss);
+/* The loss with no update, no dropout, and batch norm's running statistics. */
+BRAZE_API braze_status braze_trainer_evaluate(braze_trainer *trainer, braze_value *labels, double *loss);
+/* The updates so far, with those of a loaded checkpoint. */
+BRAZE_API int64_t braze_trainer_steps(braze_trainer *trainer);
+/* Writes the trained model as ONNX, set for inference. */
+BRAZE_API braze_status braze_trainer_save(braze_trainer *trainer, const char *path);
+/* A checkpoint holds all that a trainer with the same model and settings needs in order to go on. */
+BRAZE_API braze_status braze_trainer_save_checkpoint(braze_trainer *trainer, const char *path);
+BRAZE_API braze_status braze_trainer_load_checkpoint(braze_trainer *trainer, const char *path);
 
 /* A row-major tensor over the caller's host memory, which is only read and must outlive the value. */
 BRAZE_API braze_status braze_value_wrap(braze_dtype type, size_t rank, const int64_t *dims, const void *data,

@@ -11,6 +11,7 @@ from ._library import Error
 from ._library import version as _version
 from ._model import Model, load
 from ._session import GraphOptimizationLevel, InferenceSession, SessionOptions, get_available_providers
+from ._training import Trainer
 from ._values import DeviceTensor
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "InferenceSession",
     "Model",
     "SessionOptions",
+    "Trainer",
     "get_available_providers",
     "load",
 ]

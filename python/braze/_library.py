@@ -2,8 +2,8 @@
 
 import ctypes
 import os
-from collections.abc import Callable
-from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from collections.abc import Callable, Iterable
+from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +59,19 @@ context_free = _declare(_releasing, "context_free", None, c_void_p)
 context_set_input = _declare(_holding, "context_set_input", c_int, c_void_p, c_char_p, c_void_p)
 context_run = _declare(_releasing, "context_run", c_int, c_void_p)
 context_get_output = _declare(_releasing, "context_get_output", c_int, c_void_p, c_char_p, c_int, _OUT)
+_NAMES, _VALUES = POINTER(c_char_p), POINTER(c_void_p)
+context_gradients = _declare(
+    _releasing, "context_gradients", c_int, c_void_p, c_size_t, _NAMES, _VALUES, c_size_t, _NAMES, c_int, _VALUES
+)
+trainer_create = _declare(_releasing, "trainer_create", c_int, c_void_p, _NAMES, _OUT)
+trainer_free = _declare(_releasing, "trainer_free", None, c_void_p)
+trainer_set_input = _declare(_holding, "trainer_set_input", c_int, c_void_p, c_char_p, c_void_p)
+trainer_step = _declare(_releasing, "trainer_step", c_int, c_void_p, c_void_p, POINTER(c_double))
+trainer_evaluate = _declare(_releasing, "trainer_evaluate", c_int, c_void_p, c_void_p, POINTER(c_double))
+trainer_steps = _declare(_holding, "trainer_steps", c_int64, c_void_p)
+trainer_save = _declare(_releasing, "trainer_save", c_int, c_void_p, c_char_p)
+trainer_save_checkpoint = _declare(_releasing, "trainer_save_checkpoint", c_int, c_void_p, c_char_p)
+trainer_load_checkpoint = _declare(_releasing, "trainer_load_checkpoint", c_int, c_void_p, c_char_p)
 value_wrap = _declare(_holding, "value_wrap", c_int, c_int, c_size_t, POINTER(c_int64), c_void_p, _OUT)
 value_group = _declare(_holding, "value_group", c_int, c_int, c_size_t, POINTER(c_void_p), _OUT)
 value_from_dlpack = _declare(_holding, "value_from_dlpack", c_int, c_void_p, _OUT)
@@ -81,6 +94,12 @@ def decode(data: bytes) -> str:
     return data.decode("utf-8", "surrogateescape")
 
 
+def names(texts: Iterable[str]) -> ctypes.Array[c_char_p]:
+    """A C array of strings, ended by NULL."""
+    encoded = [encode(text) for text in texts]
+    return (c_char_p * (len(encoded) + 1))(*encoded)
+
+
 def version() -> str:
     return decode(_version())
 
@@ -101,3 +120,10 @@ class Handle(c_void_p):
 
     def __del__(self) -> None:
         self._free(self)
+
+    @classmethod
+    def adopt(cls, free: Callable[..., None], address: int | None) -> "Handle":
+        """Owns an object that exists already."""
+        handle = cls(free, lambda _: 0)
+        handle.value = address
+        return handle

@@ -1,9 +1,11 @@
 """Loading a model and running it."""
 
+import contextlib
+import ctypes
 import json
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _library as c
@@ -63,6 +65,41 @@ class Model:
             # The inputs' memory is only borrowed for this call.
             for key in bound:
                 c.context_set_input(context, key, None)
+
+    def gradients(
+        self, inputs: Mapping[str, object], output_gradients: Mapping[str, object], wrt: str | Iterable[str]
+    ) -> dict[str, Any]:
+        """The gradient of the sum of each output times its gradient, for each input or weight that `wrt` names."""
+        names = [wrt] if isinstance(wrt, str) else list(wrt)
+        if not isinstance(output_gradients, Mapping):
+            raise c.Error(f"the output gradients are a {type(output_gradients).__name__}; expected a dict")
+        seeds = [self._input_value(name, data) for name, data in output_gradients.items()]
+        found = (ctypes.c_void_p * len(names))()
+        context = self._context()
+        with self._bind(inputs, c.context_set_input, context) as bound:
+            place = c.ON_DEVICE if any(map(_values.is_on_gpu, bound)) else c.ON_HOST
+            given = c.names(output_gradients), (ctypes.c_void_p * len(seeds))(*seeds)
+            c.check(c.context_gradients(context, len(seeds), *given, len(names), c.names(names), place, found))
+        values = [c.Handle.adopt(c.value_free, address) for address in found]
+        return {name: _values.from_value(value, value, place) for name, value in zip(names, values, strict=True)}
+
+    @contextlib.contextmanager
+    def _bind(
+        self, inputs: Mapping[str, object], set_input: Callable[..., int], target: c.Handle
+    ) -> Iterator[Iterable[c.Handle]]:
+        """Sets the inputs of a context or a trainer for a while. `_run` spares itself the cost of a generator."""
+        if not isinstance(inputs, Mapping):
+            raise c.Error(f"the inputs are a {type(inputs).__name__}; expected a dict with keys {self.input_names}")
+        bound: dict[bytes, c.Handle] = {}
+        try:
+            for name, data in inputs.items():
+                key, value = c.encode(name), self._input_value(name, data)
+                c.check(set_input(target, key, value))
+                bound[key] = value
+            yield bound.values()
+        finally:
+            for key in bound:
+                set_input(target, key, None)
 
     def _input_value(self, name: str, data: object) -> c.Handle:
         try:

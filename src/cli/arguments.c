@@ -25,6 +25,30 @@ static const flag_row rows[CLI_FLAG_END] = {
     [CLI_TRACE] = {"--trace", "FILE", "write the steps' times for ui.perfetto.dev or chrome://tracing"},
     [CLI_FORMAT] = {"--format", "text|json|dot", "dot is for Graphviz (default: text)"},
     [CLI_JSON] = {"--json", NULL, "print JSON"},
+    [CLI_DATA] = {"--data", "FILE", "an .npz or .safetensors file with each input by its name, and the labels"},
+    [CLI_LABELS] = {"--labels", "NAME", "the labels' name in the data (default: labels)"},
+    [CLI_VALIDATE] = {"--validate", "FILE", "data to score after each epoch"},
+    [CLI_TRAINED] = {"--output", "FILE", "where to write the trained model", "-o"},
+    [CLI_EPOCHS] = {"--epochs", "N", "passes over the data (default: 1)"},
+    [CLI_BATCH] = {"--batch", "N", "samples in a step (default: the model's fixed size, or else 32)"},
+    [CLI_CHECKPOINT] = {"--checkpoint", "FILE",
+                        "saved after each epoch and on Ctrl-C (default: the output's name + .checkpoint)"},
+    [CLI_RESUME] = {"--resume", NULL, "go on from the checkpoint"},
+    [CLI_LOSS] = {"--loss", "LOSS", "cross_entropy (the default), binary_cross_entropy, squared_error or output"},
+    [CLI_LOSS_OF] = {"--loss-of", "NAME", "the output that the loss is of (default: the first)"},
+    [CLI_CLASS_AXIS] = {"--class-axis", "N", "of cross_entropy (default: -1, the last)"},
+    [CLI_OPTIMIZER] = {"--optimizer", "NAME", "sgd (the default), adam, adamw or adagrad"},
+    [CLI_LR] = {"--lr", "X", "the learning rate (default: 0.001)"},
+    [CLI_MOMENTUM] = {"--momentum", "X", "of sgd (default: 0)"},
+    [CLI_BETA1] = {"--beta1", "X", "of adam and adamw (default: 0.9)"},
+    [CLI_BETA2] = {"--beta2", "X", "of adam and adamw (default: 0.999)"},
+    [CLI_EPSILON] = {"--epsilon", "X", "of adam, adamw and adagrad (default: 1e-8)"},
+    [CLI_WEIGHT_DECAY] = {"--weight-decay", "X", "added to the gradient, or for adamw to the update (default: 0)"},
+    [CLI_SCHEDULE] = {"--schedule", "NAME", "constant (the default), or linear or cosine down to 0 at the last step"},
+    [CLI_WARMUP_STEPS] = {"--warmup-steps", "N", "steps over which the rate first rises (default: 0)"},
+    [CLI_CLIP_NORM] = {"--clip-norm", "X", "the largest norm of all gradients together (default: 0, for none)"},
+    [CLI_FREEZE] = {"--freeze", "PATTERN,...", "weights to leave alone, such as '*,!head.*'"},
+    [CLI_SEED] = {"--seed", "N", "of shuffling and dropout (default: 0)"},
     [CLI_DEVICE] = {"--device", "DEVICE", "cpu, cuda[:N], hip[:N], gpu, or auto (the default: a GPU, else the CPU)"},
     [CLI_THREADS] = {"--threads", "N", "threads on the CPU (default: all that this process may use)"},
     [CLI_PRECISION] = {"--precision", "P", "fp32 (the default), tf32, bf16 or fp16"},
@@ -39,6 +63,8 @@ static const flag_row rows[CLI_FLAG_END] = {
     [CLI_STRICT] = {"--strict", NULL,
                     "fail rather than fall back to an engine not in --engines, or after a failed build"},
 };
+
+const char *cli_flag_name(cli_flag flag) { return rows[flag].name; }
 
 enum { LONGEST_COMPARED = 127 };
 

@@ -21,6 +21,29 @@ typedef enum cli_flag {
     CLI_TRACE,
     CLI_FORMAT,
     CLI_JSON,
+    CLI_DATA,
+    CLI_LABELS,
+    CLI_VALIDATE,
+    CLI_TRAINED,
+    CLI_EPOCHS,
+    CLI_BATCH,
+    CLI_CHECKPOINT,
+    CLI_RESUME,
+    CLI_LOSS, /* from here to CLI_SEED, the settings of a trainer */
+    CLI_LOSS_OF,
+    CLI_CLASS_AXIS,
+    CLI_OPTIMIZER,
+    CLI_LR,
+    CLI_MOMENTUM,
+    CLI_BETA1,
+    CLI_BETA2,
+    CLI_EPSILON,
+    CLI_WEIGHT_DECAY,
+    CLI_SCHEDULE,
+    CLI_WARMUP_STEPS,
+    CLI_CLIP_NORM,
+    CLI_FREEZE,
+    CLI_SEED,
     CLI_DEVICE, /* from here on, the library's options */
     CLI_THREADS,
     CLI_PRECISION,
@@ -56,13 +79,15 @@ typedef struct cli_command {
     bool (*run)(const cli_request *request, bz_error *err);
 } cli_command;
 
-extern const cli_command cli_run, cli_bench, cli_test, cli_info, cli_plan, cli_verify, cli_tune, cli_cache, cli_kernels,
-    cli_doctor;
+extern const cli_command cli_run, cli_train, cli_bench, cli_test, cli_info, cli_plan, cli_verify, cli_tune, cli_cache,
+    cli_kernels, cli_doctor;
 
 /* `words` follow the command's name, and end with NULL. */
 bool cli_parse(const cli_command *command, char *const *words, cli_request *request, bz_error *err);
 void cli_request_free(cli_request *request);
 void cli_print_help(const cli_command *command);
+/* Such as "--device". */
+const char *cli_flag_name(cli_flag flag);
 
 /* The flag's last value, or NULL. */
 static inline const char *cli_value(const cli_request *request, cli_flag flag) {

@@ -98,16 +98,23 @@ static braze_value *convert(const bz_tensor *from, braze_dtype type, bz_error *e
     return value;
 }
 
+braze_value *cli_convert(const bz_source_value *input, braze_value *value, bz_error *err) {
+    braze_dtype from = value->tensor.type, to = input->declared.type;
+    bool alike =
+        (bz_is_float(from) && bz_is_float(to)) || (bz_dtype_in(from, BZ_INTEGERS) && bz_dtype_in(to, BZ_INTEGERS));
+    return value->kind != BRAZE_TENSOR || from == to || !alike ? bz_value_retain(value)
+                                                               : convert(&value->tensor, to, err);
+}
+
 static bool gather(cli_session *s, const bz_source_value *input, braze_value *value, const char *path, bz_error *err) {
     if (bz_bundle_find(&s->inputs, input->name))
         return bz_fail(err, BRAZE_BAD_ARGUMENT, "input \"%s\" is given twice", input->name);
     braze_dtype from = value->tensor.type, to = input->declared.type;
-    bool alike =
-        (bz_is_float(from) && bz_is_float(to)) || (bz_dtype_in(from, BZ_INTEGERS) && bz_dtype_in(to, BZ_INTEGERS));
-    if (value->kind != BRAZE_TENSOR || from == to || !alike)
-        return bz_bundle_add(&s->inputs, bz_span_of(input->name), bz_value_retain(value), err);
-    if (!bz_bundle_add(&s->inputs, bz_span_of(input->name), convert(&value->tensor, to, err), err))
+    braze_value *converted = cli_convert(input, value, err);
+    if (!bz_bundle_add(&s->inputs, bz_span_of(input->name), converted, err))
         return bz_fail_in(err, "%s: input \"%s\"", path, input->name);
+    if (converted == value)
+        return true;
     bz_print(&s->notices, "%s holds %s, which was converted to %s for input \"%s\"%c", path, bz_dtype(from)->name,
              bz_dtype(to)->name, input->name, 0);
     return true;

@@ -35,6 +35,8 @@ const bz_source_value *cli_find_input(const cli_session *s, bz_span name);
 /* False, with a message that lists the inputs. */
 bool cli_no_such_input(const cli_session *s, bz_span name, bz_error *err);
 
+/* A new reference to `value` in the type that `input` declares, if both are floats or both integers; else as it is. */
+braze_value *cli_convert(const bz_source_value *input, braze_value *value, bz_error *err);
 /* Gathers the inputs that each "NAME=FILE" or "FILE" gives. */
 bool cli_read_inputs(cli_session *s, const cli_words *files, bz_error *err);
 /* Gathers seeded random values for the inputs that are still needed. `shapes` are "NAME=1x3x8x8". */

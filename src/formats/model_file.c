@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 
 typedef struct model_file {
-    bz_model model; /* first, so that the two share an address */
-    bz_span mapping;
+    bz_model model;        /* first, so that the two share an address */
+    bz_span mapping, copy; /* one of them is empty */
     bz_storage storage;
 } model_file;
 
@@ -20,8 +20,8 @@ static bool read_mapped(model_file *file, const char *path, bz_error *err) {
 
 static bool read_copied(model_file *file, const void *bytes, size_t size, bz_error *err) {
     file->storage = bz_storage_create(NULL, size);
-    bz_span copy = {bz_arena_copy(&file->storage.arena, bytes, size, err), size};
-    return copy.bytes && bz_onnx_read_model(&file->storage, copy, &file->model, err);
+    file->copy = (bz_span){bz_arena_copy(&file->storage.arena, bytes, size, err), size};
+    return file->copy.bytes && bz_onnx_read_model(&file->storage, file->copy, &file->model, err);
 }
 
 static bz_model *give_up(model_file *file, const char *path, bz_error *err) {
@@ -55,6 +55,11 @@ void bz_model_shed_pages(const bz_model *model) {
     for (size_t i = 0; i < file->storage.neighbours.capacity; i++)
         if (file->storage.neighbours.slots[i].item)
             shed(*(const bz_span *)file->storage.neighbours.slots[i].item);
+}
+
+bz_span bz_model_bytes(const bz_model *model) {
+    const model_file *file = (const model_file *)model;
+    return file->copy.bytes ? file->copy : file->mapping;
 }
 
 void bz_model_close(bz_model *model) {

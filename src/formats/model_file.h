@@ -10,6 +10,8 @@ bz_model *bz_model_open(const char *path, bz_error *err);
 bz_model *bz_model_parse(const void *bytes, size_t size, bz_error *err);
 /* Takes the mapped pages out of this process's memory. They come back from the page cache when next read. */
 void bz_model_shed_pages(const bz_model *model);
+/* The model's own file, without its external data. */
+braze_string bz_model_bytes(const bz_model *model);
 void bz_model_close(bz_model *model);
 
 #endif

@@ -127,6 +127,16 @@ bool bz_next(bz_cursor *cursor) {
     return true;
 }
 
+uint64_t bz_take_field(bz_span *rest, bz_span *whole, bz_span *contents) {
+    record r;
+    *whole = *rest;
+    if (!take_record(rest, &r))
+        return 0;
+    whole->size -= rest->size;
+    *contents = r.bytes;
+    return r.number;
+}
+
 static void append_varint(bz_text *out, uint64_t value) {
     uint8_t bytes[LONGEST_VARINT];
     size_t size = 0;

@@ -46,6 +46,10 @@ typedef struct bz_cursor {
 bz_cursor bz_each(const bz_message *message, int number);
 bool bz_next(bz_cursor *cursor);
 
+/* Takes the first field of any number off `rest`, the remains of an opened message, and gives its number; 0 at the end.
+ * `whole` is the field as it was written, and `contents` its bytes if it has any. */
+uint64_t bz_take_field(bz_span *rest, bz_span *whole, bz_span *contents);
+
 static inline float bz_float_from_bits(int64_t bits) {
     union {
         uint32_t bits;

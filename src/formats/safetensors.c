@@ -113,3 +113,36 @@ bool bz_safetensors_parse(bz_span contents, bz_bundle *bundle, bz_error *err) {
     return ok || bz_fail(err, BRAZE_BAD_FILE, "the safetensors header is malformed near its byte %zu",
                          (size_t)length - r.header.size);
 }
+
+static void print_entry(bz_text *header, const char *name, const bz_tensor *t, size_t offset) {
+    bz_print_quoted(header, name);
+    bz_print(header, ":{\"dtype\":\"%s\",\"shape\":[", type_names[t->type]);
+    for (int axis = 0; axis < t->rank; axis++)
+        bz_print(header, "%s%" PRId64, axis ? "," : "", t->dims[axis]);
+    bz_print(header, "],\"data_offsets\":[%zu,%zu]}", offset, offset + bz_tensor_bytes(t));
+}
+
+bool bz_safetensors_write(const char *path, const bz_bundle *bundle, bz_error *err) {
+    enum { LENGTH, HEADER, FIRST_TENSOR };
+    size_t count = bundle->entries.count, offset = 0;
+    bz_span *pieces = bz_allocate(FIRST_TENSOR + count, sizeof *pieces, err);
+    if (!pieces)
+        return false;
+    bz_text header = {0};
+    bz_print(&header, "{");
+    for (size_t i = 0; i < count; i++) {
+        const bz_tensor *t = &bundle->entries.items[i].value->tensor;
+        bz_print(&header, "%s", i ? "," : "");
+        print_entry(&header, bundle->entries.items[i].name, t, offset);
+        pieces[FIRST_TENSOR + i] = (bz_span){t->data, bz_tensor_bytes(t)};
+        offset += bz_tensor_bytes(t);
+    }
+    bz_print(&header, "}%*s", (int)(7 - header.size % 8), ""); /* so that the elements start aligned */
+    uint64_t length = header.size;
+    pieces[LENGTH] = (bz_span){(const char *)&length, sizeof length};
+    pieces[HEADER] = (bz_span){header.bytes, header.size};
+    bool ok = bz_text_get(&header, err) && bz_file_write(path, pieces, FIRST_TENSOR + count, err);
+    bz_text_free(&header);
+    bz_free(pieces);
+    return ok;
+}

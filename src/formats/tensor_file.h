@@ -38,6 +38,8 @@ braze_dtype bz_npy_type(braze_dtype type);
 bool bz_npy_write(const char *path, const bz_tensor *tensor, bz_error *err);
 bool bz_npz_parse(bz_span contents, braze_dtype raw_type, bz_bundle *bundle, bz_error *err);
 bool bz_safetensors_parse(bz_span contents, bz_bundle *bundle, bz_error *err);
+/* Every value must be a tensor of a type that the format has. */
+bool bz_safetensors_write(const char *path, const bz_bundle *bundle, bz_error *err);
 bool bz_onnx_value_parse(bz_span contents, const bz_declared *declared, bz_bundle *bundle, bz_error *err);
 /* As a TensorProto, SequenceProto, MapProto or empty OptionalProto. */
 bool bz_onnx_value_write(const char *path, const char *name, const braze_value *value, bz_error *err);

@@ -2,7 +2,7 @@
 #ifndef BZ_LOWER_LOWERING_H
 #define BZ_LOWER_LOWERING_H
 
-#include "lower/segment.h"
+#include "lower/whole.h"
 
 typedef struct bz_lowering {
     const bz_scope *scope;
@@ -15,7 +15,12 @@ typedef struct bz_lowering {
     bz_value demanded;
     BZ_LIST(int) input_sources; /* for each input of the core graph */
     size_t previous_cursor;     /* imports mostly come in the same order as last time */
+    bz_whole whole;             /* zeros in a segment */
 } bz_lowering;
+
+void bz_lower_node(bz_lowering *l, const bz_source_node *node);
+/* The core value of a source value, imported or lowered if need be. NULL when it is no numeric tensor. */
+bz_value bz_look_up(bz_lowering *l, int source);
 
 /* The core value of a source value so far, or NULL. */
 bz_value bz_bound_source(const bz_lowering *l, int source);

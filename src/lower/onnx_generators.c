@@ -1,6 +1,7 @@
 /* ONNX operators that make a tensor from attributes, shapes or positions. */
 #include "lower/idioms.h"
 #include "lower/strings.h"
+#include "lower/whole.h"
 
 #include <math.h>
 #include <string.h>
@@ -119,13 +120,19 @@ static void one_hot(bz_graph *g, bz_site *n) {
     bz_out(n, 0, bz_select(g, hot, bz_slice(g, values, 0, bz_dim_of(1), bz_dim_of(1), 1), off));
 }
 
+static bool is_dropping(bz_graph *g, bz_site *n) {
+    if (bz_mode_of(n) != BZ_AS_WRITTEN)
+        return bz_mode_of(n) == BZ_TRAINING;
+    bz_int_list training = bz_demand_ints(n, bz_has_input(n, 2) ? bz_cast(g, bz_in(n, 2), BRAZE_INT64) : NULL);
+    return training.count && training.items[0];
+}
+
 static void dropout(bz_graph *g, bz_site *n) {
     bz_value x = bz_in(n, 0), y = x, mask = bz_full(g, BRAZE_BOOL, x->shape, 1);
-    bz_int_list training = bz_demand_ints(n, bz_has_input(n, 2) ? bz_cast(g, bz_in(n, 2), BRAZE_INT64) : NULL);
-    if (training.count && training.items[0]) {
+    if (is_dropping(g, n)) {
         y = bz_widen(g, x);
-        bz_value ratio =
-            bz_has_input(n, 1) ? bz_cast(g, bz_only_element(g, bz_in(n, 1), "ratio"), y->type) : bz_like(g, y, 0.5);
+        bz_value ratio = bz_has_input(n, 1) ? bz_cast(g, bz_only_element(g, bz_in(n, 1), "ratio"), y->type)
+                                            : bz_like(g, y, bz_attribute_float(n, "ratio", 0.5));
         mask = bz_less(g, ratio, bz_random_uniform(g, n, y->type, &x->shape, 0));
         y = bz_select(g, mask, bz_div(g, y, bz_sub(g, bz_like(g, y, 1), ratio)), bz_like(g, y, 0));
     }

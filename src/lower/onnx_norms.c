@@ -1,5 +1,6 @@
 /* ONNX's normalisations. */
 #include "lower/idioms.h"
+#include "lower/whole.h"
 
 #include <math.h>
 
@@ -41,15 +42,21 @@ static void batch_norm_training(bz_graph *g, bz_site *n, bz_value x) {
         bz_value kept = bz_mul(g, per_channel(g, n, 3 + i, x), bz_like(g, x, momentum));
         bz_out(n, 1 + i, like_input(g, n, 3 + i, bz_add(g, kept, bz_mul(g, current, bz_like(g, x, 1 - momentum)))));
         bz_out(n, 3 + i, like_input(g, n, 3 + i, current));
+        bz_value change = bz_times(g, bz_sub(g, current, per_channel(g, n, 3 + i, x)), 1 - momentum);
+        bz_note_change(n, 3 + i, like_input(g, n, 3 + i, change));
     }
 }
 
 static void batch_norm(bz_graph *g, bz_site *n) {
     bz_value x = bz_in(n, 0), wide = bz_widen(g, x);
-    if (n->node->opset >= 14 ? bz_attribute_int(n, "training_mode", 0) : bz_has_output(n, 1)) {
+    bool is_written_to_train = n->node->opset >= 14 ? bz_attribute_int(n, "training_mode", 0) : bz_has_output(n, 1);
+    bool is_frozen = bz_is_constant(bz_in(n, 3));
+    if (bz_mode_of(n) == BZ_AS_WRITTEN ? is_written_to_train : bz_mode_of(n) == BZ_TRAINING && !is_frozen) {
         batch_norm_training(g, n, wide);
         return;
     }
+    for (int i = 0; i < 4 && bz_mode_of(n) != BZ_AS_WRITTEN; i++)
+        bz_out(n, 1 + i, bz_in(n, 3 + i % 2));
     /* One product and one sum, which the passes can fold into the weights of a convolution. */
     bz_value factor = bz_div(g, per_channel(g, n, 1, wide), deviation(g, n, per_channel(g, n, 4, wide)));
     bz_value shift = bz_sub(g, per_channel(g, n, 2, wide), bz_mul(g, per_channel(g, n, 3, wide), factor));

@@ -23,10 +23,7 @@ static void cut(bz_lowering *l, bz_ending ending) {
     bz_graph_fail(l->g, BRAZE_UNSUPPORTED, "cut");
 }
 
-static void lower_node(bz_lowering *l, const bz_source_node *node);
-
-/* NULL when it is no numeric tensor. */
-static bz_value look_up(bz_lowering *l, int source) { // NOLINT(misc-no-recursion)
+bz_value bz_look_up(bz_lowering *l, int source) { // NOLINT(misc-no-recursion)
     const bz_scope *scope = l->scope;
     bz_value v = bz_bound_source(l, source);
     if (v || bz_graph_failed(l->g))
@@ -38,12 +35,12 @@ static bz_value look_up(bz_lowering *l, int source) { // NOLINT(misc-no-recursio
     if (value && !is_overridden && value->initializer && value->initializer->type != BRAZE_STRING)
         v = bz_weight(l->g, value->initializer);
     if (value && !scope->slots[source] && value->producer != BZ_ABSENT)
-        lower_node(l, &scope->model->graphs[scope->facts[source].graph]->nodes[value->producer]);
+        bz_lower_node(l, &scope->model->graphs[scope->facts[source].graph]->nodes[value->producer]);
     bz_bind_source(l, source, v);
     return bz_bound_source(l, source);
 }
 
-static void lower_node(bz_lowering *l, const bz_source_node *node) { // NOLINT(misc-no-recursion)
+void bz_lower_node(bz_lowering *l, const bz_source_node *node) { // NOLINT(misc-no-recursion)
     bz_graph *g = l->g;
     const bz_operator *row = bz_operator_find(node);
     const char *outer_origin = g->origin;
@@ -51,7 +48,7 @@ static void lower_node(bz_lowering *l, const bz_source_node *node) { // NOLINT(m
     g->origin = node->name;
     if (bz_check_inputs(node, row, &g->error))
         for (int i = 0; !on_host && i < node->inputs.count; i++)
-            on_host = node->inputs.items[i] != BZ_ABSENT && !look_up(l, node->inputs.items[i]);
+            on_host = node->inputs.items[i] != BZ_ABSENT && !bz_look_up(l, node->inputs.items[i]);
     if (on_host && !row->host)
         bz_graph_fail(g, BRAZE_UNSUPPORTED, "it takes numeric tensors only");
     if (on_host)
@@ -87,9 +84,9 @@ void bz_lower_inline(bz_site *n, const bz_source_graph *body) { // NOLINT(misc-n
         bz_reject(n, BRAZE_BAD_MODEL, "a subgraph has %d inputs and %d outputs, but 0 and %d are expected",
                   body->inputs.count, body->outputs.count, n->node->outputs.count);
     for (int i = 0; i < body->node_count && !bz_rejected(n); i++)
-        lower_node(l, &body->nodes[i]);
+        bz_lower_node(l, &body->nodes[i]);
     for (int i = 0; i < body->outputs.count && !bz_rejected(n); i++) {
-        bz_value v = look_up(l, body->outputs.items[i]);
+        bz_value v = bz_look_up(l, body->outputs.items[i]);
         if (!v)
             bz_defer_to_host(n);
         bz_out(n, i, v);
@@ -103,8 +100,8 @@ bz_value bz_lower_applied(bz_site *n, const bz_source_graph *body, bz_value x) {
                              body->inputs.count, body->outputs.count);
     bz_bind_source(l, body->inputs.items[0], x);
     for (int i = 0; i < body->node_count && !bz_rejected(n); i++)
-        lower_node(l, &body->nodes[i]);
-    bz_value y = look_up(l, body->outputs.items[0]);
+        bz_lower_node(l, &body->nodes[i]);
+    bz_value y = bz_look_up(l, body->outputs.items[0]);
     if (l->segment->ending == BZ_AT_HOST_NODE && !n->row->host) {
         l->segment->ending = BZ_AT_END;
         l->g->error.status = BRAZE_OK;
@@ -115,7 +112,7 @@ bz_value bz_lower_applied(bz_site *n, const bz_source_graph *body, bz_value x) {
 
 bz_value bz_random_key(bz_site *n) {
     bz_graph *g = n->lowering->g;
-    bz_value state = look_up(n->lowering, BZ_RANDOM_STATE);
+    bz_value state = bz_look_up(n->lowering, BZ_RANDOM_STATE);
     if (!state)
         return bz_graph_fail(g, BRAZE_NO_MEMORY, "out of memory");
     bz_value entropy = bz_take(g, state, bz_integer(g, BRAZE_INT64, 0), 0),
@@ -141,7 +138,7 @@ static bz_value answered(bz_site *n, bz_value v) {
     if (v->dependence != BZ_ON_DATA)
         return v;
     if (l->segment->stop == l->scope->start && l->demands < l->scope->answer_count)
-        return look_up(l, BZ_FIRST_ANSWER - l->demands++);
+        return bz_look_up(l, BZ_FIRST_ANSWER - l->demands++);
     l->demanded = v;
     cut(l, BZ_AT_DEMAND);
     return NULL;
@@ -226,7 +223,7 @@ static void export_source(bz_lowering *l, bz_table *exported, int source) {
     bool is_optional = l->scope->facts[source].depth != BZ_ABSENT || value->initializer;
     if (l->scope->slots[source] && !is_optional)
         return; /* as it is on every run that comes here, whatever its shape */
-    bz_value v = look_up(l, source);
+    bz_value v = bz_look_up(l, source);
     /* No import notes whether a weight is in its slot, so one that is there now may be missing on another run. */
     if (l->scope->slots[source] && (value->producer != BZ_ABSENT || l->scope->facts[source].is_input))
         return;
@@ -267,7 +264,7 @@ bz_graph *bz_lower_segment(const bz_scope *scope, const bz_segment *previous, bz
     if (!g)
         return NULL;
     for (segment->stop = scope->start; segment->stop < scope->graph->node_count; segment->stop++) {
-        lower_node(&l, &scope->graph->nodes[segment->stop]);
+        bz_lower_node(&l, &scope->graph->nodes[segment->stop]);
         if (bz_graph_failed(g))
             break;
     }

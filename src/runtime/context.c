@@ -102,6 +102,10 @@ static int find_name(const bz_model *source, const bz_table *positions, bz_ids i
     return BZ_ABSENT;
 }
 
+int bz_find_result(const braze_context *context, const char *name, bz_error *err) {
+    return find_name(context->model->source, &context->result_names, results_of(context), "output", name, err);
+}
+
 static bool fail_shape(const bz_declared *declared, const bz_tensor *tensor, bz_error *err) {
     bz_text expected = {0};
     bz_print(&expected, "%s", declared->rank ? "" : "scalar");
@@ -171,16 +175,24 @@ bool bz_context_expose(braze_context *context, const char *name, bz_error *err) 
     return add_result(context, id, err);
 }
 
-bool bz_context_run(braze_context *context, bz_error *err) {
+bool bz_check_inputs_set(const braze_context *context, bz_error *err) {
     const bz_model *source = context->model->source;
     const bz_source_graph *graph = main_graph(context);
-    bz_error later;
-    drop_outputs(context);
     for (int i = 0; i < graph->inputs.count; i++) {
         const bz_source_value *input = &source->values[graph->inputs.items[i]];
         if (!context->inputs[i] && !input->initializer)
             return bz_fail(err, BRAZE_BAD_INPUT, "%s: input \"%s\" is missing", source->path, input->name);
     }
+    return true;
+}
+
+bool bz_context_run(braze_context *context, bz_error *err) {
+    const bz_model *source = context->model->source;
+    const bz_source_graph *graph = main_graph(context);
+    bz_error later;
+    drop_outputs(context);
+    if (!bz_check_inputs_set(context, err))
+        return false;
     context->runs++;
     if (context->model->options.time_limit > 0)
         context->deadline = bz_seconds() + context->model->options.time_limit;
@@ -200,7 +212,7 @@ bool bz_context_run(braze_context *context, bz_error *err) {
 }
 
 braze_value *bz_context_output(braze_context *context, const char *name, braze_place place, bz_error *err) {
-    int at = find_name(context->model->source, &context->result_names, results_of(context), "output", name, err);
+    int at = bz_find_result(context, name, err);
     if (at != BZ_ABSENT && !context->outputs.items[at])
         bz_error_set(err, BRAZE_BAD_ARGUMENT, "output \"%s\" needs a successful run first", name);
     return at != BZ_ABSENT && context->outputs.items[at]

@@ -58,7 +58,7 @@ static bool bind_input(braze_context *context, bz_program *program, const bz_imp
     return ready && (!replaces || fill_slot(context, import->source, bz_value_retain(ready), err));
 }
 
-static bool grow_arena(braze_context *context, size_t bytes, bz_error *err) {
+bool bz_grow_arena(braze_context *context, size_t bytes, bz_error *err) {
     bz_device *device = context->model->device;
     if (bytes <= context->arena_bytes)
         return true;
@@ -88,7 +88,7 @@ static bool enqueue(braze_context *context, bz_program *program, const int64_t *
     }
     for (size_t i = 0; i < g->inputs.count + g->outputs.count; i++)
         program->addresses[i] = program->held[i] ? program->held[i]->tensor.data : NULL;
-    if (!grow_arena(context, bz_plan_arena_bytes(program->plan), err) ||
+    if (!bz_grow_arena(context, bz_plan_arena_bytes(program->plan), err) ||
         (program->last_run != context->runs && !bz_push(&context->trail, err, program)) ||
         (!program->is_unchecked && !bz_push(&context->unchecked, err, program)))
         return false;

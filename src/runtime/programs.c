@@ -22,27 +22,36 @@ void bz_free_programs(braze_context *context) {
         bz_free(programs);
     }
     bz_table_free(&context->places);
+    for (int i = 0; i < BZ_WHOLE_PLANS; i++) {
+        bz_plan_destroy(context->whole_plans[i].plan);
+        bz_free(context->whole_plans[i].updates);
+    }
 }
 
 /* The CPU has no fast narrow floats, so there they would only cost time and accuracy. */
-static braze_dtype activation_type(const braze_model *model) {
+braze_dtype bz_activation_type(const braze_model *model) {
     bz_precision precision = bz_device_is_host(model->device) ? BZ_FP32 : model->options.precision;
     return precision == BZ_FP16 ? BRAZE_FLOAT16 : precision == BZ_BF16 ? BRAZE_BFLOAT16 : BRAZE_FLOAT32;
+}
+
+bz_plan_options bz_context_plan_options(const braze_context *context) {
+    const braze_model *model = context->model;
+    return (bz_plan_options){context->stream,
+                             model->host->pool,
+                             model->store,
+                             model->engines.items,
+                             model->options.precision,
+                             model->options.deterministic,
+                             .tuner = model->tuner,
+                             .strict = model->options.strict};
 }
 
 /* Takes over `g`. */
 static bool make_plan(braze_context *context, bz_program *program, bz_graph *g, bz_error *err) {
     braze_model *model = context->model;
-    bz_plan_options options = {context->stream,
-                               model->host->pool,
-                               model->store,
-                               model->engines.items,
-                               model->options.precision,
-                               model->options.deterministic,
-                               .tuner = model->tuner,
-                               .strict = model->options.strict};
+    bz_plan_options options = bz_context_plan_options(context);
     if (!bz_graph_rewrite(&g, NULL, NULL, err) ||
-        !bz_optimise_partly(&g, activation_type(model), model->options.passes_left_out, err)) {
+        !bz_optimise_partly(&g, bz_activation_type(model), model->options.passes_left_out, err)) {
         bz_graph_destroy(g);
         return false;
     }

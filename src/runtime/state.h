@@ -39,6 +39,15 @@ typedef struct bz_program {
 /* The programs that start at one place in a graph, the latest used first. */
 typedef BZ_LIST(bz_program *) bz_programs;
 
+/* A plan of the whole main graph; see runtime/whole.h. */
+typedef struct bz_whole_plan {
+    bz_hash key;
+    bz_plan *plan;
+    int *updates;
+    int64_t last_run;
+} bz_whole_plan;
+enum { BZ_WHOLE_PLANS = 16 };
+
 struct braze_context {
     braze_model *model;
     bz_stream *stream;
@@ -56,6 +65,7 @@ struct braze_context {
     bz_programs unchecked;              /* those enqueued, and not yet looked at for faults */
     bz_table input_names, result_names; /* of the first position with each name, plus one */
     double deadline;                    /* of this run, if the model has a time limit */
+    bz_whole_plan whole_plans[BZ_WHOLE_PLANS];
     uint64_t random_state[2];
     int64_t runs, plans_made;
     bool is_busy; /* work has been enqueued since the last wait */
@@ -65,6 +75,15 @@ struct braze_context {
 /* The program that fits the scope, made if there is none, and the extents at which it does. */
 bz_program *bz_find_program(braze_context *context, const bz_scope *scope, int64_t *extents, bz_error *err);
 void bz_free_programs(braze_context *context);
+bz_plan_options bz_context_plan_options(const braze_context *context);
+/* The type in which the model's float32 products work. */
+braze_dtype bz_activation_type(const braze_model *model);
+/* Makes the context's arena at least this large. */
+bool bz_grow_arena(braze_context *context, size_t bytes, bz_error *err);
+/* The position of `name` among the context's results, or BZ_ABSENT with an error that lists them. */
+int bz_find_result(const braze_context *context, const char *name, bz_error *err);
+/* Fails if an input that has no default is not set. */
+bool bz_check_inputs_set(const braze_context *context, bz_error *err);
 
 /* Runs a graph. An input may be NULL if it has a default. Each of `outputs`, one for each result, gets a reference. */
 bool bz_run_graph(braze_context *context, const bz_source_graph *graph, bz_ids results, braze_value *const *inputs,

@@ -1,0 +1,105 @@
+"""Training a model."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from . import _library as c
+from ._model import Model, Source, load
+
+
+class Trainer:
+    """Trains its own copy of a model's weights, which stays on the device. docs/training.md describes the settings.
+
+    model: a path or bytes, loaded with `options` as by `braze.load`; or a `Model`, which does not change.
+    """
+
+    __module__ = "braze"
+
+    def __init__(
+        self,
+        model: Source | Model,
+        *,
+        loss: str | None = None,
+        loss_of: str | None = None,
+        class_axis: int | None = None,
+        optimizer: str | None = None,
+        lr: float | None = None,
+        momentum: float | None = None,
+        beta1: float | None = None,
+        beta2: float | None = None,
+        epsilon: float | None = None,
+        weight_decay: float | None = None,
+        schedule: str | None = None,
+        warmup_steps: int | None = None,
+        total_steps: int | None = None,
+        clip_norm: float | None = None,
+        freeze: str | Sequence[str] = (),
+        seed: int | None = None,
+        **options: Any,
+    ) -> None:
+        if isinstance(model, Model) and options:
+            raise c.Error(f"the model is loaded already, so {', '.join(options)} cannot be given")
+        settings = {
+            "loss": loss,
+            "loss_of": loss_of,
+            "class_axis": class_axis,
+            "optimizer": optimizer,
+            "lr": lr,
+            "momentum": momentum,
+            "beta1": beta1,
+            "beta2": beta2,
+            "epsilon": epsilon,
+            "weight_decay": weight_decay,
+            "schedule": schedule,
+            "warmup_steps": warmup_steps,
+            "total_steps": total_steps,
+            "clip_norm": clip_norm,
+            "freeze": freeze if isinstance(freeze, str) else ",".join(freeze),
+            "seed": seed,
+        }
+        words = [str(word) for setting in settings.items() if setting[1] is not None for word in setting]
+        self._model = model if isinstance(model, Model) else load(model, **options)
+        self._handle = c.Handle(c.trainer_free, c.trainer_create, self._model._handle, c.names(words))
+        self._lock = threading.Lock()
+
+    @property
+    def steps(self) -> int:
+        """The updates so far, with those of a loaded checkpoint."""
+        with self._lock:
+            return int(c.trainer_steps(self._handle))
+
+    def step(self, inputs: Mapping[str, object], labels: object = None) -> float:
+        """Updates the weights once, and gives the loss before that. If it is not finite, this only raises."""
+        return self._loss(c.trainer_step, inputs, labels)
+
+    def evaluate(self, inputs: Mapping[str, object], labels: object = None) -> float:
+        """The loss with no update, no dropout, and batch norm's running statistics."""
+        return self._loss(c.trainer_evaluate, inputs, labels)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the trained model as ONNX, set for inference."""
+        self._use_file(c.trainer_save, path)
+
+    def save_checkpoint(self, path: str | os.PathLike[str]) -> None:
+        """Writes all that a trainer with the same model and settings needs in order to go on."""
+        self._use_file(c.trainer_save_checkpoint, path)
+
+    def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
+        self._use_file(c.trainer_load_checkpoint, path)
+
+    def _loss(self, call: Callable[..., int], inputs: Mapping[str, object], labels: object) -> float:
+        value = None if labels is None else self._model._input_value("labels", labels)
+        loss = ctypes.c_double()
+        with self._lock, self._model._bind(inputs, c.trainer_set_input, self._handle):
+            c.check(call(self._handle, value, loss))
+        return loss.value
+
+    def _use_file(self, call: Callable[..., int], path: str | os.PathLike[str]) -> None:
+        with self._lock:
+            c.check(call(self._handle, os.fsencode(path)))
+
+    def __reduce__(self) -> str:
+        raise TypeError("a braze.Trainer cannot be pickled or copied; save a checkpoint")

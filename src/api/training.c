@@ -1,0 +1,73 @@
+/* The public functions of gradients and trainers. */
+#include "runtime/training.h"
+
+#include "api/status.h"
+
+braze_status braze_context_gradients(braze_context *context, size_t output_count, const char *const *outputs,
+                                     braze_value *const *output_gradients, size_t wrt_count, const char *const *wrt,
+                                     braze_place place, braze_value **gradients) {
+    for (size_t i = 0; gradients && i < wrt_count; i++)
+        gradients[i] = NULL;
+    bool is_whole = context && outputs && output_gradients && wrt && gradients;
+    for (size_t i = 0; is_whole && i < output_count; i++)
+        is_whole = outputs[i] && output_gradients[i];
+    for (size_t i = 0; is_whole && i < wrt_count; i++)
+        is_whole = wrt[i] != NULL;
+    bz_error err;
+    bz_gradient_request request = {output_count, outputs, output_gradients, wrt_count, wrt};
+    return is_whole ? bz_finish(bz_context_gradients(context, &request, place, gradients, &err), &err)
+                    : bz_finish_null(__func__);
+}
+
+braze_status braze_trainer_create(braze_model *model, const char *const *settings, braze_trainer **trainer) {
+    bz_error err;
+    if (trainer)
+        *trainer = NULL;
+    return model && trainer ? bz_finish((*trainer = bz_trainer_create(model, settings, &err)) != NULL, &err)
+                            : bz_finish_null(__func__);
+}
+
+void braze_trainer_free(braze_trainer *trainer) { bz_trainer_destroy(trainer); }
+
+braze_status braze_trainer_set_input(braze_trainer *trainer, const char *name, braze_value *value) {
+    bz_error err;
+    return trainer && name ? bz_finish(bz_context_set_input(bz_trainer_context(trainer), name, value, &err), &err)
+                           : bz_finish_null(__func__);
+}
+
+typedef bool scorer(braze_trainer *trainer, braze_value *labels, bz_score *score, bz_error *err);
+
+static braze_status give_loss(scorer *run, braze_trainer *trainer, braze_value *labels, double *loss) {
+    bz_error err;
+    bz_score score = {0};
+    bool done = run(trainer, labels, &score, &err);
+    *loss = score.loss;
+    return bz_finish(done, &err);
+}
+
+braze_status braze_trainer_step(braze_trainer *trainer, braze_value *labels, double *loss) {
+    return trainer && loss ? give_loss(bz_trainer_step, trainer, labels, loss) : bz_finish_null(__func__);
+}
+
+braze_status braze_trainer_evaluate(braze_trainer *trainer, braze_value *labels, double *loss) {
+    return trainer && loss ? give_loss(bz_trainer_evaluate, trainer, labels, loss) : bz_finish_null(__func__);
+}
+
+int64_t braze_trainer_steps(braze_trainer *trainer) { return trainer ? bz_trainer_progress(trainer)->steps : 0; }
+
+braze_status braze_trainer_save(braze_trainer *trainer, const char *path) {
+    bz_error err;
+    return trainer && path ? bz_finish(bz_trainer_save(trainer, path, &err), &err) : bz_finish_null(__func__);
+}
+
+braze_status braze_trainer_save_checkpoint(braze_trainer *trainer, const char *path) {
+    bz_error err;
+    return trainer && path ? bz_finish(bz_trainer_save_checkpoint(trainer, path, &err), &err)
+                           : bz_finish_null(__func__);
+}
+
+braze_status braze_trainer_load_checkpoint(braze_trainer *trainer, const char *path) {
+    bz_error err;
+    return trainer && path ? bz_finish(bz_trainer_load_checkpoint(trainer, path, &err), &err)
+                           : bz_finish_null(__func__);
+}

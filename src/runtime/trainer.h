@@ -1,0 +1,61 @@
+/* The insides of a trainer, shared by its files. */
+#ifndef BZ_RUNTIME_TRAINER_H
+#define BZ_RUNTIME_TRAINER_H
+
+#include "runtime/training.h"
+#include "runtime/whole.h"
+
+enum { BZ_CROSS_ENTROPY, BZ_BINARY_CROSS_ENTROPY, BZ_SQUARED_ERROR, BZ_OUTPUT_AS_LOSS };
+enum { BZ_SGD, BZ_ADAM, BZ_ADAMW, BZ_ADAGRAD };
+enum { BZ_CONSTANT_RATE, BZ_LINEAR_RATE, BZ_COSINE_RATE };
+
+/* docs/training.md describes them. */
+typedef struct bz_training_settings {
+    int loss, optimizer, schedule;
+    const char *loss_of, *freeze; /* the caller's, and NULL once the trainer is made */
+    double lr, momentum, beta1, beta2, epsilon, weight_decay, clip_norm;
+    int64_t class_axis, warmup_steps, total_steps, seed;
+} bz_training_settings;
+
+enum { BZ_MOST_MOMENTS = 2 };
+
+/* A tensor that stays on the device between steps. */
+typedef struct bz_state {
+    int source;        /* the model's value that it is, or is a moment of */
+    int moment;        /* counted from 1; 0 for the value itself, which its moments follow */
+    bool is_statistic; /* of a batch norm, so that it has no gradient and no moments */
+    braze_value *value;
+} bz_state;
+
+struct braze_trainer {
+    braze_context *context;
+    bz_training_settings settings;
+    int output;       /* the value that the loss is of */
+    braze_dtype real; /* of all state: float64 if a weight is, and otherwise float32 */
+    int moment_count; /* of each weight */
+    bool scales_loss; /* since some gradients are float16 */
+    BZ_LIST(bz_state) state;
+    bz_progress progress;
+};
+
+/* A step's operands are the state, the model's inputs, the random state, any labels, and last a vector of these. */
+enum { BZ_RATE, BZ_FIRST_CORRECTION, BZ_SECOND_CORRECTION, BZ_LOSS_SCALE, BZ_FACTOR_COUNT };
+/* Its one output of its own is a vector of these. A step that has no finite loss and norm changes no state. */
+enum { BZ_LOSS, BZ_ACCURACY, BZ_LABELS_PAST_CLASSES, BZ_GRADIENT_NORM, BZ_REPORT_COUNT };
+enum { BZ_MOST_LOSS_SCALE_EXPONENT = 24 };
+
+/* trainer_settings.c */
+bool bz_parse_training_settings(const char *const *words, bz_training_settings *settings, bz_error *err);
+
+/* trainer_state.c */
+/* Chooses the weights and the statistics, and puts them and their moments on the device. */
+bool bz_create_state(braze_trainer *trainer, bz_error *err);
+/* Overwrites a piece of state with a host tensor of its type and shape. */
+bool bz_write_state(braze_trainer *trainer, const bz_state *state, const bz_tensor *tensor, bz_error *err);
+/* A host copy of a float tensor, as another float type. */
+braze_value *bz_converted(const bz_tensor *tensor, braze_dtype type, bz_error *err);
+
+/* trainer_graph.c: a bz_job's `finish`, whose details are the trainer. */
+void bz_finish_step(bz_graph *g, const bz_job *job, const bz_value *values);
+
+#endif

@@ -1,0 +1,87 @@
+"""braze train."""
+
+import signal
+import subprocess
+
+import graphs
+import numpy as np
+import pytest
+from commands import assert_fails
+from learning import MODEL, assert_near, cross_entropy, initializers, network, read_safetensors
+
+SAMPLES = graphs.random(203, 4)
+CLASSES = SAMPLES[:, :3].argmax(1)
+
+
+@pytest.fixture
+def words(tmp_path, monkeypatch):
+    """The start of a command line. The data is sorted by class and float64, so it needs shuffling and converting."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.onnx").write_bytes(MODEL)
+    order = np.argsort(CLASSES)
+    np.savez("data.npz", x=SAMPLES[order].astype(np.float64), labels=CLASSES[order])
+    return ["train", "model.onnx", "--data", "data.npz", "-o", "out.onnx", "--optimizer", "adam", "--lr", "0.05"]
+
+
+def test_it_learns_and_validates(cli, words, device):
+    result = cli(*words, "--epochs", 20, "--schedule", "cosine", "--validate", "data.npz", "--device", device)
+    assert (result.returncode, result.stderr) == (0, "")
+    *epochs, last = result.stdout.splitlines()
+    assert (len(epochs), last) == (20, "out.onnx")
+    y = graphs.onnxruntime_outputs("out.onnx", {"x": SAMPLES})["y"]
+    accuracy = (y.argmax(1) == CLASSES).mean()
+    assert accuracy > 0.9
+    loss, shown = epochs[-1].split("; validation loss ")[1].split(", accuracy ")
+    assert (float(loss), shown) == (pytest.approx(cross_entropy(y, CLASSES), rel=1e-3), f"{accuracy:.2%}")
+
+
+def test_an_epoch_sees_each_sample_once_in_an_order_of_the_seed(cli, words):
+    result = cli(*words, "--lr", 0, "--batch", 7, "--device", "cpu")
+    expected = cross_entropy(network(SAMPLES, **initializers("model.onnx")), CLASSES)
+    assert float(result.stdout.split()[3].rstrip(",")) == pytest.approx(expected, rel=1e-4)
+    first, again, other = (cli(*words, "--seed", seed, "--device", "cpu").stdout for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_an_interrupted_run_resumes_to_the_same_bits(cli, build, words, tmp_path):
+    words += ["--device", "cpu", "--deterministic", "--batch", "1"]
+    command = [build / "braze", *words, "--epochs", "1000000"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        _, errors = process.communicate(timeout=120)
+    steps = read_safetensors(tmp_path / "out.onnx.checkpoint")["braze/steps"]
+    assert process.returncode == 1
+    assert f"interrupted after step {steps};" in errors
+    assert not (tmp_path / "out.onnx").exists()
+
+    epochs = steps // len(SAMPLES) + 2
+    resumed = cli(*words, "--epochs", epochs, "--resume")
+    assert resumed.stdout.count("epoch") == 2
+    assert cli(*words, "--epochs", epochs, "-o", "unbroken.onnx").returncode == 0
+    assert_near(initializers("out.onnx"), initializers("unbroken.onnx"), 0)
+
+
+def test_a_nan_stops_the_run_and_leaves_the_checkpoint(cli, words, tmp_path):
+    words += ["--device", "cpu", "--checkpoint", "saved"]
+    assert cli(*words).returncode == 0
+    before = (tmp_path / "saved").read_bytes()
+    np.savez("data.npz", x=SAMPLES * np.nan, labels=CLASSES)
+    assert_fails(cli(*words, "--resume", "--epochs", 2), "step 7: the loss is NaN")
+    assert (tmp_path / "saved").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "phrase", "status"),
+    [
+        (["--labels", "y"], 'data.npz: it has no tensor named "y"', 1),
+        (["--batch", "500"], "203 samples, but a batch needs 500", 1),
+        (["--validate", "short.npz"], '"labels" has 5 samples, but those before it have 203', 1),
+        (["--resume"], "out.onnx.checkpoint", 1),
+        (["--epochs", "0"], '--epochs: found "0"', 2),
+        (["--weight-decay", "much"], 'weight_decay: found "much"', 2),
+    ],
+)
+def test_wrong_use(cli, words, flags, phrase, status):
+    np.savez("short.npz", x=SAMPLES, labels=CLASSES[:5])
+    assert_fails(cli(*words, "--device", "cpu", *flags), phrase, status=status)
