@@ -1,7 +1,11 @@
-"""braze train."""
+"""braze train, and the example that trains."""
 
+import gzip
+import os
+import pty
 import signal
 import subprocess
+import sys
 
 import graphs
 import numpy as np
@@ -85,3 +89,24 @@ def test_a_nan_stops_the_run_and_leaves_the_checkpoint(cli, words, tmp_path):
 def test_wrong_use(cli, words, flags, phrase, status):
     np.savez("short.npz", x=SAMPLES, labels=CLASSES[:5])
     assert_fails(cli(*words, "--device", "cpu", *flags), phrase, status=status)
+
+
+def test_a_terminal_shows_progress(build, words):
+    screen, terminal = pty.openpty()
+    command = [build / "braze", *words, "--device", "cpu"]
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=terminal, check=True, timeout=300)
+    shown = os.read(screen, 4096)
+    os.close(screen)
+    os.close(terminal)
+    assert shown.startswith(b"\repoch 1/1 [====                    ] loss ")
+
+
+def test_the_example_learns_stripes(root, tmp_path):
+    labels = np.arange(1000, dtype=np.uint8) % 10
+    pixels = np.zeros((1000, 28, 28), np.uint8)
+    pixels[np.arange(1000), 2 * labels] = 255
+    for part in ("train", "t10k"):
+        (tmp_path / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(bytes(16) + pixels.tobytes()))
+        (tmp_path / f"{part}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(bytes(8) + labels.tobytes()))
+    command = [sys.executable, root / "examples/fashion_mnist.py", "--data", tmp_path, "--epochs", "8"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).endswith("test accuracy 100.00%\n")

@@ -4,6 +4,7 @@ import graphs
 import numpy as np
 import pytest
 from learning import MODEL, WEIGHTS, X, assert_near, network, slopes
+from onnx.reference import ReferenceEvaluator
 
 import braze
 
@@ -38,6 +39,18 @@ def test_an_embedding_with_repeated_and_negative_indices(device):
     dy = graphs.random(3, 2)
     found = braze.load(source, device=device).gradients({"i": np.array([3, 0, -1])}, {"y": dy}, "table")
     assert_near(found, {"table": np.array([dy[1], [0, 0], [0, 0], dy[0] + dy[2]])})
+
+
+@pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_recurrent_operators(op, gates, device):
+    text = f"""(float[3,2,2] x, float[1,{2 * gates},2] w, float[1,{2 * gates},2] r) => (float[3,1,2,2] y) {{
+        y = {op}<hidden_size=2>(x, w, r) }}"""
+    source, dy = graphs.model(text), graphs.random(3, 1, 2, 2)
+    w, r = graphs.random(2, 1, 2 * gates, 2)
+    inputs = {"x": graphs.random(3, 2, 2), "w": w, "r": r}
+    reference = ReferenceEvaluator(source)
+    expected = slopes(lambda **arrays: (reference.run(None, arrays)[0] * dy).sum(), inputs)
+    assert_near(braze.load(source, device=device).gradients(inputs, {"y": dy}, inputs), expected)
 
 
 def test_outputs_add_up_and_those_left_out_count_for_nothing(device):
