@@ -75,11 +75,13 @@ static bool give_back(layout *l, size_t at, size_t size) {
     return true;
 }
 
-static bool find_place(layout *l, bz_value v, bz_place *place) {
+/* Folding reads weights where they lie in the file, unless the reader needs them aligned, as an anchor's kernel does.
+ */
+static bool find_place(layout *l, bz_value v, bool aligned, bz_place *place) {
     bz_plan *plan = l->plan;
     if (l->roots[v->id].is_placed)
         *place = l->roots[v->id].place;
-    else if (plan->options.computes_constants && v->op == BZ_OP_CONSTANT)
+    else if (plan->options.computes_constants && v->op == BZ_OP_CONSTANT && !aligned)
         *place = (bz_place){BZ_IN_STORE, .data = (void *)v->data};
     else
         *place = (bz_place){BZ_IN_STORE, .data = bz_weights_dense(&plan->shop, plan->graph, v, l->err)};
@@ -153,7 +155,7 @@ static bool place_step(layout *l, int index) {
         }
         if (i < 32 && step->kernel->held_inputs >> i & 1)
             step->places[i] = (bz_place){BZ_IN_STORE};
-        else if (!find_place(l, v, &step->places[i]))
+        else if (!find_place(l, v, step->problem.anchor != NULL, &step->places[i]))
             return false;
     }
     if (plan->arena_bytes > largest_arena)
@@ -222,7 +224,7 @@ bool bz_plan_lay_out(bz_plan *plan, bz_error *err) {
     for (int index = 0; done && index < (int)plan->steps.count; index++)
         done = place_step(&l, index);
     for (size_t i = 0; done && i < plan->copies.count; i++)
-        done = find_place(&l, plan->copies.items[i].view.root, &plan->copies.items[i].from);
+        done = find_place(&l, plan->copies.items[i].view.root, false, &plan->copies.items[i].from);
     done = done && save_overwritten(&l);
     bz_free(l.gaps.items);
     bz_free(l.roots);

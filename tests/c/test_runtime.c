@@ -1,10 +1,11 @@
-/* Models under strain: every allocation failing in turn, many threads, and state that outputs overwrite. */
+/* Models under strain: every allocation failing in turn, many threads, swapped state and unaligned weights. */
 #include "harness.h"
 
 #include "allocations.h"
 #include "base/file.h"
 
 #include <pthread.h>
+#include <string.h>
 
 enum { MOST_ROWS = 40, TURNS = 3, THREADS = 16, ROUNDS = 4, RUNS = 200 };
 
@@ -159,9 +160,25 @@ static void state_may_be_swapped_and_read(void **state) {
     test_bench_close(&bench);
 }
 
+static void multiply_unaligned_weights(bz_graph *g, const void *argument) {
+    (void)argument;
+    enum { SIZE = 16 };
+    static _Alignas(float) char mapped[1 + sizeof(float[SIZE][SIZE])];
+    memcpy(mapped + 1, test_weights(g, BRAZE_FLOAT32, BZ_SHAPE(SIZE, SIZE), 1)->data, sizeof mapped - 1);
+    bz_tensor tensor = bz_tensor_dense(BRAZE_FLOAT32, 2, (int64_t[]){SIZE, SIZE}, mapped + 1);
+    bz_value w = bz_weight(g, &tensor);
+    bz_output(g, bz_add(g, bz_input(g, BRAZE_FLOAT32, w->shape), bz_matmul(g, w, w)));
+}
+
+/* It is the sanitized build that sees a misaligned load. */
+static void unaligned_weights_are_folded(void **state) {
+    (void)state;
+    test_check(test_device("cpu"), &(test_case){"unaligned", multiply_unaligned_weights});
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(each_allocation_may_fail),
-                                       cmocka_unit_test(threads_with_mixed_shapes_keep_memory_flat),
-                                       cmocka_unit_test(state_may_be_swapped_and_read)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_allocation_may_fail), cmocka_unit_test(threads_with_mixed_shapes_keep_memory_flat),
+        cmocka_unit_test(unaligned_weights_are_folded), cmocka_unit_test(state_may_be_swapped_and_read)};
     return cmocka_run_group_tests(tests, map_file, NULL);
 }
