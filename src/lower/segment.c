@@ -253,7 +253,7 @@ static void export_all(bz_lowering *l) {
                                                          : (bz_ids){0};
     for (int i = 0; i < needed.count; i++)
         export_source(l, &exported, needed.items[i]);
-    if (segment->ending == BZ_AT_DEMAND)
+    if (l->demanded)
         export_value(l, BZ_FIRST_ANSWER, l->demanded);
     bz_table_free(&exported);
 }

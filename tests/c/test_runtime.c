@@ -44,7 +44,7 @@ static bool is_right(const braze_value *y, const float *x, int rows) {
 
 /* `seed` picks the rows to keep. A wrong result is BRAZE_BAD_MODEL. */
 static braze_status run(braze_context *context, int rows, uint64_t seed) {
-    float x[2 * MOST_ROWS];
+    float x[2 * MOST_ROWS] = {0};
     for (int i = 0; i < 2 * rows; i++)
         x[i] = (float)(seed >> i / 2 & 1 ? i + 1 : -i - 1);
     braze_value *input, *y = NULL;
