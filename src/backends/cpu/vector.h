@@ -29,7 +29,9 @@ BZ_INLINE void bz_prefetch_far(uintptr_t address) { __builtin_prefetch((const vo
 
 /* Also takes the line from the other cores that hold it. */
 BZ_INLINE void bz_prefetch_to_write(uintptr_t address) {
-#if defined(BZ_ISA_AVX2) || defined(BZ_ISA_AVX512)
+#if (defined(BZ_ISA_AVX2) || defined(BZ_ISA_AVX512)) && defined(__clang__)
+    __asm__ volatile("prefetchw (%0)" : : "r"(address)); /* it refuses the form below, which saves a register */
+#elif defined(BZ_ISA_AVX2) || defined(BZ_ISA_AVX512)
     __asm__ volatile("prefetchw %a0" : : "p"(address));
 #else
     __builtin_prefetch((const void *)address, 1);
