@@ -87,7 +87,7 @@ BRAZE_API const char *braze_version(void);
 BRAZE_API const char *braze_last_error(void);
 
 /* Options are the command line's flags without their dashes: "device", "threads", "precision", "engines",
- * "deterministic", "bounds", "tune", "cache", "memory-limit", "strict". */
+ * "deterministic", "bounds", "time-limit", "tune", "cache", "memory-limit", "strict". */
 BRAZE_API braze_status braze_options_create(braze_options **options);
 BRAZE_API braze_status braze_options_set(braze_options *options, const char *name, const char *value);
 BRAZE_API void braze_options_free(braze_options *options);
