@@ -26,6 +26,8 @@ def operators() -> Iterator[Operator]:
     for path in (ROOT / "src" / "lower").glob("*.c"):
         text = path.read_text()
         for domain, table in re.findall(r'const bz_family \w+ = \{"([\w.]*)", (\w+),', text):
+            if domain == "caffe2":  # docs/caffe2.md lists these
+                continue
             rows = text.split(f"bz_operator {table}[] = ")[1].split("};")[0]
             for name, since, rest in re.findall(r'\{"(\w+)",\s+(\d+),\s+\{[^}]*\},\s+([^}]*)\}', rows):
                 functions = [part for part in re.split(r",\s+", rest) if not part.startswith(".")]

@@ -136,8 +136,9 @@ def load(
     tune: bool = False,
     cache: str | os.PathLike[str] | None = None,
     strict: bool = False,
+    init: str | os.PathLike[str] | None = None,
 ) -> Model:
-    """Loads an ONNX model from a file, which must not change while the model lives, or from its bytes.
+    """Loads an ONNX model or a Caffe2 net from a file, which must not change while the model lives, or from its bytes.
 
     device: "cpu", "cuda[:N]", "hip[:N]", "gpu", or "auto", which alone may settle for the CPU.
     threads: for the CPU; by default as many as this process may use.
@@ -149,10 +150,13 @@ def load(
     tune: measure the choices for each step that the cache has none for.
     cache: the file of measured choices and compiled kernels, or "off"; by default $BRAZE_CACHE, or in ~/.cache.
     strict: fail rather than fall back to an engine that is not among `engines`, or after a failed build.
+    init: the init net or checkpoint that holds a Caffe2 net's weights.
     """
     settings = {"device": device, "precision": precision, "tune": str(int(tune)), "strict": str(int(strict))}
     if cache is not None:
         settings["cache"] = os.fspath(cache)
+    if init is not None:
+        settings["init"] = os.fspath(init)
     if threads is not None:
         settings["threads"] = str(threads)
     if engines:

@@ -17,6 +17,9 @@ braze_status braze_options_set(braze_options *options, const char *name, const c
 
 void braze_options_free(braze_options *options) { bz_free(options); }
 
+static const char *init_of(const braze_options *options) { return options ? options->init : ""; }
+static bool keeps_blobs(const braze_options *options) { return options && options->keep_blobs; }
+
 static braze_status load(bz_model *source, const braze_options *options, braze_model **model, bz_error *err) {
     *model = source ? bz_runtime_load(source, options, err) : NULL;
     return bz_finish(*model != NULL, err);
@@ -26,14 +29,18 @@ braze_status braze_model_load(const char *path, const braze_options *options, br
     bz_error err;
     if (model)
         *model = NULL;
-    return path && model ? load(bz_model_open(path, &err), options, model, &err) : bz_finish_null(__func__);
+    return path && model
+               ? load(bz_model_open_with(path, init_of(options), keeps_blobs(options), &err), options, model, &err)
+               : bz_finish_null(__func__);
 }
 
 braze_status braze_model_load_bytes(const void *bytes, size_t size, const braze_options *options, braze_model **model) {
     bz_error err;
     if (model)
         *model = NULL;
-    return bytes && model ? load(bz_model_parse(bytes, size, &err), options, model, &err) : bz_finish_null(__func__);
+    return bytes && model ? load(bz_model_parse_with(bytes, size, init_of(options), keeps_blobs(options), &err),
+                                 options, model, &err)
+                          : bz_finish_null(__func__);
 }
 
 void braze_model_free(braze_model *model) { bz_runtime_release(model); }

@@ -56,6 +56,7 @@ static const flag_row rows[CLI_FLAG_END] = {
     [CLI_DETERMINISTIC] = {"--deterministic", NULL, "the same bits on every run on one machine"},
     [CLI_BOUNDS] = {"--bounds", "DIM=N,...", "the largest sizes of named dimensions that change between runs"},
     [CLI_TIME_LIMIT] = {"--time-limit", "SECONDS", "fail a run that takes longer, such as an endless Loop"},
+    [CLI_INIT] = {"--init", "FILE", "the init net or checkpoint that holds a Caffe2 net's weights"},
     [CLI_TUNE] = {"--tune", NULL, "measure the choices for each step instead of guessing"},
     [CLI_CACHE] = {"--cache", "FILE|off",
                    "measured choices and compiled kernels (default: $BRAZE_CACHE, or in ~/.cache)"},

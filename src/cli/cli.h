@@ -55,6 +55,7 @@ typedef enum cli_flag {
     CLI_CACHE,
     CLI_MEMORY_LIMIT,
     CLI_STRICT,
+    CLI_INIT,
     CLI_FLAG_END,
 } cli_flag;
 

@@ -1,19 +1,13 @@
 /* braze test: case folders in the layout of ONNX's backend tests,
- * CASE/model.onnx with CASE/test_data_set_N/input_K.pb and output_K.pb. */
+ * CASE/model.onnx with CASE/test_data_set_N/input_K.pb and output_K.pb. Caffe2's are in caffe2_case.c. */
+#include "cli/cases.h"
 #include "cli/session.h"
 #include "cli/values.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <limits.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 enum { DEEPEST_SEARCH = 4 };
-
-typedef struct path {
-    char text[PATH_MAX];
-} path;
 
 typedef struct tester {
     const braze_options *options;
@@ -21,9 +15,8 @@ typedef struct tester {
     bool noticed;
 } tester;
 
-/* A path that is too long becomes one that cannot be opened. */
-BZ_PRINTF(1) static path path_of(const char *format, ...) {
-    path p;
+cli_path cli_path_of(const char *format, ...) {
+    cli_path p;
     va_list arguments;
     va_start(arguments, format);
     if (vsnprintf(p.text, sizeof p.text, format, arguments) >= PATH_MAX)
@@ -32,31 +25,25 @@ BZ_PRINTF(1) static path path_of(const char *format, ...) {
     return p;
 }
 
-static bool exists(const char *name, mode_t kind) {
+bool cli_exists(const char *name, mode_t kind) {
     struct stat status;
     return stat(name, &status) == 0 && (status.st_mode & S_IFMT) == kind;
 }
 
-/* The entries of a folder, in order. */
-typedef struct listing {
-    struct dirent **entries;
-    int count;
-} listing;
-
-static bool list_folder(const char *folder, listing *list, bz_error *err) {
-    *list = (listing){0};
+bool cli_list_folder(const char *folder, cli_listing *list, bz_error *err) {
+    *list = (cli_listing){0};
     int count = scandir(folder, &list->entries, NULL, versionsort);
     list->count = count > 0 ? count : 0;
     return count >= 0 || bz_fail(err, BRAZE_BAD_FILE, "cannot open the folder: %s", strerror(errno));
 }
 
-static void listing_free(listing *list) {
+void cli_listing_free(cli_listing *list) {
     for (int i = 0; i < list->count; i++)
         free(list->entries[i]);
     free((void *)list->entries);
 }
 
-static path input_file(const char *set, int position) { return path_of("%s/input_%d.pb", set, position); }
+static cli_path input_file(const char *set, int position) { return cli_path_of("%s/input_%d.pb", set, position); }
 
 /* Files are numbered by the position of their input, but older cases count only the inputs that have no default. */
 static bool counts_defaults(const cli_session *s, const char *set) {
@@ -64,7 +51,7 @@ static bool counts_defaults(const cli_session *s, const char *set) {
     for (int k = 0; k < cli_inputs(s).count; k++)
         needed += !cli_input(s, k)->initializer;
     for (int k = needed; k < cli_inputs(s).count; k++)
-        if (exists(input_file(set, k).text, S_IFREG))
+        if (cli_exists(input_file(set, k).text, S_IFREG))
             return true;
     return false;
 }
@@ -94,8 +81,8 @@ static bool set_inputs(const cli_session *s, const char *set, bz_error *err) {
     for (int k = 0, position = 0; ok && k < cli_inputs(s).count; k++) {
         if (!all && cli_input(s, k)->initializer)
             continue;
-        path name = input_file(set, position++);
-        ok = !exists(name.text, S_IFREG) || set_input(s, name.text, cli_input(s, k), err);
+        cli_path name = input_file(set, position++);
+        ok = !cli_exists(name.text, S_IFREG) || set_input(s, name.text, cli_input(s, k), err);
     }
     return ok;
 }
@@ -104,7 +91,7 @@ static bool check_output(const cli_session *s, const char *set, int k, bz_error 
     const bz_source_value *output = cli_output(s, k);
     bz_bundle file = {0};
     braze_value *found = bz_context_output(s->context, output->name, BRAZE_ON_HOST, err);
-    bool ok = found && read_single(path_of("%s/output_%d.pb", set, k).text, output, &file, err) &&
+    bool ok = found && read_single(cli_path_of("%s/output_%d.pb", set, k).text, output, &file, err) &&
               (cli_compare(found, file.entries.items[0].value, err) ||
                bz_fail_in(err, "%s: output \"%s\"", strrchr(set, '/') + 1, output->name));
     bz_value_release(found);
@@ -113,8 +100,8 @@ static bool check_output(const cli_session *s, const char *set, int k, bz_error 
 }
 
 static bool check_none_beyond(const char *set, const char *role, int count, bz_error *err) {
-    path name = path_of("%s/%s_%d.pb", set, role, count);
-    return !exists(name.text, S_IFREG) ||
+    cli_path name = cli_path_of("%s/%s_%d.pb", set, role, count);
+    return !cli_exists(name.text, S_IFREG) ||
            bz_fail(err, BRAZE_BAD_INPUT, "%s: the model has only %d %ss", name.text, count, role);
 }
 
@@ -131,9 +118,9 @@ static bool is_data_set(const struct dirent *entry) {
     return bz_span_starts(bz_span_of(entry->d_name), "test_data_set");
 }
 
-static bool check_case(tester *t, const char *folder, const listing *list, bz_error *err) {
+static bool check_case(tester *t, const char *folder, const cli_listing *list, bz_error *err) {
     cli_session s;
-    bool ok = cli_session_open(&s, path_of("%s/model.onnx", folder).text, t->options, err);
+    bool ok = cli_session_open(&s, cli_path_of("%s/model.onnx", folder).text, t->options, err);
     if (ok && !t->noticed)
         cli_session_notice(&s);
     t->noticed |= ok;
@@ -141,7 +128,7 @@ static bool check_case(tester *t, const char *folder, const listing *list, bz_er
     for (int i = 0; ok && i < list->count; i++)
         if (is_data_set(list->entries[i])) {
             sets++;
-            ok = check_data_set(&s, path_of("%s/%s", folder, list->entries[i]->d_name).text, err);
+            ok = check_data_set(&s, cli_path_of("%s/%s", folder, list->entries[i]->d_name).text, err);
         }
     cli_session_close(&s);
     return ok && (sets || bz_fail(err, BRAZE_BAD_FILE, "it has no test_data_set_N folder"));
@@ -156,33 +143,35 @@ static void record(tester *t, const char *folder, const bz_error *failure) {
 
 /* Runs the case in `folder`, or else those below it. Fails only on what would fail every case. */
 static bool visit(tester *t, const char *folder, int depth, bz_error *err) {
-    listing list;
-    bool ok = list_folder(folder, &list, err), is_case = false;
+    cli_listing list;
+    bool ok = cli_list_folder(folder, &list, err), is_case = false;
     if (!ok) {
         record(t, folder, err);
         return true;
     }
     for (int i = 0; i < list.count; i++)
         is_case |= is_data_set(list.entries[i]) || strcmp(list.entries[i]->d_name, "model.onnx") == 0;
+    bool is_caffe2 = !is_case && cli_is_caffe2_case(folder);
+    is_case |= is_caffe2;
     if (is_case) {
-        bool passed = check_case(t, folder, &list, err);
+        bool passed = is_caffe2 ? cli_check_caffe2_case(folder, t->options, err) : check_case(t, folder, &list, err);
         ok = passed || (err->status != BRAZE_NO_DEVICE && err->status != BRAZE_BAD_ARGUMENT);
         if (ok)
             record(t, folder, passed ? NULL : err);
     }
     for (int i = 0; ok && !is_case && depth < DEEPEST_SEARCH && i < list.count; i++) {
-        path inner = path_of("%s/%s", folder, list.entries[i]->d_name);
-        if (list.entries[i]->d_name[0] != '.' && exists(inner.text, S_IFDIR))
+        cli_path inner = cli_path_of("%s/%s", folder, list.entries[i]->d_name);
+        if (list.entries[i]->d_name[0] != '.' && cli_exists(inner.text, S_IFDIR))
             ok = visit(t, inner.text, depth + 1, err);
     }
-    listing_free(&list);
+    cli_listing_free(&list);
     return ok;
 }
 
 static bool test(const cli_request *request, bz_error *err) {
     tester t = {&request->options};
     for (size_t i = 0; i < request->operands.count; i++) {
-        path folder = path_of("%s", request->operands.items[i]);
+        cli_path folder = cli_path_of("%s", request->operands.items[i]);
         for (size_t end = strlen(folder.text); end > 1 && folder.text[end - 1] == '/'; end--)
             folder.text[end - 1] = 0;
         int before = t.passed + t.failed;
@@ -202,7 +191,8 @@ const cli_command cli_test = {
     .summary = "check models against expected outputs",
     .details =
         "Runs cases in the layout of ONNX's backend tests: CASE_DIR/model.onnx, with input_K.pb and output_K.pb in\n"
-        "CASE_DIR/test_data_set_N. A folder that is no case is searched for cases.",
+        "CASE_DIR/test_data_set_N. A Caffe2 case has CASE_DIR/net.pb, with inputs/ and expected/. A folder that is no\n"
+        "case is searched for cases.",
     .example = "braze test cases/ --device cuda",
     .flags = CLI_MODEL_OPTIONS,
     .run = test,

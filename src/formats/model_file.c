@@ -1,5 +1,6 @@
 #include "formats/model_file.h"
 
+#include "formats/caffe2_reader.h"
 #include "formats/onnx_reader.h"
 
 #include <sys/mman.h>
@@ -7,21 +8,44 @@
 typedef struct model_file {
     bz_model model;        /* first, so that the two share an address */
     bz_span mapping, copy; /* one of them is empty */
+    bz_span init_mapping;
+    const char *init;
+    bool keeps_blobs;
     bz_storage storage;
 } model_file;
+
+static bool read_model(model_file *file, bz_span bytes, bz_error *err) {
+    if (!*file->init && !file->keeps_blobs && !bz_is_caffe2_net(bytes))
+        return bz_onnx_read_model(&file->storage, bytes, &file->model, err);
+    if (*file->init && !bz_is_caffe2_net(bytes))
+        return bz_fail(err, BRAZE_BAD_MODEL, "not a Caffe2 net, and only those take an init net");
+    if (*file->init && !bz_file_map(file->init, &file->init_mapping, err))
+        return bz_fail_in(err, "%s", file->init);
+    file->storage.allowance +=
+        bz_storage_create(NULL, file->init_mapping.size).allowance - bz_storage_create(NULL, 0).allowance;
+    return bz_caffe2_read_model(&file->storage, bytes, *file->init ? file->init : NULL, file->init_mapping,
+                                file->keeps_blobs, &file->model, err);
+}
+
+static model_file *file_create(const char *init, bool keeps_blobs, bz_error *err) {
+    model_file *file = bz_allocate(1, sizeof *file, err);
+    if (file)
+        *file = (model_file){.init = init, .keeps_blobs = keeps_blobs};
+    return file;
+}
 
 static bool read_mapped(model_file *file, const char *path, bz_error *err) {
     if (!bz_file_map(path, &file->mapping, err))
         return false;
     file->storage = bz_storage_create(path, file->mapping.size);
     file->model.path = bz_storage_string(&file->storage, bz_span_of(path), err);
-    return file->model.path && bz_onnx_read_model(&file->storage, file->mapping, &file->model, err);
+    return file->model.path && read_model(file, file->mapping, err);
 }
 
 static bool read_copied(model_file *file, const void *bytes, size_t size, bz_error *err) {
     file->storage = bz_storage_create(NULL, size);
     file->copy = (bz_span){bz_arena_copy(&file->storage.arena, bytes, size, err), size};
-    return file->copy.bytes && bz_onnx_read_model(&file->storage, file->copy, &file->model, err);
+    return file->copy.bytes && read_model(file, file->copy, err);
 }
 
 static bz_model *give_up(model_file *file, const char *path, bz_error *err) {
@@ -30,14 +54,20 @@ static bz_model *give_up(model_file *file, const char *path, bz_error *err) {
     return NULL;
 }
 
-bz_model *bz_model_open(const char *path, bz_error *err) {
-    model_file *file = bz_allocate(1, sizeof *file, err);
+bz_model *bz_model_open(const char *path, bz_error *err) { return bz_model_open_with(path, "", false, err); }
+
+bz_model *bz_model_open_with(const char *path, const char *init, bool keeps_blobs, bz_error *err) {
+    model_file *file = file_create(init, keeps_blobs, err);
     return file && read_mapped(file, path, err) ? &file->model : give_up(file, path, err);
 }
 
 bz_model *bz_model_parse(const void *bytes, size_t size, bz_error *err) {
+    return bz_model_parse_with(bytes, size, "", false, err);
+}
+
+bz_model *bz_model_parse_with(const void *bytes, size_t size, const char *init, bool keeps_blobs, bz_error *err) {
     static const char path[] = "model in memory";
-    model_file *file = bz_allocate(1, sizeof *file, err);
+    model_file *file = file_create(init, keeps_blobs, err);
     if (!file || !read_copied(file, bytes, size, err))
         return give_up(file, path, err);
     file->model.path = path;
@@ -52,6 +82,7 @@ static void shed(bz_span mapping) {
 void bz_model_shed_pages(const bz_model *model) {
     const model_file *file = (const model_file *)model;
     shed(file->mapping);
+    shed(file->init_mapping);
     for (size_t i = 0; i < file->storage.neighbours.capacity; i++)
         if (file->storage.neighbours.slots[i].item)
             shed(*(const bz_span *)file->storage.neighbours.slots[i].item);
@@ -68,5 +99,6 @@ void bz_model_close(bz_model *model) {
         return;
     bz_storage_free(&file->storage);
     bz_file_unmap(file->mapping);
+    bz_file_unmap(file->init_mapping);
     bz_free(file);
 }

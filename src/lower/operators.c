@@ -38,6 +38,12 @@
     X(bz_microsoft_attention) \
     X(bz_microsoft_fused) \
     X(bz_microsoft_strays) \
+    X(bz_caffe2_elementwise) \
+    X(bz_caffe2_shapes) \
+    X(bz_caffe2_windows) \
+    X(bz_caffe2_dense) \
+    X(bz_caffe2_training) \
+    X(bz_caffe2_int8) \
     /* end */
 // clang-format on
 

@@ -112,6 +112,9 @@ bz_value bz_lower_applied(bz_site *n, const bz_source_graph *body, bz_value x) {
 
 bz_value bz_random_key(bz_site *n) {
     bz_graph *g = n->lowering->g;
+    bz_value place = bz_integer(g, BRAZE_UINT64, n->node->outputs.count ? n->node->outputs.items[0] : 0);
+    if (bz_attribute_int(n, "#once", 0)) /* in a Caffe2 init net, whose results are weights */
+        return bz_binary(g, BZ_RANDOM, place, place);
     bz_value state = bz_look_up(n->lowering, BZ_RANDOM_STATE);
     if (!state)
         return bz_graph_fail(g, BRAZE_NO_MEMORY, "out of memory");
@@ -123,7 +126,6 @@ bz_value bz_random_key(bz_site *n) {
             entropy = bz_integer(g, BRAZE_UINT64,
                                  a->kind == BZ_ATTRIBUTE_INTS ? a->ints[0] : (bz_scalar){.real = a->floats[0]}.integer);
     }
-    bz_value place = bz_integer(g, BRAZE_UINT64, n->node->outputs.count ? n->node->outputs.items[0] : 0);
     return bz_binary(g, BZ_RANDOM, bz_binary(g, BZ_RANDOM, entropy, place), uses);
 }
 

@@ -98,6 +98,10 @@ static bool set_time_limit(braze_options *options, const char *value, bz_error *
     return true;
 }
 
+static bool set_init(braze_options *options, const char *value, bz_error *err) {
+    return copy_text(options->init, sizeof options->init, value, err);
+}
+
 static const struct {
     const char *name;
     bool (*set)(braze_options *options, const char *value, bz_error *err);
@@ -110,6 +114,7 @@ static const struct {
     {"bounds", set_bounds},
     {"time-limit", set_time_limit},
     {"tune", set_tune},
+    {"init", set_init},
     {"cache", set_cache},
     {"memory-limit", set_memory_limit},
     {"strict", set_strict},

@@ -18,6 +18,8 @@ struct braze_options {
     int passes_left_out; /* for `braze verify`: so many of the last */
     char engines[128];   /* names, separated by commas, to prefer over the device's own order */
     char bounds[512];    /* "NAME=LARGEST,...": named input dimensions that are extents from the first run on */
+    char init[4096];     /* the path of a Caffe2 init net or checkpoint */
+    bool keep_blobs;     /* every blob that a Caffe2 net writes is an output */
     const char *target, *kernel_folder; /* for `braze kernels`: see bz_open_target. They replace `device`. */
 };
 

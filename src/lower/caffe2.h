@@ -1,0 +1,47 @@
+/* What the lowerings of Caffe2's operators share. */
+#ifndef BZ_LOWER_CAFFE2_H
+#define BZ_LOWER_CAFFE2_H
+
+#include "lower/idioms.h"
+
+static inline bool bz_is_nhwc(bz_site *n) {
+    return bz_attribute_word(n, "order", (const char *const[]){"NCHW", "NHWC", NULL}) == 1;
+}
+/* From the node's order to channels last, and back. */
+static inline bz_value bz_from_order(bz_graph *g, bz_site *n, bz_value x) {
+    return bz_is_nhwc(n) ? x : bz_channels_last(g, x);
+}
+static inline bz_value bz_to_order(bz_graph *g, bz_site *n, bz_value x) {
+    return bz_is_nhwc(n) ? x : bz_channels_first(g, x);
+}
+
+/* The axis that an attribute names, counted from the front. */
+static inline int bz_axis_argument(bz_graph *g, bz_site *n, const char *name, int otherwise, bz_value x) {
+    return bz_axis(g, bz_attribute_int(n, name, otherwise), x->shape.rank);
+}
+static inline bz_value bz_flat(bz_graph *g, bz_value x) { return bz_merge_axes(g, x, 0, x->shape.rank); }
+/* The matrix whose rows begin at `axis`. */
+static inline bz_value bz_as_matrix(bz_graph *g, bz_value x, int axis) {
+    return bz_reshape(
+        g, x, BZ_DIMS(bz_shape_product(g, &x->shape, 0, axis), bz_shape_product(g, &x->shape, axis, x->shape.rank)));
+}
+/* One number for each channel of `x`, which has them last. */
+static inline bz_value bz_channel_sums(bz_graph *g, bz_value x) {
+    return bz_flat(g, bz_reduce(g, BZ_REDUCE_SUM, x, bz_axes_from(0, x->shape.rank) >> 1));
+}
+static inline bz_value bz_one_minus(bz_graph *g, bz_value x) { return bz_sub(g, bz_like(g, x, 1), x); }
+
+/* caffe2_shapes.c. For each of `count` elements, which of the consecutive runs with these lengths it is in. */
+bz_value bz_run_numbers(bz_graph *g, bz_value lengths, bz_dim count);
+
+/* caffe2_windows.c. The node's operation on `x`, in the node's order. `bias` may be NULL. */
+bz_value bz_caffe2_conv(bz_graph *g, bz_site *n, bz_value x, bz_value w, bz_value bias);
+bz_value bz_caffe2_pool(bz_graph *g, bz_site *n, bz_value x, bz_reduction reduction);
+/* `scales` may be NULL, for the node's attributes. */
+bz_value bz_caffe2_resize(bz_graph *g, bz_site *n, bz_value x, bz_value scales, bool bilinear);
+
+/* caffe2_dense.c */
+bz_value bz_caffe2_fully_connected(bz_graph *g, bz_site *n, bz_value x, bz_value w, bz_value bias);
+bz_value bz_caffe2_softmax(bz_graph *g, bz_site *n, bz_value x);
+
+#endif

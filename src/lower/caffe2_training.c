@@ -1,0 +1,340 @@
+/* Caffe2's losses, optimisers, learning rates and counters. */
+#include "lower/caffe2.h"
+#include "lower/host.h"
+
+#include <math.h>
+
+#define LEAST_PROBABILITY 1e-20
+
+static bz_value total(bz_graph *g, bz_reduction kind, bz_value x) {
+    return bz_squeeze(g, bz_reduce(g, kind, bz_flat(g, x), 1), 0);
+}
+static bz_value at_least(bz_graph *g, bz_value x, double least) {
+    return bz_binary(g, BZ_MAX, x, bz_like(g, x, least));
+}
+static bz_value negated(bz_graph *g, bz_value x) { return bz_unary(g, BZ_NEG, x); }
+/* One element of `v` for each row of the matrix `x`. */
+static bz_value column_for(bz_graph *g, bz_value v, bz_value x) {
+    return bz_reshape(g, v, BZ_DIMS(bz_size(x, 0), bz_dim_of(1)));
+}
+static bz_value is_label(bz_graph *g, bz_value x, bz_value labels) {
+    return bz_equal(g, bz_iota_along(g, 2, 1, bz_size(x, 1)), bz_cast(g, column_for(g, labels, x), BRAZE_INT64));
+}
+static bz_value at_label(bz_graph *g, bz_value x, bz_value labels) {
+    return bz_gather(g, x, column_for(g, labels, x), 1);
+}
+
+static void averaged_loss(bz_graph *g, bz_site *n) { bz_out(n, 0, total(g, BZ_REDUCE_MEAN, bz_in(n, 0))); }
+
+static void averaged_loss_gradient(bz_graph *g, bz_site *n) {
+    bz_value x = bz_in(n, 0), count = bz_dim_as(g, bz_size(bz_flat(g, x), 0), x->type);
+    bz_out(n, 0, bz_broadcast(g, bz_div(g, bz_only_element(g, bz_in(n, 1), "the gradient"), count), x->shape));
+}
+
+/* With three inputs, its gradient. */
+static void cross_entropy(bz_graph *g, bz_site *n) {
+    bz_value x = bz_in(n, 0), dy = bz_in(n, 2), p = bz_as_matrix(g, x, x->shape.rank > 1);
+    bz_value right = at_least(g, at_label(g, p, bz_in(n, 1)), LEAST_PROBABILITY);
+    if (dy)
+        bz_out(n, 0,
+               bz_reshape(
+                   g, bz_where(g, is_label(g, p, bz_in(n, 1)), negated(g, bz_div(g, column_for(g, dy, p), right)), 0),
+                   x->shape));
+    else
+        bz_out(n, 0, bz_flat(g, negated(g, bz_unary(g, BZ_LOG, right))));
+}
+
+/* What each row counts for in the loss. */
+static bz_value row_shares(bz_graph *g, bz_site *n, bz_value x, bz_value weights) {
+    weights = weights ? column_for(g, weights, x) : bz_full(g, x->type, BZ_DIMS(bz_size(x, 0), bz_dim_of(1)), 1);
+    bz_value sum = total(g, BZ_REDUCE_SUM, weights);
+    bz_value shares = bz_times(g, bz_div(g, weights, sum), bz_attribute_float(n, "scale", 1));
+    return bz_select(g, bz_equal(g, sum, bz_like(g, sum, 0)), bz_like(g, sum, 0), shares);
+}
+
+static bz_value logits_of(bz_graph *g, bz_site *n) {
+    if (bz_attribute_int(n, "average_by_batch_size", 0))
+        bz_reject(n, BRAZE_UNSUPPORTED, "average_by_batch_size is not supported");
+    return bz_as_matrix(g, bz_in(n, 0), bz_axis_argument(g, n, "axis", 1, bz_in(n, 0)));
+}
+
+static void softmax_with_loss(bz_graph *g, bz_site *n) {
+    bz_value x = logits_of(g, n), labels = bz_in(n, 1), logs = bz_softmax(g, x, 1, true);
+    bz_value terms = bz_attribute_int(n, "label_prob", 0)
+                         ? bz_mul(g, bz_reshape(g, labels, x->shape), at_least(g, logs, log(LEAST_PROBABILITY)))
+                         : at_label(g, logs, labels);
+    bz_out(n, 0, bz_reshape(g, bz_softmax(g, x, 1, false), bz_in(n, 0)->shape));
+    bz_out(n, 1, negated(g, total(g, BZ_REDUCE_SUM, bz_mul(g, terms, row_shares(g, n, x, bz_in(n, 2))))));
+}
+
+static void softmax_with_loss_gradient(bz_graph *g, bz_site *n) {
+    int count = n->node->inputs.count;
+    bz_value p = bz_reshape(g, bz_in(n, count - 2), logits_of(g, n)->shape), labels = bz_in(n, 1);
+    labels = bz_attribute_int(n, "label_prob", 0) ? bz_reshape(g, labels, p->shape)
+                                                  : bz_cast(g, is_label(g, p, labels), p->type);
+    bz_value shares = bz_mul(g, row_shares(g, n, p, count == 5 ? bz_in(n, 2) : NULL),
+                             bz_only_element(g, bz_in(n, count - 1), "the gradient"));
+    bz_out(n, 0, bz_reshape(g, bz_mul(g, bz_sub(g, p, labels), shares), bz_in(n, 0)->shape));
+}
+
+/* Of equal scores, the earlier class ranks higher. */
+static bz_value ranks_above(bz_graph *g, bz_value a, bz_value b, bz_value a_is_earlier) {
+    return bz_select(g, bz_equal(g, a, b), a_is_earlier, bz_less(g, b, a));
+}
+
+static void accuracy(bz_graph *g, bz_site *n) {
+    bz_value p = bz_in(n, 0), labels = bz_cast(g, column_for(g, bz_in(n, 1), p), BRAZE_INT64);
+    bz_expect_rank(g, p, 2, "the predictions");
+    bz_value above =
+        ranks_above(g, p, at_label(g, p, labels), bz_less(g, bz_iota_along(g, 2, 1, bz_size(p, 1)), labels));
+    bz_value rank = bz_sum_along(g, bz_cast(g, above, BRAZE_INT64), 1);
+    bz_value hit = bz_less(g, rank, bz_integer(g, BRAZE_INT64, bz_attribute_int(n, "top_k", 1)));
+    bz_out(n, 0, total(g, BZ_REDUCE_MEAN, bz_cast(g, hit, BRAZE_FLOAT32)));
+}
+
+/* The lists of a ranking as the rows of a matrix, padded to the longest. */
+typedef struct lists {
+    bz_value positions, present;
+} lists;
+
+static lists lists_of(bz_graph *g, bz_site *n, bz_value lengths) {
+    lengths = bz_cast(g, bz_as_matrix(g, bz_flat(g, lengths), 1), BRAZE_INT64);
+    bz_dim_list longest = bz_demand_dims(n, at_least(g, bz_reduce(g, BZ_REDUCE_MAX, lengths, 1), 0));
+    bz_value place = bz_iota_along(g, 2, 1, longest.count ? longest.items[0] : bz_dim_of(0));
+    bz_value present = bz_less(g, place, lengths);
+    return (lists){bz_where(g, present, bz_add(g, bz_scan(g, BZ_REDUCE_SUM, lengths, 0, true, false), place), 0),
+                   present};
+}
+
+/* x[list, i] - x[list, j] */
+static bz_value differences(bz_graph *g, bz_value x) { return bz_sub(g, bz_unsqueeze(g, x, 2), bz_unsqueeze(g, x, 1)); }
+
+static bz_value discounts(bz_graph *g, lists l, bz_value x) {
+    bz_value is_earlier = bz_less(g, bz_iota_along(g, 3, 2, bz_size(x, 1)), bz_iota_along(g, 3, 1, bz_size(x, 1)));
+    bz_value above = ranks_above(g, bz_unsqueeze(g, x, 1), bz_unsqueeze(g, x, 2), is_earlier);
+    bz_value rank = bz_sum_along(g, bz_cast(g, bz_and(g, above, bz_unsqueeze(g, l.present, 1)), x->type), 2);
+    return bz_where(g, l.present, bz_div(g, bz_like(g, x, M_LN2), bz_unary(g, BZ_LOG, bz_plus(g, rank, 2))), 0);
+}
+
+static void lambda_rank(bz_graph *g, bz_site *n) {
+    lists l = lists_of(g, n, bz_in(n, 2));
+    bz_value y = bz_take(g, bz_flat(g, bz_in(n, 0)), l.positions, 0);
+    bz_value r = bz_where(g, l.present, bz_take(g, bz_flat(g, bz_in(n, 1)), l.positions, 0), 0);
+    bool as_ndcg = bz_attribute_int(n, "use_ndcg_as_loss", 0) != 0;
+    bz_value gain = as_ndcg && !bz_attribute_int(n, "use_exp_gain", 1) ? r : bz_unary(g, BZ_EXP, bz_times(g, r, M_LN2));
+    bz_value discount = discounts(g, l, y), ideal = bz_sum_along(g, bz_mul(g, gain, discounts(g, l, r)), 1);
+    bz_value pair = bz_and(g, bz_unsqueeze(g, l.present, 1), bz_unsqueeze(g, l.present, 2));
+    bz_value weight =
+        bz_where(g, pair, bz_unary(g, BZ_ABS, bz_mul(g, differences(g, gain), differences(g, discount))), 0);
+    bz_value sign = bz_unary(g, BZ_SIGN, differences(g, r)), wrong = negated(g, bz_mul(g, sign, differences(g, y)));
+    bz_value loss = as_ndcg ? bz_sub(g, ideal, bz_sum_along(g, bz_mul(g, gain, discount), 1))
+                            : bz_sum_along(g, bz_sum_along(g, bz_mul(g, weight, bz_softplus(g, wrong)), 2), 1);
+    bz_value dy = negated(g, bz_sum_along(g, bz_mul(g, bz_mul(g, weight, sign), bz_unary(g, BZ_SIGMOID, wrong)), 2));
+    bz_value factor =
+        bz_cast(g, bz_at_most(g, bz_like(g, r, 1e-6), bz_sum_along(g, bz_unary(g, BZ_ABS, r), 1)), r->type);
+    if (bz_attribute_int(n, "use_idcg_normalization", 1))
+        factor = bz_div(g, factor, at_least(g, ideal, 1e-5));
+    dy = bz_flat(g, bz_where(g, l.present, bz_mul(g, dy, bz_unsqueeze(g, factor, 1)), 0));
+    bz_out(n, 0, bz_mul(g, loss, factor));
+    bz_out(n, 1,
+           bz_scatter(g, BZ_REDUCE_SUM, bz_full(g, dy->type, bz_flat(g, bz_in(n, 0))->shape, 0),
+                      bz_flat(g, l.positions), dy, 0));
+}
+
+static void lambda_rank_gradient(bz_graph *g, bz_site *n) {
+    bz_value dy = bz_flat(g, bz_in(n, 2));
+    bz_value factors = bz_take(g, bz_flat(g, bz_in(n, 3)), bz_run_numbers(g, bz_in(n, 1), bz_size(dy, 0)), 0);
+    bz_out(n, 0, bz_reshape(g, bz_mul(g, dy, factors), bz_in(n, 0)->shape));
+}
+
+static bz_value rate(bz_graph *g, bz_site *n, int index) {
+    return bz_only_element(g, bz_in(n, index), "the learning rate");
+}
+static bz_value mixed(bz_graph *g, bz_value a, double a_share, bz_value b, double b_share) {
+    return bz_add(g, bz_times(g, a, a_share), bz_times(g, b, b_share));
+}
+static bz_value over_root(bz_graph *g, bz_site *n, bz_value x, bz_value squares) {
+    return bz_div(g, x, bz_plus(g, bz_unary(g, BZ_SQRT, squares), bz_attribute_float(n, "epsilon", 1e-5F)));
+}
+
+static void momentum_sgd(bz_graph *g, bz_site *n) {
+    double momentum = bz_attribute_float(n, "momentum", 0);
+    bz_value old = bz_in(n, 1), fresh = bz_add(g, bz_times(g, old, momentum), bz_mul(g, bz_in(n, 0), rate(g, n, 2)));
+    bz_value step = bz_attribute_int(n, "nesterov", 0) ? mixed(g, fresh, 1 + momentum, old, -momentum) : fresh;
+    bz_out(n, 0, step);
+    bz_out(n, 1, fresh);
+    if (bz_in(n, 3))
+        bz_out(n, 2, bz_sub(g, bz_in(n, 3), step));
+}
+
+static void adagrad(bz_graph *g, bz_site *n) {
+    bz_value w = bz_in(n, 0), gradient = mixed(g, bz_in(n, 2), 1, w, bz_attribute_float(n, "weight_decay", 0));
+    bz_value squares = mixed(g, bz_in(n, 1), bz_attribute_float(n, "decay", 1), bz_square(g, gradient), 1);
+    bz_out(n, 0, bz_add(g, w, bz_mul(g, rate(g, n, 3), over_root(g, n, gradient, squares))));
+    bz_out(n, 1, squares);
+}
+
+static bz_value iteration(bz_graph *g, bz_site *n, int index) {
+    if (bz_in(n, index)->type != BRAZE_INT64)
+        bz_reject(n, BRAZE_BAD_MODEL, "the counter is %s, but should be int64", bz_dtype(bz_in(n, index)->type)->name);
+    return bz_only_element(g, bz_in(n, index), "the counter");
+}
+static bz_value as_real(bz_graph *g, bz_value x) { return bz_cast(g, x, BRAZE_FLOAT64); }
+static bz_value power_of(bz_graph *g, double base, bz_value exponent) {
+    return bz_binary(g, BZ_POW, bz_real(g, BRAZE_FLOAT64, base), as_real(g, exponent));
+}
+
+static void adam(bz_graph *g, bz_site *n) {
+    double beta1 = bz_attribute_float(n, "beta1", 0.9F), beta2 = bz_attribute_float(n, "beta2", 0.999F);
+    bz_value gradient = bz_in(n, 3), t = bz_plus(g, iteration(g, n, 5), 1);
+    bz_value mean = mixed(g, bz_in(n, 1), beta1, gradient, 1 - beta1);
+    bz_value squares = mixed(g, bz_in(n, 2), beta2, bz_square(g, gradient), 1 - beta2);
+    bz_value correction =
+        bz_div(g, bz_unary(g, BZ_SQRT, bz_one_minus(g, power_of(g, beta2, t))), bz_one_minus(g, power_of(g, beta1, t)));
+    bz_value step = bz_mul(g, bz_cast(g, correction, mean->type), over_root(g, n, mean, squares));
+    bz_out(n, 0, bz_add(g, bz_in(n, 0), bz_mul(g, rate(g, n, 4), step)));
+    bz_out(n, 1, mean);
+    bz_out(n, 2, squares);
+    bz_out(n, 3, step);
+}
+
+static double needed_real(bz_site *n, const char *name) {
+    return bz_attribute_need(n, name, BZ_ATTRIBUTE_FLOATS) ? bz_attribute_float(n, name, 0) : 0;
+}
+
+static bz_value steps(bz_graph *g, bz_site *n, const char *name, int64_t least) {
+    int64_t count = bz_attribute_int(n, name, 0);
+    if (count < least)
+        bz_reject(n, BRAZE_BAD_MODEL, "\"%s\" is %" PRId64 ", but should be at least %" PRId64, name, count, least);
+    return bz_integer(g, BRAZE_INT64, count);
+}
+
+static bz_value inverse_decay(bz_graph *g, bz_site *n, bz_value i) {
+    bz_value base = bz_plus(g, bz_times(g, as_real(g, i), needed_real(n, "gamma")), 1);
+    return bz_binary(g, BZ_POW, base, bz_like(g, base, -needed_real(n, "power")));
+}
+
+static bz_value multiplier(bz_graph *g, bz_site *n, bz_value i) {
+    enum { FIXED, STEP, EXP, INV, POLY, LINEAR_WARMUP, CONSTANT_WARMUP, GATE, HILL, ALTER };
+    static const char *const policies[] = {"fixed",          "step", "exp",  "inv",   "poly", "linearWarmup",
+                                           "constantWarmup", "gate", "hill", "alter", NULL};
+    bz_attribute_need(n, "policy", BZ_ATTRIBUTE_STRINGS);
+    bz_value one = bz_real(g, BRAZE_FLOAT64, 1), turn = steps(g, n, "num_iter", 0), is_early = bz_less(g, i, turn);
+    double start = bz_attribute_float(n, "start_multiplier", 0);
+    bz_value ramp = bz_plus(g, bz_times(g, bz_div(g, as_real(g, i), as_real(g, turn)), 1 - start), start);
+    switch (bz_attribute_word(n, "policy", policies)) {
+    case STEP: return power_of(g, needed_real(n, "gamma"), bz_div(g, i, steps(g, n, "stepsize", 1)));
+    case EXP: return power_of(g, needed_real(n, "gamma"), i);
+    case INV: return inverse_decay(g, n, i);
+    case POLY:
+        return bz_binary(g, BZ_POW, bz_one_minus(g, bz_div(g, as_real(g, i), as_real(g, steps(g, n, "max_iter", 1)))),
+                         bz_like(g, one, needed_real(n, "power")));
+    case LINEAR_WARMUP: return bz_select(g, is_early, ramp, one);
+    case CONSTANT_WARMUP: return bz_select(g, is_early, bz_like(g, one, bz_attribute_float(n, "multiplier", 0.5)), one);
+    case GATE:
+        return bz_where(g, is_early, bz_like(g, one, bz_attribute_float(n, "multiplier_1", 1)),
+                        bz_attribute_float(n, "multiplier_2", 1));
+    case HILL:
+        return bz_select(
+            g, is_early, ramp,
+            at_least(g, inverse_decay(g, n, bz_sub(g, i, turn)), bz_attribute_float(n, "end_multiplier", 0)));
+    case ALTER: {
+        bz_value active = steps(g, n, "active_period", 0), inactive = steps(g, n, "inactive_period", 0);
+        bz_value phase = bz_binary(g, BZ_REM, i, bz_add(g, active, inactive));
+        return as_real(g, bz_attribute_int(n, "active_first", 1) ? bz_less(g, phase, active)
+                                                                 : bz_at_most(g, inactive, phase));
+    }
+    default: return one;
+    }
+}
+
+static void learning_rate(bz_graph *g, bz_site *n) {
+    bz_out(n, 0,
+           bz_cast(g, bz_times(g, multiplier(g, n, iteration(g, n, 0)), needed_real(n, "base_lr")), BRAZE_FLOAT32));
+}
+
+/* Runs do not overlap, so there is nothing to lock. */
+static void create_mutex(bz_graph *g, bz_site *n) { bz_out(n, 0, bz_integer(g, BRAZE_BOOL, 0)); }
+
+/* The counter at an input; 0 after rejecting. */
+static int64_t counter_at(bz_site *n, int index) {
+    const braze_value *value = bz_host_in(n, index);
+    if (value && bz_value_is_numeric(value) && value->tensor.type == BRAZE_INT64 &&
+        bz_tensor_count(&value->tensor) == 1)
+        return bz_tensor_integer(&value->tensor, 0);
+    bz_reject(n, BRAZE_BAD_INPUT, "input %d should be a counter: one int64", index);
+    return 0;
+}
+
+static void count_iteration(bz_site *n) {
+    int index = n->node->inputs.count - 1;
+    int64_t count = counter_at(n, index);
+    if (count < 0 || count == INT64_MAX)
+        bz_reject(n, BRAZE_BAD_INPUT, "the counter is %" PRId64 ", which is negative or would overflow", count);
+    braze_value *next = bz_rejected(n) ? NULL : bz_host_copy(n, &bz_host_in(n, index)->tensor);
+    if (next)
+        bz_tensor_set_integer(&next->tensor, 0, count + 1);
+    bz_host_out(n, 0, next);
+}
+
+static int64_t put_amount(bz_site *n) {
+    const bz_tensor *x = &bz_host_in(n, 0)->tensor;
+    int64_t factor = bz_attribute_int(n, "magnitude_expand", 1);
+    bool is_given = bz_value_is_numeric(bz_host_in(n, 0)) && bz_tensor_count(x) > 0;
+    double real = is_given ? bz_tensor_real(x, 0) : needed_real(n, "default_value");
+    if (factor < 1) {
+        bz_reject(n, BRAZE_BAD_MODEL, "magnitude_expand is %" PRId64 ", but should be positive", factor);
+        return 0;
+    }
+    int64_t limit = INT64_MAX / factor;
+    if (isnan(real) || fabs(real) >= (double)limit) {
+        if (!bz_attribute_int(n, "bound", 0))
+            bz_reject(n, BRAZE_BAD_INPUT, "the value %g is NaN or too large for a counter", real);
+        return isnan(real) ? 0 : real > 0 ? INT64_MAX : INT64_MIN;
+    }
+    if (is_given && !bz_is_float(x->type))
+        return bz_tensor_integer(x, 0) * factor;
+    double product = is_given && x->type == BRAZE_FLOAT64 ? real * (double)factor : (float)real * (float)factor;
+    return bz_scalar_cast((bz_scalar){.real = product}, BRAZE_FLOAT64, BRAZE_INT64).integer;
+}
+
+/* Its counters follow its input: the first few of these. They wrap. */
+static void put(bz_site *n) {
+    enum { SUM, COUNT, OFFSETS, SQUARED_OFFSETS, FIRST, END };
+    uint64_t counters[END] = {0}, amount = (uint64_t)put_amount(n);
+    int count = n->node->inputs.count - 1;
+    for (int i = 0; i < count; i++)
+        counters[i] = (uint64_t)counter_at(n, 1 + i);
+    counters[FIRST] = counters[COUNT] ? counters[FIRST] : amount;
+    counters[SUM] += amount;
+    counters[COUNT]++;
+    counters[OFFSETS] += amount - counters[FIRST];
+    counters[SQUARED_OFFSETS] += (amount - counters[FIRST]) * (amount - counters[FIRST]);
+    for (int i = 0; i < count; i++)
+        bz_host_out(n, i, bz_host_scalar(n, BRAZE_INT64, (int64_t)counters[i]));
+}
+
+static const bz_operator rows[] = {
+    {"Accuracy", 1, {2, 2}, accuracy},
+    {"Adagrad", 1, {4, 4}, adagrad},
+    {"Adam", 1, {6, 6}, adam},
+    {"AtomicIter", 1, {2, 2}, .host = count_iteration},
+    {"AveragePut", 1, {3, 3}, .host = put},
+    {"AveragedLoss", 1, {1, 1}, averaged_loss},
+    {"AveragedLossGradient", 1, {2, 2}, averaged_loss_gradient},
+    {"CreateMutex", 1, {0, 0}, create_mutex},
+    {"IncrementPut", 1, {2, 2}, .host = put},
+    {"Iter", 1, {1, 1}, .host = count_iteration},
+    {"LabelCrossEntropy", 1, {2, 2}, cross_entropy},
+    {"LabelCrossEntropyGradient", 1, {3, 3}, cross_entropy},
+    {"LambdaRankNdcg", 1, {3, 3}, lambda_rank},
+    {"LambdaRankNdcgGradient", 1, {4, 4}, lambda_rank_gradient},
+    {"LearningRate", 1, {1, 1}, learning_rate},
+    {"MomentumSGD", 1, {3, 3}, momentum_sgd},
+    {"MomentumSGDUpdate", 1, {4, 4}, momentum_sgd},
+    {"SoftmaxWithLoss", 1, {2, 3}, softmax_with_loss},
+    {"SoftmaxWithLossGradient", 1, {4, 5}, softmax_with_loss_gradient},
+    {"StdDevPut", 1, {6, 6}, .host = put},
+};
+
+const bz_family bz_caffe2_training = {"caffe2", rows, BZ_COUNT(rows)};
