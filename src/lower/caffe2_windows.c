@@ -89,7 +89,7 @@ static bz_sliding slide(bz_graph *g, bz_site *n, bz_value x, bz_value w) {
     return s;
 }
 
-/* Engines expect windows that start at or before the input, so what is skipped is cut off. Gives its size in `cut`. */
+/* Engines expect windows that start at or before the input, so what is skipped is cut off. Stores how much in `cut`. */
 static bz_value skip_input(bz_graph *g, bz_sliding *s, bz_value x, bz_dim *cut) {
     for (int i = 0; i < s->rank; i++) {
         cut[1 + i] = bz_dim_of(bz_max(-s->window.before[i], 0));
@@ -216,7 +216,7 @@ static void pool_gradient(bz_graph *g, bz_site *n) {
         }
         dy = bz_where(g, bz_place_at(g, covers, 1 + i, dy->shape.rank), dy, 0);
         x = bz_unsqueeze(g, x, 2 + i);
-        window_axes |= 1U << (2 + 2 * i);
+        window_axes = (window_axes | 1U) << 2; /* axes 2, 4, ... */
     }
     dy = is_max ? bz_where(g, bz_equal(g, x, y), dy, 0) : dy;
     dy = window_axes ? bz_reshape(g, bz_reduce(g, BZ_REDUCE_SUM, dy, window_axes), shape) : bz_broadcast(g, dy, shape);

@@ -1,0 +1,106 @@
+"""Caffe2 nets: the cases that Caffe2 itself computed, the text format, and init nets."""
+
+import re
+import shutil
+import subprocess
+from urllib.parse import unquote
+
+import numpy as np
+import pytest
+
+import braze
+
+RELU = 'op { input: "x" output: "y" type: "Relu" }'
+
+
+@pytest.fixture(scope="module")
+def cases(root, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("caffe2")
+    subprocess.run(["tar", "-xf", root / "tests/data/caffe2-cases.tar.xz", "-C", folder], check=True)
+    return folder
+
+
+def arrays(folder):
+    return {unquote(file.stem): np.load(file) for file in folder.glob("*.npy")}
+
+
+def test_only_the_known_failures_fail(cli, root, cases, device):
+    known = set(re.findall(r"^(\w+) = ", (root / "tests/python/caffe2_known_failures.toml").read_text(), re.MULTILINE))
+    report = cli("test", cases, "--device", device).stdout
+    failures = dict(re.findall(r"^FAIL [^:]*/(\w+): (.*)", report, re.MULTILINE))
+    assert {name: why for name, why in failures.items() if name not in known} == {}
+    assert report.endswith(f"{305 - len(failures)} passed, {len(failures)} failed\n")
+    assert device != "cpu" or set(failures) == known
+
+
+def test_a_wrong_value_fails_its_case(cli, cases, tmp_path):
+    case = shutil.copytree(cases / "fc_plain", tmp_path / "case")
+    np.save(case / "expected/W_grad.npy", np.load(case / "expected/W_grad.npy") + 1)
+    result = cli("test", case, "--device", "cpu")
+    assert result.returncode == 1
+    assert 'blob "W_grad"' in result.stdout
+
+
+def test_text_nets_give_what_binary_ones_do(cli, cases, tmp_path):
+    texts = [text.parent for text in cases.glob("*/net.pbtxt") if not text.parent.name.startswith("rnn_")]
+    for case in texts:
+        (shutil.copytree(case, tmp_path / case.name) / "net.pb").unlink()
+    assert cli("test", tmp_path, "--device", "cpu").stdout.endswith(f"{len(texts)} passed, 0 failed\n")
+
+
+@pytest.mark.parametrize("name", ["model_squeezenet_nchw", "model_shufflenet_nchw"])
+def test_an_init_net_gives_the_weights(name, cases, device):
+    case = cases / name
+    found = braze.load(case / "net.pb", init=case / "init_net.pb", device=device).run(arrays(case / "inputs"))
+    expected = arrays(case / "expected")
+    assert found.keys() & expected.keys()
+    for blob in found.keys() & expected.keys():
+        np.testing.assert_allclose(found[blob], expected[blob], rtol=1e-3, atol=1e-4)
+
+
+def test_a_checkpoint_gives_the_weights(cli, cases, tmp_path):
+    case, net = cases / "checkpoint_chunked", tmp_path / "net.pbtxt"
+    net.write_text(RELU.replace('"x"', '"w"'))
+    result = cli("run", net, "--init", case / "checkpoint.minidb", "--device", "cpu", "-o", tmp_path)
+    assert result.returncode == 0, result.stderr
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), np.load(case / "expected/w.npy").clip(0))
+
+
+@pytest.mark.parametrize(
+    ("fill", "deviation"), [("XavierFill", 0.05), ("MSRAFill", 0.1), ("GaussianFill", 1), ("UniformFill", 12**-0.5)]
+)
+def test_random_weights_last_from_run_to_run(fill, deviation, tmp_path):
+    (tmp_path / "init").write_text(f'op {{ output: "x" type: "{fill}" arg {{ name: "shape" ints: [200, 400] }} }}')
+    model = braze.load(RELU.replace("Relu", "Copy").encode(), init=tmp_path / "init", device="cpu")
+    first = model.run({})["y"]
+    assert first.std() == pytest.approx(deviation, rel=0.02)
+    np.testing.assert_array_equal(model.run({})["y"], first)
+
+
+def test_a_branch_overwrites_a_blob(device):
+    negate = 'op { input: "y" output: "y" type: "Negative" }'
+    net = f'{RELU} op {{ input: "c" type: "If" arg {{ name: "then_net" n {{ {negate} }} }} }} external_output: "y"'
+    model = braze.load(net.encode(), device=device)
+    for condition, expected in ((True, [0, -2]), (False, [0, 2])):
+        assert model.run({"x": np.float32([-1, 2]), "c": np.array(condition)})["y"].tolist() == expected
+
+
+def test_a_byte_order_mark_crlf_and_comments_are_read():
+    model = braze.load(f"\ufeff# a net\r\nname: 'a' # its name\r\n{RELU}\r\n".encode(), device="cpu")
+    assert model.run({"x": np.float32([-1, 2])})["y"].tolist() == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("line", "column"), [('op { inptu: "x" }', 6), ("op { input: x }", 13), ("op { arg { i: 1.5 } }", 15), ("op {", 5)]
+)
+def test_a_syntax_error_gives_its_place(line, column):
+    with pytest.raises(braze.Error, match=f"line 2, column {column}: "):
+        braze.load(f"{RELU}\r\n{line}".encode(), device="cpu")
+
+
+def test_the_page_lists_every_operator(root):
+    sources = "".join(path.read_text() for path in (root / "src/lower").glob("caffe2_*.c"))
+    names = {re.sub(r"[123]D", "", name) for name in re.findall(r'\{"(\w+)", 1, \{', sources)}
+    assert "Conv" in names
+    page = re.sub(r"(\w+)\+", r"\1 \1Gradient", (root / "docs/caffe2.md").read_text())
+    assert names - set(re.findall(r"\w+", page)) == set()
