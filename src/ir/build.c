@@ -107,8 +107,7 @@ int bz_axis(bz_graph *g, int64_t axis, int rank) {
 }
 
 /* Broadcasts move after the map, so that it is computed once for each distinct element. */
-static bz_value make_map(bz_graph *g, bz_function function, braze_dtype type, const bz_value *arguments) {
-    int arity = bz_function_of(function)->arity;
+static bz_value make_map(bz_graph *g, bz_function function, braze_dtype type, int arity, const bz_value *arguments) {
     bz_shape whole = {0}, distinct = {0};
     bz_value inputs[3];
     for (int i = 0; i < arity; i++)
@@ -131,20 +130,20 @@ bz_value bz_map(bz_graph *g, bz_function function, const bz_value *arguments) {
     bool valid = bz_expect_type(g, info->name, last, info->accepts) &&
                  (info->arity == 1 || bz_expect_same_type(g, info->name, arguments[info->arity - 2], last)) &&
                  (function != BZ_SELECT || bz_expect_type(g, "a condition", arguments[0], BZ_BOOLS));
-    return valid ? make_map(g, function, info->gives_bool ? BRAZE_BOOL : last->type, arguments) : bz_failed_value();
+    return valid ? make_map(g, function, info->gives_bool ? BRAZE_BOOL : last->type, info->arity, arguments) : bz_failed_value();
 }
 
 bz_value bz_cast(bz_graph *g, bz_value x, braze_dtype type) {
     if (!is_storable(g, type))
         return bz_failed_value();
-    return x->type == type ? x : make_map(g, BZ_CAST, type, (bz_value[3]){x});
+    return x->type == type ? x : make_map(g, BZ_CAST, type, 1, &x);
 }
 
 bz_value bz_bitcast(bz_graph *g, bz_value x, braze_dtype type) {
     if (!is_storable(g, type) || bz_dtype_size(type) != bz_dtype_size(x->type))
         return bz_graph_fail(g, BRAZE_BAD_MODEL, "the bits of %s cannot be read as %s", bz_dtype(x->type)->name,
                              bz_dtype(type)->name);
-    return x->type == type ? x : make_map(g, BZ_BITCAST, type, (bz_value[3]){x});
+    return x->type == type ? x : make_map(g, BZ_BITCAST, type, 1, &x);
 }
 
 static bz_value copy_map(bz_graph *g, bz_value node, const bz_value *in) {

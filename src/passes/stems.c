@@ -40,7 +40,7 @@ bz_value bz_deepen_stem(bz_rewriter *r, bz_value node, const bz_value *inputs) {
     bz_window window = node->as.window;
     bz_dim none[BZ_MAX_RANK] = {{0}}, x_before[BZ_MAX_RANK] = {{0}}, x_after[BZ_MAX_RANK] = {{0}},
            w_after[BZ_MAX_RANK] = {{0}};
-    int64_t blocks[BZ_MAX_SPATIAL], taps = 1;
+    int64_t blocks[BZ_MAX_SPATIAL] = {0}, taps = 1;
     for (int i = 0; i < spatial; i++) {
         blocks[i] = window.dilations[i] == 1 && window.kernel[i] >= window.strides[i] ? window.strides[i] : 1;
         int64_t kernel = bz_ceil_div(window.kernel[i], blocks[i]);

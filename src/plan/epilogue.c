@@ -46,7 +46,7 @@ static bool is_bias(bz_value v, bz_value anchor) {
 static bool take_addend(walk *w) {
     bz_value anchor = w->chain.nodes[0], sum = reader(w, 1), addend = other_argument(w, sum, BZ_ADD);
     bz_epilogue *e = &w->end.epilogue;
-    if (!addend)
+    if (!sum || !addend)
         return false;
     int *role = !e->bias && is_bias(addend, anchor)                          ? &e->bias
                 : !e->residual && bz_shape_same(&addend->shape, &sum->shape) ? &e->residual
@@ -61,7 +61,7 @@ static bool take_addend(walk *w) {
 
 static bool take_limit(walk *w, bz_function function, float *limit) {
     bz_value node = reader(w, 1), constant = other_argument(w, node, function);
-    if (!is_scalar(constant, limit))
+    if (!node || !is_scalar(constant, limit))
         return false;
     take(w, constant);
     take(w, node);
@@ -119,8 +119,7 @@ static bz_activation take_activation(walk *w) {
 }
 
 bz_chain bz_find_chain(bz_value anchor, const bz_readers *readers) {
-    walk w = {.readers = readers};
-    take(&w, anchor);
+    walk w = {readers, {{anchor}}, {.node_count = 1}, anchor};
     w.chain.ends[w.chain.end_count++] = w.end;
     bool is_product = anchor->op == BZ_OP_MATMUL || anchor->op == BZ_OP_CONV || anchor->op == BZ_OP_CONV_TRANSPOSE;
     while (is_product && bz_is_float(anchor->type) && !w.end.epilogue.activation &&

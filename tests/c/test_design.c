@@ -7,14 +7,17 @@
 #include "ir/evaluate.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum { HEADS = 2, WIDTH = 8, STEPS = 64 };
 
 static bz_error err;
 
 static void need(bool done) {
-    if (!done)
-        fail_msg("%s", err.message);
+    if (done)
+        return;
+    fail_msg("%s", err.message);
+    abort(); /* not reached */
 }
 
 static float noise(int64_t index, uint64_t seed) {

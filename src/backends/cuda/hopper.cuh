@@ -21,6 +21,7 @@ typedef struct __attribute__((aligned(64))) bz_hopper_arguments {
 } bz_hopper_arguments;
 
 #ifdef __CUDACC_RTC__
+#define EXCHANGE 0
 
 BZ_FUNCTION void bz_barrier_init(bz_u32 barrier, int count) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
@@ -122,7 +123,7 @@ template <class C> struct bz_hopper {
     static constexpr int STAGE_BYTES = (X_BYTES + WEIGHT_BYTES + 1023) / 1024 * 1024;
     static constexpr int PANEL_BYTES = 16 * C::PANEL * 2, PANELS = C::COLUMNS / C::PANEL;
     static constexpr int BIAS_BYTES = C::SPLIT ? 0 : (WARPS * C::COLUMNS * 2 + 1023) / 1024 * 1024;
-    static constexpr int RESULT_BYTES = !C::SPLIT ? WARPS * C::BLOCKS * PANELS * PANEL_BYTES : C::SPLIT > 1 ? ROWS * C::COLUMNS * 4 : 0;
+    static constexpr int RESULT_BYTES = !C::SPLIT ? WARPS * C::BLOCKS * PANELS * PANEL_BYTES : C::SPLIT > 1 ? 2 * ROWS * C::COLUMNS * 4 : 0;
     typedef float sums[C::BLOCKS][C::COLUMNS / 2];
 
     const bz_hopper_arguments &p;
@@ -133,7 +134,7 @@ template <class C> struct bz_hopper {
     __device__ bz_u32 full(int s) const { return memory + 8 * s; }
     __device__ bz_u32 empty(int s) const { return full(BZ_HOPPER_MOST_STAGES + s); }
     __device__ bz_u32 turn(int group) const { return empty(BZ_HOPPER_MOST_STAGES + group); }
-    __device__ bz_u32 delivered(int w) const { return turn(2 + w); } /* a warp's residual, or the block's partial sums */
+    __device__ bz_u32 delivered(int w) const { return turn(2 + w); } /* a warp's residual, or partial sums */
     __device__ bz_u32 biases() const { return memory + BZ_HOPPER_HEAD_BYTES + warp * C::COLUMNS * 2; }
     __device__ bz_u32 results() const { return memory + BZ_HOPPER_HEAD_BYTES + BIAS_BYTES; }
     __device__ bz_u32 panel(int block, int index) const { return results() + ((warp * C::BLOCKS + block) * PANELS + index) * PANEL_BYTES; }
@@ -339,44 +340,84 @@ template <class C> struct bz_hopper {
             bz_await_stores_read();
     }
 
-    /* Each block of the cluster gets every block's sums for its share of the columns, and adds them in a fixed order. */
+    /* Each block of the cluster gets every block's sums for its share of the columns, and adds them in a fixed order.
+     * They travel in bulk, a warp's at a time: single stores to another block are several times slower. */
     template <int OWN> __device__ void exchange(float (&d)[C::COLUMNS / 2]) const {
-        constexpr int SLOT = 128 * C::GROUPS * 16;
-        bz_u32 inbox = results() + threadIdx.x * 16;
+        constexpr int SLOT = 32 * 16, PARCEL = OWN * SLOT;
+        bz_u32 inbox = results() + warp * C::SPLIT * PARCEL, outbox = inbox + RESULT_BYTES / 2;
+#if EXCHANGE == 0
+        BZ_UNROLL for (int j = 0; j < C::COLUMNS / 8; j++)
+            asm volatile("st.shared.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(outbox + j * SLOT + lane * 16), "f"(d[4 * j]),
+                         "f"(d[4 * j + 1]), "f"(d[4 * j + 2]), "f"(d[4 * j + 3]) : "memory");
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        __syncwarp();
+        if (lane < C::SPLIT)
+            asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                             bz_in_block(inbox + rank * PARCEL, lane)),
+                         "r"(outbox + lane * PARCEL), "n"(PARCEL), "r"(bz_in_block(delivered(warp), lane)) : "memory");
+        bz_barrier_wait(delivered(warp), 0);
+        asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+#elif EXCHANGE == 1
         BZ_UNROLL for (int j = 0; j < C::COLUMNS / 8; j++)
             asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
-                             bz_in_block(inbox + (rank * OWN + j % OWN) * SLOT, j / OWN)),
-                         "r"(bz_in_block(delivered(0), j / OWN)), "f"(d[4 * j]), "f"(d[4 * j + 1]), "f"(d[4 * j + 2]), "f"(d[4 * j + 3]) : "memory");
-        bz_barrier_wait(delivered(0), 0);
+                             bz_in_block(inbox + (rank * OWN + j % OWN) * SLOT + lane * 16, j / OWN)),
+                         "r"(bz_in_block(delivered(warp), j / OWN)), "f"(d[4 * j]), "f"(d[4 * j + 1]), "f"(d[4 * j + 2]), "f"(d[4 * j + 3]) : "memory");
+        bz_barrier_wait(delivered(warp), 0);
+#else
+        BZ_UNROLL for (int j = 0; j < C::COLUMNS / 8; j++)
+            asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(
+                             bz_in_block(inbox + (rank * OWN + j % OWN) * SLOT + lane * 16, j / OWN)),
+                         "f"(d[4 * j]), "f"(d[4 * j + 1]), "f"(d[4 * j + 2]), "f"(d[4 * j + 3]) : "memory");
+        bz_cluster_sync();
+#endif
         BZ_UNROLL for (int i = 0; i < C::SPLIT * OWN; i++) {
             float part[4];
-            asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(part[0]), "=f"(part[1]), "=f"(part[2]), "=f"(part[3]) : "r"(inbox + i * SLOT));
+            asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(part[0]), "=f"(part[1]), "=f"(part[2]), "=f"(part[3])
+                         : "r"(inbox + i * SLOT + lane * 16));
             BZ_UNROLL for (int j = 0; j < 4; j++) d[i % OWN * 4 + j] = i < OWN ? part[j] : d[i % OWN * 4 + j] + part[j];
         }
+    }
+
+    /* Stays where it is written, and gives zero unless `exists`. */
+    static __device__ bz_u32 load_pair(const bz_u16 *from, bool exists) {
+        bz_u32 word = 0;
+        asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.b32 %0, [%1];}" : "+r"(word) : "l"(from), "r"((int)exists) : "memory");
+        return word;
     }
 
     /* For small problems, where the time is latency: operands of the epilogue wait in registers, and stores are direct. */
     __device__ void consume_one_tile() {
         constexpr int OWN = C::COLUMNS / 8 / CLUSTER;
         sums d = {};
-        bz_u32 bias[OWN] = {}, residual[OWN][2] = {};
-        int row = first_row(first_tile()) + warp_row(0) + lane / 4, column = first_column(first_tile()) + rank * OWN * 8 + lane % 4 * 2;
+        bz_u32 bias[OWN] = {}, words[2][OWN] = {};
+        int row = first_row(first_tile()) + warp_row(0) + lane / 4, column = first_column(first_tile()) + rank * OWN * 8;
         bz_i64 at[2] = {(bz_i64)row * p.columns + column, (bz_i64)(row + 8) * p.columns + column};
+        bool has_row[2] = {row < p.rows, row + 8 < p.rows}, is_odd = lane % 2;
+        int groups = (p.columns - column) / 8;
         BZ_AWAIT_PREVIOUS();
         BZ_UNROLL for (int j = 0; j < OWN; j++) {
-            if (C::HAS_BIAS && column + 8 * j < p.columns)
-                bias[j] = *(const volatile bz_u32 *)(p.bias + column + 8 * j);
-            BZ_UNROLL for (int half = 0; half < 2; half++)
-                if (C::HAS_RESIDUAL && column + 8 * j < p.columns && row + 8 * half < p.rows)
-                    residual[j][half] = *(const volatile bz_u32 *)(p.residual + at[half] + 8 * j);
+            if (C::HAS_BIAS)
+                bias[j] = load_pair(p.bias + column + 8 * j + lane % 4 * 2, j < groups);
+            BZ_UNROLL for (int half = 0; C::HAS_RESIDUAL && half < 2; half++)
+                words[half][j] = load_pair(p.residual + at[half] + 8 * j + lane % 4 * 2, j < groups && has_row[half]);
         }
         multiply(d, 0, 0);
         if constexpr (C::SPLIT > 1)
             exchange<OWN>(d[0]);
-        BZ_UNROLL for (int j = 0; j < OWN; j++)
-            BZ_UNROLL for (int half = 0; half < 2; half++)
-                if (column + 8 * j < p.columns && row + 8 * half < p.rows)
-                    *(bz_u32 *)(p.result + at[half] + 8 * j) = finish(d[0][4 * j + 2 * half], d[0][4 * j + 2 * half + 1], bias[j], residual[j][half]);
+        BZ_UNROLL for (int i = 0; i < 2 * OWN; i++)
+            words[i % 2][i / 2] = finish(d[0][2 * i], d[0][2 * i + 1], bias[i / 2], words[i % 2][i / 2]);
+        /* Neighbours trade words, so that a store fills whole 32-byte sectors. */
+        BZ_UNROLL for (int half = 0; half < 2; half++) {
+            BZ_UNROLL for (int j = 0; j + 1 < OWN; j += 2) {
+                bz_u32 traded = bz_shuffle_word(is_odd ? words[half][j] : words[half][j + 1], 1);
+                if (j + is_odd < groups && has_row[half])
+                    *(bz_packet8 *)(p.result + at[half] + 8 * (j + is_odd) + (lane & 2) * 2) = {is_odd ? traded : words[half][j], is_odd ? words[half][j + 1] : traded};
+            }
+            if (OWN % 2 && OWN <= groups && has_row[half])
+                *(bz_u32 *)(p.result + at[half] + 8 * (OWN - 1) + lane % 4 * 2) = words[half][OWN - 1];
+        }
+        if (C::SPLIT > 1 && EXCHANGE == 0) /* until the others have read this block's sums */
+            asm volatile("barrier.cluster.wait;" ::: "memory");
     }
 
     __device__ void prepare_barriers() const {
@@ -388,8 +429,8 @@ template <class C> struct bz_hopper {
             bz_barrier_init(turn(lane), 4);
         if (lane < WARPS)
             bz_barrier_init(delivered(lane), 1);
-        if (lane == 0 && C::SPLIT > 1)
-            bz_barrier_expect(delivered(0), RESULT_BYTES);
+        if (lane < WARPS && C::SPLIT > 1)
+            bz_barrier_expect(delivered(lane), RESULT_BYTES / 2 / WARPS);
         if (lane < (C::SPLIT ? 2 : C::HAS_RESIDUAL ? 4 : 3))
             bz_prefetch_map(p.x_map + 16 * lane);
         asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");

@@ -27,7 +27,7 @@ bool bz_hopper_tile(const bz_hopper_shape *shape, const bz_hopper_recipe *r, con
     int stage = (int)bz_round_up((int64_t)(t->rows + r->columns) * t->depth * 2, KILOBYTE),
         fixed = BZ_HOPPER_HEAD_BYTES;
     if (r->split > 1)
-        fixed += t->rows * r->columns * 4;
+        fixed += 2 * t->rows * r->columns * 4;
     if (!r->split)
         fixed += (int)bz_round_up((int64_t)warps * r->columns * 2, KILOBYTE) + warps * r->blocks * 16 * r->columns * 2;
     int room = (gpu->shared_bytes + KILOBYTE) / r->resident - KILOBYTE - fixed;
@@ -55,9 +55,8 @@ static double estimate(const bz_hopper_shape *shape, const bz_epilogue *epilogue
         2.0 * (double)shape->rows * (double)(shape->x_dims[0] + shape->columns * (epilogue->residual ? 2 : 1));
     time = fmax(time, bytes / 2400) + 0.1 * time;
     if (r->split)
-        return time + (r->split > 1 ? 700 + 40 * r->split : 0) +
-               1500 * (double)((t->blocks - 1) / (processors * r->resident));
-    return time + 700 + (r->pair > 1 ? 900 : 0);
+        return time * (t->blocks > processors ? 1.5 : 1) + (r->split > 1 ? 500 + 14 * r->columns : 0) + 10.0 * r->columns / r->split;
+    return time + 400 + (r->pair > 1 ? 900 : 0);
 }
 
 typedef struct candidate {
@@ -79,7 +78,7 @@ static size_t list_recipes(bz_hopper_recipe *recipes) {
         {2, 96, 2, 1, 1, 0, 1},  {1, 96, 2, 0, 1, 0, 1},  {1, 96, 2, 0, 1, 0, 2},  {1, 160, 2, 0, 1, 0, 1},
         {2, 64, 2, 0, 1, 0, 1},  {2, 64, 2, 1, 1, 0, 1},  {1, 64, 2, 0, 1, 0, 2},  {1, 64, 1, 0, 1, 0, 3},
         {1, 32, 2, 0, 1, 0, 2},  {2, 32, 2, 0, 1, 0, 2},  {1, 16, 2, 0, 1, 0, 2},  {2, 16, 2, 0, 1, 0, 2},
-        {1, 128, 2, 0, 1, 0, 2}, {1, 48, 2, 0, 1, 0, 2},
+        {1, 128, 2, 0, 1, 0, 2}, {1, 48, 2, 0, 1, 0, 2}, {1, 16, 1, 0, 1, 0, 2}, {1, 32, 1, 0, 1, 0, 2}, {1, 48, 1, 0, 1, 0, 2}, {1, 64, 1, 0, 1, 0, 2}, {1, 96, 1, 0, 1, 0, 2},
     };
     static const int widths[] = {16, 32, 48, 64, 96, 128}, splits[] = {1, 2, 3, 4, 6, 8};
     size_t count = 0;
