@@ -41,7 +41,6 @@ EXPORT int cuDevicePrimaryCtxRetain(void **context, int device) {
     return device ? INVALID_DEVICE : 0;
 }
 
-EXPORT int cuDevicePrimaryCtxRelease_v2(int device) { return device ? INVALID_DEVICE : 0; }
 
 EXPORT int cuCtxSetCurrent(void *context) {
     current_context = context;

@@ -117,10 +117,9 @@ static bool attach(bz_gpu *gpu, bz_error *err) {
         return false;
     p->capability = major * 10 + minor;
     snprintf(p->target, sizeof p->target, "sm_%d", p->capability);
+    /* Never released, as in the CUDA runtime: the vendor libraries keep state in it, and it is slow to make again. */
     return bz_cuda_call(err, cuDevicePrimaryCtxRetain, &gpu->context, gpu->ordinal);
 }
-
-static void detach(bz_gpu *gpu) { driver.own.cuDevicePrimaryCtxRelease_v2(gpu->ordinal); }
 
 static bool enter(bz_gpu *gpu, bz_error *err) { return bz_cuda_call(err, cuCtxSetCurrent, gpu->context); }
 
@@ -169,7 +168,6 @@ const bz_gpu_vendor bz_cuda_vendor = {
     .open_driver = open_driver,
     .error_text = error_text,
     .attach = attach,
-    .detach = detach,
     .enter = enter,
     .describe_target = bz_nvrtc_describe_target,
     .open_compiler = bz_nvrtc_open,

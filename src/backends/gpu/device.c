@@ -84,8 +84,6 @@ static void recording_destroy(bz_stream *stream, bz_recording *recording) {
 static void close_device(bz_device *device) {
     bz_gpu *gpu = bz_gpu_of(device);
     bz_gpu_functions_destroy(gpu);
-    if (gpu->vendor->detach)
-        gpu->vendor->detach(gpu);
     bz_free(gpu);
 }
 

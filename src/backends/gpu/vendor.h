@@ -38,7 +38,6 @@ typedef struct bz_gpu_vendor {
     const char *(*error_text)(int result);
     /* Sets the properties, the description and the context of the device numbered location.index. */
     bool (*attach)(bz_gpu *gpu, bz_error *err);
-    void (*detach)(bz_gpu *gpu); /* may be NULL */
     bool (*enter)(bz_gpu *gpu, bz_error *err);
     /* The properties, but for the name, of a typical GPU of the target that a user named. */
     bool (*describe_target)(const char *name, bz_gpu_properties *target, bz_error *err);
