@@ -42,7 +42,7 @@ class BrazeCase:
     row: runner.Row
 
     @classmethod
-    def prepare(cls, folder: Path, size: int, engines: str) -> "BrazeCase":
+    def prepare(cls, folder: Path, size: int, arguments: argparse.Namespace) -> "BrazeCase":
         import torch
 
         import braze
@@ -50,7 +50,8 @@ class BrazeCase:
         batch = models.Batch.read(folder, size)
         inputs = {batch.input_name: torch.from_numpy(batch.input).cuda()}
         start = time.perf_counter()
-        model = braze.load(folder / models.ONNX_FILE, device="cuda", precision="fp16", engines=engines)
+        path = folder / models.ONNX_FILE
+        model = braze.load(path, device="cuda", precision="fp16", engines=arguments.engines, tune=arguments.tune)
         model.run(inputs)
         row = {"batch": size, "device": model.device, "braze_first_s": time.perf_counter() - start}
         return cls(batch, model, inputs, row)
@@ -101,7 +102,7 @@ def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]
         from half_precision import HalfNetwork
 
         sizes = sorted({min(size, LARGEST_BATCH.get(folder.name, size)) for size in arguments.batch})
-        cases = [BrazeCase.prepare(folder, size, arguments.engines) for size in sizes]
+        cases = [BrazeCase.prepare(folder, size, arguments) for size in sizes]
         network = HalfNetwork(folder, "cuda")
         # Loads PyTorch's libraries with a batch that is not timed: it would keep this untuned choice of kernels.
         network.call_with(models.Batch.read(folder, min(set(range(1, len(sizes) + 2)) - set(sizes))))()
@@ -127,6 +128,7 @@ def main() -> int:
     parser = runner.parser(__doc__)
     parser.add_argument("--batch", nargs="+", type=int, default=[1, 32], help="r3d_18 stops at 8")
     parser.add_argument("--compile", nargs="?", const="reduce-overhead", metavar="MODE", help="also torch.compile")
+    parser.add_argument("--tune", action="store_true", help="measure the choices that the cache lacks")
     parser.add_argument("--jobs", type=int, default=len(models.NAMES), help="models that are set up at once")
     arguments = parser.parse_args()
     columns = [
