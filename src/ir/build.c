@@ -130,7 +130,8 @@ bz_value bz_map(bz_graph *g, bz_function function, const bz_value *arguments) {
     bool valid = bz_expect_type(g, info->name, last, info->accepts) &&
                  (info->arity == 1 || bz_expect_same_type(g, info->name, arguments[info->arity - 2], last)) &&
                  (function != BZ_SELECT || bz_expect_type(g, "a condition", arguments[0], BZ_BOOLS));
-    return valid ? make_map(g, function, info->gives_bool ? BRAZE_BOOL : last->type, info->arity, arguments) : bz_failed_value();
+    return valid ? make_map(g, function, info->gives_bool ? BRAZE_BOOL : last->type, info->arity, arguments)
+                 : bz_failed_value();
 }
 
 bz_value bz_cast(bz_graph *g, bz_value x, braze_dtype type) {

@@ -131,11 +131,11 @@ static bool run_and_sample(contest *c, bz_kernel *kernel, double *samples, doubl
             for (int64_t j = 0; pass && j < count; j++)
                 samples[(int64_t)i * WINDOW + j] = bz_tensor_real(&window, j);
         }
-        for (int run = 0; pass == 0 && run < 2; run++) {
+        for (int run = 0; pass == 0 && run < 3; run++) {
             double start = bz_seconds();
             if (!kernel->launch(kernel, &c->launch, reason) || !calls->wait(c->shop.stream, reason))
                 return false;
-            *seconds = bz_seconds() - start;
+            *seconds = fmin(run ? *seconds : INFINITY, bz_seconds() - start);
         }
     }
     return true;

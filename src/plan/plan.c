@@ -16,17 +16,29 @@ static bool pass_over(bz_plan *plan, const bz_step *step, const bz_error *reason
     return bz_fail_in(err, "node \"%s\"", step->problem.outputs[0].root->origin);
 }
 
-static bool build_kernels(bz_plan *plan, bool *all_built, bz_error *err) {
+static int count_varying(const bz_graph *g) {
+    int count = 0;
+    for (int i = 0; i < g->variables.count; i++)
+        count += bz_dim_varies(g, (bz_dim){0, 1, i});
+    return count;
+}
+
+/* Stops early when an engine makes a number of an extent, since the other choices were made for the extent. */
+static bool build_kernels(bz_plan *plan, int varying, bool *all_built, bz_error *err) {
     bz_error reason;
     *all_built = true;
     if (plan->options.tuner && !bz_plan_tune(plan, err))
         return false;
-    for (size_t i = 0; i < plan->steps.count; i++) {
+    for (size_t i = 0; i < plan->steps.count && count_varying(plan->graph) == varying; i++) {
         bz_step *step = &plan->steps.items[i];
         step->kernel = step->engine->build(&plan->shop, &step->problem, &step->choice, &reason);
         *all_built &= step->kernel != NULL;
         if (!step->kernel && !pass_over(plan, step, &reason, err))
             return false;
+    }
+    if (count_varying(plan->graph) != varying) {
+        *all_built = false;
+        return true;
     }
     for (size_t i = 0; i < plan->steps.count; i++) {
         bz_step *step = &plan->steps.items[i];
@@ -42,7 +54,10 @@ static bool build_kernels(bz_plan *plan, bool *all_built, bz_error *err) {
 static bool make_steps(bz_plan *plan, bz_error *err) {
     for (bool all_built = false; !all_built;) {
         destroy_kernels(plan);
-        if (!bz_plan_partition(plan, err) || !bz_plan_schedule(plan, err) || !build_kernels(plan, &all_built, err))
+        /* Building the graph again puts numbers in place of the extents that have become numbers. */
+        int varying = count_varying(plan->graph);
+        if (!bz_graph_rewrite(&plan->graph, NULL, NULL, err) || !bz_plan_partition(plan, err) ||
+            !bz_plan_schedule(plan, err) || !build_kernels(plan, varying, &all_built, err))
             return false;
     }
     for (size_t i = 0; i < plan->steps.count; i++) {
@@ -75,10 +90,8 @@ bz_plan *bz_plan_create(bz_graph *g, const bz_plan_options *options, bz_error *e
     plan->options = *options;
     plan->shop =
         (bz_workshop){options->stream->device, options->stream, options->pool, bz_weights_create(options->store, err)};
-    /* Building the graph again puts numbers in place of the extents that have become numbers. */
-    if (!plan->shop.weights || !bz_device_enter(plan->shop.device, err) ||
-        !bz_graph_rewrite(&plan->graph, NULL, NULL, err) || !make_steps(plan, err) || !bz_plan_lay_out(plan, err) ||
-        !allocate_on_device(plan, err)) {
+    if (!plan->shop.weights || !bz_device_enter(plan->shop.device, err) || !make_steps(plan, err) ||
+        !bz_plan_lay_out(plan, err) || !allocate_on_device(plan, err)) {
         bz_plan_destroy(plan);
         return NULL;
     }

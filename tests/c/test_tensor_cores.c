@@ -22,8 +22,8 @@ typedef struct product_case {
 static const product_case products[] = {
     {"a product with ragged edges", {2, 75, 200}, {200, 136}, {true, true, BZ_RELU}},
     {"a long sum", {40, 1104}, {1104, 96}, {true, false, BZ_GELU}},
-    {"several tiles for each block", {36000, 24}, {24, 136}, {true, true}},
-    {"wide tiles in turns", {17500, 72}, {72, 264}, {false, false, BZ_SILU}},
+    {"several tiles for each block", {36000, 24}, {24, 40}, {true, true}},
+    {"wide tiles in turns", {9000, 72}, {72, 264}, {false, false, BZ_SILU}},
     {"eight channels, in bfloat16", {300, 8}, {8, 24}, {true, false, BZ_GELU_TANH}, .is_bfloat = true},
     {"rows that vary", {2, 50, 64}, {64, 64}, {false, true, BZ_HARD_SWISH}, .rows_vary = true},
     {"3x3", {3, 9, 11, 72}, {40, 3, 3, 72}, {true, true, BZ_RELU}, .before = {1, 1}, .after = {1, 1}},

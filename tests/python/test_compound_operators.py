@@ -4,6 +4,7 @@ import itertools
 
 import graphs
 import numpy as np
+import onnx
 import pytest
 from graphs import random
 from nodes import Node, assert_same, floats, integers
@@ -110,6 +111,8 @@ def packed(name, size, elements):
     ids=str,
 )
 def test_matches_onnx_reference(node, device):
+    if node.label.startswith("DequantizePacked") and not onnx.defs.has("DequantizePacked"):
+        pytest.skip("this release of onnx lacks the operator")
     assert_same(node.run(device), node.by_onnx())
 
 

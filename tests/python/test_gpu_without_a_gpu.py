@@ -100,6 +100,28 @@ def test_networks_run_on_the_stand_ins(cli, network, only, device, wave):
     graphs.assert_close({"y": np.load(folder / "y.npy")}, expected)
 
 
+def test_an_extent_that_the_convolution_library_fixes(cli, only, tmp_path):
+    """The other steps' choices were made while the batch still varied, and must be made again."""
+    source = graphs.model(
+        """(float[N,3,8,8] x) => (float[N,10] y) {
+            c = Conv(x, w)
+            flat = Flatten(c)
+            logits = MatMul(flat, head)
+            y = Softmax(logits)
+        }""",
+        w=graphs.random(16, 3, 3, 3),
+        head=graphs.random(16 * 6 * 6, 10) / 400,
+    )
+    x, path = graphs.random(1, 3, 8, 8), tmp_path / "model.onnx"
+    path.write_bytes(source)
+    np.save(tmp_path / "x.npy", x)
+    result = cli(
+        "run", path, "-i", tmp_path / "x.npy", "-o", tmp_path, "--device", "hip", "--bounds", "N=16", env=only("hip")
+    )
+    assert result.returncode == 0, result.stderr
+    graphs.assert_close({"y": np.load(tmp_path / "y.npy")}, graphs.onnxruntime_outputs(source, {"x": x}))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "precision"),

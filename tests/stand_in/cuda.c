@@ -41,7 +41,6 @@ EXPORT int cuDevicePrimaryCtxRetain(void **context, int device) {
     return device ? INVALID_DEVICE : 0;
 }
 
-
 EXPORT int cuCtxSetCurrent(void *context) {
     current_context = context;
     return 0;

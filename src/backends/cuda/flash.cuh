@@ -23,13 +23,15 @@ BZ_FUNCTION float bz_exp2(float x) {
 template <class C> struct bz_flash {
     static constexpr int KEYS = 64, SQUARES = (C::WIDTH + 15) / 16, QUERIES = 16 * C::BLOCKS * C::WARPS;
     static constexpr int ROW_BYTES = 32 * SQUARES + 16; /* the odd 16 bytes spread the rows over the banks */
+    static constexpr bz_u32 ONES = C::IS_BFLOAT ? 0x3f803f80 : 0x3c003c00;
     static constexpr float LOG2_E = 1.4426950409f;
 
     const bz_flash_arguments &p;
     bz_u32 memory;
     int lane, first_query; /* of this warp */
     bz_u32 q[C::BLOCKS][SQUARES][4];
-    float sums[C::BLOCKS][2 * SQUARES][4], largest[C::BLOCKS][2], total[C::BLOCKS][2];
+    /* The last of the sums is over values of 1: the total of the weights as they were rounded, for no more additions. */
+    float sums[C::BLOCKS][2 * SQUARES + 1][4], largest[C::BLOCKS][2];
 
     __device__ bz_u32 keys_at(int tile) const { return memory + (QUERIES + tile % C::STAGES * 2 * KEYS) * ROW_BYTES; }
     __device__ bz_u32 own_rows() const { return memory + first_query % QUERIES * ROW_BYTES; }
@@ -96,13 +98,12 @@ template <class C> struct bz_flash {
         largest[block][half] = top = fmaxf(top, __shfl_xor_sync(~0u, top, 2));
         top = top == -BZ_INFINITY ? 0 : top;
         /* A mask may be so large that only its difference from the top can be scaled. */
-        float unit = C::HAS_BIAS ? LOG2_E : LOG2_E * p.scale, factor = bz_exp2((before - top) * unit), sum = 0;
+        float unit = C::HAS_BIAS ? LOG2_E : LOG2_E * p.scale, factor = bz_exp2((before - top) * unit);
         BZ_UNROLL for (int i = 0; i < KEYS / 4; i++) {
             float &score = scores[i / 2][2 * half + i % 2];
-            sum += score = bz_exp2(C::HAS_BIAS ? (score - top) * unit : fmaf(score, unit, -top * unit));
+            score = bz_exp2(C::HAS_BIAS ? (score - top) * unit : fmaf(score, unit, -top * unit));
         }
-        total[block][half] = fmaf(total[block][half], factor, sum);
-        BZ_UNROLL for (int i = 0; i < 4 * SQUARES; i++) sums[block][i / 2][2 * half + i % 2] *= factor;
+        BZ_UNROLL for (int i = 0; i <= 4 * SQUARES; i++) sums[block][i / 2][2 * half + i % 2] *= factor;
     }
 
     template <bool IS_EDGE> __device__ void attend(int tile, int key_count) {
@@ -125,6 +126,7 @@ template <class C> struct bz_flash {
                     const float *pair = scores[i / 4][2 * j + i % 4 / 2] + i % 2 * 2;
                     weights[i / 4][i % 4] = C::encode(pair[0], pair[1]);
                 }
+                BZ_UNROLL for (int block = 0; block < C::BLOCKS; block++) multiply(sums[block][2 * SQUARES], weights[block], ONES, ONES);
                 BZ_UNROLL for (int square = 0; square < SQUARES; square++) {
                     bz_u32 v[4];
                     read_square<true>(v, keys_at(tile) + (KEYS + j * 16) * ROW_BYTES, square);
@@ -139,9 +141,7 @@ template <class C> struct bz_flash {
     /* Through the warp's own rows of shared memory, so that the stores are whole lines. */
     __device__ void store() const {
         BZ_UNROLL for (int row = 0; row < 2 * C::BLOCKS; row++) {
-            float sum = total[row / 2][row % 2];
-            sum += __shfl_xor_sync(~0u, sum, 1);
-            sum += __shfl_xor_sync(~0u, sum, 2);
+            float sum = sums[row / 2][2 * SQUARES][row % 2 * 2];
             float inverse = C::IS_GUARDED && sum == 0 ? 0 : __fdividef(1, sum);
             BZ_UNROLL for (int j = 0; j < 2 * SQUARES; j++) {
                 const float *pair = sums[row / 2][j] + row % 2 * 2;

@@ -21,7 +21,6 @@ typedef struct __attribute__((aligned(64))) bz_hopper_arguments {
 } bz_hopper_arguments;
 
 #ifdef __CUDACC_RTC__
-#define EXCHANGE 0
 
 BZ_FUNCTION void bz_barrier_init(bz_u32 barrier, int count) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
@@ -123,7 +122,7 @@ template <class C> struct bz_hopper {
     static constexpr int STAGE_BYTES = (X_BYTES + WEIGHT_BYTES + 1023) / 1024 * 1024;
     static constexpr int PANEL_BYTES = 16 * C::PANEL * 2, PANELS = C::COLUMNS / C::PANEL;
     static constexpr int BIAS_BYTES = C::SPLIT ? 0 : (WARPS * C::COLUMNS * 2 + 1023) / 1024 * 1024;
-    static constexpr int RESULT_BYTES = !C::SPLIT ? WARPS * C::BLOCKS * PANELS * PANEL_BYTES : C::SPLIT > 1 ? 2 * ROWS * C::COLUMNS * 4 : 0;
+    static constexpr int RESULT_BYTES = !C::SPLIT ? WARPS * C::BLOCKS * PANELS * PANEL_BYTES : C::SPLIT > 1 ? ROWS * C::COLUMNS * 4 : 0;
     typedef float sums[C::BLOCKS][C::COLUMNS / 2];
 
     const bz_hopper_arguments &p;
@@ -134,7 +133,7 @@ template <class C> struct bz_hopper {
     __device__ bz_u32 full(int s) const { return memory + 8 * s; }
     __device__ bz_u32 empty(int s) const { return full(BZ_HOPPER_MOST_STAGES + s); }
     __device__ bz_u32 turn(int group) const { return empty(BZ_HOPPER_MOST_STAGES + group); }
-    __device__ bz_u32 delivered(int w) const { return turn(2 + w); } /* a warp's residual, or partial sums */
+    __device__ bz_u32 delivered(int w) const { return turn(2 + w); } /* a warp's residual */
     __device__ bz_u32 biases() const { return memory + BZ_HOPPER_HEAD_BYTES + warp * C::COLUMNS * 2; }
     __device__ bz_u32 results() const { return memory + BZ_HOPPER_HEAD_BYTES + BIAS_BYTES; }
     __device__ bz_u32 panel(int block, int index) const { return results() + ((warp * C::BLOCKS + block) * PANELS + index) * PANEL_BYTES; }
@@ -341,35 +340,15 @@ template <class C> struct bz_hopper {
     }
 
     /* Each block of the cluster gets every block's sums for its share of the columns, and adds them in a fixed order.
-     * They travel in bulk, a warp's at a time: single stores to another block are several times slower. */
+     * Bulk copies and asynchronous stores were no faster than these plain ones. */
     template <int OWN> __device__ void exchange(float (&d)[C::COLUMNS / 2]) const {
-        constexpr int SLOT = 32 * 16, PARCEL = OWN * SLOT;
-        bz_u32 inbox = results() + warp * C::SPLIT * PARCEL, outbox = inbox + RESULT_BYTES / 2;
-#if EXCHANGE == 0
-        BZ_UNROLL for (int j = 0; j < C::COLUMNS / 8; j++)
-            asm volatile("st.shared.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(outbox + j * SLOT + lane * 16), "f"(d[4 * j]),
-                         "f"(d[4 * j + 1]), "f"(d[4 * j + 2]), "f"(d[4 * j + 3]) : "memory");
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-        __syncwarp();
-        if (lane < C::SPLIT)
-            asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                             bz_in_block(inbox + rank * PARCEL, lane)),
-                         "r"(outbox + lane * PARCEL), "n"(PARCEL), "r"(bz_in_block(delivered(warp), lane)) : "memory");
-        bz_barrier_wait(delivered(warp), 0);
-        asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-#elif EXCHANGE == 1
-        BZ_UNROLL for (int j = 0; j < C::COLUMNS / 8; j++)
-            asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
-                             bz_in_block(inbox + (rank * OWN + j % OWN) * SLOT + lane * 16, j / OWN)),
-                         "r"(bz_in_block(delivered(warp), j / OWN)), "f"(d[4 * j]), "f"(d[4 * j + 1]), "f"(d[4 * j + 2]), "f"(d[4 * j + 3]) : "memory");
-        bz_barrier_wait(delivered(warp), 0);
-#else
+        constexpr int SLOT = 32 * 16;
+        bz_u32 inbox = results() + warp * C::SPLIT * OWN * SLOT;
         BZ_UNROLL for (int j = 0; j < C::COLUMNS / 8; j++)
             asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(
                              bz_in_block(inbox + (rank * OWN + j % OWN) * SLOT + lane * 16, j / OWN)),
                          "f"(d[4 * j]), "f"(d[4 * j + 1]), "f"(d[4 * j + 2]), "f"(d[4 * j + 3]) : "memory");
         bz_cluster_sync();
-#endif
         BZ_UNROLL for (int i = 0; i < C::SPLIT * OWN; i++) {
             float part[4];
             asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(part[0]), "=f"(part[1]), "=f"(part[2]), "=f"(part[3])
@@ -416,8 +395,6 @@ template <class C> struct bz_hopper {
             if (OWN % 2 && OWN <= groups && has_row[half])
                 *(bz_u32 *)(p.result + at[half] + 8 * (OWN - 1) + lane % 4 * 2) = words[half][OWN - 1];
         }
-        if (C::SPLIT > 1 && EXCHANGE == 0) /* until the others have read this block's sums */
-            asm volatile("barrier.cluster.wait;" ::: "memory");
     }
 
     __device__ void prepare_barriers() const {
@@ -429,8 +406,6 @@ template <class C> struct bz_hopper {
             bz_barrier_init(turn(lane), 4);
         if (lane < WARPS)
             bz_barrier_init(delivered(lane), 1);
-        if (lane < WARPS && C::SPLIT > 1)
-            bz_barrier_expect(delivered(lane), RESULT_BYTES / 2 / WARPS);
         if (lane < (C::SPLIT ? 2 : C::HAS_RESIDUAL ? 4 : 3))
             bz_prefetch_map(p.x_map + 16 * lane);
         asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");

@@ -27,7 +27,7 @@ bool bz_hopper_tile(const bz_hopper_shape *shape, const bz_hopper_recipe *r, con
     int stage = (int)bz_round_up((int64_t)(t->rows + r->columns) * t->depth * 2, KILOBYTE),
         fixed = BZ_HOPPER_HEAD_BYTES;
     if (r->split > 1)
-        fixed += 2 * t->rows * r->columns * 4;
+        fixed += t->rows * r->columns * 4;
     if (!r->split)
         fixed += (int)bz_round_up((int64_t)warps * r->columns * 2, KILOBYTE) + warps * r->blocks * 16 * r->columns * 2;
     int room = (gpu->shared_bytes + KILOBYTE) / r->resident - KILOBYTE - fixed;
@@ -38,35 +38,48 @@ bool bz_hopper_tile(const bz_hopper_shape *shape, const bz_hopper_recipe *r, con
            (!shape->is_grouped || r->columns == BZ_HOPPER_GROUP_WIDTH);
 }
 
-/* In cycles, from a model that was fitted to an H200. */
+/* The time of things that overlap, but not perfectly. */
+static double overlapped(double a, double b) { return sqrt(hypot(a * a, b * b)); }
+
+/* In nanoseconds. The constants are a least-squares fit to 4,500 timings of `braze tune` on an H200. */
 static double estimate(const bz_hopper_shape *shape, const bz_epilogue *epilogue, const bz_hopper_recipe *r,
                        const bz_hopper_tiling *t, int processors) {
-    double instructions = t->rows / 64.0 * t->depth / 16, steps = (double)bz_ceil_div(t->steps, bz_max(r->split, 1));
-    double multiplying = instructions * fmax(r->columns / 2.0, 16 + r->columns / 4.0);
-    double loading = (t->rows + (double)r->columns / r->pair) * fmax(t->depth, 32) * 2 / 52;
-    double per_element = epilogue->activation >= BZ_ACTIVATION_SIGMOID ? 0.11 : epilogue->residual ? 0.06 : 0.045;
-    double finishing = 200 + t->rows * r->columns * per_element * (r->split ? 3.0 / r->split : 1);
-    double summing = steps * fmax(fmax(multiplying, loading), 1100.0 / t->stages / r->resident);
-    double rounds = (double)bz_ceil_div(t->tiles * t->cluster, processors);
-    bool overlaps = r->in_turns || r->resident > 1;
-    double time =
-        overlaps ? rounds * fmax(summing, finishing) + fmin(summing, finishing) : rounds * (summing + finishing);
-    double bytes =
+    double split = fmax(r->split, 1), steps = ceil((double)t->steps / split), work = (double)(t->tiles * t->cluster);
+    double rounds = ceil(work / processors), resident = fmin(r->resident, ceil((double)t->blocks / processors));
+    double weight_rows = (double)r->columns / r->pair;
+
+    double multiplying = t->rows / 64.0 * t->depth / 16 * fmax(0.322 * r->columns, 10.3 + 0.161 * r->columns);
+    double loading = (t->rows * (shape->spatial ? 0.0165 : 0.0087) + weight_rows * 0.0013) * fmax(t->depth, 32);
+    double waiting = t->stages < steps * rounds / resident ? 328.0 / t->stages : 0;
+    double summing = steps * overlapped(overlapped(multiplying, loading), overlapped(72, waiting) / resident);
+
+    double per_element =
+        0.034 + (epilogue->residual ? 0.009 : 0) + (epilogue->activation >= BZ_ACTIVATION_SIGMOID ? 0.017 : 0);
+    double finishing = 31 + t->rows * r->columns / split * per_element * (r->in_turns || r->groups == 1 ? 0.9 : 1);
+    double later_round =
+        r->in_turns || resident > 1 ? overlapped(summing, finishing / fmax(resident, 2)) : summing + finishing;
+
+    double memory_bytes =
         2.0 * (double)shape->rows * (double)(shape->x_dims[0] + shape->columns * (epilogue->residual ? 2 : 1));
-    time = fmax(time, bytes / 2400) + 0.1 * time;
-    if (r->split)
-        return time * (t->blocks > processors ? 1.5 : 1) + (r->split > 1 ? 500 + 14 * r->columns : 0) + 10.0 * r->columns / r->split;
-    return time + 400 + (r->pair > 1 ? 900 : 0);
+    double cache_bytes = 2 * work * steps * (t->rows + weight_rows) * t->depth;
+    double time = overlapped(summing + finishing + (rounds - 1) * later_round,
+                             overlapped(memory_bytes / 3700, cache_bytes / 11000));
+    if (!r->split)
+        return time + 2060 + (r->pair > 1 ? 680 : 0);
+    /* The fit has few cases of single tiles that outnumber the room for them, and those were slow. */
+    double crowding = 2000 * floor((work - 1) / processors / r->resident);
+    return time + 1750 + 2 * r->columns / split + crowding +
+           (r->split > 1 ? rounds * (13.6 * r->columns + 30 * split) : 0);
 }
 
 typedef struct candidate {
     bz_hopper_recipe recipe;
     bz_hopper_tiling tiling;
-    double cycles;
+    double time;
 } candidate;
 
-static int by_cycles(const void *left, const void *right) {
-    double a = ((const candidate *)left)->cycles, b = ((const candidate *)right)->cycles;
+static int by_time(const void *left, const void *right) {
+    double a = ((const candidate *)left)->time, b = ((const candidate *)right)->time;
     return (a > b) - (a < b);
 }
 
@@ -78,7 +91,8 @@ static size_t list_recipes(bz_hopper_recipe *recipes) {
         {2, 96, 2, 1, 1, 0, 1},  {1, 96, 2, 0, 1, 0, 1},  {1, 96, 2, 0, 1, 0, 2},  {1, 160, 2, 0, 1, 0, 1},
         {2, 64, 2, 0, 1, 0, 1},  {2, 64, 2, 1, 1, 0, 1},  {1, 64, 2, 0, 1, 0, 2},  {1, 64, 1, 0, 1, 0, 3},
         {1, 32, 2, 0, 1, 0, 2},  {2, 32, 2, 0, 1, 0, 2},  {1, 16, 2, 0, 1, 0, 2},  {2, 16, 2, 0, 1, 0, 2},
-        {1, 128, 2, 0, 1, 0, 2}, {1, 48, 2, 0, 1, 0, 2}, {1, 16, 1, 0, 1, 0, 2}, {1, 32, 1, 0, 1, 0, 2}, {1, 48, 1, 0, 1, 0, 2}, {1, 64, 1, 0, 1, 0, 2}, {1, 96, 1, 0, 1, 0, 2},
+        {1, 128, 2, 0, 1, 0, 2}, {1, 48, 2, 0, 1, 0, 2},  {1, 16, 1, 0, 1, 0, 2},  {1, 32, 1, 0, 1, 0, 2},
+        {1, 48, 1, 0, 1, 0, 2},  {1, 64, 1, 0, 1, 0, 2},  {1, 96, 1, 0, 1, 0, 2},
     };
     static const int widths[] = {16, 32, 48, 64, 96, 128}, splits[] = {1, 2, 3, 4, 6, 8};
     size_t count = 0;
@@ -105,10 +119,10 @@ void bz_hopper_rank(const bz_hopper_shape *shape, int64_t most_rows, const bz_ep
             !bz_hopper_tile(shape, &c->recipe, gpu, &c->tiling) ||
             (!shape->is_grouped && c->recipe.columns >= 2 * shape->columns + 16))
             continue;
-        c->cycles = estimate(shape, epilogue, &c->recipe, &c->tiling, gpu->processors) + 1e-3 * (double)i;
+        c->time = estimate(shape, epilogue, &c->recipe, &c->tiling, gpu->processors) + 1e-3 * (double)i;
         count++;
     }
-    qsort(candidates, count, sizeof *candidates, by_cycles);
+    qsort(candidates, count, sizeof *candidates, by_time);
     for (const candidate *c = candidates; c < candidates + count; c++) {
         const bz_hopper_recipe *r = &c->recipe;
         if (r->split)

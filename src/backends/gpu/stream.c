@@ -2,6 +2,7 @@
 #include "backends/gpu/vendor.h"
 
 #include <string.h>
+#include <unistd.h>
 
 /* Large enough to hide the cost of a call, and small enough to stay in the host's cache between memcpy and transfer. */
 enum { HALF_BYTES = 2 << 20 };
@@ -28,15 +29,16 @@ void bz_gpu_stream_destroy(bz_stream *stream) {
     bz_gpu_stream *s = bz_gpu_stream_of(stream);
     const bz_gpu_driver_calls *calls = vendor_of(s)->calls;
     bz_error ignored;
+    bool is_usable = bz_gpu_of(stream->device)->process == getpid(); /* after a fork, the vendor's calls crash */
     if (bz_device_enter(stream->device, &ignored) && s->handle)
         calls->stream_wait(s->handle);
-    for (size_t i = 0; i < s->attached.count; i++)
+    for (size_t i = 0; is_usable && i < s->attached.count; i++)
         s->attached.items[i].kind->destroy(s->attached.items[i].state);
-    for (int half = 0; half < 2; half++)
+    for (int half = 0; is_usable && half < 2; half++)
         if (s->staging.drained[half])
             calls->event_destroy(s->staging.drained[half]);
     stream->device->calls->release(stream->device, s->staging.memory, true);
-    if (s->handle)
+    if (is_usable && s->handle)
         calls->stream_destroy(s->handle);
     bz_free(s->attached.items);
     bz_free(s);
