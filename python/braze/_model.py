@@ -130,6 +130,7 @@ def load(
     threads: int | None = None,
     precision: str = "fp32",
     engines: str | Sequence[str] = (),
+    node_engines: Mapping[str, str | Sequence[str]] | None = None,
     deterministic: bool = False,
     bounds: Mapping[str, int] | None = None,
     time_limit: float | None = None,
@@ -144,6 +145,7 @@ def load(
     threads: for the CPU; by default as many as this process may use.
     precision: "fp32", "tf32", "bf16" or "fp16". Inputs and outputs keep the model's own types.
     engines: names to prefer over the device's own order.
+    node_engines: the same for single nodes, by name or by a pattern such as "conv*". These come first.
     deterministic: give the same bits on every run on this machine.
     bounds: the largest size of named input dimensions that vary, so that one plan serves them from the first run on.
     time_limit: seconds after which a run fails, at its next turn of a loop or other return to the host.
@@ -170,6 +172,9 @@ def load(
     options = c.Handle(c.options_free, c.options_create)
     for name, setting in settings.items():
         c.check(c.options_set(options, c.encode(name), c.encode(setting)))
+    for node, own in (node_engines or {}).items():
+        entry = f"{node}={own if isinstance(own, str) else ','.join(own)}"
+        c.check(c.options_set(options, b"node-engines", c.encode(entry)))
 
     if isinstance(path, str | os.PathLike):
         return Model(c.Handle(c.model_free, c.model_load, os.fsencode(path), options))

@@ -53,6 +53,7 @@ static const flag_row rows[CLI_FLAG_END] = {
     [CLI_THREADS] = {"--threads", "N", "threads on the CPU (default: all that this process may use)"},
     [CLI_PRECISION] = {"--precision", "P", "fp32 (the default), tf32, bf16 or fp16"},
     [CLI_ENGINES] = {"--engines", "A,B", "engines to prefer over the device's own order"},
+    [CLI_NODE_ENGINES] = {"--node-engines", "NODE=A,B", "engines for the nodes that match NODE; may be repeated"},
     [CLI_DETERMINISTIC] = {"--deterministic", NULL, "the same bits on every run on one machine"},
     [CLI_BOUNDS] = {"--bounds", "DIM=N,...", "the largest sizes of named dimensions that change between runs"},
     [CLI_TIME_LIMIT] = {"--time-limit", "SECONDS", "fail a run that takes longer, such as an endless Loop"},

@@ -48,6 +48,7 @@ typedef enum cli_flag {
     CLI_THREADS,
     CLI_PRECISION,
     CLI_ENGINES,
+    CLI_NODE_ENGINES,
     CLI_DETERMINISTIC,
     CLI_BOUNDS,
     CLI_TIME_LIMIT,

@@ -49,6 +49,7 @@ static void json_step(const cli_step *step, size_t index, bool timed, bz_text *o
     json_string(out, "engine", r->engine);
     json_string(out, "choice", r->choice);
     json_string(out, "basis", cli_basis_name(r->basis));
+    json_string(out, "asked_for", r->asked_for);
     json_string(out, "declined", r->declined);
     bz_print(out, ", \"needs\": [");
     for (int i = 0; i < r->need_count; i++)

@@ -37,7 +37,7 @@ typedef struct contest {
 
 static bool gather_candidates(contest *c) {
     const bz_problem *p = &c->step->problem;
-    for (const bz_engine *const *engine = c->plan->options.engines; *engine; engine++) {
+    for (const bz_engine *const *engine = c->step->preference.engines; *engine; engine++) {
         bz_choices choices = {.wanted = BZ_CHOICES_TRIED};
         bz_error reason;
         if ((*engine)->is_oracle || (!p->anchor && !(*engine)->fuses) ||

@@ -14,7 +14,8 @@ typedef struct partition {
     bz_role *roles;
     bool *claimed;
     bz_readers readers;
-    bz_text declined; /* for the step in hand */
+    bz_table anchored; /* the origins with a preference whose anchor has been claimed */
+    bz_text declined;  /* for the step in hand */
     bz_error *err;
 } partition;
 
@@ -36,6 +37,43 @@ static bz_step blank_step(const partition *t) {
     const bz_plan_options *options = &t->plan->options;
     return (bz_step){
         .problem = {.graph = t->g, .precision = options->precision, .deterministic = options->deterministic}};
+}
+
+static const bz_preference *own_preference(const partition *t, bz_value v) {
+    const bz_table *all = t->plan->options.preferences;
+    return all && !bz_is_constant(v) ? bz_table_get(all, bz_origin_key(v->origin)) : NULL;
+}
+
+static bz_preference or_the_plans(const partition *t, const bz_preference *own) {
+    return own ? *own : (bz_preference){t->plan->options.engines, ""};
+}
+
+/* A node that asks for other engines than the anchor's is no part of its epilogue. */
+static void shorten_chain(const partition *t, bz_chain *chain, const bz_preference *anchors) {
+    for (int i = 1; i < chain->ends[chain->end_count - 1].node_count; i++) {
+        const bz_preference *own = own_preference(t, chain->nodes[i]);
+        bool differs = own && *own->names && strcmp(own->names, anchors->names) != 0;
+        while (differs && chain->ends[chain->end_count - 1].node_count > i)
+            chain->end_count--;
+    }
+}
+
+/* The list of a node with an anchor is for that anchor, and not for the copies around it. */
+static const bz_preference *preference_in_group(const partition *t, bz_value v) {
+    return bz_table_get(&t->anchored, bz_origin_key(v->origin)) ? NULL : own_preference(t, v);
+}
+
+/* The first node with a list orders a group's engines, but in strict mode each list binds. */
+static bool suits_group(const partition *t, const bz_group *group, const bz_engine *engine, bz_error *reason) {
+    for (int i = 0; t->plan->options.strict && i < group->node_count; i++) {
+        const bz_preference *own = preference_in_group(t, group->nodes[i]);
+        const bz_engine *const *listed = own ? own->engines : NULL;
+        while (listed && *listed && *listed != engine)
+            listed++;
+        if (listed && !*listed)
+            return bz_decline(reason, "node \"%s\" asks for %s", group->nodes[i]->origin, own->names);
+    }
+    return true;
 }
 
 static void note_decline(partition *t, const bz_engine *engine, const char *how, const bz_error *reason) {
@@ -109,7 +147,10 @@ static bool offer_to(partition *t, const bz_engine *engine, const bz_chain *chai
 static bool claim(partition *t, bz_value anchor) {
     bz_chain chain = bz_find_chain(anchor, &t->readers);
     bool is_composite = bz_op_is_composite(anchor->op);
-    for (const bz_engine *const *engine = t->plan->options.engines; *engine; engine++) {
+    const bz_preference *own = own_preference(t, anchor);
+    bz_preference preference = or_the_plans(t, own);
+    shorten_chain(t, &chain, &preference);
+    for (const bz_engine *const *engine = preference.engines; *engine; engine++) {
         offer o;
         if (is_composite && (*engine)->fuses)
             break;
@@ -120,7 +161,8 @@ static bool claim(partition *t, bz_value anchor) {
         for (int i = 0; i < o.step.problem.input_count; i++)
             want(t, o.inputs[i].root);
         t->roles[o.output.root->id] = BZ_ROLE_GIVEN;
-        return add_step(t, &o.step);
+        o.step.preference = preference;
+        return (!own || bz_table_put(&t->anchored, bz_origin_key(anchor->origin), t, t->err)) && add_step(t, &o.step);
     }
     if (!is_composite)
         return fail_unclaimed(t, anchor);
@@ -143,9 +185,14 @@ static bool add_group(partition *t, const bz_group *group) {
     p->input_count = group->input_count;
     p->outputs = views + group->input_count;
     p->output_count = group->output_count;
-    for (const bz_engine *const *engine = t->plan->options.engines; *engine && !step.engine; engine++) {
+    const bz_preference *own = NULL;
+    for (int i = 0; !own && i < group->node_count; i++)
+        own = preference_in_group(t, group->nodes[i]);
+    step.preference = or_the_plans(t, own);
+    for (const bz_engine *const *engine = step.preference.engines; *engine && !step.engine; engine++) {
         bz_error reason;
-        if ((*engine)->fuses && !bz_plan_ask(t->plan, *engine, &step, &reason))
+        if ((*engine)->fuses &&
+            !(suits_group(t, group, *engine, &reason) && bz_plan_ask(t->plan, *engine, &step, &reason)))
             note_decline(t, *engine, "", &reason);
     }
     bool added = step.engine ? add_step(t, &step) : fail_unclaimed(t, group->outputs[0]);
@@ -208,6 +255,7 @@ bool bz_plan_partition(bz_plan *plan, bz_error *err) {
     plan->outputs = bz_arena_allocate(&plan->memory, g->outputs.count, sizeof *plan->outputs, err);
     bool done = uses && last_readers && t.roles && t.claimed && plan->outputs && cut(&t, last_readers);
     bz_text_free(&t.declined);
+    bz_table_free(&t.anchored);
     bz_arena_free(&scratch);
     bz_free(uses);
     return done;

@@ -4,6 +4,7 @@
 #define BZ_PLAN_PLAN_H
 
 #include "engine/weights.h"
+#include "plan/preference.h"
 #include "plan/tuner.h"
 
 typedef struct bz_plan bz_plan;
@@ -19,9 +20,10 @@ typedef struct bz_plan_options {
     const int *updates;
     /* Each engine's choice of this rank is taken, or else its last. 0 is the best guess; others are for tests. */
     int choice;
-    bz_tuner *tuner;         /* may be NULL */
-    bool strict;             /* an engine that cannot build what it proposed is not passed over */
-    bool computes_constants; /* for folding: only the constants that are leaves come ready-made */
+    bz_tuner *tuner;             /* may be NULL */
+    bool strict;                 /* an engine that cannot build what it proposed is not passed over */
+    bool computes_constants;     /* for folding: only the constants that are leaves come ready-made */
+    const bz_table *preferences; /* of bz_preference; may be NULL */
 } bz_plan_options;
 
 /* Takes over `g`, even on failure. The graph's variables then tell the extents that the plan is good for. */
@@ -57,8 +59,9 @@ typedef struct bz_step_report {
     const char *shapes; /* "1x56x56x64, 64x3x3x64 -> 1x56x56x64 float32" */
     const char *engine;
     const char *choice;
-    const char *declined; /* "ENGINE: reason" for each engine ahead of it, separated by "; " */
-    const int *needs;     /* the steps whose results it reads */
+    const char *asked_for; /* the node's own engine list, or "" */
+    const char *declined;  /* "ENGINE: reason" for each engine ahead of it, separated by "; " */
+    const int *needs;      /* the steps whose results it reads */
     int need_count;
     int choice_count; /* how many the engine offered, up to the rank asked for */
     bz_basis basis;

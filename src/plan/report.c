@@ -56,6 +56,7 @@ bool bz_plan_describe(bz_plan *plan, bz_step *step, bz_error *err) {
     const bz_problem *p = &step->problem;
     bz_step_report *report = &step->report;
     report->origin = (p->anchor ? p->anchor : p->outputs[0].root)->origin;
+    report->asked_for = step->preference.names;
     report->engine = step->engine->name;
     report->choice = step->choice.label;
     report->flops = bz_problem_flops(p);

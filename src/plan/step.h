@@ -15,6 +15,7 @@ typedef struct bz_place {
 
 typedef struct bz_step {
     bz_problem problem;
+    bz_preference preference; /* its node's, or else the plan's */
     const bz_engine *engine;
     bz_choice choice;
     bz_kernel *kernel;

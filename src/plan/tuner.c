@@ -36,7 +36,7 @@ void bz_tuner_destroy(bz_tuner *tuner) {
 /* The order of the engines is part of it, so that a user's preference is not overruled by an earlier measurement. */
 static bz_hash key_of(const bz_plan *plan, const bz_step *step) {
     bz_hash key = bz_hash_string(bz_problem_key(&step->problem), plan->shop.device->description);
-    for (const bz_engine *const *engine = plan->options.engines; *engine; engine++)
+    for (const bz_engine *const *engine = step->preference.engines; *engine; engine++)
         key = bz_hash_string(key, (*engine)->name);
     return bz_hash_word(key, plan->options.tuner->tuning.most_workspace);
 }
@@ -53,7 +53,7 @@ static const bz_choice *find_choice(const bz_choices *choices, const bz_verdict 
 
 /* False if the verdict is stale. */
 static bool follow(bz_plan *plan, bz_step *step, const bz_verdict *verdict) {
-    const bz_engine *const *engine = plan->options.engines;
+    const bz_engine *const *engine = step->preference.engines;
     while (*engine && strncmp((*engine)->name, verdict->engine, sizeof verdict->engine) != 0)
         engine++;
     if (!*engine || bz_plan_has_failed(plan, *engine, &step->problem))
@@ -111,8 +111,8 @@ static bool tune_step(bz_plan *plan, bz_step *step, bz_hash key, int number, bz_
     pthread_mutex_lock(&tuner->lock);
     const bz_verdict *verdict = recall(tuner, key);
     step->report.basis = !verdict ? BZ_GUESSED : follow(plan, step, verdict) ? BZ_MEASURED : BZ_STALE;
-    bool is_due =
-        tuning->measures && step->report.basis != BZ_MEASURED && (tuning->budget == 0 || tuner->spent < tuning->budget);
+    bool is_due = (tuning->measures || step->preference.measures) && step->report.basis != BZ_MEASURED &&
+                  (tuning->budget == 0 || tuner->spent < tuning->budget);
     bool done = !is_due || measure(plan, step, key,
                                    (bz_contest_setting){tuning, tuner->cache, number, (int)plan->steps.count}, err);
     pthread_mutex_unlock(&tuner->lock);

@@ -118,8 +118,8 @@ braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_
     model->options = options ? *options : (braze_options){0};
     bz_describe_model(source, true, &model->info);
     if (check_operators(source, err) && bz_text_get(&model->info, err) && parse_bounds(model, err) &&
-        (model->facts = bz_find_facts(source, err)) && open_devices(model, err) && guard_if_asked(model, err) &&
-        create_stores(model, err) && open_cache(model, err))
+        (model->facts = bz_find_facts(source, err)) && open_devices(model, err) && bz_find_preferences(model, err) &&
+        guard_if_asked(model, err) && create_stores(model, err) && open_cache(model, err))
         return model;
     bz_runtime_release(model);
     return NULL;
@@ -144,6 +144,7 @@ void bz_runtime_release(braze_model *model) {
         model->host->calls->close(model->host);
     bz_tuner_destroy(model->tuner);
     bz_cache_destroy(model->cache);
+    bz_table_free(&model->preferences);
     bz_free(model->facts);
     bz_free(model->bounds.items);
     bz_text_free(&model->info);

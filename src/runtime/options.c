@@ -50,6 +50,21 @@ static bool set_engines(braze_options *options, const char *value, bz_error *err
     return copy_text(options->engines, sizeof options->engines, value, err);
 }
 
+/* Each call adds an entry. */
+static bool set_node_engines(braze_options *options, const char *value, bz_error *err) {
+    const char *equals = strrchr(value, '=');
+    if (!equals || !equals[1])
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "found \"%s\", but expected NODE=ENGINE,...", value);
+    size_t used = 0;
+    while (options->node_engines[used])
+        used += strlen(options->node_engines + used) + 1;
+    if (used + strlen(value) + 2 > sizeof options->node_engines)
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "the entries take more than %zu bytes; use a pattern, such as conv*",
+                       sizeof options->node_engines);
+    memcpy(options->node_engines + used, value, strlen(value) + 1);
+    return true;
+}
+
 static bool set_deterministic(braze_options *options, const char *value, bz_error *err) {
     return set_flag(&options->deterministic, value, err);
 }
@@ -110,6 +125,7 @@ static const struct {
     {"threads", set_threads},
     {"precision", set_precision},
     {"engines", set_engines},
+    {"node-engines", set_node_engines},
     {"deterministic", set_deterministic},
     {"bounds", set_bounds},
     {"time-limit", set_time_limit},

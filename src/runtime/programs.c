@@ -43,6 +43,7 @@ bz_plan_options bz_context_plan_options(const braze_context *context) {
                              model->options.precision,
                              model->options.deterministic,
                              .tuner = model->tuner,
+                             .preferences = &model->preferences,
                              .strict = model->options.strict};
 }
 

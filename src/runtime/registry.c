@@ -138,7 +138,7 @@ static void append(bz_engine_list *list, const bz_engine *engine) {
     list->items[at] = engine;
 }
 
-static void append_all(bz_engine_list *list, const bz_engine_list *more) {
+void bz_append_engines(bz_engine_list *list, const bz_engine_list *more) {
     for (const bz_engine *const *engine = more->items; *engine; engine++)
         append(list, *engine);
 }
@@ -158,7 +158,7 @@ static bool fail_unknown_engine(const bz_device *device, const bz_engine_list *k
 bool bz_named_engines(const bz_device *device, const char *names, bz_engine_list *engines, bz_error *err) {
     const device_kind *kind = kind_of(device);
     bz_engine_list known = kind->engines;
-    append_all(&known, &kind->on_request);
+    bz_append_engines(&known, &kind->on_request);
     *engines = (bz_engine_list){0};
     for (size_t length; *names; names += length + (names[length] != 0)) {
         length = strcspn(names, ",");
@@ -175,6 +175,6 @@ bool bz_named_engines(const bz_device *device, const char *names, bz_engine_list
 bool bz_order_engines(const bz_device *device, const char *names, bz_engine_list *engines, bz_error *err) {
     if (!bz_named_engines(device, names, engines, err))
         return false;
-    append_all(engines, &kind_of(device)->engines);
+    bz_append_engines(engines, &kind_of(device)->engines);
     return true;
 }

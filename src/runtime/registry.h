@@ -16,6 +16,8 @@ bool bz_check_device_name(const char *name, bz_error *err);
 bz_device *bz_open_device(const char *name, int threads, bz_error *err);
 /* A device that runs nothing, and writes to `folder` the kernels that it compiles for a GPU such as "sm_90". */
 bz_device *bz_open_target(const char *target, const char *folder, bz_error *err);
+/* Adds those of `more` that `list` lacks. */
+void bz_append_engines(bz_engine_list *list, const bz_engine_list *more);
 /* The engines named in `names`, which commas separate. */
 bool bz_named_engines(const bz_device *device, const char *names, bz_engine_list *engines, bz_error *err);
 /* Those, and then the rest of the device's own. */

@@ -14,12 +14,13 @@ struct braze_options {
     double time_limit; /* seconds for each run, looked at between segments */
     bool strict;       /* only `engines` are used, if any are named, and nothing is a fallback */
     bz_tuning tuning;
-    char cache[1024];    /* as for bz_cache_create */
-    int passes_left_out; /* for `braze verify`: so many of the last */
-    char engines[128];   /* names, separated by commas, to prefer over the device's own order */
-    char bounds[512];    /* "NAME=LARGEST,...": named input dimensions that are extents from the first run on */
-    char init[4096];     /* the path of a Caffe2 init net or checkpoint */
-    bool keep_blobs;     /* every blob that a Caffe2 net writes is an output */
+    char cache[1024];         /* as for bz_cache_create */
+    int passes_left_out;      /* for `braze verify`: so many of the last */
+    char engines[128];        /* names, separated by commas, to prefer over the device's own order */
+    char node_engines[16384]; /* each "PATTERN=A,B" with its terminator, and then an empty one */
+    char bounds[512];         /* "NAME=LARGEST,...": named input dimensions that are extents from the first run on */
+    char init[4096];          /* the path of a Caffe2 init net or checkpoint */
+    bool keep_blobs;          /* every blob that a Caffe2 net writes is an output */
     const char *target, *kernel_folder; /* for `braze kernels`: see bz_open_target. They replace `device`. */
 };
 

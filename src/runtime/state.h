@@ -14,6 +14,7 @@ struct braze_model {
     bz_weight_store *store, *host_store;
     bz_plan_options folding; /* how the host computes constants */
     bz_engine_list engines;
+    bz_table preferences; /* of the nodes that have any */
     bz_cache *cache;
     bz_tuner *tuner;
     bz_value_facts *facts;
@@ -72,6 +73,8 @@ struct braze_context {
     bool is_profiling;
 };
 
+/* Fills in model->preferences, once the device and its engines are known. */
+bool bz_find_preferences(braze_model *model, bz_error *err);
 /* The program that fits the scope, made if there is none, and the extents at which it does. */
 bz_program *bz_find_program(braze_context *context, const bz_scope *scope, int64_t *extents, bz_error *err);
 void bz_free_programs(braze_context *context);
