@@ -329,6 +329,16 @@ void bz_cache_put(bz_cache *cache, const bz_cache_entry *entries, size_t count) 
     pthread_mutex_unlock(&cache->lock);
 }
 
+void bz_cache_note_refusal(bz_cache *cache, const bz_error *reason) {
+    if (!cache)
+        return;
+    bz_error told = *reason;
+    bz_error_prefix(&told, "an entry was refused");
+    pthread_mutex_lock(&cache->lock);
+    miss(cache, told.message);
+    pthread_mutex_unlock(&cache->lock);
+}
+
 void bz_cache_visit(bz_cache *cache, bz_cache_visitor *visit, void *state) {
     pthread_mutex_lock(&cache->lock);
     if (connect_to(cache, false)) {

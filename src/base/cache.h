@@ -25,10 +25,12 @@ const char *bz_cache_path(const bz_cache *cache);
 /* False with the first reason for a miss other than absence, if there was one. */
 bool bz_cache_is_sound(bz_cache *cache, bz_error *err);
 
-/* A copy that the caller frees, followed by a zero byte; or NULL. These two take a NULL cache. */
+/* A copy that the caller frees, followed by a zero byte; or NULL. These three take a NULL cache. */
 void *bz_cache_get(bz_cache *cache, bz_hash key, size_t *size);
 /* All or none. */
 void bz_cache_put(bz_cache *cache, const bz_cache_entry *entries, size_t count);
+/* Keeps the reason why an entry that was found is of no use. */
+void bz_cache_note_refusal(bz_cache *cache, const bz_error *reason);
 
 typedef void bz_cache_visitor(void *state, const bz_cache_entry *entry);
 /* Every undamaged entry. The visitor must not use this cache. */

@@ -44,6 +44,7 @@ struct bz_device {
     char description[128];           /* "AVX2, 2 threads", "NVIDIA H200" */
     const bz_engine *const *engines; /* in order of preference, ended by NULL */
     bz_pool *pool;                   /* the CPU's threads; NULL on a GPU */
+    struct bz_cache *cache;          /* for what its engines compile; may be NULL, and outlives the device */
 };
 
 static inline bool bz_device_is_host(const bz_device *device) { return device->location.kind == BZ_MEMORY_HOST; }

@@ -64,6 +64,9 @@ struct bz_engine {
     bool (*propose)(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err);
     bz_kernel *(*build)(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err);
     bool is_oracle; /* too slow to be worth measuring */
+    /* Optional: called before its choices are measured, for a library that then knows better ones to propose.
+     * `most_workspace` is 0 for no limit. A search that fails leaves the choices as they were. */
+    void (*search)(bz_workshop *shop, const bz_problem *p, size_t most_workspace);
 };
 
 #endif

@@ -1,5 +1,4 @@
 /* A loaded model: its file, its device, and the weights that its contexts share. */
-#include "backends/gpu/vendor.h"
 #include "formats/model_file.h"
 #include "lower/operators.h"
 #include "runtime/guards.h"
@@ -101,8 +100,7 @@ static bool open_cache(braze_model *model, bz_error *err) {
     model->cache = bz_cache_create(only_compiles ? "off" : model->options.cache, err);
     if (!model->cache || only_compiles)
         return model->cache != NULL;
-    if (!bz_device_is_host(model->device))
-        bz_gpu_of(model->device)->cache = model->cache;
+    model->device->cache = model->cache;
     model->tuner = bz_tuner_create(&model->options.tuning, model->cache, err);
     return model->tuner != NULL;
 }

@@ -125,7 +125,7 @@ static void build_program(const program *p) {
     size_t size = 0, half = p->count / 2;
     char *code = compile_program(p, &size, &err);
     bool ok = code && load_program(p, code, size, &err);
-    if (ok && p->gpu->cache)
+    if (ok && p->gpu->device.cache)
         bz_gpu_store_program(p->gpu, &p->gpu->functions->compiler, p->functions, p->count, code, size);
     bz_free(code);
     if (!ok && err.status == BRAZE_NO_MEMORY)

@@ -29,41 +29,42 @@ void bz_gpu_store_program(const bz_gpu *gpu, const bz_gpu_compiler *compiler, bz
         entries[i + 1] = (bz_cache_entry){bz_hash_join(setting, functions[i]->key), "kernel", functions[i]->name,
                                           &places[i], sizeof places[i]};
     }
-    bz_cache_put(gpu->cache, entries, count + 1);
+    bz_cache_put(gpu->device.cache, entries, count + 1);
 }
 
 /* The first function to need a module owns it. */
 static void load_function(bz_gpu *gpu, bz_gpu_function *f, const whereabouts *place, bz_table *modules) {
-    const bz_gpu_driver_calls *calls = gpu->vendor->calls;
-    bz_error ignored;
+    bz_error reason;
     size_t size = 0;
     void *module = bz_table_get(modules, place->program);
-    char *code = module ? NULL : bz_cache_get(gpu->cache, place->program, &size);
-    bool is_new = code && calls->module_load(&module, code) == 0;
+    char *code = module ? NULL : bz_cache_get(gpu->device.cache, place->program, &size);
+    bool is_new = code && bz_gpu_call(gpu->vendor, &reason, module_load, &module, code);
+    bool is_refused = code && !is_new;
     bz_free(code);
-    if ((code && !is_new) || !module)
+    if (!is_refused && !module)
         return;
-    if (calls->module_function(&f->entry.handle, module, place->name) != 0) {
+    if (is_refused || !bz_gpu_call(gpu->vendor, &reason, module_function, &f->entry.handle, module, place->name)) {
+        bz_cache_note_refusal(gpu->device.cache, &reason);
         if (is_new)
-            calls->module_unload(module);
+            gpu->vendor->calls->module_unload(module);
         return;
     }
     if (is_new) {
         f->module = module;
-        (void)bz_table_put(modules, place->program, module, &ignored);
+        (void)bz_table_put(modules, place->program, module, &reason);
     }
     atomic_store(&f->done, true);
 }
 
 void bz_gpu_load_stored(bz_gpu *gpu, const bz_gpu_compiler *compiler, bz_gpu_function *const *functions, size_t count) {
     bz_error ignored;
-    if (!gpu->cache || !bz_device_enter(&gpu->device, &ignored))
+    if (!gpu->device.cache || !bz_device_enter(&gpu->device, &ignored))
         return;
     bz_hash setting = hash_setting(gpu, compiler);
     bz_table modules = {0};
     for (size_t i = 0; i < count; i++) {
         size_t size = 0;
-        whereabouts *place = bz_cache_get(gpu->cache, bz_hash_join(setting, functions[i]->key), &size);
+        whereabouts *place = bz_cache_get(gpu->device.cache, bz_hash_join(setting, functions[i]->key), &size);
         if (place && size == sizeof *place)
             load_function(gpu, functions[i], place, &modules);
         bz_free(place);

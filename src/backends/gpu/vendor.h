@@ -57,8 +57,7 @@ struct bz_gpu {
     void *context; /* the vendor's own */
     int process;   /* that opened it */
     bz_gpu_functions *functions;
-    bz_cache *cache; /* for compiled kernels; may be NULL, and outlives the device */
-    char *folder;    /* set in a device that only compiles */
+    char *folder; /* set in a device that only compiles */
 };
 
 /* Something that an engine keeps for each stream, such as a library's handle. */
