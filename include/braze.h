@@ -79,6 +79,8 @@ typedef struct braze_options braze_options;
 typedef struct braze_model braze_model;
 typedef struct braze_context braze_context;
 typedef struct braze_trainer braze_trainer;
+typedef struct braze_workspace braze_workspace;
+typedef struct braze_job braze_job;
 typedef struct braze_value braze_value;
 struct DLManagedTensorVersioned;
 
@@ -140,6 +142,33 @@ BRAZE_API braze_status braze_trainer_save(braze_trainer *trainer, const char *pa
 /* A checkpoint holds all that a trainer with the same model and settings needs in order to go on. */
 BRAZE_API braze_status braze_trainer_save_checkpoint(braze_trainer *trainer, const char *path);
 BRAZE_API braze_status braze_trainer_load_checkpoint(braze_trainer *trainer, const char *path);
+
+/* A workspace holds Caffe2's named blobs, which last from net to net. It belongs to one thread at a time. */
+BRAZE_API braze_status braze_workspace_create(const braze_options *options, braze_workspace **workspace);
+BRAZE_API void braze_workspace_free(braze_workspace *workspace);
+/* Copies the tensor `value`. */
+BRAZE_API braze_status braze_workspace_feed(braze_workspace *workspace, const char *name, braze_value *value);
+/* A quantised blob gives its codes, or float32 numbers if `real` is not 0. The caller frees the value. */
+BRAZE_API braze_status braze_workspace_fetch(braze_workspace *workspace, const char *name, int real, braze_place place,
+                                             braze_value **value);
+/* Runs a net, or loads a checkpoint. Plans are kept for the next run. A failure changes no blob. */
+BRAZE_API braze_status braze_workspace_run(braze_workspace *workspace, const char *path);
+BRAZE_API braze_status braze_workspace_run_bytes(braze_workspace *workspace, const void *bytes, size_t size);
+/* Names in the order of their making, and NULL past the last. A counter is fetched as an int64 blob. */
+BRAZE_API const char *braze_workspace_blob_name(const braze_workspace *workspace, size_t index);
+BRAZE_API const char *braze_workspace_counter_name(const braze_workspace *workspace, size_t index);
+
+/* A job lists Caffe2 nets on named nodes. The nodes are the ranks of an MPI run, in the order of their first mention.
+ */
+BRAZE_API braze_status braze_job_create(braze_job **job);
+BRAZE_API void braze_job_free(braze_job *job);
+/* Places a whole net on `node`; or, if that is NULL, each operator on the node that its device option names. */
+BRAZE_API braze_status braze_job_add(braze_job *job, const char *path, const char *node);
+/* The node of a rank, and the paths of a node's nets in order. Both are NULL past the last. */
+BRAZE_API const char *braze_job_node(const braze_job *job, size_t rank);
+BRAZE_API const char *braze_job_net(const braze_job *job, const char *node, size_t index);
+/* Runs the nets of this process's node, once each. */
+BRAZE_API braze_status braze_job_run(const braze_job *job, braze_workspace *workspace);
 
 /* A row-major tensor over the caller's host memory, which is only read and must outlive the value. */
 BRAZE_API braze_status braze_value_wrap(braze_dtype type, size_t rank, const int64_t *dims, const void *data,
