@@ -10,6 +10,7 @@
 typedef bz_value bz_gradient_rule(bz_graph *g, bz_value y, bz_value dy, int which);
 
 bz_gradient_rule bz_map_gradient;
+bz_gradient_rule bz_collective_gradient;
 bz_gradient_rule bz_reshape_gradient, bz_transpose_gradient, bz_slice_gradient, bz_pad_gradient, bz_concat_gradient,
     bz_gather_gradient;
 bz_gradient_rule bz_reduce_gradient, bz_scan_gradient, bz_scatter_gradient, bz_softmax_gradient, bz_layer_norm_gradient;

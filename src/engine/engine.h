@@ -45,6 +45,7 @@ typedef struct bz_kernel {
     size_t workspace;     /* bytes, enough at the extents' bounds */
     uint32_t held_inputs; /* a bit for each constant input that it fetched itself; their data is NULL at launch */
     bool reads_extents;   /* it takes them from `device_extents`, so one recorded launch serves all their values */
+    bool needs_host;      /* its launch does wait for the device, so its plan is never recorded */
 } bz_kernel;
 
 typedef struct bz_weights bz_weights;

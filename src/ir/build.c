@@ -1,4 +1,5 @@
 /* Leaves, maps, and copies of nodes. */
+#include "ir/collective.h"
 #include "ir/node.h"
 
 enum { SMALL_WEIGHT = 512 }; /* bytes; known by content, so that equal ones are one node */
@@ -192,6 +193,7 @@ bz_value bz_copy_node(bz_graph *g, bz_value node, const bz_value *in) {
     case BZ_OP_SCATTER: return bz_scatter(g, p->scatter.kind, in[0], in[1], in[2], p->scatter.axis);
     case BZ_OP_SCAN: return bz_scan(g, p->scan.kind, in[0], p->scan.axis, p->scan.exclusive, p->scan.reverse);
     case BZ_OP_ARGSORT: return bz_argsort(g, in[0], p->sort.axis, p->sort.descending, bz_size(node, p->sort.axis));
+    case BZ_OP_COLLECTIVE: return bz_copy_collective(g, node, in);
     case BZ_OP_END: break;
     }
     return bz_failed_value();

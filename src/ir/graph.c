@@ -60,9 +60,12 @@ int *bz_graph_count_uses(const bz_graph *g, bz_error *err) {
         return NULL;
     for (size_t i = 0; i < g->outputs.count; i++)
         uses[g->outputs.items[i]->id]++;
-    for (size_t id = g->nodes.count; id-- > 0;)
-        for (int i = 0; uses[id] && i < g->nodes.items[id]->input_count; i++)
-            uses[g->nodes.items[id]->inputs[i]->id]++;
+    for (size_t id = g->nodes.count; id-- > 0;) {
+        bz_value node = g->nodes.items[id];
+        uses[id] += node->op == BZ_OP_COLLECTIVE && node->as.collective.serial < g->collectives;
+        for (int i = 0; uses[id] && i < node->input_count; i++)
+            uses[node->inputs[i]->id]++;
+    }
     return uses;
 }
 

@@ -50,6 +50,9 @@ typedef enum bz_op {
     BZ_OP_SCATTER,
     BZ_OP_SCAN,    /* .scan */
     BZ_OP_ARGSORT, /* int64 positions of the first elements in stable order along .sort.axis; NaN is the largest */
+    /* .collective, among the ranks of a job: see ir/collective.h. Never merged or dropped, and run in the order made.
+     */
+    BZ_OP_COLLECTIVE,
     BZ_OP_END
 } bz_op;
 
@@ -63,6 +66,16 @@ typedef enum bz_reduction {
     BZ_REDUCE_ARGMIN,
     BZ_REDUCE_LAST, /* in a scatter only: the update replaces the element */
 } bz_reduction;
+
+typedef enum bz_collective {
+    BZ_COLLECTIVE_ALL_REDUCE,
+    BZ_COLLECTIVE_BROADCAST,
+    BZ_COLLECTIVE_ALL_GATHER,
+    BZ_COLLECTIVE_SEND,
+    BZ_COLLECTIVE_RECEIVE,
+    BZ_COLLECTIVE_START, /* an all-reduce whose result may be read only after its */
+    BZ_COLLECTIVE_AWAIT, /* (that result, its input), which gives the scalar true */
+} bz_collective;
 
 enum { BZ_MAX_SPATIAL = 4 };
 
@@ -122,6 +135,12 @@ typedef union bz_parameters {
         int axis;
         bool descending;
     } sort;
+    struct {
+        bz_collective kind;
+        bz_reduction reduction;
+        int peer, tag; /* the root, source or destination; and what a send and its receive agree on */
+        int serial;    /* tells equal ones apart */
+    } collective;
 } bz_parameters;
 
 /* The most that a value depends on. */
@@ -149,6 +168,7 @@ typedef BZ_LIST(bz_value) bz_values;
 struct bz_graph {
     bz_values nodes, inputs, outputs;
     bz_variables variables;
+    int collectives;    /* how many there are; one whose serial is not below this has been taken back */
     const char *origin; /* given to new nodes */
     bz_error error;     /* the first failure */
     bz_table by_hash;
@@ -180,7 +200,7 @@ static inline bz_dim bz_size(bz_value v, int axis) {
 }
 
 /* For each node by id, how many inputs of live nodes and how many graph outputs name it; 0 marks a dead node.
- * The caller frees it. */
+ * A collective counts as an output too. The caller frees it. */
 int *bz_graph_count_uses(const bz_graph *g, bz_error *err);
 /* One line for each live node. */
 void bz_graph_print(const bz_graph *g, bz_text *out);

@@ -49,7 +49,7 @@ static void derive(bz_node *n) {
         n->variables |= variables_of(&n->as.extent, 1);
     if (n->op == BZ_OP_SLICE || n->op == BZ_OP_PAD)
         n->variables |= variables_of(n->op == BZ_OP_SLICE ? n->as.slice.starts : n->as.before, n->shape.rank);
-    bool on_data = n->op == BZ_OP_INPUT;
+    bool on_data = n->op == BZ_OP_INPUT || n->op == BZ_OP_COLLECTIVE;
     n->hash = bz_hash_bytes((bz_hash){n->op, n->type}, n->shape.dims, (size_t)n->shape.rank * sizeof(bz_dim));
     n->hash = bz_hash_bytes(n->hash, &n->as, sizeof n->as);
     for (int i = 0; i < n->input_count; i++) {

@@ -1,11 +1,12 @@
 /* The text form of a core graph. */
-#include "ir/graph.h"
+#include "ir/collective.h"
 
 const char *bz_op_name(bz_op op) {
     static const char *const names[BZ_OP_END] = {
-        "input", "constant",       "extent",       "iota",   "reshape",   "transpose", "slice",      "broadcast",
-        "map",   "reduce",         "pad",          "concat", "gather",    "softmax",   "layer_norm", "matmul",
-        "conv",  "conv_transpose", "conv_weights", "pool",   "attention", "scatter",   "scan",       "argsort",
+        "input",      "constant",       "extent",       "iota",   "reshape",   "transpose", "slice",      "broadcast",
+        "map",        "reduce",         "pad",          "concat", "gather",    "softmax",   "layer_norm", "matmul",
+        "conv",       "conv_transpose", "conv_weights", "pool",   "attention", "scatter",   "scan",       "argsort",
+        "collective",
     };
     return names[op];
 }
@@ -53,6 +54,7 @@ static void print_parameters(bz_value v, bz_text *out) {
         bz_print(out, " scale %g%s%s", v->as.attention.scale, v->as.attention.causal ? " causal" : "",
                  v->as.attention.guarded ? " guarded" : "");
         break;
+    case BZ_OP_COLLECTIVE: bz_print(out, " %s", bz_collective_name(v->as.collective.kind)); break;
     case BZ_OP_POOL:
         bz_print(out, " %s %s", reductions[window->reduction], bz_dims_label(spatial, window->kernel).text);
         break;

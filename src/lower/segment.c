@@ -266,9 +266,12 @@ bz_graph *bz_lower_segment(const bz_scope *scope, const bz_segment *previous, bz
     if (!g)
         return NULL;
     for (segment->stop = scope->start; segment->stop < scope->graph->node_count; segment->stop++) {
+        int collectives = g->collectives;
         bz_lower_node(&l, &scope->graph->nodes[segment->stop]);
-        if (bz_graph_failed(g))
+        if (bz_graph_failed(g)) {
+            g->collectives = collectives; /* after a cut, the node runs again from its start */
             break;
+        }
     }
     if (segment->ending != BZ_AT_END)
         g->error.status = BRAZE_OK;

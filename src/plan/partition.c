@@ -150,7 +150,9 @@ static bool claim(partition *t, bz_value anchor) {
     const bz_preference *own = own_preference(t, anchor);
     bz_preference preference = or_the_plans(t, own);
     shorten_chain(t, &chain, &preference);
-    for (const bz_engine *const *engine = preference.engines; *engine; engine++) {
+    const bz_engine *const collectives[] = {t->plan->options.collectives, NULL};
+    const bz_engine *const *engines = anchor->op == BZ_OP_COLLECTIVE ? collectives : preference.engines;
+    for (const bz_engine *const *engine = engines; *engine; engine++) {
         offer o;
         if (is_composite && (*engine)->fuses)
             break;

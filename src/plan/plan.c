@@ -62,6 +62,7 @@ static bool make_steps(bz_plan *plan, bz_error *err) {
     }
     for (size_t i = 0; i < plan->steps.count; i++) {
         bz_step *step = &plan->steps.items[i];
+        plan->needs_host |= step->kernel->needs_host;
         if (!step->kernel->reads_extents)
             plan->baked_variables |= bz_problem_variables(&step->problem);
         if (!bz_plan_describe(plan, step, err))

@@ -20,10 +20,11 @@ typedef struct bz_plan_options {
     const int *updates;
     /* Each engine's choice of this rank is taken, or else its last. 0 is the best guess; others are for tests. */
     int choice;
-    bz_tuner *tuner;             /* may be NULL */
-    bool strict;                 /* an engine that cannot build what it proposed is not passed over */
-    bool computes_constants;     /* for folding: only the constants that are leaves come ready-made */
-    const bz_table *preferences; /* of bz_preference; may be NULL */
+    bz_tuner *tuner;              /* may be NULL */
+    bool strict;                  /* an engine that cannot build what it proposed is not passed over */
+    bool computes_constants;      /* for folding: only the constants that are leaves come ready-made */
+    const bz_table *preferences;  /* of bz_preference; may be NULL */
+    const bz_engine *collectives; /* runs those, and nothing else; may be NULL */
 } bz_plan_options;
 
 /* Takes over `g`, even on failure. The graph's variables then tell the extents that the plan is good for. */

@@ -104,7 +104,7 @@ bool bz_plan_enqueue(bz_plan *plan, const bz_bindings *bindings, bz_error *err) 
     const bz_device_calls *calls = plan->shop.device->calls;
     if (!bz_plan_bind(plan, bindings, err))
         return false;
-    if (!calls->record_begin || plan->steps.count == 0)
+    if (!calls->record_begin || plan->steps.count == 0 || plan->needs_host)
         return launch_all(plan, bindings, err);
 
     bz_hash hash = hash_bindings(plan, bindings);

@@ -1,4 +1,5 @@
-/* Ordering steps: as the graph has them, except that each follows the steps whose results it reads. */
+/* Ordering steps: as the graph has them, except that each follows the steps whose results it reads.
+ * Collectives keep the graph's order among themselves, since other ranks count on it. */
 #include "plan/step.h"
 
 #include <assert.h>
@@ -10,6 +11,7 @@ typedef struct schedule {
     bz_plan *plan;
     int *producer; /* by node id: a step's number plus one, or 0 */
     int *position; /* by step: its new number, UNSEEN or OPEN */
+    int *previous; /* by step: the number of the collective before this one plus one, or 0 */
     int *stack;
     bz_step *sorted;
     int placed;
@@ -31,7 +33,9 @@ static void place(schedule *s, int first) {
     while (depth) {
         int index = s->stack[depth - 1];
         s->position[index] = OPEN;
-        int need = unplaced_need(s, &s->plan->steps.items[index].problem);
+        int need = s->previous[index] - 1;
+        if (need < 0 || s->position[need] != UNSEEN)
+            need = unplaced_need(s, &s->plan->steps.items[index].problem);
         if (need >= 0) {
             s->stack[depth++] = need;
             continue;
@@ -59,14 +63,21 @@ static bool list_needs(const schedule *s, bz_step *step, bz_error *err) {
 bool bz_plan_schedule(bz_plan *plan, bz_error *err) {
     size_t count = plan->steps.count, node_count = plan->graph->nodes.count;
     bz_arena scratch = {0};
-    schedule s = {plan, bz_arena_allocate(&scratch, node_count, sizeof(int), err),
+    schedule s = {plan,
+                  bz_arena_allocate(&scratch, node_count, sizeof(int), err),
+                  bz_arena_allocate(&scratch, count, sizeof(int), err),
                   bz_arena_allocate(&scratch, count, sizeof(int), err),
                   bz_arena_allocate(&scratch, count, sizeof(int), err),
                   bz_arena_allocate(&scratch, count, sizeof(bz_step), err)};
-    bool done = s.producer && s.position && s.stack && s.sorted;
+    bool done = s.producer && s.position && s.previous && s.stack && s.sorted;
+    int last_collective = 0; /* anchors are listed in the graph's order */
     for (size_t i = 0; done && i < count; i++) {
         const bz_problem *p = &plan->steps.items[i].problem;
         s.position[i] = UNSEEN;
+        if (bz_step_is_collective(&plan->steps.items[i])) {
+            s.previous[i] = last_collective;
+            last_collective = (int)i + 1;
+        }
         for (int j = 0; j < p->output_count; j++)
             s.producer[p->outputs[j].root->id] = (int)i + 1;
     }

@@ -56,6 +56,7 @@ struct bz_plan {
     int64_t extents[BZ_MAX_VARIABLES];
     bool is_sized; /* the tensors and `device_extents` follow `extents` */
     bool has_empty_steps;
+    bool needs_host;          /* some kernel does */
     unsigned baked_variables; /* those whose values a recording holds */
     bz_recorded_run recorded[BZ_RECORDINGS];
     int64_t runs, replays;
@@ -67,6 +68,9 @@ static inline int bz_step_operand_count(const bz_step *step) {
 static inline const bz_view *bz_step_operand(const bz_step *step, int index) {
     const bz_problem *p = &step->problem;
     return index < p->input_count ? &p->inputs[index] : &p->outputs[index - p->input_count];
+}
+static inline bool bz_step_is_collective(const bz_step *step) {
+    return step->problem.anchor && step->problem.anchor->op == BZ_OP_COLLECTIVE;
 }
 /* Whether `v` comes from the weight store rather than from a step. */
 static inline bool bz_plan_is_stored(const bz_plan *plan, bz_value v) {

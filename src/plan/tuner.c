@@ -144,7 +144,7 @@ bool bz_plan_tune(bz_plan *plan, bz_error *err) {
     qsort(order, plan->steps.count, sizeof *order, costliest_first);
     bool done = true;
     for (size_t i = 0; done && i < plan->steps.count; i++)
-        done = tune_step(plan, order[i].step, order[i].key, (int)i, err);
+        done = bz_step_is_collective(order[i].step) || tune_step(plan, order[i].step, order[i].key, (int)i, err);
     bz_free(order);
     return done;
 }

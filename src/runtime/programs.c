@@ -1,4 +1,5 @@
 /* A context's bounded cache of planned segments. */
+#include "dist/dist.h"
 #include "passes/passes.h"
 #include "runtime/state.h"
 
@@ -43,6 +44,7 @@ bz_plan_options bz_context_plan_options(const braze_context *context) {
                              model->options.precision,
                              model->options.deterministic,
                              .tuner = model->tuner,
+                             .collectives = &bz_collective_engine,
                              .preferences = &model->preferences,
                              .strict = model->options.strict};
 }
@@ -79,7 +81,7 @@ static bz_program *make(braze_context *context, const bz_scope *scope, const bz_
     if (!program)
         return NULL;
     bz_graph *g = bz_lower_segment(scope, previous ? &previous->segment : NULL, &program->segment, err);
-    if (g && g->outputs.count == 0) {
+    if (g && g->outputs.count == 0 && g->collectives == 0) {
         bz_graph_destroy(g);
         return program;
     }

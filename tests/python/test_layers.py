@@ -7,6 +7,7 @@ LAYERS = [
     {"ir"},
     {"formats", "lower", "autodiff", "passes", "kernel", "engine"},
     {"plan", "backends"},
+    {"dist"},
     {"runtime"},
     {"api"},
     {"cli"},
@@ -16,7 +17,7 @@ KNOW_ONNX = ("formats/", "lower/", "ir/model.h")
 
 
 def is_allowed(folder, header):
-    if folder == "backends" and header.startswith(KNOW_ONNX):
+    if folder in ("backends", "dist") and header.startswith(KNOW_ONNX):
         return False
     target = header.split("/")[0]
     return "/" not in header or target == folder or LEVEL.get(target, len(LAYERS)) < LEVEL[folder]
