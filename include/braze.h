@@ -25,7 +25,8 @@ typedef enum braze_status {
     BRAZE_UNSUPPORTED = 5, /* valid, but beyond this version */
     BRAZE_NO_DEVICE = 6,   /* the device, or a library that it needs, is missing or too old */
     BRAZE_DEVICE_FAILED = 7,
-    BRAZE_NO_MEMORY = 8,
+    BRAZE_NO_MEMORY = 8, /* the machine's, the device's, or what "memory-limit" allows */
+    BRAZE_CANCELLED = 9, /* a run was stopped by the caller, or by "time-limit" */
 } braze_status;
 
 /* Element types, numbered as in ONNX. Types narrower than a byte take one byte each, in its low bits. */
@@ -114,6 +115,12 @@ BRAZE_API void braze_context_free(braze_context *context);
 BRAZE_API braze_status braze_context_set_input(braze_context *context, const char *name, braze_value *value);
 /* Returns when the outputs are complete. The first run with new input shapes also plans them. */
 BRAZE_API braze_status braze_context_run(braze_context *context);
+/* Makes the run in progress, if there is one, fail with BRAZE_CANCELLED before its next step. Any thread may call it
+ * while the context lives, and so may a signal handler. */
+BRAZE_API void braze_context_cancel(braze_context *context);
+/* Has long runs call `should_stop` about ten times a second, on their own thread. A result other than 0 cancels the
+ * run. The function must not use the context. NULL removes it. */
+BRAZE_API void braze_context_watch(braze_context *context, int (*should_stop)(void *state), void *state);
 /* An output of the last run. The caller frees it; later runs do not change it. */
 BRAZE_API braze_status braze_context_get_output(braze_context *context, const char *name, braze_place place,
                                                 braze_value **value);

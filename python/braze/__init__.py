@@ -7,7 +7,7 @@ outputs = model.run({"x": array})
 import importlib
 from types import ModuleType
 
-from ._library import Error
+from ._library import CancelledError, Error
 from ._library import version as _version
 from ._model import Model, load
 from ._session import GraphOptimizationLevel, InferenceSession, SessionOptions, get_available_providers
@@ -15,6 +15,7 @@ from ._training import Trainer
 from ._values import DeviceTensor
 
 __all__ = [
+    "CancelledError",
     "DeviceTensor",
     "Error",
     "GraphOptimizationLevel",

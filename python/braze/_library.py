@@ -7,9 +7,11 @@ from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_void
 from pathlib import Path
 from typing import Any
 
+from . import _interrupts
+
 TENSOR, SEQUENCE, MAP, NONE = range(4)
 ON_HOST, ON_DEVICE = range(2)
-NO_DEVICE = 6
+NO_DEVICE, CANCELLED = 6, 9
 
 
 class Error(Exception):
@@ -20,6 +22,12 @@ class Error(Exception):
 
 class NoDeviceError(Error):
     """The device, or a library that it needs, is missing."""
+
+
+class CancelledError(Error):
+    """A run was stopped by `Model.cancel`, or by its time limit."""
+
+    __module__ = "braze"
 
 
 def _find() -> Path:
@@ -58,6 +66,8 @@ context_create = _declare(_releasing, "context_create", c_int, c_void_p, _OUT)
 context_free = _declare(_releasing, "context_free", None, c_void_p)
 context_set_input = _declare(_holding, "context_set_input", c_int, c_void_p, c_char_p, c_void_p)
 context_run = _declare(_releasing, "context_run", c_int, c_void_p)
+context_cancel = _declare(_holding, "context_cancel", None, c_void_p)
+context_watch = _declare(_holding, "context_watch", None, c_void_p, c_void_p, c_void_p)
 context_get_output = _declare(_releasing, "context_get_output", c_int, c_void_p, c_char_p, c_int, _OUT)
 _NAMES, _VALUES = POINTER(c_char_p), POINTER(c_void_p)
 context_gradients = _declare(
@@ -106,7 +116,9 @@ def version() -> str:
 
 def check(status: int) -> None:
     if status:
-        raise (NoDeviceError if status == NO_DEVICE else Error)(_last_error().decode("utf-8", "replace"))
+        _interrupts.raise_pending()
+        kind = {NO_DEVICE: NoDeviceError, CANCELLED: CancelledError}.get(status, Error)
+        raise kind(_last_error().decode("utf-8", "replace"))
 
 
 class Handle(c_void_p):

@@ -5,11 +5,12 @@ import ctypes
 import json
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from . import _interrupts, _values
 from . import _library as c
-from . import _values
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -22,6 +23,7 @@ class Model:
     def __init__(self, handle: c.Handle) -> None:
         self._handle = handle
         self._per_thread = threading.local()
+        self._contexts: weakref.WeakValueDictionary[int, c.Handle] = weakref.WeakValueDictionary()
         self._info = json.loads(c.decode(c.model_info(handle)))
         self._input_types = {entry["name"]: entry["type"] for entry in self._info["inputs"]}
         self._output_names = tuple(entry["name"] for entry in self._info["outputs"])
@@ -43,6 +45,11 @@ class Model:
     def run(self, inputs: Mapping[str, object]) -> dict[str, Any]:
         """Gives every output by name: on the GPU if an input is there, and otherwise as NumPy arrays."""
         return self._run(inputs, self._output_names)
+
+    def cancel(self) -> None:
+        """Makes the runs that other threads have in progress raise `CancelledError`."""
+        for reference in self._contexts.valuerefs():
+            c.context_cancel(reference())
 
     def _run(self, inputs: Mapping[str, object], wanted: Iterable[str]) -> dict[str, Any]:
         if not isinstance(inputs, Mapping):
@@ -111,6 +118,9 @@ class Model:
         context: c.Handle | None = getattr(self._per_thread, "context", None)
         if context is None:
             context = self._per_thread.context = c.Handle(c.context_free, c.context_create, self._handle)
+            self._contexts[id(context)] = context
+            if _interrupts.reach_this_thread():
+                c.context_watch(context, _interrupts.should_stop, None)
         return context
 
     def _required_inputs(self) -> list[Any]:
@@ -134,6 +144,7 @@ def load(
     deterministic: bool = False,
     bounds: Mapping[str, int] | None = None,
     time_limit: float | None = None,
+    memory_limit: int | str | None = None,
     tune: bool = False,
     cache: str | os.PathLike[str] | None = None,
     strict: bool = False,
@@ -148,7 +159,8 @@ def load(
     node_engines: the same for single nodes, by name or by a pattern such as "conv*". These come first.
     deterministic: give the same bits on every run on this machine.
     bounds: the largest size of named input dimensions that vary, so that one plan serves them from the first run on.
-    time_limit: seconds after which a run fails, at its next turn of a loop or other return to the host.
+    time_limit: seconds after which a run raises `CancelledError`.
+    memory_limit: the bytes, or a size such as "2G", that the model may take on the host, and again on a GPU.
     tune: measure the choices for each step that the cache has none for.
     cache: the file of measured choices and compiled kernels, or "off"; by default $BRAZE_CACHE, or in ~/.cache.
     strict: fail rather than fall back to an engine that is not among `engines`, or after a failed build.
@@ -169,6 +181,8 @@ def load(
         settings["bounds"] = ",".join(f"{name}={largest}" for name, largest in bounds.items())
     if time_limit is not None:
         settings["time-limit"] = f"{time_limit:.9f}"
+    if memory_limit is not None:
+        settings["memory-limit"] = str(memory_limit)
     options = c.Handle(c.options_free, c.options_create)
     for name, setting in settings.items():
         c.check(c.options_set(options, c.encode(name), c.encode(setting)))

@@ -1,5 +1,6 @@
 /* The public functions of options, models and contexts. */
 #include "api/status.h"
+#include "base/file.h"
 #include "formats/model_file.h"
 #include "runtime/runtime.h"
 
@@ -20,27 +21,31 @@ void braze_options_free(braze_options *options) { bz_free(options); }
 static const char *init_of(const braze_options *options) { return options ? options->init : ""; }
 static bool keeps_blobs(const braze_options *options) { return options && options->keep_blobs; }
 
-static braze_status load(bz_model *source, const braze_options *options, braze_model **model, bz_error *err) {
-    *model = source ? bz_runtime_load(source, options, err) : NULL;
-    return bz_finish(*model != NULL, err);
+/* From `path`, or else from `bytes`. */
+static braze_status load(const char *path, bz_span bytes, const braze_options *options, braze_model **model) {
+    bz_error err;
+    bz_budget *budget;
+    if (!bz_options_open_budget(options, &budget, &err))
+        return bz_finish(false, &err);
+    bz_model *source = path
+                           ? bz_model_open_with(path, init_of(options), keeps_blobs(options), &err)
+                           : bz_model_parse_with(bytes.bytes, bytes.size, init_of(options), keeps_blobs(options), &err);
+    *model = source ? bz_runtime_load(source, options, &err) : NULL;
+    braze_status status = bz_finish(*model != NULL, &err);
+    bz_budget_release(budget);
+    return status;
 }
 
 braze_status braze_model_load(const char *path, const braze_options *options, braze_model **model) {
-    bz_error err;
     if (model)
         *model = NULL;
-    return path && model
-               ? load(bz_model_open_with(path, init_of(options), keeps_blobs(options), &err), options, model, &err)
-               : bz_finish_null(__func__);
+    return path && model ? load(path, (bz_span){0}, options, model) : bz_finish_null(__func__);
 }
 
 braze_status braze_model_load_bytes(const void *bytes, size_t size, const braze_options *options, braze_model **model) {
-    bz_error err;
     if (model)
         *model = NULL;
-    return bytes && model ? load(bz_model_parse_with(bytes, size, init_of(options), keeps_blobs(options), &err),
-                                 options, model, &err)
-                          : bz_finish_null(__func__);
+    return bytes && model ? load(NULL, (bz_span){bytes, size}, options, model) : bz_finish_null(__func__);
 }
 
 void braze_model_free(braze_model *model) { bz_runtime_release(model); }
@@ -65,8 +70,10 @@ braze_status braze_context_create(braze_model *model, braze_context **context) {
     bz_error err;
     if (context)
         *context = NULL;
-    return model && context ? bz_finish((*context = bz_context_create(model, &err)) != NULL, &err)
-                            : bz_finish_null(__func__);
+    if (!model || !context)
+        return bz_finish_null(__func__);
+    bz_begin(model);
+    return bz_finish((*context = bz_context_create(model, &err)) != NULL, &err);
 }
 
 void braze_context_free(braze_context *context) { bz_context_destroy(context); }
@@ -79,7 +86,22 @@ braze_status braze_context_set_input(braze_context *context, const char *name, b
 
 braze_status braze_context_run(braze_context *context) {
     bz_error err;
-    return context ? bz_finish(bz_context_run(context, &err), &err) : bz_finish_null(__func__);
+    if (!context)
+        return bz_finish_null(__func__);
+    bz_begin(bz_context_model(context));
+    return bz_finish(bz_context_run(context, &err), &err);
+}
+
+void braze_context_cancel(braze_context *context) {
+    if (context)
+        atomic_store(&bz_context_watch(context)->is_cancelled, true);
+}
+
+void braze_context_watch(braze_context *context, int (*should_stop)(void *state), void *state) {
+    if (!context)
+        return;
+    bz_context_watch(context)->should_stop = should_stop;
+    bz_context_watch(context)->state = state;
 }
 
 braze_status braze_context_get_output(braze_context *context, const char *name, braze_place place,
@@ -89,5 +111,6 @@ braze_status braze_context_get_output(braze_context *context, const char *name, 
         *value = NULL;
     if (!context || !name || !value)
         return bz_finish_null(__func__);
+    bz_begin(bz_context_model(context));
     return bz_finish((*value = bz_context_output(context, name, place, &err)) != NULL, &err);
 }

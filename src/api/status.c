@@ -6,6 +6,7 @@ const char *braze_version(void) { return BRAZE_VERSION; }
 const char *braze_last_error(void) { return last_error.message; }
 
 braze_status bz_finish(bool done, const bz_error *err) {
+    bz_budget_use(NULL);
     if (done)
         return BRAZE_OK;
     last_error = *err;

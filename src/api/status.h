@@ -1,9 +1,11 @@
-/* How public functions report failure. */
+/* How public functions begin, and report failure. */
 #ifndef BZ_API_STATUS_H
 #define BZ_API_STATUS_H
 
-#include "base/error.h"
+#include "runtime/runtime.h"
 
+/* Counts what this thread allocates against the model's memory limit, until bz_finish. */
+static inline void bz_begin(const braze_model *model) { bz_budget_use(bz_runtime_budget(model)); }
 /* BRAZE_OK when `done`; otherwise keeps `err` for braze_last_error, and returns its status. */
 braze_status bz_finish(bool done, const bz_error *err);
 /* For a call that was given a NULL pointer. */

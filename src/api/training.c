@@ -15,16 +15,22 @@ braze_status braze_context_gradients(braze_context *context, size_t output_count
         is_whole = wrt[i] != NULL;
     bz_error err;
     bz_gradient_request request = {output_count, outputs, output_gradients, wrt_count, wrt};
-    return is_whole ? bz_finish(bz_context_gradients(context, &request, place, gradients, &err), &err)
-                    : bz_finish_null(__func__);
+    if (!is_whole)
+        return bz_finish_null(__func__);
+    bz_begin(bz_context_model(context));
+    return bz_finish(bz_context_gradients(context, &request, place, gradients, &err), &err);
 }
+
+static void begin(const braze_trainer *trainer) { bz_begin(bz_context_model(bz_trainer_context(trainer))); }
 
 braze_status braze_trainer_create(braze_model *model, const char *const *settings, braze_trainer **trainer) {
     bz_error err;
     if (trainer)
         *trainer = NULL;
-    return model && trainer ? bz_finish((*trainer = bz_trainer_create(model, settings, &err)) != NULL, &err)
-                            : bz_finish_null(__func__);
+    if (!model || !trainer)
+        return bz_finish_null(__func__);
+    bz_begin(model);
+    return bz_finish((*trainer = bz_trainer_create(model, settings, &err)) != NULL, &err);
 }
 
 void braze_trainer_free(braze_trainer *trainer) { bz_trainer_destroy(trainer); }
@@ -40,6 +46,7 @@ typedef bool scorer(braze_trainer *trainer, braze_value *labels, bz_score *score
 static braze_status give_loss(scorer *run, braze_trainer *trainer, braze_value *labels, double *loss) {
     bz_error err;
     bz_score score = {0};
+    begin(trainer);
     bool done = run(trainer, labels, &score, &err);
     *loss = score.loss;
     return bz_finish(done, &err);
@@ -55,19 +62,22 @@ braze_status braze_trainer_evaluate(braze_trainer *trainer, braze_value *labels,
 
 int64_t braze_trainer_steps(braze_trainer *trainer) { return trainer ? bz_trainer_progress(trainer)->steps : 0; }
 
-braze_status braze_trainer_save(braze_trainer *trainer, const char *path) {
+typedef bool file_user(braze_trainer *trainer, const char *path, bz_error *err);
+
+static braze_status use_file(file_user *use, braze_trainer *trainer, const char *path) {
     bz_error err;
-    return trainer && path ? bz_finish(bz_trainer_save(trainer, path, &err), &err) : bz_finish_null(__func__);
+    begin(trainer);
+    return bz_finish(use(trainer, path, &err), &err);
+}
+
+braze_status braze_trainer_save(braze_trainer *trainer, const char *path) {
+    return trainer && path ? use_file(bz_trainer_save, trainer, path) : bz_finish_null(__func__);
 }
 
 braze_status braze_trainer_save_checkpoint(braze_trainer *trainer, const char *path) {
-    bz_error err;
-    return trainer && path ? bz_finish(bz_trainer_save_checkpoint(trainer, path, &err), &err)
-                           : bz_finish_null(__func__);
+    return trainer && path ? use_file(bz_trainer_save_checkpoint, trainer, path) : bz_finish_null(__func__);
 }
 
 braze_status braze_trainer_load_checkpoint(braze_trainer *trainer, const char *path) {
-    bz_error err;
-    return trainer && path ? bz_finish(bz_trainer_load_checkpoint(trainer, path, &err), &err)
-                           : bz_finish_null(__func__);
+    return trainer && path ? use_file(bz_trainer_load_checkpoint, trainer, path) : bz_finish_null(__func__);
 }

@@ -1,5 +1,7 @@
 #include "base/memory.h"
 
+#include "base/budget.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -21,30 +23,53 @@ static void *checked(void *memory, size_t count, size_t size, bz_error *err) {
     return memory;
 }
 
+static bool admit(size_t count, size_t size, bz_charge **charge, bz_error *err) {
+    return is_possible(count, size) ? bz_charge_begin(count * size, BRAZE_ON_HOST, charge, err)
+                                    : checked(NULL, count, size, err) != NULL;
+}
+
 void *bz_allocate(size_t count, size_t size, bz_error *err) {
-    return checked(is_possible(count, size) ? calloc(count ? count : 1, size ? size : 1) : NULL, count, size, err);
+    bz_charge *charge;
+    if (!admit(count, size, &charge, err))
+        return NULL;
+    void *memory = calloc(count ? count : 1, size ? size : 1);
+    bz_charge_end(charge, memory);
+    return checked(memory, count, size, err);
 }
 
 void *bz_allocate_aligned(size_t bytes, bz_error *err) {
+    bz_charge *charge;
+    if (!admit(bytes, 1, &charge, err))
+        return NULL;
     void *memory = NULL;
     bool huge = bytes >= HUGE_PAGE;
-    if (!is_possible(bytes, 1) || posix_memalign(&memory, huge ? HUGE_PAGE : BZ_ALIGNMENT, bytes ? bytes : 1) != 0)
+    if (posix_memalign(&memory, huge ? HUGE_PAGE : BZ_ALIGNMENT, bytes ? bytes : 1) != 0)
         memory = NULL;
     if (memory && huge)
         madvise(memory, bytes, MADV_HUGEPAGE);
+    bz_charge_end(charge, memory);
     return checked(memory, bytes, 1, err);
 }
 
-void bz_free(void *memory) { free(memory); }
+void bz_free(void *memory) {
+    bz_charge_refund(memory);
+    free(memory);
+}
 
 bool bz_reserve(void *items, size_t *capacity, size_t wanted, size_t size, bz_error *err) {
     if (wanted <= *capacity)
         return true;
     size_t count = wanted > 2 * *capacity + 4 ? wanted : 2 * *capacity + 4;
-    void *memory;
-    memcpy(&memory, items, sizeof memory);
-    memory = checked(is_possible(count, size) ? realloc(memory, count * size) : NULL, count, size, err);
-    if (!memory)
+    bz_charge *charge;
+    if (!admit(count, size, &charge, err))
+        return false;
+    void *old;
+    memcpy(&old, items, sizeof old);
+    bz_charge *old_charge = bz_charge_untie(old);
+    void *memory = realloc(old, count * size);
+    bz_charge_end(old_charge, memory ? NULL : old);
+    bz_charge_end(charge, memory);
+    if (!checked(memory, count, size, err))
         return false;
     memcpy(items, &memory, sizeof memory);
     *capacity = count;

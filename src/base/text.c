@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include "base/memory.h"
+#include "base/numerals.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -22,12 +23,12 @@ void bz_text_append(bz_text *text, const void *bytes, size_t size) {
 void bz_print(bz_text *text, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    int size = vsnprintf(NULL, 0, format, arguments);
+    int size = bz_format_list(NULL, 0, format, arguments);
     va_end(arguments);
     if (size <= 0 || !make_room(text, (size_t)size))
         return;
     va_start(arguments, format);
-    text->size += (size_t)vsnprintf(text->bytes + text->size, (size_t)size + 1, format, arguments);
+    text->size += (size_t)bz_format_list(text->bytes + text->size, (size_t)size + 1, format, arguments);
     va_end(arguments);
 }
 

@@ -61,7 +61,7 @@ static const flag_row rows[CLI_FLAG_END] = {
     [CLI_TUNE] = {"--tune", NULL, "measure the choices for each step instead of guessing"},
     [CLI_CACHE] = {"--cache", "FILE|off",
                    "measured choices and compiled kernels (default: $BRAZE_CACHE, or in ~/.cache)"},
-    [CLI_MEMORY_LIMIT] = {"--memory-limit", "SIZE", "the most workspace that a measured choice may take, such as 64M"},
+    [CLI_MEMORY_LIMIT] = {"--memory-limit", "SIZE", "fail rather than take more on the host or the GPU, such as 2G"},
     [CLI_STRICT] = {"--strict", NULL,
                     "fail rather than fall back to an engine not in --engines, or after a failed build"},
 };

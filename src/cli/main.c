@@ -64,10 +64,13 @@ static bool dispatch(char *const *words, bz_error *err) {
     const cli_command *command = find_command(words[wants_help], err);
     cli_request request = {.wants_help = wants_help};
     bool ok = command && (wants_help || cli_parse(command, words + 1, &request, err));
+    bz_budget *budget = NULL;
     if (ok && request.wants_help)
         cli_print_help(command);
     else if (ok)
-        ok = command->run(&request, err);
+        ok = bz_options_open_budget(&request.options, &budget, err) && command->run(&request, err);
+    bz_budget_use(NULL);
+    bz_budget_release(budget);
     cli_request_free(&request);
     return ok;
 }

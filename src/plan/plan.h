@@ -3,6 +3,7 @@
 #ifndef BZ_PLAN_PLAN_H
 #define BZ_PLAN_PLAN_H
 
+#include "base/watch.h"
 #include "engine/weights.h"
 #include "plan/preference.h"
 #include "plan/tuner.h"
@@ -39,6 +40,7 @@ typedef struct bz_bindings {
     void *const *inputs;
     void *const *outputs;
     void *arena;
+    bz_watch *watch; /* looked at before each launch; may be NULL */
 } bz_bindings;
 
 bool bz_plan_enqueue(bz_plan *plan, const bz_bindings *bindings, bz_error *err);

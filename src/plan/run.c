@@ -71,7 +71,7 @@ static bool launch_copies(bz_plan *plan, const bz_bindings *bindings, bz_error *
 
 static bool launch_all(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
     for (size_t index = 0; index < plan->steps.count; index++)
-        if (!bz_plan_launch_step(plan, index, bindings, err))
+        if (!bz_watch_check(bindings->watch, err) || !bz_plan_launch_step(plan, index, bindings, err))
             return false;
     return launch_copies(plan, bindings, err);
 }

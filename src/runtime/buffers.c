@@ -111,6 +111,10 @@ braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t 
     pthread_mutex_lock(&buffers->lock);
     buffer *b = reuse(buffers, bytes);
     b = b ? b : make(buffers, bytes, err);
+    if (!b && buffers->idle) {
+        trim(buffers, 0); /* it may be the idle ones that fill the device, or the memory limit */
+        b = make(buffers, bytes, err);
+    }
     if (b) {
         buffers->lent++;
         buffers->lent_bytes += b->bytes;

@@ -194,8 +194,7 @@ bool bz_context_run(braze_context *context, bz_error *err) {
     if (!bz_check_inputs_set(context, err))
         return false;
     context->runs++;
-    if (context->model->options.time_limit > 0)
-        context->deadline = bz_seconds() + context->model->options.time_limit;
+    bz_watch_start(&context->watch, context->model->options.time_limit);
     context->trail.count = 0;
     bool done = bz_device_enter(context->model->device, err) &&
                 bz_run_graph(context, graph, results_of(context), context->inputs, context->outputs.items, err);
@@ -231,4 +230,6 @@ const bz_plan *bz_context_plan(const braze_context *context, int index) {
     return (size_t)index < context->trail.count ? context->trail.items[index]->plan : NULL;
 }
 
+braze_model *bz_context_model(const braze_context *context) { return context->model; }
+bz_watch *bz_context_watch(braze_context *context) { return &context->watch; }
 int64_t bz_context_plans_made(const braze_context *context) { return context->plans_made; }

@@ -1,6 +1,5 @@
 /* Running a graph: planned segments, and host nodes between them. */
 #include "autodiff/autodiff.h"
-#include "base/clock.h"
 #include "runtime/state.h"
 
 enum { KEPT_ON_DEVICE = 1024 }; /* bytes past which an uploaded value is not uploaded again */
@@ -94,7 +93,8 @@ static bool enqueue(braze_context *context, bz_program *program, const int64_t *
         return false;
     program->last_run = context->runs;
     program->is_unchecked = context->is_busy = true;
-    bz_bindings bindings = {extents, program->addresses, program->addresses + g->inputs.count, context->arena};
+    bz_bindings bindings = {extents, program->addresses, program->addresses + g->inputs.count, context->arena,
+                            &context->watch};
     return (context->is_profiling ? bz_plan_profile : bz_plan_enqueue)(program->plan, &bindings, err);
 }
 
@@ -186,10 +186,9 @@ static bool add_answer(braze_context *context, value_list *answers, braze_value 
 }
 
 static bool run_segments(braze_context *context, bz_scope *scope, value_list *answers, bz_error *err) {
-    double time_limit = context->model->options.time_limit;
     for (;;) {
-        if (time_limit > 0 && bz_seconds() > context->deadline)
-            return bz_fail(err, BRAZE_BAD_INPUT, "the run passed its time limit of %g seconds", time_limit);
+        if (!bz_watch_check(&context->watch, err))
+            return false;
         int64_t extents[BZ_MAX_VARIABLES];
         braze_value *demanded = NULL;
         scope->answers = answers->items;

@@ -113,6 +113,7 @@ braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_
     }
     atomic_init(&model->references, 1);
     model->source = source;
+    model->budget = bz_budget_retain(bz_budget_in_use());
     model->options = options ? *options : (braze_options){0};
     bz_describe_model(source, true, &model->info);
     if (check_operators(source, err) && bz_text_get(&model->info, err) && parse_bounds(model, err) &&
@@ -148,6 +149,7 @@ void bz_runtime_release(braze_model *model) {
     bz_text_free(&model->info);
     bz_arena_free(&model->arena);
     bz_model_close(model->source);
+    bz_budget_release(model->budget);
     bz_free(model);
 }
 
@@ -156,5 +158,6 @@ const bz_device *bz_runtime_device(const braze_model *model) { return model->dev
 const char *bz_runtime_notice(const braze_model *model) { return model->notice.message; }
 const char *bz_runtime_info(const braze_model *model) { return model->info.bytes; }
 const char *bz_runtime_device_label(const braze_model *model) { return model->device_label; }
+bz_budget *bz_runtime_budget(const braze_model *model) { return model->budget; }
 bz_cache *bz_runtime_cache(const braze_model *model) { return model->cache; }
 bz_weight_store *bz_runtime_store(const braze_model *model) { return model->store; }

@@ -1,10 +1,12 @@
 /* Options from text, as the command line and every binding give them. */
+#include "base/numerals.h"
 #include "runtime/registry.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_THREADS = 1024, LONGEST_NUMBER = 40 };
+enum { MOST_THREADS = 1024 };
 
 static bool copy_text(char *to, size_t size, const char *value, bz_error *err) {
     if (strlen(value) >= size)
@@ -80,13 +82,14 @@ static bool set_cache(braze_options *options, const char *value, bz_error *err) 
 static bool set_memory_limit(braze_options *options, const char *value, bz_error *err) {
     static const char units[] = "KMG";
     char *end;
-    double bytes = strtod(value, &end);
+    double bytes = bz_parse_real(value, &end);
     const char *unit = *end ? strchr(units, *end) : NULL;
     if (unit)
         bytes *= (double)(1 << 10 * (unit - units + 1));
     if (end[unit != NULL] || !(bytes >= 1 && bytes < 0x1p60))
         return bz_fail(err, BRAZE_BAD_ARGUMENT, "found \"%s\", but expected a size such as 4096, 64M or 1.5G", value);
-    options->tuning.most_workspace = (size_t)bytes;
+    options->memory_limit = (size_t)bytes;
+    options->tuning.most_workspace = (options->memory_limit + 3) / 4; /* the rest is for weights and tensors */
     return true;
 }
 
@@ -98,18 +101,13 @@ static bool set_bounds(braze_options *options, const char *value, bz_error *err)
     return copy_text(options->bounds, sizeof options->bounds, value, err);
 }
 
-/* Not by strtod, which wants a comma in some of the locales that a host program may set. */
 static bool set_time_limit(braze_options *options, const char *value, bz_error *err) {
-    double digits = 0, scale = 0; /* no scale before the point */
-    const char *at = value;
-    for (; (*at >= '0' && *at <= '9') || (*at == '.' && scale == 0); at++) {
-        digits = *at == '.' ? digits : 10 * digits + (*at - '0');
-        scale = *at == '.' ? 1 : 10 * scale;
-    }
-    if (*at || !strpbrk(value, "0123456789") || at - value > LONGEST_NUMBER)
+    char *end;
+    double seconds = bz_parse_real(value, &end);
+    if (end == value || *end || !isfinite(seconds) || seconds < 0)
         return bz_fail(err, BRAZE_BAD_ARGUMENT, "found \"%s\", but expected seconds, such as 2.5, or 0 for none",
                        value);
-    options->time_limit = scale > 0 ? digits / scale : digits;
+    options->time_limit = seconds;
     return true;
 }
 
@@ -147,4 +145,11 @@ bool bz_options_set(braze_options *options, const char *name, const char *value,
         bz_error_set(err, BRAZE_BAD_ARGUMENT, "unknown option \"%s\": the options are %s", name, known.bytes);
     bz_text_free(&known);
     return false;
+}
+
+bool bz_options_open_budget(const braze_options *options, bz_budget **budget, bz_error *err) {
+    size_t limit = options ? options->memory_limit : 0;
+    *budget = limit ? bz_budget_create(limit, err) : NULL;
+    bz_budget_use(*budget);
+    return *budget || !limit;
 }

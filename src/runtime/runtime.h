@@ -2,6 +2,7 @@
 #ifndef BZ_RUNTIME_RUNTIME_H
 #define BZ_RUNTIME_RUNTIME_H
 
+#include "base/budget.h"
 #include "ir/model.h"
 #include "plan/plan.h"
 
@@ -11,8 +12,9 @@ struct braze_options {
     int threads;
     bz_precision precision;
     bool deterministic;
-    double time_limit; /* seconds for each run, looked at between segments */
-    bool strict;       /* only `engines` are used, if any are named, and nothing is a fallback */
+    double time_limit; /* seconds for each run */
+    size_t memory_limit;
+    bool strict; /* only `engines` are used, if any are named, and nothing is a fallback */
     bz_tuning tuning;
     char cache[1024];         /* as for bz_cache_create */
     int passes_left_out;      /* for `braze verify`: so many of the last */
@@ -25,8 +27,11 @@ struct braze_options {
 };
 
 bool bz_options_set(braze_options *options, const char *name, const char *value, bz_error *err);
+/* Makes this thread use a new budget for the memory limit, or none. The caller releases `budget` after its use. */
+bool bz_options_open_budget(const braze_options *options, bz_budget **budget, bz_error *err);
 
-/* Takes over `source`, even on failure. Refuses a model with operators that we lack, and lists them all. */
+/* Takes over `source`, even on failure. Refuses a model with operators that we lack, and lists them all.
+ * The model keeps the budget that this thread uses, for whoever works on it later. */
 braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_error *err);
 braze_model *bz_runtime_retain(braze_model *model);
 void bz_runtime_release(braze_model *model);
@@ -35,6 +40,7 @@ const bz_device *bz_runtime_device(const braze_model *model);
 const char *bz_runtime_device_label(const braze_model *model);
 const char *bz_runtime_info(const braze_model *model); /* as JSON */
 bz_weight_store *bz_runtime_store(const braze_model *model);
+bz_budget *bz_runtime_budget(const braze_model *model);
 bz_cache *bz_runtime_cache(const braze_model *model);
 /* Why "auto" settled for the CPU; otherwise "". */
 const char *bz_runtime_notice(const braze_model *model);
@@ -43,6 +49,8 @@ void bz_describe_model(const bz_model *source, bool json, bz_text *out);
 
 braze_context *bz_context_create(braze_model *model, bz_error *err);
 void bz_context_destroy(braze_context *context);
+braze_model *bz_context_model(const braze_context *context);
+bz_watch *bz_context_watch(braze_context *context);
 bool bz_context_set_input(braze_context *context, const char *name, braze_value *value, bz_error *err);
 /* Makes a value of the main graph readable as an output. Call it before the first run. */
 bool bz_context_expose(braze_context *context, const char *name, bz_error *err);

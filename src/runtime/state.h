@@ -15,6 +15,7 @@ struct braze_model {
     bz_plan_options folding; /* how the host computes constants */
     bz_engine_list engines;
     bz_table preferences; /* of the nodes that have any */
+    bz_budget *budget; /* NULL without a memory limit */
     bz_cache *cache;
     bz_tuner *tuner;
     bz_value_facts *facts;
@@ -65,7 +66,7 @@ struct braze_context {
     bz_programs trail;                  /* those with plans that this run has used */
     bz_programs unchecked;              /* those enqueued, and not yet looked at for faults */
     bz_table input_names, result_names; /* of the first position with each name, plus one */
-    double deadline;                    /* of this run, if the model has a time limit */
+    bz_watch watch;
     bz_whole_plan whole_plans[BZ_WHOLE_PLANS];
     uint64_t random_state[2];
     int64_t runs, plans_made;

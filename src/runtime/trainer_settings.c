@@ -1,8 +1,8 @@
 /* A trainer's settings from text, as the command line and every binding give them. */
+#include "base/numerals.h"
 #include "runtime/trainer.h"
 
 #include <float.h>
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -53,15 +53,9 @@ static bool parse_word(const row *r, const char *text, int *number, bz_error *er
     return fail_expecting(text, &expected, err);
 }
 
-/* The decimal point is a point, whatever locale the program has chosen. */
 static bool parse_real(const row *r, const char *text, double *number, bz_error *err) {
-    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
-    if (!plain)
-        return bz_fail(err, BRAZE_NO_MEMORY, "out of memory");
-    locale_t chosen = uselocale(plain);
     char *end;
-    *number = strtod(text, &end);
-    freelocale(uselocale(chosen));
+    *number = bz_parse_real(text, &end);
     return (end != text && !*end && *number >= 0 && *number < (r->kind == FRACTION ? 1 : FLT_MAX)) ||
            bz_fail(err, BRAZE_BAD_ARGUMENT, "found \"%s\", but expected a number from 0 %s", text,
                    r->kind == FRACTION ? "to below 1" : "up");

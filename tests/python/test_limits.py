@@ -1,5 +1,8 @@
 """Models that ask for too much, and values that cross from one segment to another."""
 
+import signal
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import graphs
 import numpy as np
 import pytest
@@ -12,9 +15,42 @@ COUNTER = graphs.model("""(int64 turns) => (int64 y) <int64 zero = {0}, int64 on
 
 
 def test_a_time_limit_stops_an_endless_loop_and_the_model_still_works():
-    model = braze.load(COUNTER, device="cpu", time_limit=1.5)
-    with pytest.raises(braze.Error, match=r"Loop.*time limit of 1[.,]5 seconds"):
+    model = braze.load(COUNTER, device="cpu", time_limit=0.5)
+    with pytest.raises(braze.CancelledError, match=r"Loop.*time limit of 0.5 seconds"):
         model.run({"turns": np.array(2**62)})
+    assert model.run({"turns": np.array(3)})["y"] == 3
+
+
+def test_another_thread_cancels_a_run_and_no_later_one(device):
+    model = braze.load(COUNTER, device=device)
+    with ThreadPoolExecutor(1) as thread:
+        endless = thread.submit(model.run, {"turns": np.array(2**62)})
+        while not wait([endless], timeout=0.02).done:
+            model.cancel()
+        with pytest.raises(braze.CancelledError, match="the run was cancelled"):
+            endless.result()
+        model.cancel()
+        assert thread.submit(model.run, {"turns": np.array(3)}).result()["y"] == 3
+
+
+def test_a_run_stops_between_the_steps_of_one_plan():
+    nodes = " ".join(f"x{i + 1} = MatMul(x{i}, x0)" for i in range(2000))  # minutes, on this engine
+    source = graphs.model(f"(float[200, 200] x0) => (x2000) {{ {nodes} }}")
+    model = braze.load(source, device="cpu", engines="reference", time_limit=0.1)
+    with pytest.raises(braze.CancelledError):
+        model.run({"x0": np.eye(200, dtype=np.float32)})
+
+
+def test_ctrl_c_stops_a_run():
+    model = braze.load(COUNTER, device="cpu")
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        for _ in range(2):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+            with pytest.raises(KeyboardInterrupt):
+                model.run({"turns": np.array(2**62)})
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
     assert model.run({"turns": np.array(3)})["y"] == 3
 
 

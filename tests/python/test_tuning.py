@@ -112,8 +112,8 @@ def test_the_budget_is_obeyed(project):
 
 def test_the_memory_limit_is_obeyed(project):
     project.model.write_bytes(CONVOLUTIONAL)
-    verdicts = [trial["verdict"] for trial in project.tune("--memory-limit", "999")["trials"]]
-    assert "its workspace of 1000 bytes is over the limit" in verdicts
+    verdicts = [trial["verdict"] for trial in project.tune("--memory-limit", "64M", STAND_IN_GREEDY="1")["trials"]]
+    assert "its workspace of 20000000 bytes is over the limit" in verdicts
 
 
 def overwrite(path, offset, data):

@@ -3,7 +3,10 @@
 #include "elements.h"
 #include "stand_in.h"
 
+#include <stdlib.h>
+
 enum { BAD_PARAMETER = 3, INTERNAL_ERROR = 5, DIRECT = 85, WITH_WORKSPACE = 107, WORKSPACE = 1000 };
+enum { GREEDY_WORKSPACE = 20000000 };
 
 typedef struct tensor {
     element_type type;
@@ -176,7 +179,8 @@ static int list(int role, BZ_MIOPEN_LIST_PARAMETERS) {
     if (!handle || room < 2 || !describe(&c, role, a, b, window, result))
         return BAD_PARAMETER;
     solutions[0] = (bz_miopen_solution){1, 0, DIRECT, BZ_miopenConvolutionAlgoDirect};
-    solutions[1] = (bz_miopen_solution){2, WORKSPACE, WITH_WORKSPACE, BZ_miopenConvolutionAlgoGEMM};
+    solutions[1] = (bz_miopen_solution){2, getenv("STAND_IN_GREEDY") ? GREEDY_WORKSPACE : WORKSPACE, WITH_WORKSPACE,
+                                        BZ_miopenConvolutionAlgoGEMM};
     *count = 2;
     return 0;
 }

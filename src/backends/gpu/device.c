@@ -1,6 +1,8 @@
 /* A GPU as a bz_device: finding it, its memory, and recorded graphs. */
 #include "backends/gpu/vendor.h"
 
+#include "base/budget.h"
+
 #include <stdio.h>
 #include <unistd.h>
 
@@ -23,7 +25,7 @@ static bool enter(bz_device *device, bz_error *err) {
 
 static double mebibytes(size_t bytes) { return (double)bytes / (1 << 20); }
 
-static void *allocate(bz_device *device, size_t bytes, bool shared, bz_error *err) {
+static void *take_memory(bz_device *device, size_t bytes, bool shared, bz_error *err) {
     const bz_gpu_vendor *vendor = bz_gpu_of(device)->vendor;
     size_t size = bytes ? bytes : 1, available = 0, total = 0;
     void *memory = NULL;
@@ -40,9 +42,19 @@ static void *allocate(bz_device *device, size_t bytes, bool shared, bz_error *er
     return NULL;
 }
 
+static void *allocate(bz_device *device, size_t bytes, bool shared, bz_error *err) {
+    bz_charge *charge;
+    if (!bz_charge_begin(bytes, shared ? BRAZE_ON_HOST : BRAZE_ON_DEVICE, &charge, err))
+        return NULL;
+    void *memory = take_memory(device, bytes, shared, err);
+    bz_charge_end(charge, memory);
+    return memory;
+}
+
 static void release(bz_device *device, void *memory, bool shared) {
     const bz_gpu_driver_calls *calls = bz_gpu_of(device)->vendor->calls;
     bz_error ignored;
+    bz_charge_refund(memory);
     if (memory && enter(device, &ignored))
         (shared ? calls->release_pinned : calls->release)(memory);
 }

@@ -1,0 +1,29 @@
+#include "base/watch.h"
+
+#include "base/clock.h"
+
+static const double poll_seconds = 0.1; /* as braze.h says */
+
+static bool needs_clock(const bz_watch *watch) { return watch->time_limit > 0 || watch->should_stop; }
+
+void bz_watch_start(bz_watch *watch, double time_limit) {
+    atomic_store_explicit(&watch->is_cancelled, false, memory_order_relaxed);
+    watch->time_limit = time_limit;
+    watch->started = needs_clock(watch) ? bz_seconds() : 0;
+    watch->next_poll = watch->started + poll_seconds;
+}
+
+bool bz_watch_check(bz_watch *watch, bz_error *err) {
+    if (!watch)
+        return true;
+    double now = needs_clock(watch) ? bz_seconds() : 0;
+    if (watch->time_limit > 0 && now - watch->started > watch->time_limit)
+        return bz_fail(err, BRAZE_CANCELLED, "the run passed its time limit of %g seconds", watch->time_limit);
+    if (watch->should_stop && now >= watch->next_poll) {
+        if (watch->should_stop(watch->state))
+            atomic_store_explicit(&watch->is_cancelled, true, memory_order_relaxed);
+        watch->next_poll = bz_seconds() + poll_seconds;
+    }
+    return !atomic_load_explicit(&watch->is_cancelled, memory_order_relaxed) ||
+           bz_fail(err, BRAZE_CANCELLED, "the run was cancelled");
+}
