@@ -82,6 +82,7 @@ typedef struct braze_context braze_context;
 typedef struct braze_trainer braze_trainer;
 typedef struct braze_workspace braze_workspace;
 typedef struct braze_job braze_job;
+typedef struct braze_graph braze_graph;
 typedef struct braze_value braze_value;
 struct DLManagedTensorVersioned;
 
@@ -176,6 +177,22 @@ BRAZE_API const char *braze_job_node(const braze_job *job, size_t rank);
 BRAZE_API const char *braze_job_net(const braze_job *job, const char *node, size_t index);
 /* Runs the nets of this process's node, once each. */
 BRAZE_API braze_status braze_job_run(const braze_job *job, braze_workspace *workspace);
+
+/* A graph is a model as its file has it, to be looked at and written out. It opens no device, may have operators that
+ * Braze lacks, and belongs to one thread at a time. Of the options, only "init" matters. */
+BRAZE_API braze_status braze_graph_load(const char *path, const braze_options *options, braze_graph **graph);
+BRAZE_API braze_status braze_graph_load_bytes(const void *bytes, size_t size, const braze_options *options,
+                                              braze_graph **graph);
+BRAZE_API void braze_graph_free(braze_graph *graph);
+/* Replaces a weight, or makes one of an input. The graph keeps `value`, a tensor on the host. */
+BRAZE_API braze_status braze_graph_set_weight(braze_graph *graph, const char *name, braze_value *value);
+/* `settings` is NULL, or names and values in turn, ended by NULL. Each "node" (a name, a pattern or FIRST..LAST) and
+ * each "index" chooses nodes; by default all are. "format" is "json" (the default), "text" or "dot". The text is valid
+ * until the graph's next call. */
+BRAZE_API braze_status braze_graph_describe(braze_graph *graph, const char *const *settings, const char **text);
+/* Writes the chosen nodes as a model. Here "format" is "onnx" or "caffe2", and each "shape" describes an input, as in
+ * "data=1x3x224x224". A failure lists all that the format cannot express, and leaves no file. */
+BRAZE_API braze_status braze_graph_save(braze_graph *graph, const char *path, const char *const *settings);
 
 /* A row-major tensor over the caller's host memory, which is only read and must outlive the value. */
 BRAZE_API braze_status braze_value_wrap(braze_dtype type, size_t rank, const int64_t *dims, const void *data,

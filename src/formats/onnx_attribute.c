@@ -155,7 +155,7 @@ bool bz_onnx_read_attributes(bz_onnx_reader *r, const bz_onnx_scope *scope, bz_c
         if (!form)
             continue;
         bz_attribute *a = &attributes[node->attribute_count++];
-        *a = (bz_attribute){bz_storage_string(r->storage, name, r->err), form->kind, 1};
+        *a = (bz_attribute){bz_storage_string(r->storage, name, r->err), form->kind, 1, .is_list = form->is_list};
         if (!a->name || !read_value(r, found.scope, &m, form, a))
             return false;
     }

@@ -36,7 +36,7 @@ typedef enum bz_attribute_kind {
     BZ_ATTRIBUTE_TYPE,
 } bz_attribute_kind;
 
-/* A single number or string is a list of one. */
+/* A single number or string reads as a list of one. */
 typedef struct bz_attribute {
     const char *name;
     bz_attribute_kind kind;
@@ -49,6 +49,7 @@ typedef struct bz_attribute {
         const bz_source_graph *graph;
         const bz_declared *type;
     };
+    bool is_list; /* for writers, since ONNX and Caffe2 tell the two apart */
 } bz_attribute;
 
 typedef struct bz_ids {
