@@ -37,7 +37,7 @@ file(GLOB_RECURSE texts CONFIGURE_DEPENDS src/*.cuh)
 foreach(text ${texts})
   get_filename_component(name ${text} NAME_WE)
   set(embedded ${PROJECT_BINARY_DIR}/embedded/${name}.c)
-  add_custom_command(OUTPUT ${embedded} DEPENDS ${text} cmake/embed.cmake
+  add_custom_command(OUTPUT ${embedded} DEPENDS ${texts} cmake/embed.cmake
     COMMAND ${CMAKE_COMMAND} -DINPUT=${text} -DOUTPUT=${embedded} -DNAME=bz_text_of_${name}
             -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
   list(APPEND sources ${embedded})

@@ -26,6 +26,7 @@ typedef struct benchmark {
     braze_dtype type;
     int64_t dims[4];
     int64_t kernel, stride;
+    bool is_causal;
 } benchmark;
 
 static bz_error err;
@@ -85,6 +86,11 @@ static bz_value depthwise(bz_graph *g, bz_value x, const benchmark *b) {
     return bz_unary(g, BZ_RELU, bz_add(g, bz_conv(g, x, w, &window, spatial), channels(g, x)));
 }
 
+static bz_value attention(bz_graph *g, bz_value q, const benchmark *b) {
+    bz_value k = bz_input(g, b->type, q->shape), v = bz_input(g, b->type, q->shape);
+    return bz_attention(g, q, k, v, NULL, 0.1, b->is_causal ? BZ_ATTENTION_CAUSAL : 0);
+}
+
 static const benchmark benchmarks[] = {
     {"x*2 - y*3 + 1", linear, F32, {12345, 4096}},
     {"x*2 - y*3 + 1", linear, F16, {12345, 4096}},
@@ -118,6 +124,15 @@ static const benchmark benchmarks[] = {
     {"depthwise 7/1", depthwise, F16, {32, 14, 14, 384}, 7, 1},
     {"depthwise 7/1", depthwise, F16, {1, 56, 56, 96}, 7, 1},
     {"depthwise 7/1", depthwise, F16, {1, 14, 14, 384}, 7, 1},
+    {"attention", attention, F16, {1, 128, 12, 64}},
+    {"attention", attention, F16, {1, 197, 12, 64}},
+    {"attention", attention, F16, {1, 1500, 6, 64}},
+    {"attention", attention, F16, {32, 128, 12, 64}},
+    {"attention", attention, F16, {32, 197, 12, 64}},
+    {"attention", attention, F16, {4, 4096, 16, 64}},
+    {"attention", attention, F16, {4, 4096, 16, 128}},
+    {"causal attention", attention, F16, {32, 128, 12, 64}, .is_causal = true},
+    {"causal attention", attention, F16, {1, 2048, 32, 128}, .is_causal = true},
 };
 
 /* Device memory for a value, filled with varied numbers. */
@@ -195,7 +210,8 @@ static bool report(const bz_plan *plan, int rank, double copy) {
         printf("%-22s %-18.*s %-8s #%d", step->origin, (int)strcspn(step->shapes, ", "), step->shapes,
                strrchr(step->shapes, ' ') + 1, rank);
         if (copy > 0)
-            printf(" %8.2f us %4.0f%% of a copy", step->seconds * 1e6, 100 * step->bytes / step->seconds / copy);
+            printf(" %8.2f us %4.0f%% of a copy %4.0f TFLOP/s", step->seconds * 1e6,
+                   100 * step->bytes / step->seconds / copy, step->flops / step->seconds / 1e12);
         printf("  %s\n", step->choice);
     }
     return any;
@@ -216,7 +232,7 @@ int main(int count, char **words) {
     bz_device *device = folder ? bz_open_target("sm_90", folder, &err) : bz_open_device("gpu", 0, &err);
     need(device != NULL);
     test_bench bench;
-    test_bench_open(&bench, device, "depthwise,fuser");
+    test_bench_open(&bench, device, "depthwise,flash,fuser");
     double copy = folder ? 0 : copy_rate(bench.options.stream);
     if (!folder)
         printf("%s: a copy moves %.0f GB/s\n", device->description, copy / 1e9);

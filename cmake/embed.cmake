@@ -1,4 +1,12 @@
-# Writes the text file INPUT to OUTPUT as the C string NAME.
-file(READ "${INPUT}" bytes HEX)
+# Writes the text file INPUT to OUTPUT as the C string NAME, with the neighbouring files that it includes put in place.
+file(READ "${INPUT}" text)
+get_filename_component(folder "${INPUT}" DIRECTORY)
+string(REGEX MATCHALL "#include \"[a-z_]+\\.cuh\"" includes "${text}")
+foreach(include ${includes})
+  string(REGEX MATCH "[a-z_]+\\.cuh" file "${include}")
+  file(READ "${folder}/${file}" included)
+  string(REPLACE "${include}" "${included}" text "${text}")
+endforeach()
+string(HEX "${text}" bytes)
 string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
 file(WRITE "${OUTPUT}" "const char ${NAME}[] = {${bytes}0};\n")

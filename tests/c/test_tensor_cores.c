@@ -65,7 +65,7 @@ typedef struct attention_case {
     const char *name;
     int64_t queries, keys, heads, groups, width;
     int64_t bias[5];
-    bool is_causal, is_bfloat, keys_vary, hides_rows;
+    bool is_causal, is_bfloat, keys_vary, queries_vary, hides_rows;
 } attention_case;
 
 static const attention_case attentions[] = {
@@ -75,6 +75,10 @@ static const attention_case attentions[] = {
     {"a mask of keys", 50, 50, 2, 2, 40, {2, 1, 1, 50}},
     {"a full bias, in bfloat16", 33, 81, 2, 1, 128, {1, 2, 33, 81}, .is_bfloat = true},
     {"one query over a growing cache", 1, 70, 4, 4, 64, .keys_vary = true},
+    {"more tiles than stages, of wide heads", 200, 700, 1, 1, 80},
+    {"causal over several blocks", 400, 400, 1, 1, 64, .is_causal = true},
+    {"sentences that vary", 150, 150, 2, 1, 64, .is_causal = true, .keys_vary = true, .queries_vary = true},
+    {"causal queries before the first key", 200, 60, 1, 1, 64, .is_causal = true, .hides_rows = true},
     {"queries that see no key", 20, 70, 2, 2, 16, {2, 1, 20, 1}, .hides_rows = true},
 };
 
@@ -83,7 +87,8 @@ static void build_attention(bz_graph *g, const void *argument) {
     const attention_case *c = argument;
     braze_dtype type = c->is_bfloat ? BRAZE_BFLOAT16 : BRAZE_FLOAT16;
     bz_dim keys = c->keys_vary ? test_extent(g, 1, c->keys, 300) : bz_dim_of(c->keys), groups = bz_dim_of(c->groups);
-    bz_value q = bz_input(g, type, BZ_SHAPE(2, c->queries, c->heads, c->width));
+    bz_dim queries = c->queries_vary ? keys : bz_dim_of(c->queries);
+    bz_value q = bz_input(g, type, BZ_DIMS(bz_dim_of(2), queries, bz_dim_of(c->heads), bz_dim_of(c->width)));
     bz_value both = bz_input(g, type, BZ_DIMS(bz_dim_of(2), keys, bz_dim_of(2 * c->groups), bz_dim_of(c->width)));
     bz_value bias = c->bias[0] ? bz_input(g, type, test_shape(c->bias)) : NULL;
     if (bias && c->hides_rows)

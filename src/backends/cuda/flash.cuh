@@ -1,30 +1,13 @@
 /* Attention in one pass over the keys, on the warp-wide tensor cores of compute capability 8.0 and later.
  * Each warp keeps its queries, their running maximum and sum, and their results in registers. */
 
-/* Strides are in elements, for the axes batch, position and head; those of the bias for batch, head, query and key. */
-struct bz_flash_arguments {
-    const bz_u16 *q, *k, *v, *bias;
-    bz_u16 *result;
-    int batch, queries, keys;
-    bz_i64 q_strides[3], k_strides[3], v_strides[3], bias_strides[4];
-    float scale;
-};
+#include "flash_softmax.cuh"
 
-BZ_FUNCTION float bz_exp2(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
-/* `C` has the functions `decode` and `encode`, and:
- *   HEADS, HEADS_PER_GROUP, WIDTH   WIDTH is a head's size, a multiple of 8
- *   WARPS, BLOCKS                   a warp has 16 * BLOCKS queries
- *   STAGES                          tiles of keys and values in shared memory
- *   IS_BFLOAT, HAS_BIAS, IS_CAUSAL, IS_GUARDED */
+/* A warp has 16 * C::BLOCKS queries. */
 template <class C> struct bz_flash {
-    static constexpr int KEYS = 64, SQUARES = (C::WIDTH + 15) / 16, QUERIES = 16 * C::BLOCKS * C::WARPS;
+    static constexpr int KEYS = C::KEYS, SQUARES = (C::WIDTH + 15) / 16, QUERIES = 16 * C::BLOCKS * C::WARPS;
     static constexpr int ROW_BYTES = 32 * SQUARES + 16; /* the odd 16 bytes spread the rows over the banks */
     static constexpr bz_u32 ONES = C::IS_BFLOAT ? 0x3f803f80 : 0x3c003c00;
-    static constexpr float LOG2_E = 1.4426950409f;
 
     const bz_flash_arguments &p;
     bz_u32 memory;
@@ -77,35 +60,6 @@ template <class C> struct bz_flash {
         asm volatile("cp.async.commit_group;" ::: "memory");
     }
 
-    /* One past the last key that a query sees. */
-    __device__ int key_end_for(int query) const { return C::IS_CAUSAL ? min(p.keys, query + 1 + p.keys - p.queries) : p.keys; }
-
-    /* Turns the scores of one of a thread's rows into weights, and rescales what the row has summed so far. */
-    template <bool IS_EDGE> __device__ void soften(float (*scores)[4], int block, int half, int first_key) {
-        int query = first_query + block * 16 + half * 8 + lane / 4, end = key_end_for(query);
-        const bz_u16 *bias = p.bias + blockIdx.z * p.bias_strides[0] + blockIdx.y * p.bias_strides[1] + min(query, p.queries - 1) * p.bias_strides[2];
-        float before = largest[block][half], top = before;
-        BZ_UNROLL for (int i = 0; i < KEYS / 4; i++) {
-            int key = first_key + i / 2 * 8 + lane % 4 * 2 + i % 2;
-            float &score = scores[i / 2][2 * half + i % 2];
-            if (IS_EDGE && key >= end)
-                score = -BZ_INFINITY;
-            else if (C::HAS_BIAS)
-                score = fmaf(score, p.scale, C::decode(bias[key * p.bias_strides[3]]));
-            top = fmaxf(top, score);
-        }
-        top = fmaxf(top, __shfl_xor_sync(~0u, top, 1));
-        largest[block][half] = top = fmaxf(top, __shfl_xor_sync(~0u, top, 2));
-        top = top == -BZ_INFINITY ? 0 : top;
-        /* A mask may be so large that only its difference from the top can be scaled. */
-        float unit = C::HAS_BIAS ? LOG2_E : LOG2_E * p.scale, factor = bz_exp2((before - top) * unit);
-        BZ_UNROLL for (int i = 0; i < KEYS / 4; i++) {
-            float &score = scores[i / 2][2 * half + i % 2];
-            score = bz_exp2(C::HAS_BIAS ? (score - top) * unit : fmaf(score, unit, -top * unit));
-        }
-        BZ_UNROLL for (int i = 0; i <= 4 * SQUARES; i++) sums[block][i / 2][2 * half + i % 2] *= factor;
-    }
-
     template <bool IS_EDGE> __device__ void attend(int tile, int key_count) {
         float scores[C::BLOCKS][KEYS / 8][4] = {};
         BZ_UNROLL for (int j = 0; j < KEYS / 16; j++)
@@ -118,7 +72,11 @@ template <class C> struct bz_flash {
                         multiply(scores[block][2 * j + 1], q[block][square], k[1], k[3]);
                     }
                 }
-        BZ_UNROLL for (int row = 0; row < 2 * C::BLOCKS; row++) soften<IS_EDGE>(scores[row / 2], row / 2, row % 2, tile * KEYS);
+        BZ_UNROLL for (int row = 0; row < 2 * C::BLOCKS; row++) {
+            int block = row / 2, half = row % 2, query = first_query + row * 8 + lane / 4;
+            float factor = bz_soften<C, KEYS, IS_EDGE>(p, scores[block][0] + 2 * half, largest[block][half], query, tile * KEYS);
+            BZ_UNROLL for (int i = 0; i <= 4 * SQUARES; i++) sums[block][i / 2][2 * half + i % 2] *= factor;
+        }
         BZ_UNROLL for (int j = 0; j < KEYS / 16; j++)
             if (!IS_EDGE || j * 16 < key_count) {
                 bz_u32 weights[C::BLOCKS][4];
@@ -141,8 +99,7 @@ template <class C> struct bz_flash {
     /* Through the warp's own rows of shared memory, so that the stores are whole lines. */
     __device__ void store() const {
         BZ_UNROLL for (int row = 0; row < 2 * C::BLOCKS; row++) {
-            float sum = sums[row / 2][2 * SQUARES][row % 2 * 2];
-            float inverse = C::IS_GUARDED && sum == 0 ? 0 : __fdividef(1, sum);
+            float inverse = bz_invert_total<C>(sums[row / 2][2 * SQUARES][row % 2 * 2]);
             BZ_UNROLL for (int j = 0; j < 2 * SQUARES; j++) {
                 const float *pair = sums[row / 2][j] + row % 2 * 2;
                 asm volatile("st.shared.b32 [%0], %1;" ::"r"(own_rows() + (row * 8 + lane / 4) * ROW_BYTES + j * 16 + lane % 4 * 4),
@@ -168,7 +125,7 @@ template <class C> struct bz_flash {
             return;
         bz_flash f = {p, (bz_u32)__cvta_generic_to_shared(bz_flash_memory), (int)threadIdx.x % 32,
                       first + __shfl_sync(~0u, (int)threadIdx.x / 32, 0) * 16 * C::BLOCKS};
-        int key_end = f.key_end_for(first + QUERIES - 1), own_end = f.key_end_for(f.first_query + 16 * C::BLOCKS - 1);
+        int key_end = bz_key_end<C>(p, first + QUERIES - 1), own_end = bz_key_end<C>(p, f.first_query + 16 * C::BLOCKS - 1);
         request_rows<QUERIES>(f.memory, p.q + blockIdx.z * p.q_strides[0] + first * p.q_strides[1] + blockIdx.y * p.q_strides[2], p.q_strides[1], p.queries - first);
         BZ_UNROLL for (int tile = 0; tile < C::STAGES; tile++) f.request_tile(tile, key_end);
         BZ_UNROLL for (int row = 0; row < 2 * C::BLOCKS; row++) f.largest[row / 2][row % 2] = -BZ_INFINITY;
@@ -178,7 +135,7 @@ template <class C> struct bz_flash {
             if (tile == 0)
                 BZ_UNROLL for (int i = 0; i < C::BLOCKS * SQUARES; i++)
                     f.template read_square<false>(f.q[i / SQUARES][i % SQUARES], f.own_rows() + i / SQUARES * 16 * ROW_BYTES, i % SQUARES);
-            if (f.first_query < p.queries && (tile + 1) * KEYS <= f.key_end_for(f.first_query))
+            if (f.first_query < p.queries && (tile + 1) * KEYS <= bz_key_end<C>(p, f.first_query))
                 f.template attend<false>(tile, KEYS);
             else if (f.first_query < p.queries && tile * KEYS < own_end)
                 f.template attend<true>(tile, own_end - tile * KEYS);

@@ -2,6 +2,7 @@
 #include "backends/cuda/hopper.h"
 
 #include "backends/backends.h"
+#include "backends/cuda/hopper_operands.h"
 #include "engine/weights.h"
 
 #include <string.h>
@@ -30,21 +31,6 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
     return true;
 }
 
-static void print_multiply(bz_text *out, int columns, const char *type) {
-    int sums = columns / 2;
-    bz_print(out, "    static __device__ void multiply(float (&d)[%d], bz_u64 x, bz_u64 w, int adds) {\n", sums);
-    bz_print(out,
-             "      asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0; "
-             "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s {",
-             sums + 2, columns, type, type);
-    for (int i = 0; i < sums; i++)
-        bz_print(out, "%s%%%d", i ? "," : "", i);
-    bz_print(out, "}, %%%d, %%%d, p, 1, 1, 0, 0;}\"\n        :", sums, sums + 1);
-    for (int i = 0; i < sums; i++)
-        bz_print(out, "%s\"+f\"(d[%d])", i ? "," : " ", i);
-    bz_print(out, "\n        : \"l\"(x), \"l\"(w), \"r\"(adds));\n    }\n");
-}
-
 static void print_source(bz_text *out, const bz_problem *p, const bz_hopper_shape *shape, const bz_hopper_recipe *r,
                          const bz_hopper_tiling *t) {
     const char *type = bz_dtype(p->anchor->type)->name;
@@ -62,14 +48,8 @@ static void print_source(bz_text *out, const bz_problem *p, const bz_hopper_shap
              t->threads, r->resident, r->blocks, r->columns, t->depth, r->groups, r->in_turns, r->pair, r->split,
              t->panel, shape->spatial, p->epilogue.bias != 0, p->epilogue.residual != 0,
              bz_activation_name(p->epilogue.activation), type, type);
-    print_multiply(out, r->columns, p->anchor->type == BRAZE_FLOAT16 ? "f16" : "bf16");
+    bz_hopper_print_multiply(out, r->columns, p->anchor->type);
     bz_print(out, "  };\n  bz_hopper<recipe>::run(p);\n}\n");
-}
-
-static int swizzle_for(int elements) {
-    return elements == 64   ? BZ_CU_TENSOR_MAP_SWIZZLE_128B
-           : elements == 32 ? BZ_CU_TENSOR_MAP_SWIZZLE_64B
-                            : BZ_CU_TENSOR_MAP_SWIZZLE_32B;
 }
 
 typedef struct matrix {
@@ -77,15 +57,9 @@ typedef struct matrix {
     int64_t rows, columns, leading;
 } matrix;
 
-/* The copy engine only moves the elements, so one 16-bit type serves for both. */
 static bool map_matrix(void *to, matrix m, int box_rows, int box_columns, bz_error *err) {
-    bz_cuda_tensor_map map;
-    const uint64_t dims[] = {(uint64_t)m.columns, (uint64_t)m.rows}, strides[] = {(uint64_t)m.leading * 2};
-    const uint32_t box[] = {(uint32_t)box_columns, (uint32_t)box_rows}, steps[] = {1, 1};
-    return bz_cuda_call(err, cuTensorMapEncodeTiled, &map, BZ_CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 2, (void *)m.data, dims,
-                        strides, box, steps, BZ_CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_for(box_columns),
-                        BZ_CU_TENSOR_MAP_L2_PROMOTION_L2_128B, BZ_CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) &&
-           memcpy(to, &map, sizeof map);
+    bz_tensor tensor = {BRAZE_FLOAT16, 2, {m.rows, m.columns}, {m.leading, 1}, (void *)m.data};
+    return bz_hopper_map_tiles(to, &tensor, box_rows, box_columns, err);
 }
 
 static bool map_x(void *to, const void *x, const bz_hopper_shape *s, const bz_hopper_tiling *t, bz_error *err) {
@@ -106,7 +80,7 @@ static bool map_x(void *to, const void *x, const bz_hopper_shape *s, const bz_ho
     }
     return bz_cuda_call(err, cuTensorMapEncodeIm2col, &map, BZ_CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
                         (uint32_t)s->spatial + 2, (void *)x, dims, strides + 1, first, last, (uint32_t)t->depth,
-                        (uint32_t)t->rows, steps, BZ_CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_for(t->depth),
+                        (uint32_t)t->rows, steps, BZ_CU_TENSOR_MAP_INTERLEAVE_NONE, bz_hopper_swizzle(t->depth),
                         BZ_CU_TENSOR_MAP_L2_PROMOTION_L2_128B, BZ_CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) &&
            memcpy(to, &map, sizeof map);
 }

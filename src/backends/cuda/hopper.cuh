@@ -22,42 +22,7 @@ typedef struct __attribute__((aligned(64))) bz_hopper_arguments {
 
 #ifdef __CUDACC_RTC__
 
-BZ_FUNCTION void bz_barrier_init(bz_u32 barrier, int count) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
-}
-BZ_FUNCTION void bz_barrier_expect(bz_u32 barrier, int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
-}
-BZ_FUNCTION void bz_barrier_arrive(bz_u32 barrier) {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
-}
-BZ_FUNCTION void bz_barrier_wait(bz_u32 barrier, int parity) {
-    asm volatile("{\n.reg .pred done;\nagain:\nmbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-                 "@!done bra again;\n}" ::"r"(barrier), "r"(parity) : "memory");
-}
-/* The same address in another block of the cluster. */
-BZ_FUNCTION bz_u32 bz_in_block(bz_u32 address, int rank) {
-    bz_u32 there;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(there) : "r"(address), "r"(rank));
-    return there;
-}
-BZ_FUNCTION void bz_cluster_sync() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
-
-#define BZ_TENSOR_LOAD(form) "cp.async.bulk.tensor." form ".mbarrier::complete_tx::bytes"
-
-BZ_FUNCTION void bz_load_tile(bz_u32 to, const void *map, bz_u32 barrier, int column, int row) {
-    asm volatile(BZ_TENSOR_LOAD("2d.shared::cluster.global") " [%0], [%1, {%3, %4}], [%2];" ::"r"(to), "l"(map),
-                 "r"(barrier), "r"(column), "r"(row) : "memory");
-}
-BZ_FUNCTION void bz_load_tile_for_pair(bz_u32 to, const void *map, bz_u32 barrier, int column, int row) {
-    asm volatile(BZ_TENSOR_LOAD("2d.shared::cluster.global") ".multicast::cluster [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
-                 "l"(map), "r"(barrier), "r"(column), "r"(row), "h"((bz_u16)3) : "memory");
-}
-BZ_FUNCTION void bz_prefetch_tile(const void *map, int column, int row) {
-    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(map), "r"(column), "r"(row) : "memory");
-}
-BZ_FUNCTION void bz_prefetch_map(const void *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
-BZ_FUNCTION void bz_await_stores_read() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+#include "hopper_instructions.cuh"
 
 /* `at` is the first window's corner, then its image; `offset` is the tap's place in a window. */
 template <int SPATIAL>
@@ -212,12 +177,6 @@ template <class C> struct bz_hopper {
         }
     }
 
-    /* Of a tile whose rows are DEPTH elements, swizzled over their whole length. */
-    static __device__ bz_u64 descriptor(bz_u32 address) {
-        constexpr bz_u64 swizzle = C::DEPTH == 64 ? 1 : C::DEPTH == 32 ? 2 : 3;
-        return (address & 0x3ffff) >> 4 | 1 << 16 | (bz_u64)C::DEPTH << 32 | swizzle << 62;
-    }
-
     __device__ void release(int s) const {
         if constexpr (C::PAIR > 1) {
             if (lane < 2)
@@ -245,7 +204,8 @@ template <class C> struct bz_hopper {
                 __syncwarp();
             }
             bz_barrier_wait(full(stage), parity);
-            bz_u64 x = descriptor(x_tile(stage) + block_row(0) * C::DEPTH * 2), weights = descriptor(x_tile(stage) + X_BYTES);
+            bz_u64 x = bz_describe_tile<C::DEPTH>(x_tile(stage) + block_row(0) * C::DEPTH * 2);
+            bz_u64 weights = bz_describe_tile<C::DEPTH>(x_tile(stage) + X_BYTES);
             asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
             BZ_UNROLL for (int k = 0; k < C::DEPTH / 16; k++)
                 BZ_UNROLL for (int block = 0; block < C::BLOCKS; block++)
@@ -259,8 +219,7 @@ template <class C> struct bz_hopper {
         if (C::IN_TURNS && lane == 0)
             bz_barrier_arrive(turn(warp / 4 ^ 1));
         asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-        BZ_UNROLL for (int block = 0; block < C::BLOCKS; block++)
-            BZ_UNROLL for (int i = 0; i < C::COLUMNS / 2; i++) asm volatile("" : "+f"(d[block][i])::"memory");
+        BZ_UNROLL for (int block = 0; block < C::BLOCKS; block++) bz_pin(d[block]);
         release(previous);
     }
 
@@ -275,8 +234,7 @@ template <class C> struct bz_hopper {
 
     /* Sixteen rows by sixteen columns, from the sums to their place in a swizzled panel. */
     __device__ void finish_square(const float *d, bz_u32 base, int square, int column) const {
-        bz_u32 offset = lane % 16 * C::PANEL * 2 + square * 32 + lane / 16 * 16, words[4] = {}, bias[2] = {};
-        bz_u32 address = base + (offset ^ (offset >> 7 & (C::PANEL / 8 - 1)) << 4);
+        bz_u32 address = base + bz_square_offset<C::PANEL>(square, lane), words[4] = {}, bias[2] = {};
         if (C::HAS_BIAS)
             asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];" : "=r"(bias[0]), "=r"(bias[1])
                          : "r"(biases() + column * 2 + (lane & 8) * 2));
@@ -284,8 +242,7 @@ template <class C> struct bz_hopper {
             asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                          : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(address));
         BZ_UNROLL for (int i = 0; i < 4; i++) words[i] = finish(d[2 * i], d[2 * i + 1], bias[i / 2], words[i]);
-        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words[0]),
-                     "r"(words[1]), "r"(words[2]), "r"(words[3]));
+        bz_store_square(address, words);
     }
 
     /* Each warp has its own panels and copies, so none waits for another. */
@@ -408,7 +365,7 @@ template <class C> struct bz_hopper {
             bz_barrier_init(delivered(lane), 1);
         if (lane < (C::SPLIT ? 2 : C::HAS_RESIDUAL ? 4 : 3))
             bz_prefetch_map(p.x_map + 16 * lane);
-        asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
+        bz_publish_barriers();
     }
 
     static __device__ void run(const bz_hopper_arguments &p) {

@@ -1,0 +1,61 @@
+/* What the attention kernels share: their arguments, and the softmax that runs along with the keys.
+ *
+ * A kernel's blocks are numbered by queries, head and batch. Its recipe `C` has the functions `decode` and `encode`, and:
+ *   HEADS, HEADS_PER_GROUP, WIDTH   WIDTH is a head's size, a multiple of 8
+ *   WARPS, BLOCKS
+ *   KEYS, STAGES                    shared memory holds STAGES tiles of KEYS keys and values
+ *   IS_BFLOAT, HAS_BIAS, IS_CAUSAL, IS_GUARDED */
+
+/* Strides are in elements, for the axes batch, position and head; those of the bias for batch, head, query and key. */
+struct bz_flash_arguments {
+    const bz_u16 *q, *k, *v, *bias;
+    bz_u16 *result;
+    int batch, queries, keys;
+    bz_i64 q_strides[3], k_strides[3], v_strides[3], bias_strides[4];
+    float scale;
+};
+
+BZ_FUNCTION float bz_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+/* One past the last key that a query sees. */
+template <class C> BZ_FUNCTION int bz_key_end(const bz_flash_arguments &p, int query) {
+    return C::IS_CAUSAL ? min(p.keys, query + 1 + p.keys - p.queries) : p.keys;
+}
+
+/* Turns a query's scores for KEYS keys into weights, and returns the factor for what it has summed so far.
+ * As the tensor cores leave them, four threads share the scores, and each has two of them in every four registers. */
+template <class C, int KEYS, bool IS_EDGE>
+BZ_FUNCTION float bz_soften(const bz_flash_arguments &p, float *scores, float &largest, int query, int first_key) {
+    constexpr float LOG2_E = 1.4426950409f;
+    int own_key = first_key + threadIdx.x % 4 * 2, seen = bz_key_end<C>(p, query) - own_key;
+    const bz_u16 *bias = p.bias + blockIdx.z * p.bias_strides[0] + blockIdx.y * p.bias_strides[1] +
+                         min(query, p.queries - 1) * p.bias_strides[2] + own_key * p.bias_strides[3];
+    float before = largest, tops[2] = {before, before};
+    BZ_UNROLL for (int i = 0; i < KEYS / 4; i++) {
+        int key = i / 2 * 8 + i % 2;
+        float &score = scores[i / 2 * 4 + i % 2];
+        if (IS_EDGE && key >= seen)
+            score = -BZ_INFINITY;
+        else if (C::HAS_BIAS)
+            score = fmaf(score, p.scale, C::decode(bias[key * p.bias_strides[3]]));
+        tops[i % 2] = fmaxf(tops[i % 2], score);
+    }
+    float top = fmaxf(tops[0], tops[1]);
+    top = fmaxf(top, __shfl_xor_sync(~0u, top, 1));
+    largest = top = fmaxf(top, __shfl_xor_sync(~0u, top, 2));
+    top = top == -BZ_INFINITY ? 0 : top;
+    /* A mask may be so large that only its difference from the top can be scaled. */
+    float unit = C::HAS_BIAS ? LOG2_E : LOG2_E * p.scale;
+    BZ_UNROLL for (int i = 0; i < KEYS / 4; i++) {
+        float &score = scores[i / 2 * 4 + i % 2];
+        score = bz_exp2(C::HAS_BIAS ? (score - top) * unit : fmaf(score, unit, -top * unit));
+    }
+    return bz_exp2((before - top) * unit);
+}
+
+template <class C> BZ_FUNCTION float bz_invert_total(float total) {
+    return C::IS_GUARDED && total == 0 ? 0 : __fdividef(1, total);
+}
