@@ -21,10 +21,9 @@ COLUMNS = [
 def allowed_error(folder: Path, batch: models.Batch, precision: str, device: str) -> float:
     if precision == "fp32":
         return models.FP32_TOLERANCE
-    from half_precision import HalfNetwork
+    from pytorch_peer import PeerNetwork
 
-    network = HalfNetwork(folder, "cpu" if device.startswith("cpu") else "cuda")
-    return models.FP16_ERROR_FACTOR * batch.error(network.to_numpy(network.call_with(batch)()))
+    return PeerNetwork(folder, "cpu" if device.startswith("cpu") else "cuda", precision).allowed_error(batch)
 
 
 def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]:
@@ -43,7 +42,7 @@ def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]
 def main() -> int:
     parser = runner.parser(__doc__)
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--precision", nargs="+", choices=("fp32", "fp16"), default=["fp32"])
+    parser.add_argument("--precision", nargs="+", choices=models.PRECISIONS, default=["fp32"])
     parser.add_argument("--batch", nargs="+", type=int, default=[1])
     parser.add_argument("--jobs", type=int, default=max(1, len(os.sched_getaffinity(0)) // 2), help="models at once")
     arguments = parser.parse_args()

@@ -27,6 +27,21 @@ def write_test_data(folder: Path, samples: dict[str, Any]) -> None:
         onnx.save_tensor(onnx.numpy_helper.from_array(array[:1], name), folder / file)
 
 
+def write_onnx(network: Any, x: Any, path: Path, dynamic_axes: dict[int, str]) -> None:
+    import torch
+
+    torch.onnx.export(
+        network,
+        (x,),
+        path,
+        dynamo=False,
+        opset_version=OPSET,
+        input_names=[network.input_name],
+        output_names=network.output_names,
+        dynamic_axes={network.input_name: dynamic_axes} | {name: {0: "batch"} for name in network.output_names},
+    )
+
+
 def export(name: str, folder: Path, threads: int) -> None:
     import networks
     import torch
@@ -40,16 +55,7 @@ def export(name: str, folder: Path, threads: int) -> None:
     names = [network.input_name, *network.output_names]
     with torch.no_grad():
         samples: dict[str, Any] = {key: value.numpy() for key, value in zip(names, (x, *network(x)), strict=True)}
-    torch.onnx.export(
-        network,
-        (x[:1],),
-        folder / models.ONNX_FILE,
-        dynamo=False,
-        opset_version=OPSET,
-        input_names=names[:1],
-        output_names=names[1:],
-        dynamic_axes={key: {0: "batch"} for key in names},
-    )
+    write_onnx(network, x[:1], folder / models.ONNX_FILE, {0: "batch"})
     write_test_data(folder / "test_data_set_0", samples)
     # This file marks the folder as complete, so it appears last and at once.
     np.savez(folder / "partial.npz", **samples)

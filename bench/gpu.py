@@ -1,11 +1,11 @@
-"""Times Braze on an NVIDIA GPU in fp16, beside PyTorch.
+"""Times Braze on an NVIDIA GPU, beside PyTorch.
 
 The models are set up side by side, and then each has the GPU to itself while it is timed.
 """
 
 import argparse
 import fcntl
-import importlib
+import os
 import statistics
 import sys
 import time
@@ -51,7 +51,8 @@ class BrazeCase:
         inputs = {batch.input_name: torch.from_numpy(batch.input).cuda()}
         start = time.perf_counter()
         path = folder / models.ONNX_FILE
-        model = braze.load(path, device="cuda", precision="fp16", engines=arguments.engines, tune=arguments.tune)
+        options = {name: getattr(arguments, name) for name in ("precision", "engines", "tune")}
+        model = braze.load(path, device="cuda", **options)
         model.run(inputs)
         row = {"batch": size, "device": model.device, "braze_first_s": time.perf_counter() - start}
         return cls(batch, model, inputs, row)
@@ -96,38 +97,38 @@ def captured(call: Call) -> Call:
 
 
 def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]:
+    os.environ["TORCHINDUCTOR_FREEZING"] = "1"
     with (arguments.scratch / "gpu.lock").open("w") as turn:
         fcntl.flock(turn, fcntl.LOCK_SH)
         import torch
-        from half_precision import HalfNetwork
+        from pytorch_peer import PeerNetwork
 
         sizes = sorted({min(size, LARGEST_BATCH.get(folder.name, size)) for size in arguments.batch})
         cases = [BrazeCase.prepare(folder, size, arguments) for size in sizes]
-        network = HalfNetwork(folder, "cuda")
-        # Loads PyTorch's libraries with a batch that is not timed: it would keep this untuned choice of kernels.
-        network.call_with(models.Batch.read(folder, min(set(range(1, len(sizes) + 2)) - set(sizes))))()
+        network = PeerNetwork(folder, "cuda", arguments.precision)
+        modes = {"graph": None} | ({"compiled": arguments.compile} if arguments.compile else {})
+        calls = [{name: network.call_with(case.batch, mode) for name, mode in modes.items()} for case in cases]
+        # PyTorch keeps its choice of cuDNN kernels apart under this flag, so it measures them afresh in its own turn.
+        torch.backends.cudnn.deterministic = True
+        for forms in calls:
+            for call in forms.values():
+                call()
         torch.cuda.synchronize()
 
         fcntl.flock(turn, fcntl.LOCK_EX)
-        torch.backends.cudnn.benchmark = True
-        for case in cases:
-            replay = captured(network.call_with(case.batch))
-            allowed = models.FP16_ERROR_FACTOR * case.batch.error(network.to_numpy(replay()[0]))
-            row = case.row | runner.judge(case.error(), allowed) | case.times()
-            row |= {"torch_version": torch.__version__, "graph_ms": median_ms(replay, torch.cuda.synchronize)}
-            row["graph_ratio"] = row["graph_ms"] / row["braze_ms"]
-            if arguments.compile:
-                with importlib.import_module("torch._inductor.config").patch(freezing=True):
-                    compiled = network.call_with(case.batch, arguments.compile)
-                    row["compiled_ms"] = median_ms(compiled, torch.cuda.synchronize)
-                row["compiled_ratio"] = row["compiled_ms"] / row["braze_ms"]
-            yield row
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = False, True
+        for case, forms in zip(cases, calls, strict=True):
+            row = case.row | runner.judge(case.error(), network.allowed_error(case.batch)) | case.times()
+            row |= {f"{name}_ms": median_ms(captured(call), torch.cuda.synchronize) for name, call in forms.items()}
+            best = min(row[f"{name}_ms"] for name in forms)
+            yield row | {"torch_version": torch.__version__, "pytorch_ratio": best / row["braze_ms"]}
 
 
 def main() -> int:
     parser = runner.parser(__doc__)
     parser.add_argument("--batch", nargs="+", type=int, default=[1, 32], help="r3d_18 stops at 8")
-    parser.add_argument("--compile", nargs="?", const="reduce-overhead", metavar="MODE", help="also torch.compile")
+    parser.add_argument("--compile", nargs="?", const="default", metavar="MODE", help="also torch.compile")
+    parser.add_argument("--precision", choices=models.PRECISIONS, default="fp16")
     parser.add_argument("--tune", action="store_true", help="measure the choices that the cache lacks")
     parser.add_argument("--jobs", type=int, default=len(models.NAMES), help="models that are set up at once")
     arguments = parser.parse_args()
@@ -138,12 +139,14 @@ def main() -> int:
         Column("braze_first_s", "first, s", ".1f"),
         Column("braze_ms", "Braze", ".3f"),
         Column("braze_python_ms", "from Python", ".3f"),
-        *runner.time_and_ratio("graph", "PyTorch graph", 3),
-        *(runner.time_and_ratio("compiled", "torch.compile", 3) if arguments.compile else ()),
+        Column("graph_ms", "PyTorch", ".3f"),
+        *([Column("compiled_ms", "torch.compile", ".3f")] if arguments.compile else ()),
+        Column("pytorch_ratio", "ratio", ".2f", is_ratio=True),
     ]
     heading = (
-        f"Milliseconds in fp16 from enqueue to synchronise, with inputs on the device: the median of {TIMED_RUNS}.\n"
-        "A ratio is PyTorch's time over Braze's. Loading and the first result are timed beside the other models'."
+        f"Milliseconds in {arguments.precision} from enqueue to synchronise, with inputs on the device: the median of "
+        f"{TIMED_RUNS}.\nPyTorch replays a CUDA graph, and the ratio is its best time over Braze's. Loading and the "
+        "first result are timed beside the other models'."
     )
     return runner.run(arguments, measure, heading, columns, arguments.jobs)
 

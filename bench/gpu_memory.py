@@ -15,7 +15,7 @@ MEBIBYTE = 2**20
 
 def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]:
     import torch
-    from half_precision import HalfNetwork
+    from pytorch_peer import PeerNetwork
 
     import braze
 
@@ -26,7 +26,7 @@ def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]
         model.run({batch.input_name: batch.input})
     ours = (free - torch.cuda.mem_get_info()[0]) / MEBIBYTE
 
-    network = HalfNetwork(folder, "cuda")
+    network = PeerNetwork(folder, "cuda")
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     network.call_with(batch)()

@@ -26,11 +26,13 @@ OTHER_NAMES = (
     "shufflenet_v2_x1_0",
     "squeezenet1_1",
 )
+LANGUAGE_MODELS = ("bert", "gpt2", "llama")
 ONNX_FILE = "model.onnx"
 MODULE_FILE = "module.pt"
 SAMPLES_FILE = "samples.npz"
 FP32_TOLERANCE = 1e-4
-FP16_ERROR_FACTOR = 2  # times the error of PyTorch's own fp16
+PRECISIONS = ("fp32", "tf32", "bf16", "fp16")
+LOW_PRECISION_FACTOR = 2  # times PyTorch's own error in that precision
 
 Array = NDArray[Any]
 

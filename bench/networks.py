@@ -5,9 +5,9 @@ nothing when its batch norms have never seen data.
 """
 
 import torch
+from models import LANGUAGE_MODELS
 from torch import Tensor, nn
 
-LANGUAGE_MODELS = ("bert", "gpt2", "llama")
 BATCH_NORMS = (nn.BatchNorm2d, nn.BatchNorm3d)
 
 
@@ -49,9 +49,9 @@ def _architecture(name: str) -> nn.Module:
     return body
 
 
-def random_input(name: str, batch: int) -> Tensor:
+def random_input(name: str, batch: int, tokens: int = 128) -> Tensor:
     if name in LANGUAGE_MODELS:
-        return torch.randint(0, 30000, (batch, 128))
+        return torch.randint(0, 30000, (batch, tokens))
     return torch.randn((batch, 3, 16, 112, 112) if name == "r3d_18" else (batch, 3, 224, 224))
 
 
