@@ -36,12 +36,27 @@ typedef struct progress {
     bz_value gradient; /* so far; NULL for zero */
 } progress;
 
+static bool is_the_same_along(bz_value v, unsigned axes) {
+    for (int axis = 0; axis < v->shape.rank; axis++)
+        if (axes >> axis & 1 && !bz_dim_is(v->shape.dims[axis], 1))
+            return false;
+    return true;
+}
+
+/* A factor that the terms share is taken out, which often leaves a sum that is needed anyway: that for a bias. A
+ * 16-bit sum might overflow without its factor. */
+static bz_value sum_over(bz_graph *g, bz_value x, unsigned axes) {
+    if (bz_is_map(x, BZ_MUL) && x->type == bz_dtype(x->type)->compute && is_the_same_along(x->inputs[1], axes))
+        return bz_mul(g, bz_reduce(g, BZ_REDUCE_SUM, x->inputs[0], axes), x->inputs[1]);
+    return bz_reduce(g, BZ_REDUCE_SUM, x, axes);
+}
+
 bz_value bz_unbroadcast(bz_graph *g, bz_value gradient, const bz_shape *shape) {
     unsigned axes = 0;
     for (int axis = 0; axis < gradient->shape.rank; axis++)
         if (axis >= shape->rank || bz_dim_is(bz_dim_simplify(g, shape->dims[axis]), 1))
             axes |= (unsigned)!bz_dim_is(gradient->shape.dims[axis], 1) << axis;
-    return axes ? bz_reduce(g, BZ_REDUCE_SUM, gradient, axes) : gradient;
+    return axes ? sum_over(g, gradient, axes) : gradient;
 }
 
 static void add_gradient(bz_graph *g, progress *all, bz_value x, bz_value gradient) {

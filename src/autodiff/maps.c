@@ -98,7 +98,10 @@ bz_value bz_map_gradient(bz_graph *g, bz_value y, bz_value dy, int which) {
     switch (y->as.function) {
     case BZ_ADD: return dy;
     case BZ_SUB: return which == 0 ? dy : negated(g, bz_unbroadcast(g, dy, &x[1]->shape));
-    case BZ_MUL: return bz_mul(g, dy, x[1 - which]);
+    case BZ_MUL:
+        if (x[0] == x[1])
+            return which == 0 ? bz_mul(g, bz_scaled(g, dy, 2), x[0]) : NULL;
+        return bz_mul(g, dy, x[1 - which]);
     case BZ_DIV: return bz_div(g, which == 0 ? dy : negated(g, bz_mul(g, dy, y)), x[1]);
     case BZ_REM:
     case BZ_MOD: return which == 0 ? dy : bz_mul(g, dy, bz_unary(g, BZ_ROUND, bz_div(g, bz_sub(g, y, x[0]), x[1])));

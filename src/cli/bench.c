@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "cli/session.h"
 #include "cli/steps.h"
+#include "runtime/training.h"
 
 #include <stdlib.h>
 
@@ -25,9 +26,26 @@ static bool parse_runs(const char *text, size_t *runs, bz_error *err) {
                    MOST_RUNS);
 }
 
-static bool time_run(const cli_session *s, double *seconds, bz_error *err) {
+/* At a rate of 0 a step does all its work, and the weights do not run away on the random inputs. */
+static bool create_trainer(const cli_session *s, const cli_request *request, braze_trainer **trainer, bz_error *err) {
+    const char *optimizer = cli_value(request, CLI_OPTIMIZER), *momentum = cli_value(request, CLI_MOMENTUM);
+    if (!cli_value(request, CLI_TRAIN))
+        return !(optimizer || momentum) || bz_fail(err, BRAZE_BAD_ARGUMENT, "--optimizer and --momentum need --train");
+    const char *words[] = {
+        "loss", "output", "lr", "0", "optimizer", optimizer ? optimizer : "sgd", "momentum", momentum ? momentum : "0",
+        NULL};
+    return (*trainer = bz_trainer_create(s->model, words, err)) != NULL;
+}
+
+static bool feed(const cli_session *s, braze_trainer *trainer, bz_error *err) {
+    cli_session fed = *s;
+    fed.context = trainer ? bz_trainer_context(trainer) : s->context;
+    return cli_feed(&fed, BRAZE_ON_DEVICE, err);
+}
+
+static bool time_run(const cli_session *s, braze_trainer *trainer, double *seconds, bz_error *err) {
     double start = bz_seconds();
-    bool ok = bz_context_run(s->context, err);
+    bool ok = trainer ? bz_trainer_step(trainer, NULL, &(bz_score){0}, err) : bz_context_run(s->context, err);
     *seconds = bz_seconds() - start;
     return ok;
 }
@@ -38,12 +56,12 @@ static int ascending(const void *a, const void *b) {
 }
 
 /* `t->runs` is how many are wanted, or 0 to decide by the clock. */
-static bool measure(const cli_session *s, timings *t, bz_error *err) {
+static bool measure(const cli_session *s, braze_trainer *trainer, timings *t, bz_error *err) {
     double seconds = 0, spent = 0;
-    if (!time_run(s, &t->first, err))
+    if (!time_run(s, trainer, &t->first, err))
         return false;
     for (int i = 0; i < FEWEST_WARM_UPS || (i < MOST_WARM_UPS && spent < warm_up_seconds); i++) {
-        if (!time_run(s, &seconds, err))
+        if (!time_run(s, trainer, &seconds, err))
             return false;
         spent += seconds;
     }
@@ -51,7 +69,7 @@ static bool measure(const cli_session *s, timings *t, bz_error *err) {
     double *samples = bz_allocate(most, sizeof *samples, err);
     bool ok = samples != NULL;
     for (spent = 0; ok && (count < fewest || (count < most && spent < timed_seconds)); count++) {
-        ok = time_run(s, &samples[count], err);
+        ok = time_run(s, trainer, &samples[count], err);
         spent += samples[count];
     }
     if (ok) {
@@ -99,13 +117,21 @@ static void report_json(const cli_session *s, const char *precision, const timin
              1e3 * t->fastest, 1e3 * t->slowest);
 }
 
-static bool report(const cli_session *s, const cli_request *request, const timings *t, bz_error *err) {
+static bool time_steps(const cli_session *s, braze_trainer *trainer, cli_steps *steps, bz_error *err) {
+    if (!trainer)
+        return bz_context_profile(s->context, err) && cli_steps_gather(s->context, steps, err);
+    const bz_plan *plan = bz_trainer_profile(trainer, NULL, err);
+    return plan && cli_steps_add(plan, 0, steps, err);
+}
+
+static bool report(const cli_session *s, braze_trainer *trainer, const cli_request *request, const timings *t,
+                   bz_error *err) {
     const char *trace = cli_value(request, CLI_TRACE);
     bool json = cli_value(request, CLI_JSON), profile = cli_value(request, CLI_PROFILE);
     cli_steps steps = {0};
     bz_text out = {0};
     (json ? report_json : report_text)(s, precisions[request->options.precision], t, &out);
-    bool ok = !(profile || trace) || (bz_context_profile(s->context, err) && cli_steps_gather(s->context, &steps, err));
+    bool ok = !(profile || trace) || time_steps(s, trainer, &steps, err);
     ok = ok && (!trace || cli_trace_write(&steps, cli_session_device(s).text, trace, err));
     ok = ok && (!profile || (json ? cli_profile_json : cli_profile_text)(&steps, &out, err));
     bz_print(&out, "%s", json ? "\n}\n" : "");
@@ -120,16 +146,19 @@ static bool bench(const cli_request *request, bz_error *err) {
     if (!parse_runs(cli_value(request, CLI_RUNS), &t.runs, err))
         return false;
     cli_session s;
+    braze_trainer *trainer = NULL;
     double start = bz_seconds();
-    bool ok = cli_session_open(&s, request->operands.items[0], &request->options, err);
+    bool ok = cli_session_open(&s, request->operands.items[0], &request->options, err) &&
+              create_trainer(&s, request, &trainer, err);
     t.load = bz_seconds() - start;
     ok = ok && cli_read_inputs(&s, &request->flags[CLI_INPUT], err) &&
-         cli_invent_inputs(&s, &request->flags[CLI_SHAPE], err) && cli_feed(&s, BRAZE_ON_DEVICE, err) &&
-         measure(&s, &t, err) && report(&s, request, &t, err);
+         cli_invent_inputs(&s, &request->flags[CLI_SHAPE], err) && feed(&s, trainer, err) &&
+         measure(&s, trainer, &t, err) && report(&s, trainer, request, &t, err);
     if (ok)
         cli_session_notice(&s);
     if (ok && !cli_value(request, CLI_PRECISION) && !bz_device_is_host(bz_runtime_device(s.model)))
         cli_notice("fp32 leaves the tensor cores idle; try --precision fp16, bf16 or tf32");
+    bz_trainer_destroy(trainer);
     cli_session_close(&s);
     return ok;
 }
@@ -143,6 +172,7 @@ const cli_command cli_bench = {
         "random, and a dynamic dimension that nothing sets is 1.",
     .example = "braze bench model.onnx --shape input=8x3x224x224 --profile",
     .flags = CLI_BIT(CLI_INPUT) | CLI_BIT(CLI_SHAPE) | CLI_BIT(CLI_RUNS) | CLI_BIT(CLI_PROFILE) | CLI_BIT(CLI_TRACE) |
-             CLI_BIT(CLI_JSON) | CLI_MODEL_OPTIONS,
+             CLI_BIT(CLI_JSON) | CLI_BIT(CLI_TRAIN) | CLI_BIT(CLI_OPTIMIZER) | CLI_BIT(CLI_MOMENTUM) |
+             CLI_MODEL_OPTIONS,
     .run = bench,
 };

@@ -17,6 +17,7 @@ typedef enum cli_flag {
     CLI_BUDGET,
     CLI_TOLERANCE,
     CLI_RUNS,
+    CLI_TRAIN,
     CLI_PROFILE,
     CLI_TRACE,
     CLI_FORMAT,

@@ -12,12 +12,18 @@ typedef struct total {
 } total;
 typedef BZ_LIST(total) total_list;
 
+bool cli_steps_add(const bz_plan *plan, int index, cli_steps *steps, bz_error *err) {
+    for (int i = 0, first = (int)steps->count; i < bz_plan_step_count(plan); i++)
+        if (!bz_push(steps, err, (cli_step){bz_plan_step(plan, i), index, first}))
+            return false;
+    return true;
+}
+
 bool cli_steps_gather(const braze_context *context, cli_steps *steps, bz_error *err) {
     const bz_plan *plan;
     for (int index = 0; (plan = bz_context_plan(context, index)); index++)
-        for (int i = 0, first = (int)steps->count; i < bz_plan_step_count(plan); i++)
-            if (!bz_push(steps, err, (cli_step){bz_plan_step(plan, i), index, first}))
-                return false;
+        if (!cli_steps_add(plan, index, steps, err))
+            return false;
     return true;
 }
 

@@ -13,6 +13,7 @@ typedef struct cli_step {
 /* Valid until the context runs again. bz_free(steps.items) ends it. */
 typedef BZ_LIST(cli_step) cli_steps;
 
+bool cli_steps_add(const bz_plan *plan, int index, cli_steps *steps, bz_error *err);
 bool cli_steps_gather(const braze_context *context, cli_steps *steps, bz_error *err);
 /* A JSON array, as the value of a top-level key. `timed` adds what profiling measured. */
 void cli_steps_json(const cli_steps *steps, bool timed, bz_text *out);

@@ -14,6 +14,7 @@ enum {
     MAX_WORK = 128,    /* nodes in a group, each counted once for every place that it is computed at */
     MAX_OPERANDS = 32, /* unless one node alone has more */
     MAX_COPIES = 8,    /* places that one cheap node may be computed at */
+    SMALL = 1 << 18,   /* elements, below which a launch takes longer than the work */
     FEW_PARTS = 4,     /* each part of a concat is computed over the whole result, which is waste beyond these */
 };
 
@@ -317,12 +318,37 @@ static bool can_write(const former *f, bz_value node, const group *g) {
     return lines_up && g->operands < MAX_OPERANDS && can_serve(f, node, g);
 }
 
-/* A group before `limit` that already reads one of a map's inputs, element for element. */
+/* Whether the group began with a node of this shape, and has room for this one and what it is made from. */
+static bool has_room_beside(const former *f, bz_value node, const group *g) {
+    return bz_shape_same(&f->graph->nodes.items[g->position]->shape, &node->shape) && g->work <= MAX_WORK / 4 * 3 &&
+           g->operands <= MAX_OPERANDS / 4 * 3;
+}
+
+/* Small maps of one shape that share only a number, as an optimiser's updates do, at least save a launch. */
+static bool shares_launch(const former *f, bz_value node, bz_value input, const group *g) {
+    return element_count(f, input) == 1 && !is_trivial(f, input) && element_count(f, node) <= SMALL &&
+           has_room_beside(f, node, g);
+}
+
+/* The newest group, if it is before `limit` and will fold the same rows as `node` needs folded. Such neighbours, like
+ * the sums in a norm's gradient, mostly read the same data. */
+static group *find_same_rows(const former *f, bz_value node, int limit) {
+    group *g = f->groups;
+    if (!g || g->position >= limit || g->rows != WHOLE || !has_room_beside(f, node, g))
+        return NULL;
+    bz_value mine = f->states[node->id].reduction, theirs = f->states[g->position].reduction;
+    return mine && theirs && rows_of(f, mine) == rows_of(f, theirs) ? g : NULL;
+}
+
+/* A group before `limit` that already reads one of a map's inputs. */
 static group *find_sibling(former *f, bz_value node, int limit) {
     for (int k = 0; node->op == BZ_OP_MAP && k < node->input_count; k++) {
-        const request *r = f->states[node->inputs[k]->id].requests;
-        if (r && is_whole(r) && r->group->rows == WHOLE && r->group->position < limit &&
-            bz_shape_same(&node->inputs[k]->shape, &node->shape) && can_compute(f, node, r))
+        bz_value input = node->inputs[k];
+        const request *r = f->states[input->id].requests;
+        if (!r || r->loose || r->group->rows != WHOLE || r->group->position >= limit)
+            continue;
+        bool lines_up = is_whole(r) && bz_shape_same(&input->shape, &node->shape);
+        if ((lines_up || shares_launch(f, node, input, r->group)) && can_compute(f, node, &(request){r->group, WHOLE}))
             return r->group;
     }
     return NULL;
@@ -344,7 +370,9 @@ static group *find_writer(former *f, bz_value node) {
     int limit = f->states[node->id].first_reader;
     if (earliest && earliest->position < limit && can_write(f, node, earliest))
         return earliest;
-    group *g = find_sibling(f, node, earliest ? (int)bz_min(limit, earliest->position) : limit);
+    limit = earliest ? (int)bz_min(limit, earliest->position) : limit;
+    group *g = find_sibling(f, node, limit);
+    g = g ? g : find_same_rows(f, node, limit);
     g = g ? g : begin_group(f, node);
     if (g) {
         g->operands++;

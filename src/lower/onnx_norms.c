@@ -15,6 +15,23 @@ static moments moments_of(bz_graph *g, bz_value x, unsigned axes) {
     return (moments){mean, bz_reduce(g, BZ_REDUCE_MEAN, bz_square(g, bz_sub(g, x, mean)), axes)};
 }
 
+/* The same in one pass over x. The sums are taken about a sample, so that a large mean does not cancel the variance.
+ * The results do not depend on which, so it passes through its bits, where no gradient follows. */
+static moments moments_in_one_pass(bz_graph *g, bz_value x, unsigned axes) {
+    bz_value sample = x;
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        bz_dim size = bz_size(x, axis);
+        if (!bz_is_float(x->type) || !bz_dim_less(g, bz_dim_of(0), size))
+            return moments_of(g, x, axes);
+        if (axes >> axis & 1)
+            sample = bz_part(g, sample, axis, size.scale ? 0 : size.constant / 2, 1);
+    }
+    sample = bz_bitcast(g, bz_bitcast(g, sample, x->type == BRAZE_FLOAT64 ? BRAZE_INT64 : BRAZE_INT32), x->type);
+    bz_value shifted = bz_sub(g, x, sample), offset = bz_reduce(g, BZ_REDUCE_MEAN, shifted, axes);
+    bz_value squares = bz_reduce(g, BZ_REDUCE_MEAN, bz_square(g, shifted), axes);
+    return (moments){bz_add(g, sample, offset), bz_unary(g, BZ_RELU, bz_sub(g, squares, bz_square(g, offset)))};
+}
+
 static bz_value deviation(bz_graph *g, bz_site *n, bz_value variance) {
     return bz_unary(g, BZ_SQRT, bz_add(g, variance, bz_like(g, variance, epsilon_of(n))));
 }
@@ -32,7 +49,7 @@ static bz_value like_input(bz_graph *g, bz_site *n, int index, bz_value v) {
 
 static void batch_norm_training(bz_graph *g, bz_site *n, bz_value x) {
     unsigned axes = bz_attribute_int(n, "spatial", 1) ? bz_axes_from(2, x->shape.rank) | 1 : 1;
-    moments batch = moments_of(g, x, axes);
+    moments batch = moments_in_one_pass(g, x, axes);
     bz_value factor = bz_div(g, per_channel(g, n, 1, x), deviation(g, n, batch.variance));
     bz_value y = bz_add(g, bz_mul(g, bz_sub(g, x, batch.mean), factor), per_channel(g, n, 2, x));
     bz_out(n, 0, like_input(g, n, 0, y));

@@ -1,6 +1,6 @@
 /* Moves float32 work to float16 or bfloat16. Products take and give the narrow type, and what follows them keeps it,
  * since kernels compute in float32 and only store narrow values. What may leave the narrow range stays float32, as
- * does all that follows it up to the next product. */
+ * does all that follows it up to the next product or the end of a norm. */
 #include "passes/rules.h"
 
 #include <math.h>
@@ -98,6 +98,20 @@ static bool goes_narrow(const bz_rewriter *r, bz_value node, const bz_value *inp
     return follows && !wide;
 }
 
+/* Input `index` of a map of `function`, behind any views; NULL if `v` is NULL or no such map. */
+static bz_value argument(bz_value v, bz_function function, int index) {
+    v = v && bz_is_map(v, function) ? v->inputs[index] : NULL;
+    while (v && bz_op_is_view(v->op))
+        v = v->inputs[0];
+    return v;
+}
+
+/* x * (scale / deviation) + bias, as batch and group norms end, is back in the range of activations. */
+static bool ends_norm(const lowering *l, bz_value node) {
+    bz_value variance = argument(argument(argument(argument(node, BZ_ADD, 0), BZ_MUL, 1), BZ_DIV, 1), BZ_SQRT, 0);
+    return variance && l->stays_wide[variance->id] && l->stays_wide[node->id];
+}
+
 static bz_value rule(bz_rewriter *r, bz_value node, const bz_value *inputs) {
     bz_graph *g = r->graph;
     const lowering *l = r->state;
@@ -108,7 +122,11 @@ static bz_value rule(bz_rewriter *r, bz_value node, const bz_value *inputs) {
         typed[i] = narrow && type == BRAZE_FLOAT32 ? narrow_input(g, node, i, inputs[i], l->narrow)
                                                    : bz_cast(g, inputs[i], type);
     }
-    return bz_copy_node(g, node, typed);
+    bz_value copy = bz_copy_node(g, node, typed);
+    if (!ends_norm(l, node))
+        return copy;
+    l->stays_wide[node->id] = false;
+    return bz_cast(g, copy, l->narrow);
 }
 
 bool bz_lower_precision(bz_graph **g, braze_dtype narrow, bz_error *err) {

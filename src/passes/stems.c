@@ -5,10 +5,14 @@
 
 enum { VECTOR = 8, STEP = 16 };
 
-static bool is_stem(bz_value conv) {
+static bool is_stem(const bz_graph *g, bz_value conv) {
     bool is_narrow = conv->type == BRAZE_FLOAT16 || conv->type == BRAZE_BFLOAT16;
-    return conv->op == BZ_OP_CONV && is_narrow && conv->as.window.groups == 1 && bz_is_constant(conv->inputs[1]) &&
-           bz_size(conv->inputs[0], -1).constant % VECTOR != 0;
+    if (conv->op != BZ_OP_CONV || !is_narrow || conv->as.window.groups != 1)
+        return false;
+    bz_value w = conv->inputs[1];
+    int64_t channels = bz_size(conv->inputs[0], -1).constant;
+    /* Weights in training are rearranged at each step, which only the fewest channels repay. */
+    return channels % VECTOR != 0 && (bz_is_constant(w) || (channels < VECTOR && !bz_shape_varies(g, &w->shape)));
 }
 
 /* [N, a * A, b * B, C] becomes [N, a, b, A * B * C], and zeros follow up to a multiple of `multiple` channels. */
@@ -34,7 +38,7 @@ static bz_value to_depth(bz_graph *g, bz_value x, const int64_t *blocks, int64_t
 
 bz_value bz_deepen_stem(bz_rewriter *r, bz_value node, const bz_value *inputs) {
     bz_graph *g = r->graph;
-    if (!is_stem(node))
+    if (!is_stem(r->old, node))
         return bz_copy_node(g, node, inputs);
     int spatial = node->shape.rank - 2;
     bz_window window = node->as.window;

@@ -1,4 +1,5 @@
 /* Giving every value its place. Those in the arena share memory whenever their lifetimes do not meet. */
+#include "plan/in_place.h"
 #include "plan/step.h"
 
 #include <limits.h>
@@ -88,14 +89,6 @@ static bool find_place(layout *l, bz_value v, bool aligned, bz_place *place) {
     return place->space != BZ_IN_STORE || place->data;
 }
 
-/* Whether each element of the step's one result needs only the same element of `input`. */
-static bool is_elementwise_in(const bz_problem *p, bz_value input) {
-    bool elementwise = p->output_count == 1 && bz_shape_same(&input->shape, &p->outputs[0].root->shape);
-    for (int i = 0; i < p->node_count; i++)
-        elementwise &= p->nodes[i]->op == BZ_OP_MAP || p->nodes[i]->op == BZ_OP_CONSTANT;
-    return elementwise;
-}
-
 /* State may be written straight over its old value once no other step will read that. */
 static bool may_write_directly(const layout *l, size_t output, const root *result) {
     const int *updates = l->plan->options.updates;
@@ -103,8 +96,9 @@ static bool may_write_directly(const layout *l, size_t output, const root *resul
         return true;
     bz_value old = l->plan->graph->inputs.items[updates[output]];
     int last_reader = l->roots[old->id].last_reader;
+    const bz_problem *writer = &l->plan->steps.items[result->writer].problem;
     return last_reader < result->writer ||
-           (last_reader == result->writer && is_elementwise_in(&l->plan->steps.items[result->writer].problem, old));
+           (last_reader == result->writer && bz_may_overwrite(writer, old, l->plan->outputs[output].root));
 }
 
 /* A dense view may also be a slice from the start, and then its root does not fit the output. */

@@ -60,6 +60,14 @@ static bool list_needs(const schedule *s, bz_step *step, bz_error *err) {
     return needs != NULL;
 }
 
+/* A group may also write early values on the way to its last, and does not run any sooner for them. */
+static bool is_last_output(const bz_problem *p, int id) {
+    for (int i = 0; i < p->output_count; i++)
+        if (p->outputs[i].root->id > id)
+            return false;
+    return true;
+}
+
 bool bz_plan_schedule(bz_plan *plan, bz_error *err) {
     size_t count = plan->steps.count, node_count = plan->graph->nodes.count;
     bz_arena scratch = {0};
@@ -82,7 +90,8 @@ bool bz_plan_schedule(bz_plan *plan, bz_error *err) {
             s.producer[p->outputs[j].root->id] = (int)i + 1;
     }
     for (size_t id = 0; done && id < node_count; id++)
-        if (s.producer[id] && s.position[s.producer[id] - 1] == UNSEEN)
+        if (s.producer[id] && s.position[s.producer[id] - 1] == UNSEEN &&
+            is_last_output(&plan->steps.items[s.producer[id] - 1].problem, (int)id))
             place(&s, s.producer[id] - 1);
     for (size_t i = 0; done && i < count; i++)
         done = list_needs(&s, &s.sorted[i], err);

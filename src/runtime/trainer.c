@@ -102,6 +102,8 @@ static bool run(braze_trainer *trainer, bz_mode mode, braze_value *labels, doubl
     for (size_t i = 0; done && i < trainer->state.count; i++) {
         const bz_state *state = &trainer->state.items[i];
         done = bz_job_add(&job, state->moment ? BZ_NO_SOURCE : state->source, bz_value_retain(state->value), err);
+        if (done)
+            job.operands.items[i].channels_last = state->channels_last;
     }
     done = done && bz_job_add_inputs(&job, trainer->context, err) &&
            bz_job_add_random_state(&job, (uint64_t)trainer->progress.seed, (uint64_t)trainer->progress.steps, err) &&
@@ -143,6 +145,14 @@ bool bz_trainer_step(braze_trainer *trainer, braze_value *labels, bz_score *scor
         p->loss_scale_exponent = bz_min(p->loss_scale_exponent + 1, BZ_MOST_LOSS_SCALE_EXPONENT);
     *score = (bz_score){report[BZ_LOSS], report[BZ_ACCURACY]};
     return true;
+}
+
+const bz_plan *bz_trainer_profile(braze_trainer *trainer, braze_value *labels, bz_error *err) {
+    double report[BZ_REPORT_COUNT];
+    trainer->context->is_profiling = true;
+    bool done = run(trainer, BZ_TRAINING, labels, report, err);
+    trainer->context->is_profiling = false;
+    return done ? bz_last_job_plan(trainer->context) : NULL;
 }
 
 bool bz_trainer_evaluate(braze_trainer *trainer, braze_value *labels, bz_score *score, bz_error *err) {

@@ -21,9 +21,10 @@ enum { BZ_MOST_MOMENTS = 2 };
 
 /* A tensor that stays on the device between steps. */
 typedef struct bz_state {
-    int source;        /* the model's value that it is, or is a moment of */
-    int moment;        /* counted from 1; 0 for the value itself, which its moments follow */
-    bool is_statistic; /* of a batch norm, so that it has no gradient and no moments */
+    int source;         /* the model's value that it is, or is a moment of */
+    int moment;         /* counted from 1; 0 for the value itself, which its moments follow */
+    bool is_statistic;  /* of a batch norm, so that it has no gradient and no moments */
+    bool channels_last; /* a convolution's weights are kept as its kernels read them, not as files have them */
     braze_value *value;
 } bz_state;
 
@@ -50,10 +51,16 @@ bool bz_parse_training_settings(const char *const *words, bz_training_settings *
 /* trainer_state.c */
 /* Chooses the weights and the statistics, and puts them and their moments on the device. */
 bool bz_create_state(braze_trainer *trainer, bz_error *err);
-/* Overwrites a piece of state with a host tensor of its type and shape. */
+/* These two take and give a piece of state on the host, shaped as the model has it, in any float type. */
+braze_value *bz_read_state(braze_trainer *trainer, const bz_state *state, braze_dtype type, bz_error *err);
 bool bz_write_state(braze_trainer *trainer, const bz_state *state, const bz_tensor *tensor, bz_error *err);
 /* A host copy of a float tensor, as another float type. */
 braze_value *bz_converted(const bz_tensor *tensor, braze_dtype type, bz_error *err);
+
+/* trainer_losses.c */
+/* Sets the loss in `report`, and what else the labels tell. */
+void bz_score_output(bz_graph *g, const bz_training_settings *s, bz_value y, bz_value labels, bz_value *report);
+bz_value bz_over_all(bz_graph *g, bz_reduction kind, bz_value x); /* a scalar */
 
 /* trainer_graph.c: a bz_job's `finish`, whose details are the trainer. */
 void bz_finish_step(bz_graph *g, const bz_job *job, const bz_value *values);

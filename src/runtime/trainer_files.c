@@ -17,12 +17,8 @@ bool bz_trainer_save(braze_trainer *trainer, const char *path, bz_error *err) {
     for (size_t i = 0; done && i < trainer->state.count; i++) {
         const bz_state *state = &trainer->state.items[i];
         const bz_source_value *stored = source_of(trainer, state);
-        if (state->moment)
-            continue;
-        braze_value *master = bz_context_move(trainer->context, state->value, BRAZE_ON_HOST, err);
-        done = master && bz_bundle_add(&weights, bz_span_of(stored->name),
-                                       bz_converted(&master->tensor, stored->initializer->type, err), err);
-        bz_value_release(master);
+        done = state->moment || bz_bundle_add(&weights, bz_span_of(stored->name),
+                                              bz_read_state(trainer, state, stored->initializer->type, err), err);
     }
     done = done && bz_onnx_save(trainer->context->model->source, &weights, path, err);
     bz_bundle_free(&weights);
@@ -51,8 +47,7 @@ bool bz_trainer_save_checkpoint(braze_trainer *trainer, const char *path, bz_err
     for (size_t i = 0; done && i < trainer->state.count; i++) {
         const bz_state *state = &trainer->state.items[i];
         const char *name = name_of(trainer, state, &text, err);
-        done = name && bz_bundle_add(&file, bz_span_of(name),
-                                     bz_context_move(trainer->context, state->value, BRAZE_ON_HOST, err), err);
+        done = name && bz_bundle_add(&file, bz_span_of(name), bz_read_state(trainer, state, trainer->real, err), err);
     }
     done = done && bz_safetensors_write(path, &file, err);
     bz_text_free(&text);
@@ -89,14 +84,14 @@ static const bz_tensor *find_state(const braze_trainer *trainer, const bz_state 
     bz_text text = {0};
     const char *name = name_of(trainer, state, &text, err);
     const braze_value *value = name ? bz_bundle_find(file, name) : NULL;
-    const bz_tensor *found = value ? &value->tensor : NULL, *own = &state->value->tensor;
-    bool fits = found && found->type == own->type && found->rank == own->rank &&
+    const bz_tensor *found = value ? &value->tensor : NULL, *own = source_of(trainer, state)->initializer;
+    bool fits = found && found->type == trainer->real && found->rank == own->rank &&
                 memcmp(found->dims, own->dims, (size_t)own->rank * sizeof own->dims[0]) == 0;
     if (name && !found)
         bz_error_set(err, BRAZE_BAD_FILE, "it has no \"%s\", so it is of another model or other settings", name);
     else if (found && !fits)
         bz_error_set(err, BRAZE_BAD_FILE, "\"%s\" is %s %s, but the model has %s %s", name, bz_dtype(found->type)->name,
-                     bz_dims_label(found->rank, found->dims).text, bz_dtype(own->type)->name,
+                     bz_dims_label(found->rank, found->dims).text, bz_dtype(trainer->real)->name,
                      bz_dims_label(own->rank, own->dims).text);
     bz_text_free(&text);
     return fits ? found : NULL;

@@ -34,7 +34,7 @@ static const struct {
 
 /* What the main graph does with a value. */
 typedef struct usage {
-    int readers;
+    int readers, convolutions; /* the latter read it as their weights */
     bool is_fixed, is_frozen, is_statistic;
 } usage;
 
@@ -52,6 +52,9 @@ static void note_readers(usage *usages, const bz_source_node *node) {
             usages[node->inputs.items[i]].readers++;
             usages[node->inputs.items[i]].is_fixed |= i < MOST_INPUTS && fixed >> i & 1;
         }
+    bool convolves = !*node->domain && (strcmp(node->op, "Conv") == 0 || strcmp(node->op, "ConvTranspose") == 0);
+    if (convolves && node->inputs.count > 1 && node->inputs.items[1] != BZ_ABSENT)
+        usages[node->inputs.items[1]].convolutions++;
     for (int i = 0; i < node->captures.count; i++)
         usages[node->captures.items[i]].readers++;
 }
@@ -118,31 +121,62 @@ static bool is_weight(const bz_tensor *initializer, const usage *u) {
 
 braze_value *bz_converted(const bz_tensor *tensor, braze_dtype type, bz_error *err) {
     braze_value *copy = bz_value_create(type, tensor->rank, tensor->dims, err);
-    if (copy && bz_tensor_count(tensor) && type == tensor->type)
-        memcpy(copy->tensor.data, tensor->data, bz_tensor_bytes(tensor));
-    else if (copy && bz_tensor_count(tensor))
+    if (copy && bz_tensor_count(tensor))
         bz_evaluate_copy(&copy->tensor, tensor);
     return copy;
 }
 
-bool bz_write_state(braze_trainer *trainer, const bz_state *state, const bz_tensor *tensor, bz_error *err) {
+static bz_tensor with_axis_moved(bz_tensor t, int from, int to) {
+    const bz_tensor old = t;
+    for (int axis = 0, next = 0; axis < t.rank; axis++) {
+        next += axis != to && next == from;
+        int source = axis == to ? from : next++;
+        t.dims[axis] = old.dims[source];
+        t.strides[axis] = old.strides[source];
+    }
+    return t;
+}
+
+static bz_tensor as_kept(const bz_state *state, const bz_tensor *t) {
+    return state->channels_last ? with_axis_moved(*t, 1, t->rank - 1) : *t;
+}
+
+braze_value *bz_read_state(braze_trainer *trainer, const bz_state *state, braze_dtype type, bz_error *err) {
+    braze_value *kept = bz_context_move(trainer->context, state->value, BRAZE_ON_HOST, err);
+    if (!kept || (!state->channels_last && type == kept->tensor.type))
+        return kept;
+    bz_tensor view = state->channels_last ? with_axis_moved(kept->tensor, kept->tensor.rank - 1, 1) : kept->tensor;
+    braze_value *copy = bz_converted(&view, type, err);
+    bz_value_release(kept);
+    return copy;
+}
+
+static bool upload(braze_trainer *trainer, const bz_state *state, braze_value *host, bz_error *err) {
     braze_context *context = trainer->context;
     bz_device *device = context->model->device;
-    size_t bytes = bz_tensor_bytes(tensor);
+    size_t bytes = host ? bz_tensor_bytes(&host->tensor) : 0;
     context->is_busy = true;
-    return bz_device_enter(device, err) && (!bytes || device->calls->copy(context->stream, state->value->tensor.data,
-                                                                          tensor->data, bytes, BZ_HOST_TO_DEVICE, err));
+    bool done = host && bz_device_enter(device, err) &&
+                (!bytes || device->calls->copy(context->stream, state->value->tensor.data, host->tensor.data, bytes,
+                                               BZ_HOST_TO_DEVICE, err));
+    bz_value_release(host);
+    return done;
+}
+
+bool bz_write_state(braze_trainer *trainer, const bz_state *state, const bz_tensor *tensor, bz_error *err) {
+    bz_tensor view = as_kept(state, tensor);
+    return upload(trainer, state, bz_converted(&view, trainer->real, err), err);
 }
 
 static bool add_state(braze_trainer *trainer, bz_state state, bz_error *err) {
     const bz_tensor *stored = trainer->context->model->source->values[state.source].initializer;
-    braze_value *start = state.moment ? bz_value_create(trainer->real, stored->rank, stored->dims, err)
-                                      : bz_converted(stored, trainer->real, err);
-    bool done = start && (state.value = bz_buffers_take(trainer->context->buffers, &start->tensor, 0, err)) &&
-                bz_write_state(trainer, &state, &start->tensor, err) && bz_push(&trainer->state, err, state);
+    bz_tensor like = bz_tensor_dense(trainer->real, stored->rank, as_kept(&state, stored).dims, NULL);
+    bool done = (state.value = bz_buffers_take(trainer->context->buffers, &like, 0, err)) &&
+                (state.moment ? upload(trainer, &state, bz_value_create(like.type, like.rank, like.dims, err), err)
+                              : bz_write_state(trainer, &state, stored, err)) &&
+                bz_push(&trainer->state, err, state);
     if (!done)
         bz_value_release(state.value);
-    bz_value_release(start);
     return done;
 }
 
@@ -161,8 +195,9 @@ static bool add_all_state(braze_trainer *trainer, const usage *usages, bz_error 
     for (int id = 0; done && id < source->value_count; id++) {
         int count = is_weight(source->values[id].initializer, &usages[id]) ? 1 + trainer->moment_count
                                                                            : usages[id].is_statistic;
+        bool channels_last = count && usages[id].convolutions && source->values[id].initializer->rank > 2;
         for (int moment = 0; done && moment < count; moment++)
-            done = add_state(trainer, (bz_state){id, moment, usages[id].is_statistic}, err);
+            done = add_state(trainer, (bz_state){id, moment, usages[id].is_statistic, channels_last}, err);
     }
     return done;
 }

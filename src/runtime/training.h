@@ -37,6 +37,8 @@ braze_context *bz_trainer_context(const braze_trainer *trainer);
 bz_progress *bz_trainer_progress(braze_trainer *trainer);
 /* `labels` is NULL when the loss is an output of the model. The score is that before the update. */
 bool bz_trainer_step(braze_trainer *trainer, braze_value *labels, bz_score *score, bz_error *err);
+/* Times each launch of a step, and gives the plan. Updates are repeated on the way, so the state is then of no use. */
+const bz_plan *bz_trainer_profile(braze_trainer *trainer, braze_value *labels, bz_error *err);
 bool bz_trainer_evaluate(braze_trainer *trainer, braze_value *labels, bz_score *score, bz_error *err);
 bool bz_trainer_save(braze_trainer *trainer, const char *path, bz_error *err);
 bool bz_trainer_save_checkpoint(braze_trainer *trainer, const char *path, bz_error *err);

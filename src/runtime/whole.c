@@ -65,6 +65,8 @@ static void lower_forward(bz_graph *g, const braze_context *context, const bz_jo
         const bz_tensor *stored = id >= 0 ? source->values[id].initializer : NULL;
         g->origin = id >= 0 ? source->values[id].name : "training";
         bz_value v = bz_input(g, t->type, bz_shape_of(t->rank, t->dims));
+        if (job->operands.items[i].channels_last)
+            v = bz_move_axis(g, v, -1, 1);
         if (id >= 0)
             given[id] = stored ? bz_cast(g, v, stored->type) : v;
         else if (id == BZ_RANDOM_STATE)
@@ -136,6 +138,13 @@ static bz_plan *find_plan(braze_context *context, const bz_job *job, bz_error *e
     return found->plan;
 }
 
+const bz_plan *bz_last_job_plan(const braze_context *context) {
+    const bz_whole_plan *last = context->whole_plans;
+    for (const bz_whole_plan *other = last; other < context->whole_plans + BZ_WHOLE_PLANS; other++)
+        last = other->last_run > last->last_run ? other : last;
+    return last->plan;
+}
+
 /* `held` gets the plan's inputs and then its outputs. */
 static bool enqueue(braze_context *context, const bz_job *job, bz_plan *plan, braze_value **held, bz_error *err) {
     const bz_graph *g = bz_plan_graph(plan);
@@ -156,7 +165,7 @@ static bool enqueue(braze_context *context, const bz_job *job, bz_plan *plan, br
         addresses[i] = done ? held[i]->tensor.data : NULL;
     }
     context->is_busy = true;
-    done = done && bz_plan_enqueue(
+    done = done && (context->is_profiling ? bz_plan_profile : bz_plan_enqueue)(
                        plan, &(bz_bindings){g->variables.example, addresses, addresses + inputs, context->arena}, err);
     bz_free(addresses);
     return done;

@@ -10,6 +10,7 @@ enum { BZ_NO_SOURCE = -2 }; /* of an operand that is the job's own */
 typedef struct bz_operand {
     int source; /* the number of the model's value that it stands for, BZ_RANDOM_STATE or BZ_NO_SOURCE */
     braze_value *value;
+    bool channels_last; /* the source's second axis is the value's last */
 } bz_operand;
 
 typedef struct bz_job bz_job;
@@ -34,6 +35,8 @@ bool bz_job_add_random_state(bz_job *job, uint64_t entropy, uint64_t uses, bz_er
 int bz_job_find(const bz_job *job, int source);
 /* Plans if need be, runs and waits. On success each of `outputs`, the job's own, gets a reference. */
 bool bz_job_run(braze_context *context, const bz_job *job, braze_place place, braze_value **outputs, bz_error *err);
+/* The plan that the last job ran, or NULL. */
+const bz_plan *bz_last_job_plan(const braze_context *context);
 void bz_job_free(bz_job *job);
 
 #endif

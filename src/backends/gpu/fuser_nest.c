@@ -378,16 +378,47 @@ static void write_rows(writer *w) {
     end_kernel(w, stage);
 }
 
+/* How many totals a thread has of each reduction, once its own lanes are combined. */
+static int kept_lanes(const writer *w) { return lanes_are_reduced(w) ? 1 : w->plan.lanes; }
+
 /* Declares the array that holds each split's totals, and returns the bytes that all of them need. */
 static size_t declare_partials(writer *w) {
     int64_t rows = bz_schedule_vectors(w->nest, &w->plan, ~bz_nest_reduced_axes(w->nest));
     size_t bytes = 0;
     EACH_REDUCTION (w, 0) {
         line(w, "bz_%s *partial%d = (bz_%s *)(workspace + %zu) + row * %d;", held_by(w, at), at, held_by(w, at), bytes,
-             result_lanes(w, at));
-        bytes += (size_t)(rows * result_lanes(w, at) * w->plan.splits) * sizeof(int64_t);
+             kept_lanes(w));
+        bytes += (size_t)(rows * kept_lanes(w) * w->plan.splits) * sizeof(int64_t);
     }
     return bytes;
+}
+
+/* This kernel only waits for memory, so it has many threads, each with all of its few loads in flight at once. */
+static void write_totals(writer *w) {
+    enum { COLUMNS = 8, LOADS = 8, MOST_DOWN = 64 };
+    bz_schedule *plan = &w->plan;
+    if (!lanes_are_reduced(w)) {
+        plan->lanes = plan->stacks = 1;
+        plan->across = COLUMNS;
+        for (plan->down = w->program->gpu->wave / COLUMNS; plan->down < bz_min(plan->splits / LOADS, MOST_DOWN);)
+            plan->down *= 2;
+    }
+    bz_stage stage = begin_rows(w, "totals");
+    await(w);
+    declare_partials(w);
+    begin_totals(w, 0);
+    line(w, "BZ_FOR(k, %d) BZ_FOR(l, 1) {", (int)bz_ceil_div(plan->splits, plan->down));
+    line(w, "    const bz_index split = down + k * %d, at = bz_clamp(split, %d) * rows;", plan->down, plan->splits);
+    EACH_REDUCTION (w, 0) {
+        line(w, "    const bz_%s p%d = partial%d[at];", held_by(w, at), at, at);
+        line(
+            w, "    %s",
+            say_update(w, at, bz_say("(split < %d ? p%d : %s)", plan->splits, at, say_identity(w, at).text).text).text);
+    }
+    line(w, "}");
+    print_combination(w, 0, false);
+    print_row_stores(w);
+    end_kernel(w, stage);
 }
 
 static void write_split_rows(writer *w) {
@@ -398,23 +429,11 @@ static void write_split_rows(writer *w) {
     print_pass(w, 0);
     print_combination(w, 0, lanes_are_reduced(w));
     EACH_REDUCTION (w, 0) {
-        line(w, "if (row_is_live && down == 0) BZ_FOR(l, %d) partial%d[blockIdx.y * rows * %d + l] = t%d[l];",
-             result_lanes(w, at), at, result_lanes(w, at), at);
+        line(w, "if (row_is_live && down == 0) BZ_FOR(l, %d) partial%d[blockIdx.y * rows * %d + l] = t%d[%s];",
+             kept_lanes(w), at, kept_lanes(w), at, result_lanes(w, at) > 1 ? "l" : "0");
     }
     end_kernel(w, stage);
-
-    stage = begin_rows(w, "totals");
-    await(w);
-    declare_partials(w);
-    begin_totals(w, 0);
-    EACH_REDUCTION (w, 0) {
-        line(w, "for (bz_index split = down; split < %d; split += %d) BZ_FOR(l, %d) %s", w->plan.splits, w->plan.down,
-             result_lanes(w, at),
-             say_update(w, at, bz_say("partial%d[split * rows * %d + l]", at, result_lanes(w, at)).text).text);
-    }
-    print_combination(w, 0, false);
-    print_row_stores(w);
-    end_kernel(w, stage);
+    write_totals(w);
 }
 
 static bool names_extents(const bz_nest *nest) {

@@ -206,13 +206,18 @@ static bz_schedule reduction(const scheduler *s) {
     if (steps > SPLIT_STEPS && rows * plan.down < s->busy && can_split(nest)) {
         plan.down = (int)bz_min(plan.down, 256);
         steps = bz_ceil_div(length, plan.down);
-        plan.splits = (int)bz_min(bz_min(bz_ceil_div(3 * s->busy, rows * plan.down), steps / 4), 1024);
+        /* Columns have totals for each lane to combine, so their blocks are as few as fill the GPU once. Several
+         * tensors in flight take twice the registers. */
+        int fills = plan.axis >= nest->outer_count ? 3 : plan.axis != BZ_NONE && s->axes[plan.axis].loads > 1 ? 1 : 2;
+        plan.splits = (int)bz_min(bz_min(bz_max(fills * s->busy / (rows * plan.down), 2), steps / 4), 1024);
     }
     plan.looped =
         plan.splits > 1 || steps * plan.lanes > HELD_ELEMENTS || plan.down > HOLDING_THREADS || may_be_empty(nest);
     plan.copies =
         (int)(plan.looped ? bz_min(steps, bz_min(HELD_ELEMENTS / plan.lanes, plan.down > HOLDING_THREADS ? 2 : 4))
                           : steps);
+    if (plan.splits > 1 && plan.axis != BZ_NONE && plan.axis < nest->outer_count && s->axes[plan.axis].loads > 2)
+        plan.copies = (int)bz_min(plan.copies, 2);
     int threads = rows * plan.down < s->busy / 4 ? s->wave : 128, row = plan.across * plan.down;
     plan.stacks = (int)bz_max(threads / row, 1);
     plan.preload = !plan.looped && plan.copies * plan.lanes <= HELD_ELEMENTS / 2;
