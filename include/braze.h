@@ -91,7 +91,7 @@ BRAZE_API const char *braze_version(void);
 BRAZE_API const char *braze_last_error(void);
 
 /* Options are the command line's flags without their dashes: "device", "threads", "precision", "engines",
- * "deterministic", "bounds", "time-limit", "tune", "cache", "memory-limit", "strict". */
+ * "deterministic", "bounds", "time-limit", "tune", "cache", "memory-limit", "strict", "state". */
 BRAZE_API braze_status braze_options_create(braze_options **options);
 BRAZE_API braze_status braze_options_set(braze_options *options, const char *name, const char *value);
 BRAZE_API void braze_options_free(braze_options *options);
@@ -109,6 +109,9 @@ BRAZE_API const char *braze_model_input_name(const braze_model *model, size_t in
 BRAZE_API const char *braze_model_output_name(const braze_model *model, size_t index);
 /* Inputs, outputs, operators and weights as JSON, the same as `braze info --json`. Lives as long as the model. */
 BRAZE_API const char *braze_model_info(const braze_model *model);
+/* With the option "state": the output that replaces this input after a run, or "" if the input is only kept. NULL for
+ * an input that is no state. */
+BRAZE_API const char *braze_model_state_source(const braze_model *model, const char *input);
 
 BRAZE_API braze_status braze_context_create(braze_model *model, braze_context **context);
 BRAZE_API void braze_context_free(braze_context *context);
@@ -116,6 +119,13 @@ BRAZE_API void braze_context_free(braze_context *context);
 BRAZE_API braze_status braze_context_set_input(braze_context *context, const char *name, braze_value *value);
 /* Returns when the outputs are complete. The first run with new input shapes also plans them. */
 BRAZE_API braze_status braze_context_run(braze_context *context);
+/* Runs in the order of `stream`, a cudaStream_t or hipStream_t of the model's device: after the work that is there now,
+ * and before what comes later. It may return before the outputs are complete. On the CPU it is braze_context_run. */
+BRAZE_API braze_status braze_context_enqueue(braze_context *context, void *stream);
+/* Waits for the enqueued runs, and fails if one of them did. Fetching an output to the host does so too. */
+BRAZE_API braze_status braze_context_wait(braze_context *context);
+/* Unsets every input that is state, so that the next run starts afresh. Plans are kept. */
+BRAZE_API void braze_context_reset(braze_context *context);
 /* Makes the run in progress, if there is one, fail with BRAZE_CANCELLED before its next step. Any thread may call it
  * while the context lives, and so may a signal handler. */
 BRAZE_API void braze_context_cancel(braze_context *context);

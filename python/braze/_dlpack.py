@@ -9,7 +9,7 @@ from . import _library as c
 
 CPU, ROCM = 1, 10
 CUDA = (2, 13)  # plain and managed memory
-_LEGACY_STREAM = 1  # CUDA's default stream, to DLPack and to the driver alike
+DEFAULT_STREAM = 1  # CUDA's default stream, to DLPack and to the driver alike
 _NAME, _OLD_NAME = b"dltensor_versioned", b"dltensor"
 _Deleter = CFUNCTYPE(None, c_void_p)
 
@@ -61,7 +61,7 @@ def _cuda_context(index: int) -> tuple[ctypes.CDLL, c_void_p]:
 def _wait_for_default_stream(index: int) -> None:
     driver, context = _cuda_context(index)
     driver.cuCtxPushCurrent_v2(context)
-    status = driver.cuStreamSynchronize(c_void_p(_LEGACY_STREAM))
+    status = driver.cuStreamSynchronize(c_void_p(DEFAULT_STREAM))
     driver.cuCtxPopCurrent_v2(byref(c_void_p()))
     if status:
         raise c.Error(f"the work that produces a tensor on cuda:{index} failed with CUDA error {status}")
@@ -69,7 +69,7 @@ def _wait_for_default_stream(index: int) -> None:
 
 def _take_capsule(producer: Any, on_cuda: bool) -> object:
     # The producer makes the stream that we name wait for its own.
-    stream = {"stream": _LEGACY_STREAM} if on_cuda else {}
+    stream = {"stream": DEFAULT_STREAM} if on_cuda else {}
     try:
         return producer.__dlpack__(max_version=(1, 0), **stream)
     except TypeError:
@@ -79,12 +79,13 @@ def _take_capsule(producer: Any, on_cuda: bool) -> object:
 class Borrowed:
     """A producer's tensor, ready to be read. The capsule is never consumed, so it frees the tensor when this dies."""
 
-    def __init__(self, producer: Any) -> None:
+    def __init__(self, producer: Any, waits: bool) -> None:
+        """Unless it `waits`, a tensor on a GPU is only ready in the order of the default stream."""
         self.device_type, index = producer.__dlpack_device__()
         if self.device_type == ROCM:
             raise c.Error("the tensor is on an AMD GPU, whose stream cannot be waited for; pass it from the host")
         self._capsule = _take_capsule(producer, self.device_type in CUDA)
-        if self.device_type in CUDA:
+        if waits and self.device_type in CUDA:
             _wait_for_default_stream(index)
         if _capsule_is(id(self._capsule), _NAME):
             theirs = _Managed.from_address(_capsule_pointer(id(self._capsule), _NAME))

@@ -5,28 +5,35 @@ import ctypes
 import json
 import os
 import threading
+import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _interrupts, _values
 from . import _library as c
+from ._context import Context
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 
 class Model:
-    """A loaded model, made by `braze.load`. Any number of threads may run it at once."""
+    """A loaded model, made by `braze.load`. Any number of threads may run it at once, or in turn if it has state."""
 
     __module__ = "braze"
 
     def __init__(self, handle: c.Handle) -> None:
         self._handle = handle
-        self._per_thread = threading.local()
         self._contexts: weakref.WeakValueDictionary[int, c.Handle] = weakref.WeakValueDictionary()
         self._info = json.loads(c.decode(c.model_info(handle)))
         self._input_types = {entry["name"]: entry["type"] for entry in self._info["inputs"]}
-        self._output_names = tuple(entry["name"] for entry in self._info["outputs"])
+        sources = {name: c.model_state_source(handle, c.encode(name)) for name in self._input_types}
+        self._state = {name for name, source in sources.items() if source is not None}
+        outputs = ((entry["name"], c.encode(entry["name"])) for entry in self._info["outputs"])
+        self._outputs = tuple((name, key) for name, key in outputs if key not in sources.values())
+        # A state belongs to the model, whichever thread runs it. Without one, each thread has a context.
+        self._home = types.SimpleNamespace() if self._state else threading.local()
+        self._turn = threading.Lock()
 
     @property
     def device(self) -> str:
@@ -40,38 +47,36 @@ class Model:
 
     @property
     def output_names(self) -> tuple[str, ...]:
-        return self._output_names
+        """Without those that become state."""
+        return tuple(name for name, _ in self._outputs)
 
-    def run(self, inputs: Mapping[str, object]) -> dict[str, Any]:
-        """Gives every output by name: on the GPU if an input is there, and otherwise as NumPy arrays."""
-        return self._run(inputs, self._output_names)
+    def run(self, inputs: Mapping[str, object], outputs: Iterable[str] | None = None) -> dict[str, Any]:
+        """Gives `outputs` by name, or else `output_names`: on the GPU if an input is there, or as NumPy arrays."""
+        if type(inputs) is not dict:
+            self._check_mapping(inputs)
+        wanted = self._outputs if outputs is None else [(name, c.encode(name)) for name in outputs]
+        if not self._state:
+            return self._own_context().run(inputs, wanted)
+        with self._turn:
+            return self._own_context().run(inputs, wanted)
 
     def cancel(self) -> None:
         """Makes the runs that other threads have in progress raise `CancelledError`."""
         for reference in self._contexts.valuerefs():
             c.context_cancel(reference())
 
-    def _run(self, inputs: Mapping[str, object], wanted: Iterable[str]) -> dict[str, Any]:
+    def reset(self) -> None:
+        """Empties the state, so that the next run starts afresh. Plans are kept."""
+        with self._turn:
+            c.context_reset(self._own_context())
+
+    def clone(self) -> "Model":
+        """Another model with the same weights in the same memory, and an empty state of its own."""
+        return Model(self._handle)
+
+    def _check_mapping(self, inputs: object) -> None:
         if not isinstance(inputs, Mapping):
             raise c.Error(f"the inputs are a {type(inputs).__name__}; expected a dict with keys {self.input_names}")
-        context = self._context()
-        bound: dict[bytes, c.Handle] = {}
-        try:
-            for name, data in inputs.items():
-                key, value = c.encode(name), self._input_value(name, data)
-                c.check(c.context_set_input(context, key, value))
-                bound[key] = value
-            c.check(c.context_run(context))
-            place = c.ON_DEVICE if any(map(_values.is_on_gpu, bound.values())) else c.ON_HOST
-            outputs = {}
-            for name in wanted:
-                value = c.Handle(c.value_free, c.context_get_output, context, c.encode(name), place)
-                outputs[name] = _values.from_value(value, value, place)
-            return outputs
-        finally:
-            # The inputs' memory is only borrowed for this call.
-            for key in bound:
-                c.context_set_input(context, key, None)
 
     def gradients(
         self, inputs: Mapping[str, object], output_gradients: Mapping[str, object], wrt: str | Iterable[str]
@@ -94,9 +99,8 @@ class Model:
     def _bind(
         self, inputs: Mapping[str, object], set_input: Callable[..., int], target: c.Handle
     ) -> Iterator[Iterable[c.Handle]]:
-        """Sets the inputs of a context or a trainer for a while. `_run` spares itself the cost of a generator."""
-        if not isinstance(inputs, Mapping):
-            raise c.Error(f"the inputs are a {type(inputs).__name__}; expected a dict with keys {self.input_names}")
+        """Sets the inputs of a context or a trainer for a while."""
+        self._check_mapping(inputs)
         bound: dict[bytes, c.Handle] = {}
         try:
             for name, data in inputs.items():
@@ -109,18 +113,21 @@ class Model:
                 set_input(target, key, None)
 
     def _input_value(self, name: str, data: object) -> c.Handle:
-        try:
-            return _values.to_value(data, self._input_types.get(name))
-        except (c.Error, BufferError, OverflowError, RuntimeError, ValueError) as error:
-            raise c.Error(f'input "{name}": {error}') from None
+        return _values.input_value(name, data, self._input_types.get(name))
+
+    def _own_context(self) -> Context:
+        context: Context | None = getattr(self._home, "context", None)
+        if context is None:
+            context = self._home.context = Context(self._handle, self._input_types, self._state)
+            self._contexts[id(context)] = context
+            if _interrupts.reach_this_thread() and not self._state:
+                c.context_watch(context, _interrupts.should_stop, None)
+        return context
 
     def _context(self) -> c.Handle:
-        context: c.Handle | None = getattr(self._per_thread, "context", None)
-        if context is None:
-            context = self._per_thread.context = c.Handle(c.context_free, c.context_create, self._handle)
-            self._contexts[id(context)] = context
-            if _interrupts.reach_this_thread():
-                c.context_watch(context, _interrupts.should_stop, None)
+        """For calling the library directly."""
+        context = self._own_context()
+        context.unset_inputs()
         return context
 
     def _required_inputs(self) -> list[Any]:
@@ -143,6 +150,7 @@ def load(
     node_engines: Mapping[str, str | Sequence[str]] | None = None,
     deterministic: bool = False,
     bounds: Mapping[str, int] | None = None,
+    state: Mapping[str, str | None] | None = None,
     time_limit: float | None = None,
     memory_limit: int | str | None = None,
     tune: bool = False,
@@ -159,6 +167,8 @@ def load(
     node_engines: the same for single nodes, by name or by a pattern such as "conv*". These come first.
     deterministic: give the same bits on every run on this machine.
     bounds: the largest size of named input dimensions that vary, so that one plan serves them from the first run on.
+    state: inputs that last from run to run, each with the output that replaces it, or None. A star stands for the
+        same text on both sides, as in {"past_key_values.*": "present.*"}.
     time_limit: seconds after which a run raises `CancelledError`.
     memory_limit: the bytes, or a size such as "2G", that the model may take on the host, and again on a GPU.
     tune: measure the choices for each step that the cache has none for.
@@ -179,6 +189,8 @@ def load(
         settings["deterministic"] = "1"
     if bounds:
         settings["bounds"] = ",".join(f"{name}={largest}" for name, largest in bounds.items())
+    if state:
+        settings["state"] = ",".join(f"{name}={source or ''}" for name, source in state.items())
     if time_limit is not None:
         settings["time-limit"] = f"{time_limit:.9f}"
     if memory_limit is not None:

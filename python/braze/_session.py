@@ -134,7 +134,7 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, object], run_options: object = None
     ) -> list[Any]:
         names = output_names or self._model.output_names
-        outputs = self._model._run({name: self._as_input(name, data) for name, data in input_feed.items()}, names)
+        outputs = self._model.run({name: self._as_input(name, data) for name, data in input_feed.items()}, names)
         return [outputs[name] for name in names]
 
     def _as_input(self, name: str, data: object) -> object:

@@ -1,4 +1,4 @@
-"""Turns Python objects into braze_value and back. Numbers are shared, not copied."""
+"""Turns Python objects into braze_value and back. Numbers are shared, not copied, unless they are few."""
 
 import ctypes
 import functools
@@ -14,6 +14,10 @@ from . import _dlpack
 from . import _library as c
 
 _STRING = 8
+_SMALL_BYTES = 1 << 14  # up to here, copying an array is quicker than sharing it
+_copy_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
+    ("PyByteArray_FromStringAndSize", ctypes.pythonapi)
+)
 _TYPE_NAMES = {
     1: "float32",
     2: "uint8",
@@ -137,8 +141,8 @@ def _group(kind: int, items: list[c.Handle]) -> c.Handle:
     return value
 
 
-def _from_dlpack(producer: Any) -> c.Handle:
-    tensor = _dlpack.Borrowed(producer)
+def _from_dlpack(producer: Any, waits: bool) -> c.Handle:
+    tensor = _dlpack.Borrowed(producer, waits)
     if tensor.device_type == _dlpack.CPU and not tensor.is_row_major():
         return _from_array(np.from_dlpack(producer))
     return tensor.value()
@@ -154,15 +158,15 @@ def _plain_array(data: object, declared_type: str | None) -> NDArray[Any]:
     return array if loses_fraction else np.asarray(data, dtype)
 
 
-def to_value(data: object, declared_type: str | None) -> c.Handle:
+def to_value(data: object, declared_type: str | None, waits: bool = True) -> c.Handle:
     if isinstance(data, np.ndarray):
         return _from_array(data)
     if hasattr(data, "__dlpack__") and not isinstance(data, np.generic):
-        return _from_dlpack(data)
+        return _from_dlpack(data, waits)
     if data is None:
         return _group(c.NONE, [])
     if isinstance(data, list | tuple):
-        return _group(c.SEQUENCE, [to_value(item, declared_type) for item in data])
+        return _group(c.SEQUENCE, [to_value(item, declared_type, waits) for item in data])
     if isinstance(data, Mapping):
         keys, values = _plain_array(list(data), "int64"), _plain_array(list(data.values()), declared_type)
         return _group(c.MAP, [_from_array(keys), _from_array(values)])
@@ -171,6 +175,20 @@ def to_value(data: object, declared_type: str | None) -> c.Handle:
     if isinstance(data, int | float | str | bytes):
         return _from_array(_plain_array(data, declared_type))
     raise c.Error(f"found {type(data).__name__}; expected an array, a DLPack tensor, a list, a dict or None")
+
+
+def input_value(name: str, data: object, declared_type: str | None, waits: bool = True) -> c.Handle:
+    try:
+        return to_value(data, declared_type, waits)
+    except (c.Error, BufferError, OverflowError, RuntimeError, ValueError) as error:
+        raise c.Error(f'input "{name}": {error}') from None
+
+
+def small_copy(data: object) -> NDArray[Any] | None:
+    """A copy that the library can read as it is, if `data` is a small array of numbers."""
+    if type(data) is np.ndarray and data.nbytes <= _SMALL_BYTES and data.dtype.kind in "biuf" and data.dtype.isnative:
+        return data.copy()
+    return None
 
 
 def is_on_gpu(value: c.Handle) -> bool:
@@ -216,3 +234,20 @@ def from_value(value: c.Handle | int, owner: c.Handle, place: int) -> Any:
         keys, values = (from_value(item, owner, place).ravel().tolist() for item in _items(value))
         return dict(zip(keys, values, strict=True))
     return None
+
+
+_COMMON_TYPES = {number: np.dtype(name) for number, name in _TYPE_NAMES.items() if hasattr(np, name)}
+
+
+def take_value(value: ctypes.c_void_p, place: int) -> Any:
+    """As `from_value`, and takes over the reference."""
+    dtype = _COMMON_TYPES.get(c.value_dtype(value))
+    if place == c.ON_HOST and dtype is not None and c.value_kind(value) == c.TENSOR:
+        shape = c.value_dims(value)[: c.value_rank(value)]
+        size = math.prod(shape) * dtype.itemsize
+        if size <= _SMALL_BYTES:
+            array: NDArray[Any] = np.ndarray(shape, dtype, _copy_bytes(c.value_data(value), size))
+            c.value_free(value)
+            return array
+    owner = c.Handle.adopt(c.value_free, value.value)
+    return from_value(owner, owner, place)

@@ -1,6 +1,6 @@
 /* Exchanging tensors by DLPack. The structs are those of its version 1, which distributions do not all ship yet. */
 #include "api/status.h"
-#include "base/value.h"
+#include "engine/device.h"
 
 typedef struct dl_type {
     uint8_t code, bits;
@@ -109,6 +109,7 @@ braze_status braze_value_from_dlpack(dl_managed *tensor, braze_value **value) {
 static void delete_exported(dl_managed *managed) {
     bz_value_release(managed->manager);
     bz_free(managed);
+    bz_device_leave();
 }
 
 braze_status braze_value_to_dlpack(braze_value *value, dl_managed **tensor) {

@@ -48,9 +48,17 @@ braze_status braze_model_load_bytes(const void *bytes, size_t size, const braze_
     return bytes && model ? load(NULL, (bz_span){bytes, size}, options, model) : bz_finish_null(__func__);
 }
 
-void braze_model_free(braze_model *model) { bz_runtime_release(model); }
+void braze_model_free(braze_model *model) {
+    bz_runtime_release(model);
+    bz_device_leave();
+}
+
 const char *braze_model_device(const braze_model *model) { return model ? bz_runtime_device_label(model) : NULL; }
 const char *braze_model_info(const braze_model *model) { return model ? bz_runtime_info(model) : NULL; }
+
+const char *braze_model_state_source(const braze_model *model, const char *input) {
+    return model && input ? bz_runtime_state_source(model, input) : NULL;
+}
 
 static const char *name_at(const bz_model *source, bz_ids ids, size_t index) {
     return index < (size_t)ids.count ? source->values[ids.items[index]].name : NULL;
@@ -76,7 +84,10 @@ braze_status braze_context_create(braze_model *model, braze_context **context) {
     return bz_finish((*context = bz_context_create(model, &err)) != NULL, &err);
 }
 
-void braze_context_free(braze_context *context) { bz_context_destroy(context); }
+void braze_context_free(braze_context *context) {
+    bz_context_destroy(context);
+    bz_device_leave();
+}
 
 braze_status braze_context_set_input(braze_context *context, const char *name, braze_value *value) {
     bz_error err;
@@ -102,6 +113,25 @@ void braze_context_watch(braze_context *context, int (*should_stop)(void *state)
         return;
     bz_context_watch(context)->should_stop = should_stop;
     bz_context_watch(context)->state = state;
+}
+
+braze_status braze_context_enqueue(braze_context *context, void *stream) {
+    bz_error err;
+    if (!context)
+        return bz_finish_null(__func__);
+    bz_begin(bz_context_model(context));
+    return bz_finish(bz_context_enqueue(context, stream, &err), &err);
+}
+
+braze_status braze_context_wait(braze_context *context) {
+    bz_error err;
+    return context ? bz_finish(bz_context_wait(context, &err), &err) : bz_finish_null(__func__);
+}
+
+void braze_context_reset(braze_context *context) {
+    if (context)
+        bz_context_reset(context);
+    bz_device_leave();
 }
 
 braze_status braze_context_get_output(braze_context *context, const char *name, braze_place place,

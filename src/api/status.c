@@ -1,5 +1,7 @@
 #include "api/status.h"
 
+#include "engine/device.h"
+
 static _Thread_local bz_error last_error;
 
 const char *braze_version(void) { return BRAZE_VERSION; }
@@ -7,6 +9,7 @@ const char *braze_last_error(void) { return last_error.message; }
 
 braze_status bz_finish(bool done, const bz_error *err) {
     bz_budget_use(NULL);
+    bz_device_leave();
     if (done)
         return BRAZE_OK;
     last_error = *err;

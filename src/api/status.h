@@ -6,7 +6,8 @@
 
 /* Counts what this thread allocates against the model's memory limit, until bz_finish. */
 static inline void bz_begin(const braze_model *model) { bz_budget_use(bz_runtime_budget(model)); }
-/* BRAZE_OK when `done`; otherwise keeps `err` for braze_last_error, and returns its status. */
+/* Ends a public call, and gives the thread its own GPU context back.
+ * BRAZE_OK when `done`; otherwise keeps `err` for braze_last_error, and returns its status. */
 braze_status bz_finish(bool done, const bz_error *err);
 /* For a call that was given a NULL pointer. */
 braze_status bz_finish_null(const char *function);

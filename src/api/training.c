@@ -33,7 +33,10 @@ braze_status braze_trainer_create(braze_model *model, const char *const *setting
     return bz_finish((*trainer = bz_trainer_create(model, settings, &err)) != NULL, &err);
 }
 
-void braze_trainer_free(braze_trainer *trainer) { bz_trainer_destroy(trainer); }
+void braze_trainer_free(braze_trainer *trainer) {
+    bz_trainer_destroy(trainer);
+    bz_device_leave();
+}
 
 braze_status braze_trainer_set_input(braze_trainer *trainer, const char *name, braze_value *value) {
     bz_error err;

@@ -1,6 +1,6 @@
 /* The public functions of values. */
 #include "api/status.h"
-#include "base/value.h"
+#include "engine/device.h"
 
 static braze_value *wrap(braze_dtype type, size_t rank, const int64_t *dims, const void *data, bz_error *err) {
     if (!bz_dims_check(rank, dims, BRAZE_BAD_INPUT, err))
@@ -54,7 +54,11 @@ braze_status braze_value_group(braze_kind kind, size_t count, braze_value *const
                      &err);
 }
 
-void braze_value_free(braze_value *value) { bz_value_release(value); }
+void braze_value_free(braze_value *value) {
+    bz_value_release(value);
+    bz_device_leave();
+}
+
 braze_kind braze_value_kind(const braze_value *value) { return value ? value->kind : BRAZE_NONE; }
 braze_dtype braze_value_dtype(const braze_value *value) { return value ? value->tensor.type : BRAZE_NO_TYPE; }
 size_t braze_value_rank(const braze_value *value) { return value ? (size_t)value->tensor.rank : 0; }

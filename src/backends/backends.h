@@ -22,6 +22,7 @@ void bz_hip_report(bz_text *out);
 extern const bz_engine bz_reference_engine, bz_simd_engine, bz_simd_direct_engine, bz_cpu_fuser_engine, bz_cc_engine;
 extern const bz_engine bz_gpu_fuser_engine, bz_depthwise_engine, bz_cudnn_engine, bz_cublas_engine, bz_miopen_engine,
     bz_rocblas_engine;
+extern const bz_engine bz_decode_engine, bz_low_bit_engine;
 extern const bz_engine bz_hopper_engine, bz_flash_engine;
 
 #endif

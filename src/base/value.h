@@ -15,11 +15,20 @@ typedef struct bz_location {
     int index;
 } bz_location;
 
+/* State that grows is stored with its growing axis first, and perhaps in a narrower type. These are the type and the
+ * place of that axis as the model sees them. They are zeros in any other value, and in all that callers are given. */
+typedef struct bz_shown {
+    braze_dtype type;
+    int axis;
+} bz_shown;
+static inline bool bz_shown_same(bz_shown a, bz_shown b) { return a.type == b.type && a.axis == b.axis; }
+
 struct braze_value {
     atomic_int references;
     braze_kind kind;
     bz_tensor tensor; /* dense. Of a sequence only the type is set, and only when it is known. */
     bz_location location;
+    bz_shown shown;
     bool from_shapes; /* a few host integers that shapes decided, so later plans may be keyed by them */
     size_t item_count;
     braze_value **items;

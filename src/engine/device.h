@@ -35,6 +35,8 @@ typedef struct bz_device_calls {
     bz_recording *(*record_end)(bz_stream *stream, bz_error *err);
     bool (*replay)(bz_stream *stream, bz_recording *recording, bz_error *err);
     void (*recording_destroy)(bz_stream *stream, bz_recording *recording);
+    /* Makes what comes later on one stream wait for what is now on the other, which is the vendor's own. */
+    bool (*order)(bz_stream *stream, void *other, bool other_first, bz_error *err);
 } bz_device_calls;
 
 struct bz_device {
@@ -51,5 +53,9 @@ static inline bool bz_device_is_host(const bz_device *device) { return device->l
 static inline bool bz_device_enter(bz_device *device, bz_error *err) {
     return !device->calls->enter || device->calls->enter(device, err);
 }
+/* For a vendor's `enter`: the thread had another device current, which `restore` makes so again. */
+void bz_device_note_displaced(void (*restore)(intptr_t previous), intptr_t previous);
+/* Undoes every bz_device_enter of this thread, before a call returns to the host program. */
+void bz_device_leave(void);
 
 #endif

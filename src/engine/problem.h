@@ -35,7 +35,7 @@ typedef struct bz_epilogue {
  * read, and is asked again with dense ones. Its one output is dense: a view whose value is the anchor and
  * whose root is the last of its nodes.
  * A group's inputs and outputs are all dense, each its own root. Outputs never overlap inputs, but that the one
- * output of a group of maps may be exactly an input of the same shape.
+ * output of a group of maps may be exactly an input of the same shape, and that of a scatter its data.
  *
  * A root is aligned to BZ_ALIGNMENT, or, when it is a graph's input or output or a
  * constant on the host, to 16 bytes on a GPU and its element's size on the host.

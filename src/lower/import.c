@@ -49,7 +49,8 @@ bool bz_segment_fits(const bz_segment *segment, const bz_scope *scope, int64_t *
             return false;
         if (import->kind < BZ_IMPORT_TENSOR)
             continue;
-        if (value->tensor.type != import->type || value->tensor.rank != import->rank)
+        if (value->tensor.type != import->type || value->tensor.rank != import->rank ||
+            !bz_shown_same(value->shown, import->shown))
             return false;
         for (int j = 0; j < import->count; j++)
             if (!solve(segment, import->dims[j], number_of(&value->tensor, j), extents, &solved))
@@ -88,7 +89,7 @@ static bz_dim extent_in(bz_lowering *l, bz_hash family, int64_t number, int64_t 
 }
 
 static const bz_bound *declared_bound(const bz_scope *scope, const bz_import *import, int axis) {
-    if (import->source < 0 || axis >= import->rank)
+    if (import->source < 0 || axis >= import->rank || import->shown.type)
         return NULL;
     const bz_declared *declared = &scope->model->values[import->source].declared;
     const char *name = declared->rank == import->rank && declared->dim_names ? declared->dim_names[axis] : NULL;
@@ -98,15 +99,40 @@ static const bz_bound *declared_bound(const bz_scope *scope, const bz_import *im
     return NULL;
 }
 
+/* A state's length, and its length after this run, as a mask has it. They need not be seen to change first. */
+static bool follows_state(const bz_growth *growth, const bz_import *import, int index, int64_t number) {
+    if (growth->length == 0)
+        return false;
+    if (import->shown.type && index > 0)
+        return false;
+    return number - growth->fresh == growth->length ||
+           (number == growth->length && (import->shown.type || index >= import->rank));
+}
+
+static bool is_declared_number(const bz_scope *scope, const bz_import *import, int axis) {
+    const bz_declared *declared = import->source >= 0 ? &scope->model->values[import->source].declared : NULL;
+    return declared && !import->shown.type && declared->rank == import->rank && axis < import->rank &&
+           declared->dims[axis] >= 0;
+}
+
 /* Numbers that have so far always changed by the same amount are taken to go on doing so. When they part, the plan no
  * longer fits, and the next one has a variable for each. Bounds double, so a growing length needs few plans. */
 static bz_dim dim_for(bz_lowering *l, const bz_import *import, const bz_import *earlier, int index, int64_t number) {
+    bool can_vary = index < import->rank ? import->kind == BZ_IMPORT_TENSOR
+                                         : import->type == BRAZE_INT64 || import->type == BRAZE_INT32;
+    const bz_growth *growth = &l->scope->growth;
+    if (can_vary && number >= 0 && follows_state(growth, import, index, number) &&
+        !is_declared_number(l->scope, import, index)) {
+        int64_t gained = number - growth->length;
+        return extent_in(l, (bz_hash){UINT64_MAX}, number, 1 + gained, growth->bound + gained);
+    }
+    /* The sum of two extents is none, so what a state gains has to be a number, and so has an empty state. */
+    if (l->scope->has_state && number == growth->fresh)
+        return bz_dim_of(number);
     const bz_bound *bound = declared_bound(l->scope, import, index);
     if (bound && number <= bound->largest)
         return extent_in(l, bz_hash_word(bz_hash_string((bz_hash){0}, bound->name), (uint64_t)number), number, 1,
                          bound->largest);
-    bool can_vary = index < import->rank ? import->kind == BZ_IMPORT_TENSOR
-                                         : import->type == BRAZE_INT64 || import->type == BRAZE_INT32;
     if (!earlier || !can_vary)
         return bz_dim_of(number);
     bz_dim before = earlier->dims[index];
@@ -126,7 +152,9 @@ static bz_value core_value(bz_lowering *l, bz_import *import, const bz_tensor *t
     if (import->kind == BZ_IMPORT_TENSOR) {
         import->input = (int)g->inputs.count;
         (void)bz_push(&l->input_sources, &g->error, import->source);
-        return bz_input(g, import->type, shape);
+        bz_value stored = bz_input(g, import->type, shape);
+        return import->shown.type ? bz_cast(g, bz_move_axis(g, stored, 0, import->shown.axis), import->shown.type)
+                                  : stored;
     }
     if (bz_is_float(import->type))
         return bz_constant(g, import->type, shape, tensor->data);
@@ -143,6 +171,7 @@ bz_value bz_import_value(bz_lowering *l, int source) {
         const bz_tensor *tensor = &value->tensor;
         import.type = tensor->type;
         import.rank = tensor->rank;
+        import.shown = value->shown;
         import.count = tensor->rank + (import.kind == BZ_IMPORT_ELEMENTS ? (int)bz_tensor_count(tensor) : 0);
         if (!(import.dims = bz_arena_allocate(&l->segment->arena, (size_t)import.count, sizeof(bz_dim), &g->error)))
             return bz_graph_fail(g, BRAZE_NO_MEMORY, "out of memory");

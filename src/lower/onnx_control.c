@@ -1,6 +1,7 @@
 /* ONNX's control flow. Bodies run through plans of their own, and carried tensors stay on their device. */
 #include "lower/host.h"
 #include "lower/idioms.h"
+#include "lower/lowering.h"
 
 /* The subgraph in attribute `name`, which must take `inputs` values and give at least `outputs`. */
 static const bz_source_graph *body_of(bz_site *n, const char *name, int inputs, int outputs) {
@@ -20,11 +21,14 @@ static const bz_source_graph *branch_of(bz_site *n, bool condition) {
 
 static void lower_if(bz_graph *g, bz_site *n) {
     bz_value condition = bz_only_element(g, bz_in(n, 0), "the condition");
-    if (condition->dependence == BZ_ON_DATA) {
+    /* A merged decoder's switch between its branches. Its state grows in place only if the branch is lowered here. */
+    bool is_switch =
+        bz_in(n, 0)->op == BZ_OP_INPUT && n->lowering->scope->has_state && n->lowering->scope->graph->index == 0;
+    if (condition->dependence == BZ_ON_DATA && !is_switch) {
         bz_defer_to_host(n);
         return;
     }
-    bz_int_list known = bz_demand_ints(n, bz_cast(g, condition, BRAZE_INT64));
+    bz_int_list known = bz_demand_ints(n, is_switch ? bz_in(n, 0) : bz_cast(g, condition, BRAZE_INT64));
     const bz_source_graph *branch = known.count ? branch_of(n, known.items[0]) : NULL;
     if (branch)
         bz_lower_inline(n, branch);

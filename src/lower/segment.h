@@ -21,6 +21,12 @@ typedef struct bz_bound {
     int64_t largest;
 } bz_bound;
 
+/* How a run adds to state that is not empty; otherwise zeros. */
+typedef struct bz_growth {
+    int64_t length, fresh; /* what it has, and what it gains */
+    int64_t bound;         /* the longest that a new plan is to serve */
+} bz_growth;
+
 /* Where a run stands. */
 typedef struct bz_scope {
     const bz_model *model;
@@ -36,6 +42,8 @@ typedef struct bz_scope {
     /* bz_differentiate, which lies in a layer beside this one. */
     void (*differentiate)(bz_graph *g, int output_count, const bz_value *outputs, const bz_value *seeds, int wrt_count,
                           const bz_value *wrt, bz_value *gradients);
+    bool has_state;
+    bz_growth growth;
 } bz_scope;
 
 /* An import's source is a value's number, or one of these. */
@@ -59,6 +67,7 @@ typedef struct bz_import {
     int rank, count;
     bz_dim *dims; /* `count` in all: the shape, then any elements, floats by their bits as float64 */
     int input;    /* of the core graph, or BZ_ABSENT */
+    bz_shown shown;
 } bz_import;
 
 typedef enum bz_export_kind {

@@ -34,9 +34,20 @@ static bool is_embedding(const bz_graph *g, bz_value v) {
            bz_dim_bound(g, bz_size(v, -1)) >= NARROWEST_EMBEDDING;
 }
 
+/* For views of a value that was widened from `type`, as stored state is: the same views of that value. Else NULL. */
+static bz_value before_widening(bz_graph *g, bz_value x, braze_dtype type) {
+    if (bz_is_map(x, BZ_CAST))
+        return x->inputs[0]->type == type ? x->inputs[0] : NULL;
+    bz_value inner = bz_op_is_view(x->op) ? before_widening(g, x->inputs[0], type) : NULL;
+    return inner ? bz_copy_node(g, x, &inner) : NULL;
+}
+
 static bz_value narrow_input(bz_graph *g, bz_value node, int index, bz_value x, braze_dtype type) {
     if (x->type == type)
         return x;
+    bz_value narrow = before_widening(g, x, type);
+    if (narrow)
+        return narrow;
     bool is_mask = node->op == BZ_OP_ATTENTION && index == 3;
     if (is_mask || !(is_product(node) || is_embedding(g, node)))
         x = saturated(g, x, type);

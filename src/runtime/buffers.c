@@ -10,6 +10,7 @@ typedef struct buffer {
     bz_buffers *home;
     void *data;
     size_t bytes;
+    atomic_int values;   /* that lie in it */
     struct buffer *next; /* among the idle, the latest first */
 } buffer;
 
@@ -65,6 +66,8 @@ void bz_buffers_close(bz_buffers *buffers) {
 static void give_back(void *owner) {
     buffer *b = owner;
     bz_buffers *buffers = b->home;
+    if (atomic_fetch_sub_explicit(&b->values, 1, memory_order_acq_rel) > 1)
+        return;
     pthread_mutex_lock(&buffers->lock);
     b->next = buffers->idle;
     buffers->idle = b;
@@ -102,6 +105,15 @@ static buffer *make(bz_buffers *buffers, size_t bytes, bz_error *err) {
     return b;
 }
 
+static braze_value *lend(buffer *b, braze_value *value) {
+    atomic_fetch_add_explicit(&b->values, 1, memory_order_relaxed);
+    value->tensor.data = b->data;
+    value->location = b->home->device->location;
+    value->release = give_back;
+    value->owner = b;
+    return value;
+}
+
 braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t capacity, bz_error *err) {
     size_t bytes =
         (size_t)bz_round_up(bz_max(bz_max((int64_t)capacity, (int64_t)bz_tensor_bytes(like)), 1), BZ_ALIGNMENT);
@@ -125,11 +137,17 @@ braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t 
         bz_value_release(value);
         return NULL;
     }
-    value->tensor.data = b->data;
-    value->location = buffers->device->location;
-    value->release = give_back;
-    value->owner = b;
-    return value;
+    return lend(b, value);
 }
 
 bool bz_is_buffer(const braze_value *value) { return value->release == give_back; }
+
+size_t bz_buffer_room(const braze_value *value) {
+    buffer *b = bz_is_buffer(value) ? value->owner : NULL;
+    return b && atomic_load(&b->values) == 1 ? b->bytes : 0;
+}
+
+braze_value *bz_buffer_share(const braze_value *value, const bz_tensor *like, bz_error *err) {
+    braze_value *shared = bz_value_borrow(like, err);
+    return shared ? lend(value->owner, shared) : NULL;
+}

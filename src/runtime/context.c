@@ -1,7 +1,7 @@
 /* A context: one thread's inputs, outputs and plans for a model. */
 #include "base/clock.h"
 #include "runtime/guards.h"
-#include "runtime/state.h"
+#include "runtime/ties.h"
 
 #include <limits.h>
 #include <string.h>
@@ -38,11 +38,14 @@ braze_context *bz_context_create(braze_model *model, bz_error *err) {
                 (context->stream = model->device->calls->stream_create(model->device, err)) &&
                 (context->buffers = bz_buffers_create(model, model->device, err)) &&
                 (context->inputs = bz_allocate((size_t)graph->inputs.count, sizeof(braze_value *), err)) &&
+                (context->is_state = bz_allocate((size_t)graph->inputs.count, sizeof(bool), err)) &&
                 (context->slots = bz_allocate((size_t)model->source->value_count, sizeof(braze_value *), err));
     for (int i = 0; done && i < graph->inputs.count; i++)
         done = add_name(context, &context->input_names, graph->inputs.items[i], (size_t)i, err);
     for (int i = 0; done && i < graph->outputs.count; i++)
         done = add_result(context, graph->outputs.items[i], err);
+    for (size_t i = 0; done && i < model->ties.count; i++)
+        context->is_state[model->ties.items[i].input] = true;
     if (done)
         return context;
     bz_context_destroy(context);
@@ -61,7 +64,8 @@ void bz_context_destroy(braze_context *context) {
         return;
     bz_device *device = context->model->device;
     bz_error ignored;
-    bz_device_enter(device, &ignored);
+    if (bz_device_enter(device, &ignored))
+        bz_settle(context, &ignored);
     drop_outputs(context);
     for (int i = 0; context->inputs && i < main_graph(context)->inputs.count; i++)
         bz_value_release(context->inputs[i]);
@@ -76,6 +80,8 @@ void bz_context_destroy(braze_context *context) {
     bz_free(context->results.items);
     bz_free(context->outputs.items);
     bz_free(context->inputs);
+    bz_free(context->is_state);
+    bz_free(context->first_values.items);
     bz_free(context->slots);
     bz_free(context->filled.items);
     bz_free(context->trail.items);
@@ -186,37 +192,69 @@ bool bz_check_inputs_set(const braze_context *context, bz_error *err) {
     return true;
 }
 
-bool bz_context_run(braze_context *context, bz_error *err) {
-    const bz_model *source = context->model->source;
-    const bz_source_graph *graph = main_graph(context);
-    bz_error later;
-    drop_outputs(context);
-    if (!bz_check_inputs_set(context, err))
-        return false;
+static bool enqueue_run(braze_context *context, bz_error *err) {
     context->runs++;
     bz_watch_start(&context->watch, context->model->options.time_limit);
     context->trail.count = 0;
-    bool done = bz_device_enter(context->model->device, err) &&
-                bz_run_graph(context, graph, results_of(context), context->inputs, context->outputs.items, err);
+    bool done =
+        bz_run_graph(context, main_graph(context), results_of(context), context->inputs, context->outputs.items, err);
     /* Now, while the inputs that they may share memory with are sure to be there. */
     for (size_t i = 0; done && i < context->results.count; i++) {
         braze_value *shared = context->outputs.items[i];
         done = (context->outputs.items[i] = bz_detach(context, shared, err)) != NULL;
         bz_value_release(shared);
     }
-    if (bz_settle(context, done ? err : &later) && done && bz_check_guards(context->model->device, err))
+    return done;
+}
+
+static bool settle_and_check(braze_context *context, bz_error *err) {
+    return bz_settle(context, err) && bz_check_guards(context->model->device, err);
+}
+
+/* `stream` is NULL for a run that is waited for, or else points to the caller's. */
+static bool run(braze_context *context, void *const *stream, bz_error *err) {
+    bz_device *device = context->model->device;
+    bz_error later;
+    drop_outputs(context);
+    if (!bz_begin_state(context, err) || !bz_check_inputs_set(context, err))
+        return bz_end_state(context, false, err);
+    bool done = bz_device_enter(device, err) &&
+                (!stream || device->calls->order(context->stream, *stream, true, err)) && enqueue_run(context, err) &&
+                (stream || settle_and_check(context, err));
+    /* Keeping an input may copy it. */
+    done = bz_end_state(context, done, err) &&
+           (stream ? device->calls->order(context->stream, *stream, false, err) : bz_settle(context, err));
+    if (done)
+        return true;
+    bz_settle(context, &later);
+    drop_outputs(context);
+    return bz_fail_in(err, "%s", context->model->source->path);
+}
+
+bool bz_context_run(braze_context *context, bz_error *err) { return run(context, NULL, err); }
+
+bool bz_context_enqueue(braze_context *context, void *stream, bz_error *err) {
+    return run(context, context->model->device->calls->order ? &stream : NULL, err);
+}
+
+bool bz_context_wait(braze_context *context, bz_error *err) {
+    if (bz_device_enter(context->model->device, err) && settle_and_check(context, err))
         return true;
     drop_outputs(context);
-    return bz_fail_in(err, "%s", source->path);
+    return bz_fail_in(err, "%s", context->model->source->path);
 }
 
 braze_value *bz_context_output(braze_context *context, const char *name, braze_place place, bz_error *err) {
     int at = bz_find_result(context, name, err);
-    if (at != BZ_ABSENT && !context->outputs.items[at])
+    braze_value *value = at == BZ_ABSENT ? NULL : context->outputs.items[at];
+    if (at != BZ_ABSENT && !value)
         bz_error_set(err, BRAZE_BAD_ARGUMENT, "output \"%s\" needs a successful run first", name);
-    return at != BZ_ABSENT && context->outputs.items[at]
-               ? bz_context_move(context, context->outputs.items[at], place, err)
-               : NULL;
+    if (!value)
+        return NULL;
+    /* What is in its place already needs no waiting for. */
+    bool is_there = place == BRAZE_ON_DEVICE || bz_device_is_host(context->model->device);
+    return is_there && bz_is_buffer(value) && !value->shown.type ? bz_value_retain(value)
+                                                                 : bz_context_move(context, value, place, err);
 }
 
 bool bz_context_profile(braze_context *context, bz_error *err) {

@@ -1,6 +1,6 @@
 /* Running a graph: planned segments, and host nodes between them. */
 #include "autodiff/autodiff.h"
-#include "runtime/state.h"
+#include "runtime/ties.h"
 
 enum { KEPT_ON_DEVICE = 1024 }; /* bytes past which an uploaded value is not uploaded again */
 
@@ -70,19 +70,33 @@ bool bz_grow_arena(braze_context *context, size_t bytes, bz_error *err) {
     return context->arena != NULL;
 }
 
+static bool bind_output(braze_context *context, bz_program *program, size_t index, const int64_t *extents,
+                        bz_error *err) {
+    const bz_graph *g = bz_plan_graph(program->plan);
+    bz_value v = g->outputs.items[index];
+    bz_tensor like = bz_shape_tensor(&v->shape, extents, v->type, NULL);
+    const bz_state_output *state = program->states ? &program->states[index] : NULL;
+    bool extends = state && state->input >= 0;
+    braze_value *value = program->held[g->inputs.count + index] =
+        extends ? bz_extend_state(context, program->ties[index], &like, err)
+                : bz_buffers_take(context->buffers, &like, bound_bytes(g, v), err);
+    if (value && state)
+        value->shown = state->shown;
+    if (extends)
+        program->held[state->input] = bz_value_retain(value);
+    return value != NULL;
+}
+
 /* Leaves the plan's inputs and outputs in program->held. */
 static bool enqueue(braze_context *context, bz_program *program, const int64_t *extents, bz_error *err) {
     const bz_graph *g = bz_plan_graph(program->plan);
+    for (size_t i = 0; i < g->outputs.count; i++)
+        if (!bind_output(context, program, i, extents, err))
+            return false;
     for (size_t i = 0; i < program->segment.imports.count; i++) {
         const bz_import *import = &program->segment.imports.items[i];
         if (import->input != BZ_ABSENT && program->reads_input[import->input] &&
             !bind_input(context, program, import, err))
-            return false;
-    }
-    for (size_t i = 0; i < g->outputs.count; i++) {
-        bz_value v = g->outputs.items[i];
-        bz_tensor like = bz_shape_tensor(&v->shape, extents, v->type, NULL);
-        if (!(program->held[g->inputs.count + i] = bz_buffers_take(context->buffers, &like, bound_bytes(g, v), err)))
             return false;
     }
     for (size_t i = 0; i < g->inputs.count + g->outputs.count; i++)
@@ -159,7 +173,8 @@ static bool run_host_node(braze_context *context, const bz_source_graph *graph, 
     bool done = true;
     for (int i = 0; done && i < node->inputs.count; i++) {
         braze_value *input = node->inputs.items[i] == BZ_ABSENT ? NULL : context->slots[node->inputs.items[i]];
-        values[i] = !input || row->passes_along ? bz_value_retain(input) : fetch(context, input, err);
+        values[i] =
+            !input || (row->passes_along && !input->shown.type) ? bz_value_retain(input) : fetch(context, input, err);
         done = !input || values[i];
     }
     bz_host_call call = {context->model->source, values, values + node->inputs.count, context, fetch,
@@ -221,6 +236,8 @@ bool bz_run_graph(braze_context *context, const bz_source_graph *graph, bz_ids r
                       .slots = context->slots,
                       .bounds = model->bounds.items,
                       .bound_count = (int)model->bounds.count,
+                      .has_state = model->ties.count > 0,
+                      .growth = context->growth,
                       .differentiate = bz_differentiate};
     context->random_state[1]++; /* not for each segment: a node that is lowered again must draw the same numbers */
     size_t filled_before = context->filled.count;

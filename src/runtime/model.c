@@ -2,7 +2,7 @@
 #include "formats/model_file.h"
 #include "lower/operators.h"
 #include "runtime/guards.h"
-#include "runtime/state.h"
+#include "runtime/ties.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -117,8 +117,9 @@ braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_
     model->options = options ? *options : (braze_options){0};
     bz_describe_model(source, true, &model->info);
     if (check_operators(source, err) && bz_text_get(&model->info, err) && parse_bounds(model, err) &&
-        (model->facts = bz_find_facts(source, err)) && open_devices(model, err) && bz_find_preferences(model, err) &&
-        guard_if_asked(model, err) && create_stores(model, err) && open_cache(model, err))
+        bz_find_ties(model, err) && (model->facts = bz_find_facts(source, err)) && open_devices(model, err) &&
+        bz_find_preferences(model, err) && guard_if_asked(model, err) && create_stores(model, err) &&
+        open_cache(model, err))
         return model;
     bz_runtime_release(model);
     return NULL;
@@ -146,6 +147,7 @@ void bz_runtime_release(braze_model *model) {
     bz_table_free(&model->preferences);
     bz_free(model->facts);
     bz_free(model->bounds.items);
+    bz_free(model->ties.items);
     bz_text_free(&model->info);
     bz_arena_free(&model->arena);
     bz_model_close(model->source);

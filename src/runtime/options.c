@@ -97,6 +97,10 @@ static bool set_strict(braze_options *options, const char *value, bz_error *err)
     return set_flag(&options->strict, value, err);
 }
 
+static bool set_state(braze_options *options, const char *value, bz_error *err) {
+    return copy_text(options->state, sizeof options->state, value, err);
+}
+
 static bool set_bounds(braze_options *options, const char *value, bz_error *err) {
     return copy_text(options->bounds, sizeof options->bounds, value, err);
 }
@@ -132,6 +136,7 @@ static const struct {
     {"cache", set_cache},
     {"memory-limit", set_memory_limit},
     {"strict", set_strict},
+    {"state", set_state},
 };
 
 bool bz_options_set(braze_options *options, const char *name, const char *value, bz_error *err) {

@@ -1,7 +1,7 @@
 /* A context's bounded cache of planned segments. */
 #include "dist/dist.h"
 #include "passes/passes.h"
-#include "runtime/state.h"
+#include "runtime/ties.h"
 
 #include <string.h>
 
@@ -53,11 +53,12 @@ bz_plan_options bz_context_plan_options(const braze_context *context) {
 static bool make_plan(braze_context *context, bz_program *program, bz_graph *g, bz_error *err) {
     braze_model *model = context->model;
     bz_plan_options options = bz_context_plan_options(context);
-    if (!bz_graph_rewrite(&g, NULL, NULL, err) ||
+    if ((model->ties.count && !bz_plan_state(context, program, &g, err)) || !bz_graph_rewrite(&g, NULL, NULL, err) ||
         !bz_optimise_partly(&g, bz_activation_type(model), model->options.passes_left_out, err)) {
         bz_graph_destroy(g);
         return false;
     }
+    options.updates = program->updates;
     if (!(program->plan = bz_plan_create(g, &options, err)))
         return false;
     context->plans_made++;
@@ -104,9 +105,10 @@ static bool evict_stalest(braze_context *context, bz_programs *programs, bz_erro
     return true;
 }
 
+/* Runs that add to a state are kept apart from those that start one, since they teach nothing about each other. */
 static bz_programs *programs_at(braze_context *context, const bz_scope *scope, bz_error *err) {
     bz_hash key = bz_hash_word((bz_hash){(uint64_t)scope->graph->index << 32, (uint64_t)scope->answer_count},
-                               (uint64_t)scope->start);
+                               2 * (uint64_t)scope->start + (scope->growth.length > 0));
     bz_programs *programs = bz_table_get(&context->places, key);
     if (programs)
         return programs;

@@ -21,6 +21,7 @@ struct braze_options {
     char engines[128];        /* names, separated by commas, to prefer over the device's own order */
     char node_engines[16384]; /* each "PATTERN=A,B" with its terminator, and then an empty one */
     char bounds[512];         /* "NAME=LARGEST,...": named input dimensions that are extents from the first run on */
+    char state[4096];         /* "INPUT=OUTPUT,...", where a star stands for the same text on both sides */
     char init[4096];          /* the path of a Caffe2 init net or checkpoint */
     bool keep_blobs;          /* every blob that a Caffe2 net writes is an output */
     const char *target, *kernel_folder; /* for `braze kernels`: see bz_open_target. They replace `device`. */
@@ -42,6 +43,7 @@ const char *bz_runtime_info(const braze_model *model); /* as JSON */
 bz_weight_store *bz_runtime_store(const braze_model *model);
 bz_budget *bz_runtime_budget(const braze_model *model);
 bz_cache *bz_runtime_cache(const braze_model *model);
+const char *bz_runtime_state_source(const braze_model *model, const char *input);
 /* Why "auto" settled for the CPU; otherwise "". */
 const char *bz_runtime_notice(const braze_model *model);
 /* Inputs, outputs, operators, weights and missing operators, as JSON or for people. */
@@ -55,6 +57,9 @@ bool bz_context_set_input(braze_context *context, const char *name, braze_value 
 /* Makes a value of the main graph readable as an output. Call it before the first run. */
 bool bz_context_expose(braze_context *context, const char *name, bz_error *err);
 bool bz_context_run(braze_context *context, bz_error *err);
+bool bz_context_enqueue(braze_context *context, void *stream, bz_error *err);
+bool bz_context_wait(braze_context *context, bz_error *err);
+void bz_context_reset(braze_context *context);
 /* Both give a new reference. */
 braze_value *bz_context_output(braze_context *context, const char *name, braze_place place, bz_error *err);
 braze_value *bz_context_move(braze_context *context, braze_value *value, braze_place place, bz_error *err);

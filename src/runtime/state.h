@@ -3,8 +3,22 @@
 #define BZ_RUNTIME_STATE_H
 
 #include "lower/segment.h"
+#include "passes/state.h"
 #include "runtime/buffers.h"
 #include "runtime/registry.h"
+
+typedef struct bz_input_axis {
+    int input, axis; /* the input by its position, or BZ_ABSENT */
+} bz_input_axis;
+
+/* An input that is state; see runtime/ties.h. */
+typedef struct bz_tie {
+    int input, input_id;              /* its position, and its value's number */
+    int output, output_id;            /* BZ_ABSENT if the input is only kept */
+    int axis;                         /* along which it grows, or BZ_ABSENT */
+    int64_t bound;                    /* that the user gave that axis, or 0 */
+    bz_input_axis sizes[BZ_MAX_RANK]; /* where the first value takes each of its dimensions from */
+} bz_tie;
 
 struct braze_model {
     atomic_int references;
@@ -15,11 +29,12 @@ struct braze_model {
     bz_plan_options folding; /* how the host computes constants */
     bz_engine_list engines;
     bz_table preferences; /* of the nodes that have any */
-    bz_budget *budget; /* NULL without a memory limit */
+    bz_budget *budget;    /* NULL without a memory limit */
     bz_cache *cache;
     bz_tuner *tuner;
     bz_value_facts *facts;
     BZ_LIST(bz_bound) bounds;
+    BZ_LIST(bz_tie) ties;
     char device_label[160];
     bz_text info;
     bz_error notice;
@@ -33,7 +48,11 @@ typedef struct bz_program {
     bool *reads_input;  /* for each of the plan's inputs */
     void **addresses;   /* room for those of its inputs, then its outputs */
     braze_value **held; /* likewise, for the values behind them */
-    int64_t serial;     /* the order in which those at one place were made */
+    /* For each of the plan's outputs, if the model has state: */
+    const bz_tie **ties;
+    bz_state_output *states;
+    int *updates;
+    int64_t serial; /* the order in which those at one place were made */
     int64_t last_run;
     bool is_unchecked;
 } bz_program;
@@ -59,6 +78,9 @@ struct braze_context {
     bz_value_facts *facts;              /* the model's, or a copy once a value is exposed */
     BZ_LIST(int) results;               /* the main graph's outputs, then the exposed values */
     braze_value **inputs;               /* by position */
+    bool *is_state;                     /* likewise */
+    BZ_LIST(int) first_values;          /* the positions of the state that this run began with zeros */
+    bz_growth growth;                   /* of this run */
     BZ_LIST(braze_value *) outputs;     /* of the last run, as `results` */
     braze_value **slots;                /* by value number; all NULL between runs */
     BZ_LIST(int) filled;                /* the slots to clear when each running graph ends */
@@ -94,10 +116,12 @@ bool bz_run_graph(braze_context *context, const bz_source_graph *graph, bz_ids r
                   braze_value **outputs, bz_error *err);
 /* Waits for the enqueued work, and fails if any of it met a fault. */
 bool bz_settle(braze_context *context, bz_error *err);
-/* A new reference to `value` in host memory. */
+/* A new reference to `value` in host memory, as the model sees it. */
 braze_value *bz_to_host(braze_context *context, braze_value *value, bz_error *err);
 /* A new reference to a numeric tensor where kernels can read it, with room for at least `capacity` bytes if copied. */
 braze_value *bz_to_device(braze_context *context, braze_value *value, size_t capacity, bz_error *err);
+/* The same, but always a copy. */
+braze_value *bz_copy_to_device(braze_context *context, const braze_value *value, size_t capacity, bz_error *err);
 /* A new reference to `value`, or to a copy, in memory that neither the caller's inputs nor the model own. */
 braze_value *bz_detach(braze_context *context, braze_value *value, bz_error *err);
 

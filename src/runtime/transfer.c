@@ -1,5 +1,5 @@
 /* Moving values between the host and the device. */
-#include "runtime/state.h"
+#include "runtime/ties.h"
 
 #include <string.h>
 
@@ -55,23 +55,37 @@ static braze_value *discard_unless(bool kept, braze_value *value) {
     return kept ? value : NULL;
 }
 
-braze_value *bz_to_host(braze_context *context, braze_value *value, bz_error *err) {
-    if (value->kind != BRAZE_TENSOR)
-        return move_items(context, value, bz_to_host, err);
+static braze_value *tensor_to_host(braze_context *context, braze_value *value, bz_error *err) {
     if (is_on_host(value))
         return bz_value_retain(value);
     const bz_tensor *t = &value->tensor;
     size_t bytes = bz_tensor_bytes(t);
     braze_value *copy = is_reachable(context, value, err) ? bz_value_create(t->type, t->rank, t->dims, err) : NULL;
+    if (copy)
+        copy->shown = value->shown;
     return discard_unless(copy &&
                               (!bytes || context->model->device->calls->copy(context->stream, copy->tensor.data,
                                                                              t->data, bytes, BZ_DEVICE_TO_HOST, err)),
                           copy);
 }
 
-static braze_value *copy_to_device(braze_context *context, const braze_value *value, size_t capacity, bz_error *err) {
+braze_value *bz_to_host(braze_context *context, braze_value *value, bz_error *err) {
+    if (value->kind != BRAZE_TENSOR)
+        return move_items(context, value, bz_to_host, err);
+    braze_value *stored = tensor_to_host(context, value, err);
+    if (!stored || !stored->shown.type)
+        return stored;
+    braze_value *shown = bz_show_state(stored, err);
+    bz_value_release(stored);
+    return shown;
+}
+
+braze_value *bz_copy_to_device(braze_context *context, const braze_value *value, size_t capacity, bz_error *err) {
     size_t bytes = bz_tensor_bytes(&value->tensor);
-    braze_value *copy = bz_buffers_take(context->buffers, &value->tensor, capacity, err);
+    braze_value *copy =
+        is_reachable(context, value, err) ? bz_buffers_take(context->buffers, &value->tensor, capacity, err) : NULL;
+    if (copy)
+        copy->shown = value->shown;
     bz_direction direction = is_on_host(value) ? BZ_HOST_TO_DEVICE : BZ_WITHIN_DEVICE;
     context->is_busy = true;
     return discard_unless(
@@ -87,7 +101,7 @@ braze_value *bz_to_device(braze_context *context, braze_value *value, size_t cap
         return NULL;
     if (value->location.kind == device->location.kind && (uintptr_t)value->tensor.data % alignment == 0)
         return bz_value_retain(value);
-    return copy_to_device(context, value, capacity, err);
+    return bz_copy_to_device(context, value, capacity, err);
 }
 
 static braze_value *copy_on_host(const braze_value *value, bz_error *err) {
@@ -108,16 +122,16 @@ braze_value *bz_detach(braze_context *context, braze_value *value, bz_error *err
         return move_items(context, value, bz_detach, err);
     if (bz_is_buffer(value))
         return bz_value_retain(value);
-    return is_on_host(value)                   ? copy_on_host(value, err)
-           : is_reachable(context, value, err) ? copy_to_device(context, value, 0, err)
-                                               : NULL;
+    return is_on_host(value) ? copy_on_host(value, err) : bz_copy_to_device(context, value, 0, err);
 }
 
 braze_value *bz_context_move(braze_context *context, braze_value *value, braze_place place, bz_error *err) {
     if (!bz_device_enter(context->model->device, err))
         return NULL;
-    braze_value *moved = place == BRAZE_ON_HOST       ? bz_to_host(context, value, err)
-                         : bz_value_is_numeric(value) ? bz_to_device(context, value, 0, err)
-                                                      : bz_value_retain(value);
+    braze_value *shown =
+        place == BRAZE_ON_HOST || value->shown.type ? bz_to_host(context, value, err) : bz_value_retain(value);
+    bool uploads = shown && place != BRAZE_ON_HOST && bz_value_is_numeric(shown);
+    braze_value *moved = uploads ? bz_to_device(context, shown, 0, err) : bz_value_retain(shown);
+    bz_value_release(shown);
     return discard_unless(moved && bz_settle(context, err), moved);
 }

@@ -66,14 +66,14 @@ def test_an_input_is_shared_and_then_given_back(producer):
 def test_a_result_outlives_its_lender(producer):
     """Uses a host value, so that the lending is tested without a GPU too."""
     model = braze.load(NEGATE, device="cpu")
-    array = model.run({"x": graphs.random(2, 3)})["y"]
-    value = array.base.base.owner
+    model.run({"x": graphs.random(2, 3)})
+    value = _library.Handle(_library.value_free, _library.context_get_output, model._context(), b"y", _library.ON_HOST)
     tensor = braze.DeviceTensor(value, value)
     assert (tensor.shape, tensor.dtype) == ((2, 3), np.float32)
     producer(tensor).__dlpack__()  # a capsule that nobody takes
     shared = np.from_dlpack(producer(tensor))
-    assert shared.ctypes.data == array.ctypes.data
-    del model, array, value, tensor
+    assert shared.ctypes.data == _library.value_data(value)
+    del model, value, tensor
     gc.collect()
     np.testing.assert_array_equal(shared, -graphs.random(2, 3))
 

@@ -41,6 +41,11 @@ EXPORT int cuDevicePrimaryCtxRetain(void **context, int device) {
     return device ? INVALID_DEVICE : 0;
 }
 
+EXPORT int cuCtxGetCurrent(void **context) {
+    *context = current_context;
+    return 0;
+}
+
 EXPORT int cuCtxSetCurrent(void *context) {
     current_context = context;
     return 0;

@@ -317,12 +317,18 @@ EXPORT int VENDOR(cuEventDestroy_v2, hipEventDestroy)(event *e) {
 }
 
 EXPORT int VENDOR(cuEventRecord, hipEventRecord)(event *e, stream *s) {
-    *e = (event){s, s->enqueued};
+    *e = (uintptr_t)s <= 1 ? (event){0} : (event){s, s->enqueued};
     return check_entered();
 }
 
 EXPORT int VENDOR(cuEventSynchronize, hipEventSynchronize)(const event *e) {
     return e->stream ? wait_for(e->stream, e->position) : 0;
+}
+
+/* The work before the event runs now, which is early enough. */
+EXPORT int VENDOR(cuStreamWaitEvent, hipStreamWaitEvent)(stream *s, const event *e, unsigned flags) {
+    (void)s;
+    return flags ? INVALID_VALUE : e->stream ? wait_for(e->stream, e->position) : check_entered();
 }
 
 EXPORT int VENDOR(cuStreamBeginCapture_v2, hipStreamBeginCapture)(stream *s, int mode) {

@@ -17,6 +17,11 @@ EXPORT int hipRuntimeGetVersion(int *version) {
 
 EXPORT const char *hipGetErrorString(int result) { return stand_in_error_text(result); }
 
+EXPORT int hipGetDevice(int *device) {
+    *device = 0;
+    return 0;
+}
+
 EXPORT int hipSetDevice(int device) {
     device_set = device == 0;
     return device ? INVALID_DEVICE : 0;

@@ -24,6 +24,7 @@ static const bz_gpu_driver_names shared_names = {
     .stream_create = "cuStreamCreate",
     .stream_destroy = "cuStreamDestroy_v2",
     .stream_wait = "cuStreamSynchronize",
+    .stream_follow = "cuStreamWaitEvent",
     .event_create = "cuEventCreate",
     .event_destroy = "cuEventDestroy_v2",
     .event_record = "cuEventRecord",
@@ -121,7 +122,19 @@ static bool attach(bz_gpu *gpu, bz_error *err) {
     return bz_cuda_call(err, cuDevicePrimaryCtxRetain, &gpu->context, gpu->ordinal);
 }
 
-static bool enter(bz_gpu *gpu, bz_error *err) { return bz_cuda_call(err, cuCtxSetCurrent, gpu->context); }
+static void restore_context(intptr_t previous) {
+    driver.own.cuCtxSetCurrent((void *)previous); // NOLINT(performance-no-int-to-ptr)
+}
+
+static bool enter(bz_gpu *gpu, bz_error *err) {
+    void *current = NULL;
+    if (!bz_cuda_call(err, cuCtxGetCurrent, &current))
+        return false;
+    if (current == gpu->context)
+        return true;
+    bz_device_note_displaced(restore_context, (intptr_t)current);
+    return bz_cuda_call(err, cuCtxSetCurrent, gpu->context);
+}
 
 /* Allows all the shared memory that there is. The value is the same for every launch, so threads may race to set it. */
 static bool unlock_shared_memory(const bz_gpu *gpu, bz_gpu_entry *entry, bz_error *err) {

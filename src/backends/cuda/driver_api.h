@@ -52,6 +52,7 @@ typedef struct bz_cuda_tensor_map {
     X(int, cuGetErrorString, int result, const char **text)                                                           \
     X(int, cuDeviceGet, int *device, int index)                                                                       \
     X(int, cuDevicePrimaryCtxRetain, void **context, int device)                                                      \
+    X(int, cuCtxGetCurrent, void **context)                                                                           \
     X(int, cuCtxSetCurrent, void *context)                                                                            \
     X(int, cuFuncGetAttribute, int *value, int attribute, void *function)                                             \
     X(int, cuFuncSetAttribute, void *function, int attribute, int value)                                              \

@@ -22,6 +22,7 @@
     X(int, stream_create, void **stream, unsigned flags)                                \
     X(int, stream_destroy, void *stream)                                                \
     X(int, stream_wait, void *stream)                                                   \
+    X(int, stream_follow, void *stream, void *event, unsigned flags)                    \
     X(int, event_create, void **event, unsigned flags)                                  \
     X(int, event_destroy, void *event)                                                  \
     X(int, event_record, void *event, void *stream)                                     \

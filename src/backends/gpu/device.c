@@ -112,6 +112,7 @@ static const bz_device_calls device_calls = {
     .record_end = record_end,
     .replay = replay,
     .recording_destroy = recording_destroy,
+    .order = bz_gpu_order,
 };
 
 /* At least one, or a failure. */

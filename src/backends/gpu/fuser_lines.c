@@ -44,8 +44,12 @@ static void add_ordered_scatter(bz_program *program, int64_t elements, int64_t s
     bz_define(program, "TARGET_DECODE", "%s", widens ? "bz_decode_float32" : "DECODE");
     bz_define(program, "TARGET_ENCODE", "%s", widens ? "bz_encode_float32" : "ENCODE");
     program->workspace = widens ? (size_t)elements * sizeof(float) : 0;
-    int64_t blocks = bz_ceil_div(bz_max(elements, lines * owners), THREADS);
-    bz_program_add(program, (bz_stage){"scatter", blocks, THREADS, .turns = widens ? 3 : 2}, bz_text_of_fuser_scatter);
+    int64_t whole = bz_ceil_div(elements, THREADS), updating = bz_ceil_div(lines * owners, THREADS);
+    bz_program_add(program, (bz_stage){"scatter", whole, THREADS, .only_copies = !widens}, bz_text_of_fuser_scatter);
+    bz_program_add(program, (bz_stage){"scatter", bz_max(updating, 1), THREADS, .first_turn = 1},
+                   bz_text_of_fuser_scatter);
+    if (widens)
+        bz_program_add(program, (bz_stage){"scatter", whole, THREADS, .first_turn = 2}, bz_text_of_fuser_scatter);
 }
 
 static void add_atomic_scatter(bz_program *program, int64_t elements) {

@@ -34,7 +34,9 @@ static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
     for (int s = 0; s < k->stage_count; s++) {
         const bz_stage *stage = &k->stages[s];
         bz_gpu_grid grid = {{(unsigned)stage->blocks, (unsigned)stage->layers}, {(unsigned)stage->threads}};
-        for (turn = 0; turn < bz_max(stage->turns, 1); turn++)
+        if (stage->only_copies && l->inputs[0].data == l->outputs[0].data)
+            continue;
+        for (turn = stage->first_turn; turn < stage->first_turn + bz_max(stage->turns, 1); turn++)
             if (!bz_gpu_launch(l->stream, k->functions[s], &grid, k->arguments, err))
                 return false;
     }

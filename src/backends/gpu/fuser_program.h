@@ -17,7 +17,9 @@ typedef struct bz_stage {
     int64_t blocks;
     int threads;
     int layers; /* gridDim.y; 0 counts as 1 */
-    int turns;  /* it is launched this often, with `turn` counting from 0; 0 counts as 1 */
+    int turns;  /* it is launched this often, with `turn` counting from `first_turn`; 0 counts as 1 */
+    int first_turn;
+    bool only_copies; /* input 0 to output 0, so it is left out when they are the same memory */
 } bz_stage;
 
 /* It remembers a failure, so only bz_program_finish need be checked. */

@@ -37,6 +37,8 @@ void bz_gpu_stream_destroy(bz_stream *stream) {
     for (int half = 0; is_usable && half < 2; half++)
         if (s->staging.drained[half])
             calls->event_destroy(s->staging.drained[half]);
+    if (is_usable && s->meeting)
+        calls->event_destroy(s->meeting);
     stream->device->calls->release(stream->device, s->staging.memory, true);
     if (is_usable && s->handle)
         calls->stream_destroy(s->handle);
@@ -59,6 +61,14 @@ void *bz_gpu_stream_state(bz_stream *stream, const bz_gpu_attachment *kind, bz_e
         return NULL;
     }
     return state;
+}
+
+bool bz_gpu_order(bz_stream *stream, void *other, bool other_first, bz_error *err) {
+    bz_gpu_stream *s = bz_gpu_stream_of(stream);
+    const bz_gpu_vendor *vendor = vendor_of(s);
+    return (s->meeting || bz_gpu_call(vendor, err, event_create, &s->meeting, BZ_GPU_EVENT_WITHOUT_TIMING)) &&
+           bz_gpu_call(vendor, err, event_record, s->meeting, other_first ? other : s->handle) &&
+           bz_gpu_call(vendor, err, stream_follow, other_first ? s->handle : other, s->meeting, 0);
 }
 
 static char *half_memory(const bz_gpu_stream *s, int half) { return s->staging.memory + (size_t)half * HALF_BYTES; }

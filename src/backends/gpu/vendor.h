@@ -70,6 +70,7 @@ struct bz_gpu_stream {
     bz_stream stream;
     void *handle; /* the driver's */
     bool recording;
+    void *meeting; /* an event, for waiting on a caller's stream or making it wait */
     /* Host copies pass through two halves of pinned memory: one is filled while the other is sent. */
     struct {
         char *memory;
@@ -104,6 +105,7 @@ void *bz_gpu_stream_state(bz_stream *stream, const bz_gpu_attachment *kind, bz_e
 bz_stream *bz_gpu_stream_create(bz_device *device, bz_error *err);
 void bz_gpu_stream_destroy(bz_stream *stream);
 bool bz_gpu_copy(bz_stream *stream, void *to, const void *from, size_t bytes, bz_direction direction, bz_error *err);
+bool bz_gpu_order(bz_stream *stream, void *other, bool other_first, bz_error *err);
 bz_gpu_functions *bz_gpu_functions_create(bz_error *err);
 void bz_gpu_functions_destroy(bz_gpu *gpu);
 bool bz_gpu_keep_file(const bz_gpu *gpu, const char *name, const char *suffix, const void *bytes, size_t size,

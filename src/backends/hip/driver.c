@@ -22,6 +22,7 @@ static const bz_gpu_driver_names shared_names = {
     .stream_create = "hipStreamCreateWithFlags",
     .stream_destroy = "hipStreamDestroy",
     .stream_wait = "hipStreamSynchronize",
+    .stream_follow = "hipStreamWaitEvent",
     .event_create = "hipEventCreateWithFlags",
     .event_destroy = "hipEventDestroy",
     .event_record = "hipEventRecord",
@@ -102,7 +103,16 @@ static bool attach(bz_gpu *gpu, bz_error *err) {
            attribute(gpu, BZ_hipDeviceAttributeMaxSharedMemoryPerBlock, &p->shared_bytes, err);
 }
 
-static bool enter(bz_gpu *gpu, bz_error *err) { return call(err, hipSetDevice, gpu->ordinal); }
+static void restore_device(intptr_t previous) { driver.own.hipSetDevice((int)previous); }
+
+static bool enter(bz_gpu *gpu, bz_error *err) {
+    int current = 0;
+    if (!call(err, hipGetDevice, &current))
+        return false;
+    if (current != gpu->ordinal)
+        bz_device_note_displaced(restore_device, current);
+    return call(err, hipSetDevice, gpu->ordinal);
+}
 
 static bool launch(bz_gpu_stream *stream, bz_gpu_entry *entry, const bz_gpu_grid *grid, void **arguments,
                    bz_error *err) {

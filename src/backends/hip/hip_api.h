@@ -21,6 +21,7 @@ typedef struct bz_hip_properties {
 
 #define BZ_HIP_CALLS(X)                                                                                    \
     X(const char *, hipGetErrorString, int result)                                                         \
+    X(int, hipGetDevice, int *device)                                                                      \
     X(int, hipSetDevice, int device)                                                                       \
     X(int, hipGetDevicePropertiesR0600, bz_hip_properties *properties, int device)                         \
     X(int, hipModuleLaunchKernel, void *function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z, \

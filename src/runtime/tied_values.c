@@ -1,0 +1,195 @@
+/* The values of state: their beginning, their growth, and their passage from one run to the next. */
+#include "runtime/ties.h"
+
+#include <string.h>
+
+/* In positions along the growing axis. A plan's range costs little, and memory is only taken as it is needed. */
+enum { LEAST_RANGE = 4096, LEAST_ROOM = 512 };
+
+#define EACH_TIE(tie, model) \
+    for (const bz_tie *tie = (model)->ties.items; tie < (model)->ties.items + (model)->ties.count; tie++)
+
+/* The user's bound, or else a power of two. */
+static int64_t bound_for(const bz_tie *tie, int64_t length, int64_t least) {
+    if (length <= tie->bound)
+        return tie->bound;
+    while (least < length)
+        least *= 2;
+    return least;
+}
+
+static const bz_tensor *plain_input(const braze_context *context, int position) {
+    const braze_value *value = context->inputs[position];
+    return value && value->kind == BRAZE_TENSOR && !context->is_state[position] ? &value->tensor : NULL;
+}
+
+static int64_t batch_size(const braze_context *context) {
+    for (int i = 0; i < context->model->source->graphs[0]->inputs.count; i++)
+        if (plain_input(context, i) && plain_input(context, i)->rank > 0)
+            return plain_input(context, i)->dims[0];
+    return 1;
+}
+
+/* The number of new tokens: the shortest second axis among the inputs. */
+static int64_t fresh_count(const braze_context *context) {
+    int64_t count = INT64_MAX;
+    for (int i = 0; i < context->model->source->graphs[0]->inputs.count; i++)
+        if (plain_input(context, i) && plain_input(context, i)->rank > 1)
+            count = bz_min(count, plain_input(context, i)->dims[1]);
+    return count == INT64_MAX ? 1 : count;
+}
+
+/* Zeros, with nothing along the growing axis. NULL with no error if the model does not tell enough. */
+static bool make_first_value(braze_context *context, const bz_tie *tie, bz_error *err) {
+    const bz_source_value *input = &context->model->source->values[tie->input_id];
+    const bz_declared *declared = &input->declared;
+    if (tie->output == BZ_ABSENT || input->initializer || declared->kind != BRAZE_TENSOR || !declared->type ||
+        declared->rank == BZ_ABSENT)
+        return true;
+    int64_t dims[BZ_MAX_RANK];
+    for (int axis = 0; axis < declared->rank; axis++) {
+        bz_input_axis source = tie->sizes[axis];
+        const bz_tensor *other = source.input == BZ_ABSENT ? NULL : plain_input(context, source.input);
+        dims[axis] = declared->dims[axis] >= 0 ? declared->dims[axis]
+                     : axis == tie->axis       ? 0
+                     : other                   ? other->dims[source.axis]
+                     : axis == 0               ? batch_size(context)
+                                               : -1;
+        if (dims[axis] < 0)
+            return true;
+    }
+    context->inputs[tie->input] = bz_value_create(declared->type, declared->rank, dims, err);
+    return context->inputs[tie->input] && bz_push(&context->first_values, err, tie->input);
+}
+
+bool bz_begin_state(braze_context *context, bz_error *err) {
+    context->growth = (bz_growth){0};
+    EACH_TIE (tie, context->model) {
+        const braze_value *value = context->inputs[tie->input];
+        if (!value && !make_first_value(context, tie, err))
+            return false;
+        if (value && value->shown.type && !context->growth.length) {
+            int64_t length = value->tensor.dims[0], fresh = fresh_count(context);
+            context->growth = (bz_growth){length, fresh, bound_for(tie, length, LEAST_RANGE)};
+        }
+    }
+    return true;
+}
+
+static void replace_input(braze_context *context, int position, braze_value *value) {
+    bz_value_release(context->inputs[position]);
+    context->inputs[position] = value;
+}
+
+/* What no output replaces is copied once, to where kernels read it. */
+static bool keep(braze_context *context, int position, bz_error *err) {
+    braze_value *given = context->inputs[position];
+    if (!given || bz_is_buffer(given))
+        return true;
+    braze_value *kept =
+        bz_value_is_numeric(given) ? bz_copy_to_device(context, given, 0, err) : bz_detach(context, given, err);
+    if (kept)
+        replace_input(context, position, kept);
+    return kept != NULL;
+}
+
+/* Merged encoder-decoders give an empty tensor in place of a cache that they leave alone. */
+static braze_value *next_value(const braze_context *context, const bz_tie *tie) {
+    braze_value *output = tie->output == BZ_ABSENT ? NULL : context->outputs.items[tie->output];
+    return output && output->kind == BRAZE_TENSOR && bz_tensor_count(&output->tensor) == 0 ? NULL : output;
+}
+
+bool bz_end_state(braze_context *context, bool done, bz_error *err) {
+    while (context->first_values.count)
+        replace_input(context, context->first_values.items[--context->first_values.count], NULL);
+    EACH_TIE (tie, context->model)
+        done = done && (next_value(context, tie) || keep(context, tie->input, err));
+    EACH_TIE (tie, context->model)
+        if (done && next_value(context, tie))
+            replace_input(context, tie->input, bz_value_retain(next_value(context, tie)));
+    return done;
+}
+
+void bz_context_reset(braze_context *context) {
+    EACH_TIE (tie, context->model)
+        replace_input(context, tie->input, NULL);
+}
+
+/* The input of the core graph that has the old state, if its memory can go to `output`; else -1. */
+static int reusable_input(const braze_context *context, const bz_segment *segment, const bz_graph *g, const bz_tie *tie,
+                          const bz_state_output *output) {
+    if (context->facts[tie->input_id].last_use >= segment->stop)
+        return -1;
+    for (size_t i = 0; i < segment->exports.count; i++)
+        if (segment->exports.items[i].kind == BZ_EXPORT_ALIAS && segment->exports.items[i].index == tie->input_id)
+            return -1;
+    for (const bz_import *in = segment->imports.items; in < segment->imports.items + segment->imports.count; in++)
+        if (in->source == tie->input_id && in->input != BZ_ABSENT && bz_shown_same(in->shown, output->shown) &&
+            g->inputs.items[in->input]->type == output->stored_type)
+            return in->input;
+    return -1;
+}
+
+bool bz_plan_state(braze_context *context, bz_program *program, bz_graph **g, bz_error *err) {
+    bz_segment *segment = &program->segment;
+    size_t count = (*g)->outputs.count;
+    program->states = bz_arena_allocate(&segment->arena, count, sizeof *program->states, err);
+    program->ties = bz_arena_allocate(&segment->arena, count, sizeof(bz_tie *), err);
+    program->updates = bz_arena_allocate(&segment->arena, count, sizeof *program->updates, err);
+    if (!program->states || !program->ties || !program->updates)
+        return false;
+    for (const bz_export *e = segment->exports.items; e < segment->exports.items + segment->exports.count; e++) {
+        if (e->kind != BZ_EXPORT_OUTPUT)
+            continue;
+        bz_value v = (*g)->outputs.items[e->index];
+        const bz_tie *tie = program->ties[e->index] = bz_tie_of(context->model, e->target, true);
+        bz_state_output *s = &program->states[e->index];
+        bool grows = tie && tie->axis != BZ_ABSENT && tie->axis < v->shape.rank;
+        bool narrows = grows && v->type == BRAZE_FLOAT32 && v->shape.rank > 2;
+        *s = (bz_state_output){grows ? (bz_shown){v->type, tie->axis} : (bz_shown){0},
+                               narrows ? bz_activation_type(context->model) : v->type};
+        s->input = tie ? reusable_input(context, segment, *g, tie, s) : -1;
+    }
+    if (!bz_store_state(g, program->states, err))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        program->updates[i] = program->states[i].input;
+    return true;
+}
+
+braze_value *bz_extend_state(braze_context *context, const bz_tie *tie, const bz_tensor *like, bz_error *err) {
+    enum { OWN_REFERENCES = 2 }; /* the context's input, and the slot */
+    braze_value *old = context->slots[tie->input_id];
+    size_t bytes = bz_tensor_bytes(like);
+    if (old == context->inputs[tie->input] && atomic_load(&old->references) == OWN_REFERENCES &&
+        bz_buffer_room(old) >= bytes && bytes > 0)
+        return bz_buffer_share(old, like, err);
+    int64_t length = old->shown.type ? like->dims[0] : 0;
+    size_t room = length ? bytes / (size_t)length * (size_t)bound_for(tie, length, LEAST_ROOM) : bytes;
+    braze_value *moved = bz_copy_to_device(context, old, room, err);
+    if (moved)
+        moved->tensor = bz_tensor_dense(like->type, like->rank, like->dims, moved->tensor.data);
+    return moved;
+}
+
+braze_value *bz_show_state(const braze_value *stored, bz_error *err) {
+    const bz_tensor *from = &stored->tensor;
+    int axis = stored->shown.axis;
+    int64_t dims[BZ_MAX_RANK], outer = 1, inner = 1, length = from->dims[0];
+    for (int i = 0; i < from->rank; i++) {
+        dims[i] = from->dims[i == axis ? 0 : i + (i < axis)];
+        outer *= i < axis ? dims[i] : 1;
+        inner *= i > axis ? dims[i] : 1;
+    }
+    braze_value *value = bz_value_create(stored->shown.type, from->rank, dims, err);
+    size_t run = (size_t)(inner * bz_dtype_size(from->type));
+    for (int64_t to = 0; value && to < outer * length; to++) {
+        int64_t at = to % length * outer + to / length;
+        if (from->type == stored->shown.type)
+            memcpy((char *)value->tensor.data + (size_t)to * run, (const char *)from->data + (size_t)at * run, run);
+        else
+            for (int64_t i = 0; i < inner; i++)
+                bz_tensor_set_real(&value->tensor, to * inner + i, bz_tensor_real(from, at * inner + i));
+    }
+    return value;
+}
