@@ -36,6 +36,7 @@ class Trainer:
         warmup_steps: int | None = None,
         total_steps: int | None = None,
         clip_norm: float | None = None,
+        embeddings: str | None = None,
         freeze: str | Sequence[str] = (),
         seed: int | None = None,
         **options: Any,
@@ -57,6 +58,7 @@ class Trainer:
             "warmup_steps": warmup_steps,
             "total_steps": total_steps,
             "clip_norm": clip_norm,
+            "embeddings": embeddings,
             "freeze": freeze if isinstance(freeze, str) else ",".join(freeze),
             "seed": seed,
         }

@@ -43,6 +43,7 @@ typedef enum cli_flag {
     CLI_SCHEDULE,
     CLI_WARMUP_STEPS,
     CLI_CLIP_NORM,
+    CLI_EMBEDDINGS,
     CLI_FREEZE,
     CLI_SEED,
     CLI_DEVICE, /* from here on, the library's options */

@@ -1,6 +1,7 @@
 /* Caffe2's losses, optimisers, learning rates and counters. */
 #include "lower/caffe2.h"
 #include "lower/host.h"
+#include "lower/ranking.h"
 
 #include <math.h>
 
@@ -77,16 +78,11 @@ static void softmax_with_loss_gradient(bz_graph *g, bz_site *n) {
     bz_out(n, 0, bz_reshape(g, bz_mul(g, bz_sub(g, p, labels), shares), bz_in(n, 0)->shape));
 }
 
-/* Of equal scores, the earlier class ranks higher. */
-static bz_value ranks_above(bz_graph *g, bz_value a, bz_value b, bz_value a_is_earlier) {
-    return bz_select(g, bz_equal(g, a, b), a_is_earlier, bz_less(g, b, a));
-}
-
 static void accuracy(bz_graph *g, bz_site *n) {
     bz_value p = bz_in(n, 0), labels = bz_cast(g, column_for(g, bz_in(n, 1), p), BRAZE_INT64);
     bz_expect_rank(g, p, 2, "the predictions");
     bz_value above =
-        ranks_above(g, p, at_label(g, p, labels), bz_less(g, bz_iota_along(g, 2, 1, bz_size(p, 1)), labels));
+        bz_ranks_above(g, p, at_label(g, p, labels), bz_less(g, bz_iota_along(g, 2, 1, bz_size(p, 1)), labels));
     bz_value rank = bz_sum_along(g, bz_cast(g, above, BRAZE_INT64), 1);
     bz_value hit = bz_less(g, rank, bz_integer(g, BRAZE_INT64, bz_attribute_int(n, "top_k", 1)));
     bz_out(n, 0, total(g, BZ_REDUCE_MEAN, bz_cast(g, hit, BRAZE_FLOAT32)));
@@ -106,39 +102,23 @@ static lists lists_of(bz_graph *g, bz_site *n, bz_value lengths) {
                    present};
 }
 
-/* x[list, i] - x[list, j] */
-static bz_value differences(bz_graph *g, bz_value x) { return bz_sub(g, bz_unsqueeze(g, x, 2), bz_unsqueeze(g, x, 1)); }
-
-static bz_value discounts(bz_graph *g, lists l, bz_value x) {
-    bz_value is_earlier = bz_less(g, bz_iota_along(g, 3, 2, bz_size(x, 1)), bz_iota_along(g, 3, 1, bz_size(x, 1)));
-    bz_value above = ranks_above(g, bz_unsqueeze(g, x, 1), bz_unsqueeze(g, x, 2), is_earlier);
-    bz_value rank = bz_sum_along(g, bz_cast(g, bz_and(g, above, bz_unsqueeze(g, l.present, 1)), x->type), 2);
-    return bz_where(g, l.present, bz_div(g, bz_like(g, x, M_LN2), bz_unary(g, BZ_LOG, bz_plus(g, rank, 2))), 0);
-}
-
 static void lambda_rank(bz_graph *g, bz_site *n) {
     lists l = lists_of(g, n, bz_in(n, 2));
-    bz_value y = bz_take(g, bz_flat(g, bz_in(n, 0)), l.positions, 0);
-    bz_value r = bz_where(g, l.present, bz_take(g, bz_flat(g, bz_in(n, 1)), l.positions, 0), 0);
+    bz_value scores = bz_flat(g, bz_in(n, 0));
     bool as_ndcg = bz_attribute_int(n, "use_ndcg_as_loss", 0) != 0;
-    bz_value gain = as_ndcg && !bz_attribute_int(n, "use_exp_gain", 1) ? r : bz_unary(g, BZ_EXP, bz_times(g, r, M_LN2));
-    bz_value discount = discounts(g, l, y), ideal = bz_sum_along(g, bz_mul(g, gain, discounts(g, l, r)), 1);
-    bz_value pair = bz_and(g, bz_unsqueeze(g, l.present, 1), bz_unsqueeze(g, l.present, 2));
-    bz_value weight =
-        bz_where(g, pair, bz_unary(g, BZ_ABS, bz_mul(g, differences(g, gain), differences(g, discount))), 0);
-    bz_value sign = bz_unary(g, BZ_SIGN, differences(g, r)), wrong = negated(g, bz_mul(g, sign, differences(g, y)));
-    bz_value loss = as_ndcg ? bz_sub(g, ideal, bz_sum_along(g, bz_mul(g, gain, discount), 1))
-                            : bz_sum_along(g, bz_sum_along(g, bz_mul(g, weight, bz_softplus(g, wrong)), 2), 1);
-    bz_value dy = negated(g, bz_sum_along(g, bz_mul(g, bz_mul(g, weight, sign), bz_unary(g, BZ_SIGMOID, wrong)), 2));
-    bz_value factor =
-        bz_cast(g, bz_at_most(g, bz_like(g, r, 1e-6), bz_sum_along(g, bz_unary(g, BZ_ABS, r), 1)), r->type);
-    if (bz_attribute_int(n, "use_idcg_normalization", 1))
-        factor = bz_div(g, factor, at_least(g, ideal, 1e-5));
-    dy = bz_flat(g, bz_where(g, l.present, bz_mul(g, dy, bz_unsqueeze(g, factor, 1)), 0));
-    bz_out(n, 0, bz_mul(g, loss, factor));
+    bz_ranking ranking = {
+        .scores = bz_take(g, scores, l.positions, 0),
+        .relevances = bz_take(g, bz_flat(g, bz_in(n, 1)), l.positions, 0),
+        .present = l.present,
+        .linear_gain = as_ndcg && !bz_attribute_int(n, "use_exp_gain", 1),
+        .dcg_as_loss = as_ndcg,
+        .is_normalised = bz_attribute_int(n, "use_idcg_normalization", 1) != 0,
+    };
+    bz_lambdas result = bz_lambda_rank(g, &ranking);
+    bz_out(n, 0, result.losses);
     bz_out(n, 1,
-           bz_scatter(g, BZ_REDUCE_SUM, bz_full(g, dy->type, bz_flat(g, bz_in(n, 0))->shape, 0),
-                      bz_flat(g, l.positions), dy, 0));
+           bz_scatter(g, BZ_REDUCE_SUM, bz_full(g, scores->type, scores->shape, 0), bz_flat(g, l.positions),
+                      bz_flat(g, result.lambdas), 0));
 }
 
 static void lambda_rank_gradient(bz_graph *g, bz_site *n) {

@@ -5,6 +5,11 @@ bz_value bz_widen(bz_graph *g, bz_value x) {
     return bz_is_float(x->type) ? bz_cast(g, x, bz_dtype(x->type)->compute) : x;
 }
 
+bz_value bz_detached(bz_graph *g, bz_value x) {
+    bz_value wide = bz_widen(g, x), bits = bz_bitcast(g, wide, wide->type == BRAZE_FLOAT64 ? BRAZE_INT64 : BRAZE_INT32);
+    return bz_cast(g, bz_bitcast(g, bits, wide->type), x->type);
+}
+
 bz_value bz_only_element(bz_graph *g, bz_value v, const char *what) {
     if (!bz_dim_equal(g, bz_shape_product(g, &v->shape, 0, v->shape.rank), bz_dim_of(1)))
         return bz_graph_fail(g, BRAZE_BAD_MODEL, "%s has shape %s, but must have one element", what,

@@ -6,6 +6,8 @@
 
 /* Floats narrower than float32 become float32; other types stay. */
 bz_value bz_widen(bz_graph *g, bz_value x);
+/* The same floats, through which no gradient flows. */
+bz_value bz_detached(bz_graph *g, bz_value x);
 /* The only element of `v`, with rank 0. `what` names it in the failure. */
 bz_value bz_only_element(bz_graph *g, bz_value v, const char *what);
 /* Whether `x` has at least `rank` dimensions, and the graph no failure. */

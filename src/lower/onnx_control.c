@@ -1,10 +1,10 @@
 /* ONNX's control flow. Bodies run through plans of their own, and carried tensors stay on their device. */
+#include "lower/control.h"
 #include "lower/host.h"
 #include "lower/idioms.h"
 #include "lower/lowering.h"
 
-/* The subgraph in attribute `name`, which must take `inputs` values and give at least `outputs`. */
-static const bz_source_graph *body_of(bz_site *n, const char *name, int inputs, int outputs) {
+const bz_source_graph *bz_body_of(bz_site *n, const char *name, int inputs, int outputs) {
     const bz_attribute *attribute = bz_attribute_need(n, name, BZ_ATTRIBUTE_GRAPH);
     if (!attribute)
         return NULL;
@@ -16,7 +16,7 @@ static const bz_source_graph *body_of(bz_site *n, const char *name, int inputs, 
 }
 
 static const bz_source_graph *branch_of(bz_site *n, bool condition) {
-    return body_of(n, condition ? "then_branch" : "else_branch", 0, n->node->outputs.count);
+    return bz_body_of(n, condition ? "then_branch" : "else_branch", 0, n->node->outputs.count);
 }
 
 static void lower_if(bz_graph *g, bz_site *n) {
@@ -122,7 +122,7 @@ static void loop(bz_site *n) {
     int64_t limit = bz_has_input(n, 0) ? bz_host_integer(n, bz_host_in(n, 0), "the trip count") : INT64_MAX;
     bool conditional = bz_has_input(n, 1);
     iteration it;
-    if (iteration_start(&it, n, body_of(n, "body", inputs, 1 + (int)bz_max(states, n->node->outputs.count)), 1,
+    if (iteration_start(&it, n, bz_body_of(n, "body", inputs, 1 + (int)bz_max(states, n->node->outputs.count)), 1,
                         1 + states)) {
         iteration_feed(&it, 1, conditional ? bz_value_retain(bz_host_in(n, 1)) : bz_host_scalar(n, BRAZE_BOOL, 1));
         for (int i = 2; i < inputs; i++)
@@ -141,14 +141,13 @@ static void loop(bz_site *n) {
     iteration_end(&it);
 }
 
-/* Element `index` of a list attribute, or 0. */
-static int64_t listed(bz_site *n, const char *name, int index) {
+int64_t bz_listed(bz_site *n, const char *name, int index) {
     const bz_attribute *list = bz_attribute_find(n, name, BZ_ATTRIBUTE_INTS);
     return list && (size_t)index < list->count ? list->ints[index] : 0;
 }
 
 static int scan_axis(bz_site *n, int index, const bz_tensor *x) {
-    return bz_host_axis(n, listed(n, "scan_input_axes", index), x->rank);
+    return bz_host_axis(n, bz_listed(n, "scan_input_axes", index), x->rank);
 }
 
 /* Runs the body over host tensors, from the states that `it` has been fed. A negative `length` means all. */
@@ -164,7 +163,7 @@ static void scan_over(iteration *it, const bz_tensor *scanned, int count, int64_
     length = length < 0 ? full : length;
     for (int64_t step = 0; step < length && !bz_rejected(n); step++) {
         for (int i = 0; i < count; i++) {
-            bool reversed = listed(n, n->node->opset < 9 ? "directions" : "scan_input_directions", i);
+            bool reversed = bz_listed(n, n->node->opset < 9 ? "directions" : "scan_input_directions", i);
             bz_tensor item =
                 bz_tensor_at(&scanned[i], scan_axis(n, i, &scanned[i]), reversed ? length - 1 - step : step);
             iteration_feed(it, it->carried_count + i, bz_host_copy(n, &item));
@@ -192,8 +191,8 @@ static void scan_whole(bz_site *n, const scan_inputs *in) {
         for (int i = 0, k = -in->states; i < n->node->outputs.count; i++, k++)
             bz_host_out(n, i,
                         k < 0 ? bz_value_retain(it.inputs[i])
-                              : iteration_stack(&it, k, listed(n, "scan_output_axes", k),
-                                                listed(n, "scan_output_directions", k)));
+                              : iteration_stack(&it, k, bz_listed(n, "scan_output_axes", k),
+                                                bz_listed(n, "scan_output_directions", k)));
     }
     iteration_end(&it);
 }
@@ -251,16 +250,21 @@ static void scan_batch(bz_site *n, const scan_inputs *in) {
     bz_value_release(lengths);
 }
 
+int bz_scanned_count(bz_site *n, int count) {
+    int64_t scanned = bz_attribute_int(n, "num_scan_inputs", 0);
+    if (scanned >= 1 && scanned <= count)
+        return (int)scanned;
+    bz_reject(n, BRAZE_BAD_MODEL, "num_scan_inputs is %" PRId64 ", but must be from 1 to %d", scanned, count);
+    return 0;
+}
+
 static void scan(bz_site *n) {
     bool batched = n->node->opset < 9;
-    int count = n->node->inputs.count - batched;
-    int64_t scanned = bz_attribute_int(n, "num_scan_inputs", 0);
-    if (scanned < 1 || scanned > count) {
-        bz_reject(n, BRAZE_BAD_MODEL, "num_scan_inputs is %" PRId64 ", but must be from 1 to %d", scanned, count);
+    int count = n->node->inputs.count - batched, scanned = bz_scanned_count(n, count);
+    if (!scanned)
         return;
-    }
-    scan_inputs in = {.states = count - (int)scanned, .scanned = (int)scanned};
-    in.body = body_of(n, "body", count, (int)bz_max(in.states, n->node->outputs.count));
+    scan_inputs in = {.states = count - scanned, .scanned = scanned};
+    in.body = bz_body_of(n, "body", count, (int)bz_max(in.states, n->node->outputs.count));
     in.values = bz_host_allocate(n, (size_t)count, sizeof(braze_value *));
     in.views = bz_host_allocate(n, (size_t)scanned, sizeof *in.views);
     for (int i = 0; in.values && i < count && bz_host_tensor(n, batched + i, BZ_ANY_ELEMENTS); i++) {
@@ -282,7 +286,7 @@ static void sequence_map(bz_site *n) {
             bz_reject(n, BRAZE_BAD_INPUT, "input %d must be a sequence of %zu items", i, length);
     }
     iteration it;
-    if (iteration_start(&it, n, body_of(n, "body", count, n->node->outputs.count), 0, 0)) {
+    if (iteration_start(&it, n, bz_body_of(n, "body", count, n->node->outputs.count), 0, 0)) {
         for (size_t step = 0; step < length && !bz_rejected(n); step++) {
             for (int i = 0; i < count; i++) {
                 braze_value *value = bz_host_in(n, i);

@@ -16,7 +16,7 @@ static moments moments_of(bz_graph *g, bz_value x, unsigned axes) {
 }
 
 /* The same in one pass over x. The sums are taken about a sample, so that a large mean does not cancel the variance.
- * The results do not depend on which, so it passes through its bits, where no gradient follows. */
+ * The results do not depend on which, so it has no gradient. */
 static moments moments_in_one_pass(bz_graph *g, bz_value x, unsigned axes) {
     bz_value sample = x;
     for (int axis = 0; axis < x->shape.rank; axis++) {
@@ -26,7 +26,7 @@ static moments moments_in_one_pass(bz_graph *g, bz_value x, unsigned axes) {
         if (axes >> axis & 1)
             sample = bz_part(g, sample, axis, size.scale ? 0 : size.constant / 2, 1);
     }
-    sample = bz_bitcast(g, bz_bitcast(g, sample, x->type == BRAZE_FLOAT64 ? BRAZE_INT64 : BRAZE_INT32), x->type);
+    sample = bz_detached(g, sample);
     bz_value shifted = bz_sub(g, x, sample), offset = bz_reduce(g, BZ_REDUCE_MEAN, shifted, axes);
     bz_value squares = bz_reduce(g, BZ_REDUCE_MEAN, bz_square(g, shifted), axes);
     return (moments){bz_add(g, sample, offset), bz_unary(g, BZ_RELU, bz_sub(g, squares, bz_square(g, offset)))};

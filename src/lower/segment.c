@@ -2,6 +2,7 @@
 #include "ir/growth.h"
 #include "lower/lowering.h"
 #include "lower/operators.h"
+#include "lower/unrolling.h"
 
 #include <string.h>
 
@@ -44,7 +45,8 @@ void bz_lower_node(bz_lowering *l, const bz_source_node *node) { // NOLINT(misc-
     bz_graph *g = l->g;
     const bz_operator *row = bz_operator_find(node);
     const char *outer_origin = g->origin;
-    bool on_host = !row->lower;
+    bz_unrolling *lower = row->lower || !l->whole.given ? row->lower : bz_unrolling_of(node);
+    bool on_host = !lower;
     g->origin = node->name;
     if (bz_check_inputs(node, row, &g->error))
         for (int i = 0; !on_host && i < node->inputs.count; i++)
@@ -54,7 +56,7 @@ void bz_lower_node(bz_lowering *l, const bz_source_node *node) { // NOLINT(misc-
     if (on_host)
         cut(l, BZ_AT_HOST_NODE);
     if (!on_host && !bz_graph_failed(g))
-        row->lower(g, &(bz_site){node, row, &g->error, l});
+        lower(g, &(bz_site){node, row, &g->error, l});
     for (int i = 0; i < node->outputs.count; i++)
         if (node->outputs.items[i] != BZ_ABSENT && !bz_bound_source(l, node->outputs.items[i]))
             bz_graph_fail(g, BRAZE_UNSUPPORTED, "it has no output %d", i);

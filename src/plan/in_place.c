@@ -58,8 +58,8 @@ static bool group_may_overwrite(const bz_problem *p, bz_value input, bz_value ou
 
 /* Whether the step is a scatter into `input`, which it reads in no other way. */
 static bool scatters_into(const bz_problem *p, bz_value input) {
-    return p->anchor->op == BZ_OP_SCATTER && p->inputs[0].value == input && p->inputs[1].root != input &&
-           p->inputs[2].root != input;
+    return p->anchor->op == BZ_OP_SCATTER && p->inputs[0].root == input && is_reshaped(p->inputs[0].value, input) &&
+           p->inputs[1].root != input && p->inputs[2].root != input;
 }
 
 bool bz_may_overwrite(const bz_problem *p, bz_value input, bz_value output) {

@@ -5,13 +5,21 @@
 #include "runtime/training.h"
 #include "runtime/whole.h"
 
-enum { BZ_CROSS_ENTROPY, BZ_BINARY_CROSS_ENTROPY, BZ_SQUARED_ERROR, BZ_OUTPUT_AS_LOSS };
+enum {
+    BZ_CROSS_ENTROPY,
+    BZ_BINARY_CROSS_ENTROPY,
+    BZ_SQUARED_ERROR,
+    BZ_LAMBDA_RANK,
+    BZ_LINEAR_LAMBDA_RANK,
+    BZ_OUTPUT_AS_LOSS
+};
 enum { BZ_SGD, BZ_ADAM, BZ_ADAMW, BZ_ADAGRAD };
+enum { BZ_EXACT_EMBEDDINGS, BZ_LAZY_EMBEDDINGS };
 enum { BZ_CONSTANT_RATE, BZ_LINEAR_RATE, BZ_COSINE_RATE };
 
 /* docs/training.md describes them. */
 typedef struct bz_training_settings {
-    int loss, optimizer, schedule;
+    int loss, optimizer, schedule, embeddings;
     const char *loss_of, *freeze; /* the caller's, and NULL once the trainer is made */
     double lr, momentum, beta1, beta2, epsilon, weight_decay, clip_norm;
     int64_t class_axis, warmup_steps, total_steps, seed;
@@ -61,6 +69,16 @@ braze_value *bz_converted(const bz_tensor *tensor, braze_dtype type, bz_error *e
 /* Sets the loss in `report`, and what else the labels tell. */
 void bz_score_output(bz_graph *g, const bz_training_settings *s, bz_value y, bz_value labels, bz_value *report);
 bz_value bz_over_all(bz_graph *g, bz_reduction kind, bz_value x); /* a scalar */
+
+/* trainer_rows.c: the gradient of a table that is only looked up, as the rows that were. */
+typedef struct bz_rows {
+    bz_value indices;   /* a column; NULL when the gradient is taken whole */
+    bz_value gradients; /* for each index its row's whole gradient, so the same again for an index that repeats */
+    bz_value distinct;  /* each of those once, and zeros */
+} bz_rows;
+bz_rows bz_rows_of(bz_graph *g, const bz_training_settings *s, bz_value gradient);
+bz_value bz_take_rows(bz_graph *g, bz_value table, const bz_rows *rows);
+bz_value bz_put_rows(bz_graph *g, bz_value table, const bz_rows *rows, bz_value values);
 
 /* trainer_graph.c: a bz_job's `finish`, whose details are the trainer. */
 void bz_finish_step(bz_graph *g, const bz_job *job, const bz_value *values);

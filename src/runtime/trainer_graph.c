@@ -83,29 +83,53 @@ static roster roster_of(bz_graph *g, const braze_trainer *trainer) {
     return r;
 }
 
+static bz_value added(bz_graph *g, bz_value sum, bz_value term) { return sum ? bz_add(g, sum, term) : term; }
+
 /* The squares of all gradients of one shape are added up first, and then need only one reduction. NULL for none. */
 static bz_value sum_of_squares(bz_graph *g, roster r, const bz_value *gradients) {
-    bz_value total = NULL;
-    for (size_t first = 0, end = 0; first < r.count; first = end) {
-        bz_value squares = NULL;
-        for (; end < r.count && bz_shape_same(&r.items[end]->shape, &r.items[first]->shape); end++) {
-            bz_value gradient = gradients[r.items[end]->as.index];
-            if (gradient)
-                squares = squares ? bz_add(g, squares, bz_square(g, gradient)) : bz_square(g, gradient);
+    bz_value total = NULL, squares = NULL;
+    for (size_t turn = 0; turn < r.count; turn++) {
+        bz_value gradient = gradients[r.items[turn]->as.index];
+        if (gradient && squares && !bz_shape_same(&gradient->shape, &squares->shape)) {
+            total = added(g, total, bz_over_all(g, BZ_REDUCE_SUM, squares));
+            squares = NULL;
         }
-        if (squares)
-            squares = bz_over_all(g, BZ_REDUCE_SUM, squares);
-        total = total && squares ? bz_add(g, total, squares) : total ? total : squares;
+        squares = gradient ? added(g, squares, bz_square(g, gradient)) : squares;
     }
-    return total;
+    return squares ? added(g, total, bz_over_all(g, BZ_REDUCE_SUM, squares)) : NULL;
+}
+
+/* For each piece of state, the rows that stand for its gradient, if any do. `gradients` then keeps their distinct ones.
+ */
+static const bz_rows *find_rows(bz_graph *g, const braze_trainer *trainer, bz_value *gradients) {
+    bz_rows *rows = gradients ? bz_graph_allocate(g, trainer->state.count, sizeof *rows) : NULL;
+    for (size_t i = 0; rows && i < trainer->state.count; i++) {
+        g->origin = g->inputs.items[i]->origin;
+        if (gradients[i] && (rows[i] = bz_rows_of(g, &trainer->settings, gradients[i])).indices)
+            gradients[i] = rows[i].distinct;
+    }
+    g->origin = "loss";
+    return rows;
+}
+
+static void optimise_rows(bz_graph *g, const braze_trainer *trainer, bz_value *state, const bz_rows *rows,
+                          bz_value gradient, bz_value is_sound) {
+    bz_value taken[1 + BZ_MOST_MOMENTS] = {0};
+    for (int j = 0; j <= trainer->moment_count; j++)
+        taken[j] = bz_take_rows(g, state[j], rows);
+    optimise(g, &trainer->settings, taken, gradient, is_sound);
+    for (int j = 0; j <= trainer->moment_count; j++)
+        state[j] = bz_put_rows(g, state[j], rows, taken[j]);
 }
 
 static void update(bz_graph *g, const braze_trainer *trainer, const bz_value *changes, bz_value *report) {
     const bz_training_settings *s = &trainer->settings;
-    const bz_value *gradients = gradients_of(g, trainer, report[BZ_LOSS]), *old = g->inputs.items;
+    bz_value *gradients = gradients_of(g, trainer, report[BZ_LOSS]);
+    const bz_rows *rows = find_rows(g, trainer, gradients);
+    const bz_value *old = g->inputs.items;
     roster r = roster_of(g, trainer);
     bz_value *renewed = bz_graph_allocate(g, trainer->state.count, sizeof(bz_value));
-    bz_value zero = bz_real(g, trainer->real, 0), squares = gradients ? sum_of_squares(g, r, gradients) : NULL;
+    bz_value zero = bz_real(g, trainer->real, 0), squares = rows ? sum_of_squares(g, r, gradients) : NULL;
     if (!squares || !renewed) {
         bz_graph_fail(g, BRAZE_BAD_MODEL, "there is nothing to train: the loss has no gradient for any weight");
         return;
@@ -127,11 +151,13 @@ static void update(bz_graph *g, const braze_trainer *trainer, const bz_value *ch
     for (size_t turn = 0; turn < r.count; turn++) {
         size_t i = (size_t)r.items[turn]->as.index;
         g->origin = old[i]->origin;
-        bz_value gradient = gradients[i];
+        bz_value gradient = rows[i].indices ? rows[i].gradients : gradients[i];
         if (gradient && trainer->scales_loss) /* what it is made from may likewise have overflowed unseen */
             gradient = bz_where(g, is_finite(g, gradient), gradient, 0);
         if (trainer->state.items[i].is_statistic)
             renewed[i] = bz_select(g, is_sound, bz_add(g, old[i], bz_cast(g, changes[i], trainer->real)), old[i]);
+        else if (rows[i].indices)
+            optimise_rows(g, trainer, renewed + i, &rows[i], bz_mul(g, gradient, shrink), is_sound);
         else if (gradient)
             optimise(g, s, renewed + i, bz_mul(g, gradient, shrink), is_sound);
     }

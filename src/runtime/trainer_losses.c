@@ -1,5 +1,6 @@
 /* The losses that a trainer adds to a model's output. */
 #include "lower/idioms.h"
+#include "lower/ranking.h"
 #include "runtime/trainer.h"
 
 bz_value bz_over_all(bz_graph *g, bz_reduction kind, bz_value x) {
@@ -50,10 +51,30 @@ static bz_value binary_cross_entropy(bz_graph *g, bz_value y, bz_value target) {
     return bz_add(g, linear, bz_unary(g, BZ_LOG1P, tail));
 }
 
+/* One less the lists' mean NDCG. That has no slope, so a term of value zero lends it the lambdas as one. */
+static bz_value ranking_loss(bz_graph *g, bz_value y, bz_value labels, bool linear_gain) {
+    while (y->shape.rank > 1 && bz_dim_is(bz_size(y, -1), 1))
+        y = bz_squeeze(g, y, -1);
+    labels = bz_cast(g, labels_like(g, labels, y->shape, y), y->type);
+    bz_shape lists = BZ_DIMS(bz_shape_product(g, &y->shape, 0, y->shape.rank - 1), bz_size(y, -1));
+    labels = bz_reshape(g, labels, lists);
+    bz_value present = bz_unary(g, BZ_NOT, bz_less(g, labels, bz_like(g, labels, 0)));
+    y = bz_where(g, present, bz_reshape(g, y, lists), 0);
+    bz_value scores = bz_detached(g, y);
+    bz_lambdas found = bz_lambda_rank(
+        g, &(bz_ranking){scores, labels, present, linear_gain, .dcg_as_loss = true, .is_normalised = true});
+    bz_value slopes = bz_sum_along(g, bz_mul(g, bz_sub(g, y, scores), found.lambdas), 1);
+    return bz_over_all(g, BZ_REDUCE_MEAN, bz_add(g, found.losses, slopes));
+}
+
 void bz_score_output(bz_graph *g, const bz_training_settings *s, bz_value y, bz_value labels, bz_value *report) {
     int axis = s->loss == BZ_CROSS_ENTROPY ? bz_axis(g, s->class_axis, y->shape.rank) : 0;
     if (s->loss == BZ_CROSS_ENTROPY && !bz_is_float(labels->type)) {
         score_classes(g, y, labels, axis, report);
+        return;
+    }
+    if (s->loss == BZ_LAMBDA_RANK || s->loss == BZ_LINEAR_LAMBDA_RANK) {
+        report[BZ_LOSS] = ranking_loss(g, y, labels, s->loss == BZ_LINEAR_LAMBDA_RANK);
         return;
     }
     bz_value each = y;

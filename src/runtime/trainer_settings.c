@@ -12,12 +12,14 @@ typedef struct row {
     const char *name;
     size_t offset;
     kind kind;
-    const char *words[5]; /* in the order of their numbers */
+    const char *words[7]; /* in the order of their numbers */
 } row;
 
 #define SETTING(field) #field, offsetof(bz_training_settings, field)
 static const row rows[] = {
-    {SETTING(loss), WORD, {"cross_entropy", "binary_cross_entropy", "squared_error", "output"}},
+    {SETTING(loss),
+     WORD,
+     {"cross_entropy", "binary_cross_entropy", "squared_error", "lambda_rank", "lambda_rank_linear", "output"}},
     {SETTING(loss_of), TEXT},
     {SETTING(class_axis), AXIS},
     {SETTING(optimizer), WORD, {"sgd", "adam", "adamw", "adagrad"}},
@@ -31,6 +33,7 @@ static const row rows[] = {
     {SETTING(warmup_steps), COUNT},
     {SETTING(total_steps), COUNT},
     {SETTING(clip_norm), REAL},
+    {SETTING(embeddings), WORD, {"exact", "lazy"}},
     {SETTING(freeze), TEXT},
     {SETTING(seed), COUNT},
 };

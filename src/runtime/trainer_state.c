@@ -43,15 +43,19 @@ static bool is_batch_norm(const bz_source_node *node) {
            node->inputs.items[MEAN_INPUT] != BZ_ABSENT && node->inputs.items[VARIANCE_INPUT] != BZ_ABSENT;
 }
 
-static void note_readers(usage *usages, const bz_source_node *node) {
+static void note_settings(usage *usages, const bz_source_node *node) {
     uint32_t fixed = 0;
     for (size_t i = 0; i < BZ_COUNT(fixed_inputs); i++)
         fixed |= !*node->domain && strcmp(fixed_inputs[i].op, node->op) == 0 ? fixed_inputs[i].inputs : 0;
+    for (int i = 0; i < node->inputs.count && i < MOST_INPUTS; i++)
+        if (node->inputs.items[i] != BZ_ABSENT)
+            usages[node->inputs.items[i]].is_fixed |= fixed >> i & 1;
+}
+
+static void note_readers(usage *usages, const bz_source_node *node) {
     for (int i = 0; i < node->inputs.count; i++)
-        if (node->inputs.items[i] != BZ_ABSENT) {
+        if (node->inputs.items[i] != BZ_ABSENT)
             usages[node->inputs.items[i]].readers++;
-            usages[node->inputs.items[i]].is_fixed |= i < MOST_INPUTS && fixed >> i & 1;
-        }
     bool convolves = !*node->domain && (strcmp(node->op, "Conv") == 0 || strcmp(node->op, "ConvTranspose") == 0);
     if (convolves && node->inputs.count > 1 && node->inputs.items[1] != BZ_ABSENT)
         usages[node->inputs.items[1]].convolutions++;
@@ -105,6 +109,9 @@ static bool find_usages(usage *usages, const braze_trainer *trainer, bz_error *e
     const bz_source_graph *graph = model->source->graphs[0];
     for (int i = 0; i < graph->node_count; i++)
         note_readers(usages, &graph->nodes[i]);
+    for (int i = 0; i < model->source->graph_count; i++)
+        for (int j = 0; j < model->source->graphs[i]->node_count; j++)
+            note_settings(usages, &model->source->graphs[i]->nodes[j]);
     if (!freeze(usages, model->source, trainer->settings.freeze, err))
         return false;
     for (const bz_source_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)

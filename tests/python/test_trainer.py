@@ -57,6 +57,25 @@ def test_binary_cross_entropy_learns_from_zero_logits(device, tmp_path):
     assert_near(saved(trainer, tmp_path), {"w": np.array([0.25, -0.25])})
 
 
+@pytest.mark.parametrize(("loss", "gain"), [("lambda_rank", np.exp2), ("lambda_rank_linear", np.float64)])
+def test_lambda_rank(loss, gain, device, tmp_path):
+    scores = graphs.random(3, 4, 1)
+    relevances = np.array([[0, 3, 1, 1], [2, 0, 1, -1], [0, 0, 0, 0]])
+    missed, lambdas = 0, np.zeros((3, 4))
+    for row, count in enumerate([4, 3]):
+        y, r = scores[row, :count, 0], relevances[row, :count]
+        discount, ideal = (1 / np.log2(np.argsort(np.argsort(-by)) + 2) for by in (y, r))
+        missed += 1 - gain(r) @ discount / (gain(r) @ ideal)
+        for i, j in np.ndindex(count, count):
+            sign, weight = np.sign(r[i] - r[j]), abs((gain(r[i]) - gain(r[j])) * (discount[i] - discount[j]))
+            lambdas[row, i] -= weight * sign / (1 + np.exp(sign * (y[i] - y[j]))) / (gain(r) @ ideal)
+
+    source = graphs.model("(float[3,4,1] x) => (float[3,4,1] y) { y = Add(x, w) }", w=np.zeros_like(scores))
+    trainer = braze.Trainer(source, loss=loss, lr=3, device=device)
+    assert trainer.step({"x": scores}, relevances) == pytest.approx(missed / 3, rel=1e-5)
+    assert_near(saved(trainer, tmp_path), {"w": -lambdas[..., None]})
+
+
 def optimised(rates, optimizer="sgd", momentum=0, weight_decay=0, clip_norm=np.inf, beta1=0.9, beta2=0.999):
     weights = {name: w.astype(np.float64) for name, w in WEIGHTS.items()}
     m, v = dict.fromkeys(weights, 0), dict.fromkeys(weights, 0)
@@ -157,6 +176,42 @@ def test_batch_norm(source, device, tmp_path):
     onnx.checker.check_model(tmp_path / "trained.onnx", full_check=True)
     assert_near(graphs.onnxruntime_outputs(tmp_path / "trained.onnx", {"x": IMAGES}), {"y": y})
     assert trainer.evaluate({"x": IMAGES}, NOISE) == pytest.approx(((y - NOISE) ** 2).mean(), rel=1e-4)
+
+
+def test_batch_norm_far_from_zero(device, tmp_path):
+    trainer, x = braze.Trainer(batch_norm(), loss="output", device=device), IMAGES + 4096
+    trainer.step({"x": x})
+    assert_near(saved(trainer, tmp_path), {"var": 0.9 * STATISTICS["var"] + 0.1 * x.var((0, 2, 3), np.float64)})
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.1)])
+def test_a_convolutional_block_follows_its_gradients_and_resumes(precision, tolerance, device, tmp_path):
+    text = """(float[4,3,9,9] x) => (float[4,3,4,4] y) {
+        c = Conv<strides=[2,2]>(x, w)  n, m, v = BatchNormalization<training_mode=1>(c, scale, bias, mean, var)
+        y = Tanh(n) }"""
+    weights = {"w": graphs.random(3, 3, 3, 2), **NORM}
+    source, inputs = graphs.model(text, **weights, **STATISTICS), {"x": graphs.random(4, 3, 9, 9)}
+    dy = np.full((4, 3, 4, 4), 1 / 192, np.float32)
+    gradients = braze.load(source, device="cpu").gradients(inputs, {"y": dy}, list(weights))
+    model = braze.load(source, device=device, precision=precision)
+    first, second = (braze.Trainer(model, loss="output", lr=1, momentum=0.5) for _ in range(2))
+    first.step(inputs)
+    first.save_checkpoint(tmp_path / "checkpoint")
+    tensors = read_safetensors(tmp_path / "checkpoint")
+    assert_near({name: tensors[f"moment1/{name}"] for name in weights}, gradients, tolerance)
+    second.load_checkpoint(tmp_path / "checkpoint")
+    after = saved(second, tmp_path)
+    assert_near({name: w - after[name] for name, w in weights.items()}, gradients, tolerance)
+
+
+def test_a_scan_trains_the_weights_that_it_captures_and_drops_out_anew_at_each_step(device, tmp_path):
+    text = """(float[2,4000] x) => (float[2,4000] y) {
+        y = Scan<num_scan_inputs=1, body=cell (float[4000] item) => (float[4000] kept) {
+            a = Mul(item, w)  kept = Dropout(a) }>(x) }"""
+    trainer = braze.Trainer(graphs.model(text, w=np.zeros(4000, np.float32)), loss="output", lr=4000, device=device)
+    trainer.step({"x": np.ones((2, 4000), np.float32)})
+    times_kept = -saved(trainer, tmp_path)["w"].round()
+    assert [(times_kept == n).mean() for n in range(3)] == pytest.approx([0.25, 0.5, 0.25], abs=0.04)
 
 
 def test_frozen_statistics_are_used_and_kept(device, tmp_path):

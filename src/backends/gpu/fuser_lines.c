@@ -1,8 +1,8 @@
 /* Scatter, scan and argsort, which treat each line along one axis on its own. */
 #include "backends/gpu/fuser_structured.h"
 
-extern const char bz_text_of_fuser_scatter[], bz_text_of_fuser_scatter_atomic[], bz_text_of_fuser_scan[],
-    bz_text_of_fuser_argsort[];
+extern const char bz_text_of_fuser_scatter[], bz_text_of_fuser_scatter_atomic[], bz_text_of_fuser_scatter_rows[],
+    bz_text_of_fuser_scan[], bz_text_of_fuser_argsort[];
 
 enum { THREADS = 256, THREADS_PER_PROCESSOR = 512 };
 
@@ -52,18 +52,59 @@ static void add_ordered_scatter(bz_program *program, int64_t elements, int64_t s
         bz_program_add(program, (bz_stage){"scatter", whole, THREADS, .first_turn = 2}, bz_text_of_fuser_scatter);
 }
 
+/* For a kernel with a thread for each update. Returns how many there are. */
+static int64_t define_updates(bz_program *program) {
+    const bz_problem *p = program->problem;
+    const bz_shape *updates = &p->anchor->inputs[2]->shape;
+    int axis = p->anchor->as.scatter.axis;
+    bz_define_offset(program, "UPDATE_OFFSET", &p->inputs[2], updates, ~0U);
+    bz_view result = bz_view_dense(p->graph, p->anchor);
+    bz_define_stride(program, "RESULT_STEP", &result, axis);
+    result.strides[axis] = (bz_stride){0};
+    bz_define_offset(program, "RESULT_LINE", &result, updates, ~0U);
+    return bz_define_count(program, "UPDATES", updates, ~0U);
+}
+
+/* As in an embedding's update, where going through all of the table would be most of the work. */
+static bool replaces_few_rows(const bz_problem *p) {
+    enum { ROWS_PER_UPDATE = 2 };
+    bz_value node = p->anchor;
+    int axis = node->as.scatter.axis;
+    int64_t size = bz_dim_bound(p->graph, bz_size(node, axis));
+    bool replaces = node->as.scatter.kind == BZ_REDUCE_LAST && !bz_problem_varies(p) && size <= UINT32_MAX &&
+                    ROWS_PER_UPDATE * bz_dim_bound(p->graph, bz_size(node->inputs[2], axis)) <= size;
+    for (int other = 0; other < node->shape.rank; other++)
+        replaces &= other == axis || p->inputs[1].strides[other].factor == 0;
+    return replaces;
+}
+
+static void add_row_scatter(bz_program *program, int64_t elements, int64_t size) {
+    static const char copy[] = "BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {\n"
+                               "    INDEX_TYPES\n"
+                               "    BZ_AWAIT_PREVIOUS();\n"
+                               "    const bz_index id = (bz_index)blockIdx.x * THREADS + threadIdx.x;\n"
+                               "    if (id < ELEMENTS) out0[id] = in0[(bz_offset)DATA_OFFSET(id)];\n"
+                               "}\n";
+    const bz_problem *p = program->problem;
+    const bz_shape *updates = &p->anchor->inputs[2]->shape;
+    int axis = p->anchor->as.scatter.axis;
+    bz_program_add(program, (bz_stage){"copy", bz_ceil_div(elements, THREADS), THREADS, .only_copies = true}, copy);
+    int64_t count = define_updates(program);
+    bz_define_count(program, "ROWS", updates, 1U << axis);
+    bz_define_stride(program, "INDEX_STEP", &p->inputs[1], axis);
+    bz_define(program, "ROW_OF(i)", "%s", "");
+    bz_print_position(program, "i", updates, ~0U, axis);
+    program->workspace = (size_t)size * sizeof(uint32_t);
+    bz_program_add(program, (bz_stage){"scatter_rows", bz_ceil_div(count, THREADS), THREADS, .turns = 3},
+                   bz_text_of_fuser_scatter_rows);
+}
+
 static void add_atomic_scatter(bz_program *program, int64_t elements) {
     const bz_problem *p = program->problem;
     bz_value node = p->anchor;
     const bz_shape *updates = &node->inputs[2]->shape;
-    int axis = node->as.scatter.axis;
-    int64_t count = bz_define_count(program, "UPDATES", updates, ~0U);
+    int64_t count = define_updates(program);
     bz_define_offset(program, "INDEX_OFFSET", &p->inputs[1], updates, ~0U);
-    bz_define_offset(program, "UPDATE_OFFSET", &p->inputs[2], updates, ~0U);
-    bz_view result = bz_view_dense(p->graph, node);
-    bz_define_stride(program, "RESULT_STEP", &result, axis);
-    result.strides[axis] = (bz_stride){0};
-    bz_define_offset(program, "RESULT_LINE", &result, updates, ~0U);
     const bz_dtype_info *held = bz_dtype(bz_dtype(node->type)->compute);
     bool last_wins = node->as.scatter.kind == BZ_REDUCE_LAST;
     int bytes = !last_wins ? held->size : count < UINT32_MAX ? 4 : 8;
@@ -92,6 +133,8 @@ void bz_add_scatter(bz_program *program) {
     if (bz_dim_bound(p->graph, bz_size(node->inputs[2], axis)) <= FEW_UPDATES ||
         (p->deterministic && rounds_in_order(node)))
         add_ordered_scatter(program, elements, size);
+    else if (replaces_few_rows(p))
+        add_row_scatter(program, elements, size);
     else
         add_atomic_scatter(program, elements);
 }
