@@ -20,6 +20,8 @@ static const struct pass {
     {"fold scales and biases", .run = bz_fold_affine},
     {"merge sibling products", .run = bz_merge_sibling_products},
     {"lower precision", .only_if_narrow = true},
+    {"split transposed convolutions", bz_split_phases, .only_if_narrow = true},
+    {"widen ragged products", bz_widen_columns, .only_if_narrow = true},
     {"deepen the stem", bz_deepen_stem, .only_if_narrow = true},
 };
 

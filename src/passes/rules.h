@@ -7,7 +7,9 @@
 /* These need no state, so each is a rule for bz_graph_rewrite. */
 bz_rule bz_simplify, bz_recognise_activation, bz_recognise_norm, bz_recognise_attention, bz_sink_transposition;
 
-bz_rule bz_deepen_stem;
+/* These fit 16-bit products to the tensor cores. */
+bz_rule bz_split_phases, bz_widen_columns, bz_deepen_stem;
+enum { BZ_TENSOR_CORE_VECTOR = 8 };
 
 /* These replace *g, as bz_graph_rewrite does. */
 bool bz_fold_affine(bz_graph **g, bz_error *err);
@@ -43,6 +45,12 @@ static inline bool bz_has_unit_dims(bz_value v, int from, int to) {
 /* A product whose right operand is one matrix, whatever the batch. */
 static inline bool bz_is_projection(bz_value v) {
     return v->op == BZ_OP_MATMUL && bz_has_unit_dims(v->inputs[1], 0, v->shape.rank - 2);
+}
+
+static inline bool bz_is_narrow(bz_value v) { return v->type == BRAZE_FLOAT16 || v->type == BRAZE_BFLOAT16; }
+/* Of a product: whether it is in 16 bits, and its weights can be rearranged once and for all. */
+static inline bool bz_suits_tensor_cores(bz_value v) {
+    return bz_is_narrow(v) && !bz_is_constant(v) && bz_is_constant(v->inputs[1]) && !v->inputs[1]->variables;
 }
 
 #endif

@@ -3,11 +3,10 @@
  */
 #include "passes/rules.h"
 
-enum { VECTOR = 8, STEP = 16 };
+enum { VECTOR = BZ_TENSOR_CORE_VECTOR, STEP = 16 };
 
 static bool is_stem(const bz_graph *g, bz_value conv) {
-    bool is_narrow = conv->type == BRAZE_FLOAT16 || conv->type == BRAZE_BFLOAT16;
-    if (conv->op != BZ_OP_CONV || !is_narrow || conv->as.window.groups != 1)
+    if (conv->op != BZ_OP_CONV || !bz_is_narrow(conv) || conv->as.window.groups != 1)
         return false;
     bz_value w = conv->inputs[1];
     int64_t channels = bz_size(conv->inputs[0], -1).constant;

@@ -1,6 +1,8 @@
 /* Our own tensor-core kernels, on every choice. They need a real "cuda" device. */
 #include "vendor_cases.h"
 
+#include "passes/passes.h"
+
 #include <math.h>
 
 static bz_device *device_of_capability(int lowest, int highest) {
@@ -16,7 +18,8 @@ typedef struct product_case {
     int64_t x[6], w[6]; /* a product when w has two dimensions */
     test_epilogue epilogue;
     int64_t strides[3], before[3], after[3], dilation, groups;
-    bool is_bfloat, rows_vary;
+    int64_t skipped_channels; /* x is a slice of a wider tensor */
+    bool is_bfloat, rows_vary, width_varies, is_transposed;
 } product_case;
 
 static const product_case products[] = {
@@ -25,12 +28,15 @@ static const product_case products[] = {
     {"several tiles for each block", {36000, 24}, {24, 40}, {true, true}},
     {"wide tiles in turns", {9000, 72}, {72, 264}, {false, false, BZ_SILU}},
     {"eight channels, in bfloat16", {300, 8}, {8, 24}, {true, false, BZ_GELU_TANH}, .is_bfloat = true},
+    {"eight columns", {700, 32}, {32, 8}, {true}},
     {"rows that vary", {2, 50, 64}, {64, 64}, {false, true, BZ_HARD_SWISH}, .rows_vary = true},
     {"3x3", {3, 9, 11, 72}, {40, 3, 3, 72}, {true, true, BZ_RELU}, .before = {1, 1}, .after = {1, 1}},
     {"uneven windows", {2, 13, 17, 32}, {64, 2, 3, 32}, {true}, {2, 3}, {0, 2}, {1, 0}, .dilation = 2},
     {"1x1 with a stride", {2, 14, 14, 64}, {128, 1, 1, 64}, {true, false, BZ_SIGMOID}, {2, 2}},
     {"a row of taps as one pixel", {2, 15, 15, 16}, {64, 4, 4, 16}, {true, false, BZ_RELU}},
     {"small groups", {2, 10, 10, 96}, {96, 3, 3, 8}, {true}, .before = {1, 1}, .after = {1, 1}, .groups = 12},
+    {"a slice of the channels", {2, 9, 9, 32}, {32, 3, 3, 32}, {true}, .skipped_channels = 24},
+    {"1x1 over a slice", {3, 5, 1, 64}, {40, 1, 1, 64}, {true}, .rows_vary = true, .skipped_channels = 8},
     {"one axis", {2, 90, 40}, {48, 5, 40}, {false, false, BZ_TANH}, {2}, {2}, {2}},
     {"three axes", {2, 4, 6, 7, 64}, {64, 3, 2, 3, 64}, {true, true}, {1, 2, 1}, {1, 0, 1}, {1, 1, 0}},
     {"images that vary", {3, 7, 7, 64}, {64, 3, 3, 64}, {true}, .before = {1, 1}, .after = {1, 1}, .rows_vary = true},
@@ -42,7 +48,12 @@ static void build_product(bz_graph *g, const void *argument) {
     bz_shape shape = test_shape(c->x);
     if (c->rows_vary)
         shape.dims[0] = test_extent(g, 1, c->x[0], 9);
-    bz_value x = bz_input(g, type, shape), w = test_weights(g, type, test_shape(c->w), 0.2);
+    if (c->width_varies)
+        shape.dims[1] = test_extent(g, 2, c->x[1], 40);
+    bz_dim channels = shape.dims[shape.rank - 1];
+    shape.dims[shape.rank - 1].constant += c->skipped_channels;
+    bz_value x = bz_slice(g, bz_input(g, type, shape), -1, bz_dim_of(c->skipped_channels), channels, 1);
+    bz_value w = test_weights(g, type, test_shape(c->w), 0.2);
     bz_window window = {.groups = c->groups};
     bz_dim spatial[3];
     for (int i = 0; i < w->shape.rank - 2; i++) {
@@ -50,10 +61,14 @@ static void build_product(bz_graph *g, const void *argument) {
         window.dilations[i] = bz_max(c->dilation, 1);
         window.before[i] = c->before[i];
         int64_t span = (c->w[i + 1] - 1) * window.dilations[i] + 1;
-        spatial[i] = bz_dim_of((c->x[i + 1] + c->before[i] + c->after[i] - span) / window.strides[i] + 1);
+        bz_dim slack = bz_dim_of(c->before[i] + c->after[i] + window.strides[i] - span);
+        bz_dim stride = bz_dim_of(window.strides[i]);
+        spatial[i] = c->is_transposed ? bz_dim_sub(g, bz_dim_mul(g, shape.dims[i + 1], stride), slack)
+                                      : bz_dim_div(g, bz_dim_add(g, shape.dims[i + 1], slack), stride);
     }
-    bz_output(g, test_apply_epilogue(g, w->shape.rank == 2 ? bz_matmul(g, x, w) : bz_conv(g, x, w, &window, spatial),
-                                     c->epilogue));
+    bz_value y = w->shape.rank == 2 ? bz_matmul(g, x, w)
+                                    : (c->is_transposed ? bz_conv_transpose : bz_conv)(g, x, w, &window, spatial);
+    bz_output(g, test_apply_epilogue(g, y, c->epilogue));
 }
 
 static void product_matches_reference(void **state) {
@@ -103,26 +118,63 @@ static void attention_matches_reference(void **state) {
     test_claimed(device_of_capability(80, INT32_MAX), &(test_case){c->name, build_attention, c, "flash"});
 }
 
-static const product_case stems[] = {
+/* The passes reshape these for the tensor cores. */
+static const product_case misfits[] = {
     {"7x7 over three channels", {2, 30, 26, 3}, {16, 7, 7, 3}, {true, false, BZ_RELU}, {2, 2}, {3, 3}, {3, 3}},
     {"patches", {1, 17, 16, 3}, {24, 4, 4, 3}, {true}, {4, 4}},
     {"a clip", {1, 4, 12, 12, 3}, {8, 3, 7, 7, 3}, {0}, {1, 2, 2}, {1, 3, 3}, {1, 3, 3}},
     {"dilated, over one channel", {2, 9, 9, 1}, {8, 3, 3, 1}, {0}, {2, 1}, {2, 2}, {2, 2}, .dilation = 2},
+    {"a vocabulary", {2, 5, 16}, {16, 101}, {true}, .rows_vary = true},
+    {"a detector's head", {2, 6, 6, 16}, {21, 3, 3, 16}, {true, false, BZ_SIGMOID}},
+    {"one column and a residual", {2, 6, 6, 5}, {1, 1, 1, 5}, {true, true, BZ_RELU}},
+    {"doubling", {2, 5, 4, 16}, {16, 2, 2, 8}, {true}, {2, 2}, .is_transposed = true},
+    {"overlapping, to three channels",
+     {1, 5, 6, 8},
+     {8, 4, 3, 3},
+     {true},
+     {2, 2},
+     {1, 1},
+     {1, 0},
+     .is_transposed = true},
+    {"a vocoder", {1, 7, 8}, {8, 16, 8}, {true}, {8}, {4}, {4}, .width_varies = true, .is_transposed = true},
+    {"cropped past a tap",
+     {1, 6, 5, 4, 8},
+     {8, 3, 3, 5, 4},
+     {0},
+     {2, 1, 3},
+     {5, 1, 0},
+     {-1, 1, 2},
+     .is_transposed = true},
 };
 
-static void deepened_stem_keeps_values(void **state) {
+static void misfit_is_fitted_and_keeps_values(void **state) {
     const product_case *c = *state;
-    test_case stem = {c->name, build_product, c, .optimise = true, .precision = BZ_FP16};
-    test_check(test_device("cpu"), &stem);
+    test_check(test_device("cpu"), &(test_case){c->name, build_product, c, .optimise = true, .precision = BZ_FP16});
+
+    bz_error err;
+    bz_graph *g = bz_graph_create(&err);
+    assert_non_null(g);
+    build_product(g, c);
+    assert_true(bz_optimise(&g, BRAZE_FLOAT16, &err));
+    int fitted = 0;
+    for (size_t id = 0; id < g->nodes.count; id++) {
+        bz_value v = g->nodes.items[id];
+        fitted += (v->op == BZ_OP_CONV || v->op == BZ_OP_MATMUL) && bz_size(v, -1).constant % 8 == 0 &&
+                  bz_size(v->inputs[0], -1).constant % 8 == 0;
+    }
+    assert_int_equal(fitted, 1);
+    assert_int_equal(bz_shape_varies(g, &g->inputs.items[0]->shape), c->rows_vary || c->width_varies);
+    bz_graph_destroy(g);
 }
 
 /* An argument picks tests by name, since compiling every choice takes minutes. */
 int main(int count, char **arguments) {
     if (count > 1)
         cmocka_set_test_filter(arguments[1]);
-    struct CMUnitTest tests[BZ_COUNT(products) + BZ_COUNT(attentions) + BZ_COUNT(stems)], *next = tests;
-    for (size_t i = 0; i < BZ_COUNT(stems); i++)
-        *next++ = (struct CMUnitTest){stems[i].name, deepened_stem_keeps_values, .initial_state = (void *)&stems[i]};
+    struct CMUnitTest tests[BZ_COUNT(products) + BZ_COUNT(attentions) + BZ_COUNT(misfits)], *next = tests;
+    for (size_t i = 0; i < BZ_COUNT(misfits); i++)
+        *next++ = (struct CMUnitTest){misfits[i].name, misfit_is_fitted_and_keeps_values,
+                                      .initial_state = (void *)&misfits[i]};
     for (size_t i = 0; i < BZ_COUNT(attentions); i++)
         *next++ = (struct CMUnitTest){attentions[i].name, attention_matches_reference,
                                       .initial_state = (void *)&attentions[i]};

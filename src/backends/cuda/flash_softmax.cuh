@@ -4,6 +4,7 @@
  *   HEADS, HEADS_PER_GROUP, WIDTH   WIDTH is a head's size, a multiple of 8
  *   WARPS, BLOCKS
  *   KEYS, STAGES                    shared memory holds STAGES tiles of KEYS keys and values
+ *   BIAS_PACKET                     2 if the bias of two neighbouring keys can be read at once, else 1
  *   IS_BFLOAT, HAS_BIAS, IS_CAUSAL, IS_GUARDED */
 
 /* Strides are in elements, for the axes batch, position and head; those of the bias for batch, head, query and key. */
@@ -33,6 +34,7 @@ BZ_FUNCTION float bz_soften(const bz_flash_arguments &p, float *scores, float &l
     int own_key = first_key + threadIdx.x % 4 * 2, seen = bz_key_end<C>(p, query) - own_key;
     const bz_u16 *bias = p.bias + blockIdx.z * p.bias_strides[0] + blockIdx.y * p.bias_strides[1] +
                          min(query, p.queries - 1) * p.bias_strides[2] + own_key * p.bias_strides[3];
+    bias = (const bz_u16 *)__builtin_assume_aligned(bias, 2 * C::BIAS_PACKET);
     float before = largest, tops[2] = {before, before};
     BZ_UNROLL for (int i = 0; i < KEYS / 4; i++) {
         int key = i / 2 * 8 + i % 2;

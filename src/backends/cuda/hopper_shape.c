@@ -2,6 +2,7 @@
 #include "backends/cuda/hopper.h"
 #include "backends/operands/product.h"
 #include "ir/build.h"
+#include "kernel/stride.h"
 
 /* The tensor copy engine's limits. */
 enum { VECTOR = 8, LARGEST_STRIDE = 8, LARGEST_COUNT = 1 << 30 };
@@ -30,7 +31,8 @@ static bool is_pointwise(const bz_hopper_shape *s) {
  */
 static void merge_row_of_taps(bz_hopper_shape *s) {
     int64_t reach = (s->sizes[0] - 1) * s->strides[0] + s->kernel[0];
-    if (s->is_grouped || s->channels % 64 == 0 || s->dilations[0] != 1 || s->first[0] != 0 || reach > s->x_dims[1])
+    if (s->x_strides[1] != s->channels || s->is_grouped || s->channels % 64 == 0 || s->dilations[0] != 1 ||
+        s->first[0] != 0 || reach > s->x_dims[1])
         return;
     s->x_dims[0] = s->channels *= s->kernel[0];
     s->x_dims[1] -= s->kernel[0] - 1;
@@ -49,12 +51,30 @@ static bool check_windows(const bz_hopper_shape *s, bz_error *err) {
     return true;
 }
 
+/* The elements from one pixel to the next, if that is the same throughout, as in a slice of the channels. Else 0. */
+static int64_t pixel_pitch(bz_graph *g, const bz_view *x) {
+    int axis = x->value->shape.rank - 1;
+    int64_t channels = bz_dim_example(g, bz_size(x->value, axis));
+    if (bz_view_is_dense(g, x))
+        return channels;
+    bool is_even = bz_stride_is(&x->strides[axis--], 1);
+    while (axis > 0 && bz_dim_is_one(g, bz_size(x->value, axis)))
+        axis--;
+    bz_stride pitch = x->strides[axis], expected = pitch;
+    for (; axis >= 0; axis--) {
+        is_even &= bz_dim_is_one(g, bz_size(x->value, axis)) || bz_stride_same(&x->strides[axis], &expected);
+        expected = bz_stride_times(g, expected, bz_size(x->value, axis));
+    }
+    return is_even && pitch.term_count == 0 && pitch.factor >= channels ? pitch.factor : 0;
+}
+
 static bool describe_convolution(const bz_problem *p, const int64_t *extents, bz_hopper_shape *s, bz_error *err) {
     const bz_window *window = &p->anchor->as.window;
     bz_tensor x = bz_view_tensor(&p->inputs[0], extents, NULL), y = bz_view_tensor(&p->outputs[0], extents, NULL);
     int last = x.rank - 1;
-    if (!bz_is_constant(p->inputs[1].value) || x.rank > 5 || !bz_view_is_dense(p->graph, &p->inputs[0]))
-        return bz_decline(err, "it needs constant weights, a dense input and at most three spatial axes");
+    int64_t pitch = pixel_pitch(p->graph, &p->inputs[0]);
+    if (!bz_is_constant(p->inputs[1].value) || x.rank > 5 || pitch == 0)
+        return bz_decline(err, "it needs constant weights, evenly spaced pixels and at most three spatial axes");
     int64_t width = x.dims[last] / window->groups;
     *s = (bz_hopper_shape){x.rank - 2, bz_tensor_count(&y) / y.dims[last], y.dims[last], width,
                            1,          .is_grouped = window->groups > 1};
@@ -63,7 +83,7 @@ static bool describe_convolution(const bz_problem *p, const int64_t *extents, bz
     s->channels = s->is_grouped ? BZ_HOPPER_GROUP_WIDTH : width;
     for (int i = 0; i <= last; i++) {
         s->x_dims[i] = x.dims[last - i];
-        s->x_strides[i] = i ? s->x_strides[i - 1] * s->x_dims[i - 1] : 1;
+        s->x_strides[i] = i > 1 ? s->x_strides[i - 1] * s->x_dims[i - 1] : i ? pitch : 1;
     }
     for (int i = 0; i < s->spatial; i++) {
         int axis = s->spatial - 1 - i;
