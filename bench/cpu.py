@@ -73,6 +73,14 @@ def time_block(run: Run, inputs: Arrays) -> list[float]:
     return times
 
 
+def time_in_turns(runs: Mapping[str, Run], inputs: Arrays, rounds: int) -> runner.Row:
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            times[name] += time_block(run, inputs)
+    return {f"{name}_ms": statistics.median(times[name]) * 1e3 for name in runs}
+
+
 def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]:
     batch = models.Batch.read(folder, arguments.batch)
     inputs = {batch.input_name: batch.input}
@@ -94,11 +102,7 @@ def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]
             if row[f"{name}_error"] > models.FP32_TOLERANCE:
                 row.setdefault("failure", f"{name} is off by {row[f'{name}_error']:.1e}")
 
-    times: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(arguments.rounds):
-        for name, run in runs.items():
-            times[name] += time_block(run, inputs)
-    row |= {f"{name}_ms": statistics.median(times[name]) * 1e3 for name in runs}
+    row |= time_in_turns(runs, inputs, arguments.rounds)
     for peer in arguments.peers:
         row[f"{peer}_ratio"] = row[f"{peer}_ms"] / row["braze_ms"]
         row[f"{peer}_first_ratio"] = row[f"{peer}_first_ms"] / row["braze_first_ms"]

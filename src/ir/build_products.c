@@ -5,7 +5,7 @@ static bool is_byte_integer(bz_value v) { return v->type == BRAZE_INT8 || v->typ
 
 /* A product of two inputs, which is zero if either has no elements. */
 static bz_value make_product(bz_graph *g, bz_op op, bz_shape shape, bz_value a, bz_value b, const bz_parameters *p) {
-    bool widens = is_byte_integer(a) && is_byte_integer(b) && op == BZ_OP_MATMUL;
+    bool widens = is_byte_integer(a) && is_byte_integer(b) && (op == BZ_OP_MATMUL || op == BZ_OP_CONV);
     if (!widens && !(bz_expect_type(g, bz_op_name(op), a, BZ_NUMBERS) && bz_expect_same_type(g, bz_op_name(op), a, b)))
         return bz_failed_value();
     braze_dtype type = widens ? BRAZE_INT32 : a->type;

@@ -116,61 +116,37 @@ static bz_quantised operand_at(bz_site *n, int first) {
     return (bz_quantised){bz_in(n, first), bz_in(n, first + 1), bz_in(n, first + 2)};
 }
 
-/* The codes of a QLinear operator's result, from the sums of products of its operands' codes. */
-static bz_value requantised(bz_graph *g, bz_site *n, bz_value sums) {
+/* The codes of a QLinear operator's result, from the sums of products of its operands' codes, counted in `unit`s. */
+static bz_value requantised(bz_graph *g, bz_site *n, bz_value sums, double unit) {
     bz_value factor = bz_div(g, joint_scale(g, operand_at(n, 0), operand_at(n, 3)), single(g, bz_in(n, 6)));
-    return to_codes(g, bz_mul(g, single(g, sums), factor), bz_in(n, 7), bz_in(n, 7)->type);
+    return to_codes(g, bz_mul(g, single(g, sums), bz_times(g, factor, unit)), bz_in(n, 7), bz_in(n, 7)->type);
 }
 
 static void qlinear_matmul(bz_graph *g, bz_site *n) {
     bz_quantised a = operand_at(n, 0), b = operand_at(n, 3);
     if (!bz_is_float(a.codes->type) && !bz_is_float(b.codes->type))
-        bz_out(n, 0, requantised(g, n, bz_integer_product(g, a, b)));
+        bz_out(n, 0, requantised(g, n, bz_integer_product(g, a, b), 1));
     else
         bz_out(n, 0,
                requantised(g, n,
                            bz_numpy_matmul(g, less_zero(g, a.codes, per_row(g, a.zero), BRAZE_FLOAT32),
-                                           less_zero(g, b.codes, b.zero, BRAZE_FLOAT32))));
+                                           less_zero(g, b.codes, b.zero, BRAZE_FLOAT32)),
+                           1));
 }
 
 static bz_value centred_filters(bz_graph *g, bz_value w, bz_value zero, braze_dtype type) {
     return less_zero(g, w, zero ? bz_place_at(g, zero, 0, w->shape.rank) : NULL, type);
 }
 
-/* What each window covers, as rows [N, spatial.., kernel * C]. Padding reads as the zero point. */
-static bz_value patches_of(bz_graph *g, const bz_sliding *s, bz_quantised x) {
-    bz_dim before[BZ_MAX_RANK] = {{0}}, after[BZ_MAX_RANK] = {{0}};
-    for (int i = 0; i < s->rank; i++) {
-        before[i + 1] = bz_dim_of(s->window.before[i]);
-        after[i + 1] = bz_dim_of(s->after[i]);
-    }
-    bz_value y = bz_pad(g, bz_channels_last(g, x.codes), before, after, x.zero ? x.zero : bz_like(g, x.codes, 0));
-    for (int i = s->rank - 1; i >= 0; i--) {
-        bz_value *taps = bz_graph_allocate(g, (size_t)s->window.kernel[i], sizeof(bz_value));
-        for (int64_t k = 0; taps && k < s->window.kernel[i]; k++)
-            taps[k] = bz_slice(g, y, i + 1, bz_dim_of(k * s->window.dilations[i]), s->result[i], s->window.strides[i]);
-        y = taps ? bz_concat(g, (int)s->window.kernel[i], taps, -1) : y;
-    }
-    return y;
-}
-
 static void conv_integer(bz_graph *g, bz_site *n) {
-    bz_quantised x = {bz_in(n, 0), .zero = bz_in(n, 2)}, w = {bz_in(n, 1), .zero = bz_in(n, 3)};
-    bz_sliding s;
-    if (!bz_sliding_over(g, n, x.codes, w.codes, &s))
-        return;
-    if (s.window.groups > 1) {
-        bz_value filters = centred_filters(g, w.codes, w.zero, BRAZE_INT32);
-        bz_out(n, 0, bz_channels_first(g, bz_sliding_conv(g, n, less_zero(g, x.codes, x.zero, BRAZE_INT32), filters)));
-        return;
-    }
-    x.codes = patches_of(g, &s, x);
-    w.codes = bz_move_axis(g, bz_merge_axes(g, bz_channels_last(g, w.codes), 1, s.rank + 2), 0, 1);
-    bz_out(n, 0, bz_channels_first(g, bz_integer_product(g, x, w)));
+    bz_value x = less_zero(g, bz_in(n, 0), bz_in(n, 2), BRAZE_INT32);
+    bz_value filters = centred_filters(g, bz_in(n, 1), bz_in(n, 3), BRAZE_INT32);
+    bz_out(n, 0, bz_channels_first(g, bz_sliding_conv(g, n, x, filters)));
 }
 
-/* The fast float convolutions are exact far beyond the 8 bits that are kept. Scaling the weights by a power of two
- * changes no digit, and keeps the sums in range when the user asks for float16. */
+/* The fast float convolutions are exact far beyond the 8 bits that are kept, and for the CPU a pass makes them integer.
+ * Scaling the weights by a power of two changes no digit, and keeps the sums in range when the user asks for float16.
+ */
 static void qlinear_conv(bz_graph *g, bz_site *n) {
     const double headroom = 0x1p14;
     bz_quantised x = operand_at(n, 0), w = operand_at(n, 3);
@@ -178,7 +154,7 @@ static void qlinear_conv(bz_graph *g, bz_site *n) {
     bz_value sums = bz_sliding_conv(g, n, less_zero(g, x.codes, x.zero, BRAZE_FLOAT32), filters);
     if (bz_has_input(n, 8))
         sums = bz_add(g, sums, bz_times(g, single(g, bz_in(n, 8)), 1 / headroom));
-    bz_out(n, 0, bz_channels_first(g, requantised(g, n, bz_times(g, sums, headroom))));
+    bz_out(n, 0, bz_channels_first(g, requantised(g, n, sums, headroom)));
 }
 
 static const bz_operator rows[] = {

@@ -8,7 +8,7 @@ static const struct pass {
     const char *name;
     bz_rule *rule;
     bool (*run)(bz_graph **g, bz_error *err);
-    bool only_if_narrow;
+    bool only_if_narrow, only_for_cpu;
 } passes[] = {
     {"simplify", bz_simplify}, /* gives the recognisers fewer spellings to know */
     {"recognise activations", bz_recognise_activation},
@@ -17,6 +17,7 @@ static const struct pass {
     {"sink transpositions", bz_sink_transposition},
     {"recognise norms again", bz_recognise_norm}, /* a norm over the channels now has them last */
     {"simplify again", bz_simplify},              /* a pad now meets its convolution */
+    {"keep codes", .run = bz_keep_codes, .only_for_cpu = true},
     {"fold scales and biases", .run = bz_fold_affine},
     {"merge sibling products", .run = bz_merge_sibling_products},
     {"lower precision", .only_if_narrow = true},
@@ -28,9 +29,9 @@ static const struct pass {
 int bz_pass_count(void) { return (int)BZ_COUNT(passes); }
 const char *bz_pass_name(int index) { return passes[index].name; }
 
-bool bz_optimise_partly(bz_graph **g, braze_dtype activations, int left_out, bz_error *err) {
+bool bz_optimise_partly(bz_graph **g, braze_dtype activations, bool for_cpu, int left_out, bz_error *err) {
     for (const struct pass *pass = passes; pass < passes + bz_pass_count() - left_out; pass++) {
-        if (pass->only_if_narrow && activations == BRAZE_FLOAT32)
+        if ((pass->only_if_narrow && activations == BRAZE_FLOAT32) || (pass->only_for_cpu && !for_cpu))
             continue;
         if (!(pass->rule  ? bz_graph_rewrite(g, pass->rule, NULL, err)
               : pass->run ? pass->run(g, err)
@@ -41,5 +42,5 @@ bool bz_optimise_partly(bz_graph **g, braze_dtype activations, int left_out, bz_
 }
 
 bool bz_optimise(bz_graph **g, braze_dtype activations, bz_error *err) {
-    return bz_optimise_partly(g, activations, 0, err);
+    return bz_optimise_partly(g, activations, false, 0, err);
 }

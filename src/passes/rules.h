@@ -12,6 +12,7 @@ bz_rule bz_split_phases, bz_widen_columns, bz_deepen_stem;
 enum { BZ_TENSOR_CORE_VECTOR = 8 };
 
 /* These replace *g, as bz_graph_rewrite does. */
+bool bz_keep_codes(bz_graph **g, bz_error *err);
 bool bz_fold_affine(bz_graph **g, bz_error *err);
 bool bz_merge_sibling_products(bz_graph **g, bz_error *err);
 bool bz_lower_precision(bz_graph **g, braze_dtype narrow, bz_error *err);

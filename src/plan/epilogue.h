@@ -11,12 +11,13 @@ typedef struct bz_readers {
     const bool *claimed;  /* nodes that belong to a step already */
 } bz_readers;
 
-enum { BZ_CHAIN_NODES = 16, BZ_CHAIN_ENDS = 4 };
+/* The longest is a rescaling with all its parts, and a reshape before each node. */
+enum { BZ_CHAIN_NODES = 72, BZ_CHAIN_ADDENDS = 7, BZ_CHAIN_ENDS = 4 };
 
 /* An anchor and what can run with it. Each end is a place where the step could stop; the first is the anchor alone. */
 typedef struct bz_chain {
     bz_value nodes[BZ_CHAIN_NODES];
-    bz_value addends[2]; /* the bias and the residual, in the order met */
+    bz_value addends[BZ_CHAIN_ADDENDS]; /* the bias, the residual and a rescaling's operands, in the order met */
     struct bz_chain_end {
         int node_count, addend_count;
         bz_epilogue epilogue;
@@ -24,6 +25,7 @@ typedef struct bz_chain {
     int end_count;
 } bz_chain;
 
-bz_chain bz_find_chain(bz_value anchor, const bz_readers *readers);
+/* With `rescales`, a product of 8-bit integers has an epilogue too. */
+bz_chain bz_find_chain(bz_graph *g, bz_value anchor, const bz_readers *readers, bool rescales);
 
 #endif

@@ -1,11 +1,12 @@
 /* Cutting a graph into steps. Engines claim the anchors with what follows them, and the rest is fused into groups. */
+#include "ir/build.h"
 #include "kernel/group.h"
 #include "plan/epilogue.h"
 #include "plan/step.h"
 
 #include <string.h>
 
-enum { MOST_ANCHOR_INPUTS = 6 };
+enum { MOST_ANCHOR_INPUTS = 2 + BZ_CHAIN_ADDENDS };
 
 typedef struct partition {
     bz_plan *plan;
@@ -118,8 +119,9 @@ static bool pose(partition *t, offer *o, const bz_chain *chain, int end_index, b
     }
     for (int i = 0; i < end->addend_count; i++)
         o->inputs[anchor->input_count + i] = dense_view(t->g, chain->addends[i]);
-    o->output = bz_view_dense(t->g, anchor);
-    o->output.root = chain->nodes[end->node_count - 1];
+    bz_value last = chain->nodes[end->node_count - 1];
+    o->output = bz_view_dense(t->g, last->type == anchor->type ? anchor : bz_reshape(t->g, last, anchor->shape));
+    o->output.root = last;
     p->anchor = anchor;
     p->epilogue = end->epilogue;
     p->nodes = chain->nodes;
@@ -145,7 +147,7 @@ static bool offer_to(partition *t, const bz_engine *engine, const bz_chain *chai
 }
 
 static bool claim(partition *t, bz_value anchor) {
-    bz_chain chain = bz_find_chain(anchor, &t->readers);
+    bz_chain chain = bz_find_chain(t->g, anchor, &t->readers, bz_device_is_host(t->plan->shop.device));
     bool is_composite = bz_op_is_composite(anchor->op);
     const bz_preference *own = own_preference(t, anchor);
     bz_preference preference = or_the_plans(t, own);

@@ -12,8 +12,8 @@ static const char *name_of(bz_value v) {
 
 static void print_what(const bz_problem *p, bz_text *out) {
     if (p->anchor) {
-        bz_print(out, "%s%s%s", name_of(p->anchor), p->epilogue.bias ? " + bias" : "",
-                 p->epilogue.residual ? " + residual" : "");
+        bz_print(out, "%s%s%s%s", name_of(p->anchor), p->epilogue.rescaling ? " + rescaling" : "",
+                 p->epilogue.bias ? " + bias" : "", p->epilogue.residual ? " + residual" : "");
         if (p->epilogue.activation)
             bz_print(out, " + %s", bz_activation_name(p->epilogue.activation));
         return;

@@ -1,68 +1,12 @@
-/* The simd engine against the evaluator: every choice, on every instruction set that the machine has, on one thread
- * and on several. */
-#include "harness.h"
-
-#include "backends/backends.h"
-#include "backends/cpu/isa.h"
+/* The simd engine's float kernels. */
+#include "simd_cases.h"
 
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
-
-/* More threads than cores still cut the work as many ways. */
-static bz_device *devices[3];
-
-static int open_devices(void **state) {
-    (void)state;
-    static const int threads[BZ_COUNT(devices)] = {1, 3, 16};
-    for (size_t i = 0; i < BZ_COUNT(devices); i++) {
-        bz_error err;
-        devices[i] = bz_cpu_open(threads[i], &err);
-        if (!devices[i])
-            return -1;
-        devices[i]->engines = test_device("cpu")->engines;
-    }
-    return 0;
-}
-
-static int close_devices(void **state) {
-    (void)state;
-    for (size_t i = 0; i < BZ_COUNT(devices); i++)
-        devices[i]->calls->close(devices[i]);
-    return 0;
-}
 
 /* Returns the fewest choices that any run had. */
-static int check_case(test_case c) {
-    static const char *const sets[] = {[BZ_BASELINE] = "baseline", [BZ_AVX2] = "avx2", [BZ_AVX512] = "avx512"};
-    c.engine = "simd";
-    int choices = BZ_MAX_CHOICES, best = (int)bz_processor_info()->best;
-    for (int isa = 0; isa < (int)BZ_COUNT(sets) && isa <= best; isa++) {
-        setenv("BRAZE_ISA", sets[isa], 1);
-        for (size_t i = isa == best ? 0 : 1; i < (isa == best ? BZ_COUNT(devices) : 2); i++) {
-            test_outcome outcome = test_check(devices[i], &c);
-            if (outcome.claimed != 1)
-                fail_msg("%s: simd took %d steps with %s", c.name, outcome.claimed, sets[isa]);
-            choices = (int)bz_min(choices, outcome.choices);
-        }
-    }
-    return choices;
-}
-
 static int check(const char *name, test_builder *build, const void *argument, double tolerance) {
-    return check_case((test_case){name, build, argument, .tolerance = tolerance});
-}
-
-/* Dimensions up to the first 0. A negative one is an extent with that example. */
-enum { RANK = 6 };
-
-static bz_dim dim_of(bz_graph *g, int64_t n) { return n < 0 ? test_extent(g, 1, -n, 5 - 2 * n) : bz_dim_of(n); }
-
-static bz_shape shape_of(bz_graph *g, const int64_t *dims) {
-    bz_shape shape = {0};
-    for (; shape.rank < RANK && dims[shape.rank]; shape.rank++)
-        shape.dims[shape.rank] = dim_of(g, dims[shape.rank]);
-    return shape;
+    return simd_check((test_case){name, build, argument, .tolerance = tolerance}, 1).choices;
 }
 
 static bz_value operand(bz_graph *g, bz_shape shape, bool constant) {
@@ -100,7 +44,7 @@ static void finish(bz_graph *g, bz_value y, const epilogue *e) {
 
 typedef struct matmul_case {
     const char *name;
-    int64_t a[RANK], b[RANK];
+    int64_t a[SIMD_RANK], b[SIMD_RANK];
     epilogue epilogue;
     bool variable, transposed, nans; /* b is an input; b is stored by columns; a has some */
 } matmul_case;
@@ -124,8 +68,8 @@ static const matmul_case matmuls[] = {
 
 static void build_matmul(bz_graph *g, const void *argument) {
     const matmul_case *c = argument;
-    bz_value a = operand(g, shape_of(g, c->a), false);
-    bz_shape shape = shape_of(g, c->b);
+    bz_value a = operand(g, simd_shape(g, c->a), false);
+    bz_shape shape = simd_shape(g, c->b);
     bz_value b = moved_operand(g, shape, shape.rank - 1 - c->transposed, !c->variable);
     finish(g, bz_matmul(g, c->nans ? with_nans(g, a) : a, b), &c->epilogue);
 }
@@ -136,46 +80,9 @@ static void products_match(void **state) {
         assert_int_equal(check(matmuls[i].name, build_matmul, &matmuls[i], 0), 2);
 }
 
-typedef struct integer_case {
-    const char *name;
-    int64_t a[RANK], b[RANK];
-    braze_dtype a_type, b_type;
-    int64_t lowest; /* of the elements, which go up to 255 and wrap */
-    int weight;     /* the value of all weights, or 0 for any */
-    bool variable, seven_bits;
-} integer_case;
-
-static const integer_case integer_products[] = {
-    {"unsigned by signed", {2, -13, 67}, {1, 67, 83}, BRAZE_UINT8, BRAZE_INT8},
-    {"signed by unsigned", {3, 1, 5, 18}, {1, 2, 18, 64}, BRAZE_INT8, BRAZE_UINT8, .variable = true},
-    {"signed", {1, 1}, {1, 200}, BRAZE_INT8, BRAZE_INT8},
-    {"sums that pass int16", {7, 32}, {32, 16}, BRAZE_UINT8, BRAZE_UINT8, 254, .variable = true},
-    {"weights of 7 bits", {15, 131}, {131, 41}, BRAZE_UINT8, BRAZE_INT8, .seven_bits = true},
-    {"pairs that just fit int16", {7, 9}, {9, 16}, BRAZE_UINT8, BRAZE_INT8, 255, .weight = -64},
-    {"pairs that just pass int16", {7, 9}, {9, 16}, BRAZE_UINT8, BRAZE_INT8, 255, .weight = 65},
-    {"deeper than a block", {60, 14001}, {14001, 17}, BRAZE_UINT8, BRAZE_INT8},
-};
-
-static void build_integer_product(bz_graph *g, const void *argument) {
-    const integer_case *c = argument;
-    bz_value a = bz_cast(g, bz_input(g, BRAZE_INT32, shape_of(g, c->a)), c->a_type);
-    bz_shape shape = shape_of(g, c->b);
-    bz_value b =
-        c->variable ? bz_input(g, BRAZE_INT32, shape) : test_weights(g, BRAZE_FLOAT32, shape, c->seven_bits ? 64 : 128);
-    if (c->weight)
-        b = bz_full(g, BRAZE_INT32, shape, c->weight);
-    bz_output(g, bz_matmul(g, a, bz_cast(g, b, c->b_type)));
-}
-
-static void integer_products_are_exact(void **state) {
-    (void)state;
-    for (const integer_case *c = integer_products; c < integer_products + BZ_COUNT(integer_products); c++)
-        check_case((test_case){c->name, build_integer_product, c, .lowest = c->lowest, .highest = 255});
-}
-
 typedef struct window_case {
     const char *name;
-    int64_t x[RANK], kernel[BZ_MAX_SPATIAL], outputs;
+    int64_t x[SIMD_RANK], kernel[BZ_MAX_SPATIAL], outputs;
     int64_t pad, stride, dilation, groups; /* 0 means 1, but for the padding */
     epilogue epilogue;
     bz_reduction reduction;
@@ -267,7 +174,7 @@ static bz_window window_of(bz_graph *g, const window_case *c, bz_value x, bool t
 }
 
 static bz_value image_of(bz_graph *g, const window_case *c) {
-    bz_shape shape = shape_of(g, c->x);
+    bz_shape shape = simd_shape(g, c->x);
     bz_value x = moved_operand(g, shape, c->channels_first ? 1 : shape.rank - 1, false);
     return c->nans ? with_nans(g, x) : x;
 }
@@ -290,7 +197,7 @@ static void build_transposed_convolution(bz_graph *g, const void *c) { build_eit
 
 static void build_weights_gradient(bz_graph *g, const void *argument) {
     const window_case *c = argument;
-    bz_value x = operand(g, shape_of(g, c->x), false);
+    bz_value x = operand(g, simd_shape(g, c->x), false);
     bz_shape shape = x->shape;
     bz_window window = window_of(g, c, x, false, shape.dims + 1);
     shape.dims[shape.rank - 1] = bz_dim_of(c->outputs);
@@ -359,9 +266,7 @@ static void random_convolutions_match(void **state) {
 static void direct_engine_keeps_nan_in_its_windows(void **state) {
     (void)state;
     static const window_case c = {"NaN in a 3x3", {1, 16, 16, 16}, {3, 3}, 16, 1, .nans = true};
-    test_outcome outcome = test_check(devices[0], &(test_case){c.name, build_convolution, &c, "simd-direct"});
-    assert_int_equal(outcome.claimed, 1);
-    assert_int_equal(outcome.choices, 1);
+    assert_int_equal(simd_check((test_case){c.name, build_convolution, &c, "simd-direct"}, 1).choices, 1);
 }
 
 static void transposed_convolutions_match(void **state) {
@@ -386,7 +291,7 @@ static void pools_match(void **state) {
 
 typedef struct row_case {
     const char *name;
-    int64_t x[RANK];
+    int64_t x[SIMD_RANK];
     double factor, shift; /* x is multiplied, and then moved */
     int norm_axes;        /* 0 for a softmax */
     bool logarithm, plain, uncentred, nans;
@@ -406,15 +311,15 @@ static const row_case rows[] = {
 
 static void build_rows(bz_graph *g, const void *argument) {
     const row_case *c = argument;
-    bz_value x = operand(g, shape_of(g, c->x), false);
+    bz_value x = operand(g, simd_shape(g, c->x), false);
     x = bz_add(g, bz_mul(g, c->nans ? with_nans(g, x) : x, bz_like(g, x, c->factor)), bz_like(g, x, c->shift));
     int axis = x->shape.rank - c->norm_axes;
     if (!c->norm_axes) {
         bz_output(g, bz_softmax(g, x, -1, c->logarithm));
         return;
     }
-    bz_value scale = c->plain ? NULL : operand(g, shape_of(g, c->x + axis), true);
-    bz_value bias = c->plain || c->uncentred ? NULL : operand(g, shape_of(g, c->x + axis), false);
+    bz_value scale = c->plain ? NULL : operand(g, simd_shape(g, c->x + axis), true);
+    bz_value bias = c->plain || c->uncentred ? NULL : operand(g, simd_shape(g, c->x + axis), false);
     bz_output(g, bz_layer_norm(g, x, scale, bias, axis, 1e-5, !c->uncentred));
 }
 
@@ -450,7 +355,7 @@ static bz_value heads_of(bz_graph *g, const attention_case *c, bz_dim length, in
 
 static void build_attention(bz_graph *g, const void *argument) {
     const attention_case *c = argument;
-    bz_dim batch = bz_dim_of(c->batch), queries = dim_of(g, c->queries), keys = dim_of(g, c->keys);
+    bz_dim batch = bz_dim_of(c->batch), queries = simd_dim(g, c->queries), keys = simd_dim(g, c->keys);
     bz_value q = heads_of(g, c, queries, c->heads, c->depth), v = heads_of(g, c, keys, c->groups, c->width);
     bz_shape transposed = BZ_DIMS(batch, bz_dim_of(c->groups), bz_dim_of(c->depth), keys);
     bz_value k = c->keys_transposed ? bz_move_axis(g, operand(g, transposed, false), 3, 1)
@@ -476,9 +381,8 @@ int main(void) {
         cmocka_unit_test(random_convolutions_match),
         cmocka_unit_test(pools_match),
         cmocka_unit_test(weights_gradients_match),
-        cmocka_unit_test(integer_products_are_exact),
         cmocka_unit_test(rows_match),
         cmocka_unit_test(attention_matches),
     };
-    return cmocka_run_group_tests(tests, open_devices, close_devices);
+    return cmocka_run_group_tests(tests, simd_open_devices, simd_close_devices);
 }

@@ -36,6 +36,8 @@ static bool takes_directly(const bz_problem *p, const bz_general_method *method,
 
 static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
     (void)shop;
+    if (p->epilogue.rescaling)
+        return bz_decline(err, "it does not rescale integers");
     if (is_fusible(p))
         bz_choices_add(choices, "", 0, "interpreted over tiles");
     else if (needs_widening(p))

@@ -10,6 +10,8 @@ static const char *const keywords[] = {[BZ_BASELINE] = "baseline", [BZ_AVX2] = "
 static bz_processor processor;
 
 #ifdef __x86_64__
+#include <cpuid.h>
+
 static const char baseline_name[] = "SSE2";
 
 /* Every processor with AVX2 and FMA also has F16C. */
@@ -20,11 +22,24 @@ static void find_instruction_sets(void) {
     bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
                 __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
     processor.best = wide ? BZ_AVX512 : BZ_AVX2;
-    processor.has_vnni = wide && __builtin_cpu_supports("avx512vnni");
+    processor.has_byte_dots[BZ_AVX512] = wide && __builtin_cpu_supports("avx512vnni");
+    enum { AVX_VNNI = 1 << 4, AVX512_BF16 = 1 << 5 }; /* older compilers have no names for these */
+    unsigned later = 0, last_leaf = 0, unused;
+    if (__get_cpuid_count(7, 0, &last_leaf, &unused, &unused, &unused) && last_leaf >= 1)
+        __get_cpuid_count(7, 1, &later, &unused, &unused, &unused);
+    processor.has_byte_dots[BZ_AVX2] = later & AVX_VNNI;
+    processor.has_bfloat_dots = wide && later & AVX512_BF16;
 }
 #else
+#include <sys/auxv.h>
+
 static const char baseline_name[] = "NEON";
-static void find_instruction_sets(void) {}
+
+static void find_instruction_sets(void) {
+#ifdef __aarch64__
+    processor.has_byte_dots[BZ_BASELINE] = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#endif
+}
 #endif
 
 /* Virtual machines and Arm kernels may not tell. */

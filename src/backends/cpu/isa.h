@@ -7,9 +7,10 @@
 typedef enum bz_isa { BZ_BASELINE, BZ_AVX2, BZ_AVX512 } bz_isa;
 
 typedef struct bz_processor {
-    bz_isa best;    /* the widest that it has */
-    bool has_vnni;  /* AVX-512's 8-bit dot products */
-    int64_t l1, l2; /* bytes of one core's data caches */
+    bz_isa best;                       /* the widest that it has */
+    bool has_byte_dots[BZ_AVX512 + 1]; /* beside each set: Arm's dot products, AVX-VNNI, and AVX-512's VNNI */
+    bool has_bfloat_dots;              /* AVX512-BF16 */
+    int64_t l1, l2;                    /* bytes of one core's data caches */
 } bz_processor;
 
 /* Found once. */

@@ -24,4 +24,17 @@ BZ_INLINE void bz_finish_vector(const bz_finish *f, bz_floats v, float *y, int64
     bz_vstore_up_to(y + place + column, v, left);
 }
 
+enum { BZ_WIDEST_TILE = 8 }; /* vectors, for a lone row: two FMA units of latency 4 need eight sums */
+typedef bz_floats bz_tile_sums[BZ_TILE_ROWS][BZ_WIDEST_TILE];
+
+/* Where a tile lies in its block, and its first strip of weights. */
+typedef struct bz_tile_part {
+    int64_t row, rows, column, columns;
+    const float *b;
+} bz_tile_part;
+
+#define bz_store_sums BZ_ISA_NAME(bz_store_sums)
+/* Takes a tile of int32 through the block's `rescale`. It may overwrite them. */
+void bz_store_sums(const bz_block *block, const bz_tile_part *part, bz_tile_sums sums);
+
 #endif

@@ -2,7 +2,6 @@
 #include "backends/cpu/vector.h"
 
 BZ_INLINE bz_floats multiply_add(bz_floats sum, bz_floats a, bz_floats b) { return bz_vaccumulate(sum, a, b); }
-BZ_INLINE bz_floats add(bz_floats sum, bz_floats residual) { return sum + residual; }
 
 #include "backends/cpu/isa/tile.h"
 

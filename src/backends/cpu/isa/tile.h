@@ -1,9 +1,9 @@
 /* The register tile under every matrix product, convolution and attention. It moves 32-bit words, typed as floats, and
- * the file that includes it says what they mean by defining two functions first:
+ * the file that includes it says what they mean by first defining
  *
  *   bz_floats multiply_add(bz_floats sum, bz_floats a, bz_floats b)
- *   bz_floats add(bz_floats sum, bz_floats residual)
  *
+ * and, if the sums are integers, STORE_INTEGERS as a function like bz_store_sums.
  * It defines `multiply`, for a bz_product_kernels. */
 #include "backends/cpu/isa/finish.h"
 
@@ -14,7 +14,7 @@
 enum {
     STRIP = 2 * BZ_LANES,
     VECTORS = BZ_REGISTERS / 8, /* across a tile, whose sums then take three quarters of the registers */
-    WIDEST = 8,                 /* a lone row takes this many, since two FMA units of latency 4 need eight sums */
+    WIDEST = BZ_WIDEST_TILE,
     UNROLL = 4,
     FLOAT = sizeof(float),
     PREFETCHES = 2, /* for each strip, in each unrolled turn */
@@ -29,10 +29,8 @@ typedef struct panel {
     uintptr_t ahead, ahead_step;
 } panel;
 
-typedef bz_floats tile_sums[BZ_TILE_ROWS][WIDEST];
-
 /* Row `depth` of the strips, times that element of the rows of a, counted from byte `k`. */
-BZ_INLINE void add_outer_product(int rows, int vectors, tile_sums sums, const float *const *a, int64_t k,
+BZ_INLINE void add_outer_product(int rows, int vectors, bz_tile_sums sums, const float *const *a, int64_t k,
                                  const float *const *strips, int depth) {
     bz_floats across[WIDEST];
     BZ_EACH (v, vectors)
@@ -46,7 +44,7 @@ BZ_INLINE void add_outer_product(int rows, int vectors, tile_sums sums, const fl
 
 #define EACH_STRIP(s) BZ_EACH (s, (vectors + 1) / 2)
 
-BZ_INLINE void add_outer_products(int count, int rows, int vectors, tile_sums sums, const float *const *a, int64_t k,
+BZ_INLINE void add_outer_products(int count, int rows, int vectors, bz_tile_sums sums, const float *const *a, int64_t k,
                                   const float **strips) {
     BZ_EACH (i, count)
         add_outer_product(rows, vectors, sums, a, k, strips, i);
@@ -68,7 +66,7 @@ BZ_INLINE void prefetch_strips(int vectors, const float *const *strips, uintptr_
             bz_prefetch_far((uintptr_t)strips[s] + lead + i * BZ_LINE * FLOAT);
 }
 
-BZ_INLINE void accumulate(int rows, int vectors, tile_sums sums, panel *p, int64_t row) {
+BZ_INLINE void accumulate(int rows, int vectors, bz_tile_sums sums, panel *p, int64_t row) {
     const bz_block *block = p->block;
     const float *const *starts = block->a.starts + row;
     const float *strips[WIDEST / 2];
@@ -104,23 +102,43 @@ BZ_INLINE void accumulate(int rows, int vectors, tile_sums sums, panel *p, int64
     p->ahead = (uintptr_t)strips[0] + lead;
 }
 
-static void store_ragged(const panel *p, int64_t row, int rows, tile_sums sums) {
-    const bz_block *block = p->block;
-    bz_finish rest = block->finish;
-    rest.residual = NULL;
-    for (int r = 0; r < rows; r++) {
-        for (int64_t i = 0, place = block->places[row + r]; i < p->columns; i += BZ_LANES) {
-            bz_floats sum = sums[r][i / BZ_LANES];
-            if (block->finish.residual)
-                sum = add(sum, bz_vload_up_to(block->finish.residual + place + p->column + i, p->columns - i));
-            bz_finish_vector(&rest, sum, block->c, place, p->column + i, p->columns - i);
-        }
-    }
-}
-
 #define EACH_SUM(r, v) \
     BZ_EACH (r, rows)  \
         BZ_EACH (v, vectors)
+
+#ifdef STORE_INTEGERS
+BZ_INLINE void prefetch_results(int rows, const bz_block *block, const panel *p, int64_t row) {
+    const bz_rescale *how = block->rescale;
+    if (!how)
+        return;
+    uintptr_t corner = block->place + block->column + p->column, size = how->steps.outer.is_used ? 1 : FLOAT;
+    BZ_EACH (r, rows) {
+        uintptr_t place = corner + block->places[row + r];
+        bz_prefetch_to_write((uintptr_t)how->y + place * size);
+        if (how->residual_codes)
+            __builtin_prefetch(how->residual_codes + place);
+    }
+}
+
+BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row) {
+    bz_tile_sums sums, spilled;
+    EACH_SUM (r, v)
+        sums[r][v] = bz_vzero();
+    prefetch_results(rows, p->block, p, row);
+    accumulate(rows, vectors, sums, p, row);
+    BZ_OPAQUE(p);
+    EACH_SUM (r, v)
+        spilled[r][v] = sums[r][v];
+    STORE_INTEGERS(p->block, &(bz_tile_part){row, rows, p->column, p->columns, p->b}, spilled);
+}
+#else
+static void store_ragged(const panel *p, int64_t row, int rows, bz_tile_sums sums) {
+    const bz_block *block = p->block;
+    for (int r = 0; r < rows; r++)
+        for (int64_t i = 0; i < p->columns; i += BZ_LANES)
+            bz_finish_vector(&block->finish, sums[r][i / BZ_LANES], block->c, block->places[row + r], p->column + i,
+                             p->columns - i);
+}
 
 BZ_INLINE void prefetch_tile(int rows, int vectors, const float *corner, const int64_t *places, bool to_write) {
     EACH_SUM (r, v) {
@@ -132,14 +150,14 @@ BZ_INLINE void prefetch_tile(int rows, int vectors, const float *corner, const i
     }
 }
 
-BZ_INLINE void store_whole(int rows, int vectors, tile_sums sums, const panel *p, int64_t row) {
+BZ_INLINE void store_whole(int rows, int vectors, bz_tile_sums sums, const panel *p, int64_t row) {
     const bz_finish *f = &p->block->finish;
     const int64_t *places = p->block->places + row;
     if (f->residual) {
         const float *residual = f->residual + p->column;
         BZ_OPAQUE(residual);
         EACH_SUM (r, v)
-            sums[r][v] = add(sums[r][v], bz_vload(residual + places[r] + v * BZ_LANES));
+            sums[r][v] += bz_vload(residual + places[r] + v * BZ_LANES);
     }
     if (f->activation == BZ_ACTIVATION_CLAMP)
         EACH_SUM (r, v)
@@ -154,7 +172,7 @@ BZ_INLINE void store_whole(int rows, int vectors, tile_sums sums, const panel *p
 BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row) {
     const bz_block *block = p->block;
     const bz_finish *f = &block->finish;
-    tile_sums sums;
+    bz_tile_sums sums;
     EACH_SUM (r, v)
         sums[r][v] = bz_vzero();
     if (f->bias && p->columns == vectors * BZ_LANES)
@@ -170,21 +188,21 @@ BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row) {
     if (p->columns == vectors * BZ_LANES) {
         store_whole(rows, vectors, sums, p, row);
     } else {
-        tile_sums spilled;
+        bz_tile_sums spilled;
         EACH_SUM (r, v)
             spilled[r][v] = sums[r][v];
         store_ragged(p, row, rows, spilled);
     }
+    if (bz_needs_activate(&p->block->finish))
+        bz_activate(&p->block->finish, p->block->c + p->column, p->block->places + row, rows, p->columns);
 }
+#endif
 
 /* The tiles from `row` to `end`, all of one height. */
 BZ_INLINE void multiply_tiles(int rows, int vectors, panel *p, int64_t row, int64_t end) {
     for (; row < end; row += rows) {
         BZ_OPAQUE(p);
         multiply_tile(rows, vectors, p, row);
-        const bz_block *block = p->block;
-        if (bz_needs_activate(&block->finish))
-            bz_activate(&block->finish, block->c + p->column, block->places + row, rows, p->columns);
     }
 }
 

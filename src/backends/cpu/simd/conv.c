@@ -43,16 +43,20 @@ static int64_t padded_width(const bz_window *window, const bz_tensor *y) {
     return bz_max(y->dims[last + 1] - 1, 0) * window->strides[last] + window->kernel[last];
 }
 
-static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
+bool bz_conv_reserve(bz_simd *k, int64_t run, bz_error *err) {
     bz_tensor x = bz_simd_bound(k, &k->p->inputs[0]), y = bz_simd_bound(k, &k->p->outputs[0]);
-    bz_conv_sizes n = bz_conv_sizes_of(k);
-    int64_t run = n.inputs, size = bz_packed_size(k->products, n.groups * n.taps * n.inputs, n.outputs);
     if (joins_taps(k)) {
         k->shared_size = bz_count_among(&x, 0, x.rank - 2) * padded_width(&k->form.window, &y) * run;
         run *= k->form.window.kernel[x.rank - 3];
     }
-    k->scratch_size = bz_product_scratch(n.taps);
-    return bz_simd_make_padding(k, run, 0, err) && bz_simd_pack_weights(k, shop, "simd conv", pack, size, err);
+    k->scratch_size = bz_product_scratch(bz_conv_sizes_of(k).taps);
+    return bz_simd_make_padding(k, run, 0, err);
+}
+
+static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
+    bz_conv_sizes n = bz_conv_sizes_of(k);
+    int64_t size = bz_packed_size(k->products, n.groups * n.taps * n.inputs, n.outputs);
+    return bz_conv_reserve(k, n.inputs, err) && bz_simd_pack_weights(k, shop, "simd conv", pack, size, err);
 }
 
 typedef struct line_copy {
@@ -81,8 +85,7 @@ static void copy_lines(void *argument, int64_t index, int thread) {
     }
 }
 
-static void join_taps(const bz_simd *k, const bz_launch *launch, bz_product *p) {
-    const bz_tensor *x = &launch->inputs[0];
+static void join_taps(const bz_simd *k, const bz_launch *launch, const bz_tensor *x, bz_product *p) {
     bz_window_axis *line = &p->rows.axes[p->rows.rank - 1];
     line_copy c = {x,
                    bz_simd_shared(k, launch),
@@ -103,25 +106,34 @@ static void join_taps(const bz_simd *k, const bz_launch *launch, bz_product *p) 
         p->rows.axes[i].x_pitch = pitch;
 }
 
-static void run(const bz_simd *k, const bz_launch *launch) {
-    const bz_tensor *x = &launch->inputs[0], *y = &launch->outputs[0];
-    int64_t groups = k->form.window.groups, inputs = x->dims[x->rank - 1] / groups, offset;
-    bz_product p = {.columns = y->dims[y->rank - 1] / groups, .packed = bz_simd_weights(k, launch), .batch_rank = 1};
+void bz_conv_run(const bz_simd *k, const bz_launch *launch, const bz_tensor *x, int64_t run,
+                 const bz_rescale *rescale) {
+    const bz_tensor *y = &launch->outputs[0];
+    int64_t groups = k->form.window.groups, offset;
+    bz_product p = {.columns = y->dims[y->rank - 1] / groups,
+                    .packed = bz_simd_weights(k, launch),
+                    .rescale = rescale,
+                    .batch_rank = 1};
     for (int64_t phase = 0; phase < bz_phase_count(&k->form); phase++) {
         p.rows = bz_phase_windows(k, x, y, phase, &offset);
-        int64_t group_size = bz_packed_size(k->products, bz_windows_taps(&p.rows) * inputs, p.columns);
+        int64_t group_size = bz_packed_size(k->products, bz_windows_taps(&p.rows) * run, p.columns);
         if (bz_windows_count(&p.rows) > 0) {
-            p.run = inputs;
+            p.run = run;
             p.y = (float *)y->data + offset;
             p.finish = bz_finish_at(bz_simd_finish(k, launch), offset, 0);
-            p.batch[0] = (bz_batch_axis){groups, inputs, group_size, p.columns, p.columns};
+            p.batch[0] = (bz_batch_axis){groups, run, group_size, p.columns, p.columns};
             if (joins_taps(k))
-                join_taps(k, launch, &p);
+                join_taps(k, launch, x, &p);
             bz_windows_simplify(&p.rows);
             bz_product_run(k, launch, &p);
         }
         p.packed += groups * group_size;
     }
+}
+
+static void run(const bz_simd *k, const bz_launch *launch) {
+    const bz_tensor *x = &launch->inputs[0];
+    bz_conv_run(k, launch, x, x->dims[x->rank - 1] / k->form.window.groups, NULL);
 }
 
 const bz_simd_method bz_simd_conv = {BZ_OP_CONV, "direct", 0, accepts, cost, prepare, run};

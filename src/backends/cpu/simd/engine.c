@@ -7,9 +7,10 @@
 
 /* Of an operation's methods that all decline, the last one's reason is shown. */
 static const bz_simd_method *const methods[] = {
-    &bz_simd_matmul_rows,  &bz_simd_matmul,       &bz_simd_slide,        &bz_simd_winograd_4, &bz_simd_winograd_2,
-    &bz_simd_conv,         &bz_simd_pool,         &bz_simd_softmax,      &bz_simd_layer_norm, &bz_simd_attention,
-    &bz_simd_matmul_quads, &bz_simd_matmul_pairs, &bz_simd_conv_weights,
+    &bz_simd_matmul_rows,    &bz_simd_matmul,        &bz_simd_slide,        &bz_simd_winograd_4, &bz_simd_winograd_2,
+    &bz_simd_conv,           &bz_simd_pool,          &bz_simd_softmax,      &bz_simd_layer_norm, &bz_simd_attention,
+    &bz_simd_matmul_dots,    &bz_simd_matmul_mended, &bz_simd_matmul_pairs, &bz_simd_pool_bytes, &bz_simd_conv_channels,
+    &bz_simd_winograd_pairs, &bz_simd_conv_dots,     &bz_simd_conv_mended,  &bz_simd_conv_pairs, &bz_simd_conv_weights,
 };
 
 typedef struct recipe {
@@ -114,7 +115,7 @@ static bool rank_methods(bz_workshop *shop, const bz_problem *p, bool winograd, 
     if (!p->anchor)
         return bz_decline(err, "it takes no fused groups");
     braze_dtype type = p->inputs[0].value->type;
-    bool integers = p->anchor->op == BZ_OP_MATMUL && (type == BRAZE_INT8 || type == BRAZE_UINT8);
+    bool integers = p->anchor->op != BZ_OP_CONV_TRANSPOSE && (type == BRAZE_INT8 || type == BRAZE_UINT8);
     if (type != BRAZE_FLOAT32 && !integers)
         return bz_decline(err, "it works in float32, not %s", bz_dtype(type)->name);
     bz_op op = p->anchor->op == BZ_OP_CONV_TRANSPOSE ? BZ_OP_CONV : p->anchor->op;
@@ -122,7 +123,8 @@ static bool rank_methods(bz_workshop *shop, const bz_problem *p, bool winograd, 
         if (p->anchor->as.window.strides[i] > MOST_PHASES)
             return bz_decline(err, "a stride is above %d", MOST_PHASES);
     bz_error reason;
-    bz_error_set(&reason, BRAZE_UNSUPPORTED, "it has no kernel for %s", bz_op_name(p->anchor->op));
+    bz_error_set(&reason, BRAZE_UNSUPPORTED, "it has no kernel for %s on %s", bz_op_name(p->anchor->op),
+                 bz_dtype(type)->name);
     struct {
         recipe recipe;
         double cost;

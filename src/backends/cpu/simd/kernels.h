@@ -5,6 +5,7 @@
 
 #include "backends/cpu/isa.h"
 #include "engine/problem.h"
+#include "engine/rescaling.h"
 
 enum { BZ_TILE_ROWS = 6, BZ_LINE = 16 /* floats in a cache line */ };
 
@@ -22,6 +23,24 @@ static inline bz_finish bz_finish_at(bz_finish f, int64_t offset, int64_t column
     f.residual = f.residual ? f.residual + offset : NULL;
     return f;
 }
+
+/* A step of 0 repeats one number, and 1 goes along the row. */
+typedef struct bz_by_column {
+    const float *data;
+    int64_t step;
+} bz_by_column;
+
+/* A bz_rescaling with its operands. Those that it lacks are neutral numbers, or NULL if they are integers. */
+typedef struct bz_rescale {
+    bz_rescaling steps;
+    bz_finish finish; /* for its activation, and a residual of floats */
+    bz_by_column offsets, scales, bias, inner_factors, outer_factors;
+    const uint32_t *row_offsets;
+    const uint8_t *residual_codes;
+    void *y;
+    int64_t columns;
+    bool keeps_integers; /* it stops after the offsets */
+} bz_rescale;
 
 /* Where rows of input lie: tap t of row r is at starts[t * pitch + r]. So a convolution needs no copy of its input. */
 typedef struct bz_sources {
@@ -43,6 +62,10 @@ typedef struct bz_block {
     const int64_t *places; /* of each row in `c` */
     int64_t rows, columns;
     bz_finish finish;
+    /* Integer sums go through this; only bz_pair_kernels can do without. Their rows start at `place` plus `places`. */
+    const bz_rescale *rescale;
+    int64_t place, column;
+    const uint32_t *notes; /* of a survey */
 } bz_block;
 
 /* A matrix to be packed. `data` may be unaligned. With `taps` above 1, the rows come with the tap varying fastest,
@@ -62,12 +85,26 @@ typedef struct bz_product_kernels {
     void (*transpose)(const bz_unpacked *from, float *to, int64_t pitch);
     /* c = a b for one row and a `b` that is not packed, with one of its strides 1. `c` is dense. */
     void (*multiply_row)(const float *a, const bz_unpacked *b, float *c, const bz_finish *finish);
+    /* If there is one, it comes before `multiply`. Its notes take up to two words for each of `a`, and of a row more.
+     */
+    void (*survey)(const bz_block *block, uint32_t *notes);
 } bz_product_kernels;
 BZ_ISA_DECLARE(bz_product_kernels, bz_product_kernels);
-/* Integer products, which have only `multiply`, and of a finish only the residual. Each "float" of the result is an
- * int32, and of the operands a word of two int16, or of four uint8 in `a` and four int8 in `b`. */
+/* Integer products, which do not pack. Each "float" of the operands is a word of two int16, or for the other three of
+ * four uint8 in `a` and four int8 in `b`. Quads are exact only if no two neighbours in `b` sum to more than 128. */
 BZ_ISA_DECLARE(bz_product_kernels, bz_pair_kernels);
 BZ_ISA_DECLARE(bz_product_kernels, bz_quad_kernels);
+BZ_ISA_DECLARE(bz_product_kernels, bz_mended_kernels);
+BZ_ISA_DECLARE(bz_product_kernels, bz_dot_kernels);
+/* Depthwise: a tap of `a` has a uint8 for each column of the whole result, and `b` a row of whole floats for each. */
+enum { BZ_MOST_CHANNEL_TAPS = (1 << 24) / (255 * 255) };
+BZ_ISA_DECLARE(bz_product_kernels, bz_channel_kernels);
+
+typedef struct bz_byte_pool_kernels {
+    /* The largest uint8 among the taps, for each of x's `pitch` rows of so many words. `y` is dense. */
+    void (*largest)(const bz_sources *x, int64_t words, uint8_t *y);
+} bz_byte_pool_kernels;
+BZ_ISA_DECLARE(bz_byte_pool_kernels, bz_byte_pool_kernels);
 
 enum { BZ_SLIDE_PIXELS = 8 };
 
@@ -111,6 +148,7 @@ typedef struct bz_tiles {
     int64_t count, channels;
     float *points;
     int64_t point_pitch, tile_pitch;
+    const bz_rescale *rescale; /* of integer results */
 } bz_tiles;
 
 typedef struct bz_winograd_transforms {
@@ -125,6 +163,8 @@ typedef struct bz_winograd_kernels {
     bz_winograd_transforms two, four; /* F(2,3) and F(4,3) */
 } bz_winograd_kernels;
 BZ_ISA_DECLARE(bz_winograd_kernels, bz_winograd_kernels);
+/* F(2,3) around bz_pair_kernels. */
+BZ_ISA_DECLARE(bz_winograd_transforms, bz_integer_transforms);
 
 /* A step of 0 repeats one number, and 1 goes along the row. */
 typedef struct bz_norm {

@@ -32,7 +32,7 @@ static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
 }
 
 /* Batch axes along which `b` does not change are only more rows. */
-void bz_matmul_run(const bz_simd *k, const bz_launch *launch, const bz_tensor *a) {
+void bz_matmul_run(const bz_simd *k, const bz_launch *launch, const bz_tensor *a, const bz_rescale *rescale) {
     const bz_tensor *b = &launch->inputs[1], *y = &launch->outputs[0];
     int last = y->rank - 1;
     bz_product p = {
@@ -42,6 +42,7 @@ void bz_matmul_run(const bz_simd *k, const bz_launch *launch, const bz_tensor *a
         .packed = bz_simd_weights(k, launch),
         .y = y->data,
         .finish = bz_simd_finish(k, launch),
+        .rescale = rescale,
     };
     for (int i = 0; i < last; i++) {
         int64_t a_pitch = a->dims[i] == 1 ? 0 : a->strides[i];
@@ -55,7 +56,7 @@ void bz_matmul_run(const bz_simd *k, const bz_launch *launch, const bz_tensor *a
     bz_product_run(k, launch, &p);
 }
 
-static void run(const bz_simd *k, const bz_launch *launch) { bz_matmul_run(k, launch, &launch->inputs[0]); }
+static void run(const bz_simd *k, const bz_launch *launch) { bz_matmul_run(k, launch, &launch->inputs[0], NULL); }
 
 const bz_simd_method bz_simd_matmul = {BZ_OP_MATMUL, "packed tiles", 0, accepts, packed_cost, prepare, run};
 

@@ -20,7 +20,15 @@ static int64_t most_rows(int64_t taps) {
     return bz_min(bz_max(TABLE_POINTERS / bz_max(taps, 1), RESIDENT_ROWS), MOST_ROWS);
 }
 
-int64_t bz_product_scratch(int64_t taps) { return bz_table_size((taps + 1) * most_rows(taps)); }
+/* It never shrinks as the taps grow, so it also serves windows whose taps were joined. */
+int64_t bz_product_scratch(int64_t taps) {
+    return bz_table_size(bz_max(bz_min(taps * MOST_ROWS, TABLE_POINTERS), taps * RESIDENT_ROWS) + MOST_ROWS);
+}
+
+/* The words of a block that is not cut along its depth. */
+static int64_t most_words(int64_t depth) { return bz_max(bz_cache_floats() / 2, BZ_TILE_ROWS * depth); }
+
+int64_t bz_product_notes(int64_t depth) { return MOST_ROWS + 1 + 2 * bz_min(most_words(depth), MOST_ROWS * depth); }
 
 /* Deep blocks seldom read their results back. Two panels, this one and the next, take a quarter of the cache. */
 static int64_t most_depth(const bz_product_kernels *kernels) {
@@ -149,7 +157,9 @@ static corner find_corner(const job *j, int64_t index) {
 /* As many as fill half of the cache. Weights that stay there allow fewer, which go through memory more in order. */
 static int64_t block_rows(const job *j, int64_t rows, bool resident) {
     int64_t depth = bz_even_part(j->grid.depth, most_depth(j->k->products));
-    int64_t limit = resident ? RESIDENT_ROWS : bz_cache_floats() / 2 / depth;
+    int64_t limit = resident ? RESIDENT_ROWS : bz_cache_floats() / 2 / bz_max(depth, 1);
+    if (j->product->rescale)
+        limit = bz_min(limit, most_words(j->grid.depth) / bz_max(j->grid.depth, 1));
     int64_t tiles = bz_min(limit, most_rows(bz_windows_taps(&j->product->rows))) / BZ_TILE_ROWS;
     return bz_even_part(bz_ceil_div(rows, BZ_TILE_ROWS), bz_max(tiles, 1)) * BZ_TILE_ROWS;
 }
@@ -159,6 +169,17 @@ static int64_t first_depth(const job *j) {
     const bz_product_kernels *kernels = j->k->products;
     int64_t panels = bz_ceil_div(j->grid.share_strips * kernels->strip, kernels->panel);
     return bz_min(bz_max(j->grid.depth * panels / 8, LEAST_DEPTH), most_depth(kernels));
+}
+
+/* Their sums have nowhere to wait, so a block is done in its whole depth. */
+static void multiply_integers(const job *j, bz_block *block, int thread) {
+    const bz_product_kernels *kernels = j->k->products;
+    if (kernels->survey) {
+        uint32_t *notes = (uint32_t *)bz_simd_scratch(j->k, j->launch, thread) + bz_product_scratch(block->a.taps);
+        kernels->survey(block, notes);
+        block->notes = notes;
+    }
+    kernels->multiply(block);
 }
 
 static void run_task(void *argument, int64_t index, int thread) {
@@ -174,6 +195,9 @@ static void run_task(void *argument, int64_t index, int thread) {
         .c = p->y + c.y,
         .columns = c.columns,
         .finish = bz_finish_at(p->finish, c.y, c.bias),
+        .rescale = p->rescale,
+        .place = c.y - c.bias,
+        .column = c.bias,
     };
     bool resident = j->grid.depth * c.columns <= bz_cache_floats() / 4;
     int64_t step = block_rows(j, c.end_row - c.row, resident);
@@ -186,7 +210,10 @@ static void run_task(void *argument, int64_t index, int thread) {
             block.next_b = p->packed + find_corner(j, index + 1).packed;
         else
             block.next_b = resident && row > c.row ? NULL : block.b;
-        multiply_by_depths(j->k->products, &block, row == c.row ? first_depth(j) : most_depth(j->k->products));
+        if (p->rescale)
+            multiply_integers(j, &block, thread);
+        else
+            multiply_by_depths(j->k->products, &block, row == c.row ? first_depth(j) : most_depth(j->k->products));
     }
 }
 

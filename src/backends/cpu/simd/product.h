@@ -17,6 +17,7 @@ typedef struct bz_product {
     const float *packed;
     float *y;
     bz_finish finish;
+    const bz_rescale *rescale; /* for integers, in place of those two */
     int batch_rank;
     bz_batch_axis batch[BZ_MAX_RANK];
 } bz_product;
@@ -24,8 +25,13 @@ typedef struct bz_product {
 /* The kernel's scratch_size must be at least bz_product_scratch of the windows' taps. */
 void bz_product_run(const bz_simd *k, const bz_launch *launch, const bz_product *product);
 int64_t bz_product_scratch(int64_t taps);
+/* What a survey needs beyond that. */
+int64_t bz_product_notes(int64_t depth);
 /* A matrix product, with `a` in place of its first input. */
-void bz_matmul_run(const bz_simd *k, const bz_launch *launch, const bz_tensor *a);
+void bz_matmul_run(const bz_simd *k, const bz_launch *launch, const bz_tensor *a, const bz_rescale *rescale);
+/* Likewise a convolution, whose taps are `run` floats for each group. The kernel must have reserved for as many. */
+void bz_conv_run(const bz_simd *k, const bz_launch *launch, const bz_tensor *x, int64_t run, const bz_rescale *rescale);
+bool bz_conv_reserve(bz_simd *k, int64_t run, bz_error *err);
 /* Estimated cycles of `count` products on all threads, with weights that come from memory. */
 double bz_product_cost(const bz_simd *k, int64_t count, int64_t rows, int64_t depth, int64_t columns);
 /* bz_product_kernels' multiply, for a block of any depth. */

@@ -1,4 +1,4 @@
-/* The simd engine: float32 kernels for the CPU's vector units.
+/* The simd engine: float32 and 8-bit kernels for the CPU's vector units.
  *
  * The engine is a table of methods, each one way to compute one operation. A method reads its dimensions at each
  * launch, so that one kernel serves every batch, image size and sentence length up to the extents' bounds. */
@@ -27,7 +27,9 @@ typedef struct bz_simd_method {
 extern const bz_simd_method bz_simd_matmul, bz_simd_matmul_rows, bz_simd_conv;
 extern const bz_simd_method bz_simd_winograd_2, bz_simd_winograd_4, bz_simd_slide, bz_simd_pool;
 extern const bz_simd_method bz_simd_softmax, bz_simd_layer_norm, bz_simd_attention;
-extern const bz_simd_method bz_simd_matmul_pairs, bz_simd_matmul_quads, bz_simd_conv_weights;
+extern const bz_simd_method bz_simd_conv_weights, bz_simd_winograd_pairs;
+extern const bz_simd_method bz_simd_matmul_dots, bz_simd_matmul_mended, bz_simd_matmul_pairs, bz_simd_pool_bytes;
+extern const bz_simd_method bz_simd_conv_dots, bz_simd_conv_mended, bz_simd_conv_pairs, bz_simd_conv_channels;
 
 /* All that a packed form depends on, beside the weights themselves. */
 typedef struct bz_simd_form {
@@ -52,6 +54,7 @@ struct bz_simd {
     float *padding;       /* a pixel that stands for all those outside the input */
     /* The workspace holds these in turn, in floats: weights packed at launch, what threads share, and their own. */
     int64_t packed_size, shared_size, scratch_size;
+    int64_t words_at; /* in what threads share: see words.h */
 };
 
 /* An input at its largest, with no strides or data. */

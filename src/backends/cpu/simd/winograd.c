@@ -5,7 +5,7 @@
  * F(4,3) multiplies a quarter as much as direct convolution, but its weights are four times as large, so small images
  * wait on memory. Where there are tiles enough, each thread takes a block through all three stages within its cache.
  * Otherwise the stages are loops of their own, and threads divide the weights. */
-#include "backends/cpu/simd/phases.h"
+#include "backends/cpu/simd/words.h"
 
 enum {
     LEAST_BLOCK = 3 * BZ_TILE_ROWS, /* tiles that repay reading the weights */
@@ -23,15 +23,21 @@ typedef struct job {
     bz_windows x, y;
     const float *weights;
     bz_finish finish;
-    int64_t tasks; /* one for each block */
+    const bz_rescale *rescale; /* of integers */
+    int64_t tasks;             /* one for each block */
 } job;
 
+/* The variant of the other two is their m. */
+static bool is_integer(const bz_simd_form *form) { return form->variant == BZ_WORD_PAIR; }
+
 static const bz_winograd_transforms *find_transforms(const bz_simd_form *form) {
+    if (is_integer(form))
+        return BZ_ISA_PICK(bz_integer_transforms, form->isa);
     const bz_winograd_kernels *kernels = BZ_ISA_PICK(bz_winograd_kernels, form->isa);
     return form->variant == 2 ? &kernels->two : &kernels->four;
 }
 
-static bool accepts(const bz_simd *k, bz_error *err) {
+static bool is_plain_3x3(const bz_simd *k, bz_error *err) {
     const bz_window *window = &k->form.window;
     int spatial = k->p->anchor->shape.rank - 2;
     bz_conv_sizes n = bz_conv_sizes_of(k);
@@ -39,7 +45,17 @@ static bool accepts(const bz_simd *k, bz_error *err) {
                 bz_phase_count(&k->form) == 1 && !bz_shape_varies(k->p->graph, &k->p->inputs[1].value->shape);
     for (int i = spatial - 2; fits && i < spatial; i++)
         fits = window->kernel[i] == 3 && window->strides[i] == 1 && window->dilations[i] == 1;
-    return fits ? bz_simd_needs_rows(k, 0, err) : bz_decline(err, "it is no plain 3x3 convolution");
+    return fits || bz_decline(err, "it is no plain 3x3 convolution");
+}
+
+static bool accepts(const bz_simd *k, bz_error *err) { return is_plain_3x3(k, err) && bz_simd_needs_rows(k, 0, err); }
+
+static bool accepts_integers(const bz_simd *k, bz_error *err) {
+    enum { MOST_TERMS = INT32_MAX / (4 * 255 * 128) };
+    bz_conv_sizes n = bz_conv_sizes_of(k);
+    bool fits = k->p->inputs[0].value->type == BRAZE_UINT8 && k->p->inputs[1].value->type == BRAZE_INT8 &&
+                bz_is_constant(k->p->inputs[1].value) && n.taps * n.inputs <= MOST_TERMS;
+    return fits ? is_plain_3x3(k, err) : bz_decline(err, "it needs uint8 by constant int8, in sums of 29 bits");
 }
 
 static void make_tiles(bz_windows *w, int64_t m, int64_t taps) {
@@ -58,7 +74,7 @@ static int64_t block_size(const job *j) {
 }
 
 static job describe(const bz_simd *k, const bz_tensor *x, const bz_tensor *y) {
-    int64_t m = k->form.variant, offset;
+    int64_t m = is_integer(&k->form) ? 2 : k->form.variant, offset;
     job j = {k, .transforms = find_transforms(&k->form), .m = m, .points = (m + 2) * (m + 2)};
     j.x = bz_phase_windows(k, x, y, 0, &offset);
     make_tiles(&j.x, m, m + 2);
@@ -78,6 +94,12 @@ static job describe(const bz_simd *k, const bz_tensor *x, const bz_tensor *y) {
     return j;
 }
 
+static job describe_at(const bz_simd *k, bz_tensor (*sized)(const bz_simd *, const bz_view *)) {
+    bz_tensor x = sized(k, &k->p->inputs[0]), y = sized(k, &k->p->outputs[0]);
+    x = is_integer(&k->form) ? bz_words_shape(&k->form, &x) : x;
+    return describe(k, &x, &y);
+}
+
 /* Either each thread fetches all the weights, or its tiles pass to other threads and back. */
 static bool needs_stages(const job *j) {
     int64_t share = j->tiles / j->k->threads;
@@ -86,8 +108,7 @@ static bool needs_stages(const job *j) {
 }
 
 static double cost(const bz_simd *k) {
-    bz_tensor x = bz_simd_example(k, &k->p->inputs[0]), y = bz_simd_example(k, &k->p->outputs[0]);
-    job j = describe(k, &x, &y);
+    job j = describe_at(k, bz_simd_example);
     /* Cycles for a vector of one point: transformed tiles that pass between threads are slower to reach. */
     double transform = needs_stages(&j) ? 8 : 4, vectors = (double)j.points / (double)k->products->lanes / k->threads;
     double cycles = bz_product_cost(k, j.points, j.tiles, j.depth, j.columns) +
@@ -98,6 +119,7 @@ static double cost(const bz_simd *k) {
 }
 
 typedef struct packing {
+    const bz_simd_form *form;
     const bz_product_kernels *products;
     const bz_winograd_transforms *transforms;
     bz_matrices matrices;
@@ -111,16 +133,21 @@ static void pack_strip(void *argument, int64_t index, int thread) {
     const packing *p = argument;
     const bz_tensor *w = &p->matrices.tensor;
     int run = w->rank - 2;
-    int64_t strip = p->products->strip, channels = w->dims[run], columns = w->dims[run + 1];
+    int64_t strip = p->products->strip, width = is_integer(p->form) ? 2 : 1; /* of a word, in weights */
+    int64_t channels = bz_ceil_div(w->dims[run], width), columns = w->dims[run + 1];
     int64_t layers = bz_count_among(w, 0, run - 2), pitch = bz_packed_size(p->products, layers * channels, columns);
     bz_matrices part = {*w, .batch_rank = run - 2};
     _Alignas(64) float plain[9 * CHANNELS * WIDEST_STRIP];
     for (int64_t channel = 0; channel < channels; channel += CHANNELS) {
         int64_t count = bz_min(CHANNELS, channels - channel);
-        part.tensor.dims[run] = count;
-        part.tensor.data = (float *)w->data + channel * w->strides[run];
+        part.tensor.dims[run] = bz_min(count * width, w->dims[run] - channel * width);
+        part.tensor.data = (char *)w->data + channel * width * w->strides[run] * bz_dtype_size(w->type);
         for (int64_t layer = 0; layer < layers; layer++) {
-            bz_pack_columns(p->products, &part, layer, index * strip, bz_min(strip, columns - index * strip), plain);
+            if (is_integer(p->form))
+                bz_words_pack_strip(p->form, &part, layer, index * strip, plain);
+            else
+                bz_pack_columns(p->products, &part, layer, index * strip, bz_min(strip, columns - index * strip),
+                                plain);
             float *to = p->packed + ((index * layers + layer) * channels + channel) * strip;
             p->transforms->weights(plain, count * strip, count * strip, to, pitch);
         }
@@ -129,8 +156,8 @@ static void pack_strip(void *argument, int64_t index, int thread) {
 
 static void pack(const void *recipe, const bz_tensor *source, void *packed, bz_pool *pool) {
     const bz_simd_form *form = recipe;
-    packing p = {BZ_ISA_PICK(bz_product_kernels, form->isa), find_transforms(form), bz_phase_weights(form, source, 0),
-                 packed};
+    packing p = {form, BZ_ISA_PICK(bz_product_kernels, form->isa), find_transforms(form),
+                 bz_phase_weights(form, source, 0), packed};
     bz_pool_run(pool, bz_ceil_div(p.matrices.tensor.dims[source->rank], p.products->strip), pack_strip, &p);
 }
 
@@ -139,13 +166,16 @@ static int64_t table_size(const job *j) {
 }
 
 static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
-    bz_tensor x = bz_simd_bound(k, &k->p->inputs[0]), y = bz_simd_bound(k, &k->p->outputs[0]);
-    job j = describe(k, &x, &y);
+    job j = describe_at(k, bz_simd_bound);
     /* One block for each thread, or one for all that is no longer than those together. */
     int64_t blocks = needs_stages(&j) ? 1 : k->threads;
     j.block = blocks == 1 && k->threads > 1 ? j.tiles : bz_min(j.block, j.tiles);
     k->shared_size = blocks * block_size(&j);
     k->scratch_size = table_size(&j);
+    if (is_integer(&k->form)) {
+        k->products = BZ_ISA_PICK(bz_pair_kernels, k->form.isa);
+        bz_words_reserve(k);
+    }
     int64_t size = j.points * bz_packed_size(k->products, j.depth, j.columns);
     return bz_simd_make_padding(k, j.channels, 0, err) &&
            bz_simd_pack_weights(k, shop, "simd winograd", pack, size, err);
@@ -198,7 +228,10 @@ static void multiply_strips(const job *j, const block *b, int64_t from, int64_t 
             product.next_b = j->weights + end * product.strip_pitch;
             product.c = b->outputs + point * b->output_pitch + column;
             product.columns = bz_min((end - strip) * kernels->strip, j->columns - column);
-            bz_product_multiply(kernels, &product);
+            if (j->rescale)
+                kernels->multiply(&product);
+            else
+                bz_product_multiply(kernels, &product);
         }
     }
 }
@@ -209,7 +242,8 @@ static void transform_outputs(const job *j, const block *b, int64_t from, int64_
                       j->columns,
                       b->outputs + tile * j->columns,
                       b->output_pitch,
-                      j->columns};
+                      j->columns,
+                      j->rescale};
         t.pixels = bz_windows_locate(&j->y, b->first + tile, t.count, b->table, NULL);
         j->transforms->output(&t, j->launch->outputs[0].data, &j->finish);
     }
@@ -253,8 +287,9 @@ static void run_stages(const job *j) {
     }
 }
 
-static void run(const bz_simd *k, const bz_launch *launch) {
-    job j = describe(k, &launch->inputs[0], &launch->outputs[0]);
+static void convolve(const bz_simd *k, const bz_launch *launch, const bz_tensor *x, const bz_rescale *rescale) {
+    job j = describe(k, x, &launch->outputs[0]);
+    j.rescale = rescale;
     j.launch = launch;
     j.weights = bz_simd_weights(k, launch);
     j.finish = bz_simd_finish(k, launch);
@@ -268,5 +303,15 @@ static void run(const bz_simd *k, const bz_launch *launch) {
     bz_pool_run(k->pool, j.tasks, run_block, &j);
 }
 
+static void run(const bz_simd *k, const bz_launch *launch) { convolve(k, launch, &launch->inputs[0], NULL); }
+
+static void run_integers(const bz_simd *k, const bz_launch *launch) {
+    bz_tensor x = bz_words_join(k, launch);
+    bz_rescale rescale = bz_integer_rescale(k, launch);
+    convolve(k, launch, &x, &rescale);
+}
+
+const bz_simd_method bz_simd_winograd_pairs = {
+    BZ_OP_CONV, "winograd F(2,3), int16 pairs", BZ_WORD_PAIR, accepts_integers, cost, prepare, run_integers, true};
 const bz_simd_method bz_simd_winograd_2 = {BZ_OP_CONV, "winograd F(2,3)", 2, accepts, cost, prepare, run};
 const bz_simd_method bz_simd_winograd_4 = {BZ_OP_CONV, "winograd F(4,3)", 4, accepts, cost, prepare, run};

@@ -1,0 +1,223 @@
+/* The simd engine on 8-bit integers, and the pass that brings quantised layers to it. Scales are powers of two, so that
+ * float32 rounds nothing and every code must be the evaluator's. */
+#include "simd_cases.h"
+
+#include <math.h>
+
+typedef struct integer_case {
+    const char *name;
+    int64_t a[SIMD_RANK], b[SIMD_RANK];
+    braze_dtype a_type, b_type;
+    int64_t lowest; /* of the elements, which go up to 255 and wrap */
+    int weight;     /* the value of all weights, or 0 for any */
+    bool variable, seven_bits;
+} integer_case;
+
+static const integer_case integer_products[] = {
+    {"unsigned by signed", {2, -13, 67}, {1, 67, 83}, BRAZE_UINT8, BRAZE_INT8},
+    {"signed by unsigned", {3, 1, 5, 18}, {1, 2, 18, 64}, BRAZE_INT8, BRAZE_UINT8, .variable = true},
+    {"signed", {1, 1}, {1, 200}, BRAZE_INT8, BRAZE_INT8},
+    {"sums that pass int16", {7, 32}, {32, 16}, BRAZE_UINT8, BRAZE_UINT8, 254, .variable = true},
+    {"weights of 7 bits", {15, 131}, {131, 41}, BRAZE_UINT8, BRAZE_INT8, .seven_bits = true},
+    {"pairs that just fit int16", {7, 9}, {9, 16}, BRAZE_UINT8, BRAZE_INT8, 255, .weight = -64},
+    {"pairs that just pass int16", {7, 9}, {9, 16}, BRAZE_UINT8, BRAZE_INT8, 255, .weight = 65},
+    {"deeper than a block", {60, 14001}, {14001, 17}, BRAZE_UINT8, BRAZE_INT8},
+};
+
+static void build_integer_product(bz_graph *g, const void *argument) {
+    const integer_case *c = argument;
+    bz_value a = bz_cast(g, bz_input(g, BRAZE_INT32, simd_shape(g, c->a)), c->a_type);
+    bz_shape shape = simd_shape(g, c->b);
+    bz_value b =
+        c->variable ? bz_input(g, BRAZE_INT32, shape) : test_weights(g, BRAZE_FLOAT32, shape, c->seven_bits ? 64 : 128);
+    if (c->weight)
+        b = bz_full(g, BRAZE_INT32, shape, c->weight);
+    bz_output(g, bz_matmul(g, a, bz_cast(g, b, c->b_type)));
+}
+
+static void integer_products_are_exact(void **state) {
+    (void)state;
+    for (const integer_case *c = integer_products; c < integer_products + BZ_COUNT(integer_products); c++)
+        simd_check((test_case){c->name, build_integer_product, c, .lowest = c->lowest, .highest = 255}, 1);
+}
+
+typedef enum residual { NO_RESIDUAL, REAL_RESIDUAL, CODED_RESIDUAL } residual;
+
+/* A convolution if it has a kernel, or else a product. Zero points are those of unsigned codes. */
+typedef struct layer_case {
+    const char *name;
+    int64_t x[SIMD_RANK], outputs, kernel[BZ_MAX_SPATIAL];
+    int64_t pad, stride, dilation, groups; /* 0 means 1, but for the padding */
+    int zero, weight_zero;                 /* the weights are signed unless they have one */
+    residual residual;
+    bz_function activation;
+    int other_steps, simd_steps; /* beside the layer's own, and included in those */
+    int choices;                 /* at least */
+    bool is_signed, channels_first, one_scale, gives_reals, pools;
+} layer_case;
+
+static const layer_case layers[] = {
+    {"a projection", {2, -7, 68}, 83, .zero = 131, .activation = BZ_RELU},
+    {"one row", {1, 130}, 300, .residual = REAL_RESIDUAL, .activation = BZ_GELU, .gives_reals = true},
+    {"a projection by unsigned weights",
+     {13, 37},
+     24,
+     .zero = 9,
+     .weight_zero = 120,
+     .one_scale = true,
+     .other_steps = 1},
+    {"pointwise", {2, 5, 7, 24}, 40, {1, 1}, .residual = CODED_RESIDUAL, .activation = BZ_RELU},
+    {"pointwise with a stride", {1, 9, 9, 16}, 130, {1, 1}, .stride = 2, .zero = 255, .channels_first = true},
+    {"3x3", {2, 9, -10, 32}, 72, {3, 3}, 1, .residual = CODED_RESIDUAL, .choices = 2},
+    {"channels end mid-word", {1, 8, 7, 35}, 19, {3, 3}, 1, .residual = REAL_RESIDUAL, .choices = 2},
+    {"many channels", {1, 4, 5, 520}, 24, {3, 3}, 1, .channels_first = true, .choices = 2},
+    {"three axes", {1, 3, 6, 5, 32}, 18, {3, 3, 3}, 1, .gives_reals = true, .choices = 2},
+    {"padded by a zero point", {1, 7, 8, 32}, 16, {3, 3}, 1, .zero = 77, .other_steps = 1, .choices = 2},
+    {"a stem", {1, 23, 21, 3}, 64, {7, 7}, 3, 2, .zero = 114, .channels_first = true, .other_steps = 1},
+    {"one axis", {2, 50, 6}, 24, {5}, 2, 2, 3, .one_scale = true},
+    {"uneven groups", {1, 6, 6, 15}, 21, {3, 3}, 1, .groups = 3, .residual = CODED_RESIDUAL},
+    {"whole groups", {1, 6, 6, 32}, 32, {3, 3}, 1, .groups = 2},
+    {"depthwise", {2, 9, 15, 144}, 144, {3, 3}, 1, .groups = 144, .activation = BZ_RELU, .choices = 2},
+    {"depthwise, ragged", {1, 7, -9, 21}, 21, {5, 5}, 2, 2, .groups = 21, .residual = CODED_RESIDUAL, .choices = 2},
+    {"signed codes", {1, 6, 6, 16}, 20, {3, 3}, 1, .is_signed = true, .other_steps = 2},
+    {"unsigned weights",
+     {1, 6, 6, 16},
+     20,
+     {2, 2},
+     .zero = 3,
+     .weight_zero = 140,
+     .one_scale = true,
+     .other_steps = 2,
+     .simd_steps = 1},
+    {"unsigned weights in groups",
+     {1, 6, 6, 16},
+     16,
+     {3, 3},
+     .groups = 16,
+     .weight_zero = 99,
+     .one_scale = true,
+     .other_steps = 2,
+     .simd_steps = 1},
+    {"a maximum stays in 8 bits", {1, 9, 10, 8}, 76, {1, 1}, .pools = true, .other_steps = 1, .simd_steps = 1},
+};
+
+/* As ONNX's operators are lowered. */
+static bz_value dequantise(bz_graph *g, bz_value codes, int zero, bz_value scale) {
+    bz_value x = bz_cast(g, codes, BRAZE_FLOAT32);
+    return bz_mul(g, zero ? bz_sub(g, x, bz_like(g, x, zero)) : x, scale);
+}
+
+static bz_value quantise(bz_graph *g, bz_value x, int zero, bz_value scale, braze_dtype type) {
+    double highest = bz_dtype(type)->largest;
+    x = bz_unary(g, BZ_ROUND, bz_add(g, bz_unary(g, BZ_ROUND, bz_div(g, x, scale)), bz_like(g, x, zero)));
+    return bz_cast(g, bz_clamp(g, x, bz_like(g, x, highest - UINT8_MAX), bz_like(g, x, highest)), type);
+}
+
+static bz_value power_of_two(bz_graph *g, int exponent) { return bz_real(g, BRAZE_FLOAT32, ldexp(1, exponent)); }
+
+static bz_value weights_of(bz_graph *g, const layer_case *c, bz_shape shape, int output_axis) {
+    float scales[512];
+    for (int64_t i = 0; i < c->outputs; i++)
+        scales[i] = i % 3 ? 1 : 0.5F;
+    bz_shape along = shape;
+    for (int axis = 0; axis < shape.rank; axis++)
+        along.dims[axis] = bz_dim_of(axis == output_axis && !c->one_scale ? c->outputs : 1);
+    bz_value codes = test_weights(g, c->weight_zero ? BRAZE_UINT8 : BRAZE_INT8, shape, c->weight_zero ? 256 : 128);
+    return dequantise(g, codes, c->weight_zero, bz_constant(g, BRAZE_FLOAT32, along, scales));
+}
+
+/* Of a value that is stored with its channels first, if the case says so. */
+static bz_shape stored_shape(const layer_case *c, bz_shape shape) {
+    bz_dim channels = shape.dims[shape.rank - 1];
+    for (int axis = shape.rank - 1; c->channels_first && axis > 0; axis--)
+        shape.dims[axis] = axis > 1 ? shape.dims[axis - 1] : channels;
+    return shape;
+}
+
+static bz_value channels_last(bz_graph *g, const layer_case *c, bz_value v) {
+    return c->channels_first ? bz_move_axis(g, v, 1, -1) : v;
+}
+
+static bz_value convolve(bz_graph *g, const layer_case *c, bz_value x) {
+    bz_window window = {.groups = bz_max(c->groups, 1)};
+    int last = x->shape.rank - 1;
+    bz_shape shape = {last + 1, {bz_dim_of(c->outputs)}};
+    bz_dim spatial[BZ_MAX_SPATIAL];
+    for (int i = 0; i < last - 1; i++) {
+        window.strides[i] = bz_max(c->stride, 1);
+        window.dilations[i] = bz_max(c->dilation, 1);
+        window.before[i] = c->pad;
+        shape.dims[i + 1] = bz_dim_of(c->kernel[i]);
+        int64_t growth = (c->kernel[i] - 1) * window.dilations[i] + 1 - 2 * c->pad - window.strides[i];
+        spatial[i] = bz_dim_div(g, bz_dim_sub(g, bz_size(x, i + 1), bz_dim_of(growth)), bz_dim_of(window.strides[i]));
+    }
+    shape.dims[last] = bz_dim_of(c->x[last] / window.groups);
+    return bz_conv(g, x, channels_last(g, c, weights_of(g, c, stored_shape(c, shape), 0)), &window, spatial);
+}
+
+static bz_value pooled(bz_graph *g, bz_value x) {
+    static const bz_window window = {{3, 3}, {2, 2}, {1, 1}, {1, 1}, .reduction = BZ_REDUCE_MAX};
+    return bz_pool_windows(g, x, &window, (bz_dim[]){bz_dim_of(5), bz_dim_of(5)});
+}
+
+static void build_layer(bz_graph *g, const void *argument) {
+    const layer_case *c = argument;
+    braze_dtype type = c->is_signed ? BRAZE_INT8 : BRAZE_UINT8;
+    int shift = c->is_signed ? -128 : 0;
+    bz_value x = bz_input(g, type, stored_shape(c, simd_shape(g, c->x)));
+    x = channels_last(g, c, dequantise(g, x, c->zero + shift, power_of_two(g, -14)));
+    bz_value y = c->kernel[0] ? convolve(g, c, x)
+                              : bz_matmul(g, x, weights_of(g, c, BZ_DIMS(bz_size(x, -1), bz_dim_of(c->outputs)), 1));
+    /* The codes then span about five deviations. */
+    double terms = (double)bz_shape_bound(g, &y->inputs[1]->shape) / (double)c->outputs;
+    bz_value step = power_of_two(g, (int)(log2(terms) / 2) - 6);
+    y = bz_add(g, y, dequantise(g, test_weights(g, BRAZE_INT32, BZ_SHAPE(c->outputs), 9000), 0, power_of_two(g, -14)));
+    if (c->residual == CODED_RESIDUAL) {
+        y = dequantise(g, quantise(g, y, 101, step, type), 101, step);
+        y = bz_add(g, dequantise(g, bz_input(g, type, y->shape), 130, power_of_two(g, -6)), y);
+    } else if (c->residual == REAL_RESIDUAL) {
+        y = bz_add(g, y,
+                   c->gives_reals ? bz_input(g, y->type, y->shape)
+                                  : dequantise(g, test_weights(g, BRAZE_INT32, y->shape, 99), 0, step));
+    }
+    y = c->activation ? bz_unary(g, c->activation, y) : y;
+    if (c->pools)
+        y = pooled(g, dequantise(g, quantise(g, y, 121, step, type), 121, step));
+    bz_output(g, c->gives_reals ? y : quantise(g, y, 121 + shift, step, type));
+}
+
+static void layers_are_exact_and_stay_whole(void **state) {
+    (void)state;
+    for (const layer_case *c = layers; c < layers + BZ_COUNT(layers); c++) {
+        test_case t = {c->name, build_layer, c, .optimise = true, .highest = 255};
+        test_outcome outcome = simd_check(t, 1 + c->simd_steps);
+        if (outcome.steps != 1 + c->other_steps || outcome.choices < c->choices)
+            fail_msg("%s: %d steps and %d choices", c->name, outcome.steps, outcome.choices);
+    }
+}
+
+/* Winograd's sums are four times the result's, so this is the deepest that it takes, at the largest products. */
+static void build_extreme_convolution(bz_graph *g, const void *channels) {
+    static const bz_window window = {.strides = {1, 1}, .dilations = {1, 1}};
+    bz_value x = bz_input(g, BRAZE_UINT8, BZ_SHAPE(1, 4, 4, *(const int64_t *)channels));
+    bz_value w = bz_full(g, BRAZE_INT8, BZ_SHAPE(2, 3, 3, *(const int64_t *)channels), -128);
+    bz_output(g, bz_conv(g, x, w, &window, (bz_dim[]){bz_dim_of(2), bz_dim_of(2)}));
+}
+
+static void extreme_convolutions_do_not_wrap(void **state) {
+    (void)state;
+    static const int64_t fitting = 1827, passing = 1828;
+    test_case c = {"extreme", build_extreme_convolution, &fitting, .lowest = 255, .highest = 255};
+    int choices = simd_check(c, 1).choices;
+    c.argument = &passing;
+    assert_int_equal(simd_check(c, 1).choices, choices - 1);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(integer_products_are_exact),
+        cmocka_unit_test(layers_are_exact_and_stay_whole),
+        cmocka_unit_test(extreme_convolutions_do_not_wrap),
+    };
+    return cmocka_run_group_tests(tests, simd_open_devices, simd_close_devices);
+}
