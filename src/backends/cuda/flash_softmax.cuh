@@ -34,13 +34,14 @@ BZ_FUNCTION float bz_soften(const bz_flash_arguments &p, float *scores, float &l
     int own_key = first_key + threadIdx.x % 4 * 2, seen = bz_key_end<C>(p, query) - own_key;
     const bz_u16 *bias = p.bias + blockIdx.z * p.bias_strides[0] + blockIdx.y * p.bias_strides[1] +
                          min(query, p.queries - 1) * p.bias_strides[2] + own_key * p.bias_strides[3];
-    bias = (const bz_u16 *)__builtin_assume_aligned(bias, 2 * C::BIAS_PACKET);
     float before = largest, tops[2] = {before, before};
     BZ_UNROLL for (int i = 0; i < KEYS / 4; i++) {
         int key = i / 2 * 8 + i % 2;
         float &score = scores[i / 2 * 4 + i % 2];
         if (IS_EDGE && key >= seen)
             score = -BZ_INFINITY;
+        else if (C::HAS_BIAS && C::BIAS_PACKET == 2)
+            score = fmaf(score, p.scale, C::decode(((const bz_u32 *)bias)[key / 2] >> key % 2 * 16));
         else if (C::HAS_BIAS)
             score = fmaf(score, p.scale, C::decode(bias[key * p.bias_strides[3]]));
         tops[i % 2] = fmaxf(tops[i % 2], score);
