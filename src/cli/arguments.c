@@ -26,6 +26,7 @@ static const flag_row rows[CLI_FLAG_END] = {
     [CLI_TRACE] = {"--trace", "FILE", "write the steps' times for ui.perfetto.dev or chrome://tracing"},
     [CLI_FORMAT] = {"--format", "text|json|dot", "dot is for Graphviz (default: text)"},
     [CLI_JSON] = {"--json", NULL, "print JSON"},
+    [CLI_SELF_TEST] = {"--self-test", NULL, "also run every kind of kernel on the device, against the reference"},
     [CLI_DATA] = {"--data", "FILE", "an .npz or .safetensors file with each input by its name, and the labels"},
     [CLI_LABELS] = {"--labels", "NAME", "the labels' name in the data (default: labels)"},
     [CLI_VALIDATE] = {"--validate", "FILE", "data to score after each epoch"},

@@ -22,6 +22,7 @@ typedef enum cli_flag {
     CLI_TRACE,
     CLI_FORMAT,
     CLI_JSON,
+    CLI_SELF_TEST,
     CLI_DATA,
     CLI_LABELS,
     CLI_VALIDATE,

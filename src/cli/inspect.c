@@ -1,7 +1,7 @@
-/* braze info and braze doctor, which run nothing. */
+/* braze info and braze doctor. */
 #include "backends/backends.h"
 #include "backends/cpu/onednn.h"
-#include "cli/cli.h"
+#include "cli/self_test.h"
 #include "formats/model_file.h"
 
 static bool info(const cli_request *request, bz_error *err) {
@@ -27,20 +27,22 @@ const cli_command cli_info = {
 };
 
 static bool doctor(const cli_request *request, bz_error *err) {
-    (void)request;
     bz_text out = {0};
     bz_print(&out, "braze " BRAZE_VERSION "\n");
     bz_cpu_report(&out);
     bz_library_report(bz_onednn_library(), &out);
     bz_cuda_report(&out);
     bz_hip_report(&out);
-    return cli_print_text(&out, err);
+    return cli_print_text(&out, err) && (!cli_value(request, CLI_SELF_TEST) || cli_self_test(&request->options, err));
 }
 
 const cli_command cli_doctor = {
     .name = "doctor",
     .summary = "show the devices and libraries found",
-    .details = "Shows the devices and libraries found, with their versions and paths, and how to mend what is missing.",
-    .example = "braze doctor",
+    .details =
+        "Shows the devices and libraries found, with their versions and paths, and how to mend what is missing.\n"
+        "The self-test takes up to a minute. If it fails, or your GPU is AMD's, please send us what it prints.",
+    .example = "braze doctor --self-test",
+    .flags = CLI_BIT(CLI_SELF_TEST) | CLI_BIT(CLI_DEVICE) | CLI_BIT(CLI_THREADS) | CLI_BIT(CLI_ENGINES),
     .run = doctor,
 };

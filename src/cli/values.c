@@ -26,6 +26,20 @@ static bool matches(const bz_tensor *found, const bz_tensor *expected, int64_t i
     return a.size == b.size && (a.size == 0 || memcmp(a.bytes, b.bytes, a.size) == 0);
 }
 
+cli_difference cli_difference_of(const bz_tensor *found, const bz_tensor *expected) {
+    cli_difference d = {0};
+    double largest = 0;
+    for (int64_t i = 0, count = bz_tensor_count(expected); i < count; i++) {
+        double x = bz_tensor_real(found, i), y = bz_tensor_real(expected, i);
+        d.blown_up += isfinite(y) && !isfinite(x);
+        largest = isfinite(y) ? fmax(largest, fabs(y)) : largest;
+        if (x != y && !(isnan(x) && isnan(y)))
+            d.error = isfinite(x - y) ? fmax(d.error, fabs(x - y)) : INFINITY;
+    }
+    d.error /= largest > 0 ? largest : 1;
+    return d;
+}
+
 static bz_label element_label(const bz_tensor *t, int64_t index) {
     bz_label label;
     if (t->type == BRAZE_STRING) {

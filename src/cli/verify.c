@@ -15,11 +15,6 @@ typedef struct probe {
     braze_value *expected;
 } probe;
 
-typedef struct difference {
-    double error;     /* the largest, over the largest expected value */
-    int64_t blown_up; /* elements that are NaN or infinite, and should not be */
-} difference;
-
 typedef struct inquiry {
     const cli_request *request;
     cli_session reference;
@@ -38,31 +33,22 @@ static const bz_source_node *node_of(const inquiry *q, const probe *p) {
     return &q->reference.source->graphs[0]->nodes[p->node];
 }
 
-static difference compare(const braze_value *found, const braze_value *expected) {
+static cli_difference compare(const braze_value *found, const braze_value *expected) {
     const bz_tensor *a = &found->tensor, *b = &expected->tensor;
-    difference d = {0};
+    cli_difference d = {0};
     if (found->kind != expected->kind || found->item_count != expected->item_count)
-        return (difference){INFINITY};
+        return (cli_difference){INFINITY};
     for (size_t i = 0; i < found->item_count; i++) {
-        difference item = compare(found->items[i], expected->items[i]);
-        d = (difference){fmax(d.error, item.error), d.blown_up + item.blown_up};
+        cli_difference item = compare(found->items[i], expected->items[i]);
+        d = (cli_difference){fmax(d.error, item.error), d.blown_up + item.blown_up};
     }
     if (found->kind != BRAZE_TENSOR)
         return d;
     bz_error ignored;
     if (!bz_is_float(b->type) || a->type != b->type || a->rank != b->rank ||
         memcmp(a->dims, b->dims, (size_t)a->rank * sizeof *a->dims) != 0)
-        return (difference){cli_compare(found, expected, &ignored) ? 0 : INFINITY};
-    double largest = 0;
-    for (int64_t i = 0, count = bz_tensor_count(b); i < count; i++) {
-        double x = bz_tensor_real(a, i), y = bz_tensor_real(b, i);
-        d.blown_up += isfinite(y) && !isfinite(x);
-        largest = isfinite(y) ? fmax(largest, fabs(y)) : largest;
-        if (x != y && !(isnan(x) && isnan(y)))
-            d.error = isfinite(x - y) ? fmax(d.error, fabs(x - y)) : INFINITY;
-    }
-    d.error /= largest > 0 ? largest : 1;
-    return d;
+        return (cli_difference){cli_compare(found, expected, &ignored) ? 0 : INFINITY};
+    return cli_difference_of(a, b);
 }
 
 /* Close the session even after a failure. Random inputs are seeded, so every run gets the same. */
@@ -75,7 +61,7 @@ static bool run(const inquiry *q, cli_session *s, const braze_options *options, 
            bz_context_run(s->context, q->err);
 }
 
-static bool examine(const inquiry *q, const cli_session *s, const probe *p, difference *d) {
+static bool examine(const inquiry *q, const cli_session *s, const probe *p, cli_difference *d) {
     braze_value *found = bz_context_output(s->context, p->name, BRAZE_ON_HOST, q->err);
     if (found)
         *d = compare(found, p->expected);
@@ -84,7 +70,8 @@ static bool examine(const inquiry *q, const cli_session *s, const probe *p, diff
 }
 
 /* The first of the outputs and the shown values that is wrong; NULL in `wrong` if none is. */
-static bool find_wrong(const inquiry *q, const cli_session *s, selection shown, const probe **wrong, difference *d) {
+static bool find_wrong(const inquiry *q, const cli_session *s, selection shown, const probe **wrong,
+                       cli_difference *d) {
     *wrong = NULL;
     for (size_t i = 0; !*wrong && i < q->probes.count; i++) {
         const probe *p = &q->probes.items[i];
@@ -135,7 +122,7 @@ static bool find_expected(inquiry *q) {
 
 static bool goes_wrong(const inquiry *q, const braze_options *options, selection shown, const probe **wrong) {
     cli_session s;
-    difference d;
+    cli_difference d;
     bool ok = run(q, &s, options, shown) && find_wrong(q, &s, shown, wrong, &d);
     cli_session_close(&s);
     return ok;
@@ -189,7 +176,7 @@ static bool name_steps(inquiry *q, const cli_session *s, const probe *p) {
     return ok;
 }
 
-static bool blame(inquiry *q, const cli_session *s, selection shown, const probe *p, difference d) {
+static bool blame(inquiry *q, const cli_session *s, selection shown, const probe *p, cli_difference d) {
     const bz_source_node *node = node_of(q, p);
     bz_precision precision = bz_device_is_host(bz_runtime_device(s->model)) ? BZ_FP32 : q->request->options.precision;
     int pass = -1;
@@ -220,7 +207,7 @@ static bool list_errors(inquiry *q, const cli_session *s) {
     bz_print(&q->out, "    error  operator              value\n");
     for (size_t i = 0; i < q->probes.count; i++) {
         const probe *p = &q->probes.items[i];
-        difference d;
+        cli_difference d;
         if (!examine(q, s, p, &d))
             return false;
         if (!bz_value_is_numeric(p->expected) || !bz_is_float(p->expected->tensor.type))
@@ -236,7 +223,7 @@ static bool inquire(inquiry *q, bool *is_right) {
     const braze_options *options = &q->request->options;
     selection shown = {0, q->probes.count};
     const probe *output = NULL, *first = NULL;
-    difference d = {0};
+    cli_difference d = {0};
     if (!goes_wrong(q, options, (selection){0}, &output))
         return false;
     *is_right = !output;
