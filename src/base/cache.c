@@ -32,6 +32,7 @@ struct bz_cache {
     int64_t limit;   /* in bytes */
     void *db;
     pid_t opener;
+    struct stat opened;
     bool is_refused, is_damaged, was_replaced;
     bz_error trouble;
 };
@@ -155,12 +156,12 @@ static bool make_folder(const bz_cache *c, bz_error *err) {
     return !*folder || bz_folder_create(folder, err);
 }
 
+/* Without opening it: closing a descriptor drops every lock that the process has on the file, SQLite's included. */
 static bool create_file(bz_cache *c) {
     bz_error err;
     if (!make_folder(c, &err))
         return miss(c, err.message);
-    int file = open(c->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    return file >= 0 ? close(file) == 0 : errno == EEXIST || miss(c, strerror(errno));
+    return mknod(c->path, S_IFREG | 0600, 0) == 0 || errno == EEXIST || miss(c, strerror(errno));
 }
 
 /* The file holds code that we run. */
@@ -211,11 +212,25 @@ static bool remove_file(const bz_cache *c) {
     return unlink(c->path) == 0 || errno == ENOENT;
 }
 
+/* A connection to a file that has been removed would take the journal of the new one for its own. */
+static bool is_current(const bz_cache *c) {
+    struct stat file;
+    return c->opener == getpid() && stat(c->path, &file) == 0 && file.st_dev == c->opened.st_dev &&
+           file.st_ino == c->opened.st_ino;
+}
+
+static bool has_sqlite(bz_cache *c) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    if (!library.handle)
+        return miss(c, library.failure.message);
+    return sql.sqlite3_threadsafe() || miss(c, "the system's SQLite was built for one thread only");
+}
+
 /* A damaged file of ours makes way, once, when there is something to store. */
 static bool connect_to(bz_cache *c, bool to_store) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    struct stat file;
-    if (c->is_damaged || (c->db && c->opener != getpid()))
+    struct stat *file = &c->opened;
+    if (c->is_damaged || (c->db && !is_current(c)))
         disconnect(c);
     if (c->is_damaged && to_store && !c->was_replaced && is_ours(c) && remove_file(c)) {
         c->was_replaced = true;
@@ -223,14 +238,13 @@ static bool connect_to(bz_cache *c, bool to_store) {
     }
     if (c->db || c->is_refused || c->is_damaged)
         return c->db != NULL;
-    if (stat(c->path, &file) != 0 && !to_store)
+    if (stat(c->path, file) != 0 && !to_store)
         return errno != ENOENT && miss(c, strerror(errno));
-    pthread_once(&once, load);
     c->opener = getpid();
-    c->is_refused = !((library.handle || miss(c, library.failure.message)) && (!to_store || create_file(c)) &&
-                      (stat(c->path, &file) == 0 || miss(c, strerror(errno))) && is_private(c, &file) &&
-                      check(c, sql.sqlite3_open_v2(c->path, &c->db, BZ_SQLITE_OPEN_READWRITE, NULL)) &&
-                      check(c, sql.sqlite3_busy_timeout(c->db, PATIENCE_MILLISECONDS)) && check_format(c));
+    c->is_refused =
+        !(has_sqlite(c) && (!to_store || create_file(c)) && (stat(c->path, file) == 0 || miss(c, strerror(errno))) &&
+          is_private(c, file) && check(c, sql.sqlite3_open_v2(c->path, &c->db, BZ_SQLITE_OPEN_READWRITE, NULL)) &&
+          check(c, sql.sqlite3_busy_timeout(c->db, PATIENCE_MILLISECONDS)) && check_format(c));
     if (c->is_refused)
         disconnect(c);
     return !c->is_refused;
@@ -258,7 +272,8 @@ static void mark_used(bz_cache *c, bz_hash key) {
     void *statement = prepare(c, "UPDATE entries SET day = ? WHERE key = ?");
     sql.sqlite3_bind_int64(statement, 1, today());
     sql.sqlite3_bind_blob64(statement, 2, &key, sizeof key, NULL);
-    sql.sqlite3_step(statement);
+    if (statement)
+        sql.sqlite3_step(statement);
     sql.sqlite3_finalize(statement);
 }
 
@@ -292,8 +307,8 @@ static bool insert(bz_cache *c, const bz_cache_entry *e) {
     sql.sqlite3_bind_text(statement, 3, e->label, -1, NULL);
     sql.sqlite3_bind_int64(statement, 4, checksum(e));
     sql.sqlite3_bind_int64(statement, 5, today());
-    sql.sqlite3_bind_blob64(statement, 6, e->value, e->size, NULL);
-    return finish(c, statement);
+    bool fits = check(c, sql.sqlite3_bind_blob64(statement, 6, e->value, e->size, NULL));
+    return finish(c, statement) && fits;
 }
 
 /* Goes down to half the limit, so that this is seldom needed. The file keeps its size, and reuses the room. */

@@ -13,6 +13,7 @@ enum {
 };
 
 #define BZ_SQLITE_CALLS(X)                                                                                             \
+    X(int, sqlite3_threadsafe, void)                                                                                   \
     X(int, sqlite3_open_v2, const char *path, void **db, int flags, const char *file_system)                           \
     X(int, sqlite3_close, void *db)                                                                                    \
     X(const char *, sqlite3_errmsg, void *db)                                                                          \

@@ -23,10 +23,8 @@ typedef struct plan {
 } plan;
 
 typedef struct problem {
-    bz_hash key;
+    bz_cudnn_problem base;
     int users;
-    bz_cudnn_descriptors owned;
-    void *operations;
     struct {
         bool known;
         bz_cudnn_candidates list;
@@ -35,12 +33,13 @@ typedef struct problem {
 } problem;
 
 typedef struct session {
+    const bz_device *device;
     void *handle;
     BZ_LIST(problem *) problems;
 } session;
 
 static void free_problem(problem *q) {
-    bz_cudnn_descriptors_free(&q->owned);
+    bz_cudnn_descriptors_free(&q->base.owned);
     bz_free(q->suggested.list.items);
     bz_free(q->fallbacks.list.items);
     bz_free(q->plans.items);
@@ -50,7 +49,7 @@ static void free_problem(problem *q) {
 static void *create_session(bz_gpu_stream *stream, bz_error *err) {
     session *s = bz_allocate(1, sizeof *s, err);
     if (s)
-        s->handle = bz_cudnn_handle_create(stream->handle, err);
+        *s = (session){stream->stream.device, bz_cudnn_handle_create(stream->handle, err)};
     if (s && s->handle)
         return s;
     bz_free(s);
@@ -80,31 +79,31 @@ static void drop_unused(session *s) {
 
 /* Unless it gains a user, the result is good only until the next call. */
 static problem *find_problem(session *s, const bz_cudnn_graph *graph, bz_error *err) {
-    bz_hash key = bz_hash_bytes((bz_hash){0}, graph, sizeof *graph);
+    bz_hash key = bz_cudnn_stored_key(s->device, graph);
     for (size_t i = 0; i < s->problems.count; i++)
-        if (bz_hash_equal(s->problems.items[i]->key, key))
+        if (bz_hash_equal(s->problems.items[i]->base.key, key))
             return s->problems.items[i];
     if (s->problems.count >= MOST_PROBLEMS)
         drop_unused(s);
     problem *q = bz_allocate(1, sizeof *q, err);
     if (!q)
         return NULL;
-    q->key = key;
-    q->operations = bz_cudnn_operations(s->handle, graph, &q->owned, err);
-    if (q->operations && bz_push(&s->problems, err, q))
+    q->base = (bz_cudnn_problem){s->handle, .cache = s->device->cache, .key = key};
+    q->base.operations = bz_cudnn_operations(s->handle, graph, &q->base.owned, err);
+    if (q->base.operations && bz_push(&s->problems, err, q))
         return q;
     free_problem(q);
     return NULL;
 }
 
-static bool find_plan(session *s, problem *q, const bz_cudnn_config *config, plan *found, bz_error *err) {
+static bool find_plan(problem *q, const bz_cudnn_config *config, bool compiles, plan *found, bz_error *err) {
     for (size_t i = 0; i < q->plans.count; i++)
         if (memcmp(&q->plans.items[i].config, config, sizeof *config) == 0) {
             *found = q->plans.items[i];
             return found->descriptor || bz_decline(err, "cuDNN refuses its engine %d here", config->engine);
         }
     *found = (plan){.config = *config};
-    found->descriptor = bz_cudnn_plan(s->handle, q->operations, config, &q->owned, &found->workspace, err);
+    found->descriptor = bz_cudnn_find_plan(&q->base, config, compiles, &found->workspace, err);
     if (!found->descriptor && err->status == BRAZE_NO_MEMORY)
         return false;
     return bz_push(&q->plans, err, *found) && found->descriptor;
@@ -166,14 +165,11 @@ static void add_choice(bz_choices *choices, const bz_problem *p, const bz_cudnn_
 }
 
 /* Adds what a heuristic suggests and cuDNN can plan, the precompiled first. What went wrong last stays in `err`. */
-static void offer(session *s, problem *q, const bz_problem *p, bool fallback, bz_choices *choices, bz_error *err) {
+static void offer(problem *q, const bz_problem *p, bool fallback, bz_choices *choices, bz_error *err) {
     bool *known = fallback ? &q->fallbacks.known : &q->suggested.known;
     bz_cudnn_candidates *list = fallback ? &q->fallbacks.list : &q->suggested.list;
-    if (!*known) {
-        list->count = 0;
-        *known =
-            bz_cudnn_suggest(q->operations, fallback ? BZ_CUDNN_HEUR_MODE_FALLBACK : BZ_CUDNN_HEUR_MODE_A, list, err);
-    }
+    *known = *known || bz_cudnn_find_suggestions(
+                           &q->base, fallback ? BZ_CUDNN_HEUR_MODE_FALLBACK : BZ_CUDNN_HEUR_MODE_A, list, err);
     int64_t most_workspace = bz_max(SMALL_WORKSPACE, (int64_t)bz_problem_bytes(p) * WORKSPACE_PER_OPERAND_BYTE);
     /* Engine 0 for an epilogue has been known to apply a ReLU that the graph does not have. */
     int suspect = has_epilogue(&p->epilogue) && p->epilogue.activation == BZ_ACTIVATION_NONE ? 0 : -1;
@@ -183,7 +179,7 @@ static void offer(session *s, problem *q, const bz_problem *p, bool fallback, bz
             const bz_cudnn_candidate *c = &list->items[i];
             plan found;
             if (is_compiled(c) == compiled && c->config.engine != suspect && !(c->numerics & forbidden_numerics(p)) &&
-                find_plan(s, q, &c->config, &found, err) && found.workspace <= most_workspace)
+                find_plan(q, &c->config, compiled, &found, err) && found.workspace <= most_workspace)
                 add_choice(choices, p, c);
         }
     }
@@ -198,10 +194,10 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
     if (!q)
         return bz_decline(err, "%s", err->message);
     bz_error_set(err, BRAZE_UNSUPPORTED, "none of its engines runs this with the precision asked for");
-    offer(s, q, p, false, choices, err);
+    offer(q, p, false, choices, err);
     /* The fallbacks are slow: rather than fuse with one, we are asked again for the bare convolution. */
     if (choices->count < choices->wanted && !has_epilogue(&p->epilogue))
-        offer(s, q, p, true, choices, err);
+        offer(q, p, true, choices, err);
     return choices->count > 0 || bz_decline(err, "%s", err->message);
 }
 
@@ -252,7 +248,7 @@ static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice 
             return NULL;
     }
     problem *q = find_problem(s, &graph, err);
-    kernel *k = q && find_plan(s, q, &config, &found, err) ? bz_allocate(1, sizeof *k, err) : NULL;
+    kernel *k = q && find_plan(q, &config, false, &found, err) ? bz_allocate(1, sizeof *k, err) : NULL;
     if (!k)
         return NULL;
     bz_problem_fix(p);

@@ -39,6 +39,7 @@ enum {
     BZ_CUDNN_ATTR_EXECUTION_PLAN_HANDLE = 400,
     BZ_CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG = 401,
     BZ_CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE = 402,
+    BZ_CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION = 405,
     BZ_CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE = 600,
     BZ_CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE = 601,
     BZ_CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA = 700,
@@ -95,6 +96,7 @@ enum {
     BZ_CUDNN_TYPE_POINTWISE_MODE = 14,
     BZ_CUDNN_TYPE_BACKEND_DESCRIPTOR = 15,
     BZ_CUDNN_TYPE_BEHAVIOR_NOTE = 19,
+    BZ_CUDNN_TYPE_CHAR = 24,
     BZ_CUDNN_BACKEND_POINTWISE_DESCRIPTOR = 0,
     BZ_CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR = 1,
     BZ_CUDNN_BACKEND_ENGINE_DESCRIPTOR = 2,
@@ -124,6 +126,7 @@ enum {
 #define BZ_CUDNN_CALLS(X)                                                                                          \
     X(const char *, cudnnGetErrorString, int status)                                                               \
     X(void, cudnnGetLastErrorString, char *message, size_t size)                                                   \
+    X(size_t, cudnnGetCudartVersion, void)                                                                         \
     X(int, cudnnCreate, void **handle)                                                                             \
     X(int, cudnnDestroy, void *handle)                                                                             \
     X(int, cudnnSetStream, void *handle, void *stream)                                                             \

@@ -58,6 +58,8 @@ static bool check(const char *what, int status, bz_error *err) {
 }
 #define call(err, name, ...) check(#name, dnn.name(__VA_ARGS__), err)
 
+size_t bz_cudnn_toolkit(void) { return dnn.cudnnGetCudartVersion(); }
+
 void *bz_cudnn_handle_create(void *stream, bz_error *err) {
     void *handle = NULL;
     if (!bz_library_ready(bz_cudnn_library(), err) || !call(err, cudnnCreate, &handle))
@@ -339,6 +341,16 @@ bool bz_cudnn_suggest(void *operations, int mode, bz_cudnn_candidates *candidate
     return !b.failed;
 }
 
+/* After a failure, the descriptors from `first` on are gone. */
+static void *finish_plan(builder *b, void *plan, void *handle, size_t first, int64_t *workspace) {
+    set(b, plan, BZ_CUDNN_ATTR_EXECUTION_PLAN_HANDLE, BZ_CUDNN_TYPE_HANDLE, 1, (const void *)&handle);
+    finish(b, plan, "the execution plan");
+    get(b, plan, BZ_CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, BZ_CUDNN_TYPE_INT64, 1, workspace);
+    if (b->failed)
+        destroy_from(b->owner, first);
+    return b->failed ? NULL : plan;
+}
+
 void *bz_cudnn_plan(void *handle, void *operations, const bz_cudnn_config *config, bz_cudnn_descriptors *owner,
                     int64_t *workspace, bz_error *err) {
     builder b = {owner, err};
@@ -362,14 +374,32 @@ void *bz_cudnn_plan(void *handle, void *operations, const bz_cudnn_config *confi
     finish(&b, settings, "the engine's configuration");
     void *plan = create(&b, BZ_CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
     set_child(&b, plan, BZ_CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, settings);
-    set(&b, plan, BZ_CUDNN_ATTR_EXECUTION_PLAN_HANDLE, BZ_CUDNN_TYPE_HANDLE, 1, (const void *)&handle);
-    finish(&b, plan, "the execution plan");
-    get(&b, plan, BZ_CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, BZ_CUDNN_TYPE_INT64, 1, workspace);
-    if (!b.failed)
+    if (finish_plan(&b, plan, handle, first, workspace))
         return plan;
-    destroy_from(owner, first);
     bz_error_prefix(err, "engine %d", config->engine);
     return NULL;
+}
+
+char *bz_cudnn_write_plan(void *plan, size_t *size, bz_error *err) {
+    builder b = {NULL, err};
+    int64_t count = get(&b, plan, BZ_CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, BZ_CUDNN_TYPE_CHAR, 0, NULL);
+    char *text = b.failed ? NULL : bz_allocate((size_t)count, 1, err);
+    if (text)
+        *size =
+            (size_t)get(&b, plan, BZ_CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, BZ_CUDNN_TYPE_CHAR, count, text);
+    if (!b.failed)
+        return text;
+    bz_free(text);
+    return NULL;
+}
+
+void *bz_cudnn_read_plan(void *handle, const char *text, size_t size, bz_cudnn_descriptors *owner, int64_t *workspace,
+                         bz_error *err) {
+    builder b = {owner, err};
+    size_t first = owner->count;
+    void *plan = create(&b, BZ_CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+    set(&b, plan, BZ_CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, BZ_CUDNN_TYPE_CHAR, (int64_t)size, text);
+    return finish_plan(&b, plan, handle, first, workspace);
 }
 
 bool bz_cudnn_execute(void *handle, void *plan, void *const addresses[BZ_CUDNN_TENSORS], void *workspace,

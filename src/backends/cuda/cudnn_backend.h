@@ -1,9 +1,10 @@
-/* cuDNN's graph API, for the two files that use it. */
+/* cuDNN's graph API, for the files that use it. */
 #ifndef BZ_BACKENDS_CUDA_CUDNN_BACKEND_H
 #define BZ_BACKENDS_CUDA_CUDNN_BACKEND_H
 
 #include "backends/cuda/cudnn_api.h"
 #include "backends/operands/convolution.h"
+#include "base/cache.h"
 
 /* A convolution's tensors go by their bz_dnn_role, and these follow. */
 enum { BZ_CUDNN_BIAS = BZ_DNN_ROLES, BZ_CUDNN_RESIDUAL, BZ_CUDNN_TENSORS };
@@ -33,6 +34,8 @@ typedef BZ_LIST(bz_cudnn_candidate) bz_cudnn_candidates;
 /* Descriptors that are destroyed together. */
 typedef BZ_LIST(void *) bz_cudnn_descriptors;
 
+/* The version of CUDA that the open library was built for. */
+size_t bz_cudnn_toolkit(void);
 void *bz_cudnn_handle_create(void *stream, bz_error *err);
 void bz_cudnn_handle_destroy(void *handle);
 void bz_cudnn_descriptors_free(bz_cudnn_descriptors *owner);
@@ -43,8 +46,27 @@ void *bz_cudnn_operations(void *handle, const bz_cudnn_graph *graph, bz_cudnn_de
 bool bz_cudnn_suggest(void *operations, int mode, bz_cudnn_candidates *candidates, bz_error *err);
 void *bz_cudnn_plan(void *handle, void *operations, const bz_cudnn_config *config, bz_cudnn_descriptors *owner,
                     int64_t *workspace, bz_error *err);
+/* A plan as text, with its compiled kernels, and back. The caller frees the text. */
+char *bz_cudnn_write_plan(void *plan, size_t *size, bz_error *err);
+void *bz_cudnn_read_plan(void *handle, const char *text, size_t size, bz_cudnn_descriptors *owner, int64_t *workspace,
+                         bz_error *err);
 /* Tensors that the graph lacks are NULL. */
 bool bz_cudnn_execute(void *handle, void *plan, void *const addresses[BZ_CUDNN_TENSORS], void *workspace,
                       bz_error *err);
+
+/* One graph on one handle, whose suggestions and plans pass through the cache. */
+typedef struct bz_cudnn_problem {
+    void *handle, *operations;
+    bz_cudnn_descriptors owned;
+    bz_cache *cache; /* may be NULL */
+    bz_hash key;
+} bz_cudnn_problem;
+
+bz_hash bz_cudnn_stored_key(const bz_device *device, const bz_cudnn_graph *graph);
+/* Replaces what `candidates` held. */
+bool bz_cudnn_find_suggestions(const bz_cudnn_problem *q, int mode, bz_cudnn_candidates *candidates, bz_error *err);
+/* A new plan is stored if it `compiles`: the others cannot all be serialised, and are as quick to make again. */
+void *bz_cudnn_find_plan(bz_cudnn_problem *q, const bz_cudnn_config *config, bool compiles, int64_t *workspace,
+                         bz_error *err);
 
 #endif

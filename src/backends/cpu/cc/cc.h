@@ -2,6 +2,7 @@
 #ifndef BZ_BACKENDS_CPU_CC_CC_H
 #define BZ_BACKENDS_CPU_CC_CC_H
 
+#include "base/cache.h"
 #include "engine/problem.h"
 #include "kernel/nest.h"
 
@@ -14,8 +15,10 @@ void bz_cc_print_prelude(bz_text *out);
 /* Defines a bz_cc_entry with the given name. */
 bool bz_cc_print_nest(bz_text *out, const char *name, const bz_nest *nest, const bz_problem *p, bz_error *err);
 
-/* Compiles `source` with $CC, or else with cc, and returns the result's handle from dlopen. It leaves no file behind.
- */
-void *bz_cc_compile(const char *source, bz_error *err);
+/* Compiles `source` with $CC, or else with cc, unless `cache` has its code, and returns the handle from dlopen.
+ * It leaves no file behind. `cache` may be NULL. */
+void *bz_cc_compile(const char *source, bz_cache *cache, bz_error *err);
+/* Adds the compiler and the processor to `key`. False if either cannot be told. */
+bool bz_cc_hash_setting(const char *compiler, bz_hash *key);
 
 #endif

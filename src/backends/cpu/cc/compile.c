@@ -1,6 +1,9 @@
 /* Runs the system's compiler: with no shell, in a new folder that only this user can enter. */
 #include "backends/cpu/cc/cc.h"
 
+#include "base/file.h"
+#include "base/memory.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -11,6 +14,10 @@
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#define FLAGS                                                                                          \
+    "-std=c11", "-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", \
+        "-fopenmp-simd", "-w", "-pipe", "-fPIC", "-shared"
 
 enum { SOURCE, LIBRARY, LOG, FILE_COUNT };
 static const char *const file_names[FILE_COUNT] = {"kernels.c", "kernels.so", "log"};
@@ -25,11 +32,11 @@ static const char *setting(const char *variable, const char *otherwise) {
     return value && *value ? value : otherwise;
 }
 
-static bool write_source(const workplace *w, const char *source, bz_error *err) {
-    FILE *file = fopen(w->paths[SOURCE], "wxe");
-    bool written = file && fputs(source, file) >= 0;
+static bool write_file(const char *path, const void *bytes, size_t size, bz_error *err) {
+    FILE *file = fopen(path, "wxe");
+    bool written = file && fwrite(bytes, 1, size, file) == size;
     written = file && fclose(file) == 0 && written;
-    return written || bz_fail(err, BRAZE_BAD_FILE, "cannot write %s: %s", w->paths[SOURCE], strerror(errno));
+    return written || bz_fail(err, BRAZE_BAD_FILE, "cannot write %s: %s", path, strerror(errno));
 }
 
 /* Quotes the first line that speaks of an error, or else the last. */
@@ -45,23 +52,7 @@ static bool fail_with_log(const workplace *w, bz_error *err) {
 }
 
 static int start_compiler(const workplace *w, pid_t *child) {
-    const char *const arguments[] = {w->compiler,
-                                     "-std=c11",
-                                     "-O3",
-                                     "-march=native",
-                                     "-ffp-contract=fast",
-                                     "-fno-math-errno",
-                                     "-fno-trapping-math",
-                                     "-fopenmp-simd",
-                                     "-w",
-                                     "-pipe",
-                                     "-fPIC",
-                                     "-shared",
-                                     "-o",
-                                     w->paths[LIBRARY],
-                                     w->paths[SOURCE],
-                                     "-lm",
-                                     NULL};
+    const char *const arguments[] = {w->compiler, FLAGS, "-o", w->paths[LIBRARY], w->paths[SOURCE], "-lm", NULL};
     posix_spawn_file_actions_t actions;
     int error = posix_spawn_file_actions_init(&actions);
     if (error)
@@ -89,7 +80,49 @@ static bool run_compiler(const workplace *w, bz_error *err) {
     return (status == 0 && access(w->paths[LIBRARY], R_OK) == 0) || fail_with_log(w, err);
 }
 
-void *bz_cc_compile(const char *source, bz_error *err) {
+static void *load(const workplace *w, bz_error *err) {
+    void *handle = dlopen(w->paths[LIBRARY], RTLD_NOW | RTLD_LOCAL);
+    if (!handle)
+        bz_error_set(err, BRAZE_UNSUPPORTED, "cannot load the compiled kernels: %s", dlerror());
+    return handle;
+}
+
+static void *recall(const workplace *w, bz_cache *cache, bz_hash key) {
+    bz_error reason;
+    size_t size = 0;
+    char *code = bz_cache_get(cache, key, &size);
+    void *handle = code && write_file(w->paths[LIBRARY], code, size, &reason) ? load(w, &reason) : NULL;
+    if (code && !handle) {
+        bz_cache_note_refusal(cache, &reason);
+        unlink(w->paths[LIBRARY]);
+    }
+    bz_free(code);
+    return handle;
+}
+
+static void store(const workplace *w, bz_cache *cache, bz_hash key) {
+    bz_error ignored;
+    bz_span code = {0};
+    if (cache && bz_file_map(w->paths[LIBRARY], &code, &ignored))
+        bz_cache_put(cache, &(bz_cache_entry){key, "program", w->compiler, code.bytes, code.size}, 1);
+    bz_file_unmap(code);
+}
+
+static void *recall_or_compile(const workplace *w, const char *source, bz_cache *cache, bz_error *err) {
+    static const char *const flags[] = {FLAGS};
+    bz_hash key = bz_hash_string((bz_hash){0}, source);
+    for (size_t i = 0; i < BZ_COUNT(flags); i++)
+        key = bz_hash_string(key, flags[i]);
+    cache = cache && bz_cc_hash_setting(w->compiler, &key) ? cache : NULL;
+    void *handle = recall(w, cache, key);
+    if (handle || !write_file(w->paths[SOURCE], source, strlen(source), err) || !run_compiler(w, err))
+        return handle;
+    if ((handle = load(w, err)))
+        store(w, cache, key);
+    return handle;
+}
+
+void *bz_cc_compile(const char *source, bz_cache *cache, bz_error *err) {
     workplace w = {setting("CC", "cc")};
     const char *parent = setting("TMPDIR", "/tmp");
     (void)snprintf(w.folder, sizeof w.folder, "%s%s/braze-XXXXXX", *parent == '/' ? "" : "./", parent);
@@ -99,12 +132,7 @@ void *bz_cc_compile(const char *source, bz_error *err) {
     }
     for (int i = 0; i < FILE_COUNT; i++)
         (void)snprintf(w.paths[i], sizeof w.paths[i], "%s/%s", w.folder, file_names[i]);
-    void *handle = NULL;
-    if (write_source(&w, source, err) && run_compiler(&w, err)) {
-        handle = dlopen(w.paths[LIBRARY], RTLD_NOW | RTLD_LOCAL);
-        if (!handle)
-            bz_error_set(err, BRAZE_UNSUPPORTED, "cannot load the compiled kernels: %s", dlerror());
-    }
+    void *handle = recall_or_compile(&w, source, cache, err);
     for (int i = 0; i < FILE_COUNT; i++)
         unlink(w.paths[i]);
     rmdir(w.folder);

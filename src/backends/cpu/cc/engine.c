@@ -72,7 +72,7 @@ static bool finish(bz_kernel *base, bz_error *err) {
     batch *b = k->batch;
     if (b->stream) {
         const char *source = bz_text_get(&b->source, &b->failure);
-        b->handle = source ? bz_cc_compile(source, &b->failure) : NULL;
+        b->handle = source ? bz_cc_compile(source, b->stream->base.device->cache, &b->failure) : NULL;
         close_batch(b);
     }
     if (!b->handle) {
