@@ -112,6 +112,11 @@ static void delete_exported(dl_managed *managed) {
     bz_device_leave();
 }
 
+/* Memory that the value only borrows is its owner's to write, unless a DLPack producer has allowed it. */
+static bool is_read_only(const braze_value *value) {
+    return !value->release || (value->release == call_deleter && ((dl_managed *)value->owner)->flags & DL_READ_ONLY);
+}
+
 braze_status braze_value_to_dlpack(braze_value *value, dl_managed **tensor) {
     bz_error err;
     if (tensor)
@@ -125,12 +130,12 @@ braze_status braze_value_to_dlpack(braze_value *value, dl_managed **tensor) {
                          &err);
     if (!(*tensor = bz_allocate(1, sizeof **tensor, &err)))
         return bz_finish(false, &err);
-    **tensor = (dl_managed){
-        DL_MAJOR,
-        1,
-        bz_value_retain(value),
-        delete_exported,
-        value->release ? 0 : DL_READ_ONLY,
-        {t->data, (int32_t)value->location.kind, value->location.index, t->rank, types[t->type], t->dims, t->strides}};
+    **tensor = (dl_managed){DL_MAJOR,
+                            1,
+                            bz_value_retain(value),
+                            delete_exported,
+                            is_read_only(value) ? DL_READ_ONLY : 0,
+                            {bz_tensor_count(t) ? t->data : NULL, (int32_t)value->location.kind, value->location.index,
+                             t->rank, types[t->type], t->dims, t->strides}};
     return BRAZE_OK;
 }

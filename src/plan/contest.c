@@ -35,7 +35,31 @@ typedef struct contest {
     bz_error *err;
 } contest;
 
+/* Processes compile side by side, but time kernels one at a time. The result is for bz_cache_leave_timing. */
+static int await_turn(contest *c) {
+    double start = bz_seconds();
+    int token = bz_cache_enter_timing(c->setting->cache);
+    c->setting->waited += bz_seconds() - start;
+    return token;
+}
+
+static void let_engines_search(contest *c) {
+    for (const bz_engine *const *engine = c->step->preference.engines; c->step->problem.anchor && *engine; engine++) {
+        if (!(*engine)->search)
+            continue;
+        int token = await_turn(c);
+        (*engine)->search(&c->shop, &c->step->problem, c->setting->tuning->most_workspace);
+        bz_cache_leave_timing(token);
+    }
+}
+
+/* It need not be its engine's first choice any more, after a search. */
+static bool is_guess(const contest *c, const bz_engine *engine, const bz_choice *choice) {
+    return engine == c->step->engine && memcmp(choice->recipe, c->step->choice.recipe, sizeof choice->recipe) == 0;
+}
+
 static bool gather_candidates(contest *c) {
+    let_engines_search(c);
     const bz_problem *p = &c->step->problem;
     for (const bz_engine *const *engine = c->step->preference.engines; *engine; engine++) {
         bz_choices choices = {.wanted = BZ_CHOICES_TRIED};
@@ -45,7 +69,7 @@ static bool gather_candidates(contest *c) {
             continue;
         for (int i = 0; i < choices.count; i++)
             if (!bz_push(&c->candidates, c->err,
-                         (candidate){*engine, choices.items[i], i, *engine == c->step->engine && i == 0}))
+                         (candidate){*engine, choices.items[i], i, is_guess(c, *engine, &choices.items[i])}))
                 return false;
     }
     return true;
@@ -219,14 +243,12 @@ static void announce(const contest *c, const candidate *winner) {
                                                    e == winner, c->setting->step, c->setting->step_count});
 }
 
-/* Processes compile side by side, but use the device one at a time. */
 static bool decide(contest *c, bz_verdict *verdict) {
     const candidate *judge = build_candidates(c), *winner = NULL;
     if (!judge)
         return true;
-    double start = bz_seconds(), unused;
-    int token = bz_cache_enter_timing(c->setting->cache);
-    c->setting->waited += bz_seconds() - start;
+    double unused;
+    int token = await_turn(c);
     bool done = prepare_operands(c) && run_and_sample(c, judge->kernel, c->expected, &unused, c->err);
     if (done)
         winner = race(c);
@@ -244,6 +266,9 @@ bool bz_hold_contest(bz_plan *plan, bz_step *step, bz_contest_setting *setting, 
     contest c = {plan, step, setting, plan->shop, .err = err};
     c.shop.weights = bz_weights_create(plan->options.store, err);
     bool done = c.shop.weights && gather_candidates(&c) && (c.candidates.count < 2 || decide(&c, winner));
+    bz_error ignored;
+    if (c.memory.count) /* a trial that failed may have left work behind, and releasing memory need not wait for it */
+        c.shop.device->calls->wait(c.shop.stream, &ignored);
     for (size_t i = 0; i < c.candidates.count; i++)
         if (c.candidates.items[i].kernel)
             c.candidates.items[i].kernel->destroy(c.candidates.items[i].kernel);

@@ -121,8 +121,9 @@ bool bz_plan_enqueue(bz_plan *plan, const bz_bindings *bindings, bz_error *err) 
         return launch_all(plan, bindings, err);
     }
     run->last_run = ++plan->runs;
+    /* A recording can be spoilt from outside, by another thread that waits for the whole device. */
     if (!run->recording && !(run->recording = record(plan, bindings, err)))
-        return false;
+        return err->status == BRAZE_DEVICE_FAILED && launch_all(plan, bindings, err);
     plan->replays++;
     return calls->replay(plan->shop.stream, run->recording, err);
 }

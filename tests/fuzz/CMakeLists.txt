@@ -5,7 +5,7 @@ target_compile_definitions(fuzz_targets INTERFACE SEEDS="${CMAKE_CURRENT_SOURCE_
 target_link_libraries(fuzz_targets PUBLIC braze_static)
 
 target_link_libraries(test_formats PRIVATE fuzz_targets) # for the seeds
-foreach(name test_fuzz_seeds test_runtime test_training)
+foreach(name test_fuzz_seeds test_runtime test_training test_vendor_faults)
   target_sources(${name} PRIVATE allocations.c)
   target_link_libraries(${name} PRIVATE fuzz_targets)
   target_link_options(${name} PRIVATE LINKER:--wrap=calloc,--wrap=realloc,--wrap=posix_memalign,--wrap=free)

@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { INVALID_INPUT = 3, INVALID_OPTION = 5, COMPILATION_FAILED = 6, MOST_PARAMETERS = 512 };
+enum { INVALID_INPUT = 3, INVALID_OPTION = 5, COMPILATION_FAILED = 6, INTERNAL_ERROR = 11, MOST_PARAMETERS = 512 };
 
 typedef struct program {
     char *source;
@@ -81,10 +81,10 @@ static void write_entry(FILE *out, span kernel, const char *list) {
 EXPORT int VENDOR(nvrtcCreateProgram, hiprtcCreateProgram)(program **result, const char *source, const char *name,
                                                            int header_count) {
     static const char marker[] = "#define BZ_ENTRY ", opening[] = "BZ_ENTRY(";
-    program *p = name && header_count == 0 ? calloc(1, sizeof *p) : NULL;
+    program *p = name && header_count == 0 ? stand_in_create(sizeof *p) : NULL;
     FILE *out = p ? open_memstream(&p->source, &p->size) : NULL;
     if (!out) {
-        free(p);
+        stand_in_destroy(p);
         return INVALID_INPUT;
     }
     fprintf(out, "%s%s", preamble, source);
@@ -101,7 +101,7 @@ EXPORT int VENDOR(nvrtcCreateProgram, hiprtcCreateProgram)(program **result, con
 
 EXPORT int VENDOR(nvrtcDestroyProgram, hiprtcDestroyProgram)(program **p) {
     free((*p)->source);
-    free(*p);
+    stand_in_destroy(*p);
     *p = NULL;
     return 0;
 }
@@ -164,6 +164,8 @@ EXPORT int VENDOR(nvrtcCompileProgram, hiprtcCompileProgram)(program *p, int opt
         VENDOR("--gpu-architecture=sm_75", stand_in_wave() == 64 ? "--offload-arch=gfx90a" : "--offload-arch=gfx1100");
     if (getenv("STAND_IN_NO_COMPILING") || option_count < 1 || strncmp(options[0], target, strlen(target)) != 0)
         return INVALID_OPTION;
+    if (stand_in_fails())
+        return INTERNAL_ERROR;
     uint64_t hash = 0xcbf29ce484222325U; /* FNV-1a */
     for (size_t i = 0; i < p->size; i++)
         hash = (hash ^ (unsigned char)p->source[i]) * 0x100000001b3U;
@@ -183,12 +185,12 @@ EXPORT int VENDOR(nvrtcGetProgramLog, hiprtcGetProgramLog)(const program *p, cha
 
 EXPORT int VENDOR(nvrtcGetCUBINSize, hiprtcGetCodeSize)(const program *p, size_t *size) {
     *size = strlen(p->path) + 1;
-    return 0;
+    return stand_in_fails() ? INTERNAL_ERROR : 0;
 }
 
 EXPORT int VENDOR(nvrtcGetCUBIN, hiprtcGetCode)(const program *p, char *code) {
     memcpy(code, p->path, strlen(p->path) + 1);
-    return 0;
+    return stand_in_fails() ? INTERNAL_ERROR : 0;
 }
 
 EXPORT const char *VENDOR(nvrtcGetErrorString, hiprtcGetErrorString)(int result) {
@@ -205,12 +207,12 @@ EXPORT int VENDOR(nvrtcVersion, hiprtcVersion)(int *major, int *minor) {
 #ifndef STAND_IN_HIP
 EXPORT int nvrtcGetNumSupportedArchs(int *count) {
     *count = 1;
-    return 0;
+    return stand_in_fails() ? INTERNAL_ERROR : 0;
 }
 
 EXPORT int nvrtcGetSupportedArchs(int *capabilities) {
     capabilities[0] = 75;
-    return 0;
+    return stand_in_fails() ? INTERNAL_ERROR : 0;
 }
 
 EXPORT int nvrtcGetPTXSize(void) { return INVALID_INPUT; }

@@ -15,19 +15,16 @@ typedef struct object {
 } object;
 
 static int create(object **o, object value) {
-    *o = malloc(sizeof **o);
+    *o = stand_in_create(sizeof **o);
     if (*o)
         **o = value;
     return *o ? 0 : BZ_CUBLAS_STATUS_ALLOC_FAILED;
 }
 
-static int destroy(object *o) {
-    free(o);
-    return 0;
-}
-
 /* Each kind of descriptor has one attribute that we use of 8 bytes, and the rest have 4. */
 static int set(object *o, int attribute, int wide_attribute, const void *value, size_t size) {
+    if (stand_in_fails())
+        return INVALID_ARGUMENT;
     if (attribute < 0 || attribute >= ATTRIBUTES || size != (attribute == wide_attribute ? 8 : 4))
         return stand_in_refuse(INVALID_ARGUMENT, "an attribute is unknown, or has the wrong size");
     o->attributes[attribute] = size == 8 ? *(const uint64_t *)value : *(const uint32_t *)value;
@@ -38,10 +35,10 @@ EXPORT size_t cublasLtGetVersion(void) { return 130100; }
 EXPORT const char *cublasLtGetStatusString(int status) { return status ? "refused by the stand-in" : "success"; }
 EXPORT int cublasLtCreate(object **handle) { return create(handle, (object){0}); }
 EXPORT int cublasLtMatmulPreferenceCreate(object **preference) { return create(preference, (object){0}); }
-EXPORT int cublasLtDestroy(object *o) { return destroy(o); }
-EXPORT int cublasLtMatmulDescDestroy(object *o) { return destroy(o); }
-EXPORT int cublasLtMatrixLayoutDestroy(object *o) { return destroy(o); }
-EXPORT int cublasLtMatmulPreferenceDestroy(object *o) { return destroy(o); }
+EXPORT int cublasLtDestroy(object *o) { return stand_in_destroy(o); }
+EXPORT int cublasLtMatmulDescDestroy(object *o) { return stand_in_destroy(o); }
+EXPORT int cublasLtMatrixLayoutDestroy(object *o) { return stand_in_destroy(o); }
+EXPORT int cublasLtMatmulPreferenceDestroy(object *o) { return stand_in_destroy(o); }
 
 EXPORT int cublasLtMatmulDescCreate(object **operation, int compute_type, int scale_type) {
     bool wide = compute_type == BZ_CUBLAS_COMPUTE_64F;
@@ -111,7 +108,7 @@ EXPORT int cublasLtMatmulAlgoGetHeuristic(object *handle, object *operation, obj
                                           object *preference, int wanted, bz_cublas_result *results, int *count) {
     const uint64_t *alignments = &preference->attributes[BZ_CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES];
     product p;
-    if (!handle || wanted < 1 || !describe(&p, operation, a, b, c, d))
+    if (stand_in_fails() || !handle || wanted < 1 || !describe(&p, operation, a, b, c, d))
         return INVALID_ARGUMENT;
     *count = wanted > 1 && preference->attributes[BZ_CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES] >= WORKSPACE ? 2 : 1;
     uint64_t first = getenv("STAND_IN_UPGRADED") ? 2 : 0;

@@ -21,7 +21,7 @@ EXPORT int cuGetErrorString(int result, const char **text) {
 
 EXPORT int cuDeviceGet(int *device, int index) {
     *device = 0;
-    return index ? INVALID_DEVICE : 0;
+    return index || stand_in_fails() ? INVALID_DEVICE : 0;
 }
 
 EXPORT int cuDeviceGetAttribute(int *value, int attribute, int device) {
@@ -33,12 +33,12 @@ EXPORT int cuDeviceGetAttribute(int *value, int attribute, int device) {
     case BZ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = 64 << 10; break;
     default: return INVALID_VALUE;
     }
-    return device ? INVALID_DEVICE : 0;
+    return device || stand_in_fails() ? INVALID_DEVICE : 0;
 }
 
 EXPORT int cuDevicePrimaryCtxRetain(void **context, int device) {
     *context = &primary_context;
-    return device ? INVALID_DEVICE : 0;
+    return device || stand_in_fails() ? INVALID_DEVICE : 0;
 }
 
 EXPORT int cuCtxGetCurrent(void **context) {
@@ -47,6 +47,8 @@ EXPORT int cuCtxGetCurrent(void **context) {
 }
 
 EXPORT int cuCtxSetCurrent(void *context) {
+    if (stand_in_fails())
+        return UNKNOWN_ERROR;
     current_context = context;
     return 0;
 }

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #define TOTAL_MEMORY ((size_t)4 << 30)
+#define MOST_JUNK ((size_t)256 << 10)
 
 typedef struct allocation {
     struct allocation *next;
@@ -68,6 +69,8 @@ static int check_entered(void) {
     return stand_in_entered() ? 0 : stand_in_refuse(INVALID_CONTEXT, "the device is not current on this thread");
 }
 
+static int check_call(void) { return stand_in_fails() ? UNKNOWN_ERROR : check_entered(); }
+
 /* For the calls that a thread must not make while it captures. */
 static int check_idle(void) {
     if (!capturing)
@@ -87,11 +90,10 @@ static void free_queue(queue *q) {
         next = t->next;
         free(t);
     }
-    free(q);
+    stand_in_destroy(q);
 }
 
-int stand_in_enqueue(void *handle, stand_in_work *work, const void *argument, size_t size) {
-    stream *s = handle;
+static int enqueue(stream *s, stand_in_work *work, const void *argument, size_t size) {
     if (!s)
         return stand_in_refuse(INVALID_VALUE, "work was put on the default stream");
     task *t = check_entered() ? NULL : malloc(sizeof *t + size);
@@ -106,10 +108,14 @@ int stand_in_enqueue(void *handle, stand_in_work *work, const void *argument, si
     return 0;
 }
 
+int stand_in_enqueue(void *s, stand_in_work *work, const void *argument, size_t size) {
+    return stand_in_fails() ? UNKNOWN_ERROR : enqueue(s, work, argument, size);
+}
+
 static int enqueue_all(stream *s, const queue *q) {
     int result = 0;
     for (const task *t = q->first; t && !result; t = t->next)
-        result = stand_in_enqueue(s, t->work, t->argument, t->size);
+        result = enqueue(s, t->work, t->argument, t->size);
     return result;
 }
 
@@ -139,7 +145,7 @@ static void run_everything(void) {
 }
 
 static int wait_for(stream *s, size_t position) {
-    int result = check_idle();
+    int result = stand_in_fails() ? UNKNOWN_ERROR : check_idle();
     if (result)
         return result;
     pthread_mutex_lock(&lock);
@@ -152,17 +158,17 @@ static int wait_for(stream *s, size_t position) {
 
 EXPORT int VENDOR(cuInit, hipInit)(unsigned flags) {
     const char *visible = getenv(VENDOR("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"));
-    return flags ? INVALID_VALUE : visible && !*visible ? NO_DEVICE : 0;
+    return flags || stand_in_fails() ? INVALID_VALUE : visible && !*visible ? NO_DEVICE : 0;
 }
 
 EXPORT int VENDOR(cuDeviceGetCount, hipGetDeviceCount)(int *count) {
     *count = 1;
-    return 0;
+    return stand_in_fails() ? UNKNOWN_ERROR : 0;
 }
 
 EXPORT int VENDOR(cuDeviceGetName, hipDeviceGetName)(char *name, int size, int device) {
     snprintf(name, (size_t)size, "stand-in with waves of %d", stand_in_wave());
-    return device ? INVALID_DEVICE : 0;
+    return device || stand_in_fails() ? INVALID_DEVICE : 0;
 }
 
 EXPORT int VENDOR(cuMemGetInfo_v2, hipMemGetInfo)(size_t *available, size_t *total) {
@@ -170,22 +176,25 @@ EXPORT int VENDOR(cuMemGetInfo_v2, hipMemGetInfo)(size_t *available, size_t *tot
     *available = TOTAL_MEMORY - allocated;
     pthread_mutex_unlock(&lock);
     *total = TOTAL_MEMORY;
-    return check_entered();
+    return check_call();
 }
 
-/* The memory is junk, and ends as near to the closed page as its alignment allows. */
+/* The memory is junk, but for the middle of a large block, and ends as near to the closed page as its alignment allows.
+ */
 static allocation *map_memory(size_t bytes, bool pinned) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), rounded = (bytes + 255) / 256 * 256,
            mapped = (bytes + page - 1) / page * page;
-    allocation *a = malloc(sizeof *a);
+    allocation *a = stand_in_create(sizeof *a);
     char *mapping = a ? mmap(NULL, mapped + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : MAP_FAILED;
     if (mapping == MAP_FAILED) {
-        free(a);
+        stand_in_destroy(a);
         return NULL;
     }
     *a = (allocation){allocations, mapping, mapping + mapped - rounded, mapped, bytes, pinned};
     mprotect(mapping, mapped, PROT_READ | PROT_WRITE);
-    memset(mapping, 0xff, mapped);
+    size_t junk = mapped < MOST_JUNK ? mapped : MOST_JUNK;
+    memset(mapping, 0xff, junk);
+    memset(mapping + mapped - junk, 0xff, junk);
     ASAN_POISON_MEMORY_REGION(mapping, mapped);
     ASAN_UNPOISON_MEMORY_REGION(a->start, bytes);
     if (!pinned)
@@ -227,7 +236,7 @@ static int release(void *memory, bool pinned) {
     }
     pthread_mutex_unlock(&lock);
     result = a ? 0 : stand_in_refuse(INVALID_VALUE, "memory was freed that is not an allocation of that kind");
-    free(a);
+    stand_in_destroy(a);
     return result;
 }
 
@@ -279,7 +288,7 @@ EXPORT int VENDOR(cuMemcpyDtoDAsync_v2, hipMemcpyDtoDAsync)(void *to, const void
 
 EXPORT int VENDOR(cuStreamCreate, hipStreamCreateWithFlags)(stream **s, unsigned flags) {
     int result = flags > 1 ? INVALID_VALUE : check_entered();
-    *s = result ? NULL : calloc(1, sizeof **s);
+    *s = result ? NULL : stand_in_create(sizeof **s);
     if (!*s)
         return result ? result : OUT_OF_MEMORY;
     pthread_mutex_lock(&lock);
@@ -297,8 +306,7 @@ EXPORT int VENDOR(cuStreamDestroy_v2, hipStreamDestroy)(stream *s) {
         link = &(*link)->next;
     *link = s->next;
     pthread_mutex_unlock(&lock);
-    free(s);
-    return 0;
+    return stand_in_destroy(s);
 }
 
 EXPORT int VENDOR(cuStreamSynchronize, hipStreamSynchronize)(stream *s) {
@@ -307,18 +315,17 @@ EXPORT int VENDOR(cuStreamSynchronize, hipStreamSynchronize)(stream *s) {
 }
 
 EXPORT int VENDOR(cuEventCreate, hipEventCreateWithFlags)(event **e, unsigned flags) {
-    *e = flags > 7 ? NULL : calloc(1, sizeof **e);
+    *e = flags > 7 ? NULL : stand_in_create(sizeof **e);
     return *e ? 0 : INVALID_VALUE;
 }
 
-EXPORT int VENDOR(cuEventDestroy_v2, hipEventDestroy)(event *e) {
-    free(e);
-    return 0;
-}
+EXPORT int VENDOR(cuEventDestroy_v2, hipEventDestroy)(event *e) { return stand_in_destroy(e); }
 
 EXPORT int VENDOR(cuEventRecord, hipEventRecord)(event *e, stream *s) {
-    *e = (uintptr_t)s <= 1 ? (event){0} : (event){s, s->enqueued};
-    return check_entered();
+    int result = check_call();
+    if (result == 0)
+        *e = (uintptr_t)s <= 1 ? (event){0} : (event){s, s->enqueued};
+    return result;
 }
 
 EXPORT int VENDOR(cuEventSynchronize, hipEventSynchronize)(const event *e) {
@@ -334,7 +341,7 @@ EXPORT int VENDOR(cuStreamWaitEvent, hipStreamWaitEvent)(stream *s, const event 
 EXPORT int VENDOR(cuStreamBeginCapture_v2, hipStreamBeginCapture)(stream *s, int mode) {
     if (s->captured || mode != 1)
         return stand_in_refuse(ILLEGAL_STATE, "a capture is under way, or its mode is not thread-local");
-    s->captured = calloc(1, sizeof *s->captured);
+    s->captured = stand_in_create(sizeof *s->captured);
     s->capture_spoilt = false;
     capturing = s->captured ? s : NULL;
     return s->captured ? 0 : OUT_OF_MEMORY;
@@ -343,6 +350,7 @@ EXPORT int VENDOR(cuStreamBeginCapture_v2, hipStreamBeginCapture)(stream *s, int
 EXPORT int VENDOR(cuStreamEndCapture, hipStreamEndCapture)(stream *s, queue **graph) {
     if (capturing != s)
         return stand_in_refuse(ILLEGAL_STATE, "this thread is not capturing this stream");
+    s->capture_spoilt |= stand_in_fails();
     *graph = s->capture_spoilt ? NULL : s->captured;
     if (s->capture_spoilt)
         free_queue(s->captured);
@@ -353,12 +361,12 @@ EXPORT int VENDOR(cuStreamEndCapture, hipStreamEndCapture)(stream *s, queue **gr
 
 EXPORT int VENDOR(cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags)(queue **executable, const queue *graph,
                                                                              unsigned long long flags) {
-    *executable = flags ? NULL : calloc(1, sizeof **executable);
+    *executable = flags ? NULL : stand_in_create(sizeof **executable);
     return *executable ? enqueue_all(&(stream){.captured = *executable}, graph) : INVALID_VALUE;
 }
 
 EXPORT int VENDOR(cuGraphLaunch, hipGraphLaunch)(const queue *executable, stream *s) {
-    return enqueue_all(s, executable);
+    return stand_in_fails() ? UNKNOWN_ERROR : enqueue_all(s, executable);
 }
 
 EXPORT int VENDOR(cuGraphDestroy, hipGraphDestroy)(queue *graph) {
@@ -373,10 +381,11 @@ EXPORT int VENDOR(cuGraphExecDestroy, hipGraphExecDestroy)(queue *executable) {
 
 /* The stand-in compiler's code is the path of a shared library. */
 EXPORT int VENDOR(cuModuleLoadData, hipModuleLoadData)(void **module, const void *code) {
-    int result = check_entered();
+    int result = check_call();
     if (result)
         return result;
     *module = dlopen(code, RTLD_NOW | RTLD_LOCAL);
+    stand_in_objects += *module != NULL;
     return *module ? 0 : stand_in_refuse(INVALID_IMAGE, dlerror());
 }
 
@@ -384,13 +393,14 @@ EXPORT int VENDOR(cuModuleUnload, hipModuleUnload)(void *module) {
     pthread_mutex_lock(&lock);
     run_everything();
     pthread_mutex_unlock(&lock);
+    stand_in_objects--;
     return dlclose(module) ? INVALID_VALUE : 0;
 }
 
 EXPORT int VENDOR(cuModuleGetFunction, hipModuleGetFunction)(void **function, void *module, const char *name) {
     char symbol[256];
     snprintf(symbol, sizeof symbol, "%s_entry", name);
-    *function = dlsym(module, symbol);
+    *function = stand_in_fails() ? NULL : dlsym(module, symbol);
     return *function ? 0 : NOT_FOUND;
 }
 

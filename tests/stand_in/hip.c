@@ -23,15 +23,17 @@ EXPORT int hipGetDevice(int *device) {
 }
 
 EXPORT int hipSetDevice(int device) {
-    device_set = device == 0;
-    return device ? INVALID_DEVICE : 0;
+    if (device || stand_in_fails())
+        return INVALID_DEVICE;
+    device_set = true;
+    return 0;
 }
 
 EXPORT int hipGetDevicePropertiesR0600(bz_hip_properties *properties, int device) {
     memset(properties, 1, sizeof *properties);
     snprintf(properties->architecture, sizeof properties->architecture, "%s",
              stand_in_wave() == 64 ? "gfx90a:sramecc+:xnack-" : "gfx1100");
-    return device ? INVALID_DEVICE : 0;
+    return device || stand_in_fails() ? INVALID_DEVICE : 0;
 }
 
 EXPORT int hipDeviceGetAttribute(int *value, int attribute, int device) {
@@ -41,7 +43,7 @@ EXPORT int hipDeviceGetAttribute(int *value, int attribute, int device) {
     case BZ_hipDeviceAttributeMaxSharedMemoryPerBlock: *value = 64 << 10; break;
     default: return INVALID_VALUE;
     }
-    return device ? INVALID_DEVICE : 0;
+    return device || stand_in_fails() ? INVALID_DEVICE : 0;
 }
 
 EXPORT int hipModuleLaunchKernel(void *function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,

@@ -20,26 +20,23 @@ EXPORT const char *rocblas_status_to_string(int status) {
 }
 
 EXPORT int rocblas_create_handle(handle **h) {
-    *h = calloc(1, sizeof **h);
+    *h = stand_in_create(sizeof **h);
     return *h ? 0 : BZ_rocblas_status_memory_error;
 }
 
-EXPORT int rocblas_destroy_handle(handle *h) {
-    free(h);
-    return 0;
-}
+EXPORT int rocblas_destroy_handle(handle *h) { return stand_in_destroy(h); }
 
 EXPORT int rocblas_set_stream(handle *h, void *stream) {
     h->stream = stream;
-    return 0;
+    return stand_in_fails() ? INVALID_ARGUMENT : 0;
 }
 
 EXPORT int rocblas_set_workspace(handle *h, void *memory, size_t bytes) {
-    return h && stand_in_owns(memory, bytes) ? 0 : INVALID_POINTER;
+    return !stand_in_fails() && h && stand_in_owns(memory, bytes) ? 0 : INVALID_POINTER;
 }
 
 EXPORT int rocblas_set_atomics_mode(handle *h, int mode) {
-    return h && (mode == 0 || mode == 1) ? 0 : INVALID_ARGUMENT;
+    return !stand_in_fails() && h && (mode == 0 || mode == 1) ? 0 : INVALID_ARGUMENT;
 }
 
 static element_type type_of(int code) {

@@ -3,10 +3,11 @@
  *
  * STAND_IN_WAVE=32|64 sets the wave size, and STAND_IN_ORDER=reverse runs blocks, waves and lanes backwards.
  * STAND_IN_CUDA_12 makes the driver one for CUDA 12. STAND_IN_WRONG_PRODUCT plants a bug in the BLAS,
- * and STAND_IN_NO_COMPILING makes the compiler refuse all work. */
+ * and STAND_IN_NO_COMPILING makes the compilers, cuDNN's heuristics and MIOpen's Find refuse all work. */
 #ifndef STAND_IN_H
 #define STAND_IN_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdlib.h>
@@ -32,6 +33,7 @@ enum {
     LAUNCH_FAILED = 719,
     CAPTURE_UNSUPPORTED = 900,
     CAPTURE_INVALIDATED = 901,
+    UNKNOWN_ERROR = 999,
 };
 
 typedef struct triple {
@@ -57,6 +59,16 @@ static inline int stand_in_wave(void) {
     const char *wave = getenv("STAND_IN_WAVE");
     return wave && strcmp(wave, "64") == 0 ? 64 : 32;
 }
+
+/* faults.c */
+/* When the first counts down to zero, a call fails; those that give something back never do. The second counts the
+ * objects, allocations and modules that have not been given back. */
+extern EXPORT atomic_long stand_in_calls_left, stand_in_objects;
+EXPORT bool stand_in_fails(void);
+/* A zeroed object that is counted, or NULL when this call fails. */
+EXPORT void *stand_in_create(size_t size);
+/* Returns 0. */
+EXPORT int stand_in_destroy(void *object);
 
 /* fibres.c */
 /* False when the threads do not meet at a barrier or a shuffle. */

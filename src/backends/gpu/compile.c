@@ -4,7 +4,10 @@
 #include <string.h>
 
 static bool check(const bz_gpu_compiler *compiler, const char *call, int result, bz_error *err) {
-    return result == 0 || bz_fail(err, BRAZE_DEVICE_FAILED, "%s failed: %s", call, compiler->calls.error_text(result));
+    braze_status status = result == BZ_GPU_COMPILER_OUT_OF_MEMORY    ? BRAZE_NO_MEMORY
+                          : result == BZ_GPU_COMPILER_REJECTS_SOURCE ? BRAZE_UNSUPPORTED
+                                                                     : BRAZE_DEVICE_FAILED;
+    return result == 0 || bz_fail(err, status, "%s failed: %s", call, compiler->calls.error_text(result));
 }
 #define call(compiler, err, name, ...) check(compiler, (compiler)->names.name, (compiler)->calls.name(__VA_ARGS__), err)
 

@@ -51,11 +51,16 @@ static void *allocate(bz_device *device, size_t bytes, bool shared, bz_error *er
     return memory;
 }
 
+bool bz_gpu_enter_to_free(bz_device *device) {
+    bz_error ignored;
+    bz_device_enter(device, &ignored);
+    return bz_gpu_of(device)->process == getpid();
+}
+
 static void release(bz_device *device, void *memory, bool shared) {
     const bz_gpu_driver_calls *calls = bz_gpu_of(device)->vendor->calls;
-    bz_error ignored;
     bz_charge_refund(memory);
-    if (memory && enter(device, &ignored))
+    if (memory && bz_gpu_enter_to_free(device))
         (shared ? calls->release_pinned : calls->release)(memory);
 }
 
@@ -87,10 +92,12 @@ static bool replay(bz_stream *stream, bz_recording *recording, bz_error *err) {
     return bz_gpu_call(vendor_of(stream), err, executable_launch, recording, bz_gpu_stream_of(stream)->handle);
 }
 
+/* CUDA lets a replay outlive its recording, but HIP makes no such promise. */
 static void recording_destroy(bz_stream *stream, bz_recording *recording) {
-    bz_error ignored;
-    if (recording && enter(stream->device, &ignored))
-        vendor_of(stream)->calls->executable_destroy(recording);
+    if (!recording || !bz_gpu_enter_to_free(stream->device))
+        return;
+    vendor_of(stream)->calls->stream_wait(bz_gpu_stream_of(stream)->handle);
+    vendor_of(stream)->calls->executable_destroy(recording);
 }
 
 static void close_device(bz_device *device) {

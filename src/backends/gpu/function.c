@@ -34,8 +34,7 @@ void bz_gpu_functions_destroy(bz_gpu *gpu) {
     bz_gpu_functions *all = gpu->functions;
     if (!all)
         return;
-    bz_error ignored;
-    bool entered = bz_device_enter(&gpu->device, &ignored);
+    bool entered = bz_gpu_enter_to_free(&gpu->device);
     for (size_t i = 0; i < all->by_text.capacity; i++) {
         bz_gpu_function *f = all->by_text.slots[i].item;
         if (f && f->module && entered)
@@ -89,6 +88,12 @@ typedef struct program {
     size_t count;
 } program;
 
+void bz_gpu_function_succeed(bz_gpu_function *f) {
+    bz_free(f->failure);
+    f->failure = NULL;
+    atomic_store(&f->done, true);
+}
+
 static char *compile_program(const program *p, size_t *size, bz_error *err) {
     bz_text text = {0};
     bz_print(&text, "#define BZ_WAVE %d\n%s\n%s\n", p->gpu->properties.wave, bz_text_of_prelude,
@@ -119,29 +124,35 @@ static bool load_program(const program *p, const char *code, size_t size, bz_err
     return true;
 }
 
-/* A program that fails is halved until the kernels at fault stand alone. Those that only lacked memory stay undone. */
+/* Only a fault in its source is final. After any other failure it stays undone, to be tried when it is next wanted. */
+static void note_failure(bz_gpu_function *f, const bz_error *err) {
+    bz_error ignored;
+    f->failure = f->failure ? f->failure : bz_allocate(1, sizeof *err, &ignored);
+    if (f->failure) {
+        *f->failure = *err;
+        atomic_store(&f->done, err->status == BRAZE_UNSUPPORTED);
+    }
+}
+
+/* A program that fails is halved until the kernels at fault stand alone. */
 static void build_program(const program *p) {
-    bz_error err, ignored;
+    bz_error err;
     size_t size = 0, half = p->count / 2;
     char *code = compile_program(p, &size, &err);
     bool ok = code && load_program(p, code, size, &err);
     if (ok && p->gpu->device.cache)
         bz_gpu_store_program(p->gpu, &p->gpu->functions->compiler, p->functions, p->count, code, size);
     bz_free(code);
-    if (!ok && err.status == BRAZE_NO_MEMORY)
-        return;
-    if (!ok && half > 0) {
+    if (!ok && half > 0 && err.status != BRAZE_NO_MEMORY) {
         build_program(&(program){p->gpu, p->functions, half});
         build_program(&(program){p->gpu, p->functions + half, p->count - half});
         return;
     }
-    if (!ok) {
-        if (!(p->functions[0]->failure = bz_allocate(1, sizeof err, &ignored)))
-            return;
-        *p->functions[0]->failure = err;
-    }
     for (size_t i = 0; i < p->count; i++)
-        atomic_store(&p->functions[i]->done, true);
+        if (ok)
+            bz_gpu_function_succeed(p->functions[i]);
+        else
+            note_failure(p->functions[i], &err);
 }
 
 static void build_task(void *programs, int64_t index, int thread) {
@@ -206,21 +217,22 @@ static bool build_pending(bz_gpu *gpu, bz_pool *pool, bz_error *err) {
     return ok;
 }
 
+static bool tell_outcome(const bz_gpu_function *f, bz_error *err) {
+    if (!f->failure)
+        return atomic_load(&f->done) ||
+               bz_fail(err, BRAZE_NO_MEMORY, "kernel %s: out of memory while compiling or loading it", f->name);
+    *err = *f->failure;
+    return bz_fail_in(err, "kernel %s", f->name);
+}
+
 bool bz_gpu_function_wait(bz_device *device, bz_gpu_function *function, bz_pool *pool, bz_error *err) {
     bz_gpu *gpu = bz_gpu_of(device);
-    if (!atomic_load(&function->done)) {
-        pthread_mutex_lock(&gpu->functions->compiling);
-        bool ok = atomic_load(&function->done) || build_pending(gpu, pool, err);
-        pthread_mutex_unlock(&gpu->functions->compiling);
-        if (!ok)
-            return false;
-    }
-    if (!atomic_load(&function->done))
-        return bz_fail(err, BRAZE_NO_MEMORY, "kernel %s: out of memory while compiling or loading it", function->name);
-    if (!function->failure)
-        return true;
-    *err = *function->failure;
-    return bz_fail_in(err, "kernel %s", function->name);
+    if (atomic_load(&function->done))
+        return tell_outcome(function, err);
+    pthread_mutex_lock(&gpu->functions->compiling);
+    bool ok = (atomic_load(&function->done) || build_pending(gpu, pool, err)) && tell_outcome(function, err);
+    pthread_mutex_unlock(&gpu->functions->compiling);
+    return ok;
 }
 
 bool bz_gpu_launch(bz_stream *stream, bz_gpu_function *function, const bz_gpu_grid *grid, void **arguments,

@@ -53,7 +53,7 @@ static void load_function(bz_gpu *gpu, bz_gpu_function *f, const whereabouts *pl
         f->module = module;
         (void)bz_table_put(modules, place->program, module, &reason);
     }
-    atomic_store(&f->done, true);
+    bz_gpu_function_succeed(f);
 }
 
 void bz_gpu_load_stored(bz_gpu *gpu, const bz_gpu_compiler *compiler, bz_gpu_function *const *functions, size_t count) {

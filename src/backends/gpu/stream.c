@@ -2,7 +2,6 @@
 #include "backends/gpu/vendor.h"
 
 #include <string.h>
-#include <unistd.h>
 
 /* Large enough to hide the cost of a call, and small enough to stay in the host's cache between memcpy and transfer. */
 enum { HALF_BYTES = 2 << 20 };
@@ -28,9 +27,8 @@ void bz_gpu_stream_destroy(bz_stream *stream) {
         return;
     bz_gpu_stream *s = bz_gpu_stream_of(stream);
     const bz_gpu_driver_calls *calls = vendor_of(s)->calls;
-    bz_error ignored;
-    bool is_usable = bz_gpu_of(stream->device)->process == getpid(); /* after a fork, the vendor's calls crash */
-    if (bz_device_enter(stream->device, &ignored) && s->handle)
+    bool is_usable = bz_gpu_enter_to_free(stream->device);
+    if (is_usable && s->handle)
         calls->stream_wait(s->handle);
     for (size_t i = 0; is_usable && i < s->attached.count; i++)
         s->attached.items[i].kind->destroy(s->attached.items[i].state);
@@ -127,5 +125,8 @@ bool bz_gpu_copy(bz_stream *stream, void *to, const void *from, size_t bytes, bz
         return bz_fail(err, BRAZE_DEVICE_FAILED, "a copy to or from the host cannot be recorded");
     if (!s->staging.memory)
         s->staging.memory = stream->device->calls->allocate(stream->device, (size_t)2 * HALF_BYTES, true, err);
-    return s->staging.memory && (direction == BZ_HOST_TO_DEVICE ? copy_in : copy_out)(s, to, from, bytes, err);
+    if (s->staging.memory && (direction == BZ_HOST_TO_DEVICE ? copy_in : copy_out)(s, to, from, bytes, err))
+        return true;
+    vendor_of(s)->calls->stream_wait(s->handle); /* or a piece still on its way would land on the next copy's */
+    return false;
 }

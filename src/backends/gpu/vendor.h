@@ -102,6 +102,8 @@ bool bz_gpu_check(const bz_gpu_vendor *vendor, const char *call, int result, bz_
 void *bz_gpu_stream_state(bz_stream *stream, const bz_gpu_attachment *kind, bz_error *err);
 
 /* Within the shared layer. */
+/* Tries to enter the device. False only after a fork, when the vendor's calls would crash. */
+bool bz_gpu_enter_to_free(bz_device *device);
 bz_stream *bz_gpu_stream_create(bz_device *device, bz_error *err);
 void bz_gpu_stream_destroy(bz_stream *stream);
 bool bz_gpu_copy(bz_stream *stream, void *to, const void *from, size_t bytes, bz_direction direction, bz_error *err);
@@ -110,7 +112,8 @@ bz_gpu_functions *bz_gpu_functions_create(bz_error *err);
 void bz_gpu_functions_destroy(bz_gpu *gpu);
 bool bz_gpu_keep_file(const bz_gpu *gpu, const char *name, const char *suffix, const void *bytes, size_t size,
                       bz_error *err);
-/* The code for `source`, which the caller frees. A failure gives the compiler's first complaint. */
+/* The code for `source`, which the caller frees. A failure gives the compiler's first complaint,
+ * and is BRAZE_UNSUPPORTED when the source is at fault. */
 char *bz_gpu_compile(const bz_gpu_compiler *compiler, const char *source, size_t *size, bz_error *err);
 
 #endif

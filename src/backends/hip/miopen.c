@@ -1,4 +1,7 @@
-/* The engine "miopen": convolutions and their gradients through MIOpen's immediate mode. */
+/* The engine "miopen": convolutions and their gradients through MIOpen.
+ *
+ * Immediate mode lists and runs the solutions. It guesses, unless MIOpen's own database has timings for the problem;
+ * Find puts them there, and so is called before the choices are measured. */
 #include "backends/backends.h"
 #include "backends/hip/hip.h"
 #include "backends/hip/miopen_api.h"
@@ -42,11 +45,12 @@ static bool check(const char *name, int status, bz_error *err) {
                                   "%s failed: %s", name, mi.miopenGetErrorString(status));
 }
 #define call(err, name, ...) check(#name, mi.name(__VA_ARGS__), err)
-/* The function miopenConvolution<direction><name> for the convolution's direction. */
-#define call_for(d, err, name, ...)                                                          \
-    ((d)->result == BZ_DNN_Y   ? call(err, miopenConvolutionForward##name, __VA_ARGS__)      \
-     : (d)->result == BZ_DNN_X ? call(err, miopenConvolutionBackwardData##name, __VA_ARGS__) \
-                               : call(err, miopenConvolutionBackwardWeights##name, __VA_ARGS__))
+/* The function <prefix><direction><name> for the convolution's direction. */
+#define call_directed(d, err, prefix, name, ...)                                    \
+    ((d)->result == BZ_DNN_Y   ? call(err, prefix##Forward##name, __VA_ARGS__)      \
+     : (d)->result == BZ_DNN_X ? call(err, prefix##BackwardData##name, __VA_ARGS__) \
+                               : call(err, prefix##BackwardWeights##name, __VA_ARGS__))
+#define call_for(d, err, ...) call_directed(d, err, miopenConvolution, __VA_ARGS__)
 
 static void *create_handle(bz_gpu_stream *stream, bz_error *err) {
     void *handle = NULL;
@@ -156,6 +160,44 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
     return choices->count > 0 || bz_decline(err, "it has no solution for these shapes");
 }
 
+/* `memory` has the tensors by their roles, and then the workspace. Their contents do not matter to a timing. */
+static bool find(void *handle, const descriptors *d, void *const *memory, size_t workspace, bz_error *err) {
+    bz_dnn_role first = d->result == BZ_DNN_Y ? d->second : d->first,
+                second = d->result == BZ_DNN_Y ? d->first : d->second;
+    bz_miopen_timing fastest;
+    return call_directed(d, err, miopenFindConvolution, Algorithm, handle, d->tensors[first], memory[first],
+                         d->tensors[second], memory[second], d->window, d->tensors[d->result], memory[d->result], 1,
+                         &(int){0}, &fastest, memory[BZ_DNN_ROLES], workspace, false);
+}
+
+/* Find passes over the solutions that need more workspace than it is given. */
+static void search(bz_workshop *shop, const bz_problem *p, size_t most_workspace) {
+    const bz_device_calls *calls = shop->device->calls;
+    bz_error ignored, *err = &ignored;
+    bz_dnn_convolution conv;
+    descriptors d = {0};
+    size_t workspace = 0;
+    void *memory[BZ_DNN_ROLES + 1] = {0};
+    void *handle = accepts(p, &conv, err) ? bz_gpu_stream_state(shop->stream, &handle_kind, err) : NULL;
+    bool ready = handle && describe(&d, &conv, p->deterministic, err) &&
+                 call_for(&d, err, GetWorkSpaceSize, handle, d.tensors[d.first], d.tensors[d.second], d.window,
+                          d.tensors[d.result], &workspace);
+    for (int role = 0; ready && role < BZ_DNN_ROLES; role++) {
+        int64_t count = conv.tensors[role].dims[0] * conv.tensors[role].strides[0];
+        ready = (memory[role] =
+                     calls->allocate(shop->device, (size_t)(count * bz_dtype_size(conv.type)), false, err)) != NULL;
+    }
+    workspace = most_workspace && workspace > most_workspace ? most_workspace : workspace;
+    if (ready && (!workspace || (memory[BZ_DNN_ROLES] = calls->allocate(shop->device, workspace, false, err)))) {
+        find(handle, &d, memory, workspace, err);
+        calls->wait(shop->stream, err);
+    }
+    for (size_t i = 0; i < BZ_COUNT(memory); i++)
+        if (memory[i])
+            calls->release(shop->device, memory[i], false);
+    forget(&d);
+}
+
 typedef struct kernel {
     bz_kernel base;
     void *handle;
@@ -198,4 +240,4 @@ static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice 
     return &k->base;
 }
 
-const bz_engine bz_miopen_engine = {.name = "miopen", .propose = propose, .build = build};
+const bz_engine bz_miopen_engine = {.name = "miopen", .propose = propose, .build = build, .search = search};

@@ -4,6 +4,7 @@
 
 #include "base/calls.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -27,6 +28,12 @@ typedef struct bz_miopen_solution { /* NOLINT(clang-analyzer-optin.performance.P
     int algorithm;
 } bz_miopen_solution;
 
+typedef struct bz_miopen_timing {
+    int algorithm;
+    float time;
+    size_t workspace;
+} bz_miopen_timing;
+
 /* The three directions take the same parameters: two operands, the window and the result. */
 #define BZ_MIOPEN_LIST_PARAMETERS                                                           \
     void *handle, void *a, void *b, void *window, void *result, size_t room, size_t *count, \
@@ -35,6 +42,12 @@ typedef struct bz_miopen_solution { /* NOLINT(clang-analyzer-optin.performance.P
 #define BZ_MIOPEN_RUN_PARAMETERS                                                                        \
     void *handle, void *a, const void *a_data, void *b, const void *b_data, void *window, void *result, \
         void *result_data, void *workspace, size_t workspace_size, uint64_t id
+#define BZ_MIOPEN_SIZE_PARAMETERS void *handle, void *a, void *b, void *window, void *result, size_t *bytes
+/* Here alone, the forward direction has x before w. */
+#define BZ_MIOPEN_FIND_PARAMETERS                                                                                   \
+    void *handle, void *a, const void *a_data, void *b, const void *b_data, void *window, void *result,             \
+        void *result_data, int room, int *count, bz_miopen_timing *timings, void *workspace, size_t workspace_size, \
+        bool exhaustive
 
 #define BZ_MIOPEN_CALLS(X)                                                                                       \
     X(const char *, miopenGetErrorString, int status)                                                            \
@@ -57,6 +70,12 @@ typedef struct bz_miopen_solution { /* NOLINT(clang-analyzer-optin.performance.P
     X(int, miopenConvolutionBackwardDataImmediate, BZ_MIOPEN_RUN_PARAMETERS)                                     \
     X(int, miopenConvolutionBackwardWeightsGetSolution, BZ_MIOPEN_LIST_PARAMETERS)                               \
     X(int, miopenConvolutionBackwardWeightsCompileSolution, BZ_MIOPEN_COMPILE_PARAMETERS)                        \
-    X(int, miopenConvolutionBackwardWeightsImmediate, BZ_MIOPEN_RUN_PARAMETERS)
+    X(int, miopenConvolutionBackwardWeightsImmediate, BZ_MIOPEN_RUN_PARAMETERS)                                  \
+    X(int, miopenConvolutionForwardGetWorkSpaceSize, BZ_MIOPEN_SIZE_PARAMETERS)                                  \
+    X(int, miopenFindConvolutionForwardAlgorithm, BZ_MIOPEN_FIND_PARAMETERS)                                     \
+    X(int, miopenConvolutionBackwardDataGetWorkSpaceSize, BZ_MIOPEN_SIZE_PARAMETERS)                             \
+    X(int, miopenFindConvolutionBackwardDataAlgorithm, BZ_MIOPEN_FIND_PARAMETERS)                                \
+    X(int, miopenConvolutionBackwardWeightsGetWorkSpaceSize, BZ_MIOPEN_SIZE_PARAMETERS)                          \
+    X(int, miopenFindConvolutionBackwardWeightsAlgorithm, BZ_MIOPEN_FIND_PARAMETERS)
 
 #endif
