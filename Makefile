@@ -21,7 +21,7 @@ compile = cmake --build $(1) --parallel $(JOBS)
 # Installs FOLDER/requirements.txt.
 requirements = $(if $(filter $(VENV)/%,$(PYTHON)),sh tools/venv.sh $(VENV) $(1)/requirements.txt)
 
-.PHONY: all install demo bench test-build test test-gpu test-arm test-full lint clean
+.PHONY: all install demo bench test-build test test-gpu test-arm test-threads test-full lint clean
 .NOTPARALLEL:
 
 all:
@@ -60,6 +60,13 @@ test-gpu: test-build
 test-arm:
 	@$(NEED) gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 	@sh tools/arm.sh $(BUILD)/arm $(JOBS)
+
+test-threads:
+	@$(NEED_FOR_TESTS)
+	@$(call requirements,tests)
+	@$(call configure,$(BUILD)/threads,-DBRAZE_TESTS=ON -DBRAZE_SANITIZE=thread)
+	@$(call compile,$(BUILD)/threads)
+	@BRAZE_BUILD=$(BRAZE_BUILD)/threads $(PYTHON) tools/run_tests.py threads
 
 test-full: export ROCM_PATH ?= $(BRAZE_BUILD)/rocm
 test-full: export DNNLROOT ?= $(BRAZE_BUILD)/onednn

@@ -79,14 +79,22 @@ def python_suite(title: str, *selection: str, **environment: str) -> Suite:
 
 # The stand-in compiles each kernel with the system's compiler, which is too slow for the larger suites.
 STAND_IN_FILES = [f"tests/python/test_{name}.py" for name in ("design", "dlpack", "model", "session", "values")]
+SANITIZED_STAND_INS = "^test_(gpu_layer|fuser_structured)_hip_64"
+THREAD_TESTS = "pool|thread|gpu_layer_cuda"
 
 SUITES = {
     "quick": [c_suite("C", BUILD, "-LE", "slow"), python_suite("Python", "-m", "not slow")],
     # The C tests try every device that is present, so all of them run.
     "gpu": [c_suite("C", BUILD, "-LE", "slow"), python_suite("Python", "-m", "gpu")],
+    # BUILD has ThreadSanitizer, whose library must be loaded before Python starts a thread.
+    "threads": [
+        c_suite("C, under ThreadSanitizer", BUILD, "-R", THREAD_TESTS),
+        python_suite("Python, under ThreadSanitizer", "-m", "not gpu", "-k", "thread", LD_PRELOAD="libtsan.so.2"),
+    ],
     "full": [
         c_suite("C", BUILD),
         c_suite("C, under AddressSanitizer and UBSan", BUILD / "sanitized", "-LE", "slow"),
+        c_suite("C, on the stand-in GPU under the sanitizers", BUILD / "sanitized", "-R", SANITIZED_STAND_INS),
         python_suite("Python"),
         python_suite(
             "Python, on the stand-in GPU", "-m", "gpu", *STAND_IN_FILES, BRAZE_LIBRARY_PATH=f"{BUILD}/stand_in/cuda"

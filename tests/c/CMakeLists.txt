@@ -14,11 +14,16 @@ foreach(program ${programs})
 endforeach()
 
 # A program that asks for a GPU has the label "gpu", and runs again on the stand-ins under the label "stand_in".
+set(test_windows_filter "gpu *")
 function(add_stand_in_test name vendor wave order)
   set(test ${name}_${vendor}_${wave}_${order})
-  add_test(NAME ${test} COMMAND ${name})
+  set(folders ${PROJECT_BINARY_DIR}/stand_in/${vendor})
+  if(vendor STREQUAL cuda AND name MATCHES "^test_(vendor_|windows)")
+    string(APPEND folders :${PROJECT_BINARY_DIR}/stand_in/cublas:${PROJECT_BINARY_DIR}/stand_in/cudnn)
+  endif()
+  add_test(NAME ${test} COMMAND ${name} ${${name}_filter})
   set_tests_properties(${test} PROPERTIES LABELS "stand_in;slow" ENVIRONMENT
-    "BRAZE_LIBRARY_PATH=${PROJECT_BINARY_DIR}/stand_in/${vendor};STAND_IN_WAVE=${wave};STAND_IN_ORDER=${order}")
+    "BRAZE_LIBRARY_PATH=${folders};STAND_IN_WAVE=${wave};STAND_IN_ORDER=${order}")
 endfunction()
 foreach(program ${programs})
   get_filename_component(name ${program} NAME_WE)
@@ -27,7 +32,9 @@ foreach(program ${programs})
     set_tests_properties(${name} PROPERTIES LABELS gpu)
     add_dependencies(${name} stand_ins)
     add_stand_in_test(${name} cuda 32 forward)
-    add_stand_in_test(${name} hip 32 reverse)
+    if(NOT name STREQUAL test_vendor_faults) # to which the wave size makes no difference
+      add_stand_in_test(${name} hip 32 reverse)
+    endif()
     add_stand_in_test(${name} hip 64 forward)
   endif()
 endforeach()
@@ -40,13 +47,15 @@ foreach(name test_fuser test_fuser_scalars test_fuser_structured)
       SKIP_REGULAR_EXPRESSION "SKIPPED")
   endforeach()
 endforeach()
+foreach(target sm_90 gfx942)
+  add_test(NAME test_windows_${target} COMMAND test_windows "gpu *")
+  set_tests_properties(test_windows_${target} PROPERTIES LABELS slow ENVIRONMENT TEST_TARGET=${target})
+endforeach()
 
 # A benchmark, which borrows the harness.
 add_executable(fused_kernels ${PROJECT_SOURCE_DIR}/bench/fused_kernels.c)
 target_include_directories(fused_kernels PRIVATE .)
 target_link_libraries(fused_kernels PRIVATE test_support)
-set_tests_properties(test_vendor_products_cuda_32_forward PROPERTIES ENVIRONMENT
-  "BRAZE_LIBRARY_PATH=${PROJECT_BINARY_DIR}/stand_in/cuda:${PROJECT_BINARY_DIR}/stand_in/cublas")
 
 # No test touches the user's cache.
 get_property(tests DIRECTORY PROPERTY TESTS)

@@ -283,7 +283,8 @@ test_outcome test_check(bz_device *device, const test_case *c) {
         }
         const bz_variables *v = &bz_plan_graph(plan)->variables;
         const int64_t *const extents[] = {v->example, v->lowest, v->highest};
-        bool runs = is_new && (bz_device_is_host(device) || !getenv("TEST_TARGET"));
+        bool runs =
+            is_new && (outcome.claimed || !c->only_if_claimed) && (bz_device_is_host(device) || !getenv("TEST_TARGET"));
         for (int i = 0; runs && i < (v->count ? 3 : 1); i++) {
             make_sample(c, original, extents[i], &samples[i], &arena);
             run_sample(c, plan, bench.options.stream, &samples[i]);

@@ -25,6 +25,7 @@ typedef struct test_case {
     double tolerance;        /* largest error over largest value; 0 picks one from the output's type */
     int64_t lowest, highest; /* integer inputs lie in [lowest, highest], or [0, 3] when both are 0; floats in [-1, 1) */
     bz_fault fault;          /* the fault that the run must end with */
+    bool only_if_claimed;    /* nothing is run when `engine` takes no step */
 } test_case;
 
 typedef struct test_outcome {

@@ -87,21 +87,6 @@ static bz_value attention(bz_graph *g, bz_value x, const row *r) {
     return bz_attention(g, x, bz_input(g, x->type, x->shape), x, NULL, 0.5, r->variant);
 }
 
-static bz_value slide(bz_graph *g, bz_value x, const row *r) {
-    const bz_window window = {{3, 2}, {2, 1}, {1, 2}, {1, 0}, r->kind == BZ_OP_POOL ? 1 : 2, (bz_reduction)r->variant};
-    const bz_dim smaller[] = {bz_dim_of(3), bz_dim_of(4)}, larger[] = {bz_dim_of(9), bz_dim_of(8)};
-    bz_dim batch = bz_size(x, 0);
-    switch (r->kind) {
-    case BZ_OP_CONV: return bz_conv(g, x, test_weights(g, x->type, BZ_SHAPE(6, 3, 2, 11), 1), &window, smaller);
-    case BZ_OP_CONV_TRANSPOSE:
-        return bz_conv_transpose(g, x, bz_input(g, x->type, BZ_SHAPE(22, 3, 2, 35)), &window, larger);
-    case BZ_OP_CONV_WEIGHTS:
-        return bz_conv_weights(g, bz_input(g, x->type, BZ_DIMS(batch, smaller[0], smaller[1], bz_dim_of(4))), x,
-                               &window);
-    default: return bz_pool_windows(g, x, &window, smaller);
-    }
-}
-
 static const row fusible[] = {
     {"a long sum does not drift", reduce, BRAZE_FLOAT32, {600000}, BZ_REDUCE_SUM, 1},
     {"nor do long columns", reduce, BRAZE_FLOAT32, {-9000, 35}, BZ_REDUCE_SUM, 1},
@@ -139,13 +124,6 @@ static const row structured[] = {
     {"int8 product", matmul, BRAZE_INT8, {5, 45}, .variant = 1},
     {"float16 product", matmul, BRAZE_FLOAT16, {-40, 45}, .variant = 1},
     {"bfloat16 attention", attention, BRAZE_BFLOAT16, {1, 9, 2, 8}, .variant = 1},
-    {"float64 conv", slide, BRAZE_FLOAT64, {-2, 5, 6, 22}, BZ_OP_CONV},
-    {"float16 conv", slide, BRAZE_FLOAT16, {2, 5, 6, 22}, BZ_OP_CONV},
-    {"float64 transposed conv", slide, BRAZE_FLOAT64, {2, 5, 6, 22}, BZ_OP_CONV_TRANSPOSE},
-    {"float64 conv weights", slide, BRAZE_FLOAT64, {-2, 5, 6, 22}, BZ_OP_CONV_WEIGHTS},
-    {"uint8 max pool", slide, BRAZE_UINT8, {2, 5, 6, 22}, BZ_OP_POOL, BZ_REDUCE_MAX},
-    {"float64 mean pool", slide, BRAZE_FLOAT64, {2, 5, 6, 22}, BZ_OP_POOL, BZ_REDUCE_MEAN},
-    {"argmax pool", slide, BRAZE_FLOAT32, {2, 5, 6, 22}, BZ_OP_POOL, BZ_REDUCE_ARGMAX},
 };
 
 static void fusible_operations(void **state) {

@@ -1,4 +1,4 @@
-/* The generated GPU kernels for structured operations, and the depthwise engine. */
+/* The generated GPU kernels for structured operations. Those with windows are in test_windows.c. */
 #include "harness.h"
 
 #define F32 BRAZE_FLOAT32
@@ -19,7 +19,7 @@ static bz_value input_along(bz_graph *g, braze_dtype type, bz_shape shape, int a
 static bz_value with_epilogue(bz_graph *g, bz_value y, bz_function activation) {
     y = bz_add(g, y, test_weights(g, y->type, BZ_DIMS(bz_size(y, -1)), 1));
     y = bz_add(g, y, bz_input(g, y->type, y->shape));
-    return activation == BZ_MIN ? bz_clamp(g, y, bz_like(g, y, 0), bz_like(g, y, 1.5)) : bz_unary(g, activation, y);
+    return bz_unary(g, activation, y);
 }
 
 static test_outcome check_one_step(test_case c) {
@@ -34,7 +34,7 @@ typedef struct product_case {
     braze_dtype type;
     int64_t batch, m, k, n;
     bool transposed;
-    bz_function activation; /* with a bias and a residual; BZ_MIN clamps, and BZ_CAST is for none */
+    bz_function activation; /* with a bias and a residual; BZ_CAST is for none */
 } product_case;
 
 static void build_product(bz_graph *g, const void *argument) {
@@ -58,80 +58,6 @@ static void products_match(void **state) {
     };
     for (const product_case *c = cases; c < cases + BZ_COUNT(cases); c++)
         check_one_step((test_case){c->name, build_product, c, "fuser", .lowest = -100, .highest = 127});
-    (void)state;
-}
-
-typedef struct window_case {
-    const char *name;
-    braze_dtype type;
-    int64_t batch, spatial[3], channels, kernel, stride, dilation, before;
-    int64_t filters, groups; /* of a convolution */
-    bz_op op;
-    bz_reduction reduction;
-    bz_function activation;
-    bool channels_first;
-} window_case;
-
-static void build_window(bz_graph *g, const void *argument) {
-    const window_case *c = argument;
-    bz_window window = {.groups = c->groups ? c->groups : 1, .reduction = c->reduction};
-    bz_shape x = {1, {size(g, c->batch)}}, y = x, w = BZ_SHAPE(c->filters);
-    for (int s = 0; s < 3 && c->spatial[s]; s++) {
-        window.kernel[s] = c->kernel;
-        window.strides[s] = c->stride;
-        window.dilations[s] = c->dilation;
-        window.before[s] = c->before;
-        bz_dim length = x.dims[x.rank++] = size(g, c->spatial[s]);
-        length = bz_dim_add(g, length, bz_dim_of(2 * c->before - (c->kernel - 1) * c->dilation - 1 + c->stride));
-        y.dims[y.rank++] = bz_dim_div(g, length, bz_dim_of(c->stride));
-        w.dims[w.rank++] = bz_dim_of(c->kernel);
-    }
-    x.dims[x.rank++] = bz_dim_of(c->channels);
-    y.dims[y.rank++] = bz_dim_of(c->filters);
-    w.dims[w.rank++] = bz_dim_of(c->channels / window.groups);
-    int along = c->channels_first ? 1 : x.rank - 1;
-    bz_value in = input_along(g, c->type, c->op == BZ_OP_CONV_TRANSPOSE ? y : x, along), result;
-    if (c->op == BZ_OP_POOL)
-        result = bz_pool_windows(g, in, &window, y.dims + 1);
-    else if (c->op == BZ_OP_CONV_WEIGHTS)
-        result = bz_conv_weights(g, input_along(g, c->type, y, along), in, &window);
-    else if (c->op == BZ_OP_CONV_TRANSPOSE)
-        result = bz_conv_transpose(g, in, test_weights(g, c->type, w, 0.3), &window, x.dims + 1);
-    else
-        result = bz_conv(g, in, test_weights(g, c->type, w, 0.3), &window, y.dims + 1);
-    bz_output(g, c->activation ? with_epilogue(g, result, c->activation) : result);
-}
-
-static void windows_match(void **state) {
-    static const window_case cases[] = {
-        {"convolution", F32, -2, {9, 8}, 5, 3, 1, 1, 1, 19, 1, BZ_OP_CONV, .activation = BZ_SILU},
-        {"grouped and dilated", F16, 1, {11, 10}, 6, 3, 2, 2, 1, 9, 3, BZ_OP_CONV, .channels_first = true},
-        {"volume", F32, 1, {4, 5, 4}, 3, 2, 1, 1, 1, 4, 1, BZ_OP_CONV},
-        {"transposed", F32, 2, {9, 8}, 6, 3, 2, 1, 1, 4, 2, BZ_OP_CONV_TRANSPOSE, .activation = BZ_MIN},
-        {"transposed and dilated", BRAZE_FLOAT64, 1, {23}, 3, 4, 3, 2, 2, 5, 1, BZ_OP_CONV_TRANSPOSE},
-        {"weights", F32, -2, {7, 6}, 4, 3, 2, 1, 1, 6, 2, BZ_OP_CONV_WEIGHTS, .channels_first = true},
-        {"max pool", F16, -2, {13, 12}, 16, 3, 2, 1, 1, .op = BZ_OP_POOL, BZ_REDUCE_MAX},
-        {"max pool of bytes", BRAZE_INT8, 1, {8, 8}, 12, 2, 2, 1, 0, .op = BZ_OP_POOL, BZ_REDUCE_MAX},
-        {"wide mean", F32, 2, {-7, 9}, 4, 5, 1, 1, 2, .op = BZ_OP_POOL, BZ_REDUCE_MEAN},
-        {"sum of a volume", F32, 1, {5, 6, 7}, 3, 2, 1, 2, 1, .op = BZ_OP_POOL, BZ_REDUCE_SUM, .channels_first = true},
-        {"positions with ties", BRAZE_INT8, 2, {7, 9}, 4, 4, 2, 1, 1, .op = BZ_OP_POOL, BZ_REDUCE_ARGMAX},
-    };
-    for (const window_case *c = cases; c < cases + BZ_COUNT(cases); c++)
-        check_one_step((test_case){c->name, build_window, c, "fuser", .lowest = -9, .highest = 3});
-    (void)state;
-}
-
-static void depthwise_tiles_match(void **state) {
-    static const window_case cases[] = {
-        {"3x3", F16, -2, {14, 13}, 24, 3, 1, 1, 1, 24, 24, .activation = BZ_MIN},
-        {"3x3 by 2", F16, 2, {15, 28}, 32, 3, 2, 1, 1, 32, 32, .activation = BZ_HARD_SWISH},
-        {"5x5 by 2", F32, 1, {17, 14}, 12, 5, 2, 1, 2, 12, 12},
-        {"7x7", F16, 3, {14, 14}, 96, 7, 1, 1, 3, 96, 96},
-        {"dilated, on odd channels", BRAZE_BFLOAT16, 1, {9, -6}, 7, 3, 1, 2, 2, 7, 7, .activation = BZ_RELU},
-        {"one axis", F32, 2, {50}, 8, 9, 1, 1, 0, 8, 8},
-    };
-    for (const window_case *c = cases; c < cases + BZ_COUNT(cases); c++)
-        assert_true(check_one_step((test_case){c->name, build_window, c, "depthwise"}).choices > 1);
     (void)state;
 }
 
@@ -214,8 +140,7 @@ static void lines_match(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(products_match), cmocka_unit_test(windows_match),
-                                       cmocka_unit_test(depthwise_tiles_match), cmocka_unit_test(attention_matches),
+    const struct CMUnitTest tests[] = {cmocka_unit_test(products_match), cmocka_unit_test(attention_matches),
                                        cmocka_unit_test(lines_match)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -24,6 +24,7 @@ static inline const char *test_vendor_engine(const bz_device *device, test_libra
 typedef struct test_epilogue {
     bool bias, residual;
     bz_function activation; /* none when left out */
+    bool clamps;
 } test_epilogue;
 
 static inline bz_value test_apply_epilogue(bz_graph *g, bz_value y, test_epilogue e) {
@@ -31,6 +32,8 @@ static inline bz_value test_apply_epilogue(bz_graph *g, bz_value y, test_epilogu
         y = bz_add(g, y, test_weights(g, y->type, BZ_DIMS(bz_size(y, -1)), 1));
     if (e.residual)
         y = bz_add(g, y, bz_input(g, y->type, y->shape));
+    if (e.clamps)
+        y = bz_clamp(g, y, bz_like(g, y, 0), bz_like(g, y, 1.5));
     return e.activation ? bz_unary(g, e.activation, y) : y;
 }
 

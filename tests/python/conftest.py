@@ -1,5 +1,6 @@
 """Fixtures shared by the Python tests. They test the build in $BRAZE_BUILD, by default build/."""
 
+import functools
 import os
 import subprocess
 from pathlib import Path
@@ -18,18 +19,23 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "python"), o
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
+@functools.cache
+def present_gpu():
+    """The name of its device, "cuda" or "hip"; or None."""
+    from braze._session import has_device
+
+    return next(filter(has_device, ["cuda", "hip"]), None)
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        import braze
-
-        if "CUDAExecutionProvider" not in braze.get_available_providers():
-            pytest.skip("no NVIDIA GPU")
+    if item.get_closest_marker("gpu") and not present_gpu():
+        pytest.skip("no GPU")
 
 
-@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(scope="session", params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request):
-    """Runs the test once on each device."""
-    return request.param
+    """Runs the test on the CPU, and on the GPU of whichever vendor."""
+    return present_gpu() if request.param == "gpu" else "cpu"
 
 
 @pytest.fixture(scope="session")

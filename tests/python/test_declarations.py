@@ -88,6 +88,8 @@ LIBRARIES = {
             PINNED_PORTABLE="CU_MEMHOSTALLOC_PORTABLE",
             PINNED_MAPPED="CU_MEMHOSTALLOC_DEVICEMAP",
             CAPTURE_THREAD_LOCAL="CU_STREAM_CAPTURE_MODE_THREAD_LOCAL",
+            COMPILER_OUT_OF_MEMORY="NVRTC_ERROR_OUT_OF_MEMORY",
+            COMPILER_REJECTS_SOURCE="NVRTC_ERROR_COMPILATION",
         )
         + layout("bz_cuda_launch_attribute", "CUlaunchAttribute", id="id", value="value")
         + layout(
@@ -126,6 +128,8 @@ LIBRARIES = {
             PINNED_PORTABLE="hipHostMallocPortable",
             PINNED_MAPPED="hipHostMallocMapped",
             CAPTURE_THREAD_LOCAL="hipStreamCaptureModeThreadLocal",
+            COMPILER_OUT_OF_MEMORY="HIPRTC_ERROR_OUT_OF_MEMORY",
+            COMPILER_REJECTS_SOURCE="HIPRTC_ERROR_COMPILATION",
         )
         + layout("bz_hip_properties", "hipDeviceProp_tR0600", architecture="gcnArchName"),
     ),
@@ -140,9 +144,15 @@ LIBRARIES = {
             workspace="workspace_size",
             id="solution_id",
             algorithm="algorithm",
-        ),
+        )
+        + layout("bz_miopen_timing", "miopenConvAlgoPerf_t", time="time", workspace="memory"),
     ),
 }
+
+
+@pytest.fixture(scope="module")
+def doctor(cli):
+    return cli("doctor").stdout
 
 
 def compile_checks(folder, headers, checks):
@@ -158,6 +168,16 @@ def compile_checks(folder, headers, checks):
 def test_declarations_agree(library):
     result = compile_checks(*LIBRARIES[library])
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize(
+    "title",
+    ["the CUDA driver", "NVRTC", "cuBLASLt", "cuDNN", "the HIP runtime", "hipRTC", "rocBLAS", "MIOpen", "oneDNN"],
+)
+def test_every_function_is_in_the_real_library(doctor, title):
+    assert not re.search(rf"{title} at .* has no function .*", doctor)
+    if not re.search(rf"{title} [\d.]+ at /", doctor):
+        pytest.skip(f"needs {title}")
 
 
 def test_a_wrong_declaration_is_caught():

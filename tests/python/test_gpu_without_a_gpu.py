@@ -1,5 +1,7 @@
 """What can be tested of the GPU back ends with no GPU: finding libraries, compiling kernels, and the stand-ins."""
 
+import json
+import re
 import shutil
 import subprocess
 import sys
@@ -100,6 +102,47 @@ def test_networks_run_on_the_stand_ins(cli, network, only, device, wave):
     graphs.assert_close({"y": np.load(folder / "y.npy")}, expected)
 
 
+TRAINING = """
+import json, sys, braze, graphs, numpy as np
+x, found = np.load(sys.argv[2]), {}
+for device in ("cpu", "hip"):
+    trainer = braze.Trainer(sys.argv[1], loss="squared_error", lr=0.3, momentum=0.9, device=device)
+    labels = graphs.random(*braze.load(sys.argv[1], device="cpu").run({"x": x})["y"].shape)
+    found[device] = [trainer.step({"x": x}, labels) for _ in range(3)]
+print(json.dumps(found))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("wave", ["32", "64"])
+def test_networks_train_on_the_stand_ins(network, only, root, wave):
+    """The third step replays a recording, and its loss depends on every gradient of the two before."""
+    command = [sys.executable, "-c", TRAINING, network, network.parent / "x.npy"]
+    options = {"env": only("hip", STAND_IN_WAVE=wave), "cwd": root / "tests/python"}
+    result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert (result.returncode, result.stderr) == (0, "")
+    losses = json.loads(result.stdout)
+    assert losses["cpu"][2] < 0.99 * losses["cpu"][0]
+    np.testing.assert_allclose(losses["hip"], losses["cpu"], rtol=2e-5)
+
+
+def test_the_self_test_passes(cli):
+    result = cli("doctor", "--self-test", "--device", "cpu")
+    assert result.returncode == 0, result.stdout
+    assert re.search(r"^fuser: \d\d+ passed, 0 failed", result.stdout, re.MULTILINE)
+
+
+@pytest.mark.slow
+def test_the_self_test_names_a_wrong_kernel_and_goes_on(cli, only):
+    result = cli("doctor", "--self-test", env=only("hip", STAND_IN_WAVE="64", STAND_IN_WRONG_PRODUCT="1"))
+    assert result.returncode == 1
+    assert "gfx90a" in result.stdout
+    assert re.search(r"batched product +float32 +rocblas +FAILED .* its error is", result.stdout)
+    tallies = re.findall(r"^(\w+): (\d+) passed, (\d+) failed", result.stdout, re.MULTILINE)
+    assert {engine for engine, passed, _ in tallies if passed != "0"} >= {"depthwise", "miopen", "fuser"}
+    assert {engine for engine, _, failed in tallies if failed != "0"} == {"rocblas"}
+
+
 def test_an_extent_that_the_convolution_library_fixes(cli, only, tmp_path):
     """The other steps' choices were made while the batch still varied, and must be made again."""
     source = graphs.model(
@@ -120,6 +163,12 @@ def test_an_extent_that_the_convolution_library_fixes(cli, only, tmp_path):
     )
     assert result.returncode == 0, result.stderr
     graphs.assert_close({"y": np.load(tmp_path / "y.npy")}, graphs.onnxruntime_outputs(source, {"x": x}))
+
+
+def noted(code, key):
+    """A number in the MessagePack note of an AMD code object."""
+    first, *rest = code[code.index(key) + len(key) :][:5]
+    return first if first < 0x80 else int.from_bytes(rest[: 1 << first - 0xCC], "big")
 
 
 @pytest.mark.slow
@@ -146,6 +195,9 @@ def test_kernels_compile_with_the_real_compiler(cli, network, target, precision)
         code = source.with_suffix(".cubin" if target.startswith("sm_") else ".hsaco").read_bytes()
         assert code.startswith(b"\x7fELF")
         assert source.stem.encode() in code
+        if target.startswith("gfx"):
+            assert f"#define BZ_WAVE {noted(code, b'.wavefront_size')}\n" in source.read_text()
+            assert noted(code, b".group_segment_fixed_size") <= 64 << 10
 
 
 @pytest.mark.parametrize("target", ["gfx9999", "sm_9x", "sm_", "sm_11", "h200"])

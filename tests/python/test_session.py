@@ -28,7 +28,7 @@ def test_describes_the_model_as_onnxruntime_does(call):
 
 @pytest.mark.parametrize("names", [None, [], ["n", "y"]])
 def test_runs_as_onnxruntime_does(names, device):
-    provider = {"cpu": CPU, "cuda": CUDA}[device]
+    provider = {"cpu": CPU, "cuda": CUDA, "hip": "ROCMExecutionProvider"}[device]
     session = braze.InferenceSession(MODEL, providers=[provider])
     assert session.get_providers() == [provider]
     expected = onnxruntime.InferenceSession(MODEL).run(names, FEED)

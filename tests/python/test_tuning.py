@@ -8,7 +8,6 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import time
 from contextlib import closing
 
 import graphs
@@ -16,7 +15,10 @@ import numpy as np
 import pytest
 from networks import CONVOLUTIONAL, TRANSFORMER
 
+import braze
+
 X = graphs.random(2, 8, 64)
+PRODUCT = graphs.model("(float[n,96] x) => (float[n,64] y) { y = MatMul(x, w) }", w=graphs.random(96, 64))
 
 
 class Project:
@@ -79,6 +81,72 @@ def test_a_new_process_measures_and_compiles_nothing(project):
     assert project.bases(STAND_IN_NO_COMPILING="1").count("measured") == first["measured"]
     assert project.run(STAND_IN_NO_COMPILING="1") == ""
     assert project.cache.stat().st_mode & 0o777 == 0o600
+
+
+RESIDUAL = graphs.model(
+    "(float[1,8,6,6] x) => (float[1,8,6,6] y) { a = Conv <pads = [1,1,1,1]> (x, w) r = Relu(a)"
+    " b = Conv <pads = [1,1,1,1]> (r, v) y = Add(b, r) }",
+    w=graphs.random(8, 8, 3, 3),
+    v=graphs.random(8, 8, 3, 3, seed=1),
+)
+
+
+def test_miopens_find_gives_the_measured_choices(project, tmp_path):
+    def choices(**variables):
+        steps = project.json("plan", "--format", "json", *flags, **variables)["steps"]
+        return {(step["choice"].split()[-1], step["basis"]) for step in steps if step["engine"] == "miopen"}
+
+    project.model.write_bytes(RESIDUAL)
+    project.environment["MIOPEN_USER_DB_PATH"] = str(tmp_path)
+    flags = ["--node-engines", "a=miopen", "--node-engines", "b=miopen", "--strict"]
+    assert choices() == {("85", "guessed")}
+    tried = {trial["choice"] for trial in project.tune(*flags)["trials"] if trial["engine"] == "miopen"}
+    assert tried == {"direct, solution 1085", "GEMM, solution 1107"}
+    assert choices(STAND_IN_NO_COMPILING="1") in ({("1085", "measured")}, {("1107", "measured")})
+    assert choices(MIOPEN_USER_DB_PATH="/nowhere") == {("85", "guessed, since the measured choice is stale")}
+
+
+def test_cudnns_guesses_and_compiled_plans_are_kept_for_its_version(project, only):
+    def verify(**variables):
+        """The stand-in tells of all that it refuses."""
+        result = project.command("verify", project.model, "--device", "cuda", **variables)
+        assert result.returncode == 0, result.stderr
+        return result.stderr
+
+    project.model.write_bytes(RESIDUAL)
+    project.environment = only("cuda", "cudnn")
+    steps = project.json("plan", "--format", "json", "--device", "cuda")["steps"]
+    assert [step["choice"] for step in steps if step["engine"] == "cudnn"][-1] == "engine 8, compiled at run time"
+    assert verify(STAND_IN_NO_COMPILING="1") == ""
+    project.sql("DELETE FROM entries WHERE kind = 'plan'")
+    assert verify() == ""
+    assert verify(STAND_IN_UPGRADED="1") == ""
+    plans = project.sql("SELECT label FROM entries WHERE kind = 'plan' ORDER BY label")
+    assert plans == [("cuDNN 9.19.0: engine 8",), ("cuDNN 9.20.0: engine 8",)]
+
+
+def test_the_system_compilers_kernels_are_kept_until_it_changes(project, tmp_path):
+    def compilations():
+        flags = ["--device", "cpu", "--engines", "cc", "-i", tmp_path / "x.npy", "-o", tmp_path]
+        assert project.command("run", project.model, *flags, CC=str(compiler)).returncode == 0
+        np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), -X)
+        return (tmp_path / "cc.runs").stat().st_size
+
+    project.model.write_bytes(graphs.model("(float[2,8,64] x) => (float[2,8,64] y) { y = Neg(x) }"))
+    compiler = tmp_path / "cc"
+    compiler.write_text('#!/bin/sh\nprintf x >>"$0.runs"; exec cc "$@"\n')
+    compiler.chmod(0o700)
+    assert (compilations(), compilations()) == (1, 1)
+    os.utime(compiler, (0, 0))
+    assert (compilations(), compilations()) == (2, 2)
+
+
+def test_a_cache_that_was_cleared_meanwhile_is_made_again(project):
+    model = braze.load(PRODUCT, device="cpu", engines="simd,fuser", tune=True, cache=project.cache)
+    model.run({"x": graphs.random(3, 96)})
+    assert project.command("cache", "clear").returncode == 0
+    model.run({"x": graphs.random(5, 96)})
+    assert project.sql("SELECT kind FROM entries") == [("choice",)]
 
 
 def test_choices_hold_only_where_they_were_measured(tuned):
@@ -214,6 +282,7 @@ def work(first):
         x = graphs.random(rows, 96)
         model = braze.load(source, device="cpu", threads=1, engines="simd,fuser", tune=True, cache=sys.argv[1])
         results.append(np.allclose(model.run({"x": x})["y"], x @ weights, atol=1e-3))
+        if len(results) in range(16, 32): print("under way", flush=True)
 threads = [threading.Thread(target=work, args=(4 * i + 1,)) for i in range(8)]
 [t.start() for t in threads]
 [t.join() for t in threads]
@@ -223,18 +292,20 @@ sys.exit(results != [True] * 8 * int(sys.argv[2]))
 
 def test_threads_and_processes_share_it_while_some_are_killed(project, root):
     def start(shapes):
-        return subprocess.Popen([sys.executable, "-c", WORKER, project.cache, str(shapes)], cwd=root / "tests/python")
+        command = [sys.executable, "-c", WORKER, project.cache, str(shapes)]
+        return subprocess.Popen(command, cwd=root / "tests/python", stdout=subprocess.PIPE)
 
     victims, survivors = [start(10**6), start(10**6)], [start(8), start(8)]
     try:
-        for _ in range(6000):
-            if project.cache.exists() and project.cache.stat().st_size > 20000:
-                break
-            time.sleep(0.01)
+        for victim in victims:
+            assert victim.stdout.readline()
+            victim.kill()
     finally:
         for victim in victims:
             victim.kill()
-    assert [process.wait(120) for process in victims + survivors] == [-signal.SIGKILL] * 2 + [0, 0]
+    for process in victims + survivors:
+        process.communicate(timeout=300)
+    assert [process.returncode for process in victims + survivors] == [-signal.SIGKILL] * 2 + [0, 0]
     assert project.sql("PRAGMA integrity_check") == [("ok",)]
     listed = project.command("cache", "list")
     assert listed.returncode == 0, listed.stderr
