@@ -13,6 +13,7 @@ from ._model import Model, load
 from ._session import GraphOptimizationLevel, InferenceSession, SessionOptions, get_available_providers
 from ._training import Trainer
 from ._values import DeviceTensor
+from ._workspace import Job, Workspace
 
 __all__ = [
     "CancelledError",
@@ -20,9 +21,11 @@ __all__ = [
     "Error",
     "GraphOptimizationLevel",
     "InferenceSession",
+    "Job",
     "Model",
     "SessionOptions",
     "Trainer",
+    "Workspace",
     "get_available_providers",
     "load",
 ]

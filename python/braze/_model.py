@@ -13,6 +13,7 @@ from typing import Any
 from . import _interrupts, _values
 from . import _library as c
 from ._context import Context
+from ._options import make_options
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -176,32 +177,22 @@ def load(
     strict: fail rather than fall back to an engine that is not among `engines`, or after a failed build.
     init: the init net or checkpoint that holds a Caffe2 net's weights.
     """
-    settings = {"device": device, "precision": precision, "tune": str(int(tune)), "strict": str(int(strict))}
-    if cache is not None:
-        settings["cache"] = os.fspath(cache)
-    if init is not None:
-        settings["init"] = os.fspath(init)
-    if threads is not None:
-        settings["threads"] = str(threads)
-    if engines:
-        settings["engines"] = engines if isinstance(engines, str) else ",".join(engines)
-    if deterministic:
-        settings["deterministic"] = "1"
-    if bounds:
-        settings["bounds"] = ",".join(f"{name}={largest}" for name, largest in bounds.items())
-    if state:
-        settings["state"] = ",".join(f"{name}={source or ''}" for name, source in state.items())
-    if time_limit is not None:
-        settings["time-limit"] = f"{time_limit:.9f}"
-    if memory_limit is not None:
-        settings["memory-limit"] = str(memory_limit)
-    options = c.Handle(c.options_free, c.options_create)
-    for name, setting in settings.items():
-        c.check(c.options_set(options, c.encode(name), c.encode(setting)))
-    for node, own in (node_engines or {}).items():
-        entry = f"{node}={own if isinstance(own, str) else ','.join(own)}"
-        c.check(c.options_set(options, b"node-engines", c.encode(entry)))
-
+    options = make_options(
+        device=device,
+        threads=threads,
+        precision=precision,
+        engines=engines,
+        node_engines=node_engines,
+        deterministic=deterministic,
+        bounds=bounds,
+        state=state,
+        time_limit=time_limit,
+        memory_limit=memory_limit,
+        tune=tune,
+        cache=cache,
+        strict=strict,
+        init=init,
+    )
     if isinstance(path, str | os.PathLike):
         return Model(c.Handle(c.model_free, c.model_load, os.fsencode(path), options))
     if isinstance(path, bytes | bytearray | memoryview):

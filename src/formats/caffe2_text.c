@@ -6,7 +6,7 @@
 #include <locale.h>
 #include <stdlib.h>
 
-typedef enum field_kind { UNUSED, STRING, INTEGER, REAL, NET, OPERATOR, ARGUMENT } field_kind;
+typedef enum field_kind { UNUSED, STRING, INTEGER, REAL, NET, OPERATOR, ARGUMENT, DEVICE } field_kind;
 
 typedef struct field {
     field_kind owner;
@@ -20,7 +20,7 @@ static const field fields[] = {
     {NET, "op", OPERATOR, 2},
     {NET, "type", STRING, 3},
     {NET, "num_workers"},
-    {NET, "device_option"},
+    {NET, "device_option", DEVICE, 5},
     {NET, "arg"},
     {NET, "external_input", STRING, 7},
     {NET, "external_output", STRING, 8},
@@ -30,8 +30,8 @@ static const field fields[] = {
     {OPERATOR, "name", STRING, 3},
     {OPERATOR, "type", STRING, 4},
     {OPERATOR, "arg", ARGUMENT, 5},
-    {OPERATOR, "device_option"},
-    {OPERATOR, "engine"},
+    {OPERATOR, "device_option", DEVICE, 6},
+    {OPERATOR, "engine", STRING, 7},
     {OPERATOR, "control_input"},
     {OPERATOR, "is_gradient_op"},
     {OPERATOR, "debug_info"},
@@ -49,6 +49,14 @@ static const field fields[] = {
     {ARGUMENT, "t"},
     {ARGUMENT, "tensors"},
     {ARGUMENT, "qtensors"},
+    {DEVICE, "device_type", INTEGER, 1},
+    {DEVICE, "device_id", INTEGER, 2},
+    {DEVICE, "cuda_gpu_id", INTEGER, 2},
+    {DEVICE, "random_seed", INTEGER, 3},
+    {DEVICE, "node_name", STRING, 4},
+    {DEVICE, "numa_node_id"},
+    {DEVICE, "extra_info"},
+    {DEVICE, "hip_gpu_id", INTEGER, 7},
 };
 
 typedef struct parser {
@@ -205,7 +213,8 @@ static bool read_fields(parser *p, field_kind owner, char closer, bz_text *out) 
     static const char *const expected[] = {[UNUSED] = "a field or a closing bracket",
                                            [NET] = "a field of a net",
                                            [OPERATOR] = "a field of an operator, or \"}\"",
-                                           [ARGUMENT] = "a field of an argument, or \"}\""};
+                                           [ARGUMENT] = "a field of an argument, or \"}\"",
+                                           [DEVICE] = "a field of a device option, or \"}\""};
     if (++p->depth > 3 * BZ_CAFFE2_MAX_NESTING)
         return fail(p, "less nesting");
     while (closer ? !take(p, closer) : peek(p) || p->at < p->end) {

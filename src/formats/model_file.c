@@ -3,6 +3,7 @@
 #include "formats/caffe2_reader.h"
 #include "formats/onnx_reader.h"
 
+#include <stdio.h>
 #include <sys/mman.h>
 
 typedef struct model_file {
@@ -12,7 +13,10 @@ typedef struct model_file {
     const char *init;
     bool keeps_blobs;
     bz_storage storage;
+    bz_caffe2_notes notes;
 } model_file;
+
+static const char in_memory[] = "model in memory";
 
 static bool read_model(model_file *file, bz_span bytes, bz_error *err) {
     if (!*file->init && !file->keeps_blobs && !bz_is_caffe2_net(bytes))
@@ -23,8 +27,8 @@ static bool read_model(model_file *file, bz_span bytes, bz_error *err) {
         return bz_fail_in(err, "%s", file->init);
     file->storage.allowance +=
         bz_storage_create(NULL, file->init_mapping.size).allowance - bz_storage_create(NULL, 0).allowance;
-    return bz_caffe2_read_model(&file->storage, bytes, *file->init ? file->init : NULL, file->init_mapping,
-                                file->keeps_blobs, &file->model, err);
+    return bz_caffe2_read_model(&file->storage, bytes, *file->init ? file->init : NULL, file->init_mapping, NULL,
+                                &file->model, &file->notes, err);
 }
 
 static model_file *file_create(const char *init, bool keeps_blobs, bz_error *err) {
@@ -66,13 +70,35 @@ bz_model *bz_model_parse(const void *bytes, size_t size, bz_error *err) {
 }
 
 bz_model *bz_model_parse_with(const void *bytes, size_t size, const char *init, bool keeps_blobs, bz_error *err) {
-    static const char path[] = "model in memory";
+    const char *path = in_memory;
     model_file *file = file_create(init, keeps_blobs, err);
     if (!file || !read_copied(file, bytes, size, err))
         return give_up(file, path, err);
     file->model.path = path;
     return &file->model;
 }
+
+bz_model *bz_caffe2_parse(const char *path, bz_span bytes, const bz_caffe2_setting *setting, bz_error *err) {
+    model_file *file = file_create("", false, err);
+    if (file) {
+        file->storage = bz_storage_create(path, bytes.size);
+        file->model.path = path ? bz_storage_string(&file->storage, bz_span_of(path), err) : in_memory;
+    }
+    return file && file->model.path &&
+                   bz_caffe2_read_model(&file->storage, bytes, NULL, (bz_span){0}, setting, &file->model, &file->notes,
+                                        err)
+               ? &file->model
+               : give_up(file, path ? path : in_memory, err);
+}
+
+bz_model *bz_caffe2_empty_net(const char *device, bz_error *err) {
+    model_file *file = (model_file *)bz_caffe2_parse(NULL, bz_span_of(""), NULL, err);
+    if (file)
+        snprintf(file->notes.device, sizeof file->notes.device, "%s", device);
+    return (bz_model *)file;
+}
+
+const bz_caffe2_notes *bz_caffe2_notes_of(const bz_model *model) { return &((const model_file *)model)->notes; }
 
 static void shed(bz_span mapping) {
     if (mapping.size)

@@ -53,16 +53,15 @@ static bool read_producer(bz_onnx_reader *r, const bz_message *m, bz_model *mode
     return model->producer != NULL;
 }
 
-static bool read_model(bz_onnx_reader *r, const bz_message *m, bz_model *model) {
+static const bz_source_graph *read_main_graph(bz_onnx_reader *r, const bz_message *m) {
     r->ir_version = m->fields[IR_VERSION].value;
     if (r->ir_version < FIRST_IR_WITH_OPSETS && !m->fields[OPSETS].count &&
         !bz_onnx_remember(r, &r->opsets, bz_onnx_key(bz_span_of("")), &(int){1}, sizeof(int)))
-        return false;
+        return NULL;
     for (bz_cursor c = bz_each(m, FUNCTIONS); bz_next(&c);)
         if (!bz_onnx_add_function(r, c.bytes))
-            return false;
-    return read_producer(r, m, model) && bz_onnx_read_opsets(r, m, OPSETS, &r->opsets) &&
-           bz_onnx_read_graph(r, NULL, m->fields[GRAPH].bytes) && bz_model_draft_finish(&r->draft, model, r->err);
+            return NULL;
+    return bz_onnx_read_opsets(r, m, OPSETS, &r->opsets) ? bz_onnx_read_graph(r, NULL, m->fields[GRAPH].bytes) : NULL;
 }
 
 static bool open_model(bz_message *m, bz_span bytes, bz_error *err) {
@@ -82,18 +81,35 @@ static bool starts_as_model(bz_span bytes) {
     return bz_span_starts(bytes, "\x08") && (bytes.size < 3 || (bytes.bytes[2] != '\x08' && bytes.bytes[2] != '\x10'));
 }
 
+static bool open_or_explain(bz_message *m, bz_span bytes, bz_error *err) {
+    if (open_model(m, bytes, err))
+        return true;
+    if (bz_explain_wrong_kind(bytes, "an ONNX model", BRAZE_BAD_MODEL, err))
+        return false;
+    return bz_fail_in(err, starts_as_model(bytes) ? "the ONNX model is truncated or damaged" : "not an ONNX model");
+}
+
+static void free_tables(bz_onnx_reader *r) {
+    bz_table_free(&r->opsets);
+    bz_table_free(&r->functions);
+    bz_arena_free(&r->scratch);
+}
+
 bool bz_onnx_read_model(bz_storage *storage, bz_span bytes, bz_model *model, bz_error *err) {
     bz_message m;
-    if (!open_model(&m, bytes, err)) {
-        if (bz_explain_wrong_kind(bytes, "an ONNX model", BRAZE_BAD_MODEL, err))
-            return false;
-        return bz_fail_in(err, starts_as_model(bytes) ? "the ONNX model is truncated or damaged" : "not an ONNX model");
-    }
     bz_onnx_reader r = {storage, err, .draft.storage = storage};
-    bool ok = read_model(&r, &m, model);
+    bool ok = open_or_explain(&m, bytes, err) && read_producer(&r, &m, model) && read_main_graph(&r, &m) &&
+              bz_model_draft_finish(&r.draft, model, err);
     bz_model_draft_free(&r.draft);
-    bz_table_free(&r.opsets);
-    bz_table_free(&r.functions);
-    bz_arena_free(&r.scratch);
+    free_tables(&r);
     return ok;
+}
+
+bz_draft_graph *bz_onnx_read_embedded(bz_draft *draft, bz_span bytes, bz_error *err) {
+    bz_message m;
+    bz_onnx_reader r = {draft->storage, err, *draft};
+    const bz_source_graph *graph = open_or_explain(&m, bytes, err) ? read_main_graph(&r, &m) : NULL;
+    *draft = r.draft;
+    free_tables(&r);
+    return graph ? draft->graphs.items[graph->index] : NULL;
 }

@@ -45,6 +45,8 @@ struct bz_onnx_scope {
 
 /* onnx_model.c */
 bool bz_onnx_read_model(bz_storage *storage, bz_span bytes, bz_model *model, bz_error *err);
+/* Adds a model's graphs and values to another reader's draft, and gives its main graph. It points into `bytes`. */
+bz_draft_graph *bz_onnx_read_embedded(bz_draft *draft, bz_span bytes, bz_error *err);
 /* From the OperatorSetIdProto list in `field`. */
 bool bz_onnx_read_opsets(bz_onnx_reader *r, const bz_message *m, int field, bz_table *opsets);
 /* Puts a copy of `item` in the table. */

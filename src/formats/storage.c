@@ -84,14 +84,30 @@ static bool resolve(const char *beside, const char *location, char real[PATH_MAX
     return true;
 }
 
-bool bz_storage_map(bz_storage *storage, bz_span location, bz_span *contents, bz_error *err) {
-    if (!storage->path)
+static bool copy_location(const char *beside, bz_span location, char relative[PATH_MAX], bz_error *err) {
+    if (!beside)
         return bz_fail(err, BRAZE_BAD_MODEL, "only a model that is loaded by its path can have it");
     if (location.size == 0 || location.size >= PATH_MAX || memchr(location.bytes, 0, location.size))
         return bz_fail(err, BRAZE_BAD_MODEL, "the location is not a valid path");
+    snprintf(relative, PATH_MAX, "%.*s", (int)location.size, location.bytes);
+    return true;
+}
+
+/* Links are followed up to the file's folder. The file itself is replaced, so a link there leads nowhere. */
+bool bz_place_beside(const char *beside, bz_span location, char *path, bz_error *err) {
+    char relative[PATH_MAX], folder[PATH_MAX], real[PATH_MAX];
+    if (!copy_location(beside, location, relative, err))
+        return false;
+    const char *slash = strrchr(relative, '/'), *name = slash ? slash + 1 : relative;
+    snprintf(folder, sizeof folder, "%.*s", (int)(name - relative), relative);
+    return resolve(beside, folder, real, err) &&
+           (snprintf(path, PATH_MAX, "%s/%s", real, name) < PATH_MAX ||
+            bz_fail(err, BRAZE_BAD_FILE, "cannot write: %s", strerror(ENAMETOOLONG)));
+}
+
+bool bz_storage_map(bz_storage *storage, bz_span location, bz_span *contents, bz_error *err) {
     char relative[PATH_MAX], real[PATH_MAX];
-    snprintf(relative, sizeof relative, "%.*s", (int)location.size, location.bytes);
-    if (!resolve(storage->path, relative, real, err))
+    if (!copy_location(storage->path, location, relative, err) || !resolve(storage->path, relative, real, err))
         return false;
     bz_hash key = bz_hash_string((bz_hash){0}, real);
     bz_span *mapping = bz_table_get(&storage->neighbours, key);

@@ -37,6 +37,8 @@ bz_value bz_run_numbers(bz_graph *g, bz_value lengths, bz_dim count);
 /* caffe2_windows.c. The node's operation on `x`, in the node's order. `bias` may be NULL. */
 bz_value bz_caffe2_conv(bz_graph *g, bz_site *n, bz_value x, bz_value w, bz_value bias);
 bz_value bz_caffe2_pool(bz_graph *g, bz_site *n, bz_value x, bz_reduction reduction);
+/* The cells of its window, padding included, in the type of `x`. */
+bz_value bz_caffe2_pool_size(bz_graph *g, bz_site *n, bz_value x);
 /* `scales` may be NULL, for the node's attributes. */
 bz_value bz_caffe2_resize(bz_graph *g, bz_site *n, bz_value x, bz_value scales, bool bilinear);
 

@@ -206,14 +206,47 @@ static void lstm_unit_gradient(bz_graph *g, bz_site *n) {
     bz_out(n, 2, bz_where(g, c.active, bz_concat(g, 4, gates, 2), 0));
 }
 
+enum { SEQUENCE, WINDOW, UPPER, LOWER, UPPER_DIAGONAL, LOWER_DIAGONAL };
+
+/* For each element of a [rows, columns] matrix, with a last axis of 1. */
+static bz_value is_masked(bz_graph *g, bz_site *n, int mode, bz_dim rows, bz_dim columns) {
+    bz_value i = bz_iota_along(g, 3, 0, rows), j = bz_iota_along(g, 3, 1, columns);
+    if (mode <= WINDOW && !bz_in(n, 1))
+        return bz_graph_fail(g, BRAZE_BAD_MODEL, "its mode needs a second input, with a number for each row");
+    if (mode <= WINDOW)
+        i = bz_take(g, bz_cast(g, bz_flat(g, bz_in(n, 1)), BRAZE_INT64), i, 0);
+    switch (mode) {
+    case WINDOW:
+        return bz_less(g, bz_integer(g, BRAZE_INT64, bz_attribute_int(n, "radius", 10)),
+                       bz_unary(g, BZ_ABS, bz_sub(g, j, i)));
+    case UPPER: return bz_less(g, i, j);
+    case LOWER: return bz_less(g, j, i);
+    case LOWER_DIAGONAL: return bz_at_most(g, j, i);
+    default: return bz_at_most(g, i, j);
+    }
+}
+
+/* The input as [batch, rows, columns, repeats]. */
 static void sequence_mask(bz_graph *g, bz_site *n) {
-    bz_attribute_word(n, "mode", (const char *const[]){"sequence", NULL});
-    if (bz_attribute_int(n, "batch", -1) != -1 || bz_attribute_int(n, "repeat_from_axis", -1) != -1)
-        bz_reject(n, BRAZE_UNSUPPORTED, "batch and repeat_from_axis are not supported");
-    bz_value x = matrix_at(g, n, bz_in(n, 0), "axis"), lengths = bz_cast(g, bz_in(n, 1), BRAZE_INT64);
-    bz_value inside = bz_less(g, bz_iota_along(g, 2, 1, bz_size(x, 1)), bz_as_matrix(g, bz_flat(g, lengths), 1));
+    static const char *const modes[] = {"sequence", "window", "upper", "lower", "upperdiag", "lowerdiag", NULL};
+    bz_value x = bz_in(n, 0);
+    bz_attribute_need(n, "mode", BZ_ATTRIBUTE_STRINGS);
+    int mode = bz_attribute_word(n, "mode", modes), rank = x->shape.rank;
+    int starts[] = {0, bz_attribute_find(n, "batch", BZ_ATTRIBUTE_INTS) ? bz_axis_argument(g, n, "batch", 0, x) + 1 : 0,
+                    bz_axis_argument(g, n, "axis", 1, x),
+                    bz_attribute_find(n, "repeat_from_axis", BZ_ATTRIBUTE_INTS)
+                        ? bz_axis_argument(g, n, "repeat_from_axis", 0, x)
+                        : rank,
+                    rank};
+    if (starts[1] > starts[2] || starts[2] > starts[3])
+        bz_reject(n, BRAZE_BAD_MODEL, "batch must come before axis, and repeat_from_axis must not");
+    bz_shape parts = {0};
+    for (int i = 0; i < 4; i++)
+        bz_shape_append(g, &parts, bz_shape_product(g, &x->shape, starts[i], starts[i + 1]));
     double fill = bz_attribute_int(n, "grad", 0) ? 0 : bz_attribute_float(n, "fill_val", -INFINITY);
-    bz_out(n, 0, bz_reshape(g, bz_where(g, inside, x, fill), bz_in(n, 0)->shape));
+    bz_value y =
+        bz_select(g, is_masked(g, n, mode, parts.dims[1], parts.dims[2]), bz_like(g, x, fill), bz_reshape(g, x, parts));
+    bz_out(n, 0, bz_reshape(g, y, x->shape));
 }
 
 static const bz_operator rows[] = {
@@ -227,7 +260,7 @@ static const bz_operator rows[] = {
     {"LSTMUnit", 1, {4, 5}, lstm_unit},
     {"LSTMUnitGradient", 1, {8, 9}, lstm_unit_gradient},
     {"MatMul", 1, {2, 3}, matmul},
-    {"SequenceMask", 1, {2, 2}, sequence_mask},
+    {"SequenceMask", 1, {1, 2}, sequence_mask},
     {"Softmax", 1, {1, 1}, softmax},
     {"SoftmaxGradient", 1, {2, 2}, softmax_gradient},
     {"SpatialBN", 1, {5, 7}, batch_norm},

@@ -1,5 +1,6 @@
 /* Caffe2's quantised operators. The reader lists each input's scale and zero point after the inputs themselves.
- * They compute in float32, in which sums of products of codes are exact up to 2^24. */
+ * Sums of products of codes are taken in float32, which is exact up to 2^24. They are then rounded as Caffe2's
+ * fixed-point kernels (QNNPACK) round them: in a deep net, codes that are 1 away grow into different results. */
 #include "lower/caffe2.h"
 
 enum { PLAIN, RECTIFIED };
@@ -15,14 +16,39 @@ static bz_value real_in(bz_graph *g, bz_site *n, int index) {
     return bz_mul(g, centred(g, n, index), scale_of(g, n, index));
 }
 
-static void give_codes(bz_graph *g, bz_site *n, bz_value y) {
+static bz_value result_scale(bz_graph *g, bz_site *n) {
+    return bz_real(g, BRAZE_FLOAT32, bz_attribute_float(n, "Y_scale", 1));
+}
+static bz_value precise(bz_graph *g, bz_value x) { return bz_cast(g, x, BRAZE_FLOAT64); }
+
+/* From whole steps of the result's scale. */
+static void give_steps(bz_graph *g, bz_site *n, bz_value y) {
     y = n->row->variant == RECTIFIED ? bz_unary(g, BZ_RELU, y) : y;
-    y = bz_unary(g, BZ_ROUND, bz_div(g, y, bz_like(g, y, bz_attribute_float(n, "Y_scale", 1))));
     bz_out(n, 0, bz_saturate(g, bz_plus(g, y, (double)bz_attribute_int(n, "Y_zero_point", 0)), BRAZE_UINT8));
 }
 
+static void give_codes(bz_graph *g, bz_site *n, bz_value y) {
+    give_steps(g, n, bz_unary(g, BZ_ROUND, bz_div(g, y, bz_cast(g, result_scale(g, n), y->type))));
+}
+
+static bz_value round_up_halves(bz_graph *g, bz_value x) { return bz_unary(g, BZ_FLOOR, bz_plus(g, x, 0.5)); }
+static bz_value round_out_halves(bz_graph *g, bz_value x) {
+    return bz_mul(g, bz_unary(g, BZ_SIGN, x), round_up_halves(g, bz_unary(g, BZ_ABS, x)));
+}
+
+/* The largest that a positive float32 is at least. */
+static bz_value power_of_two_in(bz_graph *g, bz_value x) {
+    enum { EXPONENT_BITS = 0x7F800000 };
+    bz_value bits = bz_and(g, bz_bitcast(g, x, BRAZE_INT32), bz_integer(g, BRAZE_INT32, EXPONENT_BITS));
+    return bz_bitcast(g, bits, BRAZE_FLOAT32);
+}
+
+/* Fixed point rounds twice: after a factor in [0.5, 1), and after the shift that is left. */
 static void give_products(bz_graph *g, bz_site *n, bz_value sums) {
-    give_codes(g, n, bz_mul(g, sums, bz_mul(g, scale_of(g, n, 0), scale_of(g, n, 1))));
+    bz_value factor = bz_div(g, bz_mul(g, scale_of(g, n, 0), scale_of(g, n, 1)), result_scale(g, n));
+    bz_value shift = bz_binary(g, BZ_MIN, bz_times(g, power_of_two_in(g, factor), 2), bz_like(g, factor, 1));
+    bz_value y = bz_mul(g, precise(g, bz_unary(g, BZ_ROUND, sums)), precise(g, bz_div(g, factor, shift)));
+    give_steps(g, n, round_out_halves(g, bz_mul(g, round_up_halves(g, y), precise(g, shift))));
 }
 
 static void quantise(bz_graph *g, bz_site *n) { give_codes(g, n, bz_in(n, 0)); }
@@ -38,11 +64,27 @@ static void fully_connected(bz_graph *g, bz_site *n) {
     give_products(g, n, bz_caffe2_fully_connected(g, n, centred(g, n, 0), centred(g, n, 1), centred(g, n, 2)));
 }
 
-static void sum(bz_graph *g, bz_site *n) { give_codes(g, n, bz_add(g, real_in(g, n, 0), real_in(g, n, 1))); }
-static void softmax(bz_graph *g, bz_site *n) { give_codes(g, n, bz_caffe2_softmax(g, n, real_in(g, n, 0))); }
-static void average_pool(bz_graph *g, bz_site *n) {
-    give_codes(g, n, bz_caffe2_pool(g, n, real_in(g, n, 0), BZ_REDUCE_MEAN));
+/* The larger of the two factors has 22 bits, and the other as many after the point. */
+static void sum(bz_graph *g, bz_site *n) {
+    bz_value factors[2], total = bz_real(g, BRAZE_FLOAT64, 0);
+    for (int i = 0; i < 2; i++)
+        factors[i] = bz_div(g, scale_of(g, n, i), result_scale(g, n));
+    bz_value unit = bz_times(g, power_of_two_in(g, bz_binary(g, BZ_MAX, factors[0], factors[1])), 0x1p-21);
+    for (int i = 0; i < 2; i++) {
+        bz_value factor = bz_mul(g, bz_unary(g, BZ_ROUND, bz_div(g, factors[i], unit)), unit);
+        total = bz_add(g, total, bz_mul(g, precise(g, centred(g, n, i)), precise(g, factor)));
+    }
+    give_steps(g, n, round_out_halves(g, total));
 }
+
+static void softmax(bz_graph *g, bz_site *n) { give_codes(g, n, bz_caffe2_softmax(g, n, real_in(g, n, 0))); }
+/* Padding counts, as zeros. */
+static void average_pool(bz_graph *g, bz_site *n) {
+    bz_value x = centred(g, n, 0), sums = bz_caffe2_pool(g, n, x, BZ_REDUCE_SUM);
+    bz_value factor = bz_div(g, scale_of(g, n, 0), bz_mul(g, result_scale(g, n), bz_caffe2_pool_size(g, n, x)));
+    give_steps(g, n, round_out_halves(g, bz_mul(g, precise(g, sums), precise(g, factor))));
+}
+
 static void resize(bz_graph *g, bz_site *n) {
     if (!bz_is_nhwc(n) || bz_attribute_find(n, "output_size", BZ_ATTRIBUTE_INTS))
         bz_reject(n, BRAZE_UNSUPPORTED, "it needs the order NHWC, and scales instead of output_size");

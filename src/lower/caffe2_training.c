@@ -278,14 +278,14 @@ static int64_t put_amount(bz_site *n) {
     return bz_scalar_cast((bz_scalar){.real = product}, BRAZE_FLOAT64, BRAZE_INT64).integer;
 }
 
-/* Its counters follow its input: the first few of these. They wrap. */
+/* Its counters follow its input: the first few of these. They wrap. FIRST is empty until the operator has run. */
 static void put(bz_site *n) {
     enum { SUM, COUNT, OFFSETS, SQUARED_OFFSETS, FIRST, END };
-    uint64_t counters[END] = {0}, amount = (uint64_t)put_amount(n);
+    uint64_t amount = (uint64_t)put_amount(n), counters[END] = {[FIRST] = amount};
     int count = n->node->inputs.count - 1;
     for (int i = 0; i < count; i++)
-        counters[i] = (uint64_t)counter_at(n, 1 + i);
-    counters[FIRST] = counters[COUNT] ? counters[FIRST] : amount;
+        if (i != FIRST || bz_tensor_count(&bz_host_in(n, 1 + i)->tensor))
+            counters[i] = (uint64_t)counter_at(n, 1 + i);
     counters[SUM] += amount;
     counters[COUNT]++;
     counters[OFFSETS] += amount - counters[FIRST];

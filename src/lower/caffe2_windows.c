@@ -182,6 +182,14 @@ bz_value bz_caffe2_pool(bz_graph *g, bz_site *n, bz_value x, bz_reduction reduct
     return bz_to_order(g, n, counts_pads ? bz_times(g, y, 1 / window_volume(&s)) : y);
 }
 
+bz_value bz_caffe2_pool_size(bz_graph *g, bz_site *n, bz_value x) {
+    x = bz_from_order(g, n, x);
+    if (is_global(n))
+        return bz_dim_as(g, bz_shape_product(g, &x->shape, 1, x->shape.rank - 1), x->type);
+    bz_sliding s = slide(g, n, x, NULL);
+    return bz_like(g, x, window_volume(&s));
+}
+
 static void pool(bz_graph *g, bz_site *n) { bz_out(n, 0, bz_caffe2_pool(g, n, bz_in(n, 0), n->row->variant)); }
 
 /* Each cell of the input collects from the windows that cover it. Every cell tied for a maximum gets the whole. */

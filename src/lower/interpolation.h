@@ -29,4 +29,13 @@ static inline bz_value bz_is_inside(bz_graph *g, bz_value position, bz_dim size)
     return bz_and(g, bz_at_most(g, bz_like(g, position, 0), position), bz_at_most(g, position, last));
 }
 
+typedef struct bz_alignment {
+    int64_t bins[2]; /* rows, columns */
+    bool maximum, half_pixel;
+} bz_alignment;
+
+/* onnx_sampling.c. Pools each of `rois` [R, 4], from its image of `x` [N, C, H, W], into [R, C, bins..]. It reads the
+ * attributes spatial_scale and sampling_ratio. */
+bz_value bz_align_regions(bz_graph *g, bz_site *n, bz_value x, bz_value rois, bz_value images, const bz_alignment *how);
+
 #endif

@@ -139,20 +139,16 @@ static int64_t most_of(bz_graph *g, bz_site *n, bz_value counts) {
     return known.count ? bz_max(known.items[0], 1) : 1;
 }
 
-static void roi_align(bz_graph *g, bz_site *n) {
-    bz_value x = bz_in(n, 0), positions[2], used = bz_integer(g, BRAZE_BOOL, 1);
-    bz_value rois = bz_times(g, as_positions(g, bz_in(n, 1), x), bz_attribute_float(n, "spatial_scale", 1));
-    bool maximum = bz_attribute_word(n, "mode", (const char *const[]){"avg", "max", NULL});
-    bool half_pixel =
-        n->node->opset >= 16 && !bz_attribute_word(n, "coordinate_transformation_mode",
-                                                   (const char *const[]){"half_pixel", "output_half_pixel", NULL});
+bz_value bz_align_regions(bz_graph *g, bz_site *n, bz_value x, bz_value rois, bz_value images,
+                          const bz_alignment *how) {
+    bz_value positions[2], used = bz_integer(g, BRAZE_BOOL, 1);
+    bool maximum = how->maximum, half_pixel = how->half_pixel;
     int64_t ratio = bz_attribute_size(n, "sampling_ratio", 0, INT32_MIN);
-    if (!bz_expect_rank(g, x, 4, "X") || !bz_expect_rank(g, rois, 2, "rois"))
-        return;
+    rois = bz_times(g, as_positions(g, rois, x), bz_attribute_float(n, "spatial_scale", 1));
     sampler s = sampler_of(g, x, BZ_FILTER_LINEAR, EDGE);
     bz_value one = bz_like(g, rois, 1), count = one, inside = used;
     for (int axis = 0; axis < 2; axis++) {
-        int64_t bins = bz_attribute_size(n, axis ? "output_width" : "output_height", 1, 1);
+        int64_t bins = how->bins[axis];
         bz_value start = per_region(g, rois, 1 - axis), span = bz_sub(g, per_region(g, rois, 3 - axis), start);
         bz_value bin = bz_div(g, half_pixel ? span : bz_binary(g, BZ_MAX, span, one), bz_like(g, rois, (double)bins));
         bz_value samples = ratio > 0 ? bz_like(g, rois, (double)ratio) : bz_unary(g, BZ_CEIL, bin);
@@ -168,7 +164,7 @@ static void roi_align(bz_graph *g, bz_site *n) {
         bz_value last = bz_plus(g, bz_dim_as(g, s.sizes[axis], rois->type), -1);
         positions[axis] = bz_clamp(g, positions[axis], bz_like(g, rois, 0), last);
     }
-    bz_value images = image_of_region(g, x, bz_place_at(g, bz_in(n, 2), 0, POINT_RANK));
+    images = image_of_region(g, x, bz_place_at(g, images, 0, POINT_RANK));
     bz_value y = sample(g, &s, images, positions, maximum ? BZ_MAX : BZ_ADD);
     y = bz_where(g, bz_unsqueeze(g, maximum ? inside : bz_and(g, inside, used), -1), y, 0);
     if (maximum) {
@@ -178,7 +174,16 @@ static void roi_align(bz_graph *g, bz_site *n) {
     } else {
         y = bz_div(g, bz_reduce(g, BZ_REDUCE_SUM, y, SAMPLE_AXES), bz_unsqueeze(g, count, -1));
     }
-    bz_out(n, 0, bz_channels_first(g, bz_cast(g, bz_drop_axes(g, y, SAMPLE_AXES), x->type)));
+    return bz_channels_first(g, bz_cast(g, bz_drop_axes(g, y, SAMPLE_AXES), x->type));
+}
+
+static void roi_align(bz_graph *g, bz_site *n) {
+    static const char *const origins[] = {"half_pixel", "output_half_pixel", NULL};
+    bz_alignment how = {{bz_attribute_size(n, "output_height", 1, 1), bz_attribute_size(n, "output_width", 1, 1)},
+                        bz_attribute_word(n, "mode", (const char *const[]){"avg", "max", NULL}),
+                        n->node->opset >= 16 && !bz_attribute_word(n, "coordinate_transformation_mode", origins)};
+    if (bz_expect_rank(g, bz_in(n, 0), 4, "X") && bz_expect_rank(g, bz_in(n, 1), 2, "rois"))
+        bz_out(n, 0, bz_align_regions(g, n, bz_in(n, 0), bz_in(n, 1), bz_in(n, 2), &how));
 }
 
 /* Rounds halves away from zero. */

@@ -1,17 +1,13 @@
 /* Operators in which each step depends on what the last one found, so that they run on the host. */
 #include "ir/evaluate.h"
+#include "lower/boxes.h"
 #include "lower/host.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-typedef struct box {
-    float score, low[2], high[2];
-    int64_t index;
-} box;
-
-static box box_at(const bz_tensor *boxes, int64_t row, bool centred) {
-    box b = {0};
+static bz_box box_at(const bz_tensor *boxes, int64_t row, bool centred) {
+    bz_box b = {0};
     for (int axis = 0; axis < 2; axis++) {
         float first = (float)bz_tensor_real(boxes, 4 * row + axis),
               second = (float)bz_tensor_real(boxes, 4 * row + 2 + axis);
@@ -19,42 +15,6 @@ static box box_at(const bz_tensor *boxes, int64_t row, bool centred) {
         b.high[axis] = centred ? first + second / 2 : fmaxf(first, second);
     }
     return b;
-}
-
-/* The best score first, NaN last, and equal scores in their own order. */
-static int compare_boxes(const void *first, const void *second) {
-    const box *a = first, *b = second;
-    int order = isunordered(a->score, b->score) ? !!isnan(a->score) - !!isnan(b->score)
-                                                : (a->score < b->score) - (a->score > b->score);
-    return order ? order : (a->index > b->index) - (a->index < b->index);
-}
-
-static float area_of(const box *b) { return (b->high[0] - b->low[0]) * (b->high[1] - b->low[1]); }
-
-static bool overlap(const box *a, const box *b, float threshold) {
-    float common = 1;
-    for (int axis = 0; axis < 2; axis++) {
-        float low = a->low[axis] > b->low[axis] ? a->low[axis] : b->low[axis];
-        float high = a->high[axis] < b->high[axis] ? a->high[axis] : b->high[axis];
-        if (high <= low)
-            return false;
-        common *= high - low;
-    }
-    return common / (area_of(a) + area_of(b) - common) > threshold;
-}
-
-/* Moves the boxes that survive to the front, best first, and counts them. */
-static int64_t suppress(box *boxes, int64_t count, int64_t most, float threshold) {
-    qsort(boxes, (size_t)count, sizeof *boxes, compare_boxes);
-    int64_t kept = 0;
-    for (int64_t i = 0; i < count && kept < most; i++) {
-        int64_t rival = 0;
-        while (rival < kept && !overlap(&boxes[i], &boxes[rival], threshold))
-            rival++;
-        if (rival == kept)
-            boxes[kept++] = boxes[i];
-    }
-    return kept;
 }
 
 static double optional_number(bz_site *n, int index, double otherwise) {
@@ -76,7 +36,7 @@ static void non_max_suppression(bz_site *n) {
     int64_t most = (int64_t)fmax(fmin(optional_number(n, 2, 0), (double)count), 0);
     double threshold = optional_number(n, 3, 0), least = optional_number(n, 4, NAN);
     bool centred = bz_attribute_int(n, "center_point_box", 0);
-    box *candidates = bz_host_allocate(n, (size_t)count, sizeof *candidates);
+    bz_box *candidates = bz_host_allocate(n, (size_t)count, sizeof *candidates);
     BZ_LIST(int64_t) chosen = {0};
     for (int64_t row = 0; candidates && most > 0 && row < scores->dims[0] * classes && !bz_rejected(n); row++) {
         int64_t found = 0;
@@ -88,7 +48,7 @@ static void non_max_suppression(bz_site *n) {
             candidates[found].score = (float)score;
             candidates[found++].index = i;
         }
-        found = suppress(candidates, found, most, (float)threshold);
+        found = bz_suppress_boxes(candidates, found, most, (float)threshold);
         for (int64_t i = 0; i < found; i++)
             (void)(bz_push(&chosen, n->error, row / classes) && bz_push(&chosen, n->error, row % classes) &&
                    bz_push(&chosen, n->error, candidates[i].index));

@@ -44,6 +44,9 @@
     X(bz_caffe2_dense) \
     X(bz_caffe2_training) \
     X(bz_caffe2_int8) \
+    X(bz_caffe2_recurrent) \
+    X(bz_caffe2_detection) \
+    X(bz_caffe2_exchange) \
     /* end */
 // clang-format on
 

@@ -116,7 +116,7 @@ bz_value bz_random_key(bz_site *n) {
     bz_graph *g = n->lowering->g;
     bz_value place = bz_integer(g, BRAZE_UINT64, n->node->outputs.count ? n->node->outputs.items[0] : 0);
     if (bz_attribute_int(n, "#once", 0)) /* in a Caffe2 init net, whose results are weights */
-        return bz_binary(g, BZ_RANDOM, place, place);
+        return bz_binary(g, BZ_RANDOM, bz_integer(g, BRAZE_UINT64, bz_attribute_int(n, "seed", 0)), place);
     bz_value state = bz_look_up(n->lowering, BZ_RANDOM_STATE);
     if (!state)
         return bz_graph_fail(g, BRAZE_NO_MEMORY, "out of memory");

@@ -116,6 +116,7 @@ typedef struct bz_host_call {
     bool (*run)(void *runtime, const bz_source_graph *body, braze_value *const *inputs, braze_value **outputs,
                 bz_error *err);
     bz_segment *segment; /* the one that ends at the node */
+    const struct bz_host_services *services;
 } bz_host_call;
 
 /* Runs a node's host function. On success each output that the node has is set. Any that is set is the caller's. */

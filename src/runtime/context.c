@@ -165,12 +165,16 @@ bool bz_context_set_input(braze_context *context, const char *name, braze_value 
 
 bool bz_context_expose(braze_context *context, const char *name, bz_error *err) {
     const bz_model *source = context->model->source;
-    size_t count = (size_t)source->value_count;
     int id = 0;
     while (id < source->value_count && (context->facts[id].graph > 0 || strcmp(source->values[id].name, name) != 0))
         id++;
     if (id == source->value_count)
         return bz_fail(err, BRAZE_BAD_INPUT, "%s: no value of the main graph is named \"%s\"", source->path, name);
+    return bz_expose_value(context, id, err);
+}
+
+bool bz_expose_value(braze_context *context, int id, bz_error *err) {
+    size_t count = (size_t)context->model->source->value_count;
     if (context->facts == context->model->facts) {
         bz_value_facts *own = bz_allocate(count, sizeof *own, err);
         if (!own)

@@ -1,5 +1,6 @@
 /* Running a graph: planned segments, and host nodes between them. */
 #include "autodiff/autodiff.h"
+#include "runtime/services.h"
 #include "runtime/ties.h"
 
 enum { KEPT_ON_DEVICE = 1024 }; /* bytes past which an uploaded value is not uploaded again */
@@ -177,8 +178,14 @@ static bool run_host_node(braze_context *context, const bz_source_graph *graph, 
             !input || (row->passes_along && !input->shown.type) ? bz_value_retain(input) : fetch(context, input, err);
         done = !input || values[i];
     }
-    bz_host_call call = {context->model->source, values, values + node->inputs.count, context, fetch,
-                         run_subgraph,           segment};
+    bz_host_call call = {context->model->source,
+                         values,
+                         values + node->inputs.count,
+                         context,
+                         fetch,
+                         run_subgraph,
+                         segment,
+                         &bz_services};
     done = done && bz_run_on_host(node, row, &call, err);
     for (int i = 0; done && i < node->outputs.count; i++)
         done = !call.outputs[i] || fill_slot(context, node->outputs.items[i], bz_value_retain(call.outputs[i]), err);

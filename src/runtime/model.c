@@ -1,4 +1,5 @@
 /* A loaded model: its file, its device, and the weights that its contexts share. */
+#include "formats/caffe2.h"
 #include "formats/model_file.h"
 #include "lower/operators.h"
 #include "runtime/guards.h"
@@ -51,16 +52,19 @@ static bool parse_bounds(braze_model *model, bz_error *err) {
     return true;
 }
 
+bool bz_is_automatic(const braze_options *options) { return !*options->device || strcmp(options->device, "auto") == 0; }
+
 static bool open_devices(braze_model *model, bz_error *err) {
-    const char *name = model->options.device;
-    bool is_automatic = !*name || strcmp(name, "auto") == 0;
+    bool is_automatic = bz_is_automatic(&model->options);
+    const char *asked = bz_caffe2_notes_of(model->source)->device;
+    const char *name = !is_automatic ? model->options.device : *asked ? asked : "gpu";
     if (!(model->host = bz_open_device("cpu", model->options.threads, err)))
         return false;
     if (model->options.target) {
         if (!(model->device = bz_open_target(model->options.target, model->options.kernel_folder, err)))
             return false;
     } else if (strcmp(name, "cpu") != 0) {
-        model->device = bz_open_device(is_automatic ? "gpu" : name, 0, is_automatic ? &model->notice : err);
+        model->device = bz_open_device(name, 0, is_automatic ? &model->notice : err);
     }
     if (model->device)
         model->notice.message[0] = 0;
@@ -105,7 +109,33 @@ static bool open_cache(braze_model *model, bz_error *err) {
     return model->tuner != NULL;
 }
 
+static bool open_shared_parts(braze_model *model, bz_error *err) {
+    const braze_model *lender = model->lender;
+    if (!lender)
+        return open_devices(model, err) && guard_if_asked(model, err) && open_cache(model, err);
+    model->host = lender->host;
+    model->device = lender->device;
+    model->engines = lender->engines;
+    model->cache = lender->cache;
+    model->tuner = lender->tuner;
+    return true;
+}
+
+static void close_shared_parts(braze_model *model) {
+    if (model->device && model->device != model->host)
+        model->device->calls->close(model->device);
+    if (model->host)
+        model->host->calls->close(model->host);
+    bz_tuner_destroy(model->tuner);
+    bz_cache_destroy(model->cache);
+}
+
 braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_error *err) {
+    return bz_runtime_load_beside(source, options, NULL, err);
+}
+
+braze_model *bz_runtime_load_beside(bz_model *source, const braze_options *options, braze_model *lender,
+                                    bz_error *err) {
     braze_model *model = bz_allocate(1, sizeof *model, err);
     if (!model) {
         bz_model_close(source);
@@ -113,13 +143,13 @@ braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_
     }
     atomic_init(&model->references, 1);
     model->source = source;
+    model->lender = lender ? bz_runtime_retain(lender) : NULL;
     model->budget = bz_budget_retain(bz_budget_in_use());
     model->options = options ? *options : (braze_options){0};
     bz_describe_model(source, true, &model->info);
     if (check_operators(source, err) && bz_text_get(&model->info, err) && parse_bounds(model, err) &&
-        bz_find_ties(model, err) && (model->facts = bz_find_facts(source, err)) && open_devices(model, err) &&
-        bz_find_preferences(model, err) && guard_if_asked(model, err) && create_stores(model, err) &&
-        open_cache(model, err))
+        bz_find_ties(model, err) && (model->facts = bz_find_facts(source, err)) && open_shared_parts(model, err) &&
+        bz_find_preferences(model, err) && create_stores(model, err))
         return model;
     bz_runtime_release(model);
     return NULL;
@@ -130,7 +160,7 @@ braze_model *bz_runtime_retain(braze_model *model) {
     return model;
 }
 
-void bz_runtime_release(braze_model *model) {
+void bz_runtime_release(braze_model *model) { // NOLINT(misc-no-recursion)
     if (!model || atomic_fetch_sub_explicit(&model->references, 1, memory_order_acq_rel) != 1)
         return;
     if (model->store != model->host_store)
@@ -138,12 +168,10 @@ void bz_runtime_release(braze_model *model) {
     bz_weight_store_destroy(model->host_store);
     if (model->folding.stream)
         model->host->calls->stream_destroy(model->folding.stream);
-    if (model->device && model->device != model->host)
-        model->device->calls->close(model->device);
-    if (model->host)
-        model->host->calls->close(model->host);
-    bz_tuner_destroy(model->tuner);
-    bz_cache_destroy(model->cache);
+    if (model->lender)
+        bz_runtime_release(model->lender);
+    else
+        close_shared_parts(model);
     bz_table_free(&model->preferences);
     bz_free(model->facts);
     bz_free(model->bounds.items);

@@ -39,7 +39,7 @@ static const char *names_of(braze_model *model, const bz_engine_list *own, bz_er
 
 static bool prefer(braze_model *model, const bz_source_node *node, const bz_engine_list *own, bz_error *err) {
     const bz_attribute *measure = find_attribute(node, "#measure", BZ_ATTRIBUTE_INTS);
-    bool measures = measure && measure->ints[0];
+    bool measures = measure && measure->ints[0] && !bz_device_is_host(model->device); /* as in Caffe2 */
     if (!own->items[0] && !measures)
         return true;
     bz_engine_list *order = bz_arena_copy(&model->arena, own, sizeof *own, err);
@@ -78,7 +78,9 @@ static bool apply_entry(braze_model *model, const char *entry, bz_error *err) {
     if (!pattern || !bz_named_engines(model->device, equals + 1, &own, err) ||
         !visit_nodes(model, pattern, &own, &matched, err))
         return false;
-    return matched || bz_fail(err, BRAZE_BAD_ARGUMENT, "no node of %s matches \"%s\"", model->source->path, pattern);
+    bool is_one_of_many = model->lender || !model->source->graphs[0]->node_count; /* in a workspace */
+    return matched || is_one_of_many ||
+           bz_fail(err, BRAZE_BAD_ARGUMENT, "no node of %s matches \"%s\"", model->source->path, pattern);
 }
 
 bool bz_find_preferences(braze_model *model, bz_error *err) {

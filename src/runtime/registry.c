@@ -38,27 +38,31 @@ static const struct {
     const bz_engine *engine;
 } aliases[] = {{"cublas", &bz_rocblas_engine},
                {"cudnn", &bz_miopen_engine},
+               {"miopen", &bz_cudnn_engine},
                {"ideep", &bz_onednn_engine},
                {"mkldnn", &bz_onednn_engine}};
 
-/* NULL if `name` is no kind's name, with or without a card's index. */
-static const device_kind *parse_name(const char *name, int *index) {
+/* Whether `name` is `word`, perhaps with a card's index. */
+static bool names_card(const char *name, const char *word, int *index) {
     size_t length = strcspn(name, ":");
     const char *digits = name + length + (name[length] != 0);
     size_t digit_count = strspn(digits, "0123456789");
     *index = (int)strtol(digits, NULL, 10);
-    for (const device_kind *kind = kinds; kind < kinds + BZ_COUNT(kinds); kind++) {
-        bool is_sound = !name[length] ||
-                        (kind->memory != BZ_MEMORY_HOST && digit_count > 0 && digit_count < 4 && !digits[digit_count]);
-        if (is_sound && strlen(kind->name) == length && strncmp(kind->name, name, length) == 0)
+    return strlen(word) == length && strncmp(word, name, length) == 0 &&
+           (!name[length] || (digit_count > 0 && digit_count < 4 && !digits[digit_count]));
+}
+
+/* NULL if `name` is no kind's name. */
+static const device_kind *parse_name(const char *name, int *index) {
+    for (const device_kind *kind = kinds; kind < kinds + BZ_COUNT(kinds); kind++)
+        if (names_card(name, kind->name, index) && (kind->memory != BZ_MEMORY_HOST || !strchr(name, ':')))
             return kind;
-    }
     return NULL;
 }
 
 bool bz_check_device_name(const char *name, bz_error *err) {
     int index;
-    if (strcmp(name, "auto") == 0 || strcmp(name, "gpu") == 0 || parse_name(name, &index))
+    if (strcmp(name, "auto") == 0 || names_card(name, "gpu", &index) || parse_name(name, &index))
         return true;
     bz_text known = {0};
     for (const device_kind *kind = kinds; kind < kinds + BZ_COUNT(kinds); kind++)
@@ -84,14 +88,14 @@ static bz_device *open_kind(const device_kind *kind, int number, bz_error *err) 
 }
 
 /* The first vendor that is present. If none is, the error has each one's reason. */
-static bz_device *open_any_gpu(bz_error *err) {
+static bz_device *open_any_gpu(int index, bz_error *err) {
     bz_error_set(err, BRAZE_NO_DEVICE, "no GPU");
     const char *separator = ": ";
     for (const device_kind *kind = kinds; kind < kinds + BZ_COUNT(kinds); kind++) {
         bz_error reason;
         if (kind->memory == BZ_MEMORY_HOST)
             continue;
-        bz_device *device = open_kind(kind, 0, &reason);
+        bz_device *device = open_kind(kind, index, &reason);
         if (device)
             return device;
         bz_error_set(err, BRAZE_NO_DEVICE, "%s%s%s", err->message, separator, reason.message);
@@ -104,7 +108,7 @@ bz_device *bz_open_device(const char *name, int threads, bz_error *err) {
     int index;
     const device_kind *kind = parse_name(name, &index);
     if (!kind)
-        return bz_check_device_name(name, err) ? open_any_gpu(err) : NULL;
+        return bz_check_device_name(name, err) ? open_any_gpu(index, err) : NULL;
     return open_kind(kind, kind->memory == BZ_MEMORY_HOST ? threads : index, err);
 }
 

@@ -12,7 +12,7 @@ typedef struct bz_engine_list {
 
 /* Fails unless `name` is one that the option "device" takes. */
 bool bz_check_device_name(const char *name, bz_error *err);
-/* `name` is "cpu", "gpu", or a vendor's with perhaps ":N". */
+/* `name` is "cpu", or "gpu" or a vendor's name with perhaps ":N". */
 bz_device *bz_open_device(const char *name, int threads, bz_error *err);
 /* A device that runs nothing, and writes to `folder` the kernels that it compiles for a GPU such as "sm_90". */
 bz_device *bz_open_target(const char *target, const char *folder, bz_error *err);

@@ -24,6 +24,7 @@ struct braze_model {
     atomic_int references;
     bz_model *source;
     braze_options options;
+    braze_model *lender;      /* NULL, or the owner of its devices, its cache and its tuner */
     bz_device *device, *host; /* the same on the CPU */
     bz_weight_store *store, *host_store;
     bz_plan_options folding; /* how the host computes constants */
@@ -96,6 +97,12 @@ struct braze_context {
     bool is_profiling;
 };
 
+/* Whether the options leave the device open. */
+bool bz_is_automatic(const braze_options *options);
+/* As bz_runtime_load, but on the devices of `lender`, if that is not NULL. */
+braze_model *bz_runtime_load_beside(bz_model *source, const braze_options *options, braze_model *lender, bz_error *err);
+/* As bz_context_expose, by the value's number. */
+bool bz_expose_value(braze_context *context, int id, bz_error *err);
 /* Fills in model->preferences, once the device and its engines are known. */
 bool bz_find_preferences(braze_model *model, bz_error *err);
 /* The program that fits the scope, made if there is none, and the extents at which it does. */

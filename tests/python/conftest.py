@@ -67,3 +67,11 @@ def only(build):
         return {**os.environ, "BRAZE_LIBRARY_PATH": ":".join(str(build / "stand_in" / name) for name in sets), **more}
 
     return environment
+
+
+@pytest.fixture(scope="session")
+def caffe2_cases(tmp_path_factory):
+    """The folder of the cases that Caffe2 itself computed."""
+    folder = tmp_path_factory.mktemp("caffe2")
+    subprocess.run(["tar", "-xf", ROOT / "tests/data/caffe2-cases.tar.xz", "-C", folder], check=True)
+    return folder

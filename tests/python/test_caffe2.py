@@ -2,55 +2,40 @@
 
 import re
 import shutil
-import subprocess
-from urllib.parse import unquote
 
 import numpy as np
 import pytest
+from nets import arrays
 
 import braze
 
 RELU = 'op { input: "x" output: "y" type: "Relu" }'
 
 
-@pytest.fixture(scope="module")
-def cases(root, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("caffe2")
-    subprocess.run(["tar", "-xf", root / "tests/data/caffe2-cases.tar.xz", "-C", folder], check=True)
-    return folder
+def test_every_case_passes(cli, caffe2_cases, device):
+    report = cli("test", caffe2_cases, "--device", device).stdout
+    assert re.findall(r"^FAIL .*", report, re.MULTILINE) == []
+    assert report.endswith(f"{len(list(caffe2_cases.iterdir()))} passed, 0 failed\n")
 
 
-def arrays(folder):
-    return {unquote(file.stem): np.load(file) for file in folder.glob("*.npy")}
-
-
-def test_only_the_known_failures_fail(cli, root, cases, device):
-    known = set(re.findall(r"^(\w+) = ", (root / "tests/python/caffe2_known_failures.toml").read_text(), re.MULTILINE))
-    report = cli("test", cases, "--device", device).stdout
-    failures = dict(re.findall(r"^FAIL [^:]*/(\w+): (.*)", report, re.MULTILINE))
-    assert {name: why for name, why in failures.items() if name not in known} == {}
-    assert report.endswith(f"{305 - len(failures)} passed, {len(failures)} failed\n")
-    assert device != "cpu" or set(failures) == known
-
-
-def test_a_wrong_value_fails_its_case(cli, cases, tmp_path):
-    case = shutil.copytree(cases / "fc_plain", tmp_path / "case")
+def test_a_wrong_value_fails_its_case(cli, caffe2_cases, tmp_path):
+    case = shutil.copytree(caffe2_cases / "fc_plain", tmp_path / "case")
     np.save(case / "expected/W_grad.npy", np.load(case / "expected/W_grad.npy") + 1)
     result = cli("test", case, "--device", "cpu")
     assert result.returncode == 1
     assert 'blob "W_grad"' in result.stdout
 
 
-def test_text_nets_give_what_binary_ones_do(cli, cases, tmp_path):
-    texts = [text.parent for text in cases.glob("*/net.pbtxt") if not text.parent.name.startswith("rnn_")]
+def test_text_nets_give_what_binary_ones_do(cli, caffe2_cases, tmp_path):
+    texts = [text.parent for text in caffe2_cases.glob("*/net.pbtxt")]
     for case in texts:
         (shutil.copytree(case, tmp_path / case.name) / "net.pb").unlink()
     assert cli("test", tmp_path, "--device", "cpu").stdout.endswith(f"{len(texts)} passed, 0 failed\n")
 
 
 @pytest.mark.parametrize("name", ["model_squeezenet_nchw", "model_shufflenet_nchw"])
-def test_an_init_net_gives_the_weights(name, cases, device):
-    case = cases / name
+def test_an_init_net_gives_the_weights(name, caffe2_cases, device):
+    case = caffe2_cases / name
     found = braze.load(case / "net.pb", init=case / "init_net.pb", device=device).run(arrays(case / "inputs"))
     expected = arrays(case / "expected")
     assert found.keys() & expected.keys()
@@ -58,8 +43,8 @@ def test_an_init_net_gives_the_weights(name, cases, device):
         np.testing.assert_allclose(found[blob], expected[blob], rtol=1e-3, atol=1e-4)
 
 
-def test_a_checkpoint_gives_the_weights(cli, cases, tmp_path):
-    case, net = cases / "checkpoint_chunked", tmp_path / "net.pbtxt"
+def test_a_checkpoint_gives_the_weights(cli, caffe2_cases, tmp_path):
+    case, net = caffe2_cases / "checkpoint_chunked", tmp_path / "net.pbtxt"
     net.write_text(RELU.replace('"x"', '"w"'))
     result = cli("run", net, "--init", case / "checkpoint.minidb", "--device", "cpu", "-o", tmp_path)
     assert result.returncode == 0, result.stderr
@@ -100,7 +85,7 @@ def test_a_syntax_error_gives_its_place(line, column):
 
 def test_the_page_lists_every_operator(root):
     sources = "".join(path.read_text() for path in (root / "src/lower").glob("caffe2_*.c"))
-    names = {re.sub(r"[123]D", "", name) for name in re.findall(r'\{"(\w+)", 1, \{', sources)}
+    names = {re.sub(r"[123]D|^MPI", "", name) for name in re.findall(r'\{"(\w+)", 1, \{', sources)}
     assert "Conv" in names
     page = re.sub(r"(\w+)\+", r"\1 \1Gradient", (root / "docs/caffe2.md").read_text())
     assert names - set(re.findall(r"\w+", page)) == set()

@@ -1,0 +1,103 @@
+"""Caffe2's workspaces and jobs."""
+
+import itertools
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _library as c
+from . import _values
+from ._model import Source
+from ._options import make_options
+
+
+def _listed(item: Callable[..., bytes | None], *owners: object) -> list[bytes]:
+    """What a C function gives for each index, up to its NULL."""
+    items = (item(*owners, index) for index in itertools.count())
+    return list(iter(lambda: next(items), None))
+
+
+class Workspace:
+    """Caffe2's named blobs, which last from net to net and stay on their device. Takes `braze.load`'s options."""
+
+    __module__ = "braze"
+
+    def __init__(self, device: str = "auto", **options: Any) -> None:
+        self._handle = c.Handle(c.workspace_free, c.workspace_create, make_options(device=device, **options))
+        self._lock = threading.RLock()
+
+    def feed(self, name: str, array: object) -> None:
+        """Copies an array, or any DLPack tensor, into a blob."""
+        value = _values.input_value(name, np.asarray(array) if isinstance(array, list | tuple) else array, None)
+        with self._lock:
+            c.check(c.workspace_feed(self._handle, c.encode(name), value))
+
+    def fetch(self, name: str, real: bool = False) -> NDArray[Any]:
+        """A copy of a blob. A quantised one gives its codes, or with `real` the numbers that they stand for."""
+        with self._lock:
+            value = c.Handle(c.value_free, c.workspace_fetch, self._handle, c.encode(name), real, c.ON_HOST)
+        if c.value_kind(value) != c.TENSOR:
+            raise c.Error(f'blob "{name}" is not a tensor')
+        return np.array(_values.from_value(value, value, c.ON_HOST))
+
+    def run(self, net: Source) -> None:
+        """Runs a net, or loads a checkpoint, from a file or from its bytes. A failure changes no blob."""
+        with self._lock:
+            if isinstance(net, str | os.PathLike):
+                c.check(c.workspace_run(self._handle, os.fsencode(net)))
+            elif isinstance(net, bytes | bytearray | memoryview):
+                data = bytes(net)
+                c.check(c.workspace_run_bytes(self._handle, data, len(data)))
+            else:
+                raise c.Error(f"the net is a {type(net).__name__}; expected a path, or bytes")
+
+    def blobs(self) -> list[str]:
+        """The names, in the order of their making."""
+        with self._lock:
+            return [c.decode(name) for name in _listed(c.workspace_blob_name, self._handle)]
+
+    def counters(self) -> dict[str, int]:
+        """The Put operators' counters, by their keys."""
+        with self._lock:
+            keys = map(c.decode, _listed(c.workspace_counter_name, self._handle))
+            return {key: self.fetch(key).item() for key in keys}
+
+    def __reduce__(self) -> str:
+        raise TypeError("a braze.Workspace cannot be pickled or copied; run a net that saves its blobs")
+
+
+class Job:
+    """Caffe2 nets placed on named nodes. Under mpirun, each rank runs those of one node."""
+
+    __module__ = "braze"
+
+    def __init__(self) -> None:
+        self._handle = c.Handle(c.job_free, c.job_create)
+        self._lock = threading.Lock()
+
+    def add(self, net: str | os.PathLike[str], node: str | None = None) -> None:
+        """Places a net's file on `node`, or else each operator on its `node_name`. One with none runs on every node."""
+        with self._lock:
+            c.check(c.job_add(self._handle, os.fsencode(net), None if node is None else c.encode(node)))
+
+    def nodes(self) -> list[str]:
+        """By rank, which is the order of their first mention."""
+        with self._lock:
+            return [c.decode(node) for node in _listed(c.job_node, self._handle)]
+
+    def nets(self, node: str) -> list[str]:
+        """The files that a node runs, in order."""
+        with self._lock:
+            return [os.fsdecode(path) for path in _listed(c.job_net, self._handle, c.encode(node))]
+
+    def run(self, workspace: Workspace) -> None:
+        """Runs the nets of this process's node, once each."""
+        with self._lock, workspace._lock:
+            c.check(c.job_run(self._handle, workspace._handle))
+
+    def __reduce__(self) -> str:
+        raise TypeError("a braze.Job cannot be pickled or copied; build it in each process")
