@@ -15,13 +15,15 @@ MAKEFLAGS += --no-print-directory
 NEED := sh tools/need.sh gcc libc6-dev cmake
 NEED_FOR_TESTS := $(NEED) python3-venv g++ libcmocka-dev libstb-dev pkg-config
 SANITIZERS := address,undefined
+FUZZ_SANITIZERS := $(SANITIZERS),fuzzer-no-link
+FUZZ_SECONDS ?= 1200
 C_FILES = $(shell find include src tests examples -name '*.[ch]')
 configure = cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS)
 compile = cmake --build $(1) --parallel $(JOBS)
 # Installs FOLDER/requirements.txt.
 requirements = $(if $(filter $(VENV)/%,$(PYTHON)),sh tools/venv.sh $(VENV) $(1)/requirements.txt)
 
-.PHONY: all install demo bench test-build test test-gpu test-arm test-threads test-full lint clean
+.PHONY: all install demo bench test-build test test-gpu test-arm test-threads test-full fuzz lint clean
 .NOTPARALLEL:
 
 all:
@@ -76,6 +78,14 @@ test-full: test-build
 	@$(call configure,$(BUILD)/sanitized,-DBRAZE_TESTS=ON -DBRAZE_SANITIZE=$(SANITIZERS))
 	@$(call compile,$(BUILD)/sanitized)
 	@$(PYTHON) tools/run_tests.py full
+
+fuzz:
+	@$(NEED_FOR_TESTS) clang libclang-rt-dev
+	@$(call requirements,tests)
+	@CC=clang $(call configure,$(BUILD)/fuzz,-DBRAZE_TESTS=ON -DBRAZE_SANITIZE=$(FUZZ_SANITIZERS))
+	@$(call compile,$(BUILD)/fuzz) --target fuzzers
+	@$(PYTHON) tests/fuzz/make_corpus.py $(BUILD)/corpus/run
+	@sh tests/fuzz/fuzz.sh $(BUILD)/fuzz $(BUILD)/corpus $(FUZZ_SECONDS) $(FUZZERS)
 
 lint: test-build
 	@$(NEED) clang-format clang-tidy

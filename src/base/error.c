@@ -1,14 +1,17 @@
 #include "base/error.h"
 
+#include "base/controls.h"
 #include "base/numerals.h"
 
 #include <string.h>
 
 /* Names from a file reach messages, and a message stays one harmless line. */
 static void replace_control_characters(char *text) {
-    for (; *text; text++)
-        if ((unsigned char)*text < ' ' || *text == 0x7f)
-            *text = '?';
+    while (*text) {
+        size_t size = bz_control_size(text);
+        memset(text, '?', size);
+        text += size ? size : 1;
+    }
 }
 
 void bz_error_set_list(bz_error *err, braze_status status, const char *format, va_list arguments) {

@@ -72,12 +72,15 @@ static bool write_pieces(int file, const bz_span *pieces, size_t count) {
 
 bool bz_file_write(const char *path, const bz_span *pieces, size_t count, bz_error *err) {
     struct stat status;
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+    bool exists = stat(path, &status) == 0;
+    if (exists && !S_ISREG(status.st_mode))
         return bz_fail(err, BRAZE_BAD_FILE, "cannot write: it exists and is not a regular file");
     char temporary[PATH_MAX];
     int file = create_beside(path, temporary);
     if (file < 0)
         return fail_with_errno("write", err);
+    if (exists)
+        fchmod(file, status.st_mode & ACCESSPERMS); /* a private file stays so, where the file system has modes */
     bool written = write_pieces(file, pieces, count);
     if (close(file) == 0 && written && rename(temporary, path) == 0)
         return true;

@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include "base/controls.h"
 #include "base/memory.h"
 #include "base/numerals.h"
 
@@ -36,12 +37,14 @@ void bz_print_quoted(bz_text *text, const char *string) {
     bz_print(text, "\"");
     for (; *string; string++) {
         unsigned char c = (unsigned char)*string;
+        size_t control = bz_control_size(string);
         if (c == '"' || c == '\\')
             bz_print(text, "\\%c", c);
-        else if (c < ' ' || c == 0x7f)
-            bz_print(text, "\\u%04x", c);
+        else if (control)
+            bz_print(text, "\\u%04x", (unsigned char)string[control - 1]);
         else
             bz_text_append(text, string, 1);
+        string += control == 2;
     }
     bz_print(text, "\"");
 }
@@ -63,9 +66,9 @@ bz_printable bz_printable_of(const char *string) {
     bz_printable printable;
     size_t used = 0;
     for (const unsigned char *c = (const unsigned char *)string; *c && used + 9 < sizeof printable.text; c++) {
-        bool is_c1 = c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0; /* U+0080 to U+009F, which terminals obey too */
-        c += is_c1;
-        if (is_c1 || *c < ' ' || *c == 0x7f)
+        size_t control = bz_control_size((const char *)c);
+        c += control == 2;
+        if (control)
             used += (size_t)snprintf(printable.text + used, sizeof "\\x00", "\\x%02x", *c);
         else
             printable.text[used++] = (char)*c;

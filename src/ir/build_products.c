@@ -109,9 +109,24 @@ bz_value bz_conv_weights(bz_graph *g, bz_value dy, bz_value x, const bz_window *
     return make_product(g, BZ_OP_CONV_WEIGHTS, shape, dy, x, &p);
 }
 
+/* Kernels step through every place of a window. Nothing stored bounds a pool's, as weights bound a convolution's. */
+static bool check_pool_size(bz_graph *g, bz_value x, const bz_window *window) {
+    enum { FREE_PLACES = 1 << 16, TIMES_IMAGE = 64 };
+    double places = 1, pixels = 1;
+    for (int i = 0; i < x->shape.rank - 2; i++) {
+        places *= (double)window->kernel[i];
+        pixels *= (double)bz_dim_bound(g, x->shape.dims[1 + i]);
+    }
+    if (places > FREE_PLACES + TIMES_IMAGE * pixels)
+        bz_graph_fail(g, BRAZE_UNSUPPORTED, "a pool's window is %s, but the limit is %d places plus %d times the image",
+                      bz_dims_label(x->shape.rank - 2, window->kernel).text, FREE_PLACES, TIMES_IMAGE);
+    return !bz_graph_failed(g);
+}
+
 bz_value bz_pool_windows(bz_graph *g, bz_value x, const bz_window *window, const bz_dim *spatial) {
     bz_parameters p = bz_no_parameters();
-    if (!take_window(g, x, NULL, window, &p.window) || !bz_expect_type(g, "a pool", x, BZ_NUMBERS))
+    if (!take_window(g, x, NULL, window, &p.window) || !bz_expect_type(g, "a pool", x, BZ_NUMBERS) ||
+        !check_pool_size(g, x, &p.window))
         return bz_failed_value();
     p.window.groups = 1;
     p.window.reduction = window->reduction;

@@ -240,13 +240,12 @@ static void scan_batch(bz_site *n, const scan_inputs *in) {
         bz_has_input(n, 0) && bz_host_tensor(n, 0, BZ_INTEGERS) ? bz_host_fetch(n, bz_host_in(n, 0)) : NULL;
     if (lengths && bz_tensor_count(&lengths->tensor) != batch)
         bz_reject(n, BRAZE_BAD_INPUT, "sequence_lens must have %" PRId64 " elements", batch);
-    size_t count = (size_t)(batch * n->node->outputs.count);
-    braze_value **results = bz_host_allocate(n, count, sizeof(braze_value *));
+    braze_value **results = bz_host_allocate(n, (size_t)batch, (size_t)n->node->outputs.count * sizeof(braze_value *));
     for (int64_t b = 0; results && b < batch && !bz_rejected(n); b++)
         scan_member(n, in, b, lengths ? bz_max(bz_tensor_integer(&lengths->tensor, b), 0) : -1, results + b);
     for (int i = 0; results && i < n->node->outputs.count && !bz_rejected(n); i++)
         bz_host_out(n, i, bz_host_join(n, (size_t)batch, results + i * batch, 0, true));
-    bz_release_all(results, count);
+    bz_release_all(results, (size_t)batch * (size_t)n->node->outputs.count);
     bz_value_release(lengths);
 }
 
@@ -294,6 +293,9 @@ static void sequence_map(bz_site *n) {
             }
             iteration_step(&it);
         }
+        for (size_t i = 0; i < it.collected.count; i++)
+            if (it.collected.items[i]->kind != BRAZE_TENSOR) /* or a Loop could nest sequences without end */
+                bz_reject(n, BRAZE_BAD_MODEL, "each output of the body must be a tensor");
         for (int i = 0; i < n->node->outputs.count; i++)
             bz_host_out(n, i, iteration_sequence(&it, i, false));
     }

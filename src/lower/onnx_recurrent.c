@@ -207,7 +207,7 @@ static bz_value unroll(bz_graph *g, layer *l, bz_value projected, bz_value lengt
     if (!outputs || steps == 0)
         return gate_of(g, l, projected, 0);
     projected = bz_pad_axis(g, projected, 0, bz_dim_of(0), bz_dim_sub(g, bz_dim_of(steps), length), 0);
-    for (int64_t i = 0; i < steps; i++) {
+    for (int64_t i = 0; i < steps && !bz_graph_failed(g); i++) {
         int64_t t = reverse ? steps - 1 - i : i;
         bz_value end = lengths || t < certain ? lengths : bz_extent(g, length);
         bz_value active =

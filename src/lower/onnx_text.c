@@ -174,7 +174,7 @@ static void read_vocabulary(bz_site *n, vocabulary *v) {
             bz_hash key = {0};
             for (int64_t i = 0; i < length; i++)
                 key = bz_hash_element(key, &pool, at + i);
-            bz_host_remember(n, &v->columns, key, bz_max(bz_tensor_integer(&columns, gram), -1));
+            bz_host_remember(n, &v->columns, key, bz_min(bz_max(bz_tensor_integer(&columns, gram), -1), v->width));
         }
     }
 }

@@ -5,8 +5,9 @@
 #include <regex.h>
 #include <stdlib.h>
 
-/* RE2 has the same limit on repetition. The C library expands it, and recurses on the pattern. */
-enum { LONGEST_PATTERN = 4096, MOST_REPEATS = 1000 };
+/* RE2 has the same limit on repetition. The C library writes each repetition out, recurses on the result, and takes
+ * memory with its square. */
+enum { LONGEST_PATTERN = 4096, MOST_REPEATS = 1000, DEEPEST = 64 };
 
 typedef struct translator {
     bz_site *n;
@@ -108,7 +109,7 @@ static void translate_group(translator *t) {
 /* Copies a quantifier, and returns how many copies of its operand it makes. Laziness means nothing in a full match. */
 static long translate_quantifier(translator *t) {
     size_t length = *t->at == '{' ? strspn(t->at + 1, "0123456789,") + 2 : 1;
-    long copies = 1;
+    long copies = *t->at == '+' || (length > 2 && t->at[length - 2] == ',') ? 2 : 1;
     if (*t->at == '{' && t->at[length - 1] != '}') {
         refuse(t);
         return 1;
@@ -124,34 +125,39 @@ static long translate_quantifier(translator *t) {
 }
 
 static void translate(translator *t) {
-    long copies[LONGEST_PATTERN + 1] = {1}, last = 1; /* the most within each open group, and in the last operand */
+    long size = 0, last = 1, starts[DEEPEST]; /* written out: so far, of the last operand, and before each open group */
     int depth = 0;
     bz_print(&t->out, "^(");
     while (*t->at && !bz_rejected(t->n)) {
-        last = strchr("*+?{", *t->at) ? last : 1;
-        if (strchr("*+?", *t->at) || (*t->at == '{' && isdigit((unsigned char)t->at[1]))) {
-            last *= translate_quantifier(t);
-        } else if (skip(t, "(")) {
+        bool repeats = strchr("*+?", *t->at) || (*t->at == '{' && isdigit((unsigned char)t->at[1]));
+        last = repeats ? last : 1;
+        size += !repeats;
+        if (repeats) {
+            long copies = translate_quantifier(t);
+            size += last * (copies - 1);
+            if (copies > MOST_REPEATS)
+                refuse(t);
+        } else if (depth < DEEPEST && skip(t, "(")) {
             translate_group(t);
-            copies[++depth] = 1;
+            starts[depth++] = size - 1;
         } else if (depth > 0 && skip(t, ")")) {
             bz_print(&t->out, ")");
-            last = copies[depth--];
+            last = size - starts[--depth];
         } else if (skip(t, "[")) {
             translate_class(t);
         } else if (skip(t, "\\")) {
             translate_escape(t);
         } else if (skip(t, ".")) {
             bz_print(&t->out, t->dot_is_all ? "." : "[^\n]");
-        } else if (*t->at == ')') {
+        } else if (*t->at == ')' || *t->at == '(') {
             refuse(t);
         } else {
             bz_print(&t->out, *t->at == '{' ? "\\%c" : "%c", *t->at);
             t->at++;
         }
-        copies[depth] = bz_max(copies[depth], last);
-        if (last > MOST_REPEATS)
-            refuse(t);
+        if (size > LONGEST_PATTERN)
+            bz_reject(t->n, BRAZE_UNSUPPORTED,
+                      "a pattern longer than %d, with its repetitions written out, is not supported", LONGEST_PATTERN);
     }
     bz_print(&t->out, ")$");
 }

@@ -52,6 +52,9 @@ foreach(target sm_90 gfx942)
   set_tests_properties(test_windows_${target} PROPERTIES LABELS slow ENVIRONMENT TEST_TARGET=${target})
 endforeach()
 
+add_test(NAME test_faults_all COMMAND test_faults all)
+set_tests_properties(test_faults_all PROPERTIES LABELS slow)
+
 # A benchmark, which borrows the harness.
 add_executable(fused_kernels ${PROJECT_SOURCE_DIR}/bench/fused_kernels.c)
 target_include_directories(fused_kernels PRIVATE .)

@@ -3,6 +3,7 @@
 #include "harness.h"
 
 #include "allocations.h"
+#include "mutate.h"
 #include "targets.h"
 
 #include <glob.h>
@@ -12,8 +13,15 @@
 static const struct reader {
     const char *folder;
     fuzz_target *target;
-} readers[] = {
-    {"model", fuzz_model}, {"npy", fuzz_npy}, {"npz", fuzz_npz}, {"safetensors", fuzz_safetensors}, {"pb", fuzz_pb}};
+} readers[] = {{"protobuf", fuzz_protobuf},
+               {"model", fuzz_model},
+               {"net", fuzz_net},
+               {"net_text", fuzz_net_text},
+               {"minidb", fuzz_minidb},
+               {"npy", fuzz_npy},
+               {"npz", fuzz_npz},
+               {"safetensors", fuzz_safetensors},
+               {"pb", fuzz_pb}};
 
 typedef void seed_check(fuzz_target *target, const char *path, bz_span seed);
 
@@ -66,6 +74,27 @@ static void damage(fuzz_target *target, const char *path, bz_span seed) {
         fail_msg("%s: only %zu damaged copies were refused", path, refusals);
 }
 
+/* The target itself checks that a refusal has a reason. */
+static void survive(fuzz_target *target, const char *path, bz_span seed) {
+    (void)path;
+    bz_error err = {0};
+    target(seed, &err);
+}
+
+static void change_fields(fuzz_target *target, const char *path, bz_span seed) {
+    enum { STRIDE = 7 }; /* fuzz_sweep tries them all */
+    size_t accepted = 0, refused = 0;
+    for (size_t i = 0, end = mutation_places(seed) * MUTATIONS_OF_A_PLACE; i < end; i += STRIDE) {
+        bz_text changed = {0};
+        bz_error err = {0};
+        if (mutate(seed, i / MUTATIONS_OF_A_PLACE, (int)(i % MUTATIONS_OF_A_PLACE), &changed))
+            ++*(target((bz_span){changed.bytes, changed.size}, &err) ? &accepted : &refused);
+        bz_text_free(&changed);
+    }
+    if (!accepted || !refused)
+        fail_msg("%s: %zu changed copies ran, and %zu were refused", path, accepted, refused);
+}
+
 static void starve(fuzz_target *target, const char *path, bz_span seed) {
     for (int64_t n = 1;; n++) {
         bz_error err = {0};
@@ -73,7 +102,7 @@ static void starve(fuzz_target *target, const char *path, bz_span seed) {
         bool accepted = target(seed, &err), starved = allocations_left == 0;
         allocations_left = 0;
         if (!starved) {
-            assert_true(accepted && n > 1);
+            assert_true(accepted && (n > 1 || target == fuzz_protobuf)); /* which allocates nothing */
             return;
         }
         if (accepted || err.status != BRAZE_NO_MEMORY)
@@ -89,6 +118,24 @@ static void seeds_are_read(void **state) {
 static void models_run(void **state) {
     (void)state;
     for_each_seed("model", fuzz_run, accept_whole);
+    for_each_seed("net", fuzz_run, accept_whole);
+}
+
+static void caches_are_read(void **state) {
+    (void)state;
+    for_each_seed("cache_entry", fuzz_cache_entry, accept_whole);
+    for_each_seed("cache_file", fuzz_cache_file, accept_whole);
+}
+
+static void changed_models_are_survived(void **state) {
+    (void)state;
+    for_each_seed("model", fuzz_run, change_fields);
+    for_each_seed("net", fuzz_run, change_fields);
+}
+
+static void old_findings_are_survived(void **state) {
+    (void)state;
+    for_each_seed("run", fuzz_run, survive);
 }
 
 static void damage_is_survived(void **state) {
@@ -102,7 +149,11 @@ static void each_allocation_may_fail(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(seeds_are_read), cmocka_unit_test(models_run),
+    const struct CMUnitTest tests[] = {cmocka_unit_test(seeds_are_read),
+                                       cmocka_unit_test(models_run),
+                                       cmocka_unit_test(caches_are_read),
+                                       cmocka_unit_test(changed_models_are_survived),
+                                       cmocka_unit_test(old_findings_are_survived),
                                        cmocka_unit_test(damage_is_survived),
                                        cmocka_unit_test(each_allocation_may_fail)};
     return cmocka_run_group_tests(tests, NULL, NULL);

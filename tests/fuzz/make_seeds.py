@@ -1,5 +1,9 @@
-"""Writes the files in seeds/. Each is valid, and small enough for a test to change every one of its bytes."""
+"""Writes the binary files in seeds/. Each is valid, and small enough for a test to change every one of its bytes.
 
+Those in run/ are findings, and cache_file/ has the stored cache of each format.
+"""
+
+import struct
 from pathlib import Path
 
 import ml_dtypes
@@ -7,6 +11,7 @@ import numpy as np
 import onnx
 import safetensors.numpy
 from onnx import helper, numpy_helper
+from wire import field, minidb_record, operator, varint
 
 SEEDS = Path(__file__).parent / "seeds"
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -85,6 +90,36 @@ def write_tensors():
         (SEEDS / "pb" / f"{name}.pb").write_bytes(message.SerializeToString())
 
 
+def write_nets():
+    ones = operator("ConstantFill", [], ["x"], shape=[1, 1, 2, 2], value=1.0)
+    nets = {
+        "convolution": ones
+        + operator("GivenTensorFill", [], ["w"], shape=[1, 1, 1, 2], values=[1.0, 2.0])
+        + operator("Conv", ["x", "w"], ["y"], kernels=[1, 2], order="NCHW")
+        + operator("Relu", ["y"], ["y"])
+        + field(8, "y"),
+        "branch": ones
+        + operator("GivenTensorBoolFill", [], ["c"], values=[1])
+        + operator("If", ["c"], ["x"], then_net=operator("Scale", ["x"], ["x"], scale=2.0)),
+        "quantised": operator("Int8GivenTensorFill", [], ["q"], shape=[2], values="ab", Y_scale=0.5)
+        + operator("Int8Dequantize", ["q"], ["y"]),
+    }
+    for name, net in nets.items():
+        (SEEDS / "net" / f"{name}.pb").write_bytes(net)
+    halves = [field(1, [2, 1]) + field(3, [i + 0.5]) + field(11, field(1, i) + field(2, i + 1)) for i in range(2)]
+    records = [minidb_record(f"w#%{i}", half) for i, half in enumerate(halves)]
+    records.append(minidb_record("s", field(1, 1) + field(2, 4) + field(6, "é")))
+    (SEEDS / "minidb" / "chunks.minidb").write_bytes(b"".join(records))
+
+
+def write_others():
+    numbers = field(1, [-1, varint(300) + varint(1)]) + field(2, [0.5, X[0].tobytes()]) + field(3, bytes(8))
+    (SEEDS / "protobuf" / "fields.pb").write_bytes(field(4, "text") + field(5, field(5, numbers) + field(30, 1)))
+    (SEEDS / "cache_entry" / "choice").write_bytes(struct.pack("<24sq80s176s", b"simd", 1, b"label", b""))
+
+
 if __name__ == "__main__":
     write_models()
     write_tensors()
+    write_nets()
+    write_others()

@@ -1,22 +1,21 @@
 /* The targets that only read. */
 #include "targets.h"
 
+#include "formats/caffe2_reader.h"
 #include "formats/model_file.h"
 #include "formats/tensor_file.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#define REQUIRE(condition) require(condition, #condition)
+enum { MOST_GROWTH = 1 << 20 }; /* less than a file is allowed, so that no time goes on filling tensors */
 
-static void require(bool condition, const char *text) {
-    if (!condition) {
-        fprintf(stderr, "broken promise: %s\n", text);
-        abort();
-    }
+void fuzz_abort(const char *promise) {
+    fprintf(stderr, "broken promise: %s\n", promise);
+    abort();
 }
 
-static void touch_bytes(const void *bytes, size_t size) {
+void fuzz_touch_bytes(const void *bytes, size_t size) {
     for (size_t i = 0; i < size; i++)
         (void)((const volatile char *)bytes)[i];
 }
@@ -25,9 +24,9 @@ static void touch_tensor(const bz_tensor *t) {
     enum { MOST = 1 << 20 };
     int64_t count = bz_min(bz_tensor_count(t), MOST);
     REQUIRE(bz_dtype_size(t->type) > 0 && bz_tensor_is_dense(t));
-    touch_bytes(t->data, (size_t)(count * bz_dtype_size(t->type)));
+    fuzz_touch_bytes(t->data, (size_t)(count * bz_dtype_size(t->type)));
     for (int64_t i = 0; t->type == BRAZE_STRING && i < count; i++)
-        touch_bytes(((const braze_string *)t->data)[i].bytes, ((const braze_string *)t->data)[i].size);
+        fuzz_touch_bytes(((const braze_string *)t->data)[i].bytes, ((const braze_string *)t->data)[i].size);
 }
 
 void fuzz_touch(const braze_value *value) {
@@ -83,8 +82,7 @@ static bool refused(const bz_error *err) {
     return false;
 }
 
-bool fuzz_model(bz_span bytes, bz_error *err) {
-    bz_model *model = bz_model_parse(bytes.bytes, bytes.size, err);
+static bool check_model(const bz_model *model, bz_error *err) {
     walk w = {model, model ? bz_allocate((size_t)model->value_count, sizeof(bool), err) : NULL};
     bool ok = w.known != NULL;
     for (int i = 0; ok && i < model->value_count; i++) {
@@ -95,9 +93,59 @@ bool fuzz_model(bz_span bytes, bz_error *err) {
     if (ok)
         walk_graph(&w, model->graphs[0]);
     bz_free(w.known);
-    bz_model_close(model);
     return ok || refused(err);
 }
+
+bool fuzz_model(bz_span bytes, bz_error *err) {
+    bz_model *model = bz_model_parse(bytes.bytes, bytes.size, err);
+    bool ok = check_model(model, err);
+    bz_model_close(model);
+    return ok;
+}
+
+/* Straight from the caller's bytes, so that the sanitizer sees a read past their end. */
+static bool read_caffe2(bz_span net, bz_span init, bz_error *err) {
+    bz_storage storage = bz_storage_create(NULL, net.size + init.size);
+    bz_model model = {0};
+    storage.allowance = MOST_GROWTH;
+    bool is_read = bz_caffe2_read_model(&storage, net, init.bytes ? "init" : NULL, init, net.size % 2, &model, err);
+    bool ok = check_model(is_read ? &model : NULL, err);
+    bz_storage_free(&storage);
+    return ok;
+}
+
+bool fuzz_net(bz_span bytes, bz_error *err) { return read_caffe2(bytes, (bz_span){0}, err); }
+bool fuzz_net_text(bz_span bytes, bz_error *err) { return bz_is_caffe2_text(bytes) && fuzz_net(bytes, err); }
+
+bool fuzz_minidb(bz_span bytes, bz_error *err) {
+    return bz_is_minidb(bytes) && read_caffe2(bz_span_of("op { input: 'w' output: 'y' type: 'Relu' }"), bytes, err);
+}
+
+/* A cursor must give what opening the message counted, and end on the same number. */
+static bool walk_message(bz_span bytes, int depth, bz_error *err) {
+    enum { NESTED = 5, DEEPEST = 8 };
+    static const bz_schema schema = {"message", {BZ_SKIPPED, BZ_VARINT, BZ_FIXED32, BZ_FIXED64, BZ_BYTES, BZ_BYTES}};
+    bz_message message;
+    if (!bz_message_open(&message, &schema, bytes, err))
+        return refused(err);
+    for (int number = 1; number <= NESTED; number++) {
+        size_t count = 0;
+        bz_cursor c = bz_each(&message, number);
+        for (; bz_next(&c); count++) {
+            fuzz_touch_bytes(c.bytes.bytes, c.bytes.size);
+            if (number == NESTED && depth < DEEPEST && !walk_message(c.bytes, depth + 1, err))
+                return false;
+        }
+        REQUIRE(count == message.fields[number].count && c.value == message.fields[number].value);
+    }
+    bz_span whole, contents;
+    while (bz_take_field(&bytes, &whole, &contents))
+        fuzz_touch_bytes(whole.bytes, whole.size);
+    REQUIRE(bytes.size == 0);
+    return true;
+}
+
+bool fuzz_protobuf(bz_span bytes, bz_error *err) { return walk_message(bytes, 0, err); }
 
 static bool finish(bool ok, bz_bundle *bundle, const bz_error *err) {
     for (size_t i = 0; i < bundle->entries.count; i++)

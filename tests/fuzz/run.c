@@ -5,13 +5,13 @@
 #include "formats/model_file.h"
 #include "runtime/runtime.h"
 
-enum { DYNAMIC_SIZE = 2, MOST_ELEMENTS = 1 << 14, LONGEST_RUN = 5 };
+enum { MOST_ELEMENTS = 1 << 14, LONGEST_RUN = 1, MOST_MEMORY = 8 << 20 };
 
-static bool set_input(braze_context *context, const bz_source_value *input, bz_error *err) {
+static bool set_input(braze_context *context, const bz_source_value *input, int dynamic_size, bz_error *err) {
     const bz_declared *declared = &input->declared;
     int64_t dims[BZ_MAX_RANK], count = 1;
     for (int axis = 0; axis < declared->rank; axis++) {
-        dims[axis] = declared->dims[axis] == BZ_ABSENT ? DYNAMIC_SIZE : bz_min(declared->dims[axis], MOST_ELEMENTS);
+        dims[axis] = declared->dims[axis] == BZ_ABSENT ? dynamic_size : bz_min(declared->dims[axis], MOST_ELEMENTS);
         count = bz_min(count * dims[axis], MOST_ELEMENTS);
     }
     if (input->initializer || declared->rank == BZ_ABSENT || !declared->type || count == MOST_ELEMENTS)
@@ -24,10 +24,10 @@ static bool set_input(braze_context *context, const bz_source_value *input, bz_e
     return ok;
 }
 
-static bool run(braze_context *context, const bz_model *source, bz_error *err) {
+static bool run(braze_context *context, const bz_model *source, int dynamic_size, bz_error *err) {
     const bz_source_graph *graph = source->graphs[0];
     for (int i = 0; i < graph->inputs.count; i++)
-        if (!set_input(context, &source->values[graph->inputs.items[i]], err))
+        if (!set_input(context, &source->values[graph->inputs.items[i]], dynamic_size, err))
             return false;
     if (!bz_context_run(context, err))
         return false;
@@ -42,8 +42,10 @@ static bool run(braze_context *context, const bz_model *source, bz_error *err) {
     return true;
 }
 
-bool fuzz_run(bz_span bytes, bz_error *err) {
-    static const braze_options options = {.device = "cpu", .threads = 1, .time_limit = LONGEST_RUN};
+static const braze_options options = {
+    .device = "cpu", .threads = 1, .cache = "off", .time_limit = LONGEST_RUN, .memory_limit = MOST_MEMORY};
+
+bool fuzz_run_unlimited(bz_span bytes, bz_error *err) {
     bz_model *source = bz_model_parse(bytes.bytes, bytes.size, err);
     braze_model *model = source ? bz_runtime_load(source, &options, err) : NULL;
     if (!model)
@@ -52,9 +54,19 @@ bool fuzz_run(bz_span bytes, bz_error *err) {
     bz_describe_model(bz_runtime_source(model), bytes.size % 2, &description);
     bz_text_free(&description);
     braze_context *context = bz_context_create(model, err);
-    bool ok = context && run(context, bz_runtime_source(model), err);
+    /* A dimension that changes becomes an extent. */
+    bool ok = context && run(context, source, 2, err) && run(context, source, 3, err);
     if (context)
         bz_context_destroy(context);
     bz_runtime_release(model);
+    return ok;
+}
+
+bool fuzz_run(bz_span bytes, bz_error *err) {
+    bz_budget *budget;
+    bool ok = bz_options_open_budget(&options, &budget, err) && fuzz_run_unlimited(bytes, err);
+    bz_budget_use(NULL);
+    bz_budget_release(budget);
+    REQUIRE(ok || (err->status != BRAZE_OK && err->message[0]));
     return ok;
 }

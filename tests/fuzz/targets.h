@@ -1,5 +1,5 @@
 /* Each target takes any bytes, and says whether it accepted them. It aborts when a promise of the reader is broken.
- * seeds/NAME holds the starting files of fuzz_NAME; fuzz_run shares those of fuzz_model. */
+ * seeds/NAME holds the starting files of fuzz_NAME. */
 #ifndef BZ_TESTS_FUZZ_TARGETS_H
 #define BZ_TESTS_FUZZ_TARGETS_H
 
@@ -8,11 +8,19 @@
 
 typedef bool fuzz_target(bz_span bytes, bz_error *err);
 
-fuzz_target fuzz_model, fuzz_npy, fuzz_npz, fuzz_safetensors, fuzz_pb;
-/* Loads a model and runs it on the CPU. */
+fuzz_target fuzz_protobuf, fuzz_model, fuzz_net, fuzz_net_text, fuzz_minidb;
+fuzz_target fuzz_npy, fuzz_npz, fuzz_safetensors, fuzz_pb;
+fuzz_target fuzz_cache_entry, fuzz_cache_file;
+/* Loads an ONNX model or a Caffe2 net, and runs it on the CPU. Its own seeds are models that once crashed it. */
 fuzz_target fuzz_run;
+/* The same with no memory limit, whose own records would be half of all allocations. */
+fuzz_target fuzz_run_unlimited;
 
-/* Reads every byte, for the sanitizers to see. */
+/* These read every byte, for the sanitizers to see. */
 void fuzz_touch(const braze_value *value);
+void fuzz_touch_bytes(const void *bytes, size_t size);
+
+_Noreturn void fuzz_abort(const char *promise);
+#define REQUIRE(condition) ((condition) ? (void)0 : fuzz_abort(#condition))
 
 #endif
