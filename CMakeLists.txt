@@ -30,7 +30,7 @@ include_directories(include src)
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER sources EXCLUDE REGEX "/src/(cli|backends/cpu/isa)/")
+list(FILTER sources EXCLUDE REGEX "/src/(cli|backends/cpu/isa|dist/mpi)/")
 
 # Kernel text that is compiled at run time: NAME.cuh becomes the string bz_text_of_NAME.
 file(GLOB_RECURSE texts CONFIGURE_DEPENDS src/*.cuh)
@@ -72,6 +72,7 @@ add_library(braze_shared SHARED ${objects})
 target_link_libraries(braze_shared PRIVATE ${system_libraries})
 set_target_properties(braze_shared PROPERTIES OUTPUT_NAME braze VERSION ${PROJECT_VERSION} SOVERSION 0)
 set_target_properties(braze_static PROPERTIES OUTPUT_NAME braze)
+include(cmake/mpi.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 if(cli_sources)

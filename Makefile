@@ -23,7 +23,7 @@ compile = cmake --build $(1) --parallel $(JOBS)
 # Installs FOLDER/requirements.txt.
 requirements = $(if $(filter $(VENV)/%,$(PYTHON)),sh tools/venv.sh $(VENV) $(1)/requirements.txt)
 
-.PHONY: all install demo bench test-build test test-gpu test-arm test-threads test-full fuzz lint clean
+.PHONY: all install demo bench mpi test-build test test-gpu test-arm test-threads test-full fuzz lint clean
 .NOTPARALLEL:
 
 all:
@@ -46,6 +46,9 @@ bench:
 	@$(call requirements,bench)
 	@$(MAKE) all
 	$(PYTHON) bench/$(BENCH).py $(BENCH_FLAGS)
+
+mpi:
+	@$(NEED) libopenmpi-dev openmpi-bin
 
 test-build:
 	@$(NEED_FOR_TESTS)
@@ -72,7 +75,7 @@ test-threads:
 
 test-full: export ROCM_PATH ?= $(BRAZE_BUILD)/rocm
 test-full: export DNNLROOT ?= $(BRAZE_BUILD)/onednn
-test-full: test-build
+test-full: mpi test-build
 	@[ -e $(DNNLROOT) ] || micromamba create -qy -p $(DNNLROOT) -c conda-forge "onednn=3.*=omp*" >/dev/null || echo oneDNN is missing
 	@$(if $(filter $(BRAZE_BUILD)/%,$(ROCM_PATH)),sh tools/rocm.sh $(ROCM_PATH))
 	@$(call configure,$(BUILD)/sanitized,-DBRAZE_TESTS=ON -DBRAZE_SANITIZE=$(SANITIZERS))
@@ -87,7 +90,7 @@ fuzz:
 	@$(PYTHON) tests/fuzz/make_corpus.py $(BUILD)/corpus/run
 	@sh tests/fuzz/fuzz.sh $(BUILD)/fuzz $(BUILD)/corpus $(FUZZ_SECONDS) $(FUZZERS)
 
-lint: test-build
+lint: mpi test-build
 	@$(NEED) clang-format clang-tidy
 	@clang-format --dry-run --Werror $(C_FILES)
 	$(PYTHON) -m ruff format --check --quiet

@@ -155,6 +155,10 @@ BRAZE_API braze_status braze_trainer_step(braze_trainer *trainer, braze_value *l
 BRAZE_API braze_status braze_trainer_evaluate(braze_trainer *trainer, braze_value *labels, double *loss);
 /* The updates so far, with those of a loaded checkpoint. */
 BRAZE_API int64_t braze_trainer_steps(braze_trainer *trainer);
+/* Under mpirun, the trainers of all ranks train one model, each on the samples that it is given. Every rank must create
+ * one, and take each step and load each checkpoint; only rank 0 writes files. With no launcher, this is rank 0 of 1. */
+BRAZE_API int braze_rank(void);
+BRAZE_API int braze_rank_count(void);
 /* Writes the trained model as ONNX, set for inference. */
 BRAZE_API braze_status braze_trainer_save(braze_trainer *trainer, const char *path);
 /* A checkpoint holds all that a trainer with the same model and settings needs in order to go on. */

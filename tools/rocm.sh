@@ -18,7 +18,7 @@ headers() {
         >sources/unstable.sources || return
     set -- -qq -o Dir::Etc::SourceList=/dev/null -o "Dir::Etc::SourceParts=$apt/sources" \
         -o "Dir::State::Lists=$apt/lists" -o "Dir::State::status=$apt/status" -o "Dir::Cache=$apt"
-    apt-get "$@" update && apt-get "$@" download libamdhip64-dev librocblas-dev libmiopen-dev || return
+    apt-get "$@" update && apt-get "$@" download libamdhip64-dev librocblas-dev libmiopen-dev librccl-dev || return
     for package in *.deb; do
         echo "$package" && dpkg-deb --extract "$package" root || return
     done

@@ -11,7 +11,7 @@ from ._library import CancelledError, Error
 from ._library import version as _version
 from ._model import Model, load
 from ._session import GraphOptimizationLevel, InferenceSession, SessionOptions, get_available_providers
-from ._training import Trainer
+from ._training import Trainer, rank, rank_count
 from ._values import DeviceTensor
 from ._workspace import Job, Workspace
 
@@ -28,6 +28,8 @@ __all__ = [
     "Workspace",
     "get_available_providers",
     "load",
+    "rank",
+    "rank_count",
 ]
 __version__ = _version()
 

@@ -10,6 +10,16 @@ from . import _library as c
 from ._model import Model, Source, load
 
 
+def rank() -> int:
+    """This process's number in a job that mpirun started, or 0. docs/distributed.md describes such jobs."""
+    return int(c.rank())
+
+
+def rank_count() -> int:
+    """How many processes that job has, or 1."""
+    return int(c.rank_count())
+
+
 class Trainer:
     """Trains its own copy of a model's weights, which stays on the device. docs/training.md describes the settings.
 

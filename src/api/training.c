@@ -2,6 +2,7 @@
 #include "runtime/training.h"
 
 #include "api/status.h"
+#include "base/ranks.h"
 
 braze_status braze_context_gradients(braze_context *context, size_t output_count, const char *const *outputs,
                                      braze_value *const *output_gradients, size_t wrt_count, const char *const *wrt,
@@ -72,6 +73,9 @@ static braze_status use_file(file_user *use, braze_trainer *trainer, const char 
     begin(trainer);
     return bz_finish(use(trainer, path, &err), &err);
 }
+
+int braze_rank(void) { return bz_launched_ranks().rank; }
+int braze_rank_count(void) { return bz_launched_ranks().count; }
 
 braze_status braze_trainer_save(braze_trainer *trainer, const char *path) {
     return trainer && path ? use_file(bz_trainer_save, trainer, path) : bz_finish_null(__func__);

@@ -7,6 +7,8 @@
 
 /* The caller sets the device's `engines`. `threads` is as for bz_pool_create. */
 bz_device *bz_cpu_open(int threads, bz_error *err);
+/* An index that deals a machine's GPUs out to the ranks there. With no launcher it is 0. */
+enum { BZ_OWN_GPU = -1 };
 /* BRAZE_NO_DEVICE says what is missing or too old. Vendor libraries other than the driver open on first use. */
 bz_device *bz_cuda_open(int index, bz_error *err);
 bz_device *bz_hip_open(int index, bz_error *err);

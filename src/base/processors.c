@@ -9,12 +9,14 @@
 #include <string.h>
 #include <unistd.h>
 
-int bz_processors_allowed(void) {
+static int allowed_to(pid_t process) {
     cpu_set_t sets[8]; /* the kernel refuses a mask smaller than its own */
-    if (sched_getaffinity(0, sizeof sets, sets) == 0)
+    if (sched_getaffinity(process, sizeof sets, sets) == 0)
         return CPU_COUNT_S(sizeof sets, sets);
     return (int)bz_max(sysconf(_SC_NPROCESSORS_ONLN), 1);
 }
+
+int bz_processors_allowed(void) { return allowed_to(0); }
 
 /* The number at `position` among the words of a file's first line. Where there is none, as with "max", 0. */
 static double read_number(const char *folder, const char *name, int position) {
@@ -81,4 +83,12 @@ int bz_processors_usable(void) {
     int allowed = bz_processors_allowed();
     double quota = bz_processors_quota("/proc/self/cgroup", "/sys/fs/cgroup");
     return quota > 0 && quota < allowed ? (int)bz_max((int64_t)(quota + 0.5), 1) : allowed;
+}
+
+/* The first process has all the processors of the machine, or of the container. */
+int bz_processors_shared(int processes) {
+    int allowed = bz_processors_allowed();
+    double total = (double)bz_max(allowed_to(1), allowed);
+    total = tighter(total, bz_processors_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
+    return (int)bz_min(bz_max((int64_t)(total / processes), 1), allowed);
 }

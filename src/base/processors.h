@@ -9,5 +9,7 @@ int bz_processors_allowed(void);
 double bz_processors_quota(const char *membership, const char *mount);
 /* The lesser of the two, with the quota rounded to the nearest, and at least 1. */
 int bz_processors_usable(void);
+/* The same for one of so many processes that share the machine, and may each be bound to a part of it. */
+int bz_processors_shared(int processes);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Slurm comes last, since mpirun may be started from within one of its steps. */
 static const struct launcher {
@@ -22,6 +23,11 @@ static int number_in(const char *variable) {
     return text && end != text && !*end && number >= 0 && number <= INT_MAX ? (int)number : -1;
 }
 
+static bool is_switched_off(void) {
+    const char *word = secure_getenv("BRAZE_COLLECTIVES");
+    return word && strcmp(word, "off") == 0;
+}
+
 bz_ranks bz_launched_ranks(void) {
     for (const struct launcher *l = launchers; l < launchers + BZ_COUNT(launchers); l++) {
         int rank = number_in(l->rank), count = number_in(l->count);
@@ -30,6 +36,8 @@ bz_ranks bz_launched_ranks(void) {
         int local_rank = number_in(l->local_rank), local_count = number_in(l->local_count);
         if (local_rank < 0)
             local_rank = number_in("SLURM_LOCALID"); /* srun sets PMI's first two, and not the others */
+        if (is_switched_off())
+            rank = 0, count = 1;
         return (bz_ranks){rank, count, local_rank < 0 ? 0 : local_rank, local_count < 1 ? 1 : local_count};
     }
     return (bz_ranks){0, 1, 0, 1};

@@ -7,7 +7,8 @@ typedef struct bz_ranks {
     int local_rank, local_count; /* on this machine */
 } bz_ranks;
 
-/* Read from the launcher's environment variables, so that it needs no MPI. With no launcher it is rank 0 of 1. */
+/* Read from the launcher's environment variables, so that it needs no MPI. With no launcher it is rank 0 of 1.
+ * So it is under BRAZE_COLLECTIVES=off, though it then keeps its place on the machine. */
 bz_ranks bz_launched_ranks(void);
 
 #endif

@@ -2,6 +2,7 @@
 #include "backends/backends.h"
 #include "backends/cpu/onednn.h"
 #include "cli/self_test.h"
+#include "dist/dist.h"
 #include "formats/model_file.h"
 
 static bool info(const cli_request *request, bz_error *err) {
@@ -33,6 +34,7 @@ static bool doctor(const cli_request *request, bz_error *err) {
     bz_library_report(bz_onednn_library(), &out);
     bz_cuda_report(&out);
     bz_hip_report(&out);
+    bz_dist_report(&out);
     return cli_print_text(&out, err) && (!cli_value(request, CLI_SELF_TEST) || cli_self_test(&request->options, err));
 }
 

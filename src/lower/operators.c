@@ -35,6 +35,7 @@
     X(bz_ml_models) \
     X(bz_ml_trees) \
     X(bz_onnx_previews) \
+    X(bz_braze_collectives) \
     X(bz_microsoft_attention) \
     X(bz_microsoft_fused) \
     X(bz_microsoft_strays) \

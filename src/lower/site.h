@@ -29,6 +29,7 @@ struct bz_operator {
     void (*host)(bz_site *n);
     int variant;       /* lets rows share a function: a bz_function, a bz_reduction, ... */
     bool random;       /* its outputs differ from run to run */
+    bool has_effects;  /* it runs on every run, whether or not its outputs are needed */
     bool passes_along; /* `host` only hands tensors on, so they stay on their device */
 };
 

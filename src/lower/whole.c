@@ -1,6 +1,8 @@
 #include "lower/lowering.h"
+#include "lower/operators.h"
 
 bz_mode bz_mode_of(const bz_site *n) { return n->lowering->whole.mode; }
+bool bz_shares_batch_norm(const bz_site *n) { return n->lowering->whole.shares_batch_norm; }
 
 void bz_note_change(bz_site *n, int index, bz_value change) {
     if (bz_mode_of(n) == BZ_TRAINING)
@@ -17,7 +19,7 @@ static bool is_needed(const bool *needed, const bz_source_node *node) {
     for (int i = 0; i < node->outputs.count; i++)
         if (node->outputs.items[i] != BZ_ABSENT && needed[node->outputs.items[i]])
             return true;
-    return false;
+    return bz_operator_find(node)->has_effects;
 }
 
 static void lower_uncut(bz_lowering *l, const bz_source_node *node) {

@@ -13,4 +13,7 @@ bool bz_optimise_partly(bz_graph **g, braze_dtype activations, bool for_cpu, int
 int bz_pass_count(void);
 const char *bz_pass_name(int index);
 
+/* For a graph with bz_start_sum, after the other passes. */
+bool bz_start_sums_early(bz_graph **g, bz_error *err);
+
 #endif

@@ -34,13 +34,23 @@ void bz_plan_destroy(bz_plan *plan);
 const bz_graph *bz_plan_graph(const bz_plan *plan);
 size_t bz_plan_arena_bytes(const bz_plan *plan);
 
+/* Ranks that run their plans in step meet before each run, since all must record their collectives, or replay the same
+ * recording, or do neither. A plan with collectives is recorded only then. */
+enum { BZ_WOULD_LAUNCH, BZ_WOULD_RECORD, BZ_FIRST_STAMP };
+typedef struct bz_meeting {
+    /* `intent` is one of the first two above, or the stamp of a recording to replay. If every rank has the same,
+     * *stamp becomes a number that no earlier meeting gave, from BZ_FIRST_STAMP up; otherwise 0. */
+    bool (*hold)(struct bz_meeting *meeting, const bz_graph *g, uint32_t intent, uint32_t *stamp, bz_error *err);
+} bz_meeting;
+
 /* Device addresses, with dense inputs and outputs. The arena holds nothing between runs, so plans may share one. */
 typedef struct bz_bindings {
     const int64_t *extents;
     void *const *inputs;
     void *const *outputs;
     void *arena;
-    bz_watch *watch; /* looked at before each launch; may be NULL */
+    bz_watch *watch;     /* looked at before each launch; may be NULL */
+    bz_meeting *meeting; /* may be NULL */
 } bz_bindings;
 
 bool bz_plan_enqueue(bz_plan *plan, const bz_bindings *bindings, bz_error *err);

@@ -100,30 +100,41 @@ static bz_recording *record(bz_plan *plan, const bz_bindings *bindings, bz_error
     return launched ? recording : NULL;
 }
 
-bool bz_plan_enqueue(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
-    const bz_device_calls *calls = plan->shop.device->calls;
-    if (!bz_plan_bind(plan, bindings, err))
-        return false;
-    if (!calls->record_begin || plan->steps.count == 0 || plan->needs_host)
-        return launch_all(plan, bindings, err);
-
+/* Recording costs more than launching, so it waits for bindings that come again. For others this is NULL. */
+static bz_recorded_run *find_repeated_run(bz_plan *plan, const bz_bindings *bindings) {
     bz_hash hash = hash_bindings(plan, bindings);
     bz_recorded_run *run = NULL, *stalest = plan->recorded;
     for (bz_recorded_run *other = plan->recorded; other < plan->recorded + BZ_RECORDINGS; other++) {
         run = other->last_run && bz_hash_equal(other->bindings, hash) ? other : run;
         stalest = other->last_run < stalest->last_run ? other : stalest;
     }
-    /* Recording costs more than launching, so it waits for bindings that come again. */
     if (!run) {
         if (stalest->recording)
-            calls->recording_destroy(plan->shop.stream, stalest->recording);
-        *stalest = (bz_recorded_run){hash, NULL, ++plan->runs};
-        return launch_all(plan, bindings, err);
+            plan->shop.device->calls->recording_destroy(plan->shop.stream, stalest->recording);
+        *stalest = (bz_recorded_run){hash};
     }
-    run->last_run = ++plan->runs;
-    /* A recording can be spoilt from outside, by another thread that waits for the whole device. */
-    if (!run->recording && !(run->recording = record(plan, bindings, err)))
-        return err->status == BRAZE_DEVICE_FAILED && launch_all(plan, bindings, err);
+    (run ? run : stalest)->last_run = ++plan->runs;
+    return run;
+}
+
+bool bz_plan_enqueue(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
+    const bz_device_calls *calls = plan->shop.device->calls;
+    if (!bz_plan_bind(plan, bindings, err))
+        return false;
+    bool is_recordable = calls->record_begin && plan->steps.count > 0 && !plan->needs_host;
+    bz_recorded_run *run = is_recordable ? find_repeated_run(plan, bindings) : NULL;
+    uint32_t intent = !run ? BZ_WOULD_LAUNCH : run->recording ? run->stamp : BZ_WOULD_RECORD;
+    uint32_t stamp = plan->graph->collectives ? 0 : BZ_FIRST_STAMP;
+    if (bindings->meeting && !bindings->meeting->hold(bindings->meeting, plan->graph, intent, &stamp, err))
+        return false;
+    if (!run || !stamp)
+        return launch_all(plan, bindings, err);
+    if (!run->recording) {
+        run->stamp = stamp;
+        /* A recording can be spoilt from outside, by another thread that waits for the whole device. */
+        if (!(run->recording = record(plan, bindings, err)))
+            return err->status == BRAZE_DEVICE_FAILED && !plan->graph->collectives && launch_all(plan, bindings, err);
+    }
     plan->replays++;
     return calls->replay(plan->shop.stream, run->recording, err);
 }

@@ -37,6 +37,7 @@ enum { BZ_RECORDINGS = 8 };
 typedef struct bz_recorded_run {
     bz_hash bindings;
     bz_recording *recording; /* NULL until the same bindings come a second time */
+    uint32_t stamp;          /* see bz_meeting */
     int64_t last_run;
 } bz_recorded_run;
 

@@ -2,6 +2,8 @@
 
 #include "backends/backends.h"
 #include "backends/cpu/onednn.h"
+#include "base/processors.h"
+#include "base/ranks.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -47,7 +49,7 @@ static bool names_card(const char *name, const char *word, int *index) {
     size_t length = strcspn(name, ":");
     const char *digits = name + length + (name[length] != 0);
     size_t digit_count = strspn(digits, "0123456789");
-    *index = (int)strtol(digits, NULL, 10);
+    *index = digit_count ? (int)strtol(digits, NULL, 10) : BZ_OWN_GPU;
     return strlen(word) == length && strncmp(word, name, length) == 0 &&
            (!name[length] || (digit_count > 0 && digit_count < 4 && !digits[digit_count]));
 }
@@ -109,6 +111,9 @@ bz_device *bz_open_device(const char *name, int threads, bz_error *err) {
     const device_kind *kind = parse_name(name, &index);
     if (!kind)
         return bz_check_device_name(name, err) ? open_any_gpu(index, err) : NULL;
+    int neighbours = bz_launched_ranks().local_count;
+    if (threads == 0 && neighbours > 1)
+        threads = bz_processors_shared(neighbours);
     return open_kind(kind, kind->memory == BZ_MEMORY_HOST ? threads : index, err);
 }
 

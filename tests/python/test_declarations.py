@@ -28,8 +28,9 @@ template <class T> struct extent<T, std::enable_if_t<!std::is_void_v<T> && sizeo
 template <class A, class B> constexpr bool passed_alike() {
     size_t a = extent<std::remove_pointer_t<A>>::value, b = extent<std::remove_pointer_t<B>>::value;
     bool both_point = std::is_pointer_v<A> && std::is_pointer_v<B>;
+    bool both_in_memory = std::is_class_v<A> && std::is_class_v<B> && extent<A>::value > 64;
     return extent<A>::value == extent<B>::value && std::is_floating_point_v<A> == std::is_floating_point_v<B> &&
-           !std::is_class_v<A> && !std::is_class_v<B> && (!both_point || !a || !b || a == b);
+           (both_in_memory || (!std::is_class_v<A> && !std::is_class_v<B>)) && (!both_point || !a || !b || a == b);
 }
 template <class F> struct like;
 template <class R, class... P> struct like<R (*)(P...)> {
@@ -108,6 +109,8 @@ LIBRARIES = {
         api("cuda/cublas_api.h")
         + layout("bz_cublas_result", "cublasLtMatmulHeuristicResult_t", workspace="workspaceSize", status="state"),
     ),
+    "nccl": (CUDA, ["nccl.h"], api("../dist/nccl_api.h")),
+    "rccl": (ROCM, ["rccl/rccl.h"], api("../dist/nccl_api.h")),
     "sqlite": (Path("/usr/include"), ["sqlite3.h"], api("../base/sqlite_api.h")),
     "onednn": (
         ONEDNN,

@@ -37,11 +37,13 @@ typedef struct stream {
     queue waiting, *captured;
     size_t enqueued, done;
     bool capture_spoilt, failed;
+    bool is_branch; /* it has joined another's capture, and that one has not waited for it since */
 } stream;
 
 typedef struct event {
     stream *stream;
     size_t position;
+    queue *captured; /* the capture that it was recorded in */
 } event;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -125,17 +127,21 @@ static void protect(int access) {
             mprotect(a->mapping, a->mapped, access);
 }
 
-/* With the lock held. */
-static void run_until(stream *s, size_t position) {
-    if (s->done >= position)
-        return;
-    protect(PROT_READ | PROT_WRITE);
+static void run_tasks(stream *s, size_t position) {
     for (; s->done < position && s->waiting.first; s->done++) {
         task *t = s->waiting.first;
         s->waiting = (queue){t->next, t->next ? s->waiting.last : NULL};
         s->failed = s->failed || !t->work(t->argument);
         free(t);
     }
+}
+
+/* With the lock held. */
+static void run_until(stream *s, size_t position) {
+    if (s->done >= position)
+        return;
+    protect(PROT_READ | PROT_WRITE);
+    run_tasks(s, position);
     protect(PROT_NONE);
 }
 
@@ -324,7 +330,7 @@ EXPORT int VENDOR(cuEventDestroy_v2, hipEventDestroy)(event *e) { return stand_i
 EXPORT int VENDOR(cuEventRecord, hipEventRecord)(event *e, stream *s) {
     int result = check_call();
     if (result == 0)
-        *e = (uintptr_t)s <= 1 ? (event){0} : (event){s, s->enqueued};
+        *e = (uintptr_t)s <= 1 ? (event){0} : (event){s, s->enqueued, s->captured};
     return result;
 }
 
@@ -332,11 +338,31 @@ EXPORT int VENDOR(cuEventSynchronize, hipEventSynchronize)(const event *e) {
     return e->stream ? wait_for(e->stream, e->position) : 0;
 }
 
-/* The work before the event runs now, which is early enough. */
-EXPORT int VENDOR(cuStreamWaitEvent, hipStreamWaitEvent)(stream *s, const event *e, unsigned flags) {
-    (void)s;
-    return flags ? INVALID_VALUE : e->stream ? wait_for(e->stream, e->position) : check_entered();
+static bool run_up_to(const void *argument) {
+    const event *e = argument;
+    const stream *s = streams;
+    while (s && s != e->stream) /* one that has been destroyed has done its work */
+        s = s->next;
+    if (s)
+        run_tasks(e->stream, e->position);
+    return !s || !s->failed;
 }
+
+/* The branches of a capture are kept as one sequence. Nothing is enqueued on the default stream, so it waits now. */
+EXPORT int VENDOR(cuStreamWaitEvent, hipStreamWaitEvent)(stream *s, const event *e, unsigned flags) {
+    if (flags || (uintptr_t)s <= 1)
+        return flags ? INVALID_VALUE : e->stream ? wait_for(e->stream, e->position) : check_entered();
+    if (s->captured && s->captured != e->captured)
+        return stand_in_refuse(INVALID_VALUE, "a stream waits for an event from outside its capture");
+    if (!e->captured)
+        return stand_in_enqueue(s, run_up_to, e, sizeof *e);
+    stream *branch = s == capturing ? e->stream : s;
+    branch->is_branch = branch == s;
+    branch->captured = branch == s ? e->captured : NULL;
+    return check_entered();
+}
+
+bool stand_in_captures(const void *s) { return ((const stream *)s)->captured != NULL; }
 
 EXPORT int VENDOR(cuStreamBeginCapture_v2, hipStreamBeginCapture)(stream *s, int mode) {
     if (s->captured || mode != 1)
@@ -351,6 +377,11 @@ EXPORT int VENDOR(cuStreamEndCapture, hipStreamEndCapture)(stream *s, queue **gr
     if (capturing != s)
         return stand_in_refuse(ILLEGAL_STATE, "this thread is not capturing this stream");
     s->capture_spoilt |= stand_in_fails();
+    pthread_mutex_lock(&lock);
+    for (const stream *other = streams; other; other = other->next)
+        if (other->is_branch && other->captured == s->captured)
+            s->capture_spoilt = stand_in_refuse(true, "a capture ends with a branch that it has not waited for");
+    pthread_mutex_unlock(&lock);
     *graph = s->capture_spoilt ? NULL : s->captured;
     if (s->capture_spoilt)
         free_queue(s->captured);

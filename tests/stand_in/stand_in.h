@@ -78,6 +78,7 @@ bool stand_in_run_grid(const kernel_entry *kernel, const void *parameters, tripl
 typedef bool stand_in_work(const void *argument);
 /* Copies `argument`. The work runs only when something waits for it, with the device's memory open. */
 EXPORT int stand_in_enqueue(void *stream, stand_in_work *work, const void *argument, size_t size);
+EXPORT bool stand_in_captures(const void *stream);
 /* Whether the bytes lie within one allocation. */
 EXPORT bool stand_in_owns(const void *memory, size_t bytes);
 int stand_in_launch(void *stream, const kernel_entry *kernel, triple blocks, triple threads, void **arguments);

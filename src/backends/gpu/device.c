@@ -1,7 +1,9 @@
 /* A GPU as a bz_device: finding it, its memory, and recorded graphs. */
 #include "backends/gpu/vendor.h"
 
+#include "backends/backends.h"
 #include "base/budget.h"
+#include "base/ranks.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -138,6 +140,8 @@ bz_device *bz_gpu_open(const bz_gpu_vendor *vendor, int index, bz_error *err) {
     int count = 0;
     if (!count_devices(vendor, &count, err))
         return NULL;
+    if (index == BZ_OWN_GPU)
+        index = bz_launched_ranks().local_rank % count;
     if (index < 0 || index >= count) {
         bz_error_set(err, BRAZE_NO_DEVICE, "there is no device %s:%d; the last is %s:%d", vendor->name, index,
                      vendor->name, count - 1);

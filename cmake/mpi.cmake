@@ -1,0 +1,15 @@
+# The MPI module, if there is an MPI to build it against. Nothing else links to MPI.
+option(BRAZE_MPI "Build the module for training under mpirun, if MPI is found" ON)
+if(BRAZE_MPI AND NOT CMAKE_CROSSCOMPILING)
+  find_package(MPI 3 QUIET COMPONENTS C)
+endif()
+if(MPI_C_FOUND)
+  set(mpi_module braze_mpi)
+  add_library(braze_mpi MODULE src/dist/mpi/module.c)
+  target_link_libraries(braze_mpi PRIVATE MPI::MPI_C)
+  set_target_properties(braze_mpi PROPERTIES OUTPUT_NAME braze-mpi INSTALL_RPATH_USE_LINK_PATH ON)
+  add_dependencies(braze_shared braze_mpi)
+  add_dependencies(braze_static braze_mpi)
+endif()
+# A rank leaves its job in an exit handler, which must outlive a dlclose.
+target_link_options(braze_shared PRIVATE LINKER:-z,nodelete)
