@@ -48,6 +48,7 @@ class Trainer:
         clip_norm: float | None = None,
         embeddings: str | None = None,
         freeze: str | Sequence[str] = (),
+        batch_norm: str | None = None,
         seed: int | None = None,
         **options: Any,
     ) -> None:
@@ -70,6 +71,7 @@ class Trainer:
             "clip_norm": clip_norm,
             "embeddings": embeddings,
             "freeze": freeze if isinstance(freeze, str) else ",".join(freeze),
+            "batch_norm": batch_norm,
             "seed": seed,
         }
         words = [str(word) for setting in settings.items() if setting[1] is not None for word in setting]

@@ -46,6 +46,7 @@ typedef enum cli_flag {
     CLI_CLIP_NORM,
     CLI_EMBEDDINGS,
     CLI_FREEZE,
+    CLI_BATCH_NORM,
     CLI_SEED,
     CLI_DEVICE, /* from here on, the library's options */
     CLI_THREADS,

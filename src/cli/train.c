@@ -1,6 +1,9 @@
-/* braze train: epochs over shuffled data, with validation, a progress bar and checkpoints. */
+/* braze train: epochs over shuffled data, with validation, a progress bar and checkpoints.
+ * Under mpirun every rank reads all the data, shuffles it alike, and takes its part of each batch. Rank 0 prints. */
 #include "base/clock.h"
 #include "cli/samples.h"
+#include "dist/dist.h"
+#include "dist/host.h"
 
 #include <math.h>
 #include <signal.h>
@@ -10,7 +13,7 @@
 enum { USUAL_BATCH = 32, BAR_WIDTH = 24, SETTING_COUNT = CLI_SEED - CLI_LOSS + 1 };
 #define SECONDS_BETWEEN_DRAWS 0.1
 
-static volatile sig_atomic_t is_interrupted;
+static volatile sig_atomic_t is_signalled;
 
 typedef struct training {
     cli_session session;
@@ -18,7 +21,10 @@ typedef struct training {
     braze_trainer *trainer;
     const char *output;
     bz_text checkpoint;
+    bz_ranks ranks;
     int64_t epochs, batch, epoch_steps;
+    int64_t own_batch;           /* this rank's part */
+    bool is_interrupted;         /* as all ranks have agreed */
     int64_t timed_steps;         /* since the first, which also plans */
     double timed_from, drawn_at; /* zero at first */
 } training;
@@ -42,25 +48,44 @@ static bool read_count(const cli_request *request, cli_flag flag, int64_t otherw
                    cli_flag_name(flag), text);
 }
 
-static bool check_size(const training *t, const char *path, int64_t count, bz_error *err) {
-    return count >= t->batch ||
-           bz_fail(err, BRAZE_BAD_INPUT, "%s: it has %" PRId64 " samples, but a batch needs %" PRId64, path, count,
-                   t->batch);
+static bool read_batch(training *t, const cli_request *request, bz_error *err) {
+    int64_t fixed = fixed_batch(&t->session), ranks = t->ranks.count;
+    if (!read_count(request, CLI_BATCH, fixed ? fixed * ranks : bz_round_up(USUAL_BATCH, ranks), &t->batch, err))
+        return false;
+    t->own_batch = t->batch / ranks;
+    return t->batch % ranks == 0 ||
+           bz_fail(err, BRAZE_BAD_ARGUMENT,
+                   "--batch: found %" PRId64 ", but expected a multiple of the %" PRId64 " ranks", t->batch, ranks);
+}
+
+static bool check_size(const char *path, int64_t count, int64_t batch, bz_error *err) {
+    return count >= batch || bz_fail(err, BRAZE_BAD_INPUT, "%s: it has %" PRId64 " samples, but a batch needs %" PRId64,
+                                     path, count, batch);
+}
+
+static bool check_same_size(const char *path, int64_t count, bz_error *err) {
+    bz_spread counts;
+    return bz_ranks_compare(true, count, &counts, err) &&
+           (counts.least == counts.most ||
+            bz_fail(err, BRAZE_BAD_INPUT,
+                    "%s: the ranks find from %" PRId64 " to %" PRId64 " samples, but each must read all the data", path,
+                    counts.least, counts.most));
 }
 
 static bool read_data(training *t, const cli_request *request, bz_error *err) {
     const char *data = cli_value(request, CLI_DATA), *validation = cli_value(request, CLI_VALIDATE);
     const char *loss = cli_value(request, CLI_LOSS), *labels = cli_value(request, CLI_LABELS);
-    int64_t fixed = fixed_batch(&t->session);
     if (!labels && !(loss && strcmp(loss, "output") == 0))
         labels = "labels";
-    if (!read_count(request, CLI_EPOCHS, 1, &t->epochs, err) ||
-        !read_count(request, CLI_BATCH, fixed ? fixed : USUAL_BATCH, &t->batch, err) ||
-        !cli_samples_read(&t->data, &t->session, data, labels, err) || !check_size(t, data, t->data.count, err))
+    if (!read_count(request, CLI_EPOCHS, 1, &t->epochs, err) || !read_batch(t, request, err) ||
+        !cli_samples_read(&t->data, &t->session, data, labels, err) ||
+        !check_size(data, t->data.count, t->batch, err) || !check_same_size(data, t->data.count, err))
         return false;
     t->epoch_steps = t->data.count / t->batch;
-    return !validation || (cli_samples_read(&t->validation, &t->session, validation, labels, err) &&
-                           (!fixed || check_size(t, validation, t->validation.count, err)));
+    return !validation ||
+           (cli_samples_read(&t->validation, &t->session, validation, labels, err) &&
+            (!fixed_batch(&t->session) || check_size(validation, t->validation.count, t->own_batch, err)) &&
+            check_same_size(validation, t->validation.count, err));
 }
 
 /* A setting is named as its flag, with underscores. */
@@ -85,7 +110,7 @@ static bool create_trainer(training *t, const cli_request *request, bz_error *er
 static void draw(training *t, int64_t epoch, int64_t step, double loss) {
     double now = bz_seconds();
     t->timed_from = t->timed_steps++ ? t->timed_from : now;
-    if (now - t->drawn_at < SECONDS_BETWEEN_DRAWS || !isatty(STDERR_FILENO))
+    if (now - t->drawn_at < SECONDS_BETWEEN_DRAWS || t->ranks.rank > 0 || !isatty(STDERR_FILENO))
         return;
     t->drawn_at = now;
     char bar[BAR_WIDTH + 1] = {0};
@@ -111,16 +136,29 @@ static void print_score(const char *what, bz_score score) {
         printf(", accuracy %.2f%%", 100 * score.accuracy);
 }
 
-/* A model of a fixed batch size leaves out a last batch that is not full. */
-static bool validate(const training *t, bz_score *mean, bz_error *err) {
-    int64_t total = t->validation.count - (fixed_batch(&t->session) ? t->validation.count % t->batch : 0);
-    for (int64_t seen = 0; seen < total && !is_interrupted;) {
-        int64_t count = bz_min(t->batch, total - seen);
+/* A signal may reach one rank alone, or the ranks in different steps. */
+static bool look_for_signal(training *t, bz_error *err) {
+    bz_spread signalled;
+    bool ok = bz_ranks_compare(true, is_signalled, &signalled, err);
+    t->is_interrupted = signalled.most;
+    return ok;
+}
+
+/* The ranks take the batches in turn. A model of a fixed batch size leaves out a last batch that is not full. */
+static bool validate(training *t, bz_score *mean, bz_error *err) {
+    int64_t size = t->own_batch, seen = 0;
+    int64_t total = t->validation.count - (fixed_batch(&t->session) ? t->validation.count % size : 0);
+    for (int64_t at = t->ranks.rank * size; at < total && !is_signalled && !t->is_interrupted; at += t->batch) {
+        int64_t count = bz_min(size, total - at);
         bz_score score;
-        if (!cli_samples_feed(&t->validation, seen, count, t->trainer, false, &score, err))
+        if (!cli_samples_feed(&t->validation, at, count, t->trainer, false, &score, err))
             return bz_fail_in(err, "validation");
         add_score(mean, &seen, score, count);
     }
+    double share = (double)seen / (double)bz_max(total, 1), parts[] = {mean->loss * share, mean->accuracy * share};
+    if (!look_for_signal(t, err) || !bz_ranks_all_reduce(parts, BZ_COUNT(parts), BRAZE_FLOAT64, BZ_REDUCE_SUM, err))
+        return false;
+    *mean = (bz_score){parts[0], parts[1]};
     return true;
 }
 
@@ -128,12 +166,13 @@ static bool validate(const training *t, bz_score *mean, bz_error *err) {
 static bool run_epoch(training *t, bz_error *err) {
     bz_progress *progress = bz_trainer_progress(t->trainer);
     int64_t epoch = progress->position / t->data.count, start = epoch * t->data.count, end = start + t->data.count;
-    int64_t seen = 0;
+    int64_t seen = 0, own_part = t->ranks.rank * t->own_batch;
     bz_score score, mean = {0}, validated = {0};
     bool ok = true;
     cli_samples_shuffle(&t->data, progress->seed, epoch);
-    while (!is_interrupted && progress->position + t->batch <= end &&
-           (ok = cli_samples_feed(&t->data, progress->position - start, t->batch, t->trainer, true, &score, err))) {
+    while (progress->position + t->batch <= end && (ok = look_for_signal(t, err)) && !t->is_interrupted &&
+           (ok = cli_samples_feed(&t->data, progress->position - start + own_part, t->own_batch, t->trainer, true,
+                                  &score, err))) {
         progress->position += t->batch;
         add_score(&mean, &seen, score, t->batch);
         draw(t, epoch, (progress->position - start) / t->batch, mean.loss);
@@ -143,7 +182,7 @@ static bool run_epoch(training *t, bz_error *err) {
     if (progress->position + t->batch > end)
         progress->position = end;
     ok = ok && bz_trainer_save_checkpoint(t->trainer, t->checkpoint.bytes, err) && validate(t, &validated, err);
-    if (!ok || is_interrupted || !seen)
+    if (!ok || t->is_interrupted || !seen || t->ranks.rank > 0)
         return ok;
     printf("epoch %" PRId64 "/%" PRId64, epoch + 1, t->epochs);
     print_score(": ", mean);
@@ -156,7 +195,7 @@ static bool run_epoch(training *t, bz_error *err) {
 
 static void note_interrupt(int number) {
     (void)number;
-    is_interrupted = true;
+    is_signalled = true;
 }
 
 /* A second signal ends the process at once, and the checkpoint on disk is then an earlier one, but whole. */
@@ -164,19 +203,44 @@ static bool run_epochs(training *t, bz_error *err) {
     struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGUSR1, &action, NULL); /* mpirun passes this one on, and does not follow it with SIGKILL */
     const bz_progress *progress = bz_trainer_progress(t->trainer);
     while (progress->position / t->data.count < t->epochs) {
         if (!run_epoch(t, err))
             return false;
-        if (is_interrupted)
+        if (t->is_interrupted)
             return bz_fail(err, BRAZE_BAD_INPUT, "interrupted after step %" PRId64 "; add --resume to go on from %s",
                            progress->steps, t->checkpoint.bytes);
     }
     return true;
 }
 
+/* Before the long part, which one may then prefer not to wait for. */
+static bool give_notice(const training *t, bz_error *err) {
+    bz_route route;
+    if (!bz_find_route(bz_runtime_device(t->session.model), &route, err))
+        return false;
+    if (t->ranks.rank == 0)
+        cli_session_notice(&t->session);
+    if (t->ranks.rank == 0 && route.why_not_nccl.status)
+        cli_notice("gradients go through host memory: %s", route.why_not_nccl.message);
+    return true;
+}
+
+/* Wherever this rank has failed, the others come to a meeting next, and hear of it there. Rank 0 then tells the user.
+ */
+static bool end_together(const training *t, bool ok, bz_error *err) {
+    ok = !bz_ranks_failed_together() && bz_ranks_agree(ok, err);
+    if (bz_ranks_failed_together()) {
+        bz_ranks_leave_together();
+        if (t->ranks.rank > 0)
+            err->message[0] = 0;
+    }
+    return ok;
+}
+
 static bool train(const cli_request *request, bz_error *err) {
-    training t = {.output = cli_value(request, CLI_TRAINED)};
+    training t = {.output = cli_value(request, CLI_TRAINED), .ranks = bz_launched_ranks()};
     const char *checkpoint = cli_value(request, CLI_CHECKPOINT);
     if (!cli_value(request, CLI_DATA) || !t.output)
         return bz_fail(err, BRAZE_BAD_ARGUMENT, "train needs --data and --output, as in: %s", cli_train.example);
@@ -185,10 +249,9 @@ static bool train(const cli_request *request, bz_error *err) {
               cli_session_open(&t.session, request->operands.items[0], &request->options, err) &&
               read_data(&t, request, err) && create_trainer(&t, request, err) &&
               (!cli_value(request, CLI_RESUME) || bz_trainer_load_checkpoint(t.trainer, t.checkpoint.bytes, err));
-    if (ok)
-        cli_session_notice(&t.session); /* before the long part, which one may then prefer not to wait for */
-    ok = ok && run_epochs(&t, err) && bz_trainer_save(t.trainer, t.output, err);
-    if (ok)
+    ok = ok && give_notice(&t, err) && run_epochs(&t, err) && bz_trainer_save(t.trainer, t.output, err);
+    ok = end_together(&t, ok, err);
+    if (ok && t.ranks.rank == 0)
         puts(bz_printable_of(t.output).text);
     bz_trainer_destroy(t.trainer);
     cli_samples_free(&t.data);
@@ -202,7 +265,8 @@ const cli_command cli_train = {
     .name = "train",
     .operand = "MODEL",
     .summary = "train a model on samples from a file",
-    .details = "Trains a model's weights on shuffled batches, and writes it as ONNX again. Ctrl-C saves a checkpoint.",
+    .details = "Trains a model's weights on shuffled batches, and writes it as ONNX again. Ctrl-C saves a checkpoint.\n"
+               "Under mpirun, the ranks share each batch.",
     .example = "braze train model.onnx --data train.npz --optimizer adam --epochs 5 -o trained.onnx",
     .flags = (CLI_BIT(CLI_SEED + 1) - CLI_BIT(CLI_DATA)) | CLI_MODEL_OPTIONS,
     .run = train,

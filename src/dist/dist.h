@@ -20,7 +20,7 @@ typedef struct bz_route {
 } bz_route;
 
 /* How a device's collectives travel. The ranks settle that together, in each one's first call. */
-bool bz_find_route(bz_device *device, bz_route *route, bz_error *err);
+bool bz_find_route(const bz_device *device, bz_route *route, bz_error *err);
 /* Whether there are several ranks, or BRAZE_COLLECTIVES has one rank act as if there were. */
 bool bz_is_distributed(void);
 /* For `braze doctor`. */

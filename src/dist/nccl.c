@@ -77,12 +77,12 @@ static bool check(const char *name, int result, bz_error *err) {
 
 /* Ranks that share a GPU are refused by ncclCommInitRank, which alone can tell whatever each rank's devices are called.
  */
-bool bz_nccl_connect(bz_device *device, bz_error *err) {
+bool bz_nccl_connect(const bz_device *device, bz_error *err) {
     bz_ranks ranks = bz_launched_ranks();
     bz_nccl_id id = {0};
     bz_spread vendors;
     nccl = bz_device_is_host(device) ? NULL : library_of(device->location.kind);
-    bool is_ready = nccl ? bz_library_ready(&nccl->library, err) && bz_device_enter(device, err) &&
+    bool is_ready = nccl ? bz_library_ready(&nccl->library, err) && bz_device_enter((bz_device *)device, err) &&
                                (ranks.rank > 0 || call(err, ncclGetUniqueId, &id))
                          : bz_fail(err, BRAZE_NO_DEVICE, "the device is the CPU");
     if (!bz_ranks_compare(is_ready, device->location.kind, &vendors, err) || !is_ready)

@@ -9,7 +9,7 @@
 const bz_library *bz_nccl_library(bz_memory_kind vendor);
 /* Makes the process's one communicator, for `device`. Every rank calls it, whatever its device, and all succeed or all
  * fail. */
-bool bz_nccl_connect(bz_device *device, bz_error *err);
+bool bz_nccl_connect(const bz_device *device, bz_error *err);
 /* Readies a stream of that device, so that launches on it can be recorded. */
 bool bz_nccl_prepare(bz_stream *stream, bz_error *err);
 /* Enqueues a collective. It leaves the result of a send or an await unwritten. */

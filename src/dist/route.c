@@ -34,7 +34,7 @@ bool bz_is_distributed(void) {
     return bz_launched_ranks().count > 1 || read_wish(&ignored) != AUTOMATIC;
 }
 
-static bool settle(bz_device *device, wish wished, bz_error *err) {
+static bool settle(const bz_device *device, wish wished, bz_error *err) {
     bz_spread wishes;
     if (!bz_ranks_compare(wished != UNKNOWN, wished, &wishes, err))
         return false;
@@ -48,7 +48,7 @@ static bool settle(bz_device *device, wish wished, bz_error *err) {
     return choice.is_settled = true;
 }
 
-bool bz_find_route(bz_device *device, bz_route *route, bz_error *err) {
+bool bz_find_route(const bz_device *device, bz_route *route, bz_error *err) {
     *route = (bz_route){BZ_BY_COPY};
     if (!bz_is_distributed())
         return true;

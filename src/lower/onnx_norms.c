@@ -1,4 +1,5 @@
 /* ONNX's normalisations. */
+#include "ir/collective.h"
 #include "lower/idioms.h"
 #include "lower/whole.h"
 
@@ -32,6 +33,22 @@ static moments moments_in_one_pass(bz_graph *g, bz_value x, unsigned axes) {
     return (moments){bz_add(g, sample, offset), bz_unary(g, BZ_RELU, bz_sub(g, squares, bz_square(g, offset)))};
 }
 
+/* Those of all ranks' samples, from each rank's own and the number of samples behind them. One exchange does. */
+static moments moments_over_ranks(bz_graph *g, moments own, bz_value x) {
+    enum { MEAN, VARIANCE, SIZE, COUNT };
+    bz_value size = bz_dim_as(g, bz_shape_product(g, &x->shape, 0, x->shape.rank), x->type);
+    bz_value parts[COUNT] = {own.mean, own.variance, bz_broadcast(g, size, own.mean->shape)};
+    for (int i = 0; i < COUNT; i++)
+        parts[i] = bz_with_rank(g, bz_merge_axes(g, parts[i], 0, x->shape.rank), 2);
+    bz_value all = bz_all_gather(g, bz_concat(g, COUNT, parts, 0));
+    bz_value means = bz_pick(g, all, 1, MEAN), sizes = bz_detached(g, bz_pick(g, all, 1, SIZE));
+    bz_value shares = bz_div(g, sizes, bz_sum_along(g, sizes, 0));
+    bz_value mean = bz_sum_along(g, bz_mul(g, shares, means), 0);
+    bz_value spreads = bz_add(g, bz_pick(g, all, 1, VARIANCE), bz_square(g, bz_sub(g, means, mean)));
+    bz_value variance = bz_sum_along(g, bz_mul(g, shares, spreads), 0);
+    return (moments){bz_reshape(g, mean, own.mean->shape), bz_reshape(g, variance, own.mean->shape)};
+}
+
 static bz_value deviation(bz_graph *g, bz_site *n, bz_value variance) {
     return bz_unary(g, BZ_SQRT, bz_add(g, variance, bz_like(g, variance, epsilon_of(n))));
 }
@@ -50,6 +67,8 @@ static bz_value like_input(bz_graph *g, bz_site *n, int index, bz_value v) {
 static void batch_norm_training(bz_graph *g, bz_site *n, bz_value x) {
     unsigned axes = bz_attribute_int(n, "spatial", 1) ? bz_axes_from(2, x->shape.rank) | 1 : 1;
     moments batch = moments_in_one_pass(g, x, axes);
+    if (bz_shares_batch_norm(n))
+        batch = moments_over_ranks(g, batch, x);
     bz_value factor = bz_div(g, per_channel(g, n, 1, x), deviation(g, n, batch.variance));
     bz_value y = bz_add(g, bz_mul(g, bz_sub(g, x, batch.mean), factor), per_channel(g, n, 2, x));
     bz_out(n, 0, like_input(g, n, 0, y));

@@ -1,5 +1,5 @@
 /* A trainer's life and its steps. */
-#include "runtime/trainer.h"
+#include "runtime/trainer_ranks.h"
 
 #include <math.h>
 
@@ -37,15 +37,15 @@ braze_trainer *bz_trainer_create(braze_model *model, const char *const *settings
         return NULL;
     bool done = bz_parse_training_settings(settings, &trainer->settings, err);
     trainer->moment_count = moments_of(&trainer->settings);
-    if (!done || !(trainer->context = bz_context_create(model, err)) || !find_output(trainer, err) ||
-        !bz_create_state(trainer, err)) {
-        bz_trainer_destroy(trainer);
-        return NULL;
-    }
+    done = done && (trainer->context = bz_context_create(model, err)) && find_output(trainer, err) &&
+           bz_create_state(trainer, err);
     trainer->settings.loss_of = trainer->settings.freeze = NULL;
-    trainer->scales_loss = works_in_float16(trainer);
+    trainer->scales_loss = done && works_in_float16(trainer);
     trainer->progress = (bz_progress){.seed = trainer->settings.seed, .loss_scale_exponent = FIRST_LOSS_SCALE_EXPONENT};
-    return trainer;
+    if (bz_join_ranks(trainer, settings, done, err))
+        return trainer;
+    bz_trainer_destroy(trainer);
+    return NULL;
 }
 
 void bz_trainer_destroy(braze_trainer *trainer) {
@@ -106,10 +106,10 @@ static bool run(braze_trainer *trainer, bz_mode mode, braze_value *labels, doubl
             job.operands.items[i].channels_last = state->channels_last;
     }
     done = done && bz_job_add_inputs(&job, trainer->context, err) &&
-           bz_job_add_random_state(&job, (uint64_t)trainer->progress.seed, (uint64_t)trainer->progress.steps, err) &&
+           bz_job_add_random_state(&job, bz_own_entropy(trainer), (uint64_t)trainer->progress.steps, err) &&
            (!labels || bz_job_add(&job, BZ_NO_SOURCE, bz_value_retain(labels), err)) &&
-           bz_job_add(&job, BZ_NO_SOURCE, factors_of(trainer, err), err) &&
-           bz_job_run(trainer->context, &job, BRAZE_ON_HOST, &result, err);
+           bz_job_add(&job, BZ_NO_SOURCE, factors_of(trainer, err), err);
+    done = bz_run_in_step(trainer, &job, done, &result, err);
     for (int i = 0; done && i < BZ_REPORT_COUNT; i++)
         report[i] = bz_tensor_real(&result->tensor, i);
     bz_value_release(result);

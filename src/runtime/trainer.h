@@ -16,10 +16,11 @@ enum {
 enum { BZ_SGD, BZ_ADAM, BZ_ADAMW, BZ_ADAGRAD };
 enum { BZ_EXACT_EMBEDDINGS, BZ_LAZY_EMBEDDINGS };
 enum { BZ_CONSTANT_RATE, BZ_LINEAR_RATE, BZ_COSINE_RATE };
+enum { BZ_LOCAL_STATISTICS, BZ_SHARED_STATISTICS };
 
 /* docs/training.md describes them. */
 typedef struct bz_training_settings {
-    int loss, optimizer, schedule, embeddings;
+    int loss, optimizer, schedule, embeddings, batch_norm;
     const char *loss_of, *freeze; /* the caller's, and NULL once the trainer is made */
     double lr, momentum, beta1, beta2, epsilon, weight_decay, clip_norm;
     int64_t class_axis, warmup_steps, total_steps, seed;
@@ -45,6 +46,7 @@ struct braze_trainer {
     bool scales_loss; /* since some gradients are float16 */
     BZ_LIST(bz_state) state;
     bz_progress progress;
+    uint32_t meetings; /* with the other ranks, at which all would run a step alike */
 };
 
 /* A step's operands are the state, the model's inputs, the random state, any labels, and last a vector of these. */

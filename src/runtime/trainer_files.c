@@ -1,6 +1,6 @@
 /* Trained models and checkpoints. docs/training.md lists a checkpoint's tensors. */
 #include "formats/onnx_save.h"
-#include "runtime/trainer.h"
+#include "runtime/trainer_ranks.h"
 
 enum { FORMAT_VERSION = 1 };
 enum { VERSION, OPTIMIZER, STEPS, SEED, POSITION, LOSS_SCALE_EXPONENT, COUNTER_COUNT };
@@ -12,6 +12,8 @@ static const bz_source_value *source_of(const braze_trainer *trainer, const bz_s
 }
 
 bool bz_trainer_save(braze_trainer *trainer, const char *path, bz_error *err) {
+    if (!bz_is_first_rank())
+        return true;
     bz_bundle weights = {0};
     bool done = true;
     for (size_t i = 0; done && i < trainer->state.count; i++) {
@@ -34,6 +36,8 @@ static const char *name_of(const braze_trainer *trainer, const bz_state *state, 
 }
 
 bool bz_trainer_save_checkpoint(braze_trainer *trainer, const char *path, bz_error *err) {
+    if (!bz_is_first_rank())
+        return true;
     const bz_progress *p = &trainer->progress;
     int64_t counters[COUNTER_COUNT] = {FORMAT_VERSION, trainer->settings.optimizer, p->steps, p->seed,
                                        p->position,    p->loss_scale_exponent};
@@ -115,7 +119,7 @@ static bool restore(braze_trainer *trainer, const bz_bundle *file, bz_error *err
     return done && bz_settle(trainer->context, err);
 }
 
-bool bz_trainer_load_checkpoint(braze_trainer *trainer, const char *path, bz_error *err) {
+static bool read_checkpoint(braze_trainer *trainer, const char *path, bz_error *err) {
     bz_span contents = {0};
     bz_bundle file = {0};
     bool done =
@@ -123,4 +127,8 @@ bool bz_trainer_load_checkpoint(braze_trainer *trainer, const char *path, bz_err
     bz_file_unmap(contents);
     bz_bundle_free(&file);
     return done || bz_fail_in(err, "%s", path);
+}
+
+bool bz_trainer_load_checkpoint(braze_trainer *trainer, const char *path, bz_error *err) {
+    return bz_share_state(trainer, !bz_is_first_rank() || read_checkpoint(trainer, path, err), err);
 }

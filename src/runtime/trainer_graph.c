@@ -1,7 +1,7 @@
 /* What a training step adds to the forward graph: the loss, its gradients and the optimiser's update. */
 #include "autodiff/autodiff.h"
 #include "lower/idioms.h"
-#include "runtime/trainer.h"
+#include "runtime/trainer_ranks.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -122,9 +122,11 @@ static void optimise_rows(bz_graph *g, const braze_trainer *trainer, bz_value *s
         state[j] = bz_put_rows(g, state[j], rows, taken[j]);
 }
 
-static void update(bz_graph *g, const braze_trainer *trainer, const bz_value *changes, bz_value *report) {
+static void update(bz_graph *g, const braze_trainer *trainer, bz_value loss, const bz_value *changes,
+                   bz_value *report) {
     const bz_training_settings *s = &trainer->settings;
-    bz_value *gradients = gradients_of(g, trainer, report[BZ_LOSS]);
+    bz_value *gradients = gradients_of(g, trainer, loss);
+    changes = bz_sum_over_ranks(g, trainer, gradients, changes);
     const bz_rows *rows = find_rows(g, trainer, gradients);
     const bz_value *old = g->inputs.items;
     roster r = roster_of(g, trainer);
@@ -173,9 +175,10 @@ void bz_finish_step(bz_graph *g, const bz_job *job, const bz_value *values) {
                       bz_dtype(values[0]->type)->name);
     bz_value y = bz_cast(g, values[0], trainer->real), zero = bz_like(g, y, 0);
     bz_value report[BZ_REPORT_COUNT] = {zero, bz_like(g, y, NAN), zero, zero};
-    bz_score_output(g, &trainer->settings, y, g->inputs.items[g->inputs.count - 2], report);
+    bz_value labels = g->inputs.items[g->inputs.count - 2];
+    bz_score_output(g, &trainer->settings, y, labels, report);
     if (job->mode == BZ_TRAINING && !bz_graph_failed(g))
-        update(g, trainer, values + 1, report);
+        update(g, trainer, bz_pool_scores(g, trainer, y, labels, report), values + 1, report);
     g->origin = "loss";
     for (int i = 0; i < BZ_REPORT_COUNT; i++)
         report[i] = bz_with_rank(g, report[i], 1);

@@ -58,7 +58,7 @@ static void lower_forward(bz_graph *g, const braze_context *context, const bz_jo
     bz_value *given = bz_graph_allocate(g, 2 * count, sizeof(bz_value));
     if (!given)
         return;
-    bz_whole whole = {job->mode, NULL, given, given + count};
+    bz_whole whole = {job->mode, NULL, given, given + count, job->shares_batch_norm};
     for (size_t i = 0; i < job->operands.count; i++) {
         int id = job->operands.items[i].source;
         const bz_tensor *t = &job->operands.items[i].value->tensor;
@@ -91,7 +91,7 @@ static bool build(bz_graph **g, const braze_context *context, const bz_job *job,
     (*g)->outputs = (bz_values){0};
     job->finish(*g, job, forward.items);
     bz_free(forward.items);
-    return bz_graph_rewrite(g, NULL, NULL, err) && bz_optimise(g, BRAZE_FLOAT32, err);
+    return bz_graph_rewrite(g, NULL, NULL, err) && bz_optimise(g, BRAZE_FLOAT32, err) && bz_start_sums_early(g, err);
 }
 
 static bool make_plan(braze_context *context, const bz_job *job, bz_whole_plan *made, bz_error *err) {
@@ -165,8 +165,9 @@ static bool enqueue(braze_context *context, const bz_job *job, bz_plan *plan, br
         addresses[i] = done ? held[i]->tensor.data : NULL;
     }
     context->is_busy = true;
-    done = done && (context->is_profiling ? bz_plan_profile : bz_plan_enqueue)(
-                       plan, &(bz_bindings){g->variables.example, addresses, addresses + inputs, context->arena}, err);
+    bz_bindings bindings = {g->variables.example, addresses, addresses + inputs, context->arena,
+                            .meeting = job->meeting};
+    done = done && (context->is_profiling ? bz_plan_profile : bz_plan_enqueue)(plan, &bindings, err);
     bz_free(addresses);
     return done;
 }

@@ -23,7 +23,9 @@ struct bz_job {
     /* Gives `g` its outputs: the new value of each piece of state, and then the job's own.
      * `values` are the results, and then what the model's nodes add to each piece of state. */
     void (*finish)(bz_graph *g, const bz_job *job, const bz_value *values);
-    const void *details; /* for `finish` */
+    const void *details;    /* for `finish` */
+    bz_meeting *meeting;    /* with ranks that run the job in step, or NULL */
+    bool shares_batch_norm; /* see bz_whole */
 };
 
 /* Takes over `value`, even on failure. NULL, from a failed call, fails. */

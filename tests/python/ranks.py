@@ -16,6 +16,7 @@ SETTINGS = {
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
     "OMPI_MCA_oob_tcp_if_include": "lo",
     "OMPI_MCA_mpi_yield_when_idle": "1",
+    "NCCL_SOCKET_IFNAME": "lo",
     "OPENBLAS_NUM_THREADS": "1",
 }
 
