@@ -107,8 +107,9 @@ bool fuzz_model(bz_span bytes, bz_error *err) {
 static bool read_caffe2(bz_span net, bz_span init, bz_error *err) {
     bz_storage storage = bz_storage_create(NULL, net.size + init.size);
     bz_model model = {0};
+    bz_caffe2_notes notes = {0};
     storage.allowance = MOST_GROWTH;
-    bool is_read = bz_caffe2_read_model(&storage, net, init.bytes ? "init" : NULL, init, net.size % 2, &model, err);
+    bool is_read = bz_caffe2_read_model(&storage, net, init.bytes ? "init" : NULL, init, NULL, &model, &notes, err);
     bool ok = check_model(is_read ? &model : NULL, err);
     bz_storage_free(&storage);
     return ok;
