@@ -99,6 +99,12 @@ SUITES = {
         python_suite(
             "Python, on the stand-in GPU", "-m", "gpu", *STAND_IN_FILES, BRAZE_LIBRARY_PATH=f"{BUILD}/stand_in/cuda"
         ),
+        python_suite(
+            "Python, on the stand-in AMD GPU",
+            *("-m", "gpu", "tests/python/test_dlpack.py", "tests/python/test_session.py"),
+            BRAZE_LIBRARY_PATH=f"{BUILD}/stand_in/hip",
+            STAND_IN_WAVE="64",
+        ),
     ],
 }
 

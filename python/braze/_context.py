@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _dlpack, _values
+from . import _values
 from . import _library as c
 
 
@@ -36,7 +36,7 @@ class Context(c.Handle):
                 self._unset(staged.keys() - inputs.keys())
             place = c.ON_DEVICE if borrowed and any(map(_values.is_on_gpu, borrowed.values())) else c.ON_HOST
             if place == c.ON_DEVICE:
-                c.check(c.context_enqueue(self, _dlpack.DEFAULT_STREAM) or c.context_wait(self))
+                c.check(c.context_enqueue(self, None) or c.context_wait(self))
             else:
                 c.check(c.context_run(self))
             if borrowed and self._state:

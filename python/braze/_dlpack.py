@@ -1,7 +1,9 @@
 """The Python side of DLPack: capsules of both versions, and waiting for the stream of a tensor's producer."""
 
+import contextlib
 import ctypes
 import functools
+import os
 from ctypes import CFUNCTYPE, POINTER, PYFUNCTYPE, Structure, byref, c_char_p, c_int, c_void_p, py_object, pythonapi
 from typing import Any
 
@@ -9,7 +11,7 @@ from . import _library as c
 
 CPU, ROCM = 1, 10
 CUDA = (2, 13)  # plain and managed memory
-DEFAULT_STREAM = 1  # CUDA's default stream, to DLPack and to the driver alike
+_DEFAULT_STREAMS = {ROCM: 0, **dict.fromkeys(CUDA, 1)}  # as DLPack numbers them; to both drivers it is NULL
 _NAME, _OLD_NAME = b"dltensor_versioned", b"dltensor"
 _Deleter = CFUNCTYPE(None, c_void_p)
 
@@ -58,18 +60,35 @@ def _cuda_context(index: int) -> tuple[ctypes.CDLL, c_void_p]:
     return driver, context
 
 
-def _wait_for_default_stream(index: int) -> None:
+@functools.cache
+def _hip_runtime() -> ctypes.CDLL:
+    """The copy that the tensor's producer has loaded."""
+    for version in (7, 6):
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(f"libamdhip64.so.{version}", os.RTLD_NOLOAD)
+    raise c.Error("a tensor is on an AMD GPU, but the process has not loaded the HIP runtime of ROCm 6 or 7")
+
+
+def _wait_on_hip(index: int) -> None:
+    runtime, current = _hip_runtime(), c_int()
+    status = runtime.hipGetDevice(byref(current)) or runtime.hipSetDevice(index) or runtime.hipStreamSynchronize(None)
+    runtime.hipSetDevice(current)
+    if status:
+        raise c.Error(f"the work that produces a tensor on hip:{index} failed with HIP error {status}")
+
+
+def _wait_on_cuda(index: int) -> None:
     driver, context = _cuda_context(index)
     driver.cuCtxPushCurrent_v2(context)
-    status = driver.cuStreamSynchronize(c_void_p(DEFAULT_STREAM))
+    status = driver.cuStreamSynchronize(None)
     driver.cuCtxPopCurrent_v2(byref(c_void_p()))
     if status:
         raise c.Error(f"the work that produces a tensor on cuda:{index} failed with CUDA error {status}")
 
 
-def _take_capsule(producer: Any, on_cuda: bool) -> object:
+def _take_capsule(producer: Any, device_type: int) -> object:
     # The producer makes the stream that we name wait for its own.
-    stream = {"stream": DEFAULT_STREAM} if on_cuda else {}
+    stream = {"stream": _DEFAULT_STREAMS[device_type]} if device_type in _DEFAULT_STREAMS else {}
     try:
         return producer.__dlpack__(max_version=(1, 0), **stream)
     except TypeError:
@@ -82,11 +101,10 @@ class Borrowed:
     def __init__(self, producer: Any, waits: bool) -> None:
         """Unless it `waits`, a tensor on a GPU is only ready in the order of the default stream."""
         self.device_type, index = producer.__dlpack_device__()
-        if self.device_type == ROCM:
-            raise c.Error("the tensor is on an AMD GPU, whose stream cannot be waited for; pass it from the host")
-        self._capsule = _take_capsule(producer, self.device_type in CUDA)
-        if waits and self.device_type in CUDA:
-            _wait_for_default_stream(index)
+        self.is_on_gpu = self.device_type in _DEFAULT_STREAMS
+        self._capsule = _take_capsule(producer, self.device_type)
+        if waits and self.is_on_gpu:
+            (_wait_on_hip if self.device_type == ROCM else _wait_on_cuda)(index)
         if _capsule_is(id(self._capsule), _NAME):
             theirs = _Managed.from_address(_capsule_pointer(id(self._capsule), _NAME))
             self._managed = _Managed(theirs.major, theirs.minor, flags=theirs.flags, tensor=theirs.tensor)

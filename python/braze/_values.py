@@ -194,7 +194,7 @@ def small_copy(data: object) -> NDArray[Any] | None:
 def is_on_gpu(value: c.Handle) -> bool:
     if isinstance(value.borrowed, list):
         return any(map(is_on_gpu, value.borrowed))
-    return isinstance(value.borrowed, _dlpack.Borrowed) and value.borrowed.device_type in _dlpack.CUDA
+    return isinstance(value.borrowed, _dlpack.Borrowed) and value.borrowed.is_on_gpu
 
 
 class _Memory:

@@ -35,8 +35,8 @@ class _Prepared(base.BackendRep):
 
 
 def supports_device(device: str) -> bool:
-    """`device` is "CPU", "CUDA" or "CUDA:N"."""
-    return device.partition(":")[0].upper() in ("CPU", "CUDA") and has_device(device.lower())
+    """`device` is "CPU", or "CUDA" or "HIP" with perhaps ":N"."""
+    return device.partition(":")[0].upper() in ("CPU", "CUDA", "HIP") and has_device(device.lower())
 
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> base.BackendRep:

@@ -78,13 +78,6 @@ def test_a_result_outlives_its_lender(producer):
     np.testing.assert_array_equal(shared, -graphs.random(2, 3))
 
 
-def test_a_tensor_that_cannot_be_waited_for_is_refused():
-    on_amd = Producer(graphs.random(3))
-    on_amd.__dlpack_device__ = lambda: (10, 0)
-    with pytest.raises(braze.Error, match="AMD"):
-        braze.load(NEGATE, device="cpu").run({"x": on_amd})
-
-
 def fetch(model, place):
     """The last run's output, wherever it is wanted: a way to and from the GPU that needs no other library."""
     value = _library.Handle(_library.value_free, _library.context_get_output, model._context(), b"y", place)
@@ -94,10 +87,12 @@ def fetch(model, place):
 @pytest.mark.gpu
 @producers
 def test_a_gpu_result_feeds_the_next_run(producer):
-    model, x = braze.load(NEGATE, device="cuda"), graphs.random(3, 5)
+    model, x = braze.load(NEGATE, device="gpu"), graphs.random(3, 5)
     model.run({"x": x})
     y = model.run({"x": producer(fetch(model, _library.ON_DEVICE))})["y"]
-    assert (type(y), y.shape, y.__dlpack_device__()) == (braze.DeviceTensor, (3, 5), (2, 0))
+    place = (2 if model.device.startswith("cuda") else 10, 0)
+    assert (type(y), y.shape, y.__dlpack_device__()) == (braze.DeviceTensor, (3, 5), place)
+    _values.input_value("x", producer(y), None, waits=True)
     model.run({"x": producer(y)})
     np.testing.assert_array_equal(fetch(model, _library.ON_HOST), -x)
     with pytest.raises(braze.Error, match="GPU"):
@@ -107,7 +102,7 @@ def test_a_gpu_result_feeds_the_next_run(producer):
 @pytest.mark.gpu
 @producers
 def test_gpu_tensors_stay_on_the_gpu(producer, torch):
-    model, x = braze.load(NEGATE, device="cuda"), torch.randn(3, 5, device="cuda")
+    model, x = braze.load(NEGATE, device="gpu"), torch.randn(3, 5, device="cuda")
     y = model.run({"x": producer(x)})["y"]
     again = model.run({"x": y})["y"]
     assert isinstance(y, braze.DeviceTensor)
@@ -119,7 +114,7 @@ def test_gpu_tensors_stay_on_the_gpu(producer, torch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("own_stream", [False, True])
 def test_a_run_waits_for_the_producer(own_stream, torch):
-    model, x = braze.load(NEGATE, device="cuda"), torch.zeros(1000, device="cuda")
+    model, x = braze.load(NEGATE, device="gpu"), torch.zeros(1000, device="cuda")
     model.run({"x": x})
     with torch.cuda.stream(torch.cuda.Stream() if own_stream else None):
         torch.cuda._sleep(200_000_000)
@@ -131,4 +126,4 @@ def test_a_run_waits_for_the_producer(own_stream, torch):
 @pytest.mark.gpu
 def test_a_strided_gpu_tensor_is_refused(torch):
     with pytest.raises(braze.Error, match=r'"x".*contiguous'):
-        braze.load(NEGATE, device="cuda").run({"x": torch.ones(8, device="cuda")[::2]})
+        braze.load(NEGATE, device="gpu").run({"x": torch.ones(8, device="cuda")[::2]})
