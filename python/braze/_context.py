@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _values
 from . import _library as c
+from . import _values
 
 
 class Context(c.Handle):

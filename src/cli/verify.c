@@ -13,6 +13,7 @@ typedef struct probe {
     int node;
     bool is_output;
     braze_value *expected;
+    braze_value *unrounded; /* in a quantised model: what it would be if no code were rounded */
 } probe;
 
 typedef struct inquiry {
@@ -20,6 +21,7 @@ typedef struct inquiry {
     cli_session reference;
     BZ_LIST(probe) probes;
     double tolerance;
+    bool is_quantised;
     bz_text out;
     bz_error *err;
 } inquiry;
@@ -61,10 +63,22 @@ static bool run(const inquiry *q, cli_session *s, const braze_options *options, 
            bz_context_run(s->context, q->err);
 }
 
-static bool examine(const inquiry *q, const cli_session *s, const probe *p, cli_difference *d) {
+/* Whether it holds codes or sums of them, which may be a step off where a real number lay near a tie. */
+static bool is_coded(const probe *p) {
+    return p->unrounded && bz_value_is_numeric(p->expected) && p->unrounded->tensor.type != p->expected->tensor.type;
+}
+
+static cli_difference compare_probe(const probe *p, const braze_value *found, const braze_value *expected) {
+    bool are_numbers = is_coded(p) && bz_value_is_numeric(found) &&
+                       bz_tensor_count(&found->tensor) == bz_tensor_count(&expected->tensor);
+    return are_numbers ? cli_difference_of(&found->tensor, &expected->tensor) : compare(found, expected);
+}
+
+static bool examine(const inquiry *q, const cli_session *s, const probe *p, const braze_value *expected,
+                    cli_difference *d) {
     braze_value *found = bz_context_output(s->context, p->name, BRAZE_ON_HOST, q->err);
     if (found)
-        *d = compare(found, p->expected);
+        *d = compare_probe(p, found, expected);
     bz_value_release(found);
     return found != NULL;
 }
@@ -77,7 +91,7 @@ static bool find_wrong(const inquiry *q, const cli_session *s, selection shown, 
         const probe *p = &q->probes.items[i];
         if (!p->is_output && (i < shown.first || i >= shown.end))
             continue;
-        if (!examine(q, s, p, d))
+        if (!examine(q, s, p, p->expected, d))
             return false;
         *wrong = d->error > q->tolerance ? p : NULL;
     }
@@ -88,7 +102,16 @@ static braze_options plainest(const inquiry *q, int passes_left_out) {
     braze_options options = {
         .device = "cpu", .threads = q->request->options.threads, .engines = "reference", .cache = "off"};
     options.passes_left_out = passes_left_out;
+    memcpy(options.init, q->request->options.init, sizeof options.init);
     return options;
+}
+
+static bool quantises(const bz_source_node *node) {
+    static const char *const prefixes[] = {"Quantize", "DynamicQuantize", "QLinear", "Int8"};
+    for (size_t i = 0; i < BZ_COUNT(prefixes); i++)
+        if (bz_span_starts(bz_span_of(node->op), prefixes[i]))
+            return true;
+    return false;
 }
 
 static bool list_probes(inquiry *q) {
@@ -101,6 +124,7 @@ static bool list_probes(inquiry *q) {
         for (int i = 0; ok && i < graph->nodes[node].outputs.count; i++) {
             int id = graph->nodes[node].outputs.items[i];
             bool is_output = false;
+            q->is_quantised |= quantises(&graph->nodes[node]);
             for (int output = 0; output < graph->outputs.count; output++)
                 is_output |= graph->outputs.items[output] == id;
             ok = id == BZ_ABSENT || bz_push(&q->probes, q->err, (probe){s.source->values[id].name, node, is_output});
@@ -108,16 +132,28 @@ static bool list_probes(inquiry *q) {
     return ok;
 }
 
-static bool find_expected(inquiry *q) {
+static bool gather_values(inquiry *q, const braze_options *options) {
     cli_session s;
-    braze_options options = plainest(q, bz_pass_count());
-    bool ok = run(q, &s, &options, (selection){0, q->probes.count});
+    bool ok = run(q, &s, options, (selection){0, q->probes.count});
     for (size_t i = 0; ok && i < q->probes.count; i++) {
-        q->probes.items[i].expected = bz_context_output(s.context, q->probes.items[i].name, BRAZE_ON_HOST, q->err);
-        ok = q->probes.items[i].expected != NULL;
+        probe *p = &q->probes.items[i];
+        braze_value **value = options->is_unrounded ? &p->unrounded : &p->expected;
+        ok = (*value = bz_context_output(s.context, p->name, BRAZE_ON_HOST, q->err)) != NULL;
     }
     cli_session_close(&s);
     return ok;
+}
+
+/* A model that computes with its codes as integers may not run unrounded, and can be verified all the same. */
+static bool find_expected(inquiry *q) {
+    braze_options options = plainest(q, bz_pass_count());
+    if (!gather_values(q, &options))
+        return false;
+    options.is_unrounded = true;
+    options.engines[0] = 0;
+    if (q->is_quantised && !gather_values(q, &options))
+        cli_notice("errors are against the reference, since the model cannot run in fp32: %s", q->err->message);
+    return true;
 }
 
 static bool goes_wrong(const inquiry *q, const braze_options *options, selection shown, const probe **wrong) {
@@ -203,14 +239,24 @@ static bool blame(inquiry *q, const cli_session *s, selection shown, const probe
     return name_steps(q, s, p);
 }
 
+static bool reads_only_weights(const inquiry *q, const bz_source_node *node) {
+    bool only = node->captures.count == 0;
+    for (int i = 0; only && i < node->inputs.count; i++)
+        only = node->inputs.items[i] == BZ_ABSENT || q->reference.source->values[node->inputs.items[i]].initializer;
+    return only;
+}
+
 static bool list_errors(inquiry *q, const cli_session *s) {
     bz_print(&q->out, "    error  operator              value\n");
     for (size_t i = 0; i < q->probes.count; i++) {
         const probe *p = &q->probes.items[i];
         cli_difference d;
-        if (!examine(q, s, p, &d))
+        const braze_value *in_fp32 = p->unrounded ? p->unrounded : p->expected;
+        if (!bz_value_is_numeric(in_fp32) || !bz_is_float(in_fp32->tensor.type))
+            continue;
+        if (!examine(q, s, p, in_fp32, &d))
             return false;
-        if (!bz_value_is_numeric(p->expected) || !bz_is_float(p->expected->tensor.type))
+        if (d.error == 0 && reads_only_weights(q, node_of(q, p)))
             continue;
         bz_print(&q->out, "%9.1e  %-20s  ", d.error, bz_printable_of(node_of(q, p)->op).text);
         bz_print(&q->out, "%s\n", bz_printable_of(p->name).text);
@@ -228,9 +274,9 @@ static bool inquire(inquiry *q, bool *is_right) {
         return false;
     *is_right = !output;
     cli_session s = {0};
-    bool ok = (*is_right && options->precision == BZ_FP32) ||
-              (run(q, &s, options, shown) && find_wrong(q, &s, shown, &first, &d) &&
-               (options->precision == BZ_FP32 || list_errors(q, &s)));
+    bool lists = options->precision != BZ_FP32 || q->is_quantised;
+    bool ok = (*is_right && !lists) ||
+              (run(q, &s, options, shown) && find_wrong(q, &s, shown, &first, &d) && (!lists || list_errors(q, &s)));
     if (ok && output && !first) {
         cli_session_close(&s);
         s = (cli_session){0};
@@ -247,10 +293,11 @@ static bool inquire(inquiry *q, bool *is_right) {
     return ok;
 }
 
-/* A model in a narrow type of its own rounds as coarsely as one that we lowered. */
+/* A model in a narrow type of its own rounds as coarsely as one that we lowered. In a quantised one, a code that
+ * rounds the other way moves those after it by a few steps. */
 static double default_tolerance(const inquiry *q) {
     static const double by_precision[] = {[BZ_FP32] = 1e-4, [BZ_TF32] = 2e-2, [BZ_FP16] = 2e-2, [BZ_BF16] = 1e-1};
-    double tolerance = by_precision[q->request->options.precision];
+    double tolerance = fmax(by_precision[q->request->options.precision], q->is_quantised ? 5e-2 : 0);
     for (size_t i = 0; i < q->probes.count; i++) {
         braze_dtype type = q->probes.items[i].expected->tensor.type;
         if (bz_is_float(type) && bz_dtype_size(type) <= 2)
@@ -270,8 +317,10 @@ static bool verify(const cli_request *request, bz_error *err) {
     if (ok && !tolerance)
         q.tolerance = default_tolerance(&q);
     ok = ok && inquire(&q, &is_right) && cli_print_text(&q.out, err);
-    for (size_t i = 0; i < q.probes.count; i++)
+    for (size_t i = 0; i < q.probes.count; i++) {
         bz_value_release(q.probes.items[i].expected);
+        bz_value_release(q.probes.items[i].unrounded);
+    }
     bz_free(q.probes.items);
     bz_text_free(&q.out);
     cli_session_close(&q.reference);
@@ -284,7 +333,8 @@ const cli_command cli_verify = {
     .summary = "check a model's results against the reference engine",
     .details =
         "Runs a model as asked, and with no passes on the slow reference engine. If an output differs, it names the\n"
-        "first value that does, and the pass or engine at fault. Below fp32 it lists each operator's error.",
+        "first value that does, and the pass or engine at fault. Below fp32, and in a quantised model, it lists each\n"
+        "operator's error against fp32.",
     .example = "braze verify model.onnx --device cuda --precision fp16",
     .flags = CLI_BIT(CLI_INPUT) | CLI_BIT(CLI_SHAPE) | CLI_BIT(CLI_TOLERANCE) | CLI_MODEL_OPTIONS,
     .run = verify,

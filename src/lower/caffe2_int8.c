@@ -2,6 +2,7 @@
  * Sums of products of codes are taken in float32, which is exact up to 2^24. They are then rounded as Caffe2's
  * fixed-point kernels (QNNPACK) round them: in a deep net, codes that are 1 away grow into different results. */
 #include "lower/caffe2.h"
+#include "lower/quantise.h"
 
 enum { PLAIN, RECTIFIED };
 
@@ -21,19 +22,19 @@ static bz_value result_scale(bz_graph *g, bz_site *n) {
 }
 static bz_value precise(bz_graph *g, bz_value x) { return bz_cast(g, x, BRAZE_FLOAT64); }
 
-/* From whole steps of the result's scale. */
+/* From steps of the result's scale. */
 static void give_steps(bz_graph *g, bz_site *n, bz_value y) {
     y = n->row->variant == RECTIFIED ? bz_unary(g, BZ_RELU, y) : y;
-    bz_out(n, 0, bz_saturate(g, bz_plus(g, y, (double)bz_attribute_int(n, "Y_zero_point", 0)), BRAZE_UINT8));
+    bz_out(n, 0, bz_to_codes(g, n, y, bz_like(g, y, (double)bz_attribute_int(n, "Y_zero_point", 0)), BRAZE_UINT8));
 }
 
 static void give_codes(bz_graph *g, bz_site *n, bz_value y) {
-    give_steps(g, n, bz_unary(g, BZ_ROUND, bz_div(g, y, bz_cast(g, result_scale(g, n), y->type))));
+    give_steps(g, n, bz_div(g, y, bz_cast(g, result_scale(g, n), y->type)));
 }
 
 static bz_value round_up_halves(bz_graph *g, bz_value x) { return bz_unary(g, BZ_FLOOR, bz_plus(g, x, 0.5)); }
-static bz_value round_out_halves(bz_graph *g, bz_value x) {
-    return bz_mul(g, bz_unary(g, BZ_SIGN, x), round_up_halves(g, bz_unary(g, BZ_ABS, x)));
+static bz_value round_out_halves(bz_graph *g, const bz_site *n, bz_value x) {
+    return bz_is_unrounded(n) ? x : bz_mul(g, bz_unary(g, BZ_SIGN, x), round_up_halves(g, bz_unary(g, BZ_ABS, x)));
 }
 
 /* The largest that a positive float32 is at least. */
@@ -48,7 +49,7 @@ static void give_products(bz_graph *g, bz_site *n, bz_value sums) {
     bz_value factor = bz_div(g, bz_mul(g, scale_of(g, n, 0), scale_of(g, n, 1)), result_scale(g, n));
     bz_value shift = bz_binary(g, BZ_MIN, bz_times(g, power_of_two_in(g, factor), 2), bz_like(g, factor, 1));
     bz_value y = bz_mul(g, precise(g, bz_unary(g, BZ_ROUND, sums)), precise(g, bz_div(g, factor, shift)));
-    give_steps(g, n, round_out_halves(g, bz_mul(g, round_up_halves(g, y), precise(g, shift))));
+    give_steps(g, n, round_out_halves(g, n, bz_mul(g, round_up_halves(g, y), precise(g, shift))));
 }
 
 static void quantise(bz_graph *g, bz_site *n) { give_codes(g, n, bz_in(n, 0)); }
@@ -74,7 +75,7 @@ static void sum(bz_graph *g, bz_site *n) {
         bz_value factor = bz_mul(g, bz_unary(g, BZ_ROUND, bz_div(g, factors[i], unit)), unit);
         total = bz_add(g, total, bz_mul(g, precise(g, centred(g, n, i)), precise(g, factor)));
     }
-    give_steps(g, n, round_out_halves(g, total));
+    give_steps(g, n, round_out_halves(g, n, total));
 }
 
 static void softmax(bz_graph *g, bz_site *n) { give_codes(g, n, bz_caffe2_softmax(g, n, real_in(g, n, 0))); }
@@ -82,7 +83,7 @@ static void softmax(bz_graph *g, bz_site *n) { give_codes(g, n, bz_caffe2_softma
 static void average_pool(bz_graph *g, bz_site *n) {
     bz_value x = centred(g, n, 0), sums = bz_caffe2_pool(g, n, x, BZ_REDUCE_SUM);
     bz_value factor = bz_div(g, scale_of(g, n, 0), bz_mul(g, result_scale(g, n), bz_caffe2_pool_size(g, n, x)));
-    give_steps(g, n, round_out_halves(g, bz_mul(g, precise(g, sums), precise(g, factor))));
+    give_steps(g, n, round_out_halves(g, n, bz_mul(g, precise(g, sums), precise(g, factor))));
 }
 
 static void resize(bz_graph *g, bz_site *n) {

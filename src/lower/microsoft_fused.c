@@ -99,7 +99,7 @@ static void fused_conv(bz_graph *g, bz_site *n) {
 
 static void dynamic_matmul(bz_graph *g, bz_site *n) {
     bz_quantised b = {bz_in(n, 1), bz_in(n, 2), bz_in(n, 3)};
-    bz_out(n, 0, plus_input(g, n, bz_scaled_product(g, bz_quantise_dynamically(g, bz_in(n, 0)), b), 4));
+    bz_out(n, 0, plus_input(g, n, bz_scaled_product(g, bz_quantise_dynamically(g, n, bz_in(n, 0)), b), 4));
 }
 
 static void integer_matmul(bz_graph *g, bz_site *n) {

@@ -1,4 +1,5 @@
 /* ONNX's linear quantisation, and the products and convolutions of quantised tensors. */
+#include "lower/lowering.h"
 #include "lower/quantise.h"
 #include "lower/window.h"
 
@@ -24,11 +25,17 @@ static bz_value less_zero(bz_graph *g, bz_value codes, bz_value zero, braze_dtyp
     return is_zero(zero) ? codes : bz_sub(g, codes, bz_cast(g, zero, type));
 }
 
-/* `x` is already divided by the scale. Ties go to even before the zero point is added. */
-static bz_value to_codes(bz_graph *g, bz_value x, bz_value zero, braze_dtype type) {
+bool bz_is_unrounded(const bz_site *n) { return n->lowering->scope->is_unrounded; }
+
+bz_value bz_to_codes(bz_graph *g, const bz_site *n, bz_value x, bz_value zero, braze_dtype type) {
+    bool is_unrounded = bz_is_unrounded(n);
     if (!is_zero(zero))
-        x = bz_add(g, bz_is_float(type) ? x : bz_unary(g, BZ_ROUND, x), bz_cast(g, zero, x->type));
-    return bz_saturate(g, x, type);
+        x = bz_add(g, bz_is_float(type) || is_unrounded ? x : bz_unary(g, BZ_ROUND, x), bz_cast(g, zero, x->type));
+    if (!is_unrounded)
+        return bz_saturate(g, x, type);
+    const bz_dtype_info *info = bz_dtype(type);
+    double lowest = info->class == BZ_UNSIGNED ? 0 : -info->largest - !bz_is_float(type);
+    return bz_cast(g, bz_clamp(g, x, bz_like(g, x, lowest), bz_like(g, x, info->largest)), BRAZE_FLOAT32);
 }
 
 /* Zero stands for the default. */
@@ -45,7 +52,7 @@ static void quantize(bz_graph *g, bz_site *n) {
     x = bz_widen(g, bz_cast(g, x, precision));
     if (bz_is_float(type) && bz_attribute_int(n, "saturate", 1))
         x = bz_clamp(g, x, bz_like(g, x, -bz_dtype(type)->largest), bz_like(g, x, bz_dtype(type)->largest));
-    bz_out(n, 0, to_codes(g, x, zero, type));
+    bz_out(n, 0, bz_to_codes(g, n, x, zero, type));
 }
 
 static void dequantize(bz_graph *g, bz_site *n) {
@@ -55,18 +62,18 @@ static void dequantize(bz_graph *g, bz_site *n) {
     bz_out(n, 0, bz_cast(g, y, type_attribute(n, "output_dtype", scale->type)));
 }
 
-bz_quantised bz_quantise_dynamically(bz_graph *g, bz_value x) {
+bz_quantised bz_quantise_dynamically(bz_graph *g, const bz_site *n, bz_value x) {
     x = bz_cast(g, x, BRAZE_FLOAT32);
     unsigned all = bz_axes_from(0, x->shape.rank);
     bz_value low = bz_binary(g, BZ_MIN, bz_drop_axes(g, bz_reduce(g, BZ_REDUCE_MIN, x, all), all), bz_like(g, x, 0));
     bz_value high = bz_binary(g, BZ_MAX, bz_drop_axes(g, bz_reduce(g, BZ_REDUCE_MAX, x, all), all), bz_like(g, x, 0));
     bz_value scale = bz_where(g, bz_less(g, low, high), bz_div(g, bz_sub(g, high, low), bz_like(g, x, UINT8_MAX)), 1);
     bz_value zero = bz_saturate(g, bz_div(g, bz_unary(g, BZ_NEG, low), scale), BRAZE_UINT8);
-    return (bz_quantised){to_codes(g, bz_div(g, x, scale), zero, BRAZE_UINT8), scale, zero};
+    return (bz_quantised){bz_to_codes(g, n, bz_div(g, x, scale), zero, BRAZE_UINT8), scale, zero};
 }
 
 static void dynamic_quantize(bz_graph *g, bz_site *n) {
-    bz_quantised q = bz_quantise_dynamically(g, bz_in(n, 0));
+    bz_quantised q = bz_quantise_dynamically(g, n, bz_in(n, 0));
     bz_out(n, 0, q.codes);
     bz_out(n, 1, q.scale);
     bz_out(n, 2, q.zero);
@@ -84,6 +91,9 @@ static bz_value sums_of(bz_graph *g, bz_value codes, int axis) {
 
 /* The product stays one of 8-bit integers; the zero points come off through sums of rows and columns. */
 bz_value bz_integer_product(bz_graph *g, bz_quantised a, bz_quantised b) {
+    if (bz_is_float(a.codes->type) || bz_is_float(b.codes->type))
+        return bz_numpy_matmul(g, less_zero(g, a.codes, a.zero ? per_row(g, a.zero) : NULL, BRAZE_FLOAT32),
+                               less_zero(g, b.codes, b.zero, BRAZE_FLOAT32));
     bool row = a.codes->shape.rank == 1, column = b.codes->shape.rank == 1;
     bz_value left = row ? bz_unsqueeze(g, a.codes, 0) : a.codes, right = column ? bz_unsqueeze(g, b.codes, 1) : b.codes;
     bz_value y = bz_matmul(g, left, right), columns = sums_of(g, right, -2);
@@ -119,19 +129,11 @@ static bz_quantised operand_at(bz_site *n, int first) {
 /* The codes of a QLinear operator's result, from the sums of products of its operands' codes, counted in `unit`s. */
 static bz_value requantised(bz_graph *g, bz_site *n, bz_value sums, double unit) {
     bz_value factor = bz_div(g, joint_scale(g, operand_at(n, 0), operand_at(n, 3)), single(g, bz_in(n, 6)));
-    return to_codes(g, bz_mul(g, single(g, sums), bz_times(g, factor, unit)), bz_in(n, 7), bz_in(n, 7)->type);
+    return bz_to_codes(g, n, bz_mul(g, single(g, sums), bz_times(g, factor, unit)), bz_in(n, 7), bz_in(n, 7)->type);
 }
 
 static void qlinear_matmul(bz_graph *g, bz_site *n) {
-    bz_quantised a = operand_at(n, 0), b = operand_at(n, 3);
-    if (!bz_is_float(a.codes->type) && !bz_is_float(b.codes->type))
-        bz_out(n, 0, requantised(g, n, bz_integer_product(g, a, b), 1));
-    else
-        bz_out(n, 0,
-               requantised(g, n,
-                           bz_numpy_matmul(g, less_zero(g, a.codes, per_row(g, a.zero), BRAZE_FLOAT32),
-                                           less_zero(g, b.codes, b.zero, BRAZE_FLOAT32)),
-                           1));
+    bz_out(n, 0, requantised(g, n, bz_integer_product(g, operand_at(n, 0), operand_at(n, 3)), 1));
 }
 
 static bz_value centred_filters(bz_graph *g, bz_value w, bz_value zero, braze_dtype type) {
@@ -139,8 +141,9 @@ static bz_value centred_filters(bz_graph *g, bz_value w, bz_value zero, braze_dt
 }
 
 static void conv_integer(bz_graph *g, bz_site *n) {
-    bz_value x = less_zero(g, bz_in(n, 0), bz_in(n, 2), BRAZE_INT32);
-    bz_value filters = centred_filters(g, bz_in(n, 1), bz_in(n, 3), BRAZE_INT32);
+    braze_dtype type = bz_is_float(bz_in(n, 0)->type) ? BRAZE_FLOAT32 : BRAZE_INT32; /* unrounded codes are floats */
+    bz_value x = less_zero(g, bz_in(n, 0), bz_in(n, 2), type);
+    bz_value filters = centred_filters(g, bz_in(n, 1), bz_in(n, 3), type);
     bz_out(n, 0, bz_channels_first(g, bz_sliding_conv(g, n, x, filters)));
 }
 

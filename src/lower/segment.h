@@ -44,6 +44,7 @@ typedef struct bz_scope {
                           const bz_value *wrt, bz_value *gradients);
     bool has_state;
     bz_growth growth;
+    bool is_unrounded; /* see bz_is_unrounded */
 } bz_scope;
 
 /* An import's source is a value's number, or one of these. */

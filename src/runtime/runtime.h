@@ -18,6 +18,7 @@ struct braze_options {
     bz_tuning tuning;
     char cache[1024];         /* as for bz_cache_create */
     int passes_left_out;      /* for `braze verify`: so many of the last */
+    bool is_unrounded;        /* likewise: see bz_is_unrounded */
     char engines[128];        /* names, separated by commas, to prefer over the device's own order */
     char node_engines[16384]; /* each "PATTERN=A,B" with its terminator, and then an empty one */
     char bounds[512];         /* "NAME=LARGEST,...": named input dimensions that are extents from the first run on */

@@ -89,3 +89,11 @@ def test_the_page_lists_every_operator(root):
     assert "Conv" in names
     page = re.sub(r"(\w+)\+", r"\1 \1Gradient", (root / "docs/caffe2.md").read_text())
     assert names - set(re.findall(r"\w+", page)) == set()
+
+
+def test_verify_takes_a_quantised_net_with_its_init_net(cli, cases):
+    case = cases / "int8_convrelu"
+    result = cli("verify", case / "net.pb", "--init", case / "init_net.pb", "-i", case / "inputs/X.npy")
+    assert result.returncode == 0, result.stderr
+    errors = {name: float(error) for error, _, name in map(str.split, result.stdout.splitlines()[1:-1])}
+    assert 1e-3 < errors["R"] < 2e-2

@@ -51,9 +51,36 @@ def test_the_first_overflow_in_float16_is_found(verify):
     assert "it is right in fp32" in result.stdout
 
 
+def listed_errors(result):
+    assert (result.returncode, result.stderr) == (0, "")
+    return {name: float(error) for error, _, name in map(str.split, result.stdout.splitlines()[1:-1])}
+
+
 def test_low_precision_lists_each_operators_error(verify):
-    result = verify(TRANSFORMER, "--device", "hip", "--precision", "fp16")
-    assert result.returncode == 0, result.stderr
-    errors = {name: float(error) for error, _, name in map(str.split, result.stdout.splitlines()[1:-1])}
+    errors = listed_errors(verify(TRANSFORMER, "--device", "hip", "--precision", "fp16"))
     assert list(errors) == list("nqkspahgy")
     assert 1e-5 < errors["y"] < 2e-2
+
+
+# Of 7 bits, since onnxruntime's sums of 8-bit ones saturate with AVX2.
+X, CODES = graphs.random(4, 32), np.random.default_rng(0).integers(-63, 64, (32, 8), np.int8)
+QUANTISED = {
+    "pairs": "q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero) w = DequantizeLinear(codes, small)"
+    " y = MatMul(d, w)",
+    "operators": "q = QuantizeLinear(x, step, zero) p = QLinearMatMul(q, step, zero, codes, small, none, coarse, zero)"
+    " y = DequantizeLinear(p, coarse, zero)",
+    "dynamic": "q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, codes, z) f = Cast <to = 1> (p)"
+    " both = Mul(s, small) y = Mul(f, both)",
+}
+
+
+@pytest.mark.parametrize("form", QUANTISED)
+def test_a_quantised_model_lists_each_operators_error_against_fp32(verify, tmp_path, form):
+    scales = {"step": np.float32(0.05), "small": np.float32(0.01), "coarse": np.float32(0.2)}
+    constants = {**scales, "zero": np.uint8(128), "none": np.int8(0), "codes": CODES}
+    source = graphs.model(f"(float[4,32] x) => (float[4,8] y) {{ {QUANTISED[form]} }}", **constants)
+    np.save(tmp_path / "x.npy", X)
+    errors = listed_errors(verify(source, "--device", "cpu", "-i", tmp_path / "x.npy"))
+    in_fp32, quantised = X @ (CODES * scales["small"]), graphs.onnxruntime_outputs(source, {"x": X})["y"]
+    assert errors["y"] == pytest.approx(np.abs(quantised - in_fp32).max() / np.abs(in_fp32).max(), rel=0.06)
+    assert 1e-3 < errors["q"] < 4e-3
