@@ -164,14 +164,16 @@ static bool create_file(bz_cache *c) {
     return mknod(c->path, S_IFREG | 0600, 0) == 0 || errno == EEXIST || miss(c, strerror(errno));
 }
 
+static bool is_trusted(uid_t owner) { return owner == geteuid() || owner == 0; }
+static bool others_can_write(const struct stat *file) { return file->st_mode & (S_IWGRP | S_IWOTH); }
+
 /* The file holds code that we run. */
 static bool is_private(bz_cache *c, const struct stat *file) {
     if (!S_ISREG(file->st_mode))
         return miss(c, "it is not a regular file");
-    if (file->st_uid != geteuid() && file->st_uid != 0)
+    if (!is_trusted(file->st_uid))
         return miss(c, "it belongs to another user, so it is not used");
-    return !(file->st_mode & (S_IWGRP | S_IWOTH)) ||
-           miss(c, "others can write it, so it is not used; chmod go-w mends that");
+    return !others_can_write(file) || miss(c, "others can write it, so it is not used; chmod go-w mends that");
 }
 
 /* An empty file becomes a cache. In a transaction, since another process may be doing the same. */
@@ -205,10 +207,25 @@ static bool is_ours(const bz_cache *c) {
            (size == sizeof id && ((uint32_t)id[0] << 24 | id[1] << 16 | id[2] << 8 | id[3]) == APPLICATION);
 }
 
+typedef struct journal {
+    char path[PATH_MAX + 16];
+} journal;
+
+static journal journal_of(const bz_cache *c) {
+    journal j;
+    snprintf(j.path, sizeof j.path, "%s-journal", c->path);
+    return j;
+}
+
+/* SQLite copies a journal that it finds beside the file into the file. */
+static bool has_no_strange_journal(bz_cache *c) {
+    struct stat file;
+    return stat(journal_of(c).path, &file) != 0 || (is_trusted(file.st_uid) && !others_can_write(&file)) ||
+           miss(c, "others can write the journal beside it, so it is not used");
+}
+
 static bool remove_file(const bz_cache *c) {
-    char journal[PATH_MAX + 16];
-    snprintf(journal, sizeof journal, "%s-journal", c->path);
-    unlink(journal);
+    unlink(journal_of(c).path);
     return unlink(c->path) == 0 || errno == ENOENT;
 }
 
@@ -230,6 +247,8 @@ static bool has_sqlite(bz_cache *c) {
 /* A damaged file of ours makes way, once, when there is something to store. */
 static bool connect_to(bz_cache *c, bool to_store) {
     struct stat *file = &c->opened;
+    if (!c->is_refused && !has_no_strange_journal(c))
+        return false;
     if (c->is_damaged || (c->db && !is_current(c)))
         disconnect(c);
     if (c->is_damaged && to_store && !c->was_replaced && is_ours(c) && remove_file(c)) {

@@ -91,8 +91,8 @@ def test_the_page_lists_every_operator(root):
     assert names - set(re.findall(r"\w+", page)) == set()
 
 
-def test_verify_takes_a_quantised_net_with_its_init_net(cli, cases):
-    case = cases / "int8_convrelu"
+def test_verify_takes_a_quantised_net_with_its_init_net(cli, caffe2_cases):
+    case = caffe2_cases / "int8_convrelu"
     result = cli("verify", case / "net.pb", "--init", case / "init_net.pb", "-i", case / "inputs/X.npy")
     assert result.returncode == 0, result.stderr
     errors = {name: float(error) for error, _, name in map(str.split, result.stdout.splitlines()[1:-1])}

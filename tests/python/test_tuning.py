@@ -190,6 +190,12 @@ def overwrite(path, offset, data):
         file.write(data)
 
 
+def leave_open_journal(project):
+    journal = project.cache.with_name("cache.sqlite-journal")
+    journal.touch()
+    journal.chmod(0o666)
+
+
 DAMAGE = {
     "values": (lambda p: p.sql("UPDATE entries SET value = randomblob(length(value))"), "an entry is damaged"),
     "nulls": (lambda p: p.sql("UPDATE entries SET value = NULL, label = NULL"), "an entry is damaged"),
@@ -202,6 +208,7 @@ DAMAGE = {
     "truncated": (lambda p: os.truncate(p.cache, 5000), "malformed"),
     "emptied": (lambda p: os.truncate(p.cache, 0), ""),
     "writable by others": (lambda p: p.cache.chmod(0o666), "others can write it"),
+    "a journal by others": (leave_open_journal, "others can write the journal"),
     "a folder": (lambda p: (p.cache.unlink(), p.cache.mkdir()), "not a regular file"),
     "no folder": (lambda p: (shutil.rmtree(p.cache.parent), p.cache.parent.touch()), "Not a directory"),
 }
