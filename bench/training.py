@@ -109,7 +109,7 @@ def first_step(contest: Contest) -> tuple[braze.Model, bool]:
     error = distance({name: (before[name] - after[name]) / CHECK_RATE for name in expected}, expected)
     allowed = FP32_TOLERANCE
     if contest.is_gpu:
-        allowed = models.FP16_ERROR_FACTOR * distance(contest.pytorch_gradients(narrow=True), expected)
+        allowed = models.LOW_PRECISION_FACTOR * distance(contest.pytorch_gradients(narrow=True), expected)
     print(f"gradients differ from PyTorch's in fp32 by {error:.1e}; {allowed:.1e} is allowed", flush=True)
     return model, error <= allowed
 

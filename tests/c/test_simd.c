@@ -281,6 +281,8 @@ static void weights_gradients_match(void **state) {
     (void)state;
     for (const window_case *c = convolutions; c < convolutions + BZ_COUNT(convolutions); c++)
         check(c->name, build_weights_gradient, c, 0);
+    const window_case both_ways = {"blocks of outputs and of inputs", {1, 5, 3, 130}, {3, 3}, 135, 1};
+    check(both_ways.name, build_weights_gradient, &both_ways, 2);
 }
 
 static void pools_match(void **state) {

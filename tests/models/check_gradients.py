@@ -17,6 +17,7 @@ import transformers
 import braze
 
 TOLERANCE = 1e-3  # of a tensor's largest gradient, or of a thousandth of the whole model's if that is more
+DRAWS = 20  # batches, of which the one that PyTorch finds farthest from any kink is taken
 RATE = 1024  # so that the weights' own rounding does not hide small gradients
 
 
@@ -70,9 +71,26 @@ def worst(found, expected):
     return max(np.abs(found[name] - array).max() / max(np.abs(array).max(), floor) for name, array in expected.items())
 
 
+@torch.no_grad()
+def distance_from_kinks(network, x):
+    """A ReLU whose input is zero but for rounding passes all of a gradient or none, and both are right."""
+    distances = [np.inf]
+
+    def note(_, inputs):
+        distances.append(inputs[0].abs().min().item())
+
+    kinked = [module for module in network.modules() if isinstance(module, torch.nn.ReLU | torch.nn.ReLU6)]
+    hooks = [module.register_forward_pre_hook(note) for module in kinked]
+    network.train()(x)
+    for hook in hooks:
+        hook.remove()
+    return min(distances)
+
+
 def check(name, device, folder):
     torch.manual_seed(0)
-    network, x, labels = NETWORKS[name][0](), NETWORKS[name][1](), torch.tensor([0, 3, 4, 1])
+    network, labels = NETWORKS[name][0](), torch.tensor([0, 3, 4, 1])
+    x = max((NETWORKS[name][1]() for _ in range(DRAWS)), key=lambda x: distance_from_kinks(network, x))
     mode = torch.onnx.TrainingMode.TRAINING
     options = {"input_names": ["x"], "training": mode, "do_constant_folding": False, "dynamo": False}
     torch.onnx.export(network, (x,), folder / "before.onnx", **options)

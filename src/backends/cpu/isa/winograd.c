@@ -1,11 +1,8 @@
 /* The transforms of Winograd's F(m x m, 3 x 3), for m of 2 and 4, with channels in the lanes.
  *
- * F(2,3) interpolates at 0, 1, -1 and infinity. F(4,3) does so at 0, A, -A, B, -B and infinity. With A B = 1 the
- * transforms are as short as at the customary 1 and 2, and they amplify rounding errors several times less. */
+ * F(2,3) interpolates at 0, 1, -1 and infinity. */
 #include "backends/cpu/isa/finish.h"
-
-#define A (2.0F / 3)
-#define B 1.5F
+#include "backends/cpu/isa/winograd_points.h"
 
 enum { SIDE = 6 }; /* of the largest transformed tile */
 
@@ -17,12 +14,10 @@ BZ_INLINE void transform_weights(int m, const bz_floats *g, bz_floats *u) {
         u[2] = (g[0] + g[2] - g[1]) * 0.5F;
         return;
     }
-    const float over_a = (float)(0.5 / (A * A * ((double)A * A - B * B)));
-    const float over_b = (float)(0.5 / (B * B * (B * B - (double)A * A)));
-    u[1] = (g[0] + A * A * g[2] + A * g[1]) * over_a;
-    u[2] = (g[0] + A * A * g[2] - A * g[1]) * over_a;
-    u[3] = (g[0] + B * B * g[2] + B * g[1]) * over_b;
-    u[4] = (g[0] + B * B * g[2] - B * g[1]) * over_b;
+    u[1] = (g[0] + A * A * g[2] + A * g[1]) * OVER_A;
+    u[2] = (g[0] + A * A * g[2] - A * g[1]) * OVER_A;
+    u[3] = (g[0] + B * B * g[2] + B * g[1]) * OVER_B;
+    u[4] = (g[0] + B * B * g[2] - B * g[1]) * OVER_B;
 }
 
 BZ_INLINE void transform_input(int m, const bz_floats *d, bz_floats *v) {

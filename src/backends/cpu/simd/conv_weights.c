@@ -2,6 +2,7 @@
  *
  * A task takes some columns of one group, and goes through its pixels a chunk at a time, packing both operands. Where
  * that leaves threads idle, the pixels are divided too, and the partial sums are added in a fixed order. */
+#include "backends/cpu/simd/gradients.h"
 #include "backends/cpu/simd/product.h"
 
 #include <string.h>
@@ -41,6 +42,12 @@ static bool accepts(const bz_simd *k, bz_error *err) {
     if (!bz_view_is_dense(k->p->graph, &k->p->inputs[0]))
         return bz_decline(err, "input 0 is not dense");
     return bz_simd_needs_rows(k, 1, err);
+}
+
+static double cost(const bz_simd *k) {
+    bz_tensor dy = bz_simd_example(k, &k->p->inputs[0]), x = bz_simd_example(k, &k->p->inputs[1]);
+    job j = describe(k, &dy, &x);
+    return (double)j.pixels * (double)j.size / (double)(2 * k->products->lanes);
 }
 
 static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
@@ -128,23 +135,33 @@ static void run_task(void *argument, int64_t index, int thread) {
     share s = {bz_part_start(j->pixels, j->pixel_parts, part), bz_part_start(j->pixels, j->pixel_parts, part + 1),
                bz_simd_scratch(j->k, j->launch, thread)};
     s.room = (float *)s.table + bz_table_size(j->taps * CHUNK);
-    s.sums = part ? bz_simd_shared(j->k, j->launch) + (part - 1) * j->size : j->launch->outputs[0].data;
+    s.sums = bz_sums_of_part(&(bz_partial_sums){j->k, j->launch, j->size, j->pixel_parts}, part);
     if (j->depthwise)
         sum_depthwise(j, &s, rest * COLUMNS);
     else
         sum_columns(j, &s, rest / j->column_parts, rest % j->column_parts * COLUMNS);
 }
 
+float *bz_sums_of_part(const bz_partial_sums *sums, int64_t part) {
+    return part ? bz_simd_shared(sums->k, sums->launch) + (part - 1) * sums->size : sums->launch->outputs[0].data;
+}
+
 static void add_parts(void *argument, int64_t index, int thread) {
     (void)thread;
-    const job *j = argument;
-    float *sums = j->launch->outputs[0].data;
-    const float *partial = bz_simd_shared(j->k, j->launch);
-    int64_t first = bz_part_start(j->size, j->k->threads, index),
-            end = bz_part_start(j->size, j->k->threads, index + 1);
-    for (int64_t part = 1; part < j->pixel_parts; part++, partial += j->size)
+    const bz_partial_sums *s = argument;
+    float *total = bz_sums_of_part(s, 0);
+    int64_t first = bz_part_start(s->size, s->k->threads, index),
+            end = bz_part_start(s->size, s->k->threads, index + 1);
+    for (int64_t part = 1; part < s->parts; part++) {
+        const float *partial = bz_sums_of_part(s, part);
         for (int64_t i = first; i < end; i++)
-            sums[i] += partial[i];
+            total[i] += partial[i];
+    }
+}
+
+void bz_add_partial_sums(bz_partial_sums *sums) {
+    if (sums->parts > 1)
+        bz_pool_run(sums->k->pool, sums->k->threads, add_parts, sums);
 }
 
 static void run(const bz_simd *k, const bz_launch *launch) {
@@ -155,8 +172,7 @@ static void run(const bz_simd *k, const bz_launch *launch) {
         return;
     }
     bz_pool_run(k->pool, (j.depthwise ? 1 : j.groups) * j.column_parts * j.pixel_parts, run_task, &j);
-    if (j.pixel_parts > 1)
-        bz_pool_run(k->pool, k->threads, add_parts, &j);
+    bz_add_partial_sums(&(bz_partial_sums){k, launch, j.size, j.pixel_parts});
 }
 
-const bz_simd_method bz_simd_conv_weights = {BZ_OP_CONV_WEIGHTS, "direct", 0, accepts, NULL, prepare, run};
+const bz_simd_method bz_simd_conv_weights = {BZ_OP_CONV_WEIGHTS, "direct", 0, accepts, cost, prepare, run};

@@ -7,10 +7,12 @@
 
 /* Of an operation's methods that all decline, the last one's reason is shown. */
 static const bz_simd_method *const methods[] = {
-    &bz_simd_matmul_rows,    &bz_simd_matmul,        &bz_simd_slide,        &bz_simd_winograd_4, &bz_simd_winograd_2,
-    &bz_simd_conv,           &bz_simd_pool,          &bz_simd_softmax,      &bz_simd_layer_norm, &bz_simd_attention,
-    &bz_simd_matmul_dots,    &bz_simd_matmul_mended, &bz_simd_matmul_pairs, &bz_simd_pool_bytes, &bz_simd_conv_channels,
-    &bz_simd_winograd_pairs, &bz_simd_conv_dots,     &bz_simd_conv_mended,  &bz_simd_conv_pairs, &bz_simd_conv_weights,
+    &bz_simd_matmul_rows,      &bz_simd_matmul,      &bz_simd_slide,         &bz_simd_winograd_4,
+    &bz_simd_winograd_2,       &bz_simd_conv,        &bz_simd_pool,          &bz_simd_softmax,
+    &bz_simd_layer_norm,       &bz_simd_attention,   &bz_simd_matmul_dots,   &bz_simd_matmul_mended,
+    &bz_simd_matmul_pairs,     &bz_simd_pool_bytes,  &bz_simd_conv_channels, &bz_simd_winograd_pairs,
+    &bz_simd_conv_dots,        &bz_simd_conv_mended, &bz_simd_conv_pairs,    &bz_simd_conv_weights,
+    &bz_simd_winograd_weights,
 };
 
 typedef struct recipe {
@@ -132,7 +134,8 @@ static bool rank_methods(bz_workshop *shop, const bz_problem *p, bool winograd, 
     int count = 0;
     for (int32_t i = 0; i < (int32_t)BZ_COUNT(methods); i++) {
         if (methods[i]->op != op || methods[i]->integers != integers ||
-            (!winograd && (methods[i] == &bz_simd_winograd_2 || methods[i] == &bz_simd_winograd_4)))
+            (!winograd && (methods[i] == &bz_simd_winograd_2 || methods[i] == &bz_simd_winograd_4 ||
+                           methods[i] == &bz_simd_winograd_weights)))
             continue;
         bz_simd k = describe(shop, p, methods[i]);
         if (!k.method->accepts(&k, &reason))

@@ -27,7 +27,7 @@ typedef struct bz_simd_method {
 extern const bz_simd_method bz_simd_matmul, bz_simd_matmul_rows, bz_simd_conv;
 extern const bz_simd_method bz_simd_winograd_2, bz_simd_winograd_4, bz_simd_slide, bz_simd_pool;
 extern const bz_simd_method bz_simd_softmax, bz_simd_layer_norm, bz_simd_attention;
-extern const bz_simd_method bz_simd_conv_weights, bz_simd_winograd_pairs;
+extern const bz_simd_method bz_simd_conv_weights, bz_simd_winograd_weights, bz_simd_winograd_pairs;
 extern const bz_simd_method bz_simd_matmul_dots, bz_simd_matmul_mended, bz_simd_matmul_pairs, bz_simd_pool_bytes;
 extern const bz_simd_method bz_simd_conv_dots, bz_simd_conv_mended, bz_simd_conv_pairs, bz_simd_conv_channels;
 
