@@ -7,6 +7,7 @@ outputs = model.run({"x": array})
 import importlib
 from types import ModuleType
 
+from ._graph import Graph, convert
 from ._library import CancelledError, Error
 from ._library import version as _version
 from ._model import Model, load
@@ -19,6 +20,7 @@ __all__ = [
     "CancelledError",
     "DeviceTensor",
     "Error",
+    "Graph",
     "GraphOptimizationLevel",
     "InferenceSession",
     "Job",
@@ -26,6 +28,7 @@ __all__ = [
     "SessionOptions",
     "Trainer",
     "Workspace",
+    "convert",
     "get_available_providers",
     "load",
     "rank",

@@ -3,7 +3,7 @@
 import itertools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from . import _library as c
 from . import _values
+from ._graph import Format, Graph
 from ._model import Source
 from ._options import make_options
 
@@ -65,6 +66,24 @@ class Workspace:
         with self._lock:
             keys = map(c.decode, _listed(c.workspace_counter_name, self._handle))
             return {key: self.fetch(key).item() for key in keys}
+
+    def export(
+        self, net: Source, out: str | os.PathLike[str], *, inputs: str | Iterable[str], to: Format | None = None
+    ) -> None:
+        """Writes a net with the present values of all that it reads, but for `inputs`.
+
+        `out` is as for `Graph.save`, but gets a Caffe2 init and predict pair unless it ends in .onnx.
+        """
+        data = [inputs] if isinstance(inputs, str) else list(inputs)
+        read = Graph(net).inputs
+        for name in data:
+            if name not in read:
+                raise c.Error(f'the net does not read "{name}": it reads {", ".join(read)}')
+        with self._lock:
+            weights = {name: self.fetch(name) for name in read if name not in data}
+            shapes = {name: self.fetch(name) for name in self.blobs() if name in data}
+        to = to or ("onnx" if os.fspath(out).endswith(".onnx") else "caffe2")
+        Graph(net, weights=weights).save(out, to=to, shapes=shapes)
 
     def __reduce__(self) -> str:
         raise TypeError("a braze.Workspace cannot be pickled or copied; run a net that saves its blobs")

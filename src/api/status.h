@@ -9,6 +9,8 @@ static inline void bz_begin(const braze_model *model) { bz_budget_use(bz_runtime
 /* Ends a public call, and gives the thread its own GPU context back.
  * BRAZE_OK when `done`; otherwise keeps `err` for braze_last_error, and returns its status. */
 braze_status bz_finish(bool done, const bz_error *err);
+/* Sets what braze_last_error gives, which may be longer than a bz_error holds. */
+void bz_set_last_error(const char *message);
 /* For a call that was given a NULL pointer. */
 braze_status bz_finish_null(const char *function);
 

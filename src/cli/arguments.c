@@ -13,8 +13,10 @@ typedef struct flag_row {
 
 static const flag_row rows[CLI_FLAG_END] = {
     [CLI_INPUT] = {"--input", "[NAME=]FILE", "an input from .npy, .npz, .safetensors or .pb; may be repeated", "-i"},
-    [CLI_SHAPE] = {"--shape", "NAME=1x3x8x8", "a random input's shape, or a named dimension's size; may be repeated"},
+    [CLI_SHAPE] = {"--shape", "NAME=1x3x8x8", "an input's shape, or a named dimension's size; may be repeated"},
     [CLI_FETCH] = {"--fetch", "NAME", "also give this intermediate value; may be repeated"},
+    [CLI_NODES] = {"--nodes", "NAME", "only these nodes: a name, a pattern or FIRST..LAST; may be repeated"},
+    [CLI_TO] = {"--to", "onnx|caffe2", "the format to write (default: by OUT, or else the other one)"},
     [CLI_TARGET] = {"--target", "GPU", "an architecture of NVIDIA's, such as sm_90, or of AMD's, such as gfx942"},
     [CLI_OUTPUT] = {"--output", "DIR", "write each result as DIR/NAME.npy", "-o"},
     [CLI_KERNEL_FOLDER] = {"--output", "DIR", "the folder for each kernel's source and code", "-o"},
@@ -144,8 +146,10 @@ static bool take_flag(const cli_command *command, char *const **at, cli_request 
 }
 
 static bool check_operands(const cli_command *command, const cli_words *operands, bz_error *err) {
-    size_t most = !command->operand ? 0 : strstr(command->operand, "...") ? SIZE_MAX : 1;
-    if (command->operand && operands->count == 0)
+    bool repeats = command->operand && strstr(command->operand, "...");
+    size_t least = !command->operand ? 0 : !repeats && strchr(command->operand, ' ') ? 2 : 1;
+    size_t most = repeats ? SIZE_MAX : least;
+    if (operands->count < least)
         return bz_fail(err, BRAZE_BAD_ARGUMENT, "%s needs %s, as in: %s", command->name, command->operand,
                        command->example);
     if (operands->count > most)

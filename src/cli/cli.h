@@ -11,6 +11,8 @@ typedef enum cli_flag {
     CLI_INPUT,
     CLI_SHAPE,
     CLI_FETCH,
+    CLI_NODES,
+    CLI_TO,
     CLI_TARGET,
     CLI_OUTPUT,
     CLI_KERNEL_FOLDER,
@@ -78,7 +80,7 @@ typedef struct cli_request {
 
 typedef struct cli_command {
     const char *name;
-    const char *operand; /* "MODEL" for one, "CASE_DIR..." for one or more, NULL for none */
+    const char *operand; /* "MODEL" for one, "MODEL OUT" for two, "CASE_DIR..." for one or more, NULL for none */
     const char *summary, *details, *example;
     uint64_t flags;
     /* BRAZE_BAD_ARGUMENT is wrong usage. An empty message means that the command has said what failed. */
@@ -86,7 +88,7 @@ typedef struct cli_command {
 } cli_command;
 
 extern const cli_command cli_run, cli_train, cli_bench, cli_test, cli_info, cli_plan, cli_verify, cli_tune, cli_cache,
-    cli_kernels, cli_doctor;
+    cli_kernels, cli_doctor, cli_graph, cli_convert_model;
 
 /* `words` follow the command's name, and end with NULL. */
 bool cli_parse(const cli_command *command, char *const *words, cli_request *request, bz_error *err);

@@ -1,6 +1,7 @@
 /* braze plan: each step's engine and choice, and why the engines ahead of it declined. */
 #include "cli/session.h"
 #include "cli/steps.h"
+#include "convert/graph.h"
 
 static size_t arena_bytes(const cli_session *s) {
     size_t largest = 0;
@@ -37,13 +38,6 @@ static void as_json(const cli_session *s, const cli_steps *steps, bz_text *out) 
     bz_print(out, "\n}\n");
 }
 
-/* For use between double quotes, where Graphviz also reads HTML entities. */
-static void append_dot_text(bz_text *out, const char *string) {
-    bz_printable printable = bz_printable_of(string);
-    for (const char *c = printable.text; *c; c++)
-        bz_print(out, *c == '"' || *c == '\\' ? "\\%c" : *c == '&' ? "%camp;" : "%c", *c);
-}
-
 static void as_dot(const cli_session *s, const cli_steps *steps, bz_text *out) {
     bz_print(out, "digraph plan {\n  label=\"%s\";\n  node [shape=box];\n", cli_session_device(s).text);
     for (size_t i = 0; i < steps->count; i++) {
@@ -52,10 +46,10 @@ static void as_dot(const cli_session *s, const cli_steps *steps, bz_text *out) {
         bz_print(out, "  s%zu [label=\"", i);
         for (size_t line = 0; line < BZ_COUNT(lines); line++) {
             bz_print(out, "%s", line ? "\\n" : "");
-            append_dot_text(out, lines[line]);
+            bz_print_dot(out, lines[line]);
         }
         bz_print(out, "\", tooltip=\"");
-        append_dot_text(out, r->declined);
+        bz_print_dot(out, r->declined);
         bz_print(out, "\"];\n");
         for (int need = 0; need < r->need_count; need++)
             bz_print(out, "  s%d -> s%zu;\n", steps->items[i].first + r->needs[need], i);

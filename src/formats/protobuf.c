@@ -151,9 +151,18 @@ void bz_put_varint(bz_text *out, int number, int64_t value) {
     append_varint(out, (uint64_t)value);
 }
 
-void bz_put_bytes(bz_text *out, int number, bz_span bytes) {
+void bz_put_float(bz_text *out, int number, float value) {
+    append_varint(out, (uint64_t)number << 3 | WIRE_FIXED32);
+    bz_text_append(out, &value, sizeof value);
+}
+
+void bz_put_length(bz_text *out, int number, size_t size) {
     append_varint(out, (uint64_t)number << 3 | WIRE_BYTES);
-    append_varint(out, bytes.size);
+    append_varint(out, size);
+}
+
+void bz_put_bytes(bz_text *out, int number, bz_span bytes) {
+    bz_put_length(out, number, bytes.size);
     bz_text_append(out, bytes.bytes, bytes.size);
 }
 

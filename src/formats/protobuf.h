@@ -61,6 +61,9 @@ static inline float bz_float_from_bits(int64_t bits) {
 /* Each appends one field. A nested message is written first, and then put as bytes. */
 void bz_put_varint(bz_text *out, int number, int64_t value);
 void bz_put_bytes(bz_text *out, int number, bz_span bytes);
+void bz_put_float(bz_text *out, int number, float value);
+/* The start of a field whose `size` bytes the caller adds. */
+void bz_put_length(bz_text *out, int number, size_t size);
 /* Frees `message`, and passes on its failure. */
 void bz_put_message(bz_text *out, int number, bz_text *message);
 

@@ -2,7 +2,7 @@
 #ifndef BZ_LOWER_CAFFE2_H
 #define BZ_LOWER_CAFFE2_H
 
-#include "lower/idioms.h"
+#include "lower/window.h"
 
 static inline bool bz_is_nhwc(bz_site *n) {
     return bz_attribute_word(n, "order", (const char *const[]){"NCHW", "NHWC", NULL}) == 1;
@@ -31,6 +31,10 @@ static inline bz_value bz_channel_sums(bz_graph *g, bz_value x) {
 }
 static inline bz_value bz_one_minus(bz_graph *g, bz_value x) { return bz_sub(g, bz_like(g, x, 1), x); }
 
+/* caffe2_elementwise.c */
+/* `b`, ready for NumPy's broadcasting with `a`. Under `broadcast` its dimensions line up with those from an axis on. */
+bz_value bz_caffe2_lined_up(bz_graph *g, bz_site *n, bz_value a, bz_value b);
+
 /* caffe2_shapes.c. For each of `count` elements, which of the consecutive runs with these lengths it is in. */
 bz_value bz_run_numbers(bz_graph *g, bz_value lengths, bz_dim count);
 
@@ -39,6 +43,9 @@ bz_value bz_caffe2_conv(bz_graph *g, bz_site *n, bz_value x, bz_value w, bz_valu
 bz_value bz_caffe2_pool(bz_graph *g, bz_site *n, bz_value x, bz_reduction reduction);
 /* The cells of its window, padding included, in the type of `x`. */
 bz_value bz_caffe2_pool_size(bz_graph *g, bz_site *n, bz_value x);
+typedef enum bz_legacy_pad { BZ_LEGACY_GIVEN, BZ_LEGACY_VALID, BZ_LEGACY_SAME, BZ_LEGACY_CAFFE } bz_legacy_pad;
+/* Reads the node's window over `x`, which has its channels last, as has `w`. That is NULL for a pool. */
+bz_legacy_pad bz_caffe2_read_window(bz_graph *g, bz_site *n, bz_value x, bz_value w, bz_sliding *s);
 /* `scales` may be NULL, for the node's attributes. */
 bz_value bz_caffe2_resize(bz_graph *g, bz_site *n, bz_value x, bz_value scales, bool bilinear);
 

@@ -53,8 +53,7 @@ static int64_t legacy_axis(bz_site *n, int64_t otherwise) {
     return axis == -1 ? otherwise : axis;
 }
 
-/* `b`, ready for NumPy's broadcasting with `a`. Under `broadcast` its dimensions line up with those from an axis on. */
-static bz_value lined_up(bz_graph *g, bz_site *n, bz_value a, bz_value b) {
+bz_value bz_caffe2_lined_up(bz_graph *g, bz_site *n, bz_value a, bz_value b) {
     if (!bz_attribute_int(n, "broadcast", 0)) {
         if (legacy_axis(n, -1) != -1)
             bz_reject(n, BRAZE_BAD_MODEL, "an axis is given, but broadcast is not set");
@@ -77,11 +76,11 @@ static bz_value lined_up(bz_graph *g, bz_site *n, bz_value a, bz_value b) {
 }
 
 static void binary(bz_graph *g, bz_site *n) {
-    bz_out(n, 0, bz_binary(g, n->row->variant, bz_in(n, 0), lined_up(g, n, bz_in(n, 0), bz_in(n, 1))));
+    bz_out(n, 0, bz_binary(g, n->row->variant, bz_in(n, 0), bz_caffe2_lined_up(g, n, bz_in(n, 0), bz_in(n, 1))));
 }
 
 static void reversed(bz_graph *g, bz_site *n) {
-    bz_out(n, 0, bz_binary(g, n->row->variant, lined_up(g, n, bz_in(n, 0), bz_in(n, 1)), bz_in(n, 0)));
+    bz_out(n, 0, bz_binary(g, n->row->variant, bz_caffe2_lined_up(g, n, bz_in(n, 0), bz_in(n, 1)), bz_in(n, 0)));
 }
 
 /* Sums `gradient` over the axes along which `operand` was repeated. */
@@ -93,7 +92,7 @@ static bz_value gathered_for(bz_graph *g, bz_value gradient, bz_value operand) {
 }
 
 static void binary_gradient(bz_graph *g, bz_site *n) {
-    bz_value dy = bz_in(n, 0), a = bz_in(n, 1), b = lined_up(g, n, a, bz_in(n, 2));
+    bz_value dy = bz_in(n, 0), a = bz_in(n, 1), b = bz_caffe2_lined_up(g, n, a, bz_in(n, 2));
     bz_function f = n->row->variant;
     bz_value da = f == BZ_MUL || f == BZ_DIV ? bz_binary(g, f, dy, b) : dy;
     bz_value db = f == BZ_MUL ? bz_mul(g, dy, a) : f == BZ_DIV ? bz_mul(g, da, bz_div(g, a, b)) : dy;

@@ -1,11 +1,8 @@
 /* Caffe2's convolutions, pools and resizing, with their gradients. All work with the channels last. */
 #include "lower/caffe2.h"
-#include "lower/window.h"
 
 #include <stdio.h>
 #include <string.h>
-
-typedef enum legacy_pad { PADS_GIVEN, PADS_VALID, PADS_SAME, PADS_CAFFE } legacy_pad;
 
 /* Reads the scalar `name` or else the whole set NAME_SUFFIX, both only in two dimensions, or else the list. Returns
  * whether there was any. */
@@ -30,8 +27,7 @@ static bool read_sizes(bz_site *n, int rank, const char *name, const char *suffi
     return true;
 }
 
-/* `w` is NULL for a pool. */
-static legacy_pad read_window(bz_graph *g, bz_site *n, bz_value x, bz_value w, bz_sliding *s) {
+bz_legacy_pad bz_caffe2_read_window(bz_graph *g, bz_site *n, bz_value x, bz_value w, bz_sliding *s) {
     bz_need_rank(g, x, 3);
     if (x->shape.rank > 5)
         bz_reject(n, BRAZE_BAD_MODEL, "the input has %d spatial axes, but the limit is 3", x->shape.rank - 2);
@@ -45,12 +41,12 @@ static legacy_pad read_window(bz_graph *g, bz_site *n, bz_value x, bz_value w, b
     read_sizes(n, s->rank, "stride", "hw", 1, s->window.strides);
     read_sizes(n, s->rank, "dilation", "hw", 1, s->window.dilations);
     bool has_pads = read_sizes(n, s->rank, "pad", "tlbr", 0, pads);
-    if (legacy > PADS_CAFFE || (has_pads && (legacy == PADS_VALID || legacy == PADS_SAME)))
+    if (legacy > BZ_LEGACY_CAFFE || (has_pads && (legacy == BZ_LEGACY_VALID || legacy == BZ_LEGACY_SAME)))
         bz_reject(n, BRAZE_BAD_MODEL, "legacy_pad is %" PRId64 ", but should be 0 to 3, and 0 or 3 with pads", legacy);
     for (int i = 0; i < s->rank; i++) {
         s->window.before[i] = pads[i];
         s->after[i] = pads[s->rank + i];
-        if (s->window.dilations[i] > 1 && (!w || legacy == PADS_SAME))
+        if (s->window.dilations[i] > 1 && (!w || legacy == BZ_LEGACY_SAME))
             bz_reject(n, BRAZE_BAD_MODEL, "pools and legacy_pad 2 take no dilation");
         if (!w && bz_max(pads[i], s->after[i]) >= s->window.kernel[i])
             bz_reject(n, BRAZE_BAD_MODEL, "a pool's pads must be smaller than its kernel");
@@ -59,7 +55,7 @@ static legacy_pad read_window(bz_graph *g, bz_site *n, bz_value x, bz_value w, b
             bz_reject(n, BRAZE_BAD_MODEL, "the weights do not have the kernel's size %s",
                       bz_dims_label(s->rank, s->window.kernel).text);
     }
-    return (legacy_pad)legacy;
+    return (bz_legacy_pad)legacy;
 }
 
 static bz_dim plus(bz_graph *g, bz_dim d, int64_t number) { return bz_dim_add(g, d, bz_dim_of(number)); }
@@ -68,15 +64,15 @@ static bz_dim divide_up(bz_graph *g, bz_dim d, int64_t by) { return bz_dim_div(g
 
 static bz_sliding slide(bz_graph *g, bz_site *n, bz_value x, bz_value w) {
     bz_sliding s;
-    legacy_pad legacy = read_window(g, n, x, w, &s);
+    bz_legacy_pad legacy = bz_caffe2_read_window(g, n, x, w, &s);
     for (int i = 0; i < s.rank && !bz_rejected(n); i++) {
         int64_t stride = s.window.strides[i], span = bz_window_span(&s.window, i), head = s.window.before[i];
         bz_dim size = bz_size(x, 1 + i);
-        if (legacy == PADS_SAME) { /* a negative total skips input */
+        if (legacy == BZ_LEGACY_SAME) { /* a negative total skips input */
             s.result[i] = divide_up(g, size, stride);
             s.window.before[i] =
                 (bz_dim_number(g, bz_dim_sub(g, times(g, s.result[i], stride), size)) + span - stride) / 2;
-        } else if (legacy == PADS_CAFFE) {
+        } else if (legacy == BZ_LEGACY_CAFFE) {
             s.result[i] = plus(g, divide_up(g, plus(g, size, 2 * head - span), stride), 1);
             if (head > 0)
                 s.result[i] = bz_dim_min(g, s.result[i], divide_up(g, plus(g, size, head), stride));
@@ -137,7 +133,7 @@ static void conv_gradient(bz_graph *g, bz_site *n) {
 static bz_sliding slide_back(bz_graph *g, bz_site *n, bz_value x, bz_value w) {
     bz_sliding s;
     int64_t extra[BZ_MAX_SPATIAL] = {0};
-    read_window(g, n, x, w, &s);
+    bz_caffe2_read_window(g, n, x, w, &s);
     read_sizes(n, s.rank, "adj", "hw", 0, extra);
     for (int i = 0; i < s.rank; i++) {
         s.window.dilations[i] = 1;

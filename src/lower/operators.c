@@ -40,6 +40,7 @@
     X(bz_microsoft_fused) \
     X(bz_microsoft_strays) \
     X(bz_caffe2_elementwise) \
+    X(bz_caffe2_general) \
     X(bz_caffe2_shapes) \
     X(bz_caffe2_windows) \
     X(bz_caffe2_dense) \

@@ -24,5 +24,14 @@ def op(kind, inputs, outputs, fields="", **arguments):
     return f"op {{ {' '.join(parts + [_argument(*argument) for argument in arguments.items()])} }}\n"
 
 
+def fill(name, array):
+    return op("GivenTensorFill", "", name, shape=list(array.shape), values=array.ravel().tolist())
+
+
+def write(path, operators):
+    path.write_text("".join(operators))
+    return path
+
+
 def arrays(folder):
     return {unquote(file.stem): np.load(file) for file in folder.glob("*.npy")}

@@ -9,6 +9,7 @@ LAYERS = [
     {"plan", "backends"},
     {"dist"},
     {"runtime"},
+    {"convert"},
     {"api"},
     {"cli"},
 ]
