@@ -115,16 +115,19 @@ static bz_value unpacked(bz_graph *g, bz_value bytes, int64_t bits, int64_t coun
     return bz_part(g, bz_merge_axes(g, codes, bytes->shape.rank - 1, bytes->shape.rank + 1), -1, 0, count);
 }
 
+static bz_value zero_points(bz_graph *g, bz_quantised w, int64_t bits) {
+    if (!w.zero)
+        return bz_full(g, BRAZE_INT32, w.scale->shape, w.codes->type == BRAZE_UINT8 ? 1 << (bits - 1) : 0);
+    return w.zero->type == BRAZE_UINT8 ? unpacked(g, w.zero, bits, bz_dim_number(g, bz_size(w.scale, -1))) : w.zero;
+}
+
 /* Rows of `count` weights, with a scale and perhaps a zero point for each block of them. Codes and zero points of type
  * uint8 are packed. `blocks`, if given, says which block each weight is in. */
 static bz_value dequantised_rows(bz_graph *g, bz_site *n, bz_quantised w, int64_t bits, int64_t count,
                                  bz_value blocks) {
     int64_t block_size = bz_attribute_size(n, "block_size", 128, 1);
     bool packed = w.codes->type == BRAZE_UINT8;
-    bz_value per_block[] = {w.zero ? w.zero : bz_full(g, BRAZE_INT32, w.scale->shape, packed ? 1 << (bits - 1) : 0),
-                            w.scale};
-    if (w.zero && w.zero->type == BRAZE_UINT8)
-        per_block[0] = unpacked(g, w.zero, bits, bz_dim_number(g, bz_size(w.scale, -1)));
+    bz_value per_block[] = {zero_points(g, w, bits), w.scale};
     for (int i = 0; i < 2; i++) {
         bz_value x = bz_cast(g, per_block[i], BRAZE_FLOAT32);
         per_block[i] = blocks ? bz_take(g, x, blocks, -1) : bz_part(g, bz_repeat(g, x, -1, block_size), -1, 0, count);
@@ -144,13 +147,32 @@ static bz_value as_rows(bz_graph *g, bz_value x, int64_t count) {
     return x ? bz_split_axis(g, bz_merge_axes(g, x, 0, x->shape.rank), 0, count) : NULL;
 }
 
+/* The matrix [depth, N], in the form by which engines know it for 4-bit blocks: see backends/operands/compact.h.
+ * If the last block is cut short, all are cut into equal smaller ones. */
+static bz_value dequantised_columns(bz_graph *g, bz_site *n, bz_quantised w, int64_t bits, int64_t depth) {
+    int64_t given_size = bz_attribute_size(n, "block_size", 128, 1),
+            size = depth % given_size ? bz_min(given_size & -given_size, depth & -depth) : given_size;
+    bz_value per_block[] = {zero_points(g, w, bits), w.scale};
+    for (int i = 0; i < 2; i++) {
+        bz_value x =
+            bz_part(g, bz_repeat(g, bz_cast(g, per_block[i], BRAZE_FLOAT32), 1, given_size / size), 1, 0, depth / size);
+        per_block[i] = bz_unsqueeze(g, bz_move_axis(g, x, 0, 1), 1);
+    }
+    bz_value codes = bz_move_axis(g, bz_cast(g, unpacked(g, w.codes, bits, depth), BRAZE_UINT4), 0, 1);
+    codes = bz_cast(g, bz_split_axis_by(g, codes, 0, size), BRAZE_FLOAT32);
+    return bz_cast(g, bz_merge_axes(g, bz_mul(g, bz_sub(g, codes, per_block[0]), per_block[1]), 0, 2), w.scale->type);
+}
+
 static void matmul_n_bits(bz_graph *g, bz_site *n) {
     int64_t count = bz_attribute_size(n, "N", 0, 1);
     if (bz_attribute_int(n, "weight_prepacked", 0))
         bz_reject(n, BRAZE_UNSUPPORTED, "its weights are prepacked for another runtime's kernels");
     bz_quantised b = {as_rows(g, bz_in(n, 1), count), as_rows(g, bz_in(n, 2), count), as_rows(g, bz_in(n, 3), count)};
-    bz_value w = dequantised_rows(g, n, b, bits_of(n), bz_attribute_size(n, "K", 0, 1), bz_in(n, 4));
-    bz_out(n, 0, plus_input(g, n, bz_numpy_matmul(g, bz_in(n, 0), bz_move_axis(g, w, 0, 1)), 5));
+    int64_t bits = bits_of(n), depth = bz_attribute_size(n, "K", 0, 1);
+    bool is_regular = bits <= 4 && b.codes->type == BRAZE_UINT8 && !bz_has_input(n, 4) && !bz_rejected(n);
+    bz_value w = is_regular ? dequantised_columns(g, n, b, bits, depth)
+                            : bz_move_axis(g, dequantised_rows(g, n, b, bits, depth, bz_in(n, 4)), 0, 1);
+    bz_out(n, 0, plus_input(g, n, bz_numpy_matmul(g, bz_in(n, 0), w), 5));
 }
 
 /* Only the rows that are gathered are unpacked. */

@@ -7,12 +7,12 @@
 
 /* Of an operation's methods that all decline, the last one's reason is shown. */
 static const bz_simd_method *const methods[] = {
-    &bz_simd_matmul_rows,      &bz_simd_matmul,      &bz_simd_slide,         &bz_simd_winograd_4,
-    &bz_simd_winograd_2,       &bz_simd_conv,        &bz_simd_pool,          &bz_simd_softmax,
-    &bz_simd_layer_norm,       &bz_simd_attention,   &bz_simd_matmul_dots,   &bz_simd_matmul_mended,
-    &bz_simd_matmul_pairs,     &bz_simd_pool_bytes,  &bz_simd_conv_channels, &bz_simd_winograd_pairs,
-    &bz_simd_conv_dots,        &bz_simd_conv_mended, &bz_simd_conv_pairs,    &bz_simd_conv_weights,
-    &bz_simd_winograd_weights,
+    &bz_simd_matmul_blocks, &bz_simd_attention_decode, &bz_simd_matmul_rows,      &bz_simd_matmul,
+    &bz_simd_slide,         &bz_simd_winograd_4,       &bz_simd_winograd_2,       &bz_simd_conv,
+    &bz_simd_pool,          &bz_simd_softmax,          &bz_simd_layer_norm,       &bz_simd_attention,
+    &bz_simd_matmul_dots,   &bz_simd_matmul_mended,    &bz_simd_matmul_pairs,     &bz_simd_pool_bytes,
+    &bz_simd_conv_channels, &bz_simd_winograd_pairs,   &bz_simd_conv_dots,        &bz_simd_conv_mended,
+    &bz_simd_conv_pairs,    &bz_simd_conv_weights,     &bz_simd_winograd_weights,
 };
 
 typedef struct recipe {

@@ -25,6 +25,10 @@ static double packed_cost(const bz_simd *k) {
 }
 
 static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
+    if (!bz_simd_prefer_halves(k, shop, err))
+        return false;
+    if (k->compact.elements)
+        return true;
     bz_tensor b = bz_simd_bound(k, &k->p->inputs[1]);
     int64_t size = bz_packed_size(k->products, bz_count_among(&b, 0, b.rank - 1), b.dims[b.rank - 1]);
     k->scratch_size = bz_product_scratch(1);

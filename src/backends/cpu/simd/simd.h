@@ -5,7 +5,7 @@
 #ifndef BZ_BACKENDS_CPU_SIMD_SIMD_H
 #define BZ_BACKENDS_CPU_SIMD_SIMD_H
 
-#include "backends/cpu/simd/kernels.h"
+#include "backends/cpu/simd/compact.h"
 #include "engine/weights.h"
 
 typedef struct bz_simd bz_simd;
@@ -30,6 +30,7 @@ extern const bz_simd_method bz_simd_softmax, bz_simd_layer_norm, bz_simd_attenti
 extern const bz_simd_method bz_simd_conv_weights, bz_simd_winograd_weights, bz_simd_winograd_pairs;
 extern const bz_simd_method bz_simd_matmul_dots, bz_simd_matmul_mended, bz_simd_matmul_pairs, bz_simd_pool_bytes;
 extern const bz_simd_method bz_simd_conv_dots, bz_simd_conv_mended, bz_simd_conv_pairs, bz_simd_conv_channels;
+extern const bz_simd_method bz_simd_matmul_blocks, bz_simd_attention_decode;
 
 /* All that a packed form depends on, beside the weights themselves. */
 typedef struct bz_simd_form {
@@ -51,6 +52,7 @@ struct bz_simd {
     const bz_product_kernels *products;
     const float *weights; /* the second input, packed, when it is constant */
     bz_simd_packer *pack; /* else this packs it at each launch */
+    bz_compact compact;   /* or, in fewer bits, this is it */
     float *padding;       /* a pixel that stands for all those outside the input */
     /* The workspace holds these in turn, in floats: weights packed at launch, what threads share, and their own. */
     int64_t packed_size, shared_size, scratch_size;
@@ -68,6 +70,9 @@ bool bz_simd_needs_rows(const bz_simd *k, int input, bz_error *err);
 /* Arranges for bz_simd_weights to give the second input as `size` floats packed by `pack`. */
 bool bz_simd_pack_weights(bz_simd *k, bz_workshop *shop, const char *name, bz_simd_packer *pack, int64_t size,
                           bz_error *err);
+/* Keeps a product's weights in 16 bits if that loses nothing, and then sets `compact` and replaces the method. It is no
+ * choice of its own, since a stored choice goes by shapes and would meet other weights. */
+bool bz_simd_prefer_halves(bz_simd *k, bz_workshop *shop, bz_error *err);
 const float *bz_simd_weights(const bz_simd *k, const bz_launch *launch);
 bool bz_simd_make_padding(bz_simd *k, int64_t channels, float value, bz_error *err);
 float *bz_simd_shared(const bz_simd *k, const bz_launch *launch);

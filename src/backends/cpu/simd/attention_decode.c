@@ -1,0 +1,121 @@
+/* Attention for one query, as when decoding. A cache has all the heads of a position together, so the keys are cut into
+ * runs, and a task takes every head through one run while it fetches the next. The runs' softmaxes are then joined. */
+#include "backends/cpu/simd/product.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { RUN = 64 };
+
+/* What a run gives for a head: these, and then the sum of its values by their weights. */
+enum { LARGEST, TOTAL, MIXED };
+
+typedef struct job {
+    const bz_simd *k;
+    const bz_row_kernels *rows;
+    const bz_tensor *q, *keys, *values, *bias;
+    float *parts;
+    int64_t heads, runs, part_size, tasks;
+} job;
+
+static bool accepts(const bz_simd *k, bz_error *err) {
+    if (!bz_dim_is(bz_size(k->p->anchor, 1), 1))
+        return bz_decline(err, "there is more than one query");
+    if (bz_simd_bound(k, &k->p->inputs[1]).dims[3] < 2 || bz_simd_bound(k, &k->p->inputs[2]).dims[3] < 2)
+        return bz_decline(err, "a head has one element");
+    for (int i = 0; i < k->p->anchor->input_count; i++)
+        if (!bz_simd_needs_rows(k, i, err))
+            return false;
+    bool is_repeated = k->p->anchor->input_count > 3 &&
+                       !bz_dim_same(bz_size(k->p->inputs[3].value, 3), bz_size(k->p->inputs[1].value, 1));
+    return !is_repeated || bz_decline(err, "the bias is the same for all keys");
+}
+
+static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
+    (void)shop, (void)err;
+    bz_tensor y = bz_simd_bound(k, &k->p->outputs[0]), keys = bz_simd_bound(k, &k->p->inputs[1]);
+    k->shared_size = y.dims[0] * bz_ceil_div(keys.dims[1], RUN) * y.dims[2] * (MIXED + y.dims[3]);
+    k->scratch_size = bz_ceil_div(keys.dims[1], RUN);
+    return true;
+}
+
+/* The tensor may broadcast, since the stride along a dimension of 1 is 0. */
+static const float *row_of(const bz_tensor *t, int64_t i, int64_t j, int64_t k) {
+    return (const float *)t->data + i * t->strides[0] + j * t->strides[1] + k * t->strides[2];
+}
+
+/* Every group's rows, for the positions [first, end). */
+static void prefetch(const bz_tensor *t, int64_t batch, int64_t first, int64_t end) {
+    for (int64_t position = first; position < bz_min(end, t->dims[1]); position++)
+        for (int64_t group = 0; group < t->dims[2]; group++)
+            for (int64_t i = 0; i < t->dims[3]; i += BZ_LINE)
+                __builtin_prefetch(row_of(t, batch, position, group) + i, 0, 2);
+}
+
+static void attend_run(const job *j, int64_t index) {
+    const bz_tensor *keys = j->keys, *values = j->values;
+    int64_t batch = index / j->runs, first = index % j->runs * RUN, count = bz_min(RUN, keys->dims[1] - first);
+    for (int64_t head = 0; head < j->heads; head++) {
+        int64_t group = head / (j->heads / keys->dims[2]);
+        int64_t ahead = first + RUN + head * RUN / j->heads, ahead_end = first + RUN + (head + 1) * RUN / j->heads;
+        float scores[RUN], *part = j->parts + (index * j->heads + head) * j->part_size;
+        bz_unpacked k = {row_of(keys, batch, first, group), keys->dims[3], 1, count, keys->strides[1], 1};
+        bz_unpacked v = {row_of(values, batch, first, group), count, values->strides[1], values->dims[3], 1, 1};
+        prefetch(keys, batch, ahead, ahead_end);
+        j->k->products->multiply_row(row_of(j->q, batch, 0, head), &k, scores, NULL);
+        part[LARGEST] = j->rows->prepare(scores, scores, count, (float)j->k->p->anchor->as.attention.scale,
+                                         j->bias ? row_of(j->bias, batch, head, 0) + first : NULL);
+        prefetch(values, batch, ahead, ahead_end);
+        part[TOTAL] = j->rows->exponentiate(scores, count, part[LARGEST] == -INFINITY ? 0 : part[LARGEST]);
+        j->k->products->multiply_row(scores, &v, part + MIXED, NULL);
+    }
+}
+
+static void run_task(void *argument, int64_t index, int thread) {
+    (void)thread;
+    const job *j = argument;
+    int64_t all = j->q->dims[0] * j->runs;
+    for (int64_t at = bz_part_start(all, j->tasks, index); at < bz_part_start(all, j->tasks, index + 1); at++)
+        attend_run(j, at);
+}
+
+/* `weights` has room for a number for each run. */
+static void join_runs(const job *j, const float *parts, float *weights, float *y) {
+    int64_t pitch = j->heads * j->part_size, size = j->part_size - MIXED;
+    float largest = -INFINITY, total = 0;
+    for (int64_t i = 0; i < j->runs; i++) {
+        weights[i] = parts[i * pitch + LARGEST];
+        largest = weights[i] > largest ? weights[i] : largest;
+    }
+    j->rows->exponentiate(weights, j->runs, largest == -INFINITY ? 0 : largest);
+    for (int64_t i = 0; i < j->runs; i++)
+        total += weights[i] * parts[i * pitch + TOTAL];
+    j->k->products->multiply_row(weights, &(bz_unpacked){parts + MIXED, j->runs, pitch, size, 1, 1}, y, NULL);
+    j->rows->multiply(y, size, total == 0 && j->k->p->anchor->as.attention.guarded ? 0 : 1 / total);
+}
+
+static void run(const bz_simd *k, const bz_launch *launch) {
+    const bz_tensor *in = launch->inputs, *y = &launch->outputs[0];
+    job j = {k,
+             BZ_ISA_PICK(bz_row_kernels, k->form.isa),
+             &in[0],
+             &in[1],
+             &in[2],
+             k->p->anchor->input_count > 3 ? &in[3] : NULL,
+             bz_simd_shared(k, launch),
+             y->dims[2],
+             bz_ceil_div(in[1].dims[1], RUN),
+             MIXED + y->dims[3]};
+    if (j.runs == 0) {
+        memset(y->data, 0, bz_tensor_bytes(y));
+        return;
+    }
+    j.tasks = bz_min(bz_simd_threads(k, (double)bz_tensor_count(y) * (double)in[1].dims[1] / 4), y->dims[0] * j.runs);
+    bz_pool_run(k->pool, j.tasks, run_task, &j);
+    for (int64_t batch = 0; batch < y->dims[0]; batch++)
+        for (int64_t head = 0; head < j.heads; head++)
+            join_runs(&j, j.parts + (batch * j.runs * j.heads + head) * j.part_size, bz_simd_scratch(k, launch, 0),
+                      (float *)y->data + (batch * j.heads + head) * y->dims[3]);
+}
+
+const bz_simd_method bz_simd_attention_decode = {BZ_OP_ATTENTION, "one query", 0, accepts, NULL, prepare, run};
