@@ -175,7 +175,19 @@ def test_declarations_agree(library):
 
 @pytest.mark.parametrize(
     "title",
-    ["the CUDA driver", "NVRTC", "cuBLASLt", "cuDNN", "the HIP runtime", "hipRTC", "rocBLAS", "MIOpen", "oneDNN"],
+    [
+        "the CUDA driver",
+        "NVRTC",
+        "cuBLASLt",
+        "cuDNN",
+        "the HIP runtime",
+        "hipRTC",
+        "rocBLAS",
+        "MIOpen",
+        "oneDNN",
+        "NCCL",
+        "RCCL",
+    ],
 )
 def test_every_function_is_in_the_real_library(doctor, title):
     assert not re.search(rf"{title} at .* has no function .*", doctor)

@@ -238,3 +238,18 @@ def test_a_rank_without_the_module_says_so_or_trains_apart(cli, tmp_path):
     assert cli(*command, env=launched | {"BRAZE_COLLECTIVES": "off"}).returncode == 0
     assert initializers(tmp_path / "out").keys() == initializers(tmp_path / "model.onnx").keys()
     assert_fails(cli(*command, env=os.environ | {"BRAZE_COLLECTIVES": "gloo"}), "BRAZE_COLLECTIVES", "gloo", status=2)
+
+
+def test_ranks_on_one_machine_divide_its_gpus_and_processors(cli, only, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(graphs.model("(float[2] x) => (float[2] y) { y = Identity(x) }"))
+
+    def device_of(local_rank, device):
+        place = {"RANK": 7, "SIZE": 2000, "LOCAL_RANK": local_rank, "LOCAL_SIZE": 1000}
+        launched = {f"OMPI_COMM_WORLD_{name}": str(number) for name, number in place.items()}
+        environment = only("cuda", STAND_IN_THREE_CARDS="1", **launched)
+        return cli("bench", tmp_path / "model.onnx", "--runs", 1, "--device", device, env=environment).stdout
+
+    assert "on cuda:2 " in device_of(2, "auto")
+    assert "on cuda:1 " in device_of(4, "cuda")
+    assert "on cuda:0 " in device_of(2, "cuda:0")
+    assert ", 1 thread)" in device_of(2, "cpu")

@@ -6,6 +6,7 @@ import subprocess
 
 import manual
 import pytest
+import ranks
 
 
 def run(*command, **options):
@@ -86,3 +87,8 @@ def test_bash_completes(typed, offered, prefix):
     script = """source "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _braze "$1" "${!#}"; echo "${COMPREPLY[@]}" """
     completion = prefix / "share/bash-completion/completions/braze"
     assert run("bash", "-c", script, completion, prefix / "bin/braze", *typed.split()) == f"{offered}\n"
+
+
+@ranks.needs_mpi
+def test_the_command_finds_the_mpi_module(prefix, library):
+    assert f"through {library.resolve().parent}/libbraze-mpi.so" in run(prefix / "bin/braze", "doctor")

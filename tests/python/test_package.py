@@ -1,6 +1,7 @@
 """The wheel and the source archive each install into a fresh environment outside the checkout, and run a model."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -35,3 +36,5 @@ def test_installs_and_runs(kind, root, tmp_path):
     (tmp_path / "model.onnx").write_bytes(manual.MODEL)
     assert run(tmp_path / "venv/bin/python", "-c", SCRIPT, cwd=tmp_path) == "[[2.0, 4.0, 6.0]]\n"
     assert "Mul" in run(tmp_path / "venv/bin/braze", "info", "model.onnx", cwd=tmp_path)
+    if shutil.which("mpicc"):
+        assert "site-packages/braze/libbraze-mpi.so" in run(tmp_path / "venv/bin/braze", "doctor")

@@ -21,7 +21,7 @@ EXPORT int cuGetErrorString(int result, const char **text) {
 
 EXPORT int cuDeviceGet(int *device, int index) {
     *device = 0;
-    return index || stand_in_fails() ? INVALID_DEVICE : 0;
+    return index >= stand_in_cards() || stand_in_fails() ? INVALID_DEVICE : 0;
 }
 
 EXPORT int cuDeviceGetAttribute(int *value, int attribute, int device) {

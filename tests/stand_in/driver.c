@@ -168,7 +168,7 @@ EXPORT int VENDOR(cuInit, hipInit)(unsigned flags) {
 }
 
 EXPORT int VENDOR(cuDeviceGetCount, hipGetDeviceCount)(int *count) {
-    *count = 1;
+    *count = stand_in_cards();
     return stand_in_fails() ? UNKNOWN_ERROR : 0;
 }
 

@@ -70,6 +70,9 @@ EXPORT void *stand_in_create(size_t size);
 /* Returns 0. */
 EXPORT int stand_in_destroy(void *object);
 
+/* With STAND_IN_THREE_CARDS set, CUDA's one device goes by three numbers. */
+static inline int stand_in_cards(void) { return VENDOR(getenv("STAND_IN_THREE_CARDS") ? 3 : 1, 1); }
+
 /* fibres.c */
 /* False when the threads do not meet at a barrier or a shuffle. */
 bool stand_in_run_grid(const kernel_entry *kernel, const void *parameters, triple blocks, triple threads);
