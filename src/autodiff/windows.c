@@ -67,9 +67,10 @@ static bz_value position_numbers(bz_graph *g, bz_value x) {
 /* `winners` is the argmax of a max pool, or NULL for a sum. */
 static bz_value gather_windows(bz_graph *g, bz_value y, bz_value dy, bz_value winners, int64_t terms) {
     bz_value sum = NULL, numbers = position_numbers(g, y->inputs[0]);
-    if (winners && bz_shape_bound(g, &numbers->shape) <= INT32_MAX) { /* half as much to gather and compare */
-        winners = bz_cast(g, winners, BRAZE_INT32);
-        numbers = bz_cast(g, numbers, BRAZE_INT32);
+    int64_t positions = bz_shape_bound(g, &numbers->shape);
+    if (winners && positions <= INT32_MAX) { /* less to gather and compare */
+        winners = bz_cast(g, winners, positions <= INT16_MAX ? BRAZE_INT16 : BRAZE_INT32);
+        numbers = bz_cast(g, numbers, winners->type);
     }
     for (int64_t term = 0; term < terms; term++) {
         bz_value part = dy, winner = winners, holds = bz_integer(g, BRAZE_BOOL, 1);

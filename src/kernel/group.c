@@ -113,6 +113,13 @@ static bool is_costly(const former *f, bz_value node) {
     return node->op == BZ_OP_REDUCE || bz_op_is_composite(node->op);
 }
 
+/* Positions are made narrow so that there is less to read, which helps only if they are stored so. */
+static bool narrows_integers(const former *f, bz_value node) {
+    return bz_is_map(node, BZ_CAST) && bz_dtype_in(node->inputs[0]->type, BZ_INTEGERS) &&
+           bz_dtype_in(node->type, BZ_INTEGERS) && bz_dtype_size(node->type) < bz_dtype_size(node->inputs[0]->type) &&
+           element_count(f, node) > SMALL;
+}
+
 /* Whether computing it again reads little more than loading it would. */
 static bool is_light(const former *f, bz_value node) {
     int64_t read = 0;
@@ -258,7 +265,7 @@ static bool can_compute(const former *f, bz_value node, const request *r) {
         return false;
     pattern rows = rows_of(f, node);
     if (rows == WHOLE)
-        return !is_costly(f, node) || !repeats(r) || may_adopt(f, node, r);
+        return !(is_costly(f, node) || narrows_integers(f, node)) || !repeats(r) || may_adopt(f, node, r);
     if (is_whole(r))
         return g->rows == WHOLE || (g->rows == rows && node->op != BZ_OP_REDUCE);
     return node->op == BZ_OP_REDUCE && !r->loose && r->place == rows && (g->rows == rows || may_adopt(f, node, r));

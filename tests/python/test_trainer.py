@@ -1,5 +1,7 @@
 """braze.Trainer against NumPy: losses, optimisers, layers that train differently, and files."""
 
+import json
+
 import graphs
 import manual
 import numpy as np
@@ -202,6 +204,17 @@ def test_a_convolutional_block_follows_its_gradients_and_resumes(precision, tole
     second.load_checkpoint(tmp_path / "checkpoint")
     after = saved(second, tmp_path)
     assert_near({name: w - after[name] for name, w in weights.items()}, gradients, tolerance)
+
+
+def test_batch_norm_takes_two_passes_each_way_and_small_updates_share_a_kernel(cli, tmp_path):
+    text = """(float[8,3,16,16] x) => (float[8,3,16,16] y) {
+        c = Conv(x, w)  n = BatchNormalization(c, scale, bias, mean, var)  r = Relu(n)  y = Conv(r, w2) }"""
+    filters = {"w": graphs.random(3, 3, 1, 1), "w2": graphs.random(3, 3, 1, 1, seed=1)}
+    (tmp_path / "model.onnx").write_bytes(graphs.model(text, **filters, **NORM, **STATISTICS))
+    result = cli("bench", tmp_path / "model.onnx", "--train", "--device", "cpu", "--runs", 1, "--profile", "--json")
+    fused = [step for step in json.loads(result.stdout)["steps"] if step["engine"] == "fuser"]
+    assert sum(step["node"] in ("n", "r") and "8x16x16x3" in step["shapes"] for step in fused) == 4
+    assert sum(step["node"] in (*NORM, *STATISTICS) for step in fused) == 1
 
 
 def test_a_scan_trains_the_weights_that_it_captures_and_drops_out_anew_at_each_step(device, tmp_path):
