@@ -59,7 +59,7 @@ static void take_step(unrolled *u) { // NOLINT(misc-no-recursion)
 
 static bz_value stacked(const unrolled *u, int index, int64_t axis, bool reversed) {
     bz_graph *g = u->g;
-    if (u->steps == 0)
+    if (!u->collected.items)
         return bz_graph_fail(g, BRAZE_UNSUPPORTED, "it takes no step, so its collected outputs have no shape");
     bz_value *parts = bz_graph_allocate(g, (size_t)u->steps, sizeof(bz_value));
     int along = bz_axis(g, axis, u->collected.items[index]->shape.rank + 1);

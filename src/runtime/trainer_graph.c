@@ -114,11 +114,11 @@ static const bz_rows *find_rows(bz_graph *g, const braze_trainer *trainer, bz_va
 
 static void optimise_rows(bz_graph *g, const braze_trainer *trainer, bz_value *state, const bz_rows *rows,
                           bz_value gradient, bz_value is_sound) {
-    bz_value taken[1 + BZ_MOST_MOMENTS] = {0};
-    for (int j = 0; j <= trainer->moment_count; j++)
-        taken[j] = bz_take_rows(g, state[j], rows);
+    bz_value taken[1 + BZ_MOST_MOMENTS];
+    for (int j = 0; j <= BZ_MOST_MOMENTS; j++)
+        taken[j] = bz_take_rows(g, state[j <= trainer->moment_count ? j : 0], rows);
     optimise(g, &trainer->settings, taken, gradient, is_sound);
-    for (int j = 0; j <= trainer->moment_count; j++)
+    for (int j = 0; j <= bz_min(trainer->moment_count, BZ_MOST_MOMENTS); j++)
         state[j] = bz_put_rows(g, state[j], rows, taken[j]);
 }
 

@@ -29,12 +29,13 @@ static bz_value labels_like(bz_graph *g, bz_value labels, bz_shape shape, bz_val
 /* Comparing with the class numbers, where a gather would do, keeps the gradient elementwise. */
 static void score_classes(bz_graph *g, bz_value y, bz_value labels, int axis, bz_value *report) {
     bz_shape shape = y->shape;
+    bz_dim classes = shape.dims[axis];
     shape.dims[axis] = bz_dim_of(1);
     labels = bz_cast(g, labels_like(g, labels, shape, y), BRAZE_INT64);
-    bz_value is_label = bz_equal(g, labels, bz_iota_along(g, y->shape.rank, axis, bz_size(y, axis)));
+    bz_value is_label = bz_equal(g, labels, bz_iota_along(g, y->shape.rank, axis, classes));
     bz_value is_right = bz_equal(g, labels, bz_reduce(g, BZ_REDUCE_ARGMAX, y, 1U << axis));
     bz_value is_counted = bz_at_most(g, bz_like(g, labels, 0), labels);
-    bz_value is_past = bz_at_most(g, bz_extent(g, bz_size(y, axis)), labels);
+    bz_value is_past = bz_at_most(g, bz_extent(g, classes), labels);
     bz_value count =
         bz_binary(g, BZ_MAX, bz_over_all(g, BZ_REDUCE_SUM, bz_cast(g, is_counted, y->type)), bz_like(g, y, 1));
     bz_value total = bz_over_all(g, BZ_REDUCE_SUM, bz_where(g, is_label, bz_softmax(g, y, axis, true), 0));
