@@ -1,6 +1,7 @@
 """Data-parallel training under mpirun."""
 
 import contextlib
+import json
 import os
 import pickle
 import signal
@@ -253,3 +254,22 @@ def test_ranks_on_one_machine_divide_its_gpus_and_processors(cli, only, tmp_path
     assert "on cuda:1 " in device_of(4, "cuda")
     assert "on cuda:0 " in device_of(2, "cuda:0")
     assert ", 1 thread)" in device_of(2, "cpu")
+
+
+def test_a_sum_starts_before_the_backward_pass_has_ended(cli, tmp_path):
+    text = "(float[2,4] x) => (float[2,1024] y) { a = MatMul(x, first)  h = Tanh(a)  y = MatMul(h, last) }"
+    (tmp_path / "model.onnx").write_bytes(
+        graphs.model(text, first=graphs.random(4, 512), last=graphs.random(512, 1024))
+    )
+    flags = ["--train", "--profile", "--json", "--runs", 1, "--device", "cpu"]
+    result = cli("bench", tmp_path / "model.onnx", *flags, env=os.environ | {"BRAZE_COLLECTIVES": "mpi"})
+    steps = json.loads(result.stdout)["steps"]
+    order = [step["choice"].split(",")[0] if step["engine"] == "ranks" else step["what"] for step in steps]
+    backward = [name for name in order[order.index("all_reduce") :] if name in ("matmul", "start_sum", "await")]
+    assert backward[-5:] == ["start_sum", "matmul", "start_sum", "await", "await"]
+
+
+def test_lazy_embeddings_are_refused(monkeypatch):
+    monkeypatch.setenv("BRAZE_COLLECTIVES", "mpi")
+    with pytest.raises(braze.Error, match="cannot be lazy"):
+        braze.Trainer(MODEL, device="cpu", embeddings="lazy")

@@ -75,8 +75,8 @@ static int broadcast(bz_mpi_channel channel, void *data, size_t bytes, int root)
 
 static int await_sums(void) {
     int code = 0;
-    for (int i = 0; !code && i < started_count; i++)
-        code = MPI_Wait(&started[i], MPI_STATUS_IGNORE);
+    for (int i = 0; !code && i < started_count; i++)     /* the analyser cannot see the calls that started them */
+        code = MPI_Wait(&started[i], MPI_STATUS_IGNORE); // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
     started_count = 0;
     return code;
 }
