@@ -52,22 +52,15 @@ static bool take_unary(bz_chain_walk *w, bz_function function, braze_dtype type)
     return true;
 }
 
-static bool is_code(float number, braze_dtype type) {
-    return number == floorf(number) && number <= bz_dtype(type)->largest &&
-           number >= bz_dtype(type)->largest - UINT8_MAX;
-}
-
 static bz_coding take_coding(bz_chain_walk *w) {
     bz_chain_walk trial = *w;
     bz_coding c = {true, take_map(&trial, BZ_MUL, goes_by_column)};
     bool rounds = take_unary(&trial, BZ_ROUND, BRAZE_FLOAT32);
-    if (take_number(&trial, BZ_ADD, &c.zero))
-        take_unary(&trial, BZ_ROUND, BRAZE_FLOAT32);
-    if (!rounds || !take_number(&trial, BZ_MAX, &c.lowest) || !take_number(&trial, BZ_MIN, &c.highest) ||
-        !(take_unary(&trial, BZ_CAST, BRAZE_UINT8) || take_unary(&trial, BZ_CAST, BRAZE_INT8)))
-        return (bz_coding){0};
-    braze_dtype type = trial.value->type;
-    if (!is_code(c.zero, type) || !is_code(c.lowest, type) || !is_code(c.highest, type))
+    take_number(&trial, BZ_ADD, &c.zero);
+    float lowest, highest;
+    if (!rounds || !take_number(&trial, BZ_MAX, &lowest) || !take_number(&trial, BZ_MIN, &highest) ||
+        !take_unary(&trial, BZ_CAST, BRAZE_UINT8) || lowest != 0 || highest != UINT8_MAX ||
+        c.zero != fminf(fmaxf(floorf(c.zero), 0), UINT8_MAX))
         return (bz_coding){0};
     *w = trial;
     return c;

@@ -12,18 +12,7 @@ BZ_INLINE bz_floats multiply_add(bz_floats sum, bz_floats a, bz_floats b) {
 #endif
 }
 
-BZ_INLINE void store_sums(const bz_block *block, const bz_tile_part *part, bz_tile_sums sums) {
-    if (block->rescale) {
-        bz_store_sums(block, part, sums);
-        return;
-    }
-    for (int64_t i = 0; i < part->columns; i += BZ_LANES)
-        BZ_EACH (r, part->rows)
-            bz_vstore_up_to(block->c + block->places[part->row + r] + part->column + i, sums[r][i / BZ_LANES],
-                            part->columns - i);
-}
-
-#define STORE_INTEGERS store_sums
+#define STORE_INTEGERS bz_store_sums
 #include "backends/cpu/isa/tile.h"
 
 const bz_product_kernels BZ_ISA_NAME(bz_pair_kernels) = {BZ_LANES, STRIP, .panel = VECTORS * BZ_LANES, multiply};

@@ -4,9 +4,6 @@
 
 #define EACH_ROW(r) BZ_EACH (r, BZ_TILE_ROWS)
 
-/* Adding this rounds a small number, and leaves it in the low bits. */
-static const float rounder = 0x1.8p23F;
-
 /* One vector of each row. */
 typedef struct stripe {
     const int64_t *places;
@@ -21,11 +18,22 @@ BZ_INLINE bz_floats fetch(bz_by_column values, stripe s) {
     return (bz_floats)bz_vsplat_int(bits);
 }
 
-/* To the rounder plus the code, less its zero point. */
-BZ_INLINE void round_to_codes(bz_floats *y, const bz_coding *c, bz_by_column factors, stripe s) {
-    bz_floats factor = fetch(factors, s), low = bz_vsplat(c->lowest - c->zero), high = bz_vsplat(c->highest - c->zero);
+BZ_INLINE void round_to_codes(bz_floats *y, const bz_rescale *how, stripe s) {
+    bz_floats factor = fetch(how->inner_factors, s), low = -bz_vsplat(how->steps.inner.zero), high = low + UINT8_MAX;
     EACH_ROW(r)
-    y[r] = bz_vmin(bz_vmax(y[r] * factor, low), high) + rounder;
+    y[r] = bz_vround(bz_vmin(bz_vmax(y[r] * factor, low), high)) * how->steps.inner_scale;
+}
+
+BZ_INLINE void store_codes(const bz_floats *y, const bz_rescale *how, stripe s) {
+    bz_floats factor = fetch(how->outer_factors, s);
+    uint8_t *to = (uint8_t *)how->y + s.column;
+    int16_t zero = how->outer_zero;
+    BZ_EACH (pair, BZ_TILE_ROWS / 2) {
+        bz_lane_bytes codes[2];
+        bz_vencode((bz_floats[]){y[2 * pair] * factor, y[2 * pair + 1] * factor}, zero, codes);
+        BZ_EACH (i, 2)
+            bz_vstore_bytes(to + s.places[2 * pair + i], codes[i], s.left);
+    }
 }
 
 BZ_INLINE void add_residual(bz_floats *y, const bz_rescale *how, stripe s) {
@@ -58,16 +66,13 @@ BZ_INLINE void take_to_reals(bz_floats *y, const bz_rescale *how, stripe s) {
     bz_floats scale = fetch(how->scales, s), bias = fetch(how->bias, s);
     EACH_ROW(r)
     y[r] = bz_vfma(bz_vfrom_ints((bz_ints)y[r]), scale, bias);
-    if (how->steps.inner.is_used) {
-        round_to_codes(y, &how->steps.inner, how->inner_factors, s);
-        EACH_ROW(r)
-        y[r] = (y[r] - rounder) * how->steps.inner_scale;
-    }
+    if (how->steps.inner.is_used)
+        round_to_codes(y, how, s);
     add_residual(y, how, s);
     activate(y, &how->finish);
 }
 
-BZ_INLINE void store_stripe(const bz_rescale *how, bz_tile_sums sums, int64_t vector, stripe s) {
+BZ_INLINE void store_stripe(const bz_rescale *restrict how, bz_tile_sums sums, int64_t vector, stripe s) {
     bz_floats y[BZ_TILE_ROWS];
     EACH_ROW(r)
     y[r] = sums[r][vector];
@@ -79,11 +84,7 @@ BZ_INLINE void store_stripe(const bz_rescale *how, bz_tile_sums sums, int64_t ve
     if (!how->keeps_integers)
         take_to_reals(y, how, s);
     if (how->steps.outer.is_used) {
-        round_to_codes(y, &how->steps.outer, how->outer_factors, s);
-        uint8_t *codes = (uint8_t *)how->y + s.column;
-        int32_t zero = (int32_t)how->steps.outer.zero;
-        EACH_ROW(r)
-        bz_vstore_bytes(codes + s.places[r], (bz_ints)y[r] + zero, s.left);
+        store_codes(y, how, s);
     } else {
         float *words = (float *)how->y + s.column;
         EACH_ROW(r)

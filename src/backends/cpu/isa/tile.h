@@ -106,11 +106,19 @@ BZ_INLINE void accumulate(int rows, int vectors, bz_tile_sums sums, panel *p, in
     BZ_EACH (r, rows)  \
         BZ_EACH (v, vectors)
 
+BZ_INLINE void prefetch_tile(int rows, int vectors, const float *corner, const int64_t *places, bool to_write) {
+    EACH_SUM (r, v) {
+        const float *line = corner + places[r] + v * BZ_LANES;
+        if (v * BZ_LANES % BZ_LINE == 0 && to_write)
+            bz_prefetch_to_write((uintptr_t)line);
+        else if (v * BZ_LANES % BZ_LINE == 0)
+            __builtin_prefetch(line);
+    }
+}
+
 #ifdef STORE_INTEGERS
 BZ_INLINE void prefetch_results(int rows, const bz_block *block, const panel *p, int64_t row) {
     const bz_rescale *how = block->rescale;
-    if (!how)
-        return;
     uintptr_t corner = block->place + block->column + p->column, size = how->steps.outer.is_used ? 1 : FLOAT;
     BZ_EACH (r, rows) {
         uintptr_t place = corner + block->places[row + r];
@@ -124,9 +132,19 @@ BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row) {
     bz_tile_sums sums, spilled;
     EACH_SUM (r, v)
         sums[r][v] = bz_vzero();
-    prefetch_results(rows, p->block, p, row);
+    if (p->block->rescale)
+        prefetch_results(rows, p->block, p, row);
+    else
+        prefetch_tile(rows, vectors, p->block->c + p->column, p->block->places + row, true);
     accumulate(rows, vectors, sums, p, row);
     BZ_OPAQUE(p);
+    if (!p->block->rescale) {
+        float *c = p->block->c + p->column;
+        const int64_t *places = p->block->places + row;
+        EACH_SUM (r, v)
+            bz_vstore(c + places[r] + v * BZ_LANES, sums[r][v]);
+        return;
+    }
     EACH_SUM (r, v)
         spilled[r][v] = sums[r][v];
     STORE_INTEGERS(p->block, &(bz_tile_part){row, rows, p->column, p->columns, p->b}, spilled);
@@ -138,16 +156,6 @@ static void store_ragged(const panel *p, int64_t row, int rows, bz_tile_sums sum
         for (int64_t i = 0; i < p->columns; i += BZ_LANES)
             bz_finish_vector(&block->finish, sums[r][i / BZ_LANES], block->c, block->places[row + r], p->column + i,
                              p->columns - i);
-}
-
-BZ_INLINE void prefetch_tile(int rows, int vectors, const float *corner, const int64_t *places, bool to_write) {
-    EACH_SUM (r, v) {
-        const float *line = corner + places[r] + v * BZ_LANES;
-        if (v * BZ_LANES % BZ_LINE == 0 && to_write)
-            bz_prefetch_to_write((uintptr_t)line);
-        else if (v * BZ_LANES % BZ_LINE == 0)
-            __builtin_prefetch(line);
-    }
 }
 
 BZ_INLINE void store_whole(int rows, int vectors, bz_tile_sums sums, const panel *p, int64_t row) {

@@ -30,6 +30,7 @@ bz_rescale bz_integer_rescale(const bz_simd *k, const bz_launch *launch) {
         .residual_codes = has_codes ? launch->inputs[e->residual].data : NULL,
         .y = y->data,
         .columns = y->dims[y->rank - 1],
+        .outer_zero = (int16_t)steps.outer.zero,
         .keeps_integers = y->type == BRAZE_INT32,
     };
 }

@@ -39,6 +39,7 @@ typedef struct bz_rescale {
     const uint8_t *residual_codes;
     void *y;
     int64_t columns;
+    int16_t outer_zero;
     bool keeps_integers; /* it stops after the offsets */
 } bz_rescale;
 
@@ -62,7 +63,8 @@ typedef struct bz_block {
     const int64_t *places; /* of each row in `c` */
     int64_t rows, columns;
     bz_finish finish;
-    /* Integer sums go through this; only bz_pair_kernels can do without. Their rows start at `place` plus `places`. */
+    /* Integer sums go through this, to rows that start at `place` plus `places`. Without it they go to `c` as they are,
+     * in whole vectors and unmended. */
     const bz_rescale *rescale;
     int64_t place, column;
     const uint32_t *notes; /* of a survey */

@@ -18,6 +18,7 @@ typedef struct job {
     const bz_launch *launch;
     const bz_winograd_transforms *transforms;
     int64_t m, points, tiles, channels, depth, columns;
+    int64_t width; /* of a transformed result: the columns, in whole vectors */
     int64_t block; /* the most tiles that go through the stages together */
     bool staged;   /* all threads work on one block */
     bz_windows x, y;
@@ -70,7 +71,7 @@ static void make_tiles(bz_windows *w, int64_t m, int64_t taps) {
 static int64_t point_pitch(int64_t tiles, int64_t width) { return (bz_ceil_div(tiles * width, BZ_LINE) | 1) * BZ_LINE; }
 
 static int64_t block_size(const job *j) {
-    return j->points * (point_pitch(j->block, j->depth) + point_pitch(j->block, j->columns));
+    return j->points * (point_pitch(j->block, j->depth) + point_pitch(j->block, j->width));
 }
 
 static job describe(const bz_simd *k, const bz_tensor *x, const bz_tensor *y) {
@@ -86,6 +87,7 @@ static job describe(const bz_simd *k, const bz_tensor *x, const bz_tensor *y) {
     j.channels = x->dims[x->rank - 1];
     j.depth = bz_windows_taps(&j.x) / j.points * j.channels;
     j.columns = y->dims[y->rank - 1];
+    j.width = bz_round_up(j.columns, k->products->lanes);
 
     /* Weights that do not stay in a core's cache are read again for each block, which must then be longer. */
     int64_t room = bz_cache_floats(), weights = j.points * j.depth * j.columns;
@@ -192,7 +194,7 @@ typedef struct block {
 static block open_block(const job *j, int64_t first, int64_t count, int thread) {
     block b = {first, count, bz_simd_shared(j->k, j->launch) + (j->staged ? 0 : thread * block_size(j))};
     b.input_pitch = point_pitch(count, j->depth);
-    b.output_pitch = point_pitch(count, j->columns);
+    b.output_pitch = point_pitch(count, j->width);
     b.outputs = b.inputs + j->points * b.input_pitch;
     b.table = bz_simd_scratch(j->k, j->launch, thread);
     return b;
@@ -218,7 +220,7 @@ static void multiply_strips(const job *j, const block *b, int64_t from, int64_t 
         product.rows = bz_even_part(b->count - row, MOST_BLOCK);
         for (int64_t i = 0; i < product.rows; i++) {
             b->table[i] = b->inputs + (row + i) * j->depth;
-            places[i] = (row + i) * j->columns;
+            places[i] = (row + i) * j->width;
         }
         for (int64_t strip = from, end; strip < to; strip = end) {
             int64_t point = strip / strips, column = strip % strips * kernels->strip;
@@ -227,7 +229,7 @@ static void multiply_strips(const job *j, const block *b, int64_t from, int64_t 
             product.b = j->weights + strip * product.strip_pitch;
             product.next_b = j->weights + end * product.strip_pitch;
             product.c = b->outputs + point * b->output_pitch + column;
-            product.columns = bz_min((end - strip) * kernels->strip, j->columns - column);
+            product.columns = bz_min((end - strip) * kernels->strip, j->width - column);
             if (j->rescale)
                 kernels->multiply(&product);
             else
@@ -240,9 +242,9 @@ static void transform_outputs(const job *j, const block *b, int64_t from, int64_
     for (int64_t tile = from; tile < to; tile += LOCATED) {
         bz_tiles t = {.count = bz_min(LOCATED, to - tile),
                       j->columns,
-                      b->outputs + tile * j->columns,
+                      b->outputs + tile * j->width,
                       b->output_pitch,
-                      j->columns,
+                      j->width,
                       j->rescale};
         t.pixels = bz_windows_locate(&j->y, b->first + tile, t.count, b->table, NULL);
         j->transforms->output(&t, j->launch->outputs[0].data, &j->finish);
