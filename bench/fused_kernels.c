@@ -1,9 +1,10 @@
 /* Times generated GPU kernels one at a time, beside a copy within the device.
  *
- *     fused_kernels [--choices] [--kernels FOLDER] [WORD]
+ *     fused_kernels [--choices] [--kernels FOLDER] [--cpu THREADS] [WORD]
  *
  * It runs the cases whose names contain WORD. --choices times every schedule that an engine offers, not only its first.
  * --kernels needs no GPU: it writes the kernels for sm_90 to FOLDER. A case that fits in the cache can outrun the copy.
+ * --cpu times the CPU's fuser instead, beside a copy of which each thread makes one long part.
  */
 #include "harness.h"
 
@@ -152,22 +153,48 @@ static void *filled(bz_stream *stream, const bz_graph *g, bz_value v) {
     return memory;
 }
 
+enum { COPY_BYTES = 1 << 28 };
+
+typedef struct copying {
+    char *memory;
+    int threads;
+} copying;
+
+/* The C library writes past the caches only when a copy is long. */
+static void copy_part(void *argument, int64_t index, int thread) {
+    (void)thread;
+    const copying *c = argument;
+    int64_t bytes = COPY_BYTES / c->threads;
+    memcpy(c->memory + COPY_BYTES + index * bytes, c->memory + index * bytes, (size_t)bytes);
+}
+
+static void copy_once(bz_stream *stream, char *memory) {
+    bz_device *device = stream->device;
+    if (bz_device_is_host(device))
+        bz_pool_run(device->pool, bz_pool_size(device->pool), copy_part,
+                    &(copying){memory, bz_pool_size(device->pool)});
+    else
+        need(device->calls->copy(stream, memory + COPY_BYTES, memory, COPY_BYTES, BZ_WITHIN_DEVICE, &err));
+}
+
 /* Bytes read and written in a second. */
 static double copy_rate(bz_stream *stream) {
-    enum { BYTES = 1 << 28, COPIES = 20, ROUNDS = 5 };
+    enum { COPIES = 20, ROUNDS = 5 };
     const bz_device_calls *calls = stream->device->calls;
-    char *memory = calls->allocate(stream->device, 2 * (size_t)BYTES, false, &err);
+    char *memory = calls->allocate(stream->device, 2 * (size_t)COPY_BYTES, false, &err);
     need(memory != NULL);
+    if (bz_device_is_host(stream->device))
+        memset(memory, 1, COPY_BYTES); /* or all its pages would be one */
     double fastest = INFINITY;
     for (int round = 0; round < ROUNDS; round++) {
         double start = bz_seconds();
         for (int i = 0; i < COPIES; i++)
-            need(calls->copy(stream, memory + BYTES, memory, BYTES, BZ_WITHIN_DEVICE, &err));
+            copy_once(stream, memory);
         need(calls->wait(stream, &err));
         fastest = fmin(fastest, bz_seconds() - start);
     }
     calls->release(stream->device, memory, false);
-    return 2.0 * BYTES * COPIES / fastest;
+    return 2.0 * COPY_BYTES * COPIES / fastest;
 }
 
 static int rank_of(const benchmark *b) { return b->dims[2] ? 4 : 2; }
@@ -219,20 +246,25 @@ static bool report(const bz_plan *plan, int rank, double copy) {
 
 int main(int count, char **words) {
     const char *word = "", *folder = NULL;
-    int choices = 1;
+    int choices = 1, threads = 0;
     for (int i = 1; i < count; i++) {
         if (!strcmp(words[i], "--choices"))
             choices = BZ_MAX_CHOICES;
         else if (!strcmp(words[i], "--kernels") && i + 1 < count)
             folder = words[++i];
+        else if (!strcmp(words[i], "--cpu") && i + 1 < count)
+            threads = (int)strtol(words[++i], NULL, 10);
         else
             word = words[i];
     }
     need(!folder || bz_folder_create(folder, &err));
-    bz_device *device = folder ? bz_open_target("sm_90", folder, &err) : bz_open_device("gpu", 0, &err);
+    bz_device *device =
+        folder ? bz_open_target("sm_90", folder, &err) : bz_open_device(threads ? "cpu" : "gpu", threads, &err);
     need(device != NULL);
     test_bench bench;
-    test_bench_open(&bench, device, "depthwise,flash,fuser");
+    test_bench_open(&bench, device, threads ? "" : "depthwise,flash,fuser");
+    if (threads)
+        bench.options.pool = device->pool;
     double copy = folder ? 0 : copy_rate(bench.options.stream);
     if (!folder)
         printf("%s: a copy moves %.0f GB/s\n", device->description, copy / 1e9);

@@ -87,7 +87,15 @@ static bz_value attention(bz_graph *g, bz_value x, const row *r) {
     return bz_attention(g, x, bz_input(g, x->type, x->shape), x, NULL, 0.5, r->variant);
 }
 
+/* One operand moves along the rows, and one stands still. */
+static bz_value weigh(bz_graph *g, bz_value x, const row *r) {
+    (void)r;
+    bz_value down = bz_unary(g, BZ_NEG, bz_input(g, x->type, BZ_DIMS(bz_size(x, 0), bz_dim_of(1))));
+    return bz_mul(g, x, bz_sub(g, bz_input(g, x->type, BZ_DIMS(bz_size(x, 1))), down));
+}
+
 static const row fusible[] = {
+    {"an output that is streamed", weigh, BRAZE_FLOAT64, {31, 101501}},
     {"a long sum does not drift", reduce, BRAZE_FLOAT32, {600000}, BZ_REDUCE_SUM, 1},
     {"nor do long columns", reduce, BRAZE_FLOAT32, {-9000, 35}, BZ_REDUCE_SUM, 1},
     {"sums of three channels", reduce, BRAZE_FLOAT32, {50000, 3}, BZ_REDUCE_SUM, 1},

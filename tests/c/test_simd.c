@@ -1,6 +1,8 @@
 /* The simd engine's float kernels. */
 #include "simd_cases.h"
 
+#include "backends/cpu/isa.h"
+
 #include <math.h>
 #include <stdio.h>
 
@@ -217,6 +219,21 @@ static void convolutions_match(void **state) {
         assert_in_range(check(c->name, build_convolution, c, 2e-5), c->choices, BZ_MAX_CHOICES);
 }
 
+/* A clamp hides the size of the sums, and so of their errors. */
+static void check_bfloats(const char *name, test_builder *build, const void *argument, const epilogue *e) {
+    simd_check((test_case){name, build, argument, .precision = BZ_BF16, .tolerance = e->clamp ? 6e-2 : 1e-2}, 1);
+}
+
+static void bfloat_products_match(void **state) {
+    (void)state;
+    if (!bz_processor_info()->has_bfloat_dots)
+        skip();
+    for (const matmul_case *c = matmuls; c < matmuls + BZ_COUNT(matmuls); c++)
+        check_bfloats(c->name, build_matmul, c, &c->epilogue);
+    for (const window_case *c = convolutions; c < convolutions + BZ_COUNT(convolutions); c++)
+        check_bfloats(c->name, build_convolution, c, &c->epilogue);
+}
+
 static int64_t draw(uint64_t *state, int64_t lowest, int64_t highest) {
     *state = *state * 6364136223846793005U + 1442695040888963407U;
     return lowest + (int64_t)(*state >> 33) % (highest - lowest + 1);
@@ -381,6 +398,7 @@ int main(void) {
         cmocka_unit_test(transposed_convolutions_match),
         cmocka_unit_test(direct_engine_keeps_nan_in_its_windows),
         cmocka_unit_test(random_convolutions_match),
+        cmocka_unit_test(bfloat_products_match),
         cmocka_unit_test(pools_match),
         cmocka_unit_test(weights_gradients_match),
         cmocka_unit_test(rows_match),

@@ -8,9 +8,11 @@
 
 static const char *const keywords[] = {[BZ_BASELINE] = "baseline", [BZ_AVX2] = "avx2", [BZ_AVX512] = "avx512"};
 static bz_processor processor;
+static bool has_amx;
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <sys/syscall.h>
 
 static const char baseline_name[] = "SSE2";
 
@@ -30,6 +32,14 @@ static void find_instruction_sets(void) {
     processor.has_byte_dots[BZ_AVX2] = later & AVX_VNNI;
     processor.has_bfloat_dots = wide && later & AVX512_BF16;
 }
+
+static void ask_for_amx(void) {
+    enum { BF16_TILE_INT8 = 1 << 22 | 1 << 24 | 1 << 25, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    unsigned features = 0, unused;
+    __get_cpuid_count(7, 0, &unused, &unused, &unused, &features);
+    has_amx =
+        (features & BF16_TILE_INT8) == BF16_TILE_INT8 && syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
 #else
 #include <sys/auxv.h>
 
@@ -40,6 +50,8 @@ static void find_instruction_sets(void) {
     processor.has_byte_dots[BZ_BASELINE] = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 #endif
 }
+
+static void ask_for_amx(void) {}
 #endif
 
 /* Virtual machines and Arm kernels may not tell. */
@@ -58,6 +70,12 @@ const bz_processor *bz_processor_info(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, examine);
     return &processor;
+}
+
+bool bz_processor_grants_amx(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, ask_for_amx);
+    return has_amx;
 }
 
 /* What BRAZE_ISA asks for, or the best without it; -1 for a set that cannot be had. */

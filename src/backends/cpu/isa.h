@@ -15,6 +15,8 @@ typedef struct bz_processor {
 
 /* Found once. */
 const bz_processor *bz_processor_info(void);
+/* Whether the process may use Intel's matrix registers. The first call asks Linux, whose signal frames then grow. */
+bool bz_processor_grants_amx(void);
 /* The set that new kernels use: the best, unless BRAZE_ISA names a lower one ("baseline", "avx2"). */
 bz_isa bz_isa_current(void);
 /* Fails when BRAZE_ISA names no set, or one that the processor lacks. */

@@ -40,10 +40,6 @@ BZ_INLINE int64_t long_of(double x) {
     return fabs(x) < 0x1p63 ? (int64_t)x : bz_scalar_cast((bz_scalar){.real = x}, BRAZE_FLOAT64, BRAZE_INT64).integer;
 }
 
-BZ_INLINE uint32_t bfloat_of(uint32_t x) {
-    return (x & INT32_MAX) > 0x7f800000 ? x >> 16 | 0x40 : (x + 0x7fff + (x >> 16 & 1)) >> 16;
-}
-
 /* clang-format off */
 CONVERSION(load_bools, from_bool, uint8_t, int32_t, x != 0)
 CONVERSION(load_int8s, from_int8, int8_t, int32_t, x)
@@ -57,7 +53,7 @@ CONVERSION(store_bools, to_bool, int32_t, uint8_t, x != 0)
 CONVERSION(floats_to_bools, float_to_bool, float, uint8_t, x != 0)
 CONVERSION(store_bytes, to_byte, int32_t, uint8_t, x)
 CONVERSION(store_shorts, to_short, int32_t, uint16_t, x)
-CONVERSION(store_bfloats, to_bfloat, uint32_t, uint16_t, bfloat_of(x))
+CONVERSION(store_bfloats, to_bfloat, uint32_t, uint16_t, bz_bfloat_of(x))
 CONVERSION(ints_to_floats, int_to_float, int32_t, float, x)
 CONVERSION(floats_to_doubles, to_double, float, double, x)
 CONVERSION(doubles_to_floats, from_double, double, float, x)

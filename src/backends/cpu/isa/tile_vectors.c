@@ -260,12 +260,22 @@ static void transpose(char *to, int64_t to_pitch, const char *from, int64_t from
     }
 }
 
-static void stream(char *to, const char *from, int64_t bytes) {
-    int64_t at = 0;
 #ifdef __x86_64__
-    at = bz_min(bytes, (int64_t)(-(uintptr_t)to % sizeof(bz_floats)));
-    if (at > 0)
-        memcpy(to, from, (size_t)at);
+/* Up to a vector. One plain store would fetch the line that the others are about to replace. */
+BZ_INLINE void stream_edge(char *to, const char *from, int64_t bytes) {
+    if (((uintptr_t)to | (uintptr_t)bytes) % sizeof(int) != 0) {
+        memcpy(to, from, (size_t)bytes);
+        return;
+    }
+    for (int at = 0, word; at < bytes; at += sizeof word) {
+        memcpy(&word, from + at, sizeof word);
+        _mm_stream_si32((void *)(to + at), word);
+    }
+}
+
+static void stream(char *to, const char *from, int64_t bytes) {
+    int64_t at = bz_min(bytes, (int64_t)(-(uintptr_t)to % sizeof(bz_floats)));
+    stream_edge(to, from, at);
     for (; at + (int64_t)sizeof(bz_floats) <= bytes; at += sizeof(bz_floats)) {
 #if defined(BZ_ISA_AVX512)
         _mm512_stream_si512((void *)(to + at), _mm512_loadu_si512(from + at));
@@ -275,10 +285,11 @@ static void stream(char *to, const char *from, int64_t bytes) {
         _mm_stream_si128((void *)(to + at), _mm_loadu_si128((const void *)(from + at)));
 #endif
     }
-#endif
-    if (at < bytes)
-        memcpy(to + at, from + at, (size_t)(bytes - at));
+    stream_edge(to + at, from + at, bytes - at);
 }
+#else
+static void stream(char *to, const char *from, int64_t bytes) { memcpy(to, from, (size_t)bytes); }
+#endif
 
 static void end_streams(void) {
 #ifdef __x86_64__

@@ -40,14 +40,6 @@ static void run(const bz_simd *k, const bz_launch *launch) {
     bz_words_run(k, launch, &rescale);
 }
 
-/* A word of pairs takes about as long as a float. */
-static double pairs_cost(const bz_simd *k) {
-    bz_tensor w = bz_simd_example(k, &k->p->inputs[1]), y = bz_simd_example(k, &k->p->outputs[0]);
-    bz_matrices m = bz_words_matrices(&k->form, &w);
-    int64_t depth = bz_count_among(&m.tensor, m.batch_rank, m.tensor.rank - 1);
-    return 1 + bz_product_cost(k, 1, bz_count_among(&y, 0, y.rank - 1), bz_ceil_div(depth, 2), y.dims[y.rank - 1]);
-}
-
 /* Dot products. */
 
 static bool accepts_dots(const bz_simd *k, bz_error *err) {
@@ -55,10 +47,18 @@ static bool accepts_dots(const bz_simd *k, bz_error *err) {
            bz_decline(err, "it needs the processor's dot products, and uint8 by int8");
 }
 
-static double dots_cost(const bz_simd *k) { return pairs_cost(k) / 3; }
+static double dots_cost(const bz_simd *k) { return bz_pairs_cost(k) / 3; }
 
 static bool prepare_dots(bz_simd *k, bz_workshop *shop, bz_error *err) {
     k->products = BZ_ISA_PICK(bz_dot_kernels, k->form.isa);
+    return bz_words_prepare(k, shop, err);
+}
+
+static bool accepts_amx(const bz_simd *k, bz_error *err) { return accepts_dots(k, err) && bz_suits_amx(k, err); }
+static double amx_cost(const bz_simd *k) { return bz_pairs_cost(k) / 6; }
+
+static bool prepare_amx(bz_simd *k, bz_workshop *shop, bz_error *err) {
+    k->products = &BZ_ISA_PICK(bz_amx_kernels, k->form.isa)->bytes;
     return bz_words_prepare(k, shop, err);
 }
 
@@ -112,7 +112,7 @@ static bool accepts_mended(const bz_simd *k, bz_error *err) {
 /* Mending is quick while most codes are small, as they are when their zero point is 0. */
 static double mended_cost(const bz_simd *k) {
     const bz_rescaling *r = k->p->epilogue.rescaling;
-    return pairs_cost(k) * (r && !r->offsets ? 0.9 : 2);
+    return bz_pairs_cost(k) * (r && !r->offsets ? 0.9 : 2);
 }
 
 static bool accepts_any(const bz_simd *k, bz_error *err) { return (void)k, (void)err, true; }
@@ -134,9 +134,11 @@ static bool prepare_channels(bz_simd *k, bz_workshop *shop, bz_error *err) {
 
 /* clang-format off */
 #define DOTS "byte dot products", BZ_WORD_QUAD, accepts_dots, dots_cost, prepare_dots, run, true
+#define AMX "bytes, AMX", BZ_WORD_QUAD, accepts_amx, amx_cost, prepare_amx, run, true
 #define MENDED "bytes, mended", BZ_WORD_QUAD, accepts_mended, mended_cost, prepare_without_dots, run, true
-#define PAIRS "int16 pairs", BZ_WORD_PAIR, accepts_any, pairs_cost, prepare_without_dots, run, true
+#define PAIRS "int16 pairs", BZ_WORD_PAIR, accepts_any, bz_pairs_cost, prepare_without_dots, run, true
 const bz_simd_method bz_simd_matmul_dots = {BZ_OP_MATMUL, DOTS}, bz_simd_conv_dots = {BZ_OP_CONV, DOTS};
+const bz_simd_method bz_simd_matmul_amx = {BZ_OP_MATMUL, AMX}, bz_simd_conv_amx = {BZ_OP_CONV, AMX};
 const bz_simd_method bz_simd_matmul_mended = {BZ_OP_MATMUL, MENDED}, bz_simd_conv_mended = {BZ_OP_CONV, MENDED};
 const bz_simd_method bz_simd_matmul_pairs = {BZ_OP_MATMUL, PAIRS}, bz_simd_conv_pairs = {BZ_OP_CONV, PAIRS};
 const bz_simd_method bz_simd_conv_channels = {

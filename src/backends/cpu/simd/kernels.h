@@ -87,8 +87,7 @@ typedef struct bz_product_kernels {
     void (*transpose)(const bz_unpacked *from, float *to, int64_t pitch);
     /* c = a b for one row and a `b` that is not packed, with one of its strides 1. `c` is dense. */
     void (*multiply_row)(const float *a, const bz_unpacked *b, float *c, const bz_finish *finish);
-    /* If there is one, it comes before `multiply`. Its notes take up to two words for each of `a`, and of a row more.
-     */
+    /* If there is one, it comes before `multiply`. See bz_product_notes for its room. */
     void (*survey)(const bz_block *block, uint32_t *notes);
 } bz_product_kernels;
 BZ_ISA_DECLARE(bz_product_kernels, bz_product_kernels);
@@ -98,6 +97,12 @@ BZ_ISA_DECLARE(bz_product_kernels, bz_pair_kernels);
 BZ_ISA_DECLARE(bz_product_kernels, bz_quad_kernels);
 BZ_ISA_DECLARE(bz_product_kernels, bz_mended_kernels);
 BZ_ISA_DECLARE(bz_product_kernels, bz_dot_kernels);
+/* Words of two bfloat16, with float sums. */
+BZ_ISA_DECLARE(bz_product_kernels, bz_bfloat_kernels);
+typedef struct bz_amx_kernels {
+    bz_product_kernels bytes, bfloats;
+} bz_amx_kernels;
+BZ_ISA_DECLARE(bz_amx_kernels, bz_amx_kernels);
 /* Depthwise: a tap of `a` has a uint8 for each column of the whole result, and `b` a row of whole floats for each. */
 enum { BZ_MOST_CHANNEL_TAPS = (1 << 24) / (255 * 255) };
 BZ_ISA_DECLARE(bz_product_kernels, bz_channel_kernels);

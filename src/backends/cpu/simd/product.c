@@ -28,7 +28,10 @@ int64_t bz_product_scratch(int64_t taps) {
 /* The words of a block that is not cut along its depth. */
 static int64_t most_words(int64_t depth) { return bz_max(bz_cache_floats() / 2, BZ_TILE_ROWS * depth); }
 
-int64_t bz_product_notes(int64_t depth) { return MOST_ROWS + 1 + 2 * bz_min(most_words(depth), MOST_ROWS * depth); }
+/* Two words for each of the block's, or one with its rows and its depth each up to two lines longer. */
+int64_t bz_product_notes(int64_t depth) {
+    return 2 * bz_min(most_words(depth), MOST_ROWS * depth) + 2 * BZ_LINE * (MOST_ROWS + depth + 2 * BZ_LINE);
+}
 
 /* Deep blocks seldom read their results back. Two panels, this one and the next, take a quarter of the cache. */
 static int64_t most_depth(const bz_product_kernels *kernels) {
@@ -154,11 +157,14 @@ static corner find_corner(const job *j, int64_t index) {
     return c;
 }
 
+/* Integer sums have nowhere to wait, and a survey is of the whole block. */
+static bool takes_whole_depth(const job *j) { return j->product->rescale || j->k->products->survey; }
+
 /* As many as fill half of the cache. Weights that stay there allow fewer, which go through memory more in order. */
 static int64_t block_rows(const job *j, int64_t rows, bool resident) {
     int64_t depth = bz_even_part(j->grid.depth, most_depth(j->k->products));
     int64_t limit = resident ? RESIDENT_ROWS : bz_cache_floats() / 2 / bz_max(depth, 1);
-    if (j->product->rescale)
+    if (takes_whole_depth(j))
         limit = bz_min(limit, most_words(j->grid.depth) / bz_max(j->grid.depth, 1));
     int64_t tiles = bz_min(limit, most_rows(bz_windows_taps(&j->product->rows))) / BZ_TILE_ROWS;
     return bz_even_part(bz_ceil_div(rows, BZ_TILE_ROWS), bz_max(tiles, 1)) * BZ_TILE_ROWS;
@@ -171,8 +177,7 @@ static int64_t first_depth(const job *j) {
     return bz_min(bz_max(j->grid.depth * panels / 8, LEAST_DEPTH), most_depth(kernels));
 }
 
-/* Their sums have nowhere to wait, so a block is done in its whole depth. */
-static void multiply_integers(const job *j, bz_block *block, int thread) {
+static void multiply_whole(const job *j, bz_block *block, int thread) {
     const bz_product_kernels *kernels = j->k->products;
     if (kernels->survey) {
         uint32_t *notes = (uint32_t *)bz_simd_scratch(j->k, j->launch, thread) + bz_product_scratch(block->a.taps);
@@ -210,8 +215,8 @@ static void run_task(void *argument, int64_t index, int thread) {
             block.next_b = p->packed + find_corner(j, index + 1).packed;
         else
             block.next_b = resident && row > c.row ? NULL : block.b;
-        if (p->rescale)
-            multiply_integers(j, &block, thread);
+        if (takes_whole_depth(j))
+            multiply_whole(j, &block, thread);
         else
             multiply_by_depths(j->k->products, &block, row == c.row ? first_depth(j) : most_depth(j->k->products));
     }

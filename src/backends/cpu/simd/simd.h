@@ -31,6 +31,8 @@ extern const bz_simd_method bz_simd_conv_weights, bz_simd_winograd_weights, bz_s
 extern const bz_simd_method bz_simd_matmul_dots, bz_simd_matmul_mended, bz_simd_matmul_pairs, bz_simd_pool_bytes;
 extern const bz_simd_method bz_simd_conv_dots, bz_simd_conv_mended, bz_simd_conv_pairs, bz_simd_conv_channels;
 extern const bz_simd_method bz_simd_matmul_blocks, bz_simd_attention_decode;
+extern const bz_simd_method bz_simd_matmul_amx, bz_simd_matmul_bfloats, bz_simd_matmul_amx_bfloats;
+extern const bz_simd_method bz_simd_conv_amx, bz_simd_conv_bfloats, bz_simd_conv_amx_bfloats;
 
 /* All that a packed form depends on, beside the weights themselves. */
 typedef struct bz_simd_form {

@@ -1,5 +1,7 @@
 #include "backends/cpu/simd/words.h"
 
+#include "backends/cpu/tile/primitives.h"
+
 #include <string.h>
 
 enum { WORD = sizeof(float) };
@@ -32,7 +34,7 @@ static void widen(int16_t *to, const uint8_t *from, int64_t count, int16_t flip)
         to[i] = (int16_t)((from[i] ^ flip) - flip);
 }
 
-/* `count` elements, `step` apart, to the same place in words that lie `pitch` apart. */
+/* `count` elements, `step` bytes apart, to the same place in words that lie `pitch` apart. */
 static inline void spread(bz_word_kind kind, braze_dtype type, float *words, int64_t pitch, int64_t place,
                           const uint8_t *from, int64_t step, int64_t count) {
     int16_t flip = sign_flip(type);
@@ -40,6 +42,11 @@ static inline void spread(bz_word_kind kind, braze_dtype type, float *words, int
         ((uint8_t *)(words + i * pitch))[place] = from[i * step];
     for (int64_t i = 0; kind == BZ_WORD_PAIR && i < count; i++)
         ((int16_t *)(words + i * pitch))[place] = (int16_t)((from[i * step] ^ flip) - flip);
+    for (int64_t i = 0; kind == BZ_WORD_BFLOATS && i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, from + i * step, sizeof bits);
+        ((uint16_t *)(words + i * pitch))[place] = (uint16_t)bz_bfloat_of(bits);
+    }
     for (int64_t i = 0; kind == BZ_WORD_CHANNEL && i < count; i++)
         words[i * pitch] = (float)((from[i * step] ^ flip) - flip);
 }
@@ -48,9 +55,16 @@ bz_matrices bz_words_matrices(const bz_simd_form *form, const bz_tensor *weights
     return is_convolution(form) ? bz_phase_weights(form, weights, 0) : (bz_matrices){*weights, weights->rank - 2};
 }
 
+static bz_tensor with_byte_strides(const bz_tensor *t) {
+    bz_tensor bytes = *t;
+    for (int axis = 0; axis < t->rank; axis++)
+        bytes.strides[axis] *= bz_dtype_size(t->type);
+    return bytes;
+}
+
 void bz_words_pack_strip(const bz_simd_form *form, const bz_matrices *matrices, int64_t matrix, int64_t column,
                          float *to) {
-    const bz_tensor *w = &matrices->tensor;
+    const bz_tensor weights = with_byte_strides(&matrices->tensor), *w = &weights;
     int first = matrices->batch_rank, last = w->rank - 1;
     int64_t width = weights_in_word(form), run = w->dims[last - 1], taps = bz_count_among(w, first, last - 1);
     int64_t strip = strip_of(form), columns = bz_min(strip, w->dims[last] - column);
@@ -141,14 +155,25 @@ static bool are_words(const bz_tensor *bytes, bz_tensor *words) {
 /* Rows are the positions of all axes but the last, and a line is the rows along the last but one. */
 typedef struct joining {
     const bz_simd_form *form;
-    const bz_tensor *x;
+    bz_tensor x; /* with strides in bytes */
     bz_tensor words;
     int64_t rows, tasks;
 } joining;
 
+static void join_run(const bz_simd_form *form, braze_dtype type, float *to, const uint8_t *from, int64_t count) {
+    if (form->variant == BZ_WORD_BFLOATS) {
+        const bz_vector_primitives *vectors = BZ_ISA_PICK(bz_tile_vectors, form->isa);
+        bz_routine_convert(vectors, type, BRAZE_BFLOAT16).primitive(&(bz_strip){to, {from}, count});
+    } else if (form->variant == BZ_WORD_PAIR) {
+        widen((int16_t *)to, from, count, sign_flip(type));
+    } else {
+        memcpy(to, from, (size_t)count);
+    }
+}
+
 static void join_line(const joining *j, int64_t row, int64_t count) {
     enum { LONG_RUN = 16 };
-    const bz_tensor *x = j->x;
+    const bz_tensor *x = &j->x;
     int last = x->rank - 1;
     int64_t groups = groups_of(j->form), run = x->dims[last] / groups, pitch = j->words.dims[last];
     int64_t width = inputs_in_word(j->form), step = x->strides[last - 1];
@@ -158,22 +183,18 @@ static void join_line(const joining *j, int64_t row, int64_t count) {
     if (run % width != 0)
         memset(to, 0, (size_t)(count * pitch) * WORD);
     for (int64_t group = 0; group < groups; group++, from += run * x->strides[last], to += pitch / groups) {
-        bool by_rows = x->strides[last] == 1 && run >= LONG_RUN;
+        bool by_rows = x->strides[last] == bz_dtype_size(x->type) && run >= LONG_RUN;
         for (int64_t i = 0; !by_rows && i < run; i++)
             spread(kind, x->type, to + i / width, pitch, i % width, from + i * x->strides[last], step, count);
-        for (int64_t i = 0; by_rows && i < count; i++) {
-            if (kind == BZ_WORD_QUAD)
-                memcpy(to + i * pitch, from + i * step, (size_t)run);
-            else
-                widen((int16_t *)(to + i * pitch), from + i * step, run, sign_flip(x->type));
-        }
+        for (int64_t i = 0; by_rows && i < count; i++)
+            join_run(j->form, x->type, to + i * pitch, from + i * step, run);
     }
 }
 
 static void join_rows(void *argument, int64_t index, int thread) {
     (void)thread;
     const joining *j = argument;
-    int64_t length = j->x->dims[j->x->rank - 2], end = bz_part_start(j->rows, j->tasks, index + 1);
+    int64_t length = j->x.dims[j->x.rank - 2], end = bz_part_start(j->rows, j->tasks, index + 1);
     for (int64_t row = bz_part_start(j->rows, j->tasks, index), count; row < end; row += count) {
         count = bz_min(end - row, length - row % length);
         join_line(j, row, count);
@@ -182,7 +203,7 @@ static void join_rows(void *argument, int64_t index, int thread) {
 
 bz_tensor bz_words_join(const bz_simd *k, const bz_launch *launch) {
     const bz_tensor *x = &launch->inputs[0];
-    joining j = {&k->form, x};
+    joining j = {&k->form, with_byte_strides(x)};
     if (inputs_in_word(&k->form) == WORD && x->dims[x->rank - 1] / groups_of(&k->form) % WORD == 0 &&
         are_words(x, &j.words))
         return j.words;
@@ -202,4 +223,20 @@ void bz_words_run(const bz_simd *k, const bz_launch *launch, const bz_rescale *r
         bz_conv_run(k, launch, &words, 1, rescale);
     else
         bz_conv_run(k, launch, &words, words.dims[words.rank - 1] / groups_of(&k->form), rescale);
+}
+
+double bz_pairs_cost(const bz_simd *k) {
+    bz_tensor w = bz_simd_example(k, &k->p->inputs[1]), y = bz_simd_example(k, &k->p->outputs[0]);
+    bz_matrices m = bz_words_matrices(&k->form, &w);
+    int64_t depth = bz_count_among(&m.tensor, m.batch_rank, m.tensor.rank - 1);
+    return 1 + bz_product_cost(k, 1, bz_count_among(&y, 0, y.rank - 1), bz_ceil_div(depth, 2), y.dims[y.rank - 1]);
+}
+
+bool bz_suits_amx(const bz_simd *k, bz_error *err) {
+    enum { LEAST_ROWS = 10, LEAST_COLUMNS = 16 };
+    bz_tensor y = bz_simd_example(k, &k->p->outputs[0]);
+    bool fills =
+        bz_count_among(&y, 0, y.rank - 1) >= LEAST_ROWS && y.dims[y.rank - 1] >= LEAST_COLUMNS * groups_of(&k->form);
+    return (fills && k->form.isa == BZ_AVX512 && bz_processor_grants_amx()) ||
+           bz_decline(err, "it needs AMX, %d rows and %d columns", LEAST_ROWS, LEAST_COLUMNS);
 }

@@ -8,6 +8,7 @@
 typedef enum bz_word_kind {
     BZ_WORD_QUAD,    /* four bytes as they are */
     BZ_WORD_PAIR,    /* two bytes, widened to int16 */
+    BZ_WORD_BFLOATS, /* two floats, rounded to bfloat16 */
     BZ_WORD_CHANNEL, /* of a depthwise convolution: quads of the input, and each weight as a float */
 } bz_word_kind;
 
@@ -15,8 +16,12 @@ typedef enum bz_word_kind {
 bool bz_words_prepare(bz_simd *k, bz_workshop *shop, bz_error *err);
 /* `rescale` is NULL when the sums are floats. */
 void bz_words_run(const bz_simd *k, const bz_launch *launch, const bz_rescale *rescale);
+/* Estimated cycles with two elements in a word, and a word as quick as a float. */
+double bz_pairs_cost(const bz_simd *k);
+/* Declines unless there are matrix registers, and rows and columns enough to fill most of one. */
+bool bz_suits_amx(const bz_simd *k, bz_error *err);
 
-/* The parts of those two. */
+/* The parts of the first two. */
 
 /* A matrix for each group or batch. */
 bz_matrices bz_words_matrices(const bz_simd_form *form, const bz_tensor *weights);

@@ -182,13 +182,29 @@ static void run_last_pass(const kernel *k, bz_frame *f) {
     bz_frame_run(f, pass_start(k, last_pass(k)), (int)k->program.steps.count);
 }
 
+/* Takes up to `most` sites along a row at once, and returns how many. */
+static int64_t stream_sites(const kernel *k, bz_frame *f, int64_t most) {
+    const bz_tiling *t = &k->program.tiling;
+    int axis = t->column_axis;
+    if (!k->streams || !k->program.may_cut || axis != k->nest.axis_count - 1 || k->spans[t->row_axis] > 1)
+        return 0;
+    f->rows = 1;
+    f->columns = bz_min(most * k->spans[axis], k->sizes[axis] - f->position[axis]);
+    int64_t sites = bz_frame_stream(f) ? bz_ceil_div(f->columns, k->spans[axis]) : 0;
+    f->position[axis] += bz_max(sites - 1, 0) * k->spans[axis];
+    return sites;
+}
+
 static void run_sites(void *argument, int64_t task, int thread) {
     const kernel *k = argument;
     bz_frame f = frame_of(k, thread);
     int64_t first = k->sites * task / k->tasks, end = k->sites * (task + 1) / k->tasks;
     seek(k, &f, 0, k->nest.outer_count, first);
     for (int64_t site = first; site < end; site++) {
-        if (k->program.tiling.one_pass) {
+        int64_t streamed = stream_sites(k, &f, end - site);
+        if (streamed) {
+            site += streamed - 1;
+        } else if (k->program.tiling.one_pass) {
             run_tile(k, &f, 0, (int)k->program.steps.count);
         } else {
             for (int pass = 0; pass < last_pass(k); pass++)

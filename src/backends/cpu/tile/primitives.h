@@ -28,6 +28,11 @@ typedef struct bz_folds {
     bz_fold *within_lines, *across_lines;
 } bz_folds;
 
+/* From the bits of a float32, with ties to even. */
+static inline uint32_t bz_bfloat_of(uint32_t x) {
+    return (x & INT32_MAX) > 0x7f800000 ? x >> 16 | 0x40 : (x + 0x7fff + (x >> 16 & 1)) >> 16;
+}
+
 typedef struct bz_conversion {
     braze_dtype from, to;
     bz_primitive *primitive;

@@ -107,6 +107,9 @@ typedef struct bz_frame {
 
 /* Runs the steps [first, end) on the frame's tile. They may leave it with fewer rows or columns. */
 void bz_frame_run(bz_frame *frame, int first, int end);
+/* Runs all steps in a way that suits operands in memory. False, with nothing done, unless they are maps along one row,
+ * which may be longer than a tile's. */
+bool bz_frame_stream(bz_frame *frame);
 
 /* For the files that define steps. */
 static inline char *bz_frame_buffer(const bz_frame *f, int buffer) { return f->buffers + buffer * f->buffer_bytes; }
