@@ -1,34 +1,9 @@
 /* Seeded inputs, for the commands that need no real ones. */
 #include "base/hash.h"
 #include "cli/session.h"
+#include "convert/graph.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
-typedef struct named_shape {
-    bz_span name;
-    int rank;
-    int64_t dims[BZ_MAX_RANK];
-} named_shape;
-
-typedef BZ_LIST(named_shape) shape_list;
-
-static bool parse_shape(const char *argument, named_shape *shape, bz_error *err) {
-    const char *at = strrchr(argument, '=');
-    *shape = (named_shape){{argument, at ? (size_t)(at - argument) : 0}};
-    if (at && strcmp(at, "=scalar") == 0)
-        return true;
-    while (at && at[1] >= '0' && at[1] <= '9' && shape->rank < BZ_MAX_RANK) {
-        char *end;
-        errno = 0;
-        shape->dims[shape->rank++] = strtoll(at + 1, &end, 10);
-        if (*end == 0 && errno == 0)
-            return true;
-        at = errno == 0 && (*end == 'x' || *end == ',') ? end : NULL;
-    }
-    return bz_fail(err, BRAZE_BAD_ARGUMENT, "--shape: found \"%s\", but expected NAME=1x3x224x224 or DIMENSION=8",
-                   argument);
-}
+typedef BZ_LIST(bz_example) shape_list;
 
 static int axis_named(const bz_declared *declared, bz_span name) {
     for (int axis = 0; axis < declared->rank; axis++)
@@ -37,7 +12,7 @@ static int axis_named(const bz_declared *declared, bz_span name) {
     return BZ_ABSENT;
 }
 
-static bool check_name(const cli_session *s, const named_shape *shape, bz_error *err) {
+static bool check_name(const cli_session *s, const bz_example *shape, bz_error *err) {
     const bz_source_value *input = cli_find_input(s, shape->name);
     if (input && bz_bundle_find(&s->inputs, input->name))
         return bz_fail(err, BRAZE_BAD_ARGUMENT, "input \"%s\" has both a file and a --shape", input->name);
@@ -47,7 +22,7 @@ static bool check_name(const cli_session *s, const named_shape *shape, bz_error 
     return input || cli_no_such_input(s, shape->name, err);
 }
 
-static const named_shape *find_shape(const shape_list *shapes, const char *name) {
+static const bz_example *find_shape(const shape_list *shapes, const char *name) {
     for (size_t i = shapes->count; i-- > 0;)
         if (bz_span_is(shapes->items[i].name, name))
             return &shapes->items[i];
@@ -56,7 +31,7 @@ static const named_shape *find_shape(const shape_list *shapes, const char *name)
 
 /* What --shape says of a named dimension, else its size in an input that is gathered already, else 1. */
 static int64_t size_of_dimension(const cli_session *s, const shape_list *shapes, const char *name) {
-    const named_shape *given = find_shape(shapes, name);
+    const bz_example *given = find_shape(shapes, name);
     if (given && given->rank == 1)
         return given->dims[0];
     for (int i = 0; i < cli_inputs(s).count; i++) {
@@ -83,11 +58,12 @@ static bool fill(braze_value *value, bz_hash seed, bz_error *err) {
     return true;
 }
 
-static bool invent(cli_session *s, const bz_source_value *input, const named_shape *shape, bz_error *err) {
+static bool invent(cli_session *s, const bz_source_value *input, const bz_example *shape, bz_error *err) {
     const bz_declared *declared = &input->declared;
-    if (declared->type == BRAZE_NO_TYPE || declared->kind == BRAZE_MAP)
-        return bz_fail(err, BRAZE_BAD_INPUT, "it is a map or has no type, so it cannot be made up: give it with -i");
-    braze_value *value = bz_value_create(declared->type, shape->rank, shape->dims, err);
+    if (declared->kind == BRAZE_MAP)
+        return bz_fail(err, BRAZE_BAD_INPUT, "it is a map, so it cannot be made up: give it with -i");
+    braze_dtype type = shape->type ? shape->type : declared->type ? declared->type : BRAZE_FLOAT32;
+    braze_value *value = bz_value_create(type, shape->rank, shape->dims, err);
     if (!value || !fill(value, bz_hash_string((bz_hash){0}, input->name), err)) {
         bz_value_release(value);
         return false;
@@ -102,7 +78,7 @@ static bool invent_as_declared(cli_session *s, const bz_source_value *input, con
     const bz_declared *declared = &input->declared;
     if (declared->rank == BZ_ABSENT)
         return bz_fail(err, BRAZE_BAD_INPUT, "the model declares no shape for it: give one with --shape");
-    named_shape shape = {.rank = declared->rank};
+    bz_example shape = {.rank = declared->rank};
     for (int axis = 0; axis < shape.rank; axis++) {
         const char *name = declared->dim_names[axis];
         shape.dims[axis] = name                                ? size_of_dimension(s, shapes, name)
@@ -117,7 +93,7 @@ static bool invent_all(cli_session *s, const shape_list *shapes, bz_error *err) 
     for (int pass = 0; pass < 2; pass++)
         for (int i = 0; i < cli_inputs(s).count; i++) {
             const bz_source_value *input = cli_input(s, i);
-            const named_shape *shape = find_shape(shapes, input->name);
+            const bz_example *shape = find_shape(shapes, input->name);
             if (bz_bundle_find(&s->inputs, input->name) || (!shape && (pass == 0 || input->initializer)))
                 continue;
             if (!(shape ? invent(s, input, shape, err) : invent_as_declared(s, input, shapes, err)))
@@ -130,8 +106,8 @@ bool cli_invent_inputs(cli_session *s, const cli_words *shapes, bz_error *err) {
     shape_list parsed = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < shapes->count; i++) {
-        named_shape shape;
-        ok = parse_shape(shapes->items[i], &shape, err) && check_name(s, &shape, err) && bz_push(&parsed, err, shape);
+        bz_example shape;
+        ok = (bz_parse_example(shapes->items[i], &shape, err) || bz_fail_in(err, "--shape")) && check_name(s, &shape, err) && bz_push(&parsed, err, shape);
     }
     ok = ok && invent_all(s, &parsed, err);
     bz_free(parsed.items);

@@ -251,6 +251,7 @@ static int window(bz_translation *t, bz_value v) {
 static int write_operation(bz_translation *t, bz_value v) {
     switch (v->op) {
     case BZ_OP_EXTENT: return squeezed(t, bz_write_dims(t, 1, &v->as.extent), 1);
+    case BZ_OP_IOTA: return bz_emit(t, "Range", BZ_IDS(bz_write_dims(t, 1, v->shape.dims)));
     case BZ_OP_RESHAPE: return reshape(t, v);
     case BZ_OP_SLICE: return slice(t, v);
     case BZ_OP_BROADCAST: return broadcast(t, v);

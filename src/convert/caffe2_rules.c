@@ -73,11 +73,13 @@ static void pool(bz_translation *t, bz_site *n) {
         bz_with_int(t, "count_include_pad", 1);
 }
 
+/* Caffe2 ignores the kernel, yet wants one if the operator has "Pool" in its own name. */
 static void global_pool(bz_translation *t, bz_site *n) {
     if (!is_float(n) || rank_of(n) != 4)
         return;
     give_from_operands(t, is_op(n, "Max") ? "MaxPool" : "AveragePool", 1);
     bz_with_int(t, "global_pooling", 1);
+    bz_with_int(t, "kernel", 1);
 }
 
 static void batch_norm(bz_translation *t, bz_site *n) {

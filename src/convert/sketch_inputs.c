@@ -140,12 +140,16 @@ static bool from_readers(bz_sketch *s, int id, bz_example *shape) {
     return false;
 }
 
+/* The caller fixes the batch by giving a size for its name. */
+static bool has_open_batch(const bz_attempt *a, const bz_declared *declared) {
+    return declared->rank < 1 || (declared->dims[0] == BZ_ABSENT && !(declared->dim_names[0] && find_example(a->request, declared->dim_names[0])));
+}
+
 static void stand_in(bz_attempt *a, int id, const bz_example *given) {
     bz_sketch *s = a->sketch;
     const bz_declared *declared = &s->scope.model->values[id].declared;
     braze_dtype type = given->type ? given->type : declared->type ? declared->type : BRAZE_FLOAT32;
-    bool is_input = s->values[id].is_data,
-         may_be_batch = is_input && (declared->rank < 1 || declared->dims[0] == BZ_ABSENT);
+    bool may_be_batch = s->values[id].is_data && has_open_batch(a, declared);
     if (type == BRAZE_STRING || declared->kind != BRAZE_TENSOR || declared->optional)
         return;
     bz_shape shape = {.rank = given->rank};

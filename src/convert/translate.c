@@ -2,6 +2,11 @@
 #include "convert/translation.h"
 #include "lower/operators.h"
 
+enum { MOST_INPUTS_NAMED = 8 };
+
+/* The reason of a node that may be fine, but follows one that is not. */
+static const char untried[] = "not tried";
+
 static const bz_model *source_of(const bz_translation *t) { return t->sketch->scope.model; }
 
 int bz_refuse(bz_translation *t, const char *format, ...) {
@@ -13,7 +18,8 @@ int bz_refuse(bz_translation *t, const char *format, ...) {
     va_start(arguments, format);
     bz_error_set_list(&line, BRAZE_UNSUPPORTED, format, arguments);
     va_end(arguments);
-    for (bz_refusal *r = t->refusals.items; r && r < t->refusals.items + t->refusals.count; r++)
+    bool stands_alone = strcmp(t->node->op, "input") == 0 && t->refusals.count < MOST_INPUTS_NAMED;
+    for (bz_refusal *r = t->refusals.items; r && !stands_alone && r < t->refusals.items + t->refusals.count; r++)
         if (strcmp(r->first->op, t->node->op) == 0 && strcmp(r->reason, line.message) == 0) {
             r->count++;
             return BZ_ABSENT;
@@ -107,6 +113,15 @@ static bool survey_inputs(bz_translation *t, bool *has_guessed_elements) {
     return known;
 }
 
+static bool reads_strings(const bz_translation *t) {
+    for (int i = 0; i < t->node->inputs.count; i++) {
+        const bz_source_value *v = t->node->inputs.items[i] == BZ_ABSENT ? NULL : &source_of(t)->values[t->node->inputs.items[i]];
+        if (v && (v->initializer ? v->initializer->type : v->declared.type) == BRAZE_STRING)
+            return true;
+    }
+    return false;
+}
+
 static bool is_owed(const bz_translation *t, int source, bool even_if_unread) {
     return source != BZ_ABSENT && !t->targets[source] && !needs_no_data(t, source) &&
            (even_if_unread || t->sketch->scope.facts[source].last_use >= 0);
@@ -131,9 +146,10 @@ static void translate_node(bz_translation *t, const bz_source_node *node) {
         bz_refuse(t, "%s", failure ? failure : "it has no counterpart");
         return;
     }
-    if (!known && !branches) { /* for a reason that is listed already, unless it is a string */
-        if (!t->refusals.count || !rule)
-            bz_refuse(t, "it reads what is no tensor of numbers, or has an unknown shape");
+    if (!known && !branches) {
+        if (t->refusals.count && !reads_strings(t))
+            bz_refuse(t, untried);
+        bz_refuse(t, "it reads what is no tensor of numbers");
         return;
     }
     if (rule && rule->write)
@@ -224,11 +240,16 @@ static void print_refusals(const bz_translation *t, bz_text *out) {
     bz_print(out, "%s: cannot be written as %s: ", source_of(t)->path, t->dialect->name);
     for (size_t i = 0; i < t->refusals.count; i++) {
         const bz_refusal *r = &t->refusals.items[i];
+        if (strcmp(r->reason, untried) == 0)
+            continue;
         bz_print(out, "%s%s \"%.*s\"", i ? "; " : "", r->first->op, BZ_SHOW(bz_span_of(r->first->name)));
         if (r->count > 1)
             bz_print(out, " and %d more", r->count - 1);
         bz_print(out, " (%s)", r->reason);
     }
+    for (size_t i = 0, listed = 0; i < t->refusals.count; i++)
+        if (strcmp(t->refusals.items[i].reason, untried) == 0)
+            bz_print(out, "%s%s", listed++ ? ", " : ". Not tried, as they depend on these: ", t->refusals.items[i].first->op);
 }
 
 bool bz_translate(bz_translation *t, const bz_selection *selection, bz_model *target, bz_text *refusals,

@@ -1,6 +1,8 @@
 /* Caffe2's general arithmetic: what converted ONNX models need beyond the layers of its own nets. */
 #include "lower/caffe2.h"
 
+#include <stdlib.h>
+
 static void unary(bz_graph *g, bz_site *n) { bz_out(n, 0, bz_unary(g, n->row->variant, bz_in(n, 0))); }
 
 static bool has_like_shapes(bz_graph *g, bz_site *n) {
@@ -63,6 +65,30 @@ static void expand(bz_graph *g, bz_site *n) {
     bz_out(n, 0, bz_broadcast(g, bz_in(n, 0), bz_broadcast_shapes(g, &bz_in(n, 0)->shape, &shape)));
 }
 
+/* From (stop), (start, stop) or (start, stop, step), of integers. */
+static void range(bz_graph *g, bz_site *n) {
+    int count = n->node->inputs.count;
+    if (bz_is_float(bz_in(n, 0)->type))
+        bz_reject(n, BRAZE_UNSUPPORTED, "it takes integers only");
+    bz_value bounds[3] = {bz_like(g, bz_in(n, 0), 0), NULL, bz_like(g, bz_in(n, 0), 1)};
+    for (int i = 0; i < count; i++)
+        bounds[count == 1 ? 1 : i] = bz_only_element(g, bz_in(n, i), "a bound");
+    for (int i = 0; i < 3; i++)
+        bounds[i] = bz_with_rank(g, bounds[i], 1);
+    bz_dim_list given = bz_demand_dims(n, bz_concat(g, 3, bounds, 0));
+    if (given.count != 3)
+        return;
+    int64_t step = bz_dim_number(g, given.items[2]);
+    if (step == 0 || step == INT64_MIN) {
+        bz_reject(n, BRAZE_BAD_INPUT, "its step is %" PRId64, step);
+        return;
+    }
+    bz_dim stride = bz_dim_of(llabs(step)), span = bz_dim_sub(g, given.items[step > 0], given.items[step < 0]);
+    bz_dim length = bz_dim_div(g, bz_dim_add(g, span, bz_dim_of(stride.constant - 1)), stride);
+    bz_value positions = bz_cast(g, bz_iota(g, bz_dim_max(g, length, bz_dim_of(0))), bounds[0]->type);
+    bz_out(n, 0, bz_add(g, bz_mul(g, positions, bounds[2]), bounds[0]));
+}
+
 static void reduce(bz_graph *g, bz_site *n) {
     bz_value x = bz_in(n, 0);
     bz_int_list listed = bz_ints_from(n, "axes", BZ_ABSENT);
@@ -88,6 +114,7 @@ static const bz_operator rows[] = {
     {"Not", 1, {1, 1}, unary, .variant = BZ_NOT},
     {"Or", 1, {2, 2}, logical, .variant = BZ_OR},
     {"Pow", 1, {1, 2}, power},
+    {"Range", 1, {1, 3}, range},
     {"ReduceMax", 1, {1, 1}, reduce, .variant = BZ_REDUCE_MAX},
     {"ReduceMean", 1, {1, 1}, reduce, .variant = BZ_REDUCE_MEAN},
     {"ReduceMin", 1, {1, 1}, reduce, .variant = BZ_REDUCE_MIN},

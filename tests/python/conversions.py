@@ -1,5 +1,7 @@
 """ONNX models that convert to Caffe2. tests/models/check_conversions.py also runs them in Caffe2 itself."""
 
+import re
+
 import graphs
 import numpy as np
 from graphs import random
@@ -35,7 +37,7 @@ TEXTS = {
         "float[N,4,H,W] x",
         "a = Conv<pads = [1, 0, 1, 2], group = 2, dilations = [2, 1]>(x, grouped, c)"
         " n = BatchNormalization(a, c, c, c, variance) s = Add(n, x) r = Relu(s)"
-        " p = MaxPool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1>(r) g = GlobalAveragePool(p)"
+        " p = MaxPool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1>(r) [lastPool] g = GlobalAveragePool(p)"
         " f = Flatten(g) y = Softmax(f)",
     ),
     "same upper": ("float[N,4,H,W] x", 'y = Conv<auto_pad = "SAME_UPPER", strides = [2, 2]>(x, w, b)'),
@@ -87,15 +89,19 @@ TEXTS = {
     ),
     "resizing": (IMAGE, 'n = Resize(x, , scales) y = Resize<mode = "linear">(n, , scales)'),
     "embedding": ("int64[N,3] x", "e = Gather(matrix, x) y = Dropout(e)"),
+    "positions": (
+        "float[N,8] x",
+        "n = Shape<end = 1>(x) s = Squeeze(n) z = Squeeze(zero) o = Squeeze(one) r = Range(z, s, o)"
+        " f = Cast<to = 1>(r) u = Unsqueeze(f, one) y = Add(x, u)",
+    ),
     "total": (IMAGE, "y = ReduceSum<keepdims = 0>(x)"),
 }
 
 
 def model(name):
     inputs, nodes = TEXTS[name]
-    weights = {
-        key: array for key, array in WEIGHTS.items() if f" {key}," in nodes or f"{key})" in nodes or f"({key}," in nodes
-    }
+    read = set(re.findall(r"\w+", " ".join(re.findall(r"\(.*?\)", nodes))))
+    weights = {key: array for key, array in WEIGHTS.items() if key in read}
     return graphs.model(f"({inputs}) => (y) {{ {nodes} }}", **weights)
 
 

@@ -199,6 +199,21 @@ def test_all_that_cannot_be_expressed_is_listed_and_an_older_file_stays(cli, tmp
     assert (out.read_bytes(), sorted(tmp_path.iterdir())) == (b"older", [out, net])
 
 
+def test_nodes_after_a_refused_one_are_told_apart():
+    net = op("Mystery", "x", "a") + op("Relu", "a", "b") + op("Iter", "i", "i") + op("Add", "b z", "c")
+    with pytest.raises(braze.Error) as refusal:
+        braze.convert(net.encode(), "unwritten.onnx", shapes={"x": (2,)})
+    assert re.sub(r" \(.*?\)", "", str(refusal.value)).endswith(
+        'input "i"; input "z"; Mystery "a"; Iter "i". Not tried, as they depend on these: Relu, Add'
+    )
+
+
+def test_other_commands_make_up_inputs_of_the_given_type(cli, tmp_path):
+    net = write(tmp_path / "net", [op("Gather", "table ids", "y")])
+    result = cli("plan", net, "--device", "cpu", "--shape", "table=5x3", "--shape", "ids=4:int32")
+    assert "4x3" in result.stdout, result.stderr
+
+
 def test_wrong_usage(cli, tmp_path):
     net, init = classifier(tmp_path)
     commands.assert_fails(cli("convert", net), "needs MODEL OUT", status=2)
