@@ -19,7 +19,6 @@ braze_status braze_options_set(braze_options *options, const char *name, const c
 void braze_options_free(braze_options *options) { bz_free(options); }
 
 static const char *init_of(const braze_options *options) { return options ? options->init : ""; }
-static bool keeps_blobs(const braze_options *options) { return options && options->keep_blobs; }
 
 /* From `path`, or else from `bytes`. */
 static braze_status load(const char *path, bz_span bytes, const braze_options *options, braze_model **model) {
@@ -28,8 +27,8 @@ static braze_status load(const char *path, bz_span bytes, const braze_options *o
     if (!bz_options_open_budget(options, &budget, &err))
         return bz_finish(false, &err);
     bz_model *source = path
-                           ? bz_model_open_with(path, init_of(options), keeps_blobs(options), &err)
-                           : bz_model_parse_with(bytes.bytes, bytes.size, init_of(options), keeps_blobs(options), &err);
+                           ? bz_model_open_with(path, init_of(options), &err)
+                           : bz_model_parse_with(bytes.bytes, bytes.size, init_of(options), &err);
     *model = source ? bz_runtime_load(source, options, &err) : NULL;
     braze_status status = bz_finish(*model != NULL, &err);
     bz_budget_release(budget);

@@ -6,7 +6,7 @@
 
 bool cli_session_open(cli_session *s, const char *path, const braze_options *options, bz_error *err) {
     *s = (cli_session){0};
-    bz_model *source = bz_model_open_with(path, options->init, options->keep_blobs, err);
+    bz_model *source = bz_model_open_with(path, options->init, err);
     s->model = source ? bz_runtime_load(source, options, err) : NULL;
     if (!s->model)
         return false;

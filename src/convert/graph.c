@@ -12,8 +12,8 @@ braze_graph *bz_source_open(const char *path, bz_span bytes, const char *init, b
     if (!graph)
         return NULL;
     if ((graph->init = bz_arena_copy(&graph->arena, init, strlen(init), err)))
-        graph->file = path ? bz_model_open_with(path, graph->init, false, err)
-                           : bz_model_parse_with(bytes.bytes, bytes.size, graph->init, false, err);
+        graph->file = path ? bz_model_open_with(path, graph->init, err)
+                           : bz_model_parse_with(bytes.bytes, bytes.size, graph->init, err);
     if (graph->file)
         graph->values = bz_arena_copy(&graph->arena, graph->file->values,
                                       (size_t)graph->file->value_count * sizeof *graph->values, err);

@@ -11,7 +11,6 @@ typedef struct model_file {
     bz_span mapping, copy; /* one of them is empty */
     bz_span init_mapping;
     const char *init;
-    bool keeps_blobs;
     bz_storage storage;
     bz_caffe2_notes notes;
 } model_file;
@@ -19,7 +18,7 @@ typedef struct model_file {
 static const char in_memory[] = "model in memory";
 
 static bool read_model(model_file *file, bz_span bytes, bz_error *err) {
-    if (!*file->init && !file->keeps_blobs && !bz_is_caffe2_net(bytes))
+    if (!*file->init && !bz_is_caffe2_net(bytes))
         return bz_onnx_read_model(&file->storage, bytes, &file->model, err);
     if (*file->init && !bz_is_caffe2_net(bytes))
         return bz_fail(err, BRAZE_BAD_MODEL, "not a Caffe2 net, and only those take an init net");
@@ -31,10 +30,10 @@ static bool read_model(model_file *file, bz_span bytes, bz_error *err) {
                                 &file->model, &file->notes, err);
 }
 
-static model_file *file_create(const char *init, bool keeps_blobs, bz_error *err) {
+static model_file *file_create(const char *init, bz_error *err) {
     model_file *file = bz_allocate(1, sizeof *file, err);
     if (file)
-        *file = (model_file){.init = init, .keeps_blobs = keeps_blobs};
+        *file = (model_file){.init = init};
     return file;
 }
 
@@ -58,20 +57,20 @@ static bz_model *give_up(model_file *file, const char *path, bz_error *err) {
     return NULL;
 }
 
-bz_model *bz_model_open(const char *path, bz_error *err) { return bz_model_open_with(path, "", false, err); }
+bz_model *bz_model_open(const char *path, bz_error *err) { return bz_model_open_with(path, "", err); }
 
-bz_model *bz_model_open_with(const char *path, const char *init, bool keeps_blobs, bz_error *err) {
-    model_file *file = file_create(init, keeps_blobs, err);
+bz_model *bz_model_open_with(const char *path, const char *init, bz_error *err) {
+    model_file *file = file_create(init, err);
     return file && read_mapped(file, path, err) ? &file->model : give_up(file, path, err);
 }
 
 bz_model *bz_model_parse(const void *bytes, size_t size, bz_error *err) {
-    return bz_model_parse_with(bytes, size, "", false, err);
+    return bz_model_parse_with(bytes, size, "", err);
 }
 
-bz_model *bz_model_parse_with(const void *bytes, size_t size, const char *init, bool keeps_blobs, bz_error *err) {
+bz_model *bz_model_parse_with(const void *bytes, size_t size, const char *init, bz_error *err) {
     const char *path = in_memory;
-    model_file *file = file_create(init, keeps_blobs, err);
+    model_file *file = file_create(init, err);
     if (!file || !read_copied(file, bytes, size, err))
         return give_up(file, path, err);
     file->model.path = path;
@@ -79,7 +78,7 @@ bz_model *bz_model_parse_with(const void *bytes, size_t size, const char *init, 
 }
 
 bz_model *bz_caffe2_parse(const char *path, bz_span bytes, const bz_caffe2_setting *setting, bz_error *err) {
-    model_file *file = file_create("", false, err);
+    model_file *file = file_create("", err);
     if (file) {
         file->storage = bz_storage_create(path, bytes.size);
         file->model.path = path ? bz_storage_string(&file->storage, bz_span_of(path), err) : in_memory;

@@ -6,10 +6,9 @@
 
 /* Maps the file, and the external data beside it; weights point into the mappings. Messages begin with the path. */
 bz_model *bz_model_open(const char *path, bz_error *err);
-/* The same for a Caffe2 net, after the init net or checkpoint at `init`, unless that is "". Under `keeps_blobs`, every
- * blob that the net writes is an output. With neither, the file may be of any format. */
-bz_model *bz_model_open_with(const char *path, const char *init, bool keeps_blobs, bz_error *err);
-bz_model *bz_model_parse_with(const void *bytes, size_t size, const char *init, bool keeps_blobs, bz_error *err);
+/* The same for a Caffe2 net, after the init net or checkpoint at `init`, unless that is "". Then the file may be of any format. */
+bz_model *bz_model_open_with(const char *path, const char *init, bz_error *err);
+bz_model *bz_model_parse_with(const void *bytes, size_t size, const char *init, bz_error *err);
 /* From a copy of `bytes`. */
 bz_model *bz_model_parse(const void *bytes, size_t size, bz_error *err);
 /* Takes the mapped pages out of this process's memory. They come back from the page cache when next read. */

@@ -46,8 +46,9 @@ bz_value bz_caffe2_pool_size(bz_graph *g, bz_site *n, bz_value x);
 typedef enum bz_legacy_pad { BZ_LEGACY_GIVEN, BZ_LEGACY_VALID, BZ_LEGACY_SAME, BZ_LEGACY_CAFFE } bz_legacy_pad;
 /* Reads the node's window over `x`, which has its channels last, as has `w`. That is NULL for a pool. */
 bz_legacy_pad bz_caffe2_read_window(bz_graph *g, bz_site *n, bz_value x, bz_value w, bz_sliding *s);
-/* `scales` may be NULL, for the node's attributes. */
-bz_value bz_caffe2_resize(bz_graph *g, bz_site *n, bz_value x, bz_value scales, bool bilinear);
+/* For axis 1 or 2 of an image with its channels last. `scales` may be NULL, for the node's attributes. */
+float bz_caffe2_scale_along(bz_site *n, bz_value scales, int axis);
+bz_value bz_caffe2_resize(bz_graph *g, bz_value x, int axis, float scale, bool bilinear);
 
 /* caffe2_dense.c */
 bz_value bz_caffe2_fully_connected(bz_graph *g, bz_site *n, bz_value x, bz_value w, bz_value bias);

@@ -86,10 +86,18 @@ static void average_pool(bz_graph *g, bz_site *n) {
     give_steps(g, n, round_out_halves(g, n, bz_mul(g, precise(g, sums), precise(g, factor))));
 }
 
+/* The channels are last, whatever the order. Caffe2 takes the whole part of the scales that output_size implies. */
 static void resize(bz_graph *g, bz_site *n) {
-    if (!bz_is_nhwc(n) || bz_attribute_find(n, "output_size", BZ_ATTRIBUTE_INTS))
-        bz_reject(n, BRAZE_UNSUPPORTED, "it needs the order NHWC, and scales instead of output_size");
-    give_codes(g, n, bz_caffe2_resize(g, n, real_in(g, n, 0), NULL, false));
+    bz_value x = real_in(g, n, 0);
+    bz_int_list sizes = bz_ints_from(n, "output_size", BZ_ABSENT);
+    for (int axis = 1; axis <= 2 && bz_expect_rank(g, x, 4, "the input"); axis++) {
+        int64_t times = sizes.count == 2 ? sizes.items[axis - 1] / bz_max(bz_dim_number(g, bz_size(x, axis)), 1) : 0;
+        if (sizes.count && (times < 1 || times > UINT16_MAX))
+            bz_reject(n, BRAZE_BAD_MODEL, "output_size should be a height and a width that enlarge the input");
+        else
+            x = bz_caffe2_resize(g, x, axis, sizes.count ? (float)times : bz_caffe2_scale_along(n, NULL, axis), false);
+    }
+    give_codes(g, n, x);
 }
 
 static const bz_operator rows[] = {

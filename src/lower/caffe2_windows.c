@@ -232,7 +232,7 @@ typedef struct sources {
     bz_value low, high, share;
 } sources;
 
-static float scale_along(bz_site *n, bz_value scales, int axis) {
+float bz_caffe2_scale_along(bz_site *n, bz_value scales, int axis) {
     bz_real_list given = bz_demand_reals(n, scales);
     if (scales && given.count != 2)
         bz_reject(n, BRAZE_BAD_MODEL, "it has %d scales, but needs 2", given.count);
@@ -256,31 +256,27 @@ static sources sources_along(bz_graph *g, bz_value x, int axis, bz_dim count, fl
     return (sources){low, bz_binary(g, BZ_MIN, bz_plus(g, low, 1), last), bz_place_at(g, share, axis, 4)};
 }
 
-bz_value bz_caffe2_resize(bz_graph *g, bz_site *n, bz_value x, bz_value scales, bool bilinear) {
-    x = bz_from_order(g, n, x);
-    for (int axis = 1; axis <= 2 && bz_expect_rank(g, x, 4, "the input"); axis++) {
-        float scale = scale_along(n, scales, axis);
-        bz_dim count = bz_dim_of((int64_t)((float)bz_min(bz_dim_number(g, bz_size(x, axis)), INT32_MAX) * scale));
-        sources s = sources_along(g, x, axis, count, scale, bilinear);
-        bz_value low = bz_take(g, x, s.low, axis);
-        x = bilinear
-                ? bz_add(g, bz_mul(g, low, bz_one_minus(g, s.share)), bz_mul(g, bz_take(g, x, s.high, axis), s.share))
-                : low;
-    }
-    return bz_to_order(g, n, x);
+bz_value bz_caffe2_resize(bz_graph *g, bz_value x, int axis, float scale, bool bilinear) {
+    bz_dim count = bz_dim_of((int64_t)((float)bz_min(bz_dim_number(g, bz_size(x, axis)), INT32_MAX) * scale));
+    sources s = sources_along(g, x, axis, count, scale, bilinear);
+    bz_value low = bz_take(g, x, s.low, axis);
+    return bilinear ? bz_add(g, bz_mul(g, low, bz_one_minus(g, s.share)), bz_mul(g, bz_take(g, x, s.high, axis), s.share)) : low;
 }
 
 enum { NEAREST, BILINEAR };
 
 static void resize(bz_graph *g, bz_site *n) {
-    bz_out(n, 0, bz_caffe2_resize(g, n, bz_in(n, 0), bz_in(n, 1), n->row->variant == BILINEAR));
+    bz_value x = ordered_in(g, n, 0);
+    for (int axis = 1; axis <= 2 && bz_expect_rank(g, x, 4, "the input"); axis++)
+        x = bz_caffe2_resize(g, x, axis, bz_caffe2_scale_along(n, bz_in(n, 1), axis), n->row->variant == BILINEAR);
+    bz_out(n, 0, bz_to_order(g, n, x));
 }
 
 static void resize_gradient(bz_graph *g, bz_site *n) {
     bz_value dy = ordered_in(g, n, 0), x = ordered_in(g, n, 1);
     bool bilinear = n->row->variant == BILINEAR;
     for (int axis = 1; axis <= 2 && bz_expect_rank(g, dy, 4, "the gradient"); axis++) {
-        sources s = sources_along(g, x, axis, bz_size(dy, axis), scale_along(n, bz_in(n, 2), axis), bilinear);
+        sources s = sources_along(g, x, axis, bz_size(dy, axis), bz_caffe2_scale_along(n, bz_in(n, 2), axis), bilinear);
         bz_shape shape = dy->shape;
         shape.dims[axis] = bz_size(x, axis);
         bz_value sums = bz_scatter(g, BZ_REDUCE_SUM, bz_full(g, dy->type, shape, 0), bz_place_at(g, s.low, axis, 4),

@@ -15,7 +15,7 @@ static const bz_attribute *find_attribute(const bz_source_node *node, const char
 /* A file's list is written for any device, so names that this one lacks are passed over. */
 static bool engines_from_file(braze_model *model, const bz_source_node *node, bz_engine_list *own, bz_error *err) {
     const bz_attribute *listed = find_attribute(node, "#engines", BZ_ATTRIBUTE_STRINGS);
-    if (!listed)
+    if (!listed || (model->options.strict && *model->options.engines))
         return true;
     char *names = bz_arena_copy(&model->arena, listed->strings[0].bytes, listed->strings[0].size, err), *rest;
     for (char *name = names ? strtok_r(names, ",", &rest) : NULL; name; name = strtok_r(NULL, ",", &rest)) {
@@ -37,7 +37,8 @@ static const char *names_of(braze_model *model, const bz_engine_list *own, bz_er
     return kept;
 }
 
-static bool prefer(braze_model *model, const bz_source_node *node, const bz_engine_list *own, bz_error *err) {
+/* Under `strict`, the user's list is the only one, and a file's is a mere preference. */
+static bool prefer(braze_model *model, const bz_source_node *node, const bz_engine_list *own, bool is_users, bz_error *err) {
     const bz_attribute *measure = find_attribute(node, "#measure", BZ_ATTRIBUTE_INTS);
     bool measures = measure && measure->ints[0] && !bz_device_is_host(model->device); /* as in Caffe2 */
     if (!own->items[0] && !measures)
@@ -46,7 +47,7 @@ static bool prefer(braze_model *model, const bz_source_node *node, const bz_engi
     bz_preference *preference = order ? bz_arena_allocate(&model->arena, 1, sizeof *preference, err) : NULL;
     if (!preference)
         return false;
-    if (!model->options.strict || !own->items[0])
+    if (!model->options.strict || !is_users || !own->items[0])
         bz_append_engines(order, &model->engines);
     *preference = (bz_preference){order->items, names_of(model, own, err), measures};
     return preference->names && bz_table_put(&model->preferences, bz_origin_key(node->name), preference, err);
@@ -62,7 +63,7 @@ static bool visit_nodes(braze_model *model, const char *pattern, const bz_engine
                 continue;
             bz_engine_list list = *own;
             *matched = true;
-            if ((!pattern && !engines_from_file(model, node, &list, err)) || !prefer(model, node, &list, err))
+            if ((!pattern && !engines_from_file(model, node, &list, err)) || !prefer(model, node, &list, pattern != NULL, err))
                 return false;
         }
     }

@@ -2,9 +2,8 @@
 #ifndef BZ_RUNTIME_SERVICES_H
 #define BZ_RUNTIME_SERVICES_H
 
-#include "formats/caffe2.h"
 #include "lower/services.h"
 
-static const bz_host_services bz_services = {bz_caffe2_save};
+extern const bz_host_services bz_services;
 
 #endif

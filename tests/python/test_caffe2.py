@@ -3,9 +3,10 @@
 import re
 import shutil
 
+import graphs
 import numpy as np
 import pytest
-from nets import arrays
+from nets import arrays, op
 
 import braze
 
@@ -81,6 +82,64 @@ def test_a_byte_order_mark_crlf_and_comments_are_read():
 def test_a_syntax_error_gives_its_place(line, column):
     with pytest.raises(braze.Error, match=f"line 2, column {column}: "):
         braze.load(f"{RELU}\r\n{line}".encode(), device="cpu")
+
+
+def test_one_recurrent_net_serves_any_length(caffe2_cases, device):
+    case = caffe2_cases / "rnn_lstm_basic"
+    model = braze.load(case / "net.pb", init=case / "init_net.pb", device=device)
+    inputs = {name: array for name, array in arrays(case / "inputs").items() if name in model.input_names}
+    expected = arrays(case / "expected")["lstm/hidden_state_all"]
+    assert "lstm/step_workspaces" not in model.output_names
+    for steps in (len(expected), 2, 1, 0):
+        found = model.run(inputs | {"X": inputs["X"][:steps]})["lstm/hidden_state_all"]
+        np.testing.assert_allclose(found, expected[:steps], atol=1e-5, strict=True)
+
+
+def test_a_link_past_its_blob_is_refused():
+    links = {"link_internal": ["row"], "link_external": ["x"], "link_offset": [1]}
+    net = op("RecurrentNetwork", "x", "record", step_net=op("Relu", "row", "y"), **links)
+    with pytest.raises(braze.Error, match="reaches past the 3 rows"):
+        braze.load(net.encode(), device="cpu").run({"x": graphs.random(3, 2)})
+
+
+EMBEDDED = graphs.model(
+    """(float[n] y, float[n] scale, float[n] x) => (float[n] a, int64[k] b) {
+        difference = Sub(y, x)
+        scaled = Mul(difference, scale)
+        a = Add(scaled, offset)
+        places = NonZero(a)
+        b = Squeeze(places)
+    }""",
+    offset=np.float32([10]),
+)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "arguments"),
+    [("x scale y", {}), ("x y", {"initializers": ["scale"]}), ("x y", {"initializers": ["scale", "renamed"]})],
+)
+def test_onnxifi_binds_by_position(inputs, arguments, device):
+    net = op("Relu", "x", "x") + op("Onnxifi", inputs, "b a", onnx_model=EMBEDDED, **arguments) + op("Negative", "b", "b")
+    ws = braze.Workspace(device)
+    weight = arguments.get("initializers", ["scale"])[-1]
+    for name, values in {"x": [-1, 4, 1], "y": [5, 1, 1], weight: [2, 3, 4]}.items():
+        ws.feed(name, np.float32(values))
+    ws.run(net.encode())
+    assert (ws.fetch("b").tolist(), ws.fetch("a").tolist()) == ([0, -19, -10], [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("operator", "reason"),
+    [
+        (op("Onnxifi", "x y", "a b", onnx_model=EMBEDDED), "2 inputs, but its model takes 3"),
+        (op("Onnxifi", "x y z", "a", onnx_model=EMBEDDED), "1 outputs, but its model gives 2"),
+        (op("Onnxifi", "x", "a", onnx_model=EMBEDDED[:30]), "onnx_model: .*truncated"),
+    ],
+    ids=["inputs", "outputs", "model"],
+)
+def test_onnxifi_says_what_does_not_fit(operator, reason):
+    with pytest.raises(braze.Error, match=reason):
+        braze.load(operator.encode(), device="cpu")
 
 
 def test_the_page_lists_every_operator(root):
