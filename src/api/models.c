@@ -26,9 +26,8 @@ static braze_status load(const char *path, bz_span bytes, const braze_options *o
     bz_budget *budget;
     if (!bz_options_open_budget(options, &budget, &err))
         return bz_finish(false, &err);
-    bz_model *source = path
-                           ? bz_model_open_with(path, init_of(options), &err)
-                           : bz_model_parse_with(bytes.bytes, bytes.size, init_of(options), &err);
+    bz_model *source = path ? bz_model_open_with(path, init_of(options), &err)
+                            : bz_model_parse_with(bytes.bytes, bytes.size, init_of(options), &err);
     *model = source ? bz_runtime_load(source, options, &err) : NULL;
     braze_status status = bz_finish(*model != NULL, &err);
     bz_budget_release(budget);

@@ -65,8 +65,8 @@ static address address_of(bz_site *n, const char *argument, int least) {
     int64_t rank = is_given ? bz_host_integer(n, bz_host_in(n, 2), "the rank") : bz_attribute_int(n, argument, ANY);
     int64_t tag = is_given ? bz_host_integer(n, bz_host_in(n, 3), "the tag") : bz_attribute_int(n, "tag", ANY);
     if (rank < least || rank >= here.count || rank == here.rank || here.count == 1)
-        bz_reject(n, BRAZE_BAD_MODEL, "%s is %" PRId64 ", but should be another rank: this is rank %d of %d", argument, rank,
-                  here.rank, here.count);
+        bz_reject(n, BRAZE_BAD_MODEL, "%s is %" PRId64 ", but should be another rank: this is rank %d of %d", argument,
+                  rank, here.rank, here.count);
     if (tag < least || tag > BZ_LARGEST_TAG)
         bz_reject(n, BRAZE_BAD_MODEL, "tag is %" PRId64 ", but should be from 0 to %d", tag, BZ_LARGEST_TAG);
     return (address){(int)rank, (int)tag};

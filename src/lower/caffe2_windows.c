@@ -260,7 +260,9 @@ bz_value bz_caffe2_resize(bz_graph *g, bz_value x, int axis, float scale, bool b
     bz_dim count = bz_dim_of((int64_t)((float)bz_min(bz_dim_number(g, bz_size(x, axis)), INT32_MAX) * scale));
     sources s = sources_along(g, x, axis, count, scale, bilinear);
     bz_value low = bz_take(g, x, s.low, axis);
-    return bilinear ? bz_add(g, bz_mul(g, low, bz_one_minus(g, s.share)), bz_mul(g, bz_take(g, x, s.high, axis), s.share)) : low;
+    return bilinear
+               ? bz_add(g, bz_mul(g, low, bz_one_minus(g, s.share)), bz_mul(g, bz_take(g, x, s.high, axis), s.share))
+               : low;
 }
 
 enum { NEAREST, BILINEAR };

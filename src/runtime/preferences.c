@@ -38,7 +38,8 @@ static const char *names_of(braze_model *model, const bz_engine_list *own, bz_er
 }
 
 /* Under `strict`, the user's list is the only one, and a file's is a mere preference. */
-static bool prefer(braze_model *model, const bz_source_node *node, const bz_engine_list *own, bool is_users, bz_error *err) {
+static bool prefer(braze_model *model, const bz_source_node *node, const bz_engine_list *own, bool is_users,
+                   bz_error *err) {
     const bz_attribute *measure = find_attribute(node, "#measure", BZ_ATTRIBUTE_INTS);
     bool measures = measure && measure->ints[0] && !bz_device_is_host(model->device); /* as in Caffe2 */
     if (!own->items[0] && !measures)
@@ -63,7 +64,8 @@ static bool visit_nodes(braze_model *model, const char *pattern, const bz_engine
                 continue;
             bz_engine_list list = *own;
             *matched = true;
-            if ((!pattern && !engines_from_file(model, node, &list, err)) || !prefer(model, node, &list, pattern != NULL, err))
+            if ((!pattern && !engines_from_file(model, node, &list, err)) ||
+                !prefer(model, node, &list, pattern != NULL, err))
                 return false;
         }
     }

@@ -70,7 +70,10 @@ def check(graph, folder, arguments):
         assert {name: found[name].shape[1:] for name in found} == {name: expected[name].shape[1:] for name in expected}
         differences = {}
     else:
-        differences = {"model": difference(found, expected), "workspace": difference_in(workspace, graph, inputs, expected)}
+        differences = {
+            "model": difference(found, expected),
+            "workspace": difference_in(workspace, graph, inputs, expected),
+        }
     for stage in stages:
         given, wanted = (dict(np.load(stage.with_suffix(suffix))) for suffix in (".inputs.npz", ".expected.npz"))
         differences[stage.stem] = difference_in(workspace, stage, given, wanted)

@@ -119,7 +119,9 @@ EMBEDDED = graphs.model(
     [("x scale y", {}), ("x y", {"initializers": ["scale"]}), ("x y", {"initializers": ["scale", "renamed"]})],
 )
 def test_onnxifi_binds_by_position(inputs, arguments, device):
-    net = op("Relu", "x", "x") + op("Onnxifi", inputs, "b a", onnx_model=EMBEDDED, **arguments) + op("Negative", "b", "b")
+    net = (
+        op("Relu", "x", "x") + op("Onnxifi", inputs, "b a", onnx_model=EMBEDDED, **arguments) + op("Negative", "b", "b")
+    )
     ws = braze.Workspace(device)
     weight = arguments.get("initializers", ["scale"])[-1]
     for name, values in {"x": [-1, 4, 1], "y": [5, 1, 1], weight: [2, 3, 4]}.items():

@@ -89,7 +89,9 @@ with open(sys.argv[2] + os.environ["OMPI_COMM_WORLD_RANK"], "w") as file:
 
 @ranks.needs_mpi
 def test_ranks_exchange_blobs(device, tmp_path):
-    start = WORLD + fill("x", [1, 2], on("server")) + fill("x", [10, 20], on("left")) + fill("x", [100, 200], on("right"))
+    start = (
+        WORLD + fill("x", [1, 2], on("server")) + fill("x", [10, 20], on("left")) + fill("x", [100, 200], on("right"))
+    )
     start += fill("raw", [0, 0], on("server")) + fill("shaped", [0], on("server"))
     start += op("ConstantFill", "", "zero", value=0, dtype=2) + op("ConstantFill", "", "nine", value=9, dtype=2)
     messages = op("Barrier", "world", "") + op("SendTensor", "world x", "", on("left"), dst=0, tag=7, raw_buffer=1)
