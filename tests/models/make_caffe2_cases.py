@@ -19,7 +19,7 @@ op = core.CreateOperator
 
 
 def normal(*shape):
-    return random.randn(*shape).astype(np.float32)
+    return np.asarray(random.randn(*shape)).astype(np.float32)
 
 
 def uniform(low, high, *shape):
