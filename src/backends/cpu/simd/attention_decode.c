@@ -1,6 +1,7 @@
 /* Attention for one query, as when decoding. A cache has all the heads of a position together, so the keys are cut into
  * runs, and a task takes every head through one run while it fetches the next. The runs' softmaxes are then joined. */
-#include "backends/cpu/simd/product.h"
+#include "backends/cpu/simd/decode.h"
+#include "backends/cpu/simd/simd.h"
 
 #include <math.h>
 #include <string.h>
@@ -13,6 +14,7 @@ enum { LARGEST, TOTAL, MIXED };
 typedef struct job {
     const bz_simd *k;
     const bz_row_kernels *rows;
+    const bz_decode_kernels *decode;
     const bz_tensor *q, *keys, *values, *bias;
     float *parts;
     int64_t heads, runs, part_size, tasks;
@@ -21,8 +23,6 @@ typedef struct job {
 static bool accepts(const bz_simd *k, bz_error *err) {
     if (!bz_dim_is(bz_size(k->p->anchor, 1), 1))
         return bz_decline(err, "there is more than one query");
-    if (bz_simd_bound(k, &k->p->inputs[1]).dims[3] < 2 || bz_simd_bound(k, &k->p->inputs[2]).dims[3] < 2)
-        return bz_decline(err, "a head has one element");
     for (int i = 0; i < k->p->anchor->input_count; i++)
         if (!bz_simd_needs_rows(k, i, err))
             return false;
@@ -44,30 +44,28 @@ static const float *row_of(const bz_tensor *t, int64_t i, int64_t j, int64_t k) 
     return (const float *)t->data + i * t->strides[0] + j * t->strides[1] + k * t->strides[2];
 }
 
-/* Every group's rows, for the positions [first, end). */
-static void prefetch(const bz_tensor *t, int64_t batch, int64_t first, int64_t end) {
-    for (int64_t position = first; position < bz_min(end, t->dims[1]); position++)
-        for (int64_t group = 0; group < t->dims[2]; group++)
-            for (int64_t i = 0; i < t->dims[3]; i += BZ_LINE)
-                __builtin_prefetch(row_of(t, batch, position, group) + i, 0, 2);
+/* Where the positions lie back to back, each head prefetches its share of the next run. */
+static bz_head_rows rows_for(const job *j, const bz_tensor *t, int64_t batch, int64_t first, int64_t head) {
+    bz_head_rows rows = {row_of(t, batch, first, head / (j->heads / t->dims[2])), bz_min(RUN, t->dims[1] - first),
+                         t->strides[1], t->dims[3]};
+    if (rows.pitch == t->dims[2] * rows.size && first + RUN < t->dims[1]) {
+        rows.ahead_step = (uintptr_t)bz_ceil_div(rows.pitch * (int64_t)sizeof(float), j->heads);
+        rows.ahead = (uintptr_t)row_of(t, batch, first + RUN, 0) + (uintptr_t)head * RUN * rows.ahead_step;
+    }
+    return rows;
 }
 
 static void attend_run(const job *j, int64_t index) {
-    const bz_tensor *keys = j->keys, *values = j->values;
-    int64_t batch = index / j->runs, first = index % j->runs * RUN, count = bz_min(RUN, keys->dims[1] - first);
+    int64_t batch = index / j->runs, first = index % j->runs * RUN;
     for (int64_t head = 0; head < j->heads; head++) {
-        int64_t group = head / (j->heads / keys->dims[2]);
-        int64_t ahead = first + RUN + head * RUN / j->heads, ahead_end = first + RUN + (head + 1) * RUN / j->heads;
         float scores[RUN], *part = j->parts + (index * j->heads + head) * j->part_size;
-        bz_unpacked k = {row_of(keys, batch, first, group), keys->dims[3], 1, count, keys->strides[1], 1};
-        bz_unpacked v = {row_of(values, batch, first, group), count, values->strides[1], values->dims[3], 1, 1};
-        prefetch(keys, batch, ahead, ahead_end);
-        j->k->products->multiply_row(row_of(j->q, batch, 0, head), &k, scores, NULL);
-        part[LARGEST] = j->rows->prepare(scores, scores, count, (float)j->k->p->anchor->as.attention.scale,
+        bz_head_rows keys = rows_for(j, j->keys, batch, first, head),
+                     values = rows_for(j, j->values, batch, first, head);
+        j->decode->score(row_of(j->q, batch, 0, head), &keys, scores);
+        part[LARGEST] = j->rows->prepare(scores, scores, keys.count, (float)j->k->p->anchor->as.attention.scale,
                                          j->bias ? row_of(j->bias, batch, head, 0) + first : NULL);
-        prefetch(values, batch, ahead, ahead_end);
-        part[TOTAL] = j->rows->exponentiate(scores, count, part[LARGEST] == -INFINITY ? 0 : part[LARGEST]);
-        j->k->products->multiply_row(scores, &v, part + MIXED, NULL);
+        part[TOTAL] = j->rows->exponentiate(scores, keys.count, part[LARGEST] == -INFINITY ? 0 : part[LARGEST]);
+        j->decode->mix(scores, &values, part + MIXED);
     }
 }
 
@@ -90,7 +88,7 @@ static void join_runs(const job *j, const float *parts, float *weights, float *y
     j->rows->exponentiate(weights, j->runs, largest == -INFINITY ? 0 : largest);
     for (int64_t i = 0; i < j->runs; i++)
         total += weights[i] * parts[i * pitch + TOTAL];
-    j->k->products->multiply_row(weights, &(bz_unpacked){parts + MIXED, j->runs, pitch, size, 1, 1}, y, NULL);
+    j->decode->mix(weights, &(bz_head_rows){parts + MIXED, j->runs, pitch, size}, y);
     j->rows->multiply(y, size, total == 0 && j->k->p->anchor->as.attention.guarded ? 0 : 1 / total);
 }
 
@@ -98,6 +96,7 @@ static void run(const bz_simd *k, const bz_launch *launch) {
     const bz_tensor *in = launch->inputs, *y = &launch->outputs[0];
     job j = {k,
              BZ_ISA_PICK(bz_row_kernels, k->form.isa),
+             BZ_ISA_PICK(bz_decode_kernels, k->form.isa),
              &in[0],
              &in[1],
              &in[2],
