@@ -126,7 +126,7 @@ def transformers_seconds(arguments: argparse.Namespace) -> float:
     pytorch_generate(model, 4)
     start = time.perf_counter()
     pytorch_generate(model, arguments.tokens)
-    return (time.perf_counter() - start) / arguments.tokens
+    return (time.perf_counter() - start) / int(arguments.tokens)
 
 
 def measure(path: Path, arguments: argparse.Namespace, transformers: float | None) -> bool:

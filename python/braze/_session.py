@@ -115,6 +115,7 @@ class InferenceSession:
         self._model = (
             _load_on_first(path_or_bytes, providers, **settings) if providers else load(path_or_bytes, **settings)
         )
+        self._output_names = self._model.output_names
         inputs = self._model._info["inputs"]
         self._tensor_types = {entry["name"]: entry["type"] for entry in inputs if entry["kind"] == "tensor"}
 
@@ -133,9 +134,10 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, object], run_options: object = None
     ) -> list[Any]:
-        names = output_names or self._model.output_names
-        outputs = self._model.run({name: self._as_input(name, data) for name, data in input_feed.items()}, names)
-        return [outputs[name] for name in names]
+        if list in map(type, input_feed.values()):
+            input_feed = {name: self._as_input(name, data) for name, data in input_feed.items()}
+        outputs = self._model.run(input_feed, output_names or None)
+        return [outputs[name] for name in output_names or self._output_names]
 
     def _as_input(self, name: str, data: object) -> object:
         """onnxruntime takes nested lists for a tensor."""

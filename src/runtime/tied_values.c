@@ -30,16 +30,22 @@ static int64_t batch_size(const braze_context *context) {
     return 1;
 }
 
-/* The number of new tokens: the shortest second axis among the inputs. */
+/* A guess at the number of new tokens: the shortest of the inputs' second axes, and of any later ones that are open. */
 static int64_t fresh_count(const braze_context *context) {
+    const bz_model *source = context->model->source;
+    bz_ids inputs = source->graphs[0]->inputs;
     int64_t count = INT64_MAX;
-    for (int i = 0; i < context->model->source->graphs[0]->inputs.count; i++)
-        if (plain_input(context, i) && plain_input(context, i)->rank > 1)
-            count = bz_min(count, plain_input(context, i)->dims[1]);
+    for (int i = 0; i < inputs.count; i++) {
+        const bz_tensor *input = plain_input(context, i);
+        const bz_declared *declared = &source->values[inputs.items[i]].declared;
+        for (int axis = 1; input && axis < input->rank; axis++)
+            if (axis == 1 || (axis < declared->rank && declared->dims[axis] < 0))
+                count = bz_min(count, input->dims[axis]);
+    }
     return count == INT64_MAX ? 1 : count;
 }
 
-/* Zeros, with nothing along the growing axis. NULL with no error if the model does not tell enough. */
+/* Zeros, with nothing along the growing axis. The input stays unset if the model does not tell enough. */
 static bool make_first_value(braze_context *context, const bz_tie *tie, bz_error *err) {
     const bz_source_value *input = &context->model->source->values[tie->input_id];
     const bz_declared *declared = &input->declared;

@@ -55,6 +55,9 @@ endforeach()
 add_test(NAME test_faults_all COMMAND test_faults all)
 set_tests_properties(test_faults_all PROPERTIES LABELS slow)
 
+add_executable(overhead ${PROJECT_SOURCE_DIR}/bench/overhead.c)
+target_link_libraries(overhead PRIVATE braze_static)
+
 # A benchmark, which borrows the harness.
 add_executable(fused_kernels ${PROJECT_SOURCE_DIR}/bench/fused_kernels.c)
 target_include_directories(fused_kernels PRIVATE .)

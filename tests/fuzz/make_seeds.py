@@ -55,6 +55,10 @@ MODELS = {
         turns = Constant<value_int = 3>()
         last, y = Loop<body = b (int64 i, bool go, float[?, 2] v) => (bool go, float[?, 2] next, float[?, 2] next) {
             next = Add(v, rows) }>(turns, "", rows) }""",
+    "cache": """(float[1, 2, fresh, 8] x, float[1, 2, before, 8] past)
+        => (float[1, 2, fresh, 8] y, float[1, 2, after, 8] present) {
+        key = Tanh(x)  present = Concat<axis = 2>(past, key)  keys = Transpose<perm = [0, 1, 3, 2]>(present)
+        scores = MatMul(x, keys)  weights = Softmax(scores)  y = MatMul(weights, present) }""",
     "functions": """(float[2] x) => (float[2] y) { y, same = f.Outer<a = 2.0>(x) }
         <domain: "f", opset_import: ["f": 1]> Outer <a> (p) => (q, p) { q = f.Inner<b: float = @a>(p) }
         <domain: "f", opset_import: ["": 16]> Inner <b: float = 0.5> (p) => (q) { q = Elu<alpha: float = @b>(p) }""",

@@ -1,7 +1,9 @@
 """Tensors of other libraries go in without a copy, and results on the GPU come out the same way."""
 
+import ctypes
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import graphs
 import numpy as np
@@ -121,6 +123,50 @@ def test_a_run_waits_for_the_producer(own_stream, torch):
         x.fill_(1)
         y = model.run({"x": x})["y"]
     assert torch.from_dlpack(y).eq(-1).all()
+
+
+@pytest.mark.gpu
+def test_a_run_is_enqueued_in_the_callers_stream(torch):
+    model, x, stream = braze.load(NEGATE, device="cuda"), torch.zeros(1000, device="cuda"), torch.cuda.Stream()
+    context, value = model._context(), model._input_value("x", x)
+    _library.check(_library.context_set_input(context, b"x", value))
+    with torch.cuda.stream(stream):
+        for number in range(4):  # the first turns plan, record and allocate, any of which may wait
+            stream.synchronize()
+            torch.cuda._sleep(200_000_000)
+            x.fill_(number)
+            _library.check(_library.context_enqueue(context, stream.cuda_stream))
+            y = fetch(model, _library.ON_DEVICE)
+            is_pending = not stream.query()
+            assert torch.from_dlpack(y).eq(-number).all()
+    assert is_pending
+
+
+@pytest.mark.gpu
+def test_a_fault_in_an_enqueued_run_fails_the_wait():
+    model = braze.load(graphs.model("(float[2] x, int64[1] at) => (float[1] y) { y = Gather(x, at) }"), device="cuda")
+    context = model._context()
+    with model._bind({"x": graphs.random(2), "at": np.array([2])}, _library.context_set_input, context):
+        _library.check(_library.context_enqueue(context, None))
+        with pytest.raises(braze.Error, match="out of range"):
+            _library.check(_library.context_wait(context))
+
+
+@pytest.mark.gpu
+def test_a_thread_keeps_its_current_cuda_context():
+    """A new thread has none. One that was left with ours would find the runtime's calls going to our GPU."""
+
+    def contexts_after_each_call():
+        current, seen = ctypes.c_void_p(), []
+        model = braze.load(NEGATE, device="cuda")
+        for call in (lambda: None, lambda: model.run({"x": graphs.random(3)}), model.reset):
+            call()
+            assert ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(current)) == 0
+            seen.append(current.value)
+        return seen
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(contexts_after_each_call).result() == [None] * 3
 
 
 @pytest.mark.gpu

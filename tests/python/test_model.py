@@ -69,3 +69,15 @@ def test_a_bad_run_raises_and_leaves_the_model_usable(inputs, message, device):
 def test_a_model_refuses_to_be_pickled():
     with pytest.raises(TypeError, match="load it again"):
         pickle.dumps(braze.load(ADD))
+
+
+def test_small_inputs_are_taken_anew_at_each_run():
+    model = braze.load(graphs.model("(float[n] x, float[n] z) => (float[n] y) { y = Sub(x, z) }"), device="cpu")
+    x, z = graphs.random(4), graphs.random(4, seed=1)
+    first = model.run({"x": x, "z": z})["y"]
+    np.testing.assert_array_equal(model.run({"x": z[::-1], "z": x})["y"], z[::-1] - x)
+    np.testing.assert_array_equal(first, x - z)
+    for partial in ({"x": x}, {"x": graphs.random(5000)}):
+        with pytest.raises(braze.Error, match='"z" is missing'):
+            model.run(partial)
+        model.run({"x": x, "z": z})

@@ -112,6 +112,20 @@ def test_external_data(cli, path, entries):
     assert_equal(run(cli, save(path, external_model("sub folder/w..bin", **entries)))["w"], X)
 
 
+def test_an_external_weight_of_more_than_2_gb(cli, path):
+    """The file is sparse, so only its two ends take room."""
+    rows = 2**31 // X.nbytes + 2
+    with save(path.parent / "w.bin", X.tobytes()).open("r+b") as file:
+        file.seek((rows - 1) * X.nbytes)
+        file.write((-X).tobytes())
+    text = f"""<ir_version: 10, opset_import: ["": 21]> g (int64[3] at) => (float[3, 3] y)
+        <float[{rows}, 3] w = ["location": "w.bin"]> {{ y = Gather(w, at) }}"""
+    np.save(path.parent / "at.npy", np.array([0, 1, rows - 1]))
+    source = save(path, onnx.parser.parse_model(text).SerializeToString())
+    assert cli("run", source, "--device", "cpu", "-i", path.parent / "at.npy", "-o", path.parent).returncode == 0
+    np.testing.assert_array_equal(np.load(path.parent / "y.npy"), [X, 0 * X, -X])
+
+
 def test_external_data_of_a_model_in_the_current_folder(cli, path):
     save(path.parent / "w.bin", X.tobytes())
     assert "[1, -2, 3]" in cli("run", save(path, external_model("w.bin")).name, cwd=path.parent).stdout

@@ -52,27 +52,12 @@ def test_piper_without_noise_matches_onnxruntime(device):
 
 
 def test_kokoro_matches_onnxruntime_on_both_sides_of_its_spectrum(device):
-    """The model takes the phase of bins that hold only rounding errors, so its waveform differs between runtimes.
+    import kokoro
 
-    The spectrum is compared on its own, and then both runtimes go on from the same one.
-    """
-    import onnx
-    from huggingface_hub import hf_hub_download
-
-    model = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
-    inputs = {"input_ids": np.arange(1, 100, 10)[None], "style": graphs.random(1, 256) / 10, "speed": np.float32([1])}
-    (stft,) = (node for node in model.graph.node if node.op_type == "STFT")
-    model.graph.input.append(onnx.helper.make_tensor_value_info(stft.output[0], onnx.TensorProto.FLOAT, None))
-    fed, stft.output[0] = stft.output[0], "spectrum"
-    model.graph.output.append(onnx.ValueInfoProto(name="spectrum"))
-    source = model.SerializeToString()
-    ours = braze.load(source, device=device)
-    model.graph.output.pop(0)
-    first = onnx.utils.Extractor(model).extract_model(list(inputs), ["spectrum"]).SerializeToString()
-    inputs[fed] = graphs.onnxruntime_outputs(first, inputs)["spectrum"]
-    found, expected = ours.run(inputs), graphs.onnxruntime_outputs(source, inputs)
-    graphs.assert_close({"y": found.pop("spectrum")}, {"y": expected.pop("spectrum")}, tolerance=1e-2)
-    graphs.assert_close(found, expected, tolerance=1e-3)
+    source, inputs = kokoro.cut_at_spectrum()
+    found, expected = braze.load(source, device=device).run(inputs), graphs.onnxruntime_outputs(source, inputs)
+    graphs.assert_close({"y": found.pop("spectrum")}, {"y": expected.pop("spectrum")}, kokoro.SPECTRUM_TOLERANCE)
+    graphs.assert_close(found, expected, kokoro.WAVEFORM_TOLERANCE)
 
 
 def test_kokoro_has_a_phase_in_every_bin(device):

@@ -2,7 +2,9 @@
 
 import generators
 import graphs
+import manual
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from generators import STATE
@@ -106,6 +108,24 @@ def test_an_encoder_decoder_keeps_what_the_encoder_gave(device):
         model.reset()
     with pytest.raises(braze.Error, match='"encoded" is missing'):
         model.run(inputs)
+
+
+def test_the_manuals_example_decodes_greedily(root, tmp_path, monkeypatch):
+    source = generators.decoder("onnx")
+    model = onnx.load_from_string(source)
+    names = {"ids": "input_ids", "mask": "attention_mask", "past.key": "past_key_values.key"}
+    names["past.value"] = "past_key_values.value"
+    for node in model.graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+    for entry in model.graph.input:
+        entry.name = names[entry.name]
+    onnx.save(model, tmp_path / "decoder.onnx")
+    monkeypatch.chdir(tmp_path)
+    variables = {}
+    exec(*manual.code_blocks(root / "docs/generation.md", "python"), variables)
+    ids = np.array([variables["tokens"]])
+    logits = ByHand(source).run({"ids": ids, "mask": np.ones_like(ids)})["logits"]
+    assert logits[0, 2:-1].argmax(-1).tolist() == variables["tokens"][3:]
 
 
 def test_a_state_of_fixed_size_starts_as_zeros(device):

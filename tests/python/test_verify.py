@@ -23,7 +23,7 @@ def test_a_sound_run_passes(verify, source, device):
 
 
 def test_a_wrong_kernel_is_named(verify):
-    result = verify(CONVOLUTIONAL, "--device", "hip", STAND_IN_WRONG_PRODUCT="1")
+    result = verify(CONVOLUTIONAL, "--device", "hip", "--engines", "rocblas", STAND_IN_WRONG_PRODUCT="1")
     assert result.returncode == 1
     assert 'first to differ: "z", from node "z" (MatMul)' in result.stdout
     assert "at fault: engine rocblas" in result.stdout
