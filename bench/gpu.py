@@ -1,6 +1,7 @@
 """Times Braze on an NVIDIA GPU, beside PyTorch.
 
-The models are set up side by side, and then each has the GPU to itself while it is timed.
+The models are set up side by side, and then each has the GPU to itself while it is timed, also among several runs of
+this script.
 """
 
 import argparse
@@ -19,14 +20,16 @@ import runner
 from runner import Column
 
 WARM_UP_RUNS, TIMED_RUNS = 10, 100
+TIMED_SECONDS = 0.6  # a slow case ends with fewer runs
+MEBIBYTE = 2**20
 LARGEST_BATCH = {"r3d_18": 8}  # a clip is 16 frames
 
 Call = Callable[[], Any]
 
 
 def median_ms(call: Call, wait: Call = lambda: None) -> float:
-    times = []
-    for _ in range(WARM_UP_RUNS + TIMED_RUNS):
+    times: list[float] = []
+    while len(times) < WARM_UP_RUNS + TIMED_RUNS and sum(times[WARM_UP_RUNS:]) < TIMED_SECONDS:
         start = time.perf_counter()
         call()
         wait()
@@ -77,6 +80,24 @@ class BrazeCase:
         finally:
             c.context_set_input(context, c.encode(name), None)
 
+    def release(self) -> float:
+        """Frees the model, and returns the MiB that the driver got back: weights, arena, outputs and kernels."""
+        import torch
+
+        free = torch.cuda.mem_get_info()[0]
+        self.model = None
+        return float(torch.cuda.mem_get_info()[0] - free) / MEBIBYTE
+
+
+def peak_mib(call: Call) -> float:
+    """The most that PyTorch's allocator holds during a call, weights included."""
+    import torch
+
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    call()
+    return float(torch.cuda.max_memory_reserved()) / MEBIBYTE
+
 
 def captured(call: Call) -> Call:
     import torch
@@ -98,7 +119,7 @@ def captured(call: Call) -> Call:
 
 def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]:
     os.environ["TORCHINDUCTOR_FREEZING"] = "1"
-    with (arguments.scratch / "gpu.lock").open("w") as turn:
+    with (arguments.dir / "gpu.lock").open("w") as turn:
         fcntl.flock(turn, fcntl.LOCK_SH)
         import torch
         from pytorch_peer import PeerNetwork
@@ -119,6 +140,7 @@ def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]
         torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = False, True
         for case, forms in zip(cases, calls, strict=True):
             row = case.row | runner.judge(case.error(), network.allowed_error(case.batch)) | case.times()
+            row |= {"braze_mib": case.release()} | ({} if arguments.compile else {"mib": peak_mib(forms["graph"])})
             row |= {f"{name}_ms": median_ms(captured(call), torch.cuda.synchronize) for name, call in forms.items()}
             best = min(row[f"{name}_ms"] for name in forms)
             yield row | {"torch_version": torch.__version__, "pytorch_ratio": best / row["braze_ms"]}
@@ -142,6 +164,8 @@ def main() -> int:
         Column("graph_ms", "PyTorch", ".3f"),
         *([Column("compiled_ms", "torch.compile", ".3f")] if arguments.compile else ()),
         Column("pytorch_ratio", "ratio", ".2f", is_ratio=True),
+        Column("braze_mib", "Braze, MiB", ".0f"),
+        *(() if arguments.compile else [Column("mib", "PyTorch", ".0f")]),
     ]
     heading = (
         f"Milliseconds in {arguments.precision} from enqueue to synchronise, with inputs on the device: the median of "

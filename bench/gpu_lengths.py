@@ -14,7 +14,7 @@ from pathlib import Path
 import export
 import models
 import runner
-from gpu_memory import MEBIBYTE
+from gpu import MEBIBYTE
 from runner import Column
 
 LENGTHS, LONGEST = 100, 512

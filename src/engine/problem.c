@@ -1,5 +1,7 @@
 #include "engine/problem.h"
 
+#include <math.h>
+
 static const bz_view *operand(const bz_problem *p, int index) {
     return index < p->input_count ? &p->inputs[index] : &p->outputs[index - p->input_count];
 }
@@ -93,7 +95,10 @@ static double flops_of(const bz_problem *p, bz_value v) {
     case BZ_OP_CONV: return 2 * count_of(p, v) * count_of(p, in[1]) / size_of(p, in[1], 0);
     case BZ_OP_CONV_TRANSPOSE: return 2 * count_of(p, in[0]) * count_of(p, in[1]) / size_of(p, in[1], 0);
     case BZ_OP_CONV_WEIGHTS: return 2 * count_of(p, in[0]) * count_of(p, v) / size_of(p, v, 0);
-    case BZ_OP_ATTENTION: return 2 * (count_of(p, in[0]) + count_of(p, v)) * size_of(p, in[1], 1);
+    case BZ_OP_ATTENTION: {
+        double keys = size_of(p, in[1], 1), queries = fmin(size_of(p, v, 1), keys);
+        return 2 * (count_of(p, in[0]) + count_of(p, v)) * (keys - (v->as.attention.causal ? (queries - 1) / 2 : 0));
+    }
     case BZ_OP_MAP: return count_of(p, v);
     case BZ_OP_REDUCE:
     case BZ_OP_POOL:

@@ -82,7 +82,7 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
         return false;
     bz_tensor q = bz_problem_example(p, &p->inputs[0]);
     bool fills_gpu = q.dims[0] * q.dims[2] * bz_ceil_div(q.dims[1], 64) > 2 * (int64_t)gpu->processors;
-    if (bz_flash_hopper_pays(p, gpu))
+    if (q.dims[3] > 32) /* it would pad narrower heads to twice their size or more */
         bz_flash_hopper_offer(p, gpu, choices);
     offer(p, gpu, 4, fills_gpu && q.dims[1] > 64 ? 2 : 1, fills_gpu ? 2 : 4, choices);
     bz_flash_hopper_offer(p, gpu, choices);

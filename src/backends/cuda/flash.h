@@ -24,8 +24,6 @@ typedef struct bz_flash_maps {
     _Alignas(64) uint64_t of[4][16]; /* the queries, keys, values and result */
 } bz_flash_maps;
 
-/* Whether it is likely to beat the other kernel, which starts sooner. */
-bool bz_flash_hopper_pays(const bz_problem *p, const bz_gpu_properties *gpu);
 /* Adds the recipes that fit, if any, the likeliest to be fastest first. */
 void bz_flash_hopper_offer(const bz_problem *p, const bz_gpu_properties *gpu, bz_choices *choices);
 int bz_flash_hopper_shared_bytes(const bz_problem *p, const bz_flash_recipe *r);

@@ -16,16 +16,6 @@ static bool accepts(const bz_problem *p, const bz_gpu_properties *gpu) {
     return accepted;
 }
 
-static int64_t count_groups(const bz_problem *p) {
-    bz_tensor q = bz_problem_example(p, &p->inputs[0]);
-    return q.dims[0] * q.dims[2] * bz_ceil_div(q.dims[1], GROUP_QUERIES);
-}
-
-bool bz_flash_hopper_pays(const bz_problem *p, const bz_gpu_properties *gpu) {
-    return bz_flash_bound(p, 0, 3) > PANEL / 2 && bz_flash_bound(p, 1, 1) > 64 &&
-           (count_groups(p) > gpu->processors || bz_flash_bound(p, 1, 1) > 256);
-}
-
 int bz_flash_hopper_shared_bytes(const bz_problem *p, const bz_flash_recipe *r) {
     return KILOBYTE + (16 * r->warps + r->stages * 2 * r->keys) * (int)bz_round_up(bz_flash_bound(p, 0, 3), PANEL) * 2;
 }
@@ -48,18 +38,21 @@ static void offer(const bz_problem *p, const bz_gpu_properties *gpu, occupancy o
 }
 
 void bz_flash_hopper_offer(const bz_problem *p, const bz_gpu_properties *gpu, bz_choices *choices) {
-    static const occupancy narrow[] = {{2, 2, 128}, {1, 3, 128}, {2, 2, 80},  {1, 4, 80},
-                                       {3, 1, 208}, {4, 1, 128}, {1, 2, 256}, {0}};
-    static const occupancy wide[] = {{3, 1, 128}, {2, 1, 128}, {1, 2, 96}, {3, 1, 96}, {2, 1, 192}, {2, 2, 64}, {0}};
+    static const occupancy narrow[] = {{2, 2, 128}, {1, 3, 128}, {1, 4, 80}, {3, 1, 208},
+                                       {4, 1, 128}, {1, 2, 256}, {0}};
+    static const occupancy wide[] = {{3, 1, 128}, {2, 1, 128}, {1, 2, 96}, {0}};
     if (!accepts(p, gpu))
         return;
     const occupancy *all = bz_flash_bound(p, 0, 3) <= PANEL ? narrow : wide;
-    int64_t groups = count_groups(p), own_groups = bz_ceil_div(bz_flash_bound(p, 0, 1), GROUP_QUERIES);
-    /* First those that leave neither processors nor many warpgroups idle. */
-    for (const occupancy *o = all; o->groups; o++)
-        if (o->groups == 1 || (groups >= (int64_t)o->groups * gpu->processors &&
-                               5 * bz_round_up(own_groups, o->groups) <= 6 * own_groups))
+    bz_tensor q = bz_problem_example(p, &p->inputs[0]);
+    int64_t own_groups = bz_ceil_div(q.dims[1], GROUP_QUERIES), groups = q.dims[0] * q.dims[2] * own_groups;
+    /* Sharing keys pays where there are many, unless it leaves processors or many warpgroups idle. */
+    for (const occupancy *o = all; o->groups; o++) {
+        bool is_busy =
+            groups >= (int64_t)o->groups * gpu->processors && 5 * bz_round_up(own_groups, o->groups) <= 6 * own_groups;
+        if (o->groups == 1 || (is_busy && bz_flash_bound(p, 1, 1) > o->most_keys))
             offer(p, gpu, *o, choices);
+    }
     for (const occupancy *o = all; o->groups; o++)
         offer(p, gpu, *o, choices);
 }
