@@ -80,7 +80,7 @@ def python_suite(title: str, *selection: str, **environment: str) -> Suite:
 # The stand-in compiles each kernel with the system's compiler, which is too slow for the larger suites.
 STAND_IN_FILES = [f"tests/python/test_{name}.py" for name in ("design", "dlpack", "model", "session", "values")]
 SANITIZED_STAND_INS = "^test_(gpu_layer|fuser_structured)_hip_64"
-THREAD_TESTS = "pool|thread|gpu_layer_cuda"
+THREAD_TESTS = "pool|runtime$|thread|gpu_layer_cuda"
 
 SUITES = {
     "quick": [c_suite("C", BUILD, "-LE", "slow"), python_suite("Python", "-m", "not slow")],
@@ -89,7 +89,12 @@ SUITES = {
     # BUILD has ThreadSanitizer, whose library must be loaded before Python starts a thread.
     "threads": [
         c_suite("C, under ThreadSanitizer", BUILD, "-R", THREAD_TESTS),
-        python_suite("Python, under ThreadSanitizer", "-m", "not gpu", "-k", "thread", LD_PRELOAD="libtsan.so.2"),
+        python_suite(
+            "Python, under ThreadSanitizer",
+            *("-k", "thread"),
+            LD_PRELOAD="libtsan.so.2",
+            BRAZE_LIBRARY_PATH=f"{BUILD}/stand_in/hip",
+        ),
     ],
     "full": [
         c_suite("C", BUILD),

@@ -4,7 +4,7 @@
 
 #include "cli/cli.h"
 
-typedef struct cli_kernel_case {
+typedef struct cli_kernel_case { /* NOLINT(clang-analyzer-optin.performance.Padding): in the order of the table */
     const char *name;
     /* The graph's one output, from its first input. It may add more inputs. */
     bz_value (*build)(bz_graph *g, bz_value x);

@@ -90,7 +90,7 @@ static void train(braze_model *model, braze_value *x) {
     braze_value *labels;
     double losses[2], expected = 0;
     for (size_t i = 0; i < BZ_COUNT(output); i++)
-        expected += output[i] * output[i] / BZ_COUNT(output);
+        expected += output[i] * output[i] / 6;
     insist(braze_value_wrap(BRAZE_FLOAT32, 3, (int64_t[]){1, 3, 2}, zeros, &labels));
     insist(braze_trainer_create(model, settings, &trainer));
     insist(braze_trainer_set_input(trainer, "x", x));

@@ -133,7 +133,7 @@ static void read_convolution(recipe *r, const descriptor *operation) {
     read_tensor(r, X, child(operation, windows[c->result] + 2));
     read_tensor(r, Y, child(operation, windows[c->result] + 3));
     c->window = (geometry){(int)find(window, BZ_CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS)->integers[0],
-                           c->tensors[X].dims[1] / c->tensors[W].dims[1]};
+                           c->tensors[W].dims[1] ? c->tensors[X].dims[1] / c->tensors[W].dims[1] : 1};
     for (int i = 0; i < c->window.spatial; i++) {
         c->window.before[i] = (int)find(window, BZ_CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS)->integers[i];
         c->window.after[i] = (int)find(window, BZ_CUDNN_ATTR_CONVOLUTION_POST_PADDINGS)->integers[i];
