@@ -124,12 +124,14 @@ static bool read_plain(bz_caffe2_reader *r, const bz_message *op, bz_source_node
     int *outputs = bz_caffe2_allocate(r, op->fields[BZ_DEF_OUTPUTS].count + MOST_COUNTERS, sizeof(int));
     if (!inputs || !outputs || !read_inputs(r, op, &node, inputs) || !check_in_place(r, op, &node))
         return false;
-    if (bz_caffe2_is_given(&node))
+    if (bz_caffe2_is_fill(&node) && !node.inputs.count)
         return read_fill(r, op, &node);
-    if (is_op(&node, "ConstantFill")) {
+    bool repeats = is_op(&node, "ConstantFill");
+    if (repeats || (op_starts(&node, "GivenTensor") && bz_caffe2_is_fill(&node))) {
         bz_tensor *value = bz_caffe2_allocate(r, 1, sizeof *value);
-        if (!value || !bz_caffe2_fill_value(r, &node, value))
+        if (!value || !(repeats ? bz_caffe2_fill_value : bz_caffe2_given_tensor)(r, &node, value))
             return false;
+        node.op = repeats ? node.op : "GivenTensorFill";
         bz_caffe2_annotate(&node, (bz_attribute){"#value", BZ_ATTRIBUTE_TENSOR, 1, .tensor = value});
     } else if (r->in_init && !bz_caffe2_annotate_ints(r, &node, "#once", 1, (int64_t[]){1})) {
         return false;

@@ -114,7 +114,8 @@ bool bz_caffe2_read_dtype(int64_t number, braze_dtype *type, bz_error *err);
 int bz_caffe2_dtype_number(braze_dtype type);
 bool bz_caffe2_allocate_elements(bz_caffe2_reader *r, bz_tensor *tensor);
 /* Whether the operator is a fill whose elements are all among its arguments. */
-bool bz_caffe2_is_given(const bz_source_node *node);
+bool bz_caffe2_is_fill(const bz_source_node *node);
+/* A vector, if the shape is to come from an input. */
 bool bz_caffe2_given_tensor(bz_caffe2_reader *r, const bz_source_node *node, bz_tensor *tensor);
 /* The scalar that a constant fill repeats. */
 bool bz_caffe2_fill_value(bz_caffe2_reader *r, const bz_source_node *node, bz_tensor *tensor);

@@ -46,7 +46,7 @@ static const fill *fill_of(const bz_source_node *node) {
     return NULL;
 }
 
-bool bz_caffe2_is_given(const bz_source_node *node) { return fill_of(node) && !node->inputs.count; }
+bool bz_caffe2_is_fill(const bz_source_node *node) { return fill_of(node) != NULL; }
 
 static bool type_of(const bz_source_node *node, const bz_attribute *values, braze_dtype *type, bz_error *err) {
     const bz_attribute *dtype = bz_caffe2_argument(node, "dtype");
@@ -106,7 +106,9 @@ bool bz_caffe2_fill_value(bz_caffe2_reader *r, const bz_source_node *node, bz_te
 bool bz_caffe2_given_tensor(bz_caffe2_reader *r, const bz_source_node *node, bz_tensor *tensor) {
     static const bz_attribute none = {"values"};
     const bz_attribute *shape = bz_caffe2_argument(node, "shape"), *values = bz_caffe2_argument(node, "values");
-    shape = shape ? shape : &none;
+    int64_t count = values ? (int64_t)values->count : 0;
+    const bz_attribute vector = {"shape", BZ_ATTRIBUTE_INTS, 1, .ints = &count};
+    shape = node->inputs.count ? &vector : shape ? shape : &none;
     if (shape->kind != BZ_ATTRIBUTE_INTS)
         return bz_fail(r->err, BRAZE_BAD_MODEL, "\"shape\" should hold integers");
     bz_tensor one = {0};

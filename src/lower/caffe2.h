@@ -29,6 +29,12 @@ static inline bz_value bz_as_matrix(bz_graph *g, bz_value x, int axis) {
 static inline bz_value bz_channel_sums(bz_graph *g, bz_value x) {
     return bz_flat(g, bz_reduce(g, BZ_REDUCE_SUM, x, bz_axes_from(0, x->shape.rank) >> 1));
 }
+static inline bool bz_is_empty(bz_graph *g, bz_value x) {
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (bz_dim_equal(g, bz_size(x, axis), bz_dim_of(0)))
+            return true;
+    return false;
+}
 static inline bz_value bz_one_minus(bz_graph *g, bz_value x) { return bz_sub(g, bz_like(g, x, 1), x); }
 
 /* caffe2_elementwise.c */
@@ -49,6 +55,9 @@ bz_legacy_pad bz_caffe2_read_window(bz_graph *g, bz_site *n, bz_value x, bz_valu
 /* For axis 1 or 2 of an image with its channels last. `scales` may be NULL, for the node's attributes. */
 float bz_caffe2_scale_along(bz_site *n, bz_value scales, int axis);
 bz_value bz_caffe2_resize(bz_graph *g, bz_value x, int axis, float scale, bool bilinear);
+
+/* caffe2_rates.c. The int64 counter at an input, as a scalar. */
+bz_value bz_caffe2_iteration(bz_graph *g, bz_site *n, int index);
 
 /* caffe2_dense.c */
 bz_value bz_caffe2_fully_connected(bz_graph *g, bz_site *n, bz_value x, bz_value w, bz_value bias);

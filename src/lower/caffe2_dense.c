@@ -75,6 +75,11 @@ static void batch_norm(bz_graph *g, bz_site *n) {
     int64_t batches = bz_attribute_size(n, "num_batches", 1, 1);
     if (n->node->outputs.count != (trains ? 5 : 1) || (trains && batches > 1 && !bz_in(n, 6)))
         bz_reject(n, BRAZE_BAD_MODEL, "it needs 1 output to test, 5 to train, and 7 inputs for several batches");
+    if (trains && bz_is_empty(g, x)) { /* which has no statistics to learn from */
+        for (int i = 0; i < 5; i++)
+            bz_out(n, i, i < 3 ? bz_in(n, i ? 2 + i : 0) : bz_full(g, mean->type, mean->shape, 0));
+        return;
+    }
     if (trains && !bz_rejected(n)) {
         bz_value count = bz_times(g, count_per_channel(g, x), (double)batches);
         double momentum = bz_attribute_float(n, "momentum", 0.9F);

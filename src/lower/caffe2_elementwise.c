@@ -11,11 +11,13 @@ static void copy(bz_graph *g, bz_site *n) {
 
 static void unary(bz_graph *g, bz_site *n) { bz_out(n, 0, bz_unary(g, n->row->variant, bz_in(n, 0))); }
 
-/* From the result, not the input. */
+/* From the result, not the input; but for Abs. */
 static void unary_gradient(bz_graph *g, bz_site *n) {
     bz_value y = bz_in(n, 0), dy = bz_in(n, 1);
     if (n->row->variant == BZ_RELU)
         bz_out(n, 0, bz_where(g, bz_less(g, bz_like(g, y, 0), y), dy, 0));
+    else if (n->row->variant == BZ_ABS)
+        bz_out(n, 0, bz_mul(g, dy, bz_unary(g, BZ_SIGN, y)));
     else if (n->row->variant == BZ_TANH)
         bz_out(n, 0, bz_mul(g, dy, bz_one_minus(g, bz_square(g, y))));
     else
@@ -117,6 +119,15 @@ static void sum(bz_graph *g, bz_site *n) {
     bz_out(n, 0, total);
 }
 
+/* Of each term, and then of each weight. */
+static void weighted_sum_gradient(bz_graph *g, bz_site *n) {
+    bz_value dy = bz_in(n, 0);
+    for (int i = 0, terms = (n->node->inputs.count - 1) / 2; i < terms; i++) {
+        bz_out(n, i, bz_mul(g, dy, bz_only_element(g, bz_in(n, 2 + 2 * i), "a weight")));
+        bz_out(n, terms + i, bz_reduce(g, BZ_REDUCE_SUM, bz_flat(g, bz_mul(g, dy, bz_in(n, 1 + 2 * i))), 1));
+    }
+}
+
 static bz_value kept(bz_graph *g, bz_site *n, bz_value x, bz_value mask) {
     double ratio = bz_attribute_float(n, "ratio", 0.5);
     return bz_where(g, mask, bz_times(g, x, ratio < 1 ? 1 / (1 - ratio) : 0), 0);
@@ -149,15 +160,22 @@ static bz_shape filled_shape(bz_graph *g, bz_site *n) {
     return shape;
 }
 
-/* One with no input is a weight of the model. */
-static void constant_fill(bz_graph *g, bz_site *n) {
+/* The elements among a fill's arguments. A fill with no input is no node, but a weight of the model. */
+static bz_value given_elements(bz_graph *g, bz_site *n) {
     const bz_attribute *value = bz_attribute_need(n, "#value", BZ_ATTRIBUTE_TENSOR);
-    if (value && value->tensor->type == BRAZE_STRING)
-        bz_reject(n, BRAZE_UNSUPPORTED, "strings can only fill a shape that is an argument");
-    if (!value || bz_rejected(n))
-        return;
-    bz_value element = bz_in(n, 1) ? bz_only_element(g, bz_in(n, 1), "the value") : bz_weight(g, value->tensor);
+    if (value && value->tensor->type != BRAZE_STRING)
+        return bz_weight(g, value->tensor);
+    return bz_graph_fail(g, BRAZE_UNSUPPORTED, "strings can only fill a shape that is an argument");
+}
+
+static void constant_fill(bz_graph *g, bz_site *n) {
+    bz_value element = bz_in(n, 1) ? bz_only_element(g, bz_in(n, 1), "the value") : given_elements(g, n);
     bz_out(n, 0, bz_broadcast(g, element, filled_shape(g, n)));
+}
+
+/* The reader gives this name to the fill of every type. */
+static void given_fill(bz_graph *g, bz_site *n) {
+    bz_out(n, 0, bz_reshape(g, given_elements(g, n), filled_shape(g, n)));
 }
 
 enum { UNIFORM, XAVIER, GAUSSIAN, MSRA };
@@ -188,6 +206,7 @@ static void random_fill(bz_graph *g, bz_site *n) {
 
 static const bz_operator rows[] = {
     {"Abs", 1, {1, 1}, unary, .variant = BZ_ABS},
+    {"AbsGradient", 1, {2, 2}, unary_gradient, .variant = BZ_ABS},
     {"Add", 1, {2, 2}, binary, .variant = BZ_ADD},
     {"AddGradient", 1, {3, 3}, binary_gradient, .variant = BZ_ADD},
     {"Alias", 1, {1, 1}, copy},
@@ -209,6 +228,7 @@ static const bz_operator rows[] = {
     {"GE", 1, {2, 2}, reversed, .variant = BZ_LESS_EQUAL},
     {"GT", 1, {2, 2}, reversed, .variant = BZ_LESS},
     {"GaussianFill", 1, {0, 1}, random_fill, .variant = GAUSSIAN, .random = true},
+    {"GivenTensorFill", 1, {1, 1}, given_fill},
     {"LE", 1, {2, 2}, binary, .variant = BZ_LESS_EQUAL},
     {"LT", 1, {2, 2}, binary, .variant = BZ_LESS},
     {"LeakyRelu", 1, {1, 1}, leaky_relu},
@@ -232,6 +252,7 @@ static const bz_operator rows[] = {
     {"TanhGradient", 1, {2, 2}, unary_gradient, .variant = BZ_TANH},
     {"UniformFill", 1, {0, 3}, random_fill, .variant = UNIFORM, .random = true},
     {"WeightedSum", 1, {2, BZ_MANY}, sum, .variant = 2},
+    {"WeightedSumGradient", 1, {3, BZ_MANY}, weighted_sum_gradient},
     {"XavierFill", 1, {0, 1}, random_fill, .variant = XAVIER, .random = true},
 };
 

@@ -14,18 +14,19 @@ static void reshape(bz_graph *g, bz_site *n) {
     bz_dim_list dims = bz_dims_from(g, n, "shape", 1);
     bz_shape result = {0};
     int inferred = BZ_ABSENT;
+    bool is_empty = bz_is_empty(g, x); /* then 0 and -1 both mean 0 */
     for (int i = 0; i < dims.count; i++) {
         bz_dim d = dims.items[i];
         if (bz_dim_is(d, -1) && inferred == BZ_ABSENT)
             inferred = i;
         else if (bz_dim_less(g, d, bz_dim_of(0)))
             bz_reject(n, BRAZE_BAD_MODEL, "the shape may have one -1, and no other negative dimension");
-        bz_shape_append(g, &result, bz_dim_is(d, 0) && i < x->shape.rank ? bz_size(x, i) : d);
+        bz_shape_append(g, &result, bz_dim_is(d, 0) && i < x->shape.rank && !is_empty ? bz_size(x, i) : d);
     }
     if (inferred != BZ_ABSENT && !bz_rejected(n))
-        result.dims[inferred] = bz_missing_dim(g, &x->shape, &result, inferred);
+        result.dims[inferred] = is_empty ? bz_dim_of(0) : bz_missing_dim(g, &x->shape, &result, inferred);
     bz_out(n, 0, bz_reshape(g, x, result));
-    bz_out(n, 1, shape_of(g, x));
+    bz_out(n, 1, bz_cast(g, shape_of(g, x), bz_in(n, 1) ? bz_in(n, 1)->type : BRAZE_INT64));
 }
 
 static void resize_like(bz_graph *g, bz_site *n) { bz_out(n, 0, bz_reshape(g, bz_in(n, 0), bz_in(n, 1)->shape)); }
@@ -36,24 +37,28 @@ static void flatten(bz_graph *g, bz_site *n) {
     bz_out(n, 0, bz_as_matrix(g, x, axis == x->shape.rank ? (int)axis : bz_axis(g, axis, x->shape.rank)));
 }
 
-static void is_empty(bz_graph *g, bz_site *n) {
-    bz_value x = bz_in(n, 0);
-    bz_out(n, 0,
-           bz_integer(g, BRAZE_BOOL, bz_dim_equal(g, bz_shape_product(g, &x->shape, 0, x->shape.rank), bz_dim_of(0))));
+static void emptiness(bz_graph *g, bz_site *n) { bz_out(n, 0, bz_integer(g, BRAZE_BOOL, bz_is_empty(g, bz_in(n, 0)))); }
+
+/* An axis may be listed twice. */
+static unsigned listed_axes(bz_graph *g, bz_site *n, int rank) {
+    bz_int_list dims = bz_ints_from(n, "dims", BZ_ABSENT);
+    unsigned axes = 0;
+    for (int i = 0; i < dims.count; i++)
+        axes |= 1U << bz_axis(g, dims.items[i], rank);
+    return axes;
 }
 
 static void expand_dims(bz_graph *g, bz_site *n) {
     bz_value x = bz_in(n, 0);
-    bz_int_list dims = bz_ints_from(n, "dims", BZ_ABSENT);
-    unsigned axes = bz_axis_set(g, dims, (int)bz_min(x->shape.rank + dims.count, BZ_MAX_RANK));
+    unsigned axes =
+        listed_axes(g, n, (int)bz_min(x->shape.rank + bz_ints_from(n, "dims", BZ_ABSENT).count, BZ_MAX_RANK));
     for (int axis = 0; axis < BZ_MAX_RANK; axis++)
         x = axes >> axis & 1 ? bz_unsqueeze(g, x, axis) : x;
     bz_out(n, 0, x);
 }
 
 static void squeeze(bz_graph *g, bz_site *n) {
-    bz_value x = bz_in(n, 0);
-    bz_out(n, 0, bz_drop_axes(g, x, bz_axis_set(g, bz_ints_from(n, "dims", BZ_ABSENT), x->shape.rank)));
+    bz_out(n, 0, bz_drop_axes(g, bz_in(n, 0), listed_axes(g, n, bz_in(n, 0)->shape.rank)));
 }
 
 static void transpose(bz_graph *g, bz_site *n) {
@@ -87,18 +92,22 @@ static bz_dim slice_bound(bz_graph *g, int64_t bound, bz_dim size) {
     return bound < 0 ? bz_dim_add(g, size, bz_dim_of(bound + 1)) : bz_dim_min(g, bz_dim_of(bound), size);
 }
 
+/* The gradient takes the result's as its last input, and pads that instead. */
 static void slice(bz_graph *g, bz_site *n) {
-    bz_value x = bz_in(n, 0);
+    bz_value x = bz_in(n, 0), y = x;
+    bz_dim before[BZ_MAX_RANK] = {{0}}, after[BZ_MAX_RANK] = {{0}};
     bz_int_list starts = bz_ints_from(n, "starts", 1), ends = bz_ints_from(n, "ends", 2);
     if (starts.count != ends.count || starts.count > x->shape.rank)
         bz_reject(n, BRAZE_BAD_MODEL, "it has %d starts and %d ends for rank %d", starts.count, ends.count,
                   x->shape.rank);
     for (int i = 0; i < starts.count && !bz_rejected(n); i++) {
-        bz_dim start = slice_bound(g, starts.items[i], bz_size(x, i)),
-               end = slice_bound(g, ends.items[i], bz_size(x, i));
-        x = bz_slice(g, x, i, start, bz_dim_sub(g, end, start), 1);
+        bz_dim end = slice_bound(g, ends.items[i], bz_size(x, i));
+        before[i] = slice_bound(g, starts.items[i], bz_size(x, i));
+        after[i] = bz_dim_sub(g, bz_size(x, i), end);
+        y = bz_slice(g, y, i, before[i], bz_dim_sub(g, end, before[i]), 1);
     }
-    bz_out(n, 0, x);
+    bz_value dy = n->row->variant == BACKWARD ? bz_in(n, n->node->inputs.count - 1) : NULL;
+    bz_out(n, 0, dy ? bz_pad(g, bz_reshape(g, dy, y->shape), before, after, bz_like(g, dy, 0)) : y);
 }
 
 static int joined_axis(bz_graph *g, bz_site *n, int rank) {
@@ -237,6 +246,15 @@ static void sparse_lengths_gradient(bz_graph *g, bz_site *n) {
     bz_out(n, 0, bz_take(g, dy, bz_run_numbers(g, lengths, bz_size(bz_in(n, 2), 0)), 0));
 }
 
+/* From the weights, the result's gradient and the lengths. With the data and the indices too, also for the weights. */
+static void weighted_lengths_gradient(bz_graph *g, bz_site *n) {
+    bz_value weights = bz_in(n, 0),
+             rows = bz_take(g, bz_in(n, 1), bz_run_numbers(g, bz_in(n, 2), bz_size(weights, 0)), 0);
+    bz_out(n, 0, bz_mul(g, rows, bz_place_at(g, weights, 0, rows->shape.rank)));
+    if (bz_in(n, 4))
+        bz_out(n, 1, bz_sum_along(g, bz_as_matrix(g, bz_mul(g, rows, bz_take(g, bz_in(n, 3), bz_in(n, 4), 0)), 1), 1));
+}
+
 static const bz_operator rows[] = {
     {"BatchGather", 1, {2, 2}, gather, .variant = 1},
     {"BatchGatherGradient", 1, {3, 3}, gather_gradient, .variant = 1},
@@ -246,18 +264,22 @@ static const bz_operator rows[] = {
     {"ExpandDims", 1, {1, 1}, expand_dims},
     {"Flatten", 1, {1, 1}, flatten},
     {"Gather", 1, {2, 2}, gather, .variant = 0},
-    {"IsEmpty", 1, {1, 1}, is_empty},
+    {"IsEmpty", 1, {1, 1}, emptiness},
     {"NCHW2NHWC", 1, {1, 1}, to_nhwc},
     {"NHWC2NCHW", 1, {1, 1}, to_nchw},
     {"Reshape", 1, {1, 2}, reshape},
     {"ResizeLike", 1, {2, 2}, resize_like},
     {"Shape", 1, {1, 1}, shape},
-    {"Slice", 1, {1, 3}, slice},
+    {"Slice", 1, {1, 3}, slice, .variant = FORWARD},
+    {"SliceGradient", 1, {2, 4}, slice, .variant = BACKWARD},
     {"SparseLengthsIndicesInGradientMeanGradient", 1, {3, 3}, sparse_lengths_gradient, .variant = MEAN},
     {"SparseLengthsIndicesInGradientSumGradient", 1, {3, 3}, sparse_lengths_gradient, .variant = PLAIN},
+    {"SparseLengthsIndicesInGradientWeightedSumGradient", 1, {4, 4}, weighted_lengths_gradient},
+    {"SparseLengthsIndicesInGradientWeightedSumWithMainInputGradient", 1, {5, 5}, weighted_lengths_gradient},
     {"SparseLengthsMean", 1, {3, 3}, sparse_lengths, .variant = MEAN},
     {"SparseLengthsSum", 1, {3, 3}, sparse_lengths, .variant = PLAIN},
     {"SparseLengthsWeightedSum", 1, {4, 4}, sparse_lengths, .variant = WEIGHTED},
+    {"SparseLengthsWeightedSumGradient", 1, {3, 3}, weighted_lengths_gradient},
     {"SparseToDense", 1, {2, 3}, sparse_to_dense},
     {"Split", 1, {1, 2}, split},
     {"Squeeze", 1, {1, 1}, squeeze},

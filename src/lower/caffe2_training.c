@@ -1,4 +1,4 @@
-/* Caffe2's losses, optimisers, learning rates and counters. */
+/* Caffe2's losses, optimisers and counters. */
 #include "lower/caffe2.h"
 #include "lower/host.h"
 #include "lower/ranking.h"
@@ -25,7 +25,9 @@ static bz_value at_label(bz_graph *g, bz_value x, bz_value labels) {
     return bz_gather(g, x, column_for(g, labels, x), 1);
 }
 
-static void averaged_loss(bz_graph *g, bz_site *n) { bz_out(n, 0, total(g, BZ_REDUCE_MEAN, bz_in(n, 0))); }
+static void averaged_loss(bz_graph *g, bz_site *n) {
+    bz_out(n, 0, total(g, bz_is_empty(g, bz_in(n, 0)) ? BZ_REDUCE_SUM : BZ_REDUCE_MEAN, bz_in(n, 0)));
+}
 
 static void averaged_loss_gradient(bz_graph *g, bz_site *n) {
     bz_value x = bz_in(n, 0), count = bz_dim_as(g, bz_size(bz_flat(g, x), 0), x->type);
@@ -49,13 +51,12 @@ static void cross_entropy(bz_graph *g, bz_site *n) {
 static bz_value row_shares(bz_graph *g, bz_site *n, bz_value x, bz_value weights) {
     weights = weights ? column_for(g, weights, x) : bz_full(g, x->type, BZ_DIMS(bz_size(x, 0), bz_dim_of(1)), 1);
     bz_value sum = total(g, BZ_REDUCE_SUM, weights);
-    bz_value shares = bz_times(g, bz_div(g, weights, sum), bz_attribute_float(n, "scale", 1));
+    bz_value whole = bz_attribute_int(n, "average_by_batch_size", 0) ? bz_dim_as(g, bz_size(x, 0), sum->type) : sum;
+    bz_value shares = bz_times(g, bz_div(g, weights, whole), bz_attribute_float(n, "scale", 1));
     return bz_select(g, bz_equal(g, sum, bz_like(g, sum, 0)), bz_like(g, sum, 0), shares);
 }
 
 static bz_value logits_of(bz_graph *g, bz_site *n) {
-    if (bz_attribute_int(n, "average_by_batch_size", 0))
-        bz_reject(n, BRAZE_UNSUPPORTED, "average_by_batch_size is not supported");
     return bz_as_matrix(g, bz_in(n, 0), bz_axis_argument(g, n, "axis", 1, bz_in(n, 0)));
 }
 
@@ -150,15 +151,13 @@ static void momentum_sgd(bz_graph *g, bz_site *n) {
 static void adagrad(bz_graph *g, bz_site *n) {
     bz_value w = bz_in(n, 0), gradient = mixed(g, bz_in(n, 2), 1, w, bz_attribute_float(n, "weight_decay", 0));
     bz_value squares = mixed(g, bz_in(n, 1), bz_attribute_float(n, "decay", 1), bz_square(g, gradient), 1);
-    bz_out(n, 0, bz_add(g, w, bz_mul(g, rate(g, n, 3), over_root(g, n, gradient, squares))));
+    bz_value effective_rate = over_root(g, n, rate(g, n, 3), squares), update = bz_mul(g, effective_rate, gradient);
+    bz_out(n, 0, bz_add(g, w, update));
     bz_out(n, 1, squares);
+    bz_out(n, 2, effective_rate);
+    bz_out(n, 3, update);
 }
 
-static bz_value iteration(bz_graph *g, bz_site *n, int index) {
-    if (bz_in(n, index)->type != BRAZE_INT64)
-        bz_reject(n, BRAZE_BAD_MODEL, "the counter is %s, but should be int64", bz_dtype(bz_in(n, index)->type)->name);
-    return bz_only_element(g, bz_in(n, index), "the counter");
-}
 static bz_value as_real(bz_graph *g, bz_value x) { return bz_cast(g, x, BRAZE_FLOAT64); }
 static bz_value power_of(bz_graph *g, double base, bz_value exponent) {
     return bz_binary(g, BZ_POW, bz_real(g, BRAZE_FLOAT64, base), as_real(g, exponent));
@@ -166,7 +165,7 @@ static bz_value power_of(bz_graph *g, double base, bz_value exponent) {
 
 static void adam(bz_graph *g, bz_site *n) {
     double beta1 = bz_attribute_float(n, "beta1", 0.9F), beta2 = bz_attribute_float(n, "beta2", 0.999F);
-    bz_value gradient = bz_in(n, 3), t = bz_plus(g, iteration(g, n, 5), 1);
+    bz_value gradient = bz_in(n, 3), t = bz_plus(g, bz_caffe2_iteration(g, n, 5), 1);
     bz_value mean = mixed(g, bz_in(n, 1), beta1, gradient, 1 - beta1);
     bz_value squares = mixed(g, bz_in(n, 2), beta2, bz_square(g, gradient), 1 - beta2);
     bz_value correction =
@@ -176,61 +175,6 @@ static void adam(bz_graph *g, bz_site *n) {
     bz_out(n, 1, mean);
     bz_out(n, 2, squares);
     bz_out(n, 3, step);
-}
-
-static double needed_real(bz_site *n, const char *name) {
-    return bz_attribute_need(n, name, BZ_ATTRIBUTE_FLOATS) ? bz_attribute_float(n, name, 0) : 0;
-}
-
-static bz_value steps(bz_graph *g, bz_site *n, const char *name, int64_t least) {
-    int64_t count = bz_attribute_int(n, name, 0);
-    if (count < least)
-        bz_reject(n, BRAZE_BAD_MODEL, "\"%s\" is %" PRId64 ", but should be at least %" PRId64, name, count, least);
-    return bz_integer(g, BRAZE_INT64, count);
-}
-
-static bz_value inverse_decay(bz_graph *g, bz_site *n, bz_value i) {
-    bz_value base = bz_plus(g, bz_times(g, as_real(g, i), needed_real(n, "gamma")), 1);
-    return bz_binary(g, BZ_POW, base, bz_like(g, base, -needed_real(n, "power")));
-}
-
-static bz_value multiplier(bz_graph *g, bz_site *n, bz_value i) {
-    enum { FIXED, STEP, EXP, INV, POLY, LINEAR_WARMUP, CONSTANT_WARMUP, GATE, HILL, ALTER };
-    static const char *const policies[] = {"fixed",          "step", "exp",  "inv",   "poly", "linearWarmup",
-                                           "constantWarmup", "gate", "hill", "alter", NULL};
-    bz_attribute_need(n, "policy", BZ_ATTRIBUTE_STRINGS);
-    bz_value one = bz_real(g, BRAZE_FLOAT64, 1), turn = steps(g, n, "num_iter", 0), is_early = bz_less(g, i, turn);
-    double start = bz_attribute_float(n, "start_multiplier", 0);
-    bz_value ramp = bz_plus(g, bz_times(g, bz_div(g, as_real(g, i), as_real(g, turn)), 1 - start), start);
-    switch (bz_attribute_word(n, "policy", policies)) {
-    case STEP: return power_of(g, needed_real(n, "gamma"), bz_div(g, i, steps(g, n, "stepsize", 1)));
-    case EXP: return power_of(g, needed_real(n, "gamma"), i);
-    case INV: return inverse_decay(g, n, i);
-    case POLY:
-        return bz_binary(g, BZ_POW, bz_one_minus(g, bz_div(g, as_real(g, i), as_real(g, steps(g, n, "max_iter", 1)))),
-                         bz_like(g, one, needed_real(n, "power")));
-    case LINEAR_WARMUP: return bz_select(g, is_early, ramp, one);
-    case CONSTANT_WARMUP: return bz_select(g, is_early, bz_like(g, one, bz_attribute_float(n, "multiplier", 0.5)), one);
-    case GATE:
-        return bz_where(g, is_early, bz_like(g, one, bz_attribute_float(n, "multiplier_1", 1)),
-                        bz_attribute_float(n, "multiplier_2", 1));
-    case HILL:
-        return bz_select(
-            g, is_early, ramp,
-            at_least(g, inverse_decay(g, n, bz_sub(g, i, turn)), bz_attribute_float(n, "end_multiplier", 0)));
-    case ALTER: {
-        bz_value active = steps(g, n, "active_period", 0), inactive = steps(g, n, "inactive_period", 0);
-        bz_value phase = bz_binary(g, BZ_REM, i, bz_add(g, active, inactive));
-        return as_real(g, bz_attribute_int(n, "active_first", 1) ? bz_less(g, phase, active)
-                                                                 : bz_at_most(g, inactive, phase));
-    }
-    default: return one;
-    }
-}
-
-static void learning_rate(bz_graph *g, bz_site *n) {
-    bz_out(n, 0,
-           bz_cast(g, bz_times(g, multiplier(g, n, iteration(g, n, 0)), needed_real(n, "base_lr")), BRAZE_FLOAT32));
 }
 
 /* Runs do not overlap, so there is nothing to lock. */
@@ -261,7 +205,9 @@ static int64_t put_amount(bz_site *n) {
     const bz_tensor *x = &bz_host_in(n, 0)->tensor;
     int64_t factor = bz_attribute_int(n, "magnitude_expand", 1);
     bool is_given = bz_value_is_numeric(bz_host_in(n, 0)) && bz_tensor_count(x) > 0;
-    double real = is_given ? bz_tensor_real(x, 0) : needed_real(n, "default_value");
+    if (!is_given)
+        bz_attribute_need(n, "default_value", BZ_ATTRIBUTE_FLOATS);
+    double real = is_given ? bz_tensor_real(x, 0) : bz_attribute_float(n, "default_value", 0);
     if (factor < 1) {
         bz_reject(n, BRAZE_BAD_MODEL, "magnitude_expand is %" PRId64 ", but should be positive", factor);
         return 0;
@@ -309,7 +255,6 @@ static const bz_operator rows[] = {
     {"LabelCrossEntropyGradient", 1, {3, 3}, cross_entropy},
     {"LambdaRankNdcg", 1, {3, 3}, lambda_rank},
     {"LambdaRankNdcgGradient", 1, {4, 4}, lambda_rank_gradient},
-    {"LearningRate", 1, {1, 1}, learning_rate},
     {"MomentumSGD", 1, {3, 3}, momentum_sgd},
     {"MomentumSGDUpdate", 1, {4, 4}, momentum_sgd},
     {"SoftmaxWithLoss", 1, {2, 3}, softmax_with_loss},

@@ -65,7 +65,8 @@ def case(name, operators, inputs, outputs=None, gradients_of=(), wrt=()):
             workspace.FeedBlob(seed, inputs[seed])
         (folder / "grad_net.pb").write_bytes(net_of(backward).SerializeToString())
         workspace.RunNetOnce(net_of(backward))
-        outputs += [str(gradients[blob]) for blob in wrt]
+        dense = [gradients[blob] for blob in wrt]
+        outputs += [str(found.values if isinstance(found, core.GradientSlice) else found) for found in dense]
     save_arrays(folder / "inputs", inputs)
     save_arrays(folder / "expected", {blob: fetch(blob) for blob in outputs})
 
@@ -204,6 +205,51 @@ def mask_cases():
         case(f"mask_{name}", op("SequenceMask", list(inputs), "y", **arguments), inputs, ["y"], ["y"], ["x"])
 
 
+def rate_cases():
+    warmup = {"start_warmup_multiplier": 0.2, "constant_warmup_num_iter": 2, "linear_warmup_num_iter": 4}
+    parts = {"sub_policy_num_iters": [6, 10], "sub_policy_0_policy": "linearWarmup", "sub_policy_0_num_iter": 9}
+    parts.update(sub_policy_1_policy="exp", sub_policy_1_gamma=0.9, sub_policy_1_lr_scale=0.5)
+    policies = {
+        "slope": {"num_iter_1": 2, "multiplier_1": 1.0, "num_iter_2": 10, "multiplier_2": 0.2},
+        "pieceWarmup": {"m1": 0.1, "n1": 3, "n2": 7, "m3": 0.9},
+        "cyclical": {"max_lr": 0.5, "stepsize": 4, "decay": 0.9},
+        "cosine": {"min_lr": 0.01, "period": 3, "t_mult": 2.0, "lr_shrink": 0.9},
+        "constantThenLinearWarmup": warmup,
+        "compositeCyclical": {**warmup, "cyclical_max_lr": 0.3, "cyclical_step_size": 3, "cyclical_decay": 0.5},
+        "compositeCosine": {**warmup, "cosine_period": 5},
+        "composite": parts,
+    }
+    inputs = {f"i{i}": np.int64([i]) for i in (1, 3, 6, 7, 26)}
+    for policy, arguments in policies.items():
+        rates = [op("LearningRate", i, f"lr_{i}", base_lr=-0.1, policy=policy, **arguments) for i in inputs]
+        case(f"lr_{policy.lower()}", rates, inputs, [f"lr_{i}" for i in inputs])
+
+
+def argument_cases():
+    def single(name, kind, arrays, outputs="y", wrt=(), **arguments):
+        inputs = {f"x{index}": array for index, array in enumerate(arrays)}
+        operator, wanted = op(kind, list(inputs), outputs.split(), **arguments), [f"x{index}" for index in wrt]
+        case(name, operator, inputs, None, ["y"] if wrt else [], wanted)
+
+    weights, statistics = uniform(0.5, 2, 3), [normal(3), normal(3), normal(3), uniform(0.5, 2, 3)]
+    runs = [normal(5, 2), weights, np.int64([4, 0, 4]), np.int32([2, 0, 1])]
+    single("abs", "Abs", [normal(5)], wrt=[0])
+    single("weighted_sum", "WeightedSum", [normal(4), normal(1), normal(4), normal(1)], wrt=range(4), grad_on_w=1)
+    single("weighted_runs", "SparseLengthsWeightedSum", runs, wrt=[0])
+    single("weighted_runs_weights", "SparseLengthsWeightedSum", runs, wrt=[0, 1], grad_on_weights=1)
+    single("slice", "Slice", [normal(4, 5)], wrt=[0], starts=[1, 0], ends=[3, -1])
+    single("slice_inputs", "Slice", [normal(4, 5), np.int32([0, 1]), np.int32([-1, -3])], wrt=[0])
+    single("reshape_int32", "Reshape", [normal(2, 6), np.int32([3, -1])], "y old", [0])
+    single("reshape_empty", "Reshape", [normal(3, 0)], "y old", shape=[0, 4, -1])
+    single("expand_twice", "ExpandDims", [normal(2)], dims=[1, 1, 0])
+    single("fill_like", "GivenTensorIntFill", [normal(2, 1)], values=[3, 4])
+    single("loss_empty", "AveragedLoss", [normal(0)])
+    labelled = [normal(3, 4), np.int32([0, 3, 1]), weights]
+    single("loss_by_batch", "SoftmaxWithLoss", labelled, "p y", [0], average_by_batch_size=1)
+    single("spatialbn_empty", "SpatialBN", [normal(0, 3, 2), *statistics], "y x3 x4 mean rstd", [0, 1, 2], is_test=0)
+    single("adagrad_update", "Adagrad", [normal(3), weights, normal(3), normal(1)], "x0 x1 rate step", weight_decay=0.1)
+
+
 def recurrent_case(name, model, inputs, outputs, gradients_of):
     workspace.ResetWorkspace()
     workspace.RunNetOnce(model.param_init_net)
@@ -269,5 +315,7 @@ if __name__ == "__main__":
         lstm_cases,
         attention_cases,
         window_case,
+        rate_cases,
+        argument_cases,
     ):
         make()

@@ -1,7 +1,9 @@
 """Caffe2 nets: the cases that Caffe2 itself computed, the text format, and init nets."""
 
+import os
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import graphs
 import numpy as np
@@ -14,9 +16,13 @@ RELU = 'op { input: "x" output: "y" type: "Relu" }'
 
 
 def test_every_case_passes(cli, caffe2_cases, device):
-    report = cli("test", caffe2_cases, "--device", device).stdout
-    assert re.findall(r"^FAIL .*", report, re.MULTILINE) == []
-    assert report.endswith(f"{len(list(caffe2_cases.iterdir()))} passed, 0 failed\n")
+    cases = sorted(caffe2_cases.iterdir())
+    count = min(os.cpu_count(), 8)  # a GPU spends the time on compiling kernels
+    shares = [cases[first::count] for first in range(count)]
+    with ThreadPoolExecutor(count) as pool:
+        reports = list(pool.map(lambda share: cli("test", *share, "--device", device).stdout, shares))
+    assert re.findall(r"^FAIL .*", "".join(reports), re.MULTILINE) == []
+    assert [report.splitlines()[-1] for report in reports] == [f"{len(share)} passed, 0 failed" for share in shares]
 
 
 def test_a_wrong_value_fails_its_case(cli, caffe2_cases, tmp_path):

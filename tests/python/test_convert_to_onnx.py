@@ -23,7 +23,7 @@ REFUSED = {
 
 @pytest.fixture(scope="module")
 def cases(caffe2_cases):
-    return sorted(case for case in caffe2_cases.iterdir() if not case.name.startswith("error_"))
+    return sorted(case for case in caffe2_cases.iterdir() if not case.name.startswith(("error_", "more_")))
 
 
 def checked(path):
