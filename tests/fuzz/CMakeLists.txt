@@ -6,7 +6,8 @@ target_link_libraries(fuzz_targets PUBLIC braze_static)
 
 target_link_libraries(test_formats PRIVATE fuzz_targets) # for the seeds
 add_executable(fuzz_sweep sweep.c)
-foreach(name fuzz_sweep test_faults test_fuzz_seeds test_runtime test_state test_training test_vendor_faults)
+foreach(name fuzz_sweep test_faults test_fuzz_seeds test_runtime test_state test_training test_vendor_faults
+  test_workspace)
   target_sources(${name} PRIVATE allocations.c)
   target_link_libraries(${name} PRIVATE fuzz_targets)
   target_link_options(${name} PRIVATE LINKER:--wrap=calloc,--wrap=realloc,--wrap=posix_memalign,--wrap=free)

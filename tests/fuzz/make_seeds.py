@@ -94,6 +94,35 @@ def write_tensors():
         (SEEDS / "pb" / f"{name}.pb").write_bytes(message.SerializeToString())
 
 
+def recurrent_net():
+    """y is the running product of the rows of x, from the state h on."""
+    step = operator("Mul", ["r", "p"], ["m"]) + operator("Mul", ["m", "h"], ["n"])
+    back = operator("MulGradient", ["dn", "m", "h"], ["dm", "dw"]) + operator("Mul", ["dm", "r"], ["dp"])
+    loop = {"step_net": step, "backward_step_net": back, "recurrent_states": ["s"], "initial_recurrent_state_ids": [1]}
+    loop |= {"link_internal": ["r", "p", "n"], "link_external": ["x", "s", "s"], "link_offset": [0, 0, 1]}
+    loop |= {"alias_src": ["s"], "alias_dst": ["y"], "alias_offset": [1]}
+    links = {"backward_link_internal": ["dn", "dp"], "backward_link_external": ["s_grad"] * 2}
+    links |= {"backward_link_offset": [1, 0], "outputs_with_grads": [0], "param": [1]}
+    return (
+        operator("ConstantFill", [], ["x"], shape=[2, 1, 2], value=2.0)
+        + operator("ConstantFill", [], ["h"], shape=[2], value=1.0)
+        + operator("RecurrentNetwork", ["x", "h"], ["y", "t"], **loop)
+        + operator("RecurrentNetworkGradient", ["y", "x", "h", "y", "t"], ["dx", "dw", "dh"], **loop, **links)
+    )
+
+
+def detection_net():
+    shapes = {"s": [1, 1, 2, 2], "d": [1, 4, 2, 2], "a": [1, 4], "e": [1, 8], "p": [1, 2]}
+    return (
+        b"".join(operator("ConstantFill", [], [name], shape=shape, value=0.5) for name, shape in shapes.items())
+        + operator("GivenTensorFill", [], ["i"], shape=[1, 3], values=[40.0, 40.0, 1.0])
+        + operator("GenerateProposals", ["s", "d", "i", "a"], ["r", "q"], min_size=0.0, post_nms_topN=1)
+        + operator("BBoxTransform", ["r", "e", "i"], ["b", "n"])
+        + operator("BoxWithNMSLimit", ["p", "b", "n"], ["y", "k", "c"], soft_nms_enabled=1)
+        + operator("RoIAlign", ["d", "k"], ["z"])
+    )
+
+
 def write_nets():
     ones = operator("ConstantFill", [], ["x"], shape=[1, 1, 2, 2], value=1.0)
     nets = {
@@ -107,6 +136,8 @@ def write_nets():
         + operator("If", ["c"], ["x"], then_net=operator("Scale", ["x"], ["x"], scale=2.0)),
         "quantised": operator("Int8GivenTensorFill", [], ["q"], shape=[2], values="ab", Y_scale=0.5)
         + operator("Int8Dequantize", ["q"], ["y"]),
+        "recurrent": recurrent_net(),
+        "detection": detection_net(),
     }
     for name, net in nets.items():
         (SEEDS / "net" / f"{name}.pb").write_bytes(net)
