@@ -145,6 +145,12 @@ static int map(bz_translation *t, bz_value v) {
         [BZ_LOG] = {"Log", BZ_FLOATS},
         [BZ_SIN] = {"Sin", BZ_FLOATS},
         [BZ_COS] = {"Cos", BZ_FLOATS},
+        [BZ_TAN] = {"Tan", BZ_FLOATS},
+        [BZ_ASIN] = {"Asin", BZ_FLOATS},
+        [BZ_ACOS] = {"Acos", BZ_FLOATS},
+        [BZ_ATAN] = {"Atan", BZ_FLOATS},
+        [BZ_SINH] = {"Sinh", BZ_FLOATS},
+        [BZ_COSH] = {"Cosh", BZ_FLOATS},
         [BZ_TANH] = {"Tanh", BZ_FLOATS},
         [BZ_ERF] = {"Erf", BZ_FLOATS},
         [BZ_RELU] = {"Relu", BZ_FLOATS},
@@ -154,8 +160,8 @@ static int map(bz_translation *t, bz_value v) {
         [BZ_MUL] = {"Mul", BZ_NUMBERS},
         [BZ_DIV] = {"Div", BZ_NUMBERS},
         [BZ_POW] = {"Pow", BZ_FLOATS, true},
-        [BZ_MIN] = {"Min", BZ_NUMBERS, true},
-        [BZ_MAX] = {"Max", BZ_NUMBERS, true},
+        [BZ_MIN] = {"Min", BZ_FLOATS, true},
+        [BZ_MAX] = {"Max", BZ_FLOATS, true},
         [BZ_AND] = {"And", BZ_BOOLS},
         [BZ_OR] = {"Or", BZ_BOOLS},
         [BZ_XOR] = {"Xor", BZ_BOOLS},
@@ -167,6 +173,9 @@ static int map(bz_translation *t, bz_value v) {
     bz_function f = v->as.function;
     if (f == BZ_CAST)
         return cast(t, bz_write(t, v->inputs[0]), v->type);
+    if ((f == BZ_MIN || f == BZ_MAX) && bz_dtype_in(v->type, BZ_INTEGERS))
+        return bz_write(t, bz_select(t->g, bz_less(t->g, v->inputs[f == BZ_MAX], v->inputs[f == BZ_MIN]), v->inputs[0],
+                                     v->inputs[1]));
     int inputs[3], y = map_with_number(t, v);
     if (y != BZ_ABSENT || !rows[f].op || !bz_dtype_in(v->inputs[v->input_count - 1]->type, rows[f].classes))
         return y;
@@ -180,7 +189,8 @@ static int reduce(bz_translation *t, bz_value v) {
         [BZ_REDUCE_SUM] = "ReduceSum", [BZ_REDUCE_MEAN] = "ReduceMean", [BZ_REDUCE_MAX] = "ReduceMax",
         [BZ_REDUCE_MIN] = "ReduceMin", [BZ_REDUCE_ARGMAX] = "ArgMax",   [BZ_REDUCE_ARGMIN] = "ArgMin"};
     bz_reduction kind = v->as.reduce.kind;
-    if (!names[kind] || !bz_dtype_in(v->inputs[0]->type, kind == BZ_REDUCE_MEAN ? BZ_FLOATS : BZ_NUMBERS))
+    if (!names[kind] || bz_shape_bound(t->g, &v->inputs[0]->shape) == 0 ||
+        !bz_dtype_in(v->inputs[0]->type, kind == BZ_REDUCE_MEAN ? BZ_FLOATS : BZ_NUMBERS))
         return BZ_ABSENT;
     int64_t axes[BZ_MAX_RANK] = {0};
     int count = 0, y = bz_emit(t, names[kind], BZ_IDS(bz_write(t, v->inputs[0])));

@@ -177,7 +177,7 @@ static int write_new(bz_translation *t, bz_value v) {
     int id = spelt ? bz_write(t, spelt) : v->op == BZ_OP_GATHER ? write_take(t, v) : t->dialect->write(t, v);
     if (id != BZ_ABSENT)
         return id;
-    return bz_refuse(t, "%s lacks its %s of %s", t->dialect->name,
+    return bz_refuse(t, "it needs %s on %s",
                      v->op == BZ_OP_MAP ? bz_function_of(v->as.function)->name : bz_op_name(v->op),
                      bz_dtype(v->input_count ? v->inputs[0]->type : v->type)->name);
 }

@@ -180,3 +180,31 @@ void bz_finish_target_graph(bz_translation *t) {
     bz_free(live);
     bz_model_draft_finish_graph(&t->draft, graph, &t->g->error);
 }
+
+bz_draft_graph *bz_begin_subgraph(bz_translation *t) {
+    bz_draft_graph *outer = t->graph,
+                   *inner = bz_graph_failed(t->g) ? NULL : bz_draft_add_graph(&t->draft, &t->g->error);
+    t->graph = inner ? inner : outer;
+    return outer;
+}
+
+int bz_emit_input(bz_translation *t, braze_dtype type) {
+    int id = add_value(t, t->graph, name_within_node(t, "input"));
+    if (id != BZ_ABSENT)
+        t->draft.values.items[id].declared.type = type;
+    return id;
+}
+
+const bz_source_graph *bz_end_subgraph(bz_translation *t, bz_draft_graph *outer, bz_ids inputs, bz_ids outputs) {
+    bz_source_graph *graph = &t->graph->graph;
+    inputs.items = keep(t, inputs.items, (size_t)inputs.count * sizeof(int));
+    outputs.items = keep(t, outputs.items, (size_t)outputs.count * sizeof(int));
+    if (!bz_graph_failed(t->g)) {
+        graph->inputs = inputs;
+        graph->outputs = outputs;
+        bz_finish_target_graph(t);
+    }
+    t->graph = outer;
+    bz_table_free(&t->written); /* what was written inside cannot be seen from outside */
+    return bz_graph_failed(t->g) ? NULL : graph;
+}

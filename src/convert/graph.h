@@ -41,6 +41,7 @@ typedef struct bz_graph_request {
     BZ_LIST(const char *) patterns;
     BZ_LIST(int64_t) indices;
     BZ_LIST(bz_example) examples;
+    bool opens_steps; /* the length of a recurrent net's sequences is free, whatever the examples say */
 } bz_graph_request;
 
 /* Adds one of the settings that braze.h lists. */

@@ -159,9 +159,16 @@ static int shaped_like(bz_translation *t, int x, int model) {
 
 static void fully_connected(bz_translation *t, bz_site *n) {
     bz_value weights = bz_in(n, 1);
-    if (bz_axis_argument(t->g, n, "axis", 1, bz_in(n, 0)) != 1)
+    int axis = bz_axis_argument(t->g, n, "axis", 1, bz_in(n, 0)),
+        axis_w = bz_axis_argument(t->g, n, "axis_w", 1, weights);
+    if (axis != 1 && axis == rank_of(n) - 1) {
+        int rows = bz_operand(t, 0),
+            columns = bz_write(t, bz_move_axis(t->g, bz_as_matrix(t->g, weights, axis_w), 0, 1));
+        int product = bz_emit(t, "MatMul", BZ_IDS(rows, columns));
+        bz_give(t, 0, bz_emit(t, "Add", BZ_IDS(product, vector_operand(t, n, 2))));
+    }
+    if (axis != 1)
         return;
-    int axis_w = bz_axis_argument(t->g, n, "axis_w", 1, weights);
     int x = rank_of(n) == 2 ? bz_operand(t, 0) : flattened(t, bz_operand(t, 0), 1);
     int w =
         weights->shape.rank == 2 && axis_w == 1 ? bz_operand(t, 1) : bz_write(t, bz_as_matrix(t->g, weights, axis_w));
@@ -312,14 +319,20 @@ static void random_fill(bz_translation *t, bz_site *n) {
     bz_with_float(t, is_uniform ? "high" : "scale", bz_attribute_float(n, is_uniform ? "max" : "std", 1));
 }
 
-/* One whose condition is known has been lowered in place. */
-static void branch(bz_translation *t, bz_site *n) {
-    if (!bz_sketch_failure(t->sketch, n->node))
-        return;
+static const bz_source_graph *write_branch(bz_translation *t, const bz_source_graph *branch) {
+    int *outputs = bz_graph_allocate(t->g, (size_t)branch->outputs.count, sizeof *outputs);
+    bz_draft_graph *outer = bz_begin_subgraph(t);
+    bz_translate_nodes(t, branch);
+    for (int i = 0; outputs && i < branch->outputs.count; i++)
+        outputs[i] = bz_emit(t, "Identity", BZ_IDS(bz_translated(t, branch->outputs.items[i])));
+    return bz_end_subgraph(t, outer, (bz_ids){0}, (bz_ids){outputs, branch->outputs.count});
+}
+
+static void choice(bz_translation *t, bz_site *n) {
     bz_attribute graphs[] = {{"then_branch", BZ_ATTRIBUTE_GRAPH, 1}, {"else_branch", BZ_ATTRIBUTE_GRAPH, 1}};
     for (int i = 0; i < 2; i++) {
         const bz_attribute *source = bz_attribute_need(n, graphs[i].name, BZ_ATTRIBUTE_GRAPH);
-        if (!source || !(graphs[i].graph = bz_translate_branch(t, source->graph)))
+        if (!source || !(graphs[i].graph = write_branch(t, source->graph)))
             return;
     }
     int count = n->node->outputs.count, first = bz_emit_node(t, "If", BZ_IDS(bz_operand(t, 0)), count, graphs, 2);
@@ -340,12 +353,13 @@ const bz_node_rule bz_rules_to_onnx[] = {
     {"Flatten", flatten},
     {"Gather", gather},
     {"GaussianFill", random_fill},
-    {"If", branch},
+    {"If", choice, .has_subgraphs = true},
     {"LRN", local_response_norm},
     {"LeakyRelu", leaky_relu},
     {"MaxPool", pool},
     {"NCHW2NHWC", to_nhwc},
     {"NHWC2NCHW", to_nchw},
+    {"RecurrentNetwork", bz_write_recurrence, .has_subgraphs = true},
     {"Reshape", reshape},
     {"ResizeLike", resize_like},
     {"ResizeNearest", resize},

@@ -81,8 +81,8 @@ static bool write_onnx(const braze_graph *graph, const bz_model *model, const ch
     return true;
 }
 
-bool bz_source_save(const braze_graph *graph, const bz_graph_request *request, const char *path, bz_text *report,
-                    bz_error *err) {
+static bool save(const braze_graph *graph, const bz_graph_request *request, const char *path, bz_text *report,
+                 bz_error *err) {
     bool to_caffe2;
     bz_arena arena = {0};
     bz_selection selection;
@@ -108,4 +108,16 @@ bool bz_source_save(const braze_graph *graph, const bz_graph_request *request, c
     bz_sketch_destroy(t.sketch);
     bz_arena_free(&arena);
     return ok;
+}
+
+/* A recurrent net takes any number of steps if it can, and otherwise as many as its examples have. */
+bool bz_source_save(const braze_graph *graph, const bz_graph_request *request, const char *path, bz_text *report,
+                    bz_error *err) {
+    bz_graph_request open = *request;
+    open.opens_steps = bz_is_recurrent(&graph->model);
+    bool saved = save(graph, &open, path, report, err);
+    if (saved || !open.opens_steps || err->status != BRAZE_UNSUPPORTED)
+        return saved;
+    bz_text_free(report);
+    return save(graph, request, path, report, err);
 }

@@ -71,8 +71,6 @@ static void take_outputs(bz_sketch *s, const bz_source_node *node, bool is_loose
     }
 }
 
-static void sketch_graph(bz_attempt *a, const bz_source_graph *graph);
-
 /* The outputs of an If on data are known where its branches agree. */
 static void sketch_branches(bz_attempt *a, const bz_source_node *node) {
     bz_sketch *s = a->sketch;
@@ -81,7 +79,7 @@ static void sketch_branches(bz_attempt *a, const bz_source_node *node) {
     for (int i = 0; i < node->attribute_count && count < 2; i++)
         if (node->attributes[i].kind == BZ_ATTRIBUTE_GRAPH && !node->attributes[i].graph->inputs.count &&
             node->attributes[i].graph->outputs.count == node->outputs.count)
-            sketch_graph(a, branches[count++] = node->attributes[i].graph);
+            bz_sketch_graph(a, branches[count++] = node->attributes[i].graph);
     for (int i = 0; count == 2 && i < node->outputs.count; i++) {
         bz_sketched x = s->values[branches[0]->outputs.items[i]], y = s->values[branches[1]->outputs.items[i]];
         int id = node->outputs.items[i];
@@ -112,12 +110,14 @@ static void sketch_node(bz_attempt *a, const bz_source_node *node) {
         note_failure(s, node, "it has no counterpart");
     if (is_branch && bz_sketch_failure(s, node))
         sketch_branches(a, node);
+    if (is_ready && !is_loose && strcmp(node->op, "RecurrentNetwork") == 0)
+        bz_sketch_recurrence(a, node);
     for (int i = 0; i < node->outputs.count; i++)
         if (node->outputs.items[i] != BZ_ABSENT && !s->values[node->outputs.items[i]].made)
             bz_sketch_assume(a, node->outputs.items[i]);
 }
 
-static void sketch_graph(bz_attempt *a, const bz_source_graph *graph) {
+void bz_sketch_graph(bz_attempt *a, const bz_source_graph *graph) {
     for (int i = 0; i < graph->node_count && !bz_graph_failed(a->sketch->lowering.g); i++)
         sketch_node(a, &graph->nodes[i]);
     bool ignored = false;
@@ -151,7 +151,7 @@ static bool run_attempt(bz_attempt *a, bz_error *err) {
     if (!bz_graph_failed(g)) {
         bz_sketch_stand_in(s, BZ_RANDOM_STATE, BRAZE_UINT64, BZ_SHAPE(2));
         bz_sketch_inputs(a);
-        sketch_graph(a, model->graphs[0]);
+        bz_sketch_graph(a, model->graphs[0]);
     }
     if (bz_graph_failed(g))
         *err = g->error;

@@ -29,6 +29,8 @@ typedef struct bz_sketch {
     const char *batch_name;
 } bz_sketch;
 
+/* Whether it has a RecurrentNetwork, whose inputs of rank 3 are [steps, batch, size]. */
+bool bz_is_recurrent(const bz_model *model);
 /* Nodes that cannot be lowered are no failure. */
 bz_sketch *bz_sketch_model(const braze_graph *source, const bz_graph_request *request, bz_error *err);
 void bz_sketch_destroy(bz_sketch *sketch);
@@ -47,12 +49,16 @@ typedef struct bz_attempt {
     bz_batching batching;
     int64_t size;  /* of each dimension that is unknown */
     int64_t batch; /* the size that was given for it, or BZ_ABSENT */
+    int64_t steps; /* the length that was given for a recurrent net's sequences, or 0 */
     bool guessed;  /* `size` was used */
     bz_sketch *sketch;
 } bz_attempt;
 
 enum { BZ_LARGEST_BATCH = 4096 };
 
+void bz_sketch_graph(bz_attempt *a, const bz_source_graph *graph);
+/* Sketches a RecurrentNetwork's step and its outputs, if it can be converted. */
+void bz_sketch_recurrence(bz_attempt *a, const bz_source_node *node);
 /* Marks the inputs that are data, and stands in for those whose shapes are given or declared. */
 void bz_sketch_inputs(bz_attempt *a);
 /* Stands in for a value that is not known otherwise, if its example, its declaration or its readers tell enough. */

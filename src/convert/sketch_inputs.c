@@ -34,6 +34,13 @@ bool bz_check_examples(const bz_model *model, const bz_graph_request *request, b
     return true;
 }
 
+bool bz_is_recurrent(const bz_model *model) {
+    for (int i = 0; i < model->graphs[0]->node_count; i++)
+        if (strcmp(model->graphs[0]->nodes[i].op, "RecurrentNetwork") == 0)
+            return true;
+    return false;
+}
+
 static bool starts(const bz_source_node *node, const char *prefix) {
     return bz_span_starts(bz_span_after(bz_span_of(node->op), strncmp(node->op, "Int8", 4) == 0 ? 4 : 0), prefix);
 }
@@ -57,7 +64,7 @@ static bool is_read_as_weight(const bz_source_graph *graph, int id) {
 }
 
 /* The batch, if the attempt makes it that; else a number. `given` may be BZ_ABSENT. */
-static bz_dim leading_dim(bz_attempt *a, int id, int64_t given) {
+static bz_dim batch_dim(bz_attempt *a, int id, int64_t given) {
     bz_sketch *s = a->sketch;
     bz_variables *v = &s->lowering.g->variables;
     int64_t example = bz_max(given, 2);
@@ -142,22 +149,27 @@ static bool from_readers(bz_sketch *s, int id, bz_example *shape) {
 
 /* The caller fixes the batch by giving a size for its name. */
 static bool has_open_batch(const bz_attempt *a, const bz_declared *declared) {
-    return declared->rank < 1 || (declared->dims[0] == BZ_ABSENT && !(declared->dim_names[0] && find_example(a->request, declared->dim_names[0])));
+    return declared->rank < 1 || (declared->dims[0] == BZ_ABSENT &&
+                                  !(declared->dim_names[0] && find_example(a->request, declared->dim_names[0])));
 }
 
 static void stand_in(bz_attempt *a, int id, const bz_example *given) {
     bz_sketch *s = a->sketch;
     const bz_declared *declared = &s->scope.model->values[id].declared;
     braze_dtype type = given->type ? given->type : declared->type ? declared->type : BRAZE_FLOAT32;
-    bool may_be_batch = s->values[id].is_data && has_open_batch(a, declared);
     if (type == BRAZE_STRING || declared->kind != BRAZE_TENSOR || declared->optional)
         return;
+    bool is_sequence = s->values[id].is_data && given->rank == 3 && bz_is_recurrent(s->scope.model);
+    int batch_axis = s->values[id].is_data && has_open_batch(a, declared) ? is_sequence : BZ_ABSENT;
+    if (is_sequence && !a->steps && given->dims[0] > 1)
+        a->steps = given->dims[0];
     bz_shape shape = {.rank = given->rank};
     for (int axis = 0; axis < shape.rank; axis++) {
-        bool is_unknown = given->dims[axis] == BZ_ABSENT;
-        shape.dims[axis] = axis == 0 && may_be_batch ? leading_dim(a, id, given->dims[0])
-                                                     : bz_dim_of(is_unknown ? a->size : given->dims[axis]);
-        a->guessed |= is_unknown && !(axis == 0 && may_be_batch);
+        int64_t size = given->dims[axis];
+        bool is_unknown =
+            size == BZ_ABSENT || (a->request->opens_steps && is_sequence && axis == 0 && size == a->steps);
+        shape.dims[axis] = axis == batch_axis ? batch_dim(a, id, size) : bz_dim_of(is_unknown ? a->size : size);
+        a->guessed |= is_unknown && axis != batch_axis;
     }
     s->values[id].made = bz_sketch_stand_in(s, id, type, shape);
     bz_error *error = &s->lowering.g->error;

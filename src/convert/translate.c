@@ -115,7 +115,8 @@ static bool survey_inputs(bz_translation *t, bool *has_guessed_elements) {
 
 static bool reads_strings(const bz_translation *t) {
     for (int i = 0; i < t->node->inputs.count; i++) {
-        const bz_source_value *v = t->node->inputs.items[i] == BZ_ABSENT ? NULL : &source_of(t)->values[t->node->inputs.items[i]];
+        const bz_source_value *v =
+            t->node->inputs.items[i] == BZ_ABSENT ? NULL : &source_of(t)->values[t->node->inputs.items[i]];
         if (v && (v->initializer ? v->initializer->type : v->declared.type) == BRAZE_STRING)
             return true;
     }
@@ -134,6 +135,13 @@ static bool owes_any(const bz_translation *t) {
     return false;
 }
 
+/* Only for what they add to the refusals. */
+static void translate_subgraphs(bz_translation *t) {
+    for (int i = 0; i < t->node->attribute_count; i++)
+        if (t->node->attributes[i].kind == BZ_ATTRIBUTE_GRAPH)
+            bz_translate_nodes(t, t->node->attributes[i].graph);
+}
+
 static void translate_node(bz_translation *t, const bz_source_node *node) {
     take_in_hand(t, node);
     const char *failure = bz_sketch_failure(t->sketch, node);
@@ -141,18 +149,18 @@ static void translate_node(bz_translation *t, const bz_source_node *node) {
         return;
     const bz_node_rule *rule = find_rule(t, node);
     bool has_guessed_elements = false, known = survey_inputs(t, &has_guessed_elements);
-    bool branches = rule && strcmp(node->op, "If") == 0 && failure;
-    if ((failure && !branches) || !node->outputs.count) {
+    bool nests = rule && rule->has_subgraphs && failure;
+    if ((failure && !nests) || !node->outputs.count) {
         bz_refuse(t, "%s", failure ? failure : "it has no counterpart");
         return;
     }
-    if (!known && !branches) {
-        if (t->refusals.count && !reads_strings(t))
-            bz_refuse(t, untried);
-        bz_refuse(t, "it reads what is no tensor of numbers");
+    if (!known) {
+        bz_refuse(t, t->refusals.count && !reads_strings(t) ? untried : "it reads what is no tensor of numbers");
+        if (nests)
+            translate_subgraphs(t);
         return;
     }
-    if (rule && rule->write)
+    if (rule && rule->write && rule->has_subgraphs == nests)
         rule->write(t, &(bz_site){node, bz_operator_find(node), &t->g->error, &t->sketch->lowering});
     if (t->is_refused || !owes_any(t))
         return;
@@ -169,8 +177,8 @@ static void translate_node(bz_translation *t, const bz_source_node *node) {
     }
 }
 
-/* Each output is the result of a node, in its own graph and under its own name. */
-static void finish_graph(bz_translation *t, bz_ids outputs) {
+/* Each output is the result of a node, under its own name. */
+static void add_outputs(bz_translation *t, bz_ids outputs) {
     int *ids = bz_graph_allocate(t->g, (size_t)outputs.count, sizeof *ids);
     for (int i = 0; ids && i < outputs.count && !t->refusals.count; i++) {
         const char *name = source_of(t)->values[outputs.items[i]].name;
@@ -179,10 +187,9 @@ static void finish_graph(bz_translation *t, bz_ids outputs) {
         int id = bz_translated(t, outputs.items[i]);
         const bz_source_value *value = id == BZ_ABSENT ? NULL : &t->draft.values.items[id];
         bz_declared declared = {.rank = BZ_ABSENT};
-        if (!value || (t->graph->graph.index == 0 && !bz_sketch_declare(t->sketch, outputs.items[i], &declared)))
+        if (!value || !bz_sketch_declare(t->sketch, outputs.items[i], &declared))
             bz_refuse(t, "its type or its rank is unknown");
-        else if (value->name != name || value->initializer || value->declared.type ||
-                 t->draft.notes.items[id].owner != t->graph)
+        else if (value->name != name || value->initializer || value->declared.type)
             id = bz_emit(t, t->dialect->identity, BZ_IDS(id));
         if (!t->is_refused && !bz_graph_failed(t->g))
             t->draft.values.items[ids[i] = id] = (bz_source_value){name, declared, .producer = BZ_ABSENT};
@@ -192,19 +199,11 @@ static void finish_graph(bz_translation *t, bz_ids outputs) {
     bz_finish_target_graph(t);
 }
 
-const bz_source_graph *bz_translate_branch(bz_translation *t, const bz_source_graph *branch) {
+void bz_translate_nodes(bz_translation *t, const bz_source_graph *graph) {
     const bz_source_node *owner = t->node;
-    bz_draft_graph *outer = t->graph,
-                   *inner = bz_graph_failed(t->g) ? NULL : bz_draft_add_graph(&t->draft, &t->g->error);
-    if (!inner)
-        return NULL;
-    t->graph = inner;
-    for (int i = 0; i < branch->node_count && !bz_graph_failed(t->g); i++)
-        translate_node(t, &branch->nodes[i]);
-    finish_graph(t, branch->outputs);
-    t->graph = outer;
+    for (int i = 0; i < graph->node_count && !bz_graph_failed(t->g); i++)
+        translate_node(t, &graph->nodes[i]);
     take_in_hand(t, owner);
-    return bz_graph_failed(t->g) ? NULL : &inner->graph;
 }
 
 static void add_inputs(bz_translation *t, bz_ids inputs) {
@@ -249,7 +248,8 @@ static void print_refusals(const bz_translation *t, bz_text *out) {
     }
     for (size_t i = 0, listed = 0; i < t->refusals.count; i++)
         if (strcmp(t->refusals.items[i].reason, untried) == 0)
-            bz_print(out, "%s%s", listed++ ? ", " : ". Not tried, as they depend on these: ", t->refusals.items[i].first->op);
+            bz_print(out, "%s%s",
+                     listed++ ? ", " : ". Not tried, as they depend on these: ", t->refusals.items[i].first->op);
 }
 
 bool bz_translate(bz_translation *t, const bz_selection *selection, bz_model *target, bz_text *refusals,
@@ -265,7 +265,7 @@ bool bz_translate(bz_translation *t, const bz_selection *selection, bz_model *ta
         for (int i = 0; i < graph->node_count && !bz_graph_failed(t->g); i++)
             if (selection->needed[i])
                 translate_node(t, &graph->nodes[i]);
-        finish_graph(t, selection->outputs);
+        add_outputs(t, selection->outputs);
     }
     if (bz_graph_failed(t->g)) {
         *err = t->g->error;

@@ -19,6 +19,7 @@ typedef struct bz_node_rule {
     const char *op; /* without any 1D, 2D or 3D */
     /* Gives some of the node's outputs, or none. NULL says that the lowering is the same whatever the sizes. */
     void (*write)(bz_translation *t, bz_site *n);
+    bool has_subgraphs; /* so that it serves where the node cannot be lowered, and only there */
 } bz_node_rule;
 
 typedef struct bz_dialect {
@@ -85,8 +86,11 @@ int bz_operand(bz_translation *t, int index);
 /* Input `index` of the node in hand, if its elements are known for sure; else NULL. */
 bz_value bz_constant_operand(bz_translation *t, int index);
 void bz_give(bz_translation *t, int index, int value);
-/* A subgraph with no inputs. NULL after a failure. */
-const bz_source_graph *bz_translate_branch(bz_translation *t, const bz_source_graph *branch);
+/* Takes a subgraph's nodes in hand, one by one, and then their owner again. */
+void bz_translate_nodes(bz_translation *t, const bz_source_graph *graph);
+
+/* recurrent.c */
+void bz_write_recurrence(bz_translation *t, bz_site *n);
 
 /* emit.c */
 
@@ -115,6 +119,11 @@ int bz_emit_weight(bz_translation *t, const char *name, const bz_tensor *tensor)
 /* Computes a core value that needs no data. */
 int bz_emit_constant(bz_translation *t, const char *name, bz_value constant);
 int bz_emit_ints(bz_translation *t, bz_int_list values);
+/* Nodes go into a new graph until it ends. The first gives the outer one, and the last the new one, or NULL. Each of
+ * its outputs must be the result of one of its own nodes. */
+bz_draft_graph *bz_begin_subgraph(bz_translation *t);
+int bz_emit_input(bz_translation *t, braze_dtype type);
+const bz_source_graph *bz_end_subgraph(bz_translation *t, bz_draft_graph *outer, bz_ids inputs, bz_ids outputs);
 /* Drops the nodes that the graph's outputs do not need. */
 void bz_finish_target_graph(bz_translation *t);
 

@@ -23,7 +23,8 @@ static void extreme(bz_graph *g, bz_site *n) {
 /* Under `broadcast_on_rows` the condition has one element for each row. */
 static void where(bz_graph *g, bz_site *n) {
     bz_value condition = bz_in(n, 0), a = bz_in(n, 1);
-    if (bz_attribute_int(n, "broadcast_on_rows", 0) && bz_expect_shape(g, condition, BZ_DIMS(bz_size(a, 0)), "the condition"))
+    if (bz_attribute_int(n, "broadcast_on_rows", 0) &&
+        bz_expect_shape(g, condition, BZ_DIMS(bz_size(a, 0)), "the condition"))
         condition = bz_place_at(g, condition, 0, a->shape.rank);
     else
         bz_expect_shape(g, condition, a->shape, "the condition");
@@ -47,8 +48,8 @@ static void logical(bz_graph *g, bz_site *n) {
 
 static void cast(bz_graph *g, bz_site *n) {
     static const braze_dtype types[] = {
-        [1] = BRAZE_FLOAT32, [2] = BRAZE_INT32,  [5] = BRAZE_BOOL,     [6] = BRAZE_UINT8,   [7] = BRAZE_INT8,
-        [8] = BRAZE_UINT16,  [9] = BRAZE_INT16,  [10] = BRAZE_INT64,   [12] = BRAZE_FLOAT16, [13] = BRAZE_FLOAT64};
+        [1] = BRAZE_FLOAT32, [2] = BRAZE_INT32, [5] = BRAZE_BOOL,   [6] = BRAZE_UINT8,    [7] = BRAZE_INT8,
+        [8] = BRAZE_UINT16,  [9] = BRAZE_INT16, [10] = BRAZE_INT64, [12] = BRAZE_FLOAT16, [13] = BRAZE_FLOAT64};
     int64_t to = bz_attribute_int(n, "to", 1);
     if (to < 0 || to >= (int64_t)BZ_COUNT(types) || !types[to])
         bz_reject(n, BRAZE_UNSUPPORTED, "found \"to\" %" PRId64 ", but expected a type of numbers", to);
@@ -100,12 +101,16 @@ static void reduce(bz_graph *g, bz_site *n) {
 }
 
 static const bz_operator rows[] = {
+    {"Acos", 1, {1, 1}, unary, .variant = BZ_ACOS},
     {"And", 1, {2, 2}, logical, .variant = BZ_AND},
     {"ArgMax", 1, {1, 1}, reduce, .variant = BZ_REDUCE_ARGMAX},
     {"ArgMin", 1, {1, 1}, reduce, .variant = BZ_REDUCE_ARGMIN},
+    {"Asin", 1, {1, 1}, unary, .variant = BZ_ASIN},
+    {"Atan", 1, {1, 1}, unary, .variant = BZ_ATAN},
     {"Cast", 1, {1, 1}, cast},
     {"Ceil", 1, {1, 1}, unary, .variant = BZ_CEIL},
     {"Cos", 1, {1, 1}, unary, .variant = BZ_COS},
+    {"Cosh", 1, {1, 1}, unary, .variant = BZ_COSH},
     {"Erf", 1, {1, 1}, unary, .variant = BZ_ERF},
     {"Expand", 1, {2, 2}, expand},
     {"Floor", 1, {1, 1}, unary, .variant = BZ_FLOOR},
@@ -121,6 +126,8 @@ static const bz_operator rows[] = {
     {"ReduceSum", 1, {1, 1}, reduce, .variant = BZ_REDUCE_SUM},
     {"Sign", 1, {1, 1}, unary, .variant = BZ_SIGN},
     {"Sin", 1, {1, 1}, unary, .variant = BZ_SIN},
+    {"Sinh", 1, {1, 1}, unary, .variant = BZ_SINH},
+    {"Tan", 1, {1, 1}, unary, .variant = BZ_TAN},
     {"Where", 1, {3, 3}, where},
     {"Xor", 1, {2, 2}, logical, .variant = BZ_XOR},
 };

@@ -133,6 +133,15 @@ static void changed_models_are_survived(void **state) {
     for_each_seed("net", fuzz_run, change_fields);
 }
 
+static void conversions_survive_changes_and_failed_allocations(void **state) {
+    (void)state;
+    for_each_seed("convert", fuzz_convert, accept_whole);
+    for_each_seed("convert", fuzz_convert, change_fields);
+    for_each_seed("convert", fuzz_convert_unlimited, starve);
+    for_each_seed("model", fuzz_convert, survive);
+    for_each_seed("net", fuzz_convert, survive);
+}
+
 static void old_findings_are_survived(void **state) {
     (void)state;
     for_each_seed("run", fuzz_run, survive);
@@ -153,6 +162,7 @@ int main(void) {
                                        cmocka_unit_test(models_run),
                                        cmocka_unit_test(caches_are_read),
                                        cmocka_unit_test(changed_models_are_survived),
+                                       cmocka_unit_test(conversions_survive_changes_and_failed_allocations),
                                        cmocka_unit_test(old_findings_are_survived),
                                        cmocka_unit_test(damage_is_survived),
                                        cmocka_unit_test(each_allocation_may_fail)};

@@ -1,5 +1,5 @@
 # The targets are a library, so that test_fuzz_seeds replays them with any compiler.
-add_library(fuzz_targets STATIC cache.c mutate.c readers.c run.c)
+add_library(fuzz_targets STATIC cache.c convert.c mutate.c readers.c run.c)
 target_include_directories(fuzz_targets PUBLIC .)
 target_compile_definitions(fuzz_targets PUBLIC SEEDS="${CMAKE_CURRENT_SOURCE_DIR}/seeds")
 target_link_libraries(fuzz_targets PUBLIC braze_static)

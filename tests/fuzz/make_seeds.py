@@ -147,6 +147,19 @@ def write_nets():
     (SEEDS / "minidb" / "chunks.minidb").write_bytes(b"".join(records))
 
 
+def write_conversions():
+    text = """<ir_version: 10, opset_import: ["": 21]> g (float[N,1,3,3] x) => (y)
+        <float[2,1,2,2] w = {1, 2, 3, 4, 5, 6, 7, 8}, float[2,2] m = {1, 2, 3, 4}> {
+        c = Conv<pads = [1, 0, 0, 0]>(x, w)
+        p = MaxPool<kernel_shape = [2, 2]>(c)
+        h = HardSwish(p)
+        g = GlobalAveragePool(h)
+        f = Flatten(g)
+        y = Gemm(f, m)
+    }"""
+    (SEEDS / "convert" / "classifier.onnx").write_bytes(onnx.parser.parse_model(text).SerializeToString())
+
+
 def write_others():
     numbers = field(1, [-1, varint(300) + varint(1)]) + field(2, [0.5, X[0].tobytes()]) + field(3, bytes(8))
     (SEEDS / "protobuf" / "fields.pb").write_bytes(field(4, "text") + field(5, field(5, numbers) + field(30, 1)))
@@ -157,4 +170,5 @@ if __name__ == "__main__":
     write_models()
     write_tensors()
     write_nets()
+    write_conversions()
     write_others()

@@ -15,6 +15,8 @@ fuzz_target fuzz_cache_entry, fuzz_cache_file;
 fuzz_target fuzz_run;
 /* The same with no memory limit, whose own records would be half of all allocations. */
 fuzz_target fuzz_run_unlimited;
+/* Converts a model to the other format, and an ONNX one back again; with a memory limit, and without. */
+fuzz_target fuzz_convert, fuzz_convert_unlimited;
 
 /* These read every byte, for the sanitizers to see. */
 void fuzz_touch(const braze_value *value);

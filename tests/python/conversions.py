@@ -94,6 +94,7 @@ TEXTS = {
         "n = Shape<end = 1>(x) s = Squeeze(n) z = Squeeze(zero) o = Squeeze(one) r = Range(z, s, o)"
         " f = Cast<to = 1>(r) u = Unsqueeze(f, one) y = Add(x, u)",
     ),
+    "integers": ("int64[N,3] x", "m = Max(x, one) n = Min(m, two) a = Mul(n, x) f = Cast<to = 1>(a) y = Atan(f)"),
     "total": (IMAGE, "y = ReduceSum<keepdims = 0>(x)"),
 }
 

@@ -17,7 +17,6 @@ REFUSED = {
     "lambdarank_": "LambdaRankNdcg",
     "model_lenet_train_sgd": "ConvGradient.*Iter",
     "put_": "Put",
-    "rnn_": "RecurrentNetwork",
 }
 
 
@@ -42,7 +41,7 @@ def convert_case(case, path):
     """Inputs that decide a shape become weights."""
     inputs = arrays(case / "inputs")
     init = case / "init_net.pb" if (case / "init_net.pb").exists() else None
-    read = {name for node in braze.Graph(case / "net.pb", init=init).nodes for name in node.inputs}
+    read = braze.Graph(case / "net.pb").inputs
     inputs = {name: array for name, array in inputs.items() if name in read}
     decides = re.search(r"(scales|shape|sizes)_(input|extra)", case.name)
     weights = {name: array for name, array in inputs.items() if decides and array.ndim == 1}
@@ -88,7 +87,9 @@ def test_each_case_gives_its_values_or_is_refused(cases, tmp_path):
 def test_the_batch_is_dynamic_in_every_case_that_has_one(cases, tmp_path):
     compared = 0
     for case in cases:
-        if case.name.startswith((*REFUSED, "sparselengths", "int8_")):  # lengths must add up; codes may differ by 1
+        if case.name.startswith(
+            (*REFUSED, "rnn_", "sparselengths", "int8_")
+        ):  # lengths must add up; codes may differ by 1
             continue
         graph, inputs = convert_case(case, tmp_path / "model.onnx")
         model = onnx.load(tmp_path / "model.onnx")
@@ -101,6 +102,24 @@ def test_the_batch_is_dynamic_in_every_case_that_has_one(cases, tmp_path):
                 np.testing.assert_allclose(found, expected[name], 1e-3, 1e-4, strict=True, err_msg=case.name)
             compared += 1
     assert compared > 150
+
+
+@pytest.mark.parametrize("name", ["rnn_lstm_two_layers", "rnn_dot_attention_same_dim"])
+def test_a_recurrent_net_takes_any_batch(name, caffe2_cases, tmp_path):
+    case = caffe2_cases / name
+    graph, inputs = convert_case(case, tmp_path / "model.onnx")
+    model = checked(tmp_path / "model.onnx")
+    opened = set()
+    for value in model.graph.input:
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+            if not dim.dim_value:
+                opened.add(dim.dim_param or "steps")
+                inputs[value.name] = np.concatenate([inputs[value.name], np.flip(inputs[value.name], axis)], axis)
+    assert opened >= ({"batch", "steps"} if "lstm" in name else {"batch"})
+    init = case / "init_net.pb" if (case / "init_net.pb").exists() else None
+    expected = braze.load(case / "net.pb", init=init, device="cpu").run(inputs)
+    graphs.assert_close(dict(zip(graph.outputs, run(model, inputs), strict=True)), expected, 1e-4)
+    graphs.assert_close(braze.load(tmp_path / "model.onnx", device="cpu").run(inputs), expected, 1e-4)
 
 
 def classifier(folder, order="NCHW", pool=None):
