@@ -208,7 +208,19 @@ static bz_value match_attention(bz_rewriter *r, bz_value node, bz_value v) {
     return bz_reshape(g, y, node->shape);
 }
 
+/* Exporters repeat the keys and values for an attention operator too, though it takes groups. */
+static bz_value without_repeats(bz_graph *g, bz_value node, const bz_value *inputs) {
+    bz_value k = distinct_heads(g, bz_move_axis(g, inputs[1], 1, 2)),
+             v = distinct_heads(g, bz_move_axis(g, inputs[2], 1, 2));
+    if (bz_dim_same(bz_size(k, 1), bz_size(inputs[1], 2)) || !bz_dim_same(bz_size(k, 1), bz_size(v, 1)))
+        return bz_copy_node(g, node, inputs);
+    bz_value bias = node->input_count > 3 ? inputs[3] : NULL;
+    return bz_copy_node(g, node, (bz_value[]){inputs[0], swap_heads(g, k), swap_heads(g, v), bias});
+}
+
 bz_value bz_recognise_attention(bz_rewriter *r, bz_value node, const bz_value *inputs) {
+    if (node->op == BZ_OP_ATTENTION)
+        return without_repeats(r->graph, node, inputs);
     bool eligible = node->op == BZ_OP_MATMUL && bz_dtype(node->type)->compute == BRAZE_FLOAT32;
     bz_value found = eligible ? match_attention(r, node, inputs[1]) : NULL;
     return found ? found : bz_copy_node(r->graph, node, inputs);

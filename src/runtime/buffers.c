@@ -142,9 +142,9 @@ braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t 
 
 bool bz_is_buffer(const braze_value *value) { return value->release == give_back; }
 
-size_t bz_buffer_room(const braze_value *value) {
+size_t bz_buffer_room(const bz_buffers *buffers, const braze_value *value) {
     buffer *b = bz_is_buffer(value) ? value->owner : NULL;
-    return b && atomic_load(&b->values) == 1 ? b->bytes : 0;
+    return b && b->home == buffers && atomic_load(&b->values) == 1 ? b->bytes : 0;
 }
 
 braze_value *bz_buffer_share(const braze_value *value, const bz_tensor *like, bz_error *err) {

@@ -13,8 +13,8 @@ void bz_buffers_close(bz_buffers *buffers);
 /* An uninitialised tensor of the type and dimensions of `like`, in a buffer of at least `capacity` bytes. */
 braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t capacity, bz_error *err);
 bool bz_is_buffer(const braze_value *value);
-/* The size of the buffer that `value` has to itself, or else 0. */
-size_t bz_buffer_room(const braze_value *value);
+/* The size of the buffer, if it is one of these and `value` has it to itself; else 0. */
+size_t bz_buffer_room(const bz_buffers *buffers, const braze_value *value);
 /* A tensor of the type and dimensions of `like` in the buffer of `value`, which must have the room. */
 braze_value *bz_buffer_share(const braze_value *value, const bz_tensor *like, bz_error *err);
 

@@ -257,8 +257,9 @@ braze_value *bz_context_output(braze_context *context, const char *name, braze_p
         return NULL;
     /* What is in its place already needs no waiting for. */
     bool is_there = place == BRAZE_ON_DEVICE || bz_device_is_host(context->model->device);
-    return is_there && bz_is_buffer(value) && !value->shown.type ? bz_value_retain(value)
-                                                                 : bz_context_move(context, value, place, err);
+    return is_there && bz_buffer_room(context->buffers, value) && !value->shown.type
+               ? bz_value_retain(value)
+               : bz_context_move(context, value, place, err);
 }
 
 bool bz_context_profile(braze_context *context, bz_error *err) {

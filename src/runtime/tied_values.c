@@ -168,7 +168,7 @@ braze_value *bz_extend_state(braze_context *context, const bz_tie *tie, const bz
     braze_value *old = context->slots[tie->input_id];
     size_t bytes = bz_tensor_bytes(like);
     if (old == context->inputs[tie->input] && atomic_load(&old->references) == OWN_REFERENCES &&
-        bz_buffer_room(old) >= bytes && bytes > 0)
+        bz_buffer_room(context->buffers, old) >= bytes && bytes > 0)
         return bz_buffer_share(old, like, err);
     int64_t length = old->shown.type ? like->dims[0] : 0;
     size_t room = length ? bytes / (size_t)length * (size_t)bound_for(tie, length, LEAST_ROOM) : bytes;

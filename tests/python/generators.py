@@ -22,12 +22,15 @@ def _repeat(name, cache):
     {name}5 = Unsqueeze("{cache}", two)  {name}e = Expand({name}5, twice)  {name} = Reshape({name}e, all_heads)"""
 
 
-ATTENTIONS = {
-    "concat": f"""{_HEADS}
+_REPEATED = f"""
     "present.key" = Concat<axis = 2>("past.key", kh)  "present.value" = Concat<axis = 2>("past.value", vh)
     two = Constant<value_ints = [2]>()  twice = Constant<value_ints = [1, 1, 2, 1, 1]>()
     all_heads = Constant<value_ints = [0, 4, -1, 16]>()
     {_repeat("keys", "present.key")}  {_repeat("values", "present.value")}
+"""
+ATTENTIONS = {
+    "concat": f"""{_HEADS}
+    {_REPEATED}
     kt = Transpose<perm = [0, 1, 3, 2]>(keys)  scores = MatMul(qh, kt)
     counts = CumSum(mask, one)  fresh = Shape<start = 1>(ids)  back = Neg(fresh)  end = Shape<start = 1>(mask)
     own = Slice(counts, back, end, axis)
@@ -35,6 +38,9 @@ ATTENTIONS = {
     queries = Unsqueeze(own, rows)  places = Unsqueeze(counts, columns)  seen = LessOrEqual(places, queries)
     hidden = Constant<value_float = -1e30>()  masked = Where(seen, scores, hidden)
     weights = Softmax(masked)  mixed = MatMul(weights, values)  back4 = Transpose<perm = [0, 2, 1, 3]>(mixed)
+    merge = Constant<value_ints = [0, 0, 64]>()  attended = Reshape(back4, merge)""",
+    "repeated": f"""{_HEADS}  {_REPEATED}
+    mixed = Attention(qh, keys, values)  back4 = Transpose<perm = [0, 2, 1, 3]>(mixed)
     merge = Constant<value_ints = [0, 0, 64]>()  attended = Reshape(back4, merge)""",
     "grouped": """
     lengths = ReduceSum<keepdims = 0>(mask, axis)  last = Sub(lengths, one)  last32 = Cast<to = 6>(last)

@@ -3,8 +3,9 @@
 import functools
 
 import numpy as np
+import onnx
 import pytest
-from graphs import random
+from graphs import assert_close, onnxruntime_outputs, random
 from nodes import Node, assert_same, integers
 
 import braze
@@ -108,3 +109,30 @@ def test_grouped_attention_over_a_growing_cache(device):
 def test_an_option_that_we_lack_is_refused():
     with pytest.raises(braze.Error, match='"do_rotary" is not supported'):
         Contrib("Attention", X, random(32, 96), num_heads=2, do_rotary=1).run()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("has_zeros", [False, True])
+def test_4_bit_weights_stay_packed(device, dtype, has_zeros):
+    """The last block is cut short. The memory limit is what the weights alone would take as floats."""
+    depth, columns, block = 544, 4096, 64
+    weights = {
+        "codes": integers(0, 256, columns, 9, block // 2, dtype=np.uint8),
+        "scales": dtype(random(columns, 9) / 50),
+    }
+    weights |= {"zeros": integers(0, 256, columns, 5, dtype=np.uint8)} if has_zeros else {}
+    kind = "float" if dtype is np.float32 else "float16"
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+        g ({kind}[m, {depth}] x) => ({kind}[m, {columns}] y) {{
+        y = com.microsoft.MatMulNBits<K = {depth}, N = {columns}, block_size = {block}>(x, {", ".join(weights)}) }}""")
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
+    source = model.SerializeToString()
+    limit = (
+        {"memory_limit": depth * columns * 4}
+        if device == "cpu"
+        else {"engines": "decode,low-bit,fuser", "strict": True}
+    )
+    ours = braze.load(source, device=device, threads=1, **limit)
+    for rows in (1, 9):
+        inputs = {"x": dtype(random(rows, depth))}
+        assert_close(ours.run(inputs), onnxruntime_outputs(source, inputs), 1e-5 if dtype is np.float32 else 3e-3)

@@ -53,6 +53,13 @@ def test_a_cache_outgrows_its_bound(device, form):
     follow(model, ByHand(source), generators.steps([2, 1, 1, 1, 1, 1, 600, 1]))
 
 
+@pytest.mark.parametrize("form", ["concat", "repeated"])
+def test_keys_are_not_repeated_for_their_heads(cli, tmp_path, form):
+    (tmp_path / "model.onnx").write_bytes(generators.decoder(form))
+    plan = cli("plan", tmp_path / "model.onnx", "--device", "cpu", "--shape", "past=6", "--shape", "total=7").stdout
+    assert "attention: 1x1x4x16, 1x7x2x16, 1x7x2x16" in plan
+
+
 def test_rows_of_a_batch_may_differ_in_length(device):
     source = generators.decoder("grouped")
     steps = list(generators.steps([4, 1, 1, 1], batch=2))
