@@ -74,6 +74,20 @@ static bz_value product(bz_graph *g, bz_value x) {
 static bz_value dense_layer(bz_graph *g, bz_value x) { return with_epilogue(g, product(g, x)); }
 static bz_value batched_product(bz_graph *g, bz_value x) { return bz_matmul(g, x, transposition(g, another(g, x))); }
 
+/* Blocks of 16 codes along the sum share a scale. */
+static bz_value low_bit_product(bz_graph *g, bz_value x) {
+    int64_t depth = channels_of(g, x), blocks = depth / 16, columns = 40;
+    bz_value codes = bz_cast(g, weights(g, BRAZE_UINT4, BZ_SHAPE(blocks, 16, columns)), x->type);
+    bz_value scales = weights(g, x->type, BZ_SHAPE(blocks, 1, columns));
+    bz_value reals = bz_mul(g, bz_sub(g, codes, bz_like(g, codes, 3)), scales);
+    return bz_matmul(g, x, bz_reshape(g, reals, BZ_SHAPE(depth, columns)));
+}
+
+static bz_value one_query(bz_graph *g, bz_value x) {
+    bz_value query = bz_input(g, x->type, BZ_DIMS(bz_size(x, 0), bz_dim_of(1), bz_size(x, 2), bz_size(x, 3)));
+    return bz_attention(g, query, x, another(g, x), NULL, 0.25, 0);
+}
+
 static bz_value attention(bz_graph *g, bz_value x) {
     bz_value keys = another(g, x);
     return bz_attention(g, x, keys, another(g, x), NULL, 0.25, BZ_ATTENTION_CAUSAL);
@@ -136,9 +150,13 @@ const cli_kernel_case cli_kernel_cases[] = {
     {"product with an epilogue", dense_layer, BRAZE_FLOAT16, {70, 72}},
     {"product", product, BRAZE_BFLOAT16, {-33, 48}},
     {"product", product, BRAZE_INT8, {17, 40}},
+    {"product by one row", dense_layer, BRAZE_FLOAT16, {1, 264}},
+    {"4-bit product by one row", low_bit_product, BRAZE_FLOAT32, {1, 128}},
+    {"4-bit product", low_bit_product, BRAZE_FLOAT32, {9, 128}},
     {"batched product", batched_product, BRAZE_FLOAT32, {3, 24, 40}},
     {"attention", attention, BRAZE_FLOAT32, {1, 70, 2, 32}},
     {"attention", attention, BRAZE_FLOAT16, {1, 70, 2, 32}},
+    {"attention of one query", one_query, BRAZE_FLOAT32, {1, -150, 2, 64}},
     {"convolution with an epilogue", convolution, BRAZE_FLOAT32, {1, 9, 10, 16}},
     {"convolution with an epilogue", convolution, BRAZE_FLOAT16, {1, 7, 6, 32}},
     {"grouped convolution", grouped_convolution, BRAZE_FLOAT32, {2, 6, 5, 16}},

@@ -24,6 +24,8 @@ function(add_stand_in_test name vendor wave order)
   add_test(NAME ${test} COMMAND ${name} ${${name}_filter})
   set_tests_properties(${test} PROPERTIES LABELS "stand_in;slow" ENVIRONMENT
     "BRAZE_LIBRARY_PATH=${folders};STAND_IN_WAVE=${wave};STAND_IN_ORDER=${order}")
+  # GCC 12's leak checker crashes on the thread-local variables of a library that was opened at run time.
+  set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=intercept_tls_get_addr=0)
 endfunction()
 foreach(program ${programs})
   get_filename_component(name ${program} NAME_WE)

@@ -138,9 +138,9 @@ def test_the_self_test_names_a_wrong_kernel_and_goes_on(cli, only):
     assert result.returncode == 1
     assert "gfx90a" in result.stdout
     assert re.search(r"batched product +float32 +rocblas +FAILED .* its error is", result.stdout)
-    tallies = re.findall(r"^(\w+): (\d+) passed, (\d+) failed", result.stdout, re.MULTILINE)
-    assert {engine for engine, passed, _ in tallies if passed != "0"} >= {"depthwise", "miopen", "fuser"}
-    assert {engine for engine, _, failed in tallies if failed != "0"} == {"rocblas"}
+    tallies = re.findall(r"^(\S+): (\d+) passed, (\d+) failed", result.stdout, re.MULTILINE)
+    assert [engine for engine, *counts in tallies if counts == ["0", "0"]] == [], "an engine has no case"
+    assert {engine for engine, _, failed in tallies if failed != "0"} == {"rocblas", "low-bit"}  # which calls it
 
 
 def test_an_extent_that_the_convolution_library_fixes(cli, only, tmp_path):
