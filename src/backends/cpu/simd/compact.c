@@ -153,29 +153,37 @@ static void multiply_piece(const job *j, bz_block block, int64_t row, int64_t en
     }
 }
 
+static const float *elements_at(const bz_simd *k, int64_t column, int64_t row) {
+    const bz_compact *b = &k->compact;
+    int64_t index = column * b->depth + row * k->products->strip;
+    return (const float *)((const char *)b->elements + index * bz_dtype(b->type)->bits / 8);
+}
+
+/* While all the rows fit the second-level cache, a piece is one panel, which stays in the first, and multiplying by it
+ * prefetches the next if it is a single strip. */
 static void multiply_many(void *argument, int64_t index, int thread) {
     const job *j = argument;
-    const bz_compact *b = &j->k->compact;
-    float *piece = bz_simd_scratch(j->k, j->launch, thread);
-    int64_t strip = j->k->products->strip, down = index / j->column_parts, across = index % j->column_parts;
-    int64_t end = first_column(j, across + 1), step = bz_round_up(bz_even_part(b->depth, PIECE_DEPTH), BZ_LINE);
-    for (int64_t column = first_column(j, across); column < end; column += PIECE_COLUMNS)
-        for (int64_t at = 0; at < b->depth; at += step) {
-            bz_block block = {.offset = at,
-                              .run = bz_min(step, b->depth - at),
-                              .b = piece,
-                              .c = j->y + column,
-                              .columns = bz_min(PIECE_COLUMNS, end - column),
-                              .finish = bz_finish_at(j->finish, column, column)};
+    const bz_simd *k = j->k;
+    float *piece = bz_simd_scratch(k, j->launch, thread);
+    int64_t strip = k->products->strip, depth = k->compact.depth;
+    int64_t down = index / j->column_parts, across = index % j->column_parts;
+    int64_t row = bz_part_start(j->rows, j->row_parts, down), end_row = bz_part_start(j->rows, j->row_parts, down + 1);
+    int64_t end = first_column(j, across + 1), step = bz_round_up(bz_even_part(depth, PIECE_DEPTH), BZ_LINE);
+    int64_t width = (end_row - row) * depth <= bz_cache_floats() / 2 ? k->products->panel : PIECE_COLUMNS;
+    for (int64_t column = first_column(j, across); column < end; column += width)
+        for (int64_t at = 0; at < depth; at += step) {
+            bz_block block = {.offset = at, .run = bz_min(step, depth - at), .b = piece, .c = j->y + column};
+            bool is_last = at + step >= depth;
+            block.columns = bz_min(width, end - column);
             block.strip_pitch = block.run * strip;
-            for (int64_t i = 0; i < block.columns; i += strip)
-                kernels_of(j->k)->expand(b, (column + i) / strip, at, block.run, piece + i * block.run);
+            block.next_b = width > strip ? NULL : elements_at(k, column, at + block.run);
+            block.finish = bz_finish_at(j->finish, column, column);
+            block.finish.activation = is_last ? block.finish.activation : BZ_ACTIVATION_NONE;
             if (at > 0)
                 block.finish.bias = NULL, block.finish.residual = block.c;
-            if (at + step < b->depth)
-                block.finish.activation = BZ_ACTIVATION_NONE;
-            multiply_piece(j, block, bz_part_start(j->rows, j->row_parts, down),
-                           bz_part_start(j->rows, j->row_parts, down + 1));
+            for (int64_t i = 0; i < block.columns; i += strip)
+                kernels_of(k)->expand(&k->compact, (column + i) / strip, at, block.run, piece + i * block.run);
+            multiply_piece(j, block, row, end_row);
         }
 }
 
