@@ -74,7 +74,7 @@ static parser parser_of(bz_span text, bz_error *err) {
 /* The next character that is no space and no comment; 0 at the end. */
 static char peek(parser *p) {
     for (bool in_comment = false; p->at < p->end; p->at++) {
-        in_comment = *p->at == '#' || (in_comment && *p->at != '\n');
+        in_comment = *p->at == '#' || (in_comment && *p->at != '\n' && *p->at != '\r');
         if (!in_comment && !isspace((unsigned char)*p->at))
             return *p->at;
     }
@@ -98,8 +98,9 @@ static bz_span next_word(parser *p) {
 static bool fail(parser *p, const char *expected) {
     size_t line = 1, column = 1;
     for (const char *c = p->start; c < p->at; c++) {
-        line += *c == '\n';
-        column = *c == '\n' ? 1 : column + ((*c & 0xC0) != 0x80);
+        bool ends_line = *c == '\n' || (*c == '\r' && (c + 1 == p->end || c[1] != '\n'));
+        line += ends_line;
+        column = ends_line ? 1 : column + ((*c & 0xC0) != 0x80);
     }
     bz_span found = {p->at, p->at < p->end && isgraph((unsigned char)*p->at) ? bz_max(next_word(p).size, 1) : 0};
     if (found.size)
@@ -232,13 +233,26 @@ static bool read_fields(parser *p, field_kind owner, char closer, bz_text *out) 
     return true;
 }
 
+static bool opens_value(parser *p) { return take(p, ':') || take(p, '{') || take(p, '<'); }
+
+/* A mistake in the first field must not hide what the file is, so an operator soon after it will do too. */
 bool bz_is_caffe2_text(bz_span text) {
+    enum { SEARCHED_BYTES = 4096 };
     if (!text.size)
         return false;
     parser p = parser_of(text, NULL);
-    bz_span name = next_word(&p);
-    p.at += name.size;
-    return find_field(NET, name) && (take(&p, ':') || take(&p, '{') || take(&p, '<'));
+    bz_span word = next_word(&p);
+    p.at += word.size;
+    if (find_field(NET, word) && (opens_value(&p) || bz_span_is(word, "op")))
+        return true;
+    p.end = p.at + bz_min(p.end - p.at, SEARCHED_BYTES);
+    while (isgraph((unsigned char)peek(&p))) {
+        if (bz_span_is(word, "op") && take(&p, '{'))
+            return true;
+        word = next_word(&p);
+        p.at += bz_max((int64_t)word.size, 1);
+    }
+    return false;
 }
 
 bool bz_caffe2_encode_text(bz_span text, bz_text *binary, bz_error *err) {

@@ -90,6 +90,13 @@ def test_a_syntax_error_gives_its_place(line, column):
         braze.load(f"{RELU}\r\n{line}".encode(), device="cpu")
 
 
+@pytest.mark.parametrize(("first", "column"), [('nmae: "a"', 1), ('name "a"', 6), ('op input: "x" }', 4), ("} ", 1)])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_syntax_error_in_the_first_field_gives_its_place(first, column, end):
+    with pytest.raises(braze.Error, match=f"line 2, column {column}: "):
+        braze.load(f"\ufeff# a net{end}{first}{end}{RELU}".encode(), device="cpu")
+
+
 def test_one_recurrent_net_serves_any_length(caffe2_cases, device):
     case = caffe2_cases / "rnn_lstm_basic"
     model = braze.load(case / "net.pb", init=case / "init_net.pb", device=device)
