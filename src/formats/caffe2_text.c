@@ -177,10 +177,16 @@ static bool read_number(parser *p, const field *f, bz_text *out) {
 static bool read_fields(parser *p, field_kind owner, char closer, bz_text *out);
 
 static bool read_value(parser *p, const field *f, bz_text *out) {
+    bz_span word = next_word(p);
+    if (f->owner == DEVICE && f->number == BZ_OPTION_TYPE && (bz_span_is(word, "CPU") || bz_span_is(word, "CUDA"))) {
+        bz_put_varint(out, f->number, bz_span_is(word, "CUDA")); /* the oldest files name the type */
+        p->at += word.size;
+        return true;
+    }
     if (f->kind == INTEGER || f->kind == REAL)
         return read_number(p, f, out);
-    if (f->kind == UNUSED && next_word(p).size) {
-        p->at += next_word(p).size;
+    if (f->kind == UNUSED && word.size) {
+        p->at += word.size;
         return true;
     }
     bz_text inner = {0};

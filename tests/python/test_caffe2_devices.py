@@ -44,7 +44,7 @@ def test_the_options_choose_the_device(plan, libraries, net, flags, expected):
 
 
 def test_a_missing_gpu_is_told(plan):
-    result = plan("cuda", op("Relu", "x", "y", "device_option { device_type: 1 cuda_gpu_id: 3 }"))
+    result = plan("cuda", op("Relu", "x", "y", "device_option { device_type: CUDA cuda_gpu_id: 3 }"))
     assert result.returncode == 0
     assert "running on the CPU" in result.stderr
     assert "there is no device cuda:3" in result.stderr
