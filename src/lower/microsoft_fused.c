@@ -144,7 +144,7 @@ static int64_t bits_of(bz_site *n) {
 }
 
 static bz_value as_rows(bz_graph *g, bz_value x, int64_t count) {
-    return x ? bz_split_axis(g, bz_merge_axes(g, x, 0, x->shape.rank), 0, count) : NULL;
+    return bz_split_axis(g, bz_merge_axes(g, x, 0, x->shape.rank), 0, count);
 }
 
 /* The matrix [depth, N], in the form by which engines know it for 4-bit blocks: see backends/operands/compact.h.
@@ -167,7 +167,8 @@ static void matmul_n_bits(bz_graph *g, bz_site *n) {
     int64_t count = bz_attribute_size(n, "N", 0, 1);
     if (bz_attribute_int(n, "weight_prepacked", 0))
         bz_reject(n, BRAZE_UNSUPPORTED, "its weights are prepacked for another runtime's kernels");
-    bz_quantised b = {as_rows(g, bz_in(n, 1), count), as_rows(g, bz_in(n, 2), count), as_rows(g, bz_in(n, 3), count)};
+    bz_quantised b = {as_rows(g, bz_in(n, 1), count), as_rows(g, bz_in(n, 2), count),
+                      bz_has_input(n, 3) ? as_rows(g, bz_in(n, 3), count) : NULL};
     int64_t bits = bits_of(n), depth = bz_attribute_size(n, "K", 0, 1);
     bool is_regular = bits <= 4 && b.codes->type == BRAZE_UINT8 && !bz_has_input(n, 4) && !bz_rejected(n);
     bz_value w = is_regular ? dequantised_columns(g, n, b, bits, depth)

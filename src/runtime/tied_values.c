@@ -7,7 +7,7 @@
 enum { LEAST_RANGE = 4096, LEAST_ROOM = 512 };
 
 #define EACH_TIE(tie, model) \
-    for (const bz_tie *tie = (model)->ties.items; tie < (model)->ties.items + (model)->ties.count; tie++)
+    for (const bz_tie *(tie) = (model)->ties.items; (tie) && (tie) < (model)->ties.items + (model)->ties.count; (tie)++)
 
 /* The user's bound, or else a power of two. */
 static int64_t bound_for(const bz_tie *tie, int64_t length, int64_t least) {
@@ -129,10 +129,12 @@ static int reusable_input(const braze_context *context, const bz_segment *segmen
     for (size_t i = 0; i < segment->exports.count; i++)
         if (segment->exports.items[i].kind == BZ_EXPORT_ALIAS && segment->exports.items[i].index == tie->input_id)
             return -1;
-    for (const bz_import *in = segment->imports.items; in < segment->imports.items + segment->imports.count; in++)
+    for (size_t i = 0; i < segment->imports.count; i++) {
+        const bz_import *in = &segment->imports.items[i];
         if (in->source == tie->input_id && in->input != BZ_ABSENT && bz_shown_same(in->shown, output->shown) &&
             g->inputs.items[in->input]->type == output->stored_type)
             return in->input;
+    }
     return -1;
 }
 
@@ -144,7 +146,8 @@ bool bz_plan_state(braze_context *context, bz_program *program, bz_graph **g, bz
     program->updates = bz_arena_allocate(&segment->arena, count, sizeof *program->updates, err);
     if (!program->states || !program->ties || !program->updates)
         return false;
-    for (const bz_export *e = segment->exports.items; e < segment->exports.items + segment->exports.count; e++) {
+    for (size_t i = 0; i < segment->exports.count; i++) {
+        const bz_export *e = &segment->exports.items[i];
         if (e->kind != BZ_EXPORT_OUTPUT)
             continue;
         bz_value v = (*g)->outputs.items[e->index];

@@ -139,8 +139,10 @@ bool bz_find_ties(braze_model *model, bz_error *err) {
 
 const char *bz_runtime_state_source(const braze_model *model, const char *input) {
     const bz_source_value *values = model->source->values;
-    for (const bz_tie *tie = model->ties.items; tie < model->ties.items + model->ties.count; tie++)
+    for (size_t i = 0; i < model->ties.count; i++) {
+        const bz_tie *tie = &model->ties.items[i];
         if (strcmp(values[tie->input_id].name, input) == 0)
             return tie->output == BZ_ABSENT ? "" : values[tie->output_id].name;
+    }
     return NULL;
 }

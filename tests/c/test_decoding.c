@@ -13,7 +13,7 @@ typedef struct product {
     const char *name;
     int64_t rows, depth, columns;
     braze_dtype weights; /* what they are rounded to; uint4 for blocks of codes */
-    int64_t block;
+    int block;
     bool has_zeros, has_epilogue, rows_vary, has_sibling;
 } product;
 

@@ -4,24 +4,28 @@
 #include "allocations.h"
 #include "runtime/state.h"
 
-#include <string.h>
+#include <stdlib.h>
 
 enum { HEADS = 2, SIZE = 8, PROMPT = 3, PAST = 1 /* that input's position */ };
 
-static braze_status open_context(const char *device, braze_context **context) {
+static braze_context *open_context(const char *device) {
     const char *const settings[][2] = {
         {"device", device}, {"state", "past=present"}, {"threads", "1"}, {"cache", "off"}};
     braze_options *options = NULL;
-    *context = NULL;
+    braze_context *context = NULL;
     braze_model *model = NULL;
     braze_status status = braze_options_create(&options);
     for (size_t i = 0; !status && i < BZ_COUNT(settings); i++)
         status = braze_options_set(options, settings[i][0], settings[i][1]);
     status = status ? status : braze_model_load(SEEDS "/model/cache.onnx", options, &model);
-    status = status ? status : braze_context_create(model, context);
+    status = status ? status : braze_context_create(model, &context);
     braze_options_free(options);
     braze_model_free(model);
-    return status;
+    if (status || !context) {
+        print_error("%s\n", braze_last_error());
+        abort();
+    }
+    return context;
 }
 
 static braze_status feed(braze_context *context, int64_t tokens) {
@@ -52,8 +56,7 @@ static int generate(braze_context *context, int tokens) {
 
 static void a_token_needs_no_plan_and_no_copy(void **state) {
     (void)state;
-    braze_context *context;
-    assert_int_equal(open_context("cpu", &context), BRAZE_OK);
+    braze_context *context = open_context("cpu");
     assert_int_equal(generate(context, 1000), 2); /* into room for 512 positions, and then for 1024 */
     generate(context, 5);
     assert_int_equal(bz_context_plans_made(context), 2);
@@ -63,9 +66,8 @@ static void a_token_needs_no_plan_and_no_copy(void **state) {
 static void a_token_is_one_replay(void **state) {
     (void)state;
     enum { TOKENS = 20 };
-    braze_context *context;
     test_device("gpu");
-    assert_int_equal(open_context("gpu", &context), BRAZE_OK);
+    braze_context *context = open_context("gpu");
     assert_int_equal(generate(context, TOKENS), 1);
     assert_int_equal(bz_context_plans_made(context), 2);
     assert_in_range(bz_plan_replays(bz_context_plan(context, 0)), TOKENS - 2, TOKENS);
@@ -77,9 +79,8 @@ static void each_allocation_may_fail(void **state) {
     (void)state;
     int64_t n = 0;
     for (bool starved = true; starved;) {
-        braze_context *context;
         int64_t before = allocated_bytes;
-        assert_int_equal(open_context("cpu", &context), BRAZE_OK);
+        braze_context *context = open_context("cpu");
         allocations_left = ++n;
         for (int64_t length = PROMPT; length < PROMPT + 3; length++) {
             braze_status status = feed(context, length == PROMPT ? PROMPT : 1);
