@@ -3,11 +3,14 @@
 import argparse
 import importlib
 import importlib.util
+import multiprocessing
 import os
+import resource
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from types import ModuleType
 
@@ -81,12 +84,29 @@ def time_in_turns(runs: Mapping[str, Run], inputs: Arrays, rounds: int) -> runne
     return {f"{name}_ms": statistics.median(times[name]) * 1e3 for name in runs}
 
 
+def watch_resources(name: str, path: Path, inputs: Arrays, arguments: argparse.Namespace) -> runner.Row:
+    """What loading and running add to the peak of a process that has imported the library, and its use once idle."""
+    importlib.import_module(name)
+    before = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    run, _ = LOADERS[name](path, arguments)
+    for _ in range(2):  # onnxruntime lays its memory out at the second
+        run(inputs)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    time.sleep(PAUSE_SECONDS)
+    start = time.process_time()
+    time.sleep(PAUSE_SECONDS)
+    return {f"{name}_mb": (peak - before) / 1e6, f"{name}_idle": (time.process_time() - start) / PAUSE_SECONDS}
+
+
 def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]:
     batch = models.Batch.read(folder, arguments.batch)
     inputs = {batch.input_name: batch.input}
     row: runner.Row = {"batch": arguments.batch, "threads": arguments.threads}
     (folder / models.ONNX_FILE).read_bytes()  # so that the first contestant does not pay for the disk
     silence_peers()
+    for name in ("braze", *arguments.peers):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as alone:
+            row |= alone.submit(watch_resources, name, folder / models.ONNX_FILE, inputs, arguments).result()
     runs = {}
     for name in ("braze", *arguments.peers):
         importlib.import_module(name)
@@ -106,6 +126,7 @@ def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]
     for peer in arguments.peers:
         row[f"{peer}_ratio"] = row[f"{peer}_ms"] / row["braze_ms"]
         row[f"{peer}_first_ratio"] = row[f"{peer}_first_ms"] / row["braze_first_ms"]
+        row[f"{peer}_mb_ratio"] = row[f"{peer}_mb"] / row["braze_mb"]
     yield row
 
 
@@ -123,9 +144,13 @@ def main() -> int:
         columns.append(Column(f"braze{suffix}_ms", title, f".{digits}f"))
         for peer in arguments.peers:
             columns += runner.time_and_ratio(peer + suffix, peer, digits)
+    columns += [Column("braze_idle", "idle", ".1%"), Column("braze_mb", "Braze, MB", ".0f")]
+    for peer in arguments.peers:
+        columns += [Column(f"{peer}_mb", peer, ".0f"), Column(f"{peer}_mb_ratio", "ratio", ".2f", is_ratio=True)]
     heading = (
         f"Milliseconds in fp32 at batch {arguments.batch} on {arguments.threads} threads: the median run, then loading "
-        "and the first result.\nA ratio is the peer's time over Braze's."
+        "and the first result.\nThen the share of a core that an idle model uses, and peak memory. "
+        "A ratio is the peer's figure over Braze's."
     )
     return runner.run(arguments, measure, heading, columns)
 

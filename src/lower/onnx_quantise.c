@@ -62,6 +62,16 @@ static void dequantize(bz_graph *g, bz_site *n) {
     bz_out(n, 0, bz_cast(g, y, type_attribute(n, "output_dtype", scale->type)));
 }
 
+bz_value bz_dequantise(bz_graph *g, bz_quantised x) {
+    bz_value zero = x.zero ? bz_only_element(g, x.zero, "a zero point") : NULL;
+    return bz_mul(g, less_zero(g, x.codes, zero, BRAZE_FLOAT32), bz_only_element(g, x.scale, "a scale"));
+}
+
+bz_value bz_quantise(bz_graph *g, const bz_site *n, bz_value x, bz_value scale, bz_value zero, braze_dtype type) {
+    zero = zero ? bz_only_element(g, zero, "a zero point") : NULL;
+    return bz_to_codes(g, n, bz_div(g, x, bz_only_element(g, scale, "a scale")), zero, type);
+}
+
 bz_quantised bz_quantise_dynamically(bz_graph *g, const bz_site *n, bz_value x) {
     x = bz_cast(g, x, BRAZE_FLOAT32);
     unsigned all = bz_axes_from(0, x->shape.rank);

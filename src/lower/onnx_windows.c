@@ -86,21 +86,20 @@ static bz_value padded_counts(bz_graph *g, bz_sliding s, bz_value x) {
     return overhangs ? pool(g, s, BZ_REDUCE_SUM, bz_full(g, x->type, padded, 1)) : bz_like(g, x, whole);
 }
 
-static void average_pool(bz_graph *g, bz_site *n) {
-    bz_value x = bz_in(n, 0);
+bz_value bz_sliding_average(bz_graph *g, bz_site *n, bz_value x) {
     bz_sliding s;
     if (!bz_sliding_over(g, n, x, NULL, &s))
-        return;
+        return x;
     bool padded = false;
     for (int i = 0; i < s.rank; i++)
         padded |= s.window.before[i] || s.after[i];
-    if (!padded || !bz_attribute_int(n, "count_include_pad", 0)) {
-        bz_out(n, 0, pool(g, s, BZ_REDUCE_MEAN, x));
-        return;
-    }
+    if (!padded || !bz_attribute_int(n, "count_include_pad", 0))
+        return pool(g, s, BZ_REDUCE_MEAN, x);
     bz_value wide = bz_widen(g, x);
-    bz_out(n, 0, bz_cast(g, bz_div(g, pool(g, s, BZ_REDUCE_SUM, wide), padded_counts(g, s, wide)), x->type));
+    return bz_cast(g, bz_div(g, pool(g, s, BZ_REDUCE_SUM, wide), padded_counts(g, s, wide)), x->type);
 }
+
+static void average_pool(bz_graph *g, bz_site *n) { bz_out(n, 0, bz_sliding_average(g, n, bz_in(n, 0))); }
 
 static void global_pool(bz_graph *g, bz_site *n) {
     bz_value x = bz_in(n, 0);

@@ -38,6 +38,7 @@
     X(bz_braze_collectives) \
     X(bz_microsoft_attention) \
     X(bz_microsoft_fused) \
+    X(bz_microsoft_quantised) \
     X(bz_microsoft_strays) \
     X(bz_caffe2_elementwise) \
     X(bz_caffe2_general) \

@@ -13,6 +13,9 @@ typedef struct bz_quantised {
 bool bz_is_unrounded(const bz_site *n);
 /* The codes for `x`, which is already divided by the scale. Ties go to even before `zero`, perhaps NULL, is added. */
 bz_value bz_to_codes(bz_graph *g, const bz_site *n, bz_value x, bz_value zero, braze_dtype type);
+/* These two take one scale and one zero point for the whole tensor, and reals of float32. */
+bz_value bz_dequantise(bz_graph *g, bz_quantised x);
+bz_value bz_quantise(bz_graph *g, const bz_site *n, bz_value x, bz_value scale, bz_value zero, braze_dtype type);
 /* As uint8 over the range of `x`, widened to hold 0. */
 bz_quantised bz_quantise_dynamically(bz_graph *g, const bz_site *n, bz_value x);
 /* (a.codes - a.zero) times (b.codes - b.zero), exactly, as int32; or in float32 if either is a float. A vector of

@@ -29,5 +29,7 @@ void bz_sliding_share_pads(bz_sliding *s, int axis, int64_t total);
 
 /* The node's convolution of `x` by `w`, whose channels are first. The result has them last. */
 bz_value bz_sliding_conv(bz_graph *g, bz_site *n, bz_value x, bz_value w);
+/* The node's AveragePool of `x`. Both have their channels first. */
+bz_value bz_sliding_average(bz_graph *g, bz_site *n, bz_value x);
 
 #endif

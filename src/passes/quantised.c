@@ -157,8 +157,7 @@ static bz_value weights_share(bz_graph *g, bz_value sums, bz_value codes, coded 
     if (sums->op == BZ_OP_MATMUL)
         return bz_mul(g, sum_over(g, codes, 1U << (codes->shape.rank - 1)), as_row(g, w.zero));
     bz_shape shape = w.codes->shape;
-    bool is_shared = sums->as.window.groups == 1;
-    shape.dims[0] = is_shared ? bz_dim_of(1) : shape.dims[0];
+    shape.dims[0] = bz_dim_of(1);
     bz_value plain = bz_conv(g, codes, bz_full(g, BRAZE_INT8, shape, 1), &sums->as.window, sums->shape.dims + 1);
     return bz_mul(g, plain, as_row(g, w.zero));
 }
@@ -166,8 +165,6 @@ static bz_value weights_share(bz_graph *g, bz_value sums, bz_value codes, coded 
 /* The sums of (x.codes - x.zero) (w.codes - w.zero). */
 static bz_value centred_sums(bz_graph *g, bz_value product, coded x, coded w, int64_t terms) {
     bz_node form = *product;
-    x = with_type(g, x, BRAZE_UINT8);
-    w = with_type(g, w, BRAZE_INT8);
     if (x.zero && product->op == BZ_OP_CONV)
         x.codes = pad_with_zero(g, product, x, &form.as.window);
     bz_value sums = bz_copy_node(g, &form, (bz_value[]){x.codes, w.codes});
@@ -191,6 +188,10 @@ static bz_value multiply_codes(bz_graph *g, bz_value product) {
     if (!x.codes || !w.codes || !is_single(x.zero) || !is_single(x.scale) || !goes_by_output(g, product, w.zero) ||
         !goes_by_output(g, product, w.scale))
         return NULL;
+    x = with_type(g, x, BRAZE_UINT8);
+    w = with_type(g, w, BRAZE_INT8);
+    if (w.zero && product->op == BZ_OP_CONV && product->as.window.groups > 1)
+        return NULL; /* each group would need sums of its own */
     int64_t terms = bz_shape_bound(g, &right->shape) / bz_dim_bound(g, bz_size(product, -1));
     if (product->type == BRAZE_INT32)
         return centred_sums(g, product, x, w, terms);

@@ -89,15 +89,14 @@ static const layer_case layers[] = {
      .one_scale = true,
      .other_steps = 2,
      .simd_steps = 1},
-    {"unsigned weights in groups",
+    {"groups of unsigned weights stay real",
      {1, 6, 6, 16},
      16,
      {3, 3},
      .groups = 16,
      .weight_zero = 99,
      .one_scale = true,
-     .other_steps = 2,
-     .simd_steps = 1},
+     .other_steps = 2},
     {"a maximum stays in 8 bits", {1, 9, 10, 8}, 76, {1, 1}, .pools = true, .other_steps = 1, .simd_steps = 1},
 };
 

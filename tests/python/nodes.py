@@ -30,7 +30,7 @@ class Node:
             ["" if x is None else f"x{i}" for i, x in enumerate(inputs)],
             [f"y{i}" if i in wanted else "" for i in range(max(wanted) + 1)],
             domain=domain,
-            **attributes,
+            **{name.removesuffix("_"): value for name, value in attributes.items()},
         )
         graph = helper.make_graph(
             [node],

@@ -52,6 +52,22 @@ def quantised():
     yield Contrib("GatherBlockQuantized", table, [3], random(9, 2), table[:, :1].copy(), block_size=16)
 
 
+def between_codes():
+    a = integers(0, 256, 2, 4, 5, 6, dtype=np.uint8), np.float32(0.031), np.uint8(120)
+    b, y = (integers(0, 256, 4, 1, 6, dtype=np.uint8), np.float32(0.017), np.uint8(3)), (np.float32(0.07137), np.uint8(99))
+    yield from (Contrib(op, *a, *b, *y) for op in ["QLinearAdd", "QLinearMul"])
+    yield Contrib("QLinearLeakyRelu", *a, *y, alpha=0.3)
+    yield Contrib("QLinearSigmoid", *a, np.float32(1 / 256), np.uint8(0))
+    for opset in (11, 13):
+        yield Contrib("QLinearSoftmax", *a, np.float32(1 / 256), np.uint8(0), axis=2, opset_=opset, fixed=(1, 2, 3, 4))
+    yield from (Contrib("QLinearGlobalAveragePool", *a, *y, channels_last=last) for last in (0, 1))
+    yield Contrib("QLinearAveragePool", *a, *y, kernel_shape=[3, 2], pads=[1, 0, 1, 1], count_include_pad=1)
+    yield Contrib("QLinearConcat", *y, *a, a[0][:, :2].copy(), *b[1:], axis=1, varying=())
+    weights = integers(-64, 64, 7, 5, dtype=np.int8), np.abs(random(7)) / 99, np.zeros(7, np.int8)
+    product = a[0][0, 0], *a[1:], *weights, integers(-999, 999, 7, dtype=np.int32)
+    yield from (Contrib("QGemm", *product, *result, transA=1, transB=1, alpha=0.5) for result in ((), y))
+
+
 def attentions():
     projection = X, random(32, 96) / 5, random(96)
     for mask in (None, MASK, np.int32([2, 3]), np.int32([3, 2, 1, 0]), np.tril(np.ones((2, 3, 3), np.int32))):
@@ -83,7 +99,7 @@ def grouped_attentions():
     yield grouped(1, [5, 5], PAST, smooth_softmax=1)
 
 
-@pytest.mark.parametrize("node", [*fused(), *quantised(), *attentions(), *grouped_attentions()], ids=str)
+@pytest.mark.parametrize("node", [*fused(), *quantised(), *between_codes(), *attentions(), *grouped_attentions()], ids=str)
 def test_matches_onnxruntime(node, device):
     assert_same(node.run(device), node.by_onnxruntime())
 

@@ -31,6 +31,7 @@ static void find_instruction_sets(void) {
         __get_cpuid_count(7, 1, &later, &unused, &unused, &unused);
     processor.has_byte_dots[BZ_AVX2] = later & AVX_VNNI;
     processor.has_bfloat_dots = wide && later & AVX512_BF16;
+    processor.are_bfloat_dots_quick = __builtin_cpu_is("amd");
 }
 
 static void ask_for_amx(void) {

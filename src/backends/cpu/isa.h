@@ -10,6 +10,7 @@ typedef struct bz_processor {
     bz_isa best;                       /* the widest that it has */
     bool has_byte_dots[BZ_AVX512 + 1]; /* beside each set: Arm's dot products, AVX-VNNI, and AVX-512's VNNI */
     bool has_bfloat_dots;              /* AVX512-BF16 */
+    bool are_bfloat_dots_quick;        /* Intel's multiply half as much in a cycle as its float32 does */
     int64_t l1, l2;                    /* bytes of one core's data caches */
 } bz_processor;
 

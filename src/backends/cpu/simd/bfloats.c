@@ -2,6 +2,8 @@
  * epilogue and the result stay float32. */
 #include "backends/cpu/simd/words.h"
 
+#include <math.h>
+
 static bool is_allowed(const bz_simd *k, bz_error *err) {
     bool is_dense = k->p->anchor->op == BZ_OP_MATMUL ||
                     (!k->form.transposed && (k->form.window.groups == 1 || bz_conv_sizes_of(k).outputs >= BZ_LINE));
@@ -14,8 +16,14 @@ static bool accepts_dots(const bz_simd *k, bz_error *err) {
     return has_dots ? is_allowed(k, err) : bz_decline(err, "it needs AVX512-BF16");
 }
 
-/* A convolution has Winograd's to beat, and a product has no rival. */
-static double dots_cost(const bz_simd *k) { return k->p->anchor->op == BZ_OP_CONV ? bz_pairs_cost(k) : 1; }
+/* Slow dot products still gain where few rows wait on the weights. Quick ones have only Winograd's to beat. */
+static double dots_cost(const bz_simd *k) {
+    enum { FEW_ROWS = 4 };
+    bz_tensor y = bz_simd_example(k, &k->p->outputs[0]);
+    if (!bz_processor_info()->are_bfloat_dots_quick && bz_count_among(&y, 0, y.rank - 1) > FEW_ROWS)
+        return INFINITY;
+    return k->p->anchor->op == BZ_OP_CONV ? bz_pairs_cost(k) : 1;
+}
 
 static bool prepare_dots(bz_simd *k, bz_workshop *shop, bz_error *err) {
     k->products = BZ_ISA_PICK(bz_bfloat_kernels, k->form.isa);
