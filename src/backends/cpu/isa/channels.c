@@ -4,37 +4,43 @@
 
 enum { STRIP = 2 * BZ_LANES };
 
+enum { VECTORS = 4 }; /* of a part */
+
 /* The sums are floats, which hold those of BZ_MOST_CHANNEL_TAPS exactly. */
-BZ_INLINE void convolve_vector(const bz_block *block, const bz_tile_part *part, int64_t vector, int64_t left,
-                               const int64_t *rows, bz_tile_sums sums) {
+BZ_INLINE void convolve_vector(int rows, const bz_block *block, const bz_tile_part *part, int64_t row, int64_t vector,
+                               int64_t left) {
     int64_t column = part->column + vector * BZ_LANES, channel = block->column + column;
     const float *weights = block->b + column / STRIP * block->strip_pitch + column % STRIP;
-    const float *const *starts = block->a.starts;
+    const float *const *starts = block->a.starts + part->row + row;
     bz_floats y[BZ_TILE_ROWS] = {0};
     for (int64_t tap = block->a.taps; tap > 0; tap--, starts += block->a.pitch, weights += STRIP) {
         bz_floats weight = bz_vload(weights);
-        BZ_EACH (r, BZ_TILE_ROWS)
-            y[r] =
-                bz_vfma(bz_vfrom_ints(bz_vload_bytes((const uint8_t *)starts[rows[r]] + channel, left)), weight, y[r]);
+        BZ_EACH (r, rows)
+            y[r] = bz_vfma(bz_vfrom_ints(bz_vload_bytes((const uint8_t *)starts[r] + channel, left)), weight, y[r]);
     }
-    BZ_EACH (r, BZ_TILE_ROWS)
-        sums[r][vector] = (bz_floats)bz_vtruncate(y[r]);
+    BZ_EACH (r, rows)
+        part->sums[(row + r) * VECTORS + vector] = (bz_floats)bz_vtruncate(y[r]);
+}
+
+BZ_INLINE void convolve_rows(int rows, const bz_block *block, const bz_tile_part *part, int64_t row) {
+    for (int64_t v = 0; v < part->columns / BZ_LANES; v++)
+        convolve_vector(rows, block, part, row, v, BZ_LANES);
+    if (part->columns % BZ_LANES)
+        convolve_vector(rows, block, part, row, part->columns / BZ_LANES, part->columns % BZ_LANES);
 }
 
 static void convolve(const bz_block *block) {
-    for (bz_tile_part part = {0}; part.row < block->rows; part.row += BZ_TILE_ROWS) {
-        int64_t rows[BZ_TILE_ROWS];
-        part.rows = bz_min(BZ_TILE_ROWS, block->rows - part.row);
-        BZ_EACH (r, BZ_TILE_ROWS)
-            rows[r] = part.row + bz_min(r, part.rows - 1);
+    bz_floats sums[BZ_PART_ROWS * VECTORS];
+    for (bz_tile_part part = {sums, VECTORS}; part.row < block->rows; part.row += BZ_PART_ROWS) {
+        part.rows = bz_min(BZ_PART_ROWS, block->rows - part.row);
         for (part.column = 0; part.column < block->columns; part.column += part.columns) {
-            bz_tile_sums sums;
-            part.columns = bz_min(BZ_WIDEST_TILE * BZ_LANES, block->columns - part.column);
-            for (int64_t v = 0; v < part.columns / BZ_LANES; v++)
-                convolve_vector(block, &part, v, BZ_LANES, rows, sums);
-            if (part.columns % BZ_LANES)
-                convolve_vector(block, &part, part.columns / BZ_LANES, part.columns % BZ_LANES, rows, sums);
-            bz_store_sums(block, &part, sums);
+            part.columns = bz_min(VECTORS * BZ_LANES, block->columns - part.column);
+            int64_t row = 0;
+            for (; row + BZ_TILE_ROWS <= part.rows; row += BZ_TILE_ROWS)
+                convolve_rows(BZ_TILE_ROWS, block, &part, row);
+            for (; row < part.rows; row++)
+                convolve_rows(1, block, &part, row);
+            bz_store_sums(block, &part);
         }
     }
 }

@@ -24,17 +24,17 @@ BZ_INLINE void bz_finish_vector(const bz_finish *f, bz_floats v, float *y, int64
     bz_vstore_up_to(y + place + column, v, left);
 }
 
-enum { BZ_WIDEST_TILE = 8 }; /* vectors, for a lone row: two FMA units of latency 4 need eight sums */
-typedef bz_floats bz_tile_sums[BZ_TILE_ROWS][BZ_WIDEST_TILE];
-
-/* Where a tile lies in its block, and its first strip of weights. */
+/* Some sums of a block: `pitch` vectors for each of `rows`. Enough rows repay looking at the epilogue. */
+enum { BZ_PART_ROWS = 6 * BZ_TILE_ROWS };
 typedef struct bz_tile_part {
+    bz_floats *sums;
+    int64_t pitch;
     int64_t row, rows, column, columns;
-    const float *b;
+    const float *b; /* their first strip of weights */
 } bz_tile_part;
 
 #define bz_store_sums BZ_ISA_NAME(bz_store_sums)
-/* Takes a tile of int32 through the block's `rescale`. It may overwrite them. */
-void bz_store_sums(const bz_block *block, const bz_tile_part *part, bz_tile_sums sums);
+/* Takes int32 sums through the block's `rescale`. It may overwrite them. */
+void bz_store_sums(const bz_block *block, const bz_tile_part *part);
 
 #endif

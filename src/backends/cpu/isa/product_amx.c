@@ -51,8 +51,7 @@ static void survey(const bz_block *block, uint32_t *notes) {
     }
 }
 
-/* Whole register tiles of rows, as bz_store_sums wants them. */
-typedef bz_floats all_sums[HEIGHT + BZ_TILE_ROWS][BZ_WIDEST_TILE];
+typedef bz_floats all_sums[HEIGHT][2];
 
 typedef struct strip {
     const float *b, *last_rows; /* those of `b` that are too few for a matrix, filled up with zeros */
@@ -82,27 +81,21 @@ BZ_INLINE void accumulate(bool integers, bool is_tall, const bz_block *block, in
         for (int64_t line = 0; line < s->lines_ahead; line++, s->ahead += BZ_LINE * WORD)
             bz_prefetch_far(s->ahead);
     }
-    STORE(0, &sums[0][0], BZ_WIDEST_TILE * BZ_LANES);
-    STORE(1, &sums[0][1], BZ_WIDEST_TILE * BZ_LANES);
+    STORE(0, &sums[0][0], STRIP);
+    STORE(1, &sums[0][1], STRIP);
     if (is_tall) {
-        STORE(2, &sums[SIDE][0], BZ_WIDEST_TILE * BZ_LANES);
-        STORE(3, &sums[SIDE][1], BZ_WIDEST_TILE * BZ_LANES);
+        STORE(2, &sums[SIDE][0], STRIP);
+        STORE(3, &sums[SIDE][1], STRIP);
     }
 }
 
-static void store_integers(const bz_block *block, const bz_tile_part *whole, all_sums sums) {
-    for (int64_t r = 0; r < whole->rows; r += BZ_TILE_ROWS) {
-        bz_tile_part part = {whole->row + r, bz_min(BZ_TILE_ROWS, whole->rows - r), whole->column, whole->columns};
-        bz_store_sums(block, &part, sums + r);
-    }
-}
-
-static void store_floats(const bz_block *block, const bz_tile_part *part, all_sums sums) {
+static void store_floats(const bz_block *block, const bz_tile_part *part) {
     const bz_finish finish = block->finish; /* a copy that no store can change */
     const int64_t *places = block->places + part->row;
     for (int64_t r = 0; r < part->rows; r++)
         for (int64_t i = 0; i < part->columns; i += BZ_LANES)
-            bz_finish_vector(&finish, sums[r][i / BZ_LANES], block->c, places[r], part->column + i, part->columns - i);
+            bz_finish_vector(&finish, part->sums[r * part->pitch + i / BZ_LANES], block->c, places[r], part->column + i,
+                             part->columns - i);
     if (bz_needs_activate(&finish))
         bz_activate(&block->finish, block->c + part->column, places, part->rows, part->columns);
 }
@@ -114,14 +107,15 @@ BZ_INLINE void multiply(bool integers, const bz_block *block) {
     strip s = {block->b, last_rows};
     s.lines_ahead = block->next_b ? bz_ceil_div(SIDE * STRIP / BZ_LINE, bz_ceil_div(block->rows, HEIGHT)) : 0;
     take_registers();
-    for (bz_tile_part part = {0}; part.column < block->columns; part.column += STRIP, s.b += block->strip_pitch) {
+    for (bz_tile_part part = {sums[0], BZ_COUNT(sums[0])}; part.column < block->columns;
+         part.column += STRIP, s.b += block->strip_pitch) {
         part.columns = bz_min(STRIP, block->columns - part.column);
         memcpy(last_rows, s.b + (depth - rest) * STRIP, (size_t)rest * STRIP * WORD);
         s.ahead = (uintptr_t)(part.column + STRIP < block->columns ? s.b + block->strip_pitch : block->next_b);
         for (part.row = 0; part.row < block->rows; part.row += HEIGHT) {
             part.rows = bz_min(HEIGHT, block->rows - part.row);
             accumulate(integers, part.rows > SIDE, block, part.row, &s, sums);
-            (integers ? store_integers : store_floats)(block, &part, sums);
+            (integers ? bz_store_sums : store_floats)(block, &part);
         }
     }
     release_registers();

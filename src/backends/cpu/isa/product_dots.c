@@ -38,11 +38,12 @@ static void survey(const bz_block *block, uint32_t *notes) {
     }
 }
 
-static void store_lowered(const bz_block *block, const bz_tile_part *part, bz_tile_sums sums) {
+static void store_lowered(const bz_block *block, const bz_tile_part *part) {
     for (int64_t r = 0; r < part->rows; r++)
         for (int64_t v = 0; v * BZ_LANES < part->columns; v++)
-            sums[r][v] = (bz_floats)((bz_bits)sums[r][v] - block->notes[part->row + r]);
-    bz_store_sums(block, part, sums);
+            part->sums[r * part->pitch + v] =
+                (bz_floats)((bz_bits)part->sums[r * part->pitch + v] - block->notes[part->row + r]);
+    bz_store_sums(block, part);
 }
 
 #define STORE_INTEGERS store_lowered

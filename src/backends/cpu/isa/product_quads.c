@@ -50,7 +50,7 @@ static void survey(const bz_block *block, uint32_t *notes) {
 }
 
 /* A pair cannot saturate when one of its bytes is zero. */
-static void mend(const bz_block *block, const bz_tile_part *part, bz_tile_sums sums) {
+static void mend(const bz_block *block, const bz_tile_part *part) {
     const suspect *all = (const suspect *)(block->notes + block->rows + 1);
     const uint32_t *firsts = block->notes + part->row;
     for (int64_t r = 0; r < part->rows; r++) {
@@ -59,18 +59,19 @@ static void mend(const bz_block *block, const bz_tile_part *part, bz_tile_sums s
             for (int64_t v = 0; v * BZ_LANES < part->columns; v++) {
                 bz_floats b =
                     bz_vload(part->b + v / 2 * block->strip_pitch + (2 * (int64_t)s->depth + v % 2) * BZ_LANES);
-                bz_bits without = (bz_bits)sums[r][v] - (bz_bits)multiply_add(bz_vzero(), (bz_floats)whole, b);
-                sums[r][v] =
+                bz_bits without =
+                    (bz_bits)part->sums[r * part->pitch + v] - (bz_bits)multiply_add(bz_vzero(), (bz_floats)whole, b);
+                part->sums[r * part->pitch + v] =
                     multiply_add(multiply_add((bz_floats)without, (bz_floats)even, b), (bz_floats)(whole ^ even), b);
             }
         }
     }
 }
 
-static void store_mended(const bz_block *block, const bz_tile_part *part, bz_tile_sums sums) {
+static void store_mended(const bz_block *block, const bz_tile_part *part) {
     if (block->notes && block->notes[part->row] != block->notes[part->row + part->rows])
-        mend(block, part, sums);
-    bz_store_sums(block, part, sums);
+        mend(block, part);
+    bz_store_sums(block, part);
 }
 
 #define STORE_INTEGERS store_mended

@@ -1,13 +1,14 @@
-/* From a tile of int32 sums to the result, by engine/rescaling.h. */
+/* From int32 sums to the result, by engine/rescaling.h. It goes down one vector of columns at a time, so that what
+ * depends on the column stays in registers. */
 #include "backends/cpu/isa/finish.h"
 #include "backends/cpu/vector_bytes.h"
 
-#define EACH_ROW(r) BZ_EACH (r, BZ_TILE_ROWS)
-
 /* One vector of each row. */
 typedef struct stripe {
+    bz_floats *sums;
+    int64_t pitch, rows;
     const int64_t *places;
-    int64_t column, left;
+    int64_t place, column, left; /* `place` is added to `places` */
 } stripe;
 
 BZ_INLINE bz_floats fetch(bz_by_column values, stripe s) {
@@ -18,95 +19,119 @@ BZ_INLINE bz_floats fetch(bz_by_column values, stripe s) {
     return (bz_floats)bz_vsplat_int(bits);
 }
 
-BZ_INLINE void round_to_codes(bz_floats *y, const bz_rescale *how, stripe s) {
-    bz_floats factor = fetch(how->inner_factors, s), low = -bz_vsplat(how->steps.inner.zero), high = low + UINT8_MAX;
-    EACH_ROW(r)
-    y[r] = bz_vround(bz_vmin(bz_vmax(y[r] * factor, low), high)) * how->steps.inner_scale;
+/* The numbers of a bz_rescale for one stripe, in a copy that no store can change. */
+typedef struct numbers {
+    bz_bits offset;
+    bz_floats scale, bias, inner_factor, outer_factor;
+    bz_rescaling steps;
+    bz_finish finish;
+    const uint8_t *residual_codes;
+    void *y;
+    int16_t outer_zero;
+} numbers;
+
+BZ_INLINE numbers numbers_of(const bz_rescale *how, stripe s) {
+    return (numbers){
+        .offset = (bz_bits)fetch(how->offsets, s),
+        .scale = fetch(how->scales, s),
+        .bias = fetch(how->bias, s),
+        .inner_factor = fetch(how->inner_factors, s),
+        .outer_factor = fetch(how->outer_factors, s),
+        .steps = how->steps,
+        .finish = how->finish,
+        .residual_codes = how->residual_codes,
+        .y = how->y,
+        .outer_zero = how->outer_zero,
+    };
 }
 
-BZ_INLINE void store_codes(const bz_floats *y, const bz_rescale *how, stripe s) {
-    bz_floats factor = fetch(how->outer_factors, s);
-    uint8_t *to = (uint8_t *)how->y + s.column;
-    int16_t zero = how->outer_zero;
-    BZ_EACH (pair, BZ_TILE_ROWS / 2) {
-        bz_lane_bytes codes[2];
-        bz_vencode((bz_floats[]){y[2 * pair] * factor, y[2 * pair + 1] * factor}, zero, codes);
+BZ_INLINE bz_floats scaled(const numbers *n, bz_floats sum) {
+    return bz_vfma(bz_vfrom_ints((bz_ints)((bz_bits)sum - n->offset)), n->scale, n->bias);
+}
+
+/* All that lies between the bias and a costly activation. */
+BZ_INLINE bz_floats joined(const numbers *n, bz_floats y, int64_t place, int64_t left) {
+    if (n->steps.inner.is_used) {
+        bz_floats low = -bz_vsplat(n->steps.inner.zero);
+        y = bz_vround(bz_vmin(bz_vmax(y * n->inner_factor, low), low + UINT8_MAX)) * n->steps.inner_scale;
+    }
+    if (n->residual_codes)
+        y += (bz_vfrom_ints(bz_vload_bytes(n->residual_codes + place, left)) - n->steps.residual_zero) *
+             n->steps.residual_scale;
+    else if (n->finish.residual)
+        y += bz_vload_up_to(n->finish.residual + place, left);
+    return n->finish.activation == BZ_ACTIVATION_CLAMP ? bz_vclamp(y, n->finish.low, n->finish.high) : y;
+}
+
+BZ_INLINE void store_pair(const numbers *n, const bz_floats y[2], const int64_t places[2], int64_t left) {
+    if (!n->steps.outer.is_used) {
         BZ_EACH (i, 2)
-            bz_vstore_bytes(to + s.places[2 * pair + i], codes[i], s.left);
+            bz_vstore_up_to((float *)n->y + places[i], y[i], left);
+        return;
+    }
+    bz_lane_bytes codes[2];
+    bz_vencode((bz_floats[]){y[0] * n->outer_factor, y[1] * n->outer_factor}, n->outer_zero, codes);
+    BZ_EACH (i, 2)
+        bz_vstore_bytes((uint8_t *)n->y + places[i], codes[i], left);
+}
+
+typedef enum work { OFFSET, SCALE, SCALE_AND_JOIN, ONLY_STORE } work;
+
+/* Rows go in pairs, and an odd last one twice. */
+BZ_INLINE void store_rows(work what, const numbers *n, stripe s) {
+    for (int64_t first = 0; first < s.rows; first += 2) {
+        const int64_t rows[2] = {first, bz_min(first + 1, s.rows - 1)};
+        int64_t places[2];
+        bz_floats y[2];
+        BZ_EACH (i, 2) {
+            places[i] = s.place + s.places[rows[i]];
+            y[i] = s.sums[rows[i] * s.pitch];
+            if (what != ONLY_STORE)
+                y[i] = what == OFFSET ? (bz_floats)((bz_bits)y[i] - n->offset) : scaled(n, y[i]);
+            if (what == SCALE_AND_JOIN)
+                y[i] = joined(n, y[i], places[i], s.left);
+        }
+        store_pair(n, y, places, s.left);
     }
 }
 
-BZ_INLINE void add_residual(bz_floats *y, const bz_rescale *how, stripe s) {
-    if (how->residual_codes) {
-        const uint8_t *codes = how->residual_codes + s.column;
-        EACH_ROW(r)
-        y[r] += (bz_vfrom_ints(bz_vload_bytes(codes + s.places[r], s.left)) - how->steps.residual_zero) *
-                how->steps.residual_scale;
-    } else if (how->finish.residual) {
-        EACH_ROW(r)
-        y[r] += bz_vload_up_to(how->finish.residual + s.column + s.places[r], s.left);
+BZ_INLINE void activate_rows(const bz_rescale *how, const numbers *n, stripe s) {
+    enum { ROWS = 16 };
+    for (int64_t first = 0; first < s.rows; first += ROWS) {
+        bz_floats reals[ROWS];
+        stripe some = {reals, 1, bz_min(ROWS, s.rows - first), s.places + first, s.place, s.column, s.left};
+        for (int64_t r = 0; r < some.rows; r++)
+            reals[r] = joined(n, scaled(n, s.sums[(first + r) * s.pitch]), s.place + some.places[r], s.left);
+        bz_activate(&how->finish, (float *)reals, (const int64_t[]){0}, 1, some.rows * BZ_LANES);
+        store_rows(ONLY_STORE, n, some);
     }
 }
 
-BZ_INLINE void activate(bz_floats *y, const bz_finish *f) {
-    if (f->activation == BZ_ACTIVATION_CLAMP) {
-        EACH_ROW(r)
-        y[r] = bz_vclamp(y[r], f->low, f->high);
-    } else if (bz_needs_activate(f)) {
-        float line[BZ_TILE_ROWS * BZ_LANES];
-        EACH_ROW(r)
-        bz_vstore(line + r * BZ_LANES, y[r]);
-        bz_activate(f, line, (const int64_t[]){0}, 1, BZ_COUNT(line));
-        EACH_ROW(r)
-        y[r] = bz_vload(line + r * BZ_LANES);
-    }
+BZ_INLINE void store_stripe(const bz_rescale *how, stripe s) {
+    const numbers n = numbers_of(how, s);
+    if (how->keeps_integers)
+        store_rows(OFFSET, &n, s);
+    else if (bz_needs_activate(&n.finish))
+        activate_rows(how, &n, s);
+    else if (n.steps.inner.is_used || n.finish.residual || n.finish.activation)
+        store_rows(SCALE_AND_JOIN, &n, s);
+    else
+        store_rows(SCALE, &n, s);
 }
 
-BZ_INLINE void take_to_reals(bz_floats *y, const bz_rescale *how, stripe s) {
-    bz_floats scale = fetch(how->scales, s), bias = fetch(how->bias, s);
-    EACH_ROW(r)
-    y[r] = bz_vfma(bz_vfrom_ints((bz_ints)y[r]), scale, bias);
-    if (how->steps.inner.is_used)
-        round_to_codes(y, how, s);
-    add_residual(y, how, s);
-    activate(y, &how->finish);
-}
-
-BZ_INLINE void store_stripe(const bz_rescale *restrict how, bz_tile_sums sums, int64_t vector, stripe s) {
-    bz_floats y[BZ_TILE_ROWS];
-    EACH_ROW(r)
-    y[r] = sums[r][vector];
-    if (how->offsets.data) {
-        bz_bits offset = (bz_bits)fetch(how->offsets, s);
-        EACH_ROW(r)
-        y[r] = (bz_floats)((bz_bits)y[r] - offset);
-    }
-    if (!how->keeps_integers)
-        take_to_reals(y, how, s);
-    if (how->steps.outer.is_used) {
-        store_codes(y, how, s);
-    } else {
-        float *words = (float *)how->y + s.column;
-        EACH_ROW(r)
-        bz_vstore_up_to(words + s.places[r], y[r], s.left);
-    }
-}
-
-/* A low tile repeats its last row, so that one height serves all. */
-void bz_store_sums(const bz_block *block, const bz_tile_part *part, bz_tile_sums sums) {
+void bz_store_sums(const bz_block *block, const bz_tile_part *part) {
     const bz_rescale *how = block->rescale;
-    int64_t places[BZ_TILE_ROWS], vectors = bz_ceil_div(part->columns, BZ_LANES), last = part->rows - 1;
-    EACH_ROW(r)
-    places[r] = block->place + block->places[part->row + bz_min(r, last)];
-    for (int64_t r = part->rows; r < BZ_TILE_ROWS; r++)
-        for (int64_t v = 0; v < vectors; v++)
-            sums[r][v] = sums[last][v];
-    for (int64_t r = 0; how->row_offsets && r < BZ_TILE_ROWS; r++)
-        for (int64_t v = 0; v < vectors; v++)
-            sums[r][v] = (bz_floats)((bz_bits)sums[r][v] - how->row_offsets[places[r] / how->columns]);
-    int64_t v = 0, column = block->column + part->column;
-    for (; v < part->columns / BZ_LANES; v++, column += BZ_LANES)
-        store_stripe(how, sums, v, (stripe){places, column, BZ_LANES});
-    if (v < vectors)
-        store_stripe(how, sums, v, (stripe){places, column, part->columns % BZ_LANES});
+    int64_t column = block->column + part->column, end = column + part->columns;
+    stripe s = {part->sums, part->pitch, part->rows, block->places + part->row, block->place + column,
+                column,     BZ_LANES};
+    for (int64_t r = 0; how->row_offsets && r < s.rows; r++) {
+        uint32_t offset = how->row_offsets[(s.place + s.places[r]) / how->columns];
+        for (int64_t v = 0; v * BZ_LANES < part->columns; v++)
+            s.sums[r * s.pitch + v] = (bz_floats)((bz_bits)s.sums[r * s.pitch + v] - offset);
+    }
+    for (; s.column + BZ_LANES <= end; s.column += BZ_LANES, s.place += BZ_LANES, s.sums++)
+        store_stripe(how, s);
+    s.left = end - s.column;
+    if (s.left > 0)
+        store_stripe(how, s);
 }

@@ -14,7 +14,7 @@
 enum {
     STRIP = 2 * BZ_LANES,
     VECTORS = BZ_REGISTERS / 8, /* across a tile, whose sums then take three quarters of the registers */
-    WIDEST = BZ_WIDEST_TILE,
+    WIDEST = 8,                 /* a lone row takes this many, since two FMA units of latency 4 need eight sums */
     UNROLL = 4,
     FLOAT = sizeof(float),
     PREFETCHES = 2, /* for each strip, in each unrolled turn */
@@ -29,8 +29,10 @@ typedef struct panel {
     uintptr_t ahead, ahead_step;
 } panel;
 
+typedef bz_floats tile_sums[BZ_TILE_ROWS][WIDEST];
+
 /* Row `depth` of the strips, times that element of the rows of a, counted from byte `k`. */
-BZ_INLINE void add_outer_product(int rows, int vectors, bz_tile_sums sums, const float *const *a, int64_t k,
+BZ_INLINE void add_outer_product(int rows, int vectors, tile_sums sums, const float *const *a, int64_t k,
                                  const float *const *strips, int depth) {
     bz_floats across[WIDEST];
     BZ_EACH (v, vectors)
@@ -44,7 +46,7 @@ BZ_INLINE void add_outer_product(int rows, int vectors, bz_tile_sums sums, const
 
 #define EACH_STRIP(s) BZ_EACH (s, (vectors + 1) / 2)
 
-BZ_INLINE void add_outer_products(int count, int rows, int vectors, bz_tile_sums sums, const float *const *a, int64_t k,
+BZ_INLINE void add_outer_products(int count, int rows, int vectors, tile_sums sums, const float *const *a, int64_t k,
                                   const float **strips) {
     BZ_EACH (i, count)
         add_outer_product(rows, vectors, sums, a, k, strips, i);
@@ -66,7 +68,7 @@ BZ_INLINE void prefetch_strips(int vectors, const float *const *strips, uintptr_
             bz_prefetch_far((uintptr_t)strips[s] + lead + i * BZ_LINE * FLOAT);
 }
 
-BZ_INLINE void accumulate(int rows, int vectors, bz_tile_sums sums, panel *p, int64_t row) {
+BZ_INLINE void accumulate(int rows, int vectors, tile_sums sums, panel *p, int64_t row) {
     const bz_block *block = p->block;
     const float *const *starts = block->a.starts + row;
     const float *strips[WIDEST / 2];
@@ -128,8 +130,8 @@ BZ_INLINE void prefetch_results(int rows, const bz_block *block, const panel *p,
     }
 }
 
-BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row) {
-    bz_tile_sums sums, spilled;
+BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row, bz_floats *kept) {
+    tile_sums sums;
     EACH_SUM (r, v)
         sums[r][v] = bz_vzero();
     if (p->block->rescale)
@@ -138,19 +140,31 @@ BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row) {
         prefetch_tile(rows, vectors, p->block->c + p->column, p->block->places + row, true);
     accumulate(rows, vectors, sums, p, row);
     BZ_OPAQUE(p);
-    if (!p->block->rescale) {
-        float *c = p->block->c + p->column;
-        const int64_t *places = p->block->places + row;
+    if (p->block->rescale) {
         EACH_SUM (r, v)
-            bz_vstore(c + places[r] + v * BZ_LANES, sums[r][v]);
+            kept[r * vectors + v] = sums[r][v];
         return;
     }
+    float *c = p->block->c + p->column;
+    const int64_t *places = p->block->places + row;
     EACH_SUM (r, v)
-        spilled[r][v] = sums[r][v];
-    STORE_INTEGERS(p->block, &(bz_tile_part){row, rows, p->column, p->columns, p->b}, spilled);
+        bz_vstore(c + places[r] + v * BZ_LANES, sums[r][v]);
+}
+
+/* The tiles from `row` to `end`, all of one height. Several are stored together. */
+BZ_INLINE void multiply_tiles(int rows, int vectors, panel *p, int64_t row, int64_t end) {
+    bz_floats kept[BZ_PART_ROWS * 4];
+    for (int64_t first = row; first < end; first = row) {
+        for (; row < end && (row + rows - first) * vectors <= (int64_t)BZ_COUNT(kept); row += rows) {
+            BZ_OPAQUE(p);
+            multiply_tile(rows, vectors, p, row, kept + (row - first) * vectors);
+        }
+        if (p->block->rescale)
+            STORE_INTEGERS(p->block, &(bz_tile_part){kept, vectors, first, row - first, p->column, p->columns, p->b});
+    }
 }
 #else
-static void store_ragged(const panel *p, int64_t row, int rows, bz_tile_sums sums) {
+static void store_ragged(const panel *p, int64_t row, int rows, tile_sums sums) {
     const bz_block *block = p->block;
     for (int r = 0; r < rows; r++)
         for (int64_t i = 0; i < p->columns; i += BZ_LANES)
@@ -158,7 +172,7 @@ static void store_ragged(const panel *p, int64_t row, int rows, bz_tile_sums sum
                              p->columns - i);
 }
 
-BZ_INLINE void store_whole(int rows, int vectors, bz_tile_sums sums, const panel *p, int64_t row) {
+BZ_INLINE void store_whole(int rows, int vectors, tile_sums sums, const panel *p, int64_t row) {
     const bz_finish *f = &p->block->finish;
     const int64_t *places = p->block->places + row;
     if (f->residual) {
@@ -180,7 +194,7 @@ BZ_INLINE void store_whole(int rows, int vectors, bz_tile_sums sums, const panel
 BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row) {
     const bz_block *block = p->block;
     const bz_finish *f = &block->finish;
-    bz_tile_sums sums;
+    tile_sums sums;
     EACH_SUM (r, v)
         sums[r][v] = bz_vzero();
     if (f->bias && p->columns == vectors * BZ_LANES)
@@ -196,7 +210,7 @@ BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row) {
     if (p->columns == vectors * BZ_LANES) {
         store_whole(rows, vectors, sums, p, row);
     } else {
-        bz_tile_sums spilled;
+        tile_sums spilled;
         EACH_SUM (r, v)
             spilled[r][v] = sums[r][v];
         store_ragged(p, row, rows, spilled);
@@ -204,7 +218,6 @@ BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row) {
     if (bz_needs_activate(&p->block->finish))
         bz_activate(&p->block->finish, p->block->c + p->column, p->block->places + row, rows, p->columns);
 }
-#endif
 
 /* The tiles from `row` to `end`, all of one height. */
 BZ_INLINE void multiply_tiles(int rows, int vectors, panel *p, int64_t row, int64_t end) {
@@ -213,6 +226,7 @@ BZ_INLINE void multiply_tiles(int rows, int vectors, panel *p, int64_t row, int6
         multiply_tile(rows, vectors, p, row);
     }
 }
+#endif
 
 typedef void tile_function(panel *p, int64_t row, int64_t end);
 #define TILE(rows, vectors)                                                   \

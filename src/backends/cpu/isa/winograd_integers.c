@@ -4,7 +4,7 @@
 
 typedef int16_t shorts __attribute__((vector_size(sizeof(bz_floats))));
 
-enum { SIDE = 4, PIXELS = 4, TILES = 3 /* whose pixels fill whole register tiles */ };
+enum { SIDE = 4, PIXELS = 4, TILES = 12, VECTORS = 4 /* stored at a time */ };
 
 BZ_INLINE void transform_weights(const shorts *g, shorts *u) {
     u[0] = g[0] + g[0];
@@ -89,7 +89,7 @@ BZ_INLINE void output_vector(const float *point, int64_t point_pitch, int64_t le
 
 /* The pixels inside the result become the rows of a block, and the others share a spare row. */
 static void output_tiles(const bz_tiles *t, int64_t first, int64_t count, const float *y) {
-    bz_floats sums[TILES * PIXELS + 1][BZ_WIDEST_TILE], *rows[TILES * PIXELS];
+    bz_floats sums[TILES * PIXELS + 1][VECTORS], *rows[TILES * PIXELS];
     int64_t places[TILES * PIXELS];
     bz_block block = {.places = places, .rescale = t->rescale};
     for (int64_t i = 0; i < count * PIXELS; i++) {
@@ -98,18 +98,16 @@ static void output_tiles(const bz_tiles *t, int64_t first, int64_t count, const 
         if (pixel)
             places[block.rows++] = pixel - y;
     }
-    for (bz_tile_part part = {0}; part.column < t->channels; part.column += part.columns) {
-        part.columns = bz_min(BZ_WIDEST_TILE * BZ_LANES, t->channels - part.column);
+    for (bz_tile_part part = {sums[0], VECTORS, .rows = block.rows}; part.column < t->channels;
+         part.column += part.columns) {
+        part.columns = bz_min(VECTORS * BZ_LANES, t->channels - part.column);
         for (int64_t tile = 0; tile < count; tile++) {
             const float *point = t->points + (first + tile) * t->tile_pitch + part.column;
             for (int64_t v = 0; v * BZ_LANES < part.columns; v++)
                 output_vector(point + v * BZ_LANES, t->point_pitch, part.columns - v * BZ_LANES, rows + tile * PIXELS,
                               v);
         }
-        for (part.row = 0; part.row < block.rows; part.row += BZ_TILE_ROWS) {
-            part.rows = bz_min(BZ_TILE_ROWS, block.rows - part.row);
-            bz_store_sums(&block, &part, sums + part.row);
-        }
+        bz_store_sums(&block, &part);
     }
 }
 

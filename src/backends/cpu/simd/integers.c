@@ -21,7 +21,7 @@ bz_rescale bz_integer_rescale(const bz_simd *k, const bz_launch *launch) {
     return (bz_rescale){
         .steps = steps,
         .finish = bz_simd_finish(k, launch),
-        .offsets = by_column(launch, steps.offsets, NULL),
+        .offsets = by_column(launch, steps.offsets, &zero),
         .scales = by_column(launch, steps.scales, &one),
         .bias = by_column(launch, e->bias, &zero),
         .inner_factors = by_column(launch, steps.inner.factors, &one),

@@ -21,16 +21,13 @@ static int64_t groups_of(const bz_simd_form *form) { return bz_max(form->window.
 /* A byte b stands for (b ^ flip) - flip. */
 static int16_t sign_flip(braze_dtype type) { return type == BRAZE_INT8 ? 128 : 0; }
 
-static void widen(int16_t *to, const uint8_t *from, int64_t count, int16_t flip) {
-    typedef uint8_t narrow __attribute__((vector_size(16)));
-    typedef int16_t wide __attribute__((vector_size(32)));
-    int64_t i = 0;
-    for (narrow bytes; i + (int64_t)sizeof bytes <= count; i += sizeof bytes) {
-        memcpy(&bytes, from + i, sizeof bytes);
-        wide words = (__builtin_convertvector(bytes, wide) ^ flip) - flip;
-        memcpy(to + i, &words, sizeof words);
-    }
-    for (; i < count; i++)
+/* Blocks of a known length let the compiler vectorise it. */
+static void widen(int16_t *restrict to, const uint8_t *restrict from, int64_t count, int16_t flip) {
+    enum { BLOCK = 16 };
+    for (; count >= BLOCK; count -= BLOCK, to += BLOCK, from += BLOCK)
+        for (int i = 0; i < BLOCK; i++)
+            to[i] = (int16_t)((from[i] ^ flip) - flip);
+    for (int64_t i = 0; i < count; i++)
         to[i] = (int16_t)((from[i] ^ flip) - flip);
 }
 
@@ -182,6 +179,11 @@ static void join_line(const joining *j, int64_t row, int64_t count) {
     float *to = (float *)j->words.data + row * pitch;
     if (run % width != 0)
         memset(to, 0, (size_t)(count * pitch) * WORD);
+    if (groups == 1 && run % width == 0 && x->strides[last] == bz_dtype_size(x->type) &&
+        step == run * x->strides[last]) {
+        join_run(j->form, x->type, to, from, count * run);
+        return;
+    }
     for (int64_t group = 0; group < groups; group++, from += run * x->strides[last], to += pitch / groups) {
         bool by_rows = x->strides[last] == bz_dtype_size(x->type) && run >= LONG_RUN;
         for (int64_t i = 0; !by_rows && i < run; i++)
