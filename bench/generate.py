@@ -121,6 +121,7 @@ def export_missing(folder: Path, forms: list[str], seeded: bool) -> None:
 def transformers_seconds(arguments: argparse.Namespace) -> float:
     import torch
 
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it may plan anew for each length
     dtype = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(arguments.precision, torch.float32)
     model = pytorch_model(arguments.seeded).to("cuda", dtype)
     pytorch_generate(model, 4)
@@ -129,7 +130,8 @@ def transformers_seconds(arguments: argparse.Namespace) -> float:
     return (time.perf_counter() - start) / int(arguments.tokens)
 
 
-def measure(path: Path, arguments: argparse.Namespace, transformers: float | None) -> bool:
+def measure(path: Path, arguments: argparse.Namespace) -> tuple[bool, float]:
+    """Whether the tokens are right, and the seconds for one after the first length."""
     settings = {"device": arguments.device, "threads": arguments.threads, "precision": arguments.precision}
     model = braze.load(path, state={"past_key_values.*": "present.*"}, **settings)
     peers: list[Decoder] = [] if arguments.device != "cpu" else [Onnxruntime(path, arguments.threads)]
@@ -140,16 +142,14 @@ def measure(path: Path, arguments: argparse.Namespace, transformers: float | Non
     found = list(islice(greedy(model, PROMPT), CHECKED_TOKENS))
     same = next((at for at, token in enumerate(found) if token != expected[at]), len(found))
     print(f"{path.stem} on {model.device}, {arguments.precision}: {same} of {len(found)} tokens match {oracle}")
-    clock = time.thread_time if arguments.cpu_time else time.perf_counter
+    clock, times = time.thread_time if arguments.cpu_time else time.perf_counter, []
     for length in arguments.lengths:
         ours, *theirs = token_seconds([model, *peers], length, arguments.tokens, clock)
-        line = f"  after {length:5} tokens: {ours * 1e3:7.3f} ms, {1 / ours:7.1f} tokens/s"
-        peer = theirs[0] if theirs else transformers if length == arguments.lengths[0] else None
-        if peer:
-            line += f"; {'onnxruntime' if theirs else 'transformers'} {1 / peer:6.1f}, ratio {peer / ours:.2f}"
-        print(line, flush=True)
+        peer = f"; onnxruntime {1 / theirs[0]:6.1f}, ratio {theirs[0] / ours:.2f}" if theirs else ""
+        print(f"  after {length:5} tokens: {ours * 1e3:7.3f} ms, {1 / ours:7.1f} tokens/s{peer}", flush=True)
+        times.append(ours)
     # Rounding to 16 bits may rightly turn a near tie.
-    return same == len(found) or arguments.precision != "fp32"
+    return same == len(found) or arguments.precision != "fp32", times[0]
 
 
 def main() -> int:
@@ -167,11 +167,12 @@ def main() -> int:
     arguments = parser.parse_args()
     folder = arguments.dir / ("chat-seeded" if arguments.seeded else "chat")
     export_missing(folder, arguments.forms, arguments.seeded)
-    transformers = (
-        transformers_seconds(arguments) if arguments.device == "cuda" and not arguments.no_transformers else None
-    )
-    results = [measure(folder / f"{form}.onnx", arguments, transformers) for form in arguments.forms]
-    return 0 if all(results) else 1
+    results = {form: measure(folder / f"{form}.onnx", arguments) for form in arguments.forms}
+    if arguments.device == "cuda" and not arguments.no_transformers:
+        theirs = transformers_seconds(arguments)
+        ratios = ", ".join(f"{theirs / seconds:.1f} for {form}" for form, (_, seconds) in results.items())
+        print(f"transformers, after {len(PROMPT)} tokens: {1 / theirs:.1f} tokens/s; ratio {ratios}")
+    return 0 if all(is_right for is_right, _ in results.values()) else 1
 
 
 if __name__ == "__main__":
