@@ -8,19 +8,25 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 
-class Caffe2:
-    """One process with one thread. `python` is the interpreter that has the caffe2 package."""
+def clock_for(threads: int) -> Callable[[], float]:
+    """One thread's work is timed by the CPU's clock, to which other work on the machine matters little."""
+    return time.process_time if threads == 1 else time.perf_counter
 
-    def __init__(self, python: str) -> None:
-        environment = {**os.environ, "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "PYTHONPATH": ""}
-        pipe = subprocess.PIPE
-        self.process = subprocess.Popen([python, __file__], stdin=pipe, stdout=pipe, text=True, env=environment)
+
+class Caffe2:
+    """One process. `prefix` is the conda environment that has Caffe2."""
+
+    def __init__(self, prefix: Path, threads: int = 1) -> None:
+        environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads), "PYTHONPATH": ""}
+        command, pipe = [str(prefix / "bin/python"), __file__, str(threads)], subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
 
     def __enter__(self) -> Caffe2:
         return self
@@ -36,7 +42,7 @@ class Caffe2:
             return dict(np.load(Path(folder, "outputs.npz")))
 
     def time(self) -> float:
-        """Runs the last net again, and gives the CPU's seconds."""
+        """Runs the last net again, and gives the seconds by `clock_for`."""
         return self._ask({})
 
     def _ask(self, request: dict[str, str]) -> float:
@@ -48,7 +54,7 @@ class Caffe2:
         return float(answer["seconds"])
 
 
-def serve() -> None:
+def serve(clock: Callable[[], float]) -> None:
     from caffe2.proto import caffe2_pb2
     from caffe2.python import workspace
 
@@ -65,17 +71,17 @@ def serve() -> None:
 
     answers, sys.stdout = sys.stdout, sys.stderr  # Caffe2 prints when a net fails
     for line in sys.stdin:
-        request, start = json.loads(line), time.process_time()
+        request, start = json.loads(line), clock()
         try:
             if request:
                 load(**request)
             else:
                 workspace.RunNet("predict")
-            answer: dict[str, object] = {"seconds": time.process_time() - start}
+            answer: dict[str, object] = {"seconds": clock() - start}
         except RuntimeError as error:
             answer = {"error": str(error).splitlines()[0]}
         print(json.dumps(answer), file=answers, flush=True)
 
 
 if __name__ == "__main__":
-    serve()
+    serve(clock_for(int(sys.argv[1])))

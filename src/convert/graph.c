@@ -17,7 +17,7 @@ braze_graph *bz_source_open(const char *path, bz_span bytes, const char *init, b
     if (graph->file)
         graph->values = bz_arena_copy(&graph->arena, graph->file->values,
                                       (size_t)graph->file->value_count * sizeof *graph->values, err);
-    if (!graph->values) {
+    if (!graph->file || !graph->values) {
         bz_source_close(graph);
         return NULL;
     }

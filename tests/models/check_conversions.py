@@ -87,9 +87,9 @@ def report(name, check, *arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path, help="ONNX files to convert to Caffe2")
-    parser.add_argument("--caffe2", metavar="PYTHON", help="a Python that has Caffe2")
+    parser.add_argument("--caffe2", type=Path, help="the conda environment that has Caffe2")
     parser.add_argument("--graphs", type=Path, help="the folder of the published predict nets")
-    parser.add_argument("--seeded", type=Path, help="the folder that caffe2_seed.py has filled for them")
+    parser.add_argument("--seeded", type=Path, help="the folder that check_caffe2_graphs.py has seeded")
     arguments = parser.parse_args()
     if bool(arguments.graphs) != bool(arguments.seeded) or not (
         arguments.caffe2 or (arguments.graphs and not arguments.models)
