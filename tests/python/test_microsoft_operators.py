@@ -54,7 +54,10 @@ def quantised():
 
 def between_codes():
     a = integers(0, 256, 2, 4, 5, 6, dtype=np.uint8), np.float32(0.031), np.uint8(120)
-    b, y = (integers(0, 256, 4, 1, 6, dtype=np.uint8), np.float32(0.017), np.uint8(3)), (np.float32(0.07137), np.uint8(99))
+    b, y = (
+        (integers(0, 256, 4, 1, 6, dtype=np.uint8), np.float32(0.017), np.uint8(3)),
+        (np.float32(0.07137), np.uint8(99)),
+    )
     yield from (Contrib(op, *a, *b, *y) for op in ["QLinearAdd", "QLinearMul"])
     yield Contrib("QLinearLeakyRelu", *a, *y, alpha=0.3)
     yield Contrib("QLinearSigmoid", *a, np.float32(1 / 256), np.uint8(0))
@@ -99,7 +102,9 @@ def grouped_attentions():
     yield grouped(1, [5, 5], PAST, smooth_softmax=1)
 
 
-@pytest.mark.parametrize("node", [*fused(), *quantised(), *between_codes(), *attentions(), *grouped_attentions()], ids=str)
+@pytest.mark.parametrize(
+    "node", [*fused(), *quantised(), *between_codes(), *attentions(), *grouped_attentions()], ids=str
+)
 def test_matches_onnxruntime(node, device):
     assert_same(node.run(device), node.by_onnxruntime())
 

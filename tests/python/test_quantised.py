@@ -40,7 +40,9 @@ def test_a_quantised_network_runs_on_integers(cli, tmp_path, form, activations, 
     reader = argparse.Namespace(get_next=iter([inputs, None]).__next__)
     # onnxruntime's own integer kernels saturate on weights of 8 bits.
     settings = {"per_channel": per_channel, "reduce_range": form == QuantFormat.QOperator}
-    quantization.quantize_static(plain, path, reader, form, activation_type=activations, weight_type=weights, **settings)
+    quantization.quantize_static(
+        plain, path, reader, form, activation_type=activations, weight_type=weights, **settings
+    )
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     (expected,) = onnxruntime.InferenceSession(path, options).run(None, inputs)
