@@ -141,7 +141,7 @@ static int64_t most_of(bz_graph *g, bz_site *n, bz_value counts) {
 
 bz_value bz_align_regions(bz_graph *g, bz_site *n, bz_value x, bz_value rois, bz_value images,
                           const bz_alignment *how) {
-    bz_value positions[BZ_MAX_RANK] = {0}, used = bz_integer(g, BRAZE_BOOL, 1);
+    bz_value positions[2], used = bz_integer(g, BRAZE_BOOL, 1);
     bool maximum = how->maximum, half_pixel = how->half_pixel;
     int64_t ratio = bz_attribute_size(n, "sampling_ratio", 0, INT32_MIN);
     rois = bz_times(g, as_positions(g, rois, x), bz_attribute_float(n, "spatial_scale", 1));
@@ -231,7 +231,7 @@ static bz_value tap_positions(bz_graph *g, const bz_shape *kernel, const bz_shap
 }
 
 static void deform_conv(bz_graph *g, bz_site *n) {
-    bz_value x = bz_in(n, 0), w = bz_in(n, 1), positions[BZ_MAX_SPATIAL];
+    bz_value x = bz_in(n, 0), w = bz_in(n, 1), positions[BZ_MAX_SPATIAL] = {0};
     int64_t parts = bz_attribute_size(n, "offset_group", 1, 1);
     bz_sliding s;
     if (!bz_sliding_over(g, n, x, w, &s))
