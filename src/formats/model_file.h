@@ -6,8 +6,7 @@
 
 /* Maps the file, and the external data beside it; weights point into the mappings. Messages begin with the path. */
 bz_model *bz_model_open(const char *path, bz_error *err);
-/* The same for a Caffe2 net, after the init net or checkpoint at `init`, unless that is "". Then the file may be of any
- * format. */
+/* Unless `init` is "", the model is a Caffe2 net, and comes after the init net or checkpoint there. */
 bz_model *bz_model_open_with(const char *path, const char *init, bz_error *err);
 bz_model *bz_model_parse_with(const void *bytes, size_t size, const char *init, bz_error *err);
 /* From a copy of `bytes`. */
