@@ -88,7 +88,7 @@ static bool take_over(bz_caffe2_reader *r, bz_draft_graph *model, size_t first, 
     for (int i = 0; i < model->graph.node_count; i++)
         if (!bz_push(&r->scope->graph->nodes, r->err, model->graph.nodes[i]))
             return false;
-    model->graph = (bz_source_graph){model->graph.index};
+    model->graph = (bz_source_graph){model->graph.index, model->graph.nodes};
     return true;
 }
 

@@ -85,7 +85,7 @@ static int64_t find_buffer(const recurrence *s, bz_span name) {
 }
 
 static const row_link *find_link(const recurrence *s, int64_t buffer, int64_t offset) {
-    for (const row_link *link = s->links.items; link < s->links.items + s->links.count; link++)
+    for (const row_link *link = s->links.items; link && link < s->links.items + s->links.count; link++)
         if (link->buffer == buffer && link->offset == offset)
             return link;
     return NULL;
@@ -158,7 +158,7 @@ static bool add_links(recurrence *s) {
     static const char *const backward[] = {"backward_link_internal", "backward_link_external", "backward_link_offset",
                                            "#"};
     bool ok = read_links(s, forward) && (!s->is_gradient || read_links(s, backward));
-    for (const window *w = s->windows.items; ok && w < s->windows.items + s->windows.count; w++)
+    for (const window *w = s->windows.items; ok && w && w < s->windows.items + s->windows.count; w++)
         for (int64_t row = w->offset; ok && row < w->offset + w->size; row++)
             ok = find_link(s, w->buffer, row) || add_own_link(s, w->buffer, row);
     for (size_t i = 0; ok && s->is_gradient && i < s->states.count; i++) {
@@ -246,7 +246,7 @@ static bool join_window(recurrence *s, const window *w) {
 static bool read_step_operator(recurrence *s, bz_span bytes) {
     bz_message op;
     bool ok = bz_message_open(&op, &bz_caffe2_operator_schema, bytes, s->r->err);
-    for (const window *w = s->windows.items; ok && w < s->windows.items + s->windows.count; w++) {
+    for (const window *w = s->windows.items; ok && w && w < s->windows.items + s->windows.count; w++) {
         for (bz_cursor c = bz_each(&op, BZ_DEF_OUTPUTS); bz_next(&c);)
             if (same(c.bytes, w->name))
                 return bz_fail(s->r->err, BRAZE_UNSUPPORTED, "the step writes the window \"%s\"", w->name.bytes);
@@ -289,7 +289,7 @@ static bool annotate(recurrence *s, const char *name) {
 
 static bool give_written_links(recurrence *s) {
     bool ok = true;
-    for (const row_link *link = s->links.items; ok && link < s->links.items + s->links.count; link++) {
+    for (const row_link *link = s->links.items; ok && link && link < s->links.items + s->links.count; link++) {
         int id = current_id(s, link->name);
         ok = bz_push(&s->numbers, s->r->err, link->buffer) && bz_push(&s->numbers, s->r->err, link->offset) &&
              bz_push(&s->numbers, s->r->err, id != link->id) &&
@@ -308,7 +308,7 @@ static bool read_body(recurrence *s) {
     bz_source_graph *body = &s->scope.graph->graph;
     int id;
     bool ok = add_body_input(s, bz_caffe2_string(&s->node, "timestep", bz_span_of("timestep")), &id);
-    for (row_link *link = s->links.items; ok && link < s->links.items + s->links.count; link++)
+    for (row_link *link = s->links.items; ok && link && link < s->links.items + s->links.count; link++)
         ok = add_body_input(s, link->name, &link->id);
     for (size_t i = 0; ok && s->is_gradient && i < s->stashed.count; i++)
         ok = add_body_input(s, s->stashed.items[i], &id);

@@ -49,6 +49,8 @@ static bool keep_ids(bz_draft *draft, const id_list *list, bz_ids *ids, bz_error
 bool bz_draft_add_node(bz_draft *draft, bz_draft_graph *graph, bz_source_node node, bz_error *err) {
     if (graph->nodes.count == MAX_NODES)
         return bz_fail(err, BRAZE_UNSUPPORTED, "a graph has more than %d nodes, which is the limit", MAX_NODES);
+    static const bz_attribute none[1];
+    node.attributes = node.attributes ? node.attributes : none; /* loops add the count, and NULL + 0 is undefined */
     id_list captures = {0};
     bool ok = bz_storage_charge(draft->storage, 1, sizeof node, err);
     draft->visit++;

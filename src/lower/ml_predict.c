@@ -1,6 +1,8 @@
 /* Running a model of ai.onnx.ml over a batch, and its linear models and support vector machines. */
 #include "lower/ml_predict.h"
 
+#include "lower/idioms.h"
+
 #include <math.h>
 
 typedef enum transform { NONE, SOFTMAX, LOGISTIC, SOFTMAX_ZERO, PROBIT } transform;
@@ -142,7 +144,7 @@ static linear *read_linear(bz_site *n, bz_arena *arena, int64_t rows, const char
 }
 
 static const void *prepare_linear_regressor(bz_site *n, bz_arena *arena) {
-    return read_linear(n, arena, bz_attribute_int(n, "targets", 1), "intercepts");
+    return read_linear(n, arena, bz_attribute_size(n, "targets", 1, 1), "intercepts");
 }
 
 static const void *prepare_linear_classifier(bz_site *n, bz_arena *arena) {

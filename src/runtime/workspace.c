@@ -75,7 +75,7 @@ static bool is_at(const braze_context *home, bz_location place) {
 braze_context *bz_home_named(braze_workspace *w, const char *name, bz_error *err) {
     if (w->homes.count && (!*name || !bz_is_automatic(&w->options) || strcmp(name, "gpu:0") == 0))
         return w->homes.items[0].context;
-    for (const bz_home *home = w->homes.items; home < w->homes.items + w->homes.count; home++)
+    for (const bz_home *home = w->homes.items; home && home < w->homes.items + w->homes.count; home++)
         if (strcmp(home->name, name) == 0 || strcmp(home->context->model->device->name, name) == 0)
             return home->context;
     bz_home home = {.context = open_home(w, name, err)};
@@ -90,7 +90,7 @@ braze_context *bz_home_named(braze_workspace *w, const char *name, bz_error *err
 static braze_context *home_of(const braze_workspace *w, const braze_value *value) {
     while (value->item_count)
         value = value->items[value->item_count - 1];
-    for (const bz_home *home = w->homes.items; home < w->homes.items + w->homes.count; home++)
+    for (const bz_home *home = w->homes.items; home && home < w->homes.items + w->homes.count; home++)
         if (is_at(home->context, value->location))
             return home->context;
     return w->homes.items[0].context;

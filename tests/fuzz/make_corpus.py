@@ -18,7 +18,7 @@ import onnx.backend.test.case.node
 import wire
 
 CAFFE2_CASES = Path(__file__).parents[1] / "data" / "caffe2-cases.tar.xz"
-LARGEST = 3000  # bytes
+LARGEST = 10_000  # bytes
 SHORT = 12  # elements
 
 
@@ -46,6 +46,8 @@ def fill(name, array):
     shape = list(array.shape)
     if array.dtype.kind == "f":
         return wire.operator("UniformFill", [], [name], shape=shape)
+    if array.dtype == np.uint8:
+        return wire.operator("Int8GivenTensorFill", [], [name], shape=shape, values="a" * array.size)
     kind = {"int32": "Int", "int64": "Int64", "bool": "Bool"}.get(array.dtype.name)
     if not kind:
         return b""
@@ -57,7 +59,7 @@ def caffe2_nets():
         archive.extractall(folder)
         for case in sorted(Path(folder).iterdir()):
             fills = [fill(unquote(file.stem), np.load(file)) for file in sorted(case.glob("inputs/*.npy"))]
-            nets = [(case / name).read_bytes() for name in ("net.pb", "grad_net.pb") if (case / name).exists()]
+            nets = [file.read_bytes() for part in ("init_", "", "grad_") for file in case.glob(f"{part}net.pb")]
             yield case.name, f"caffe2_{case.name}", b"".join(fills + nets)
 
 

@@ -139,6 +139,8 @@ def write_nets():
         "recurrent": recurrent_net(),
         "detection": detection_net(),
     }
+    inner = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21]> g (x) => (y) { y = Neg(x) }')
+    nets["embedded"] = ones + operator("Onnxifi", ["x"], ["y"], onnx_model=inner.SerializeToString().decode())
     for name, net in nets.items():
         (SEEDS / "net" / f"{name}.pb").write_bytes(net)
     halves = [field(1, [2, 1]) + field(3, [i + 0.5]) + field(11, field(1, i) + field(2, i + 1)) for i in range(2)]
