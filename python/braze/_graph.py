@@ -55,8 +55,15 @@ class Graph:
     """The values that come from outside, but for weights."""
     outputs: tuple[str, ...]
 
-    def __init__(self, path: Source, *, init: Path | None = None, weights: Mapping[str, object] | None = None) -> None:
-        options = make_options(init=init)
+    def __init__(
+        self,
+        path: Source,
+        *,
+        init: Path | None = None,
+        weights: Mapping[str, object] | None = None,
+        memory_limit: int | str | None = None,
+    ) -> None:
+        options = make_options(init=init, memory_limit=memory_limit)
         if isinstance(path, str | os.PathLike):
             self._handle = c.Handle(c.graph_free, c.graph_load, os.fsencode(path), options)
         elif isinstance(path, bytes | bytearray | memoryview):

@@ -4,7 +4,12 @@
 
 static braze_status load(const char *path, bz_span bytes, const braze_options *options, braze_graph **graph) {
     bz_error err;
-    return bz_finish((*graph = bz_source_open(path, bytes, options ? options->init : "", &err)) != NULL, &err);
+    bz_budget *budget;
+    if (bz_options_open_budget(options, &budget, &err))
+        *graph = bz_source_open(path, bytes, options ? options->init : "", &err);
+    braze_status status = bz_finish(*graph != NULL, &err);
+    bz_budget_release(budget);
+    return status;
 }
 
 braze_status braze_graph_load(const char *path, const braze_options *options, braze_graph **graph) {
@@ -44,6 +49,7 @@ braze_status braze_graph_describe(braze_graph *graph, const char *const *setting
         return bz_finish_null(__func__);
     bz_error err;
     bz_graph_request request = {0};
+    bz_budget_use(graph->budget);
     bz_text_free(&graph->text);
     if (read_settings(settings, &request, &err) && bz_source_describe(graph, &request, &graph->text, &err))
         *text = bz_text_get(&graph->text, &err);
@@ -57,6 +63,7 @@ braze_status braze_graph_save(braze_graph *graph, const char *path, const char *
     bz_error err;
     bz_graph_request request = {0};
     bz_text report = {0};
+    bz_budget_use(graph->budget);
     bool done = read_settings(settings, &request, &err) && bz_source_save(graph, &request, path, &report, &err);
     braze_status status = bz_finish(done, &err);
     if (!done && report.size && !report.failed)

@@ -7,7 +7,7 @@
 /* A model's declaration keeps neither a map's keys nor the maps within a sequence. */
 static bool declare_border(bz_sketch *sketch, bz_ids ids, bz_source_value *values, bz_text *unknown) {
     bool all = true;
-    for (const int *id = ids.items; id < ids.items + ids.count; id++) {
+    for (const int *id = ids.items; id && id < ids.items + ids.count; id++) {
         bz_source_value *value = &values[*id];
         bool has_maps =
             value->declared.kind == BRAZE_MAP ||

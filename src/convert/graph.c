@@ -11,6 +11,7 @@ braze_graph *bz_source_open(const char *path, bz_span bytes, const char *init, b
     braze_graph *graph = bz_allocate(1, sizeof *graph, err);
     if (!graph)
         return NULL;
+    graph->budget = bz_budget_retain(bz_budget_in_use());
     if ((graph->init = bz_arena_copy(&graph->arena, init, strlen(init), err)))
         graph->file = path ? bz_model_open_with(path, graph->init, err)
                            : bz_model_parse_with(bytes.bytes, bytes.size, graph->init, err);
@@ -36,6 +37,7 @@ void bz_source_close(braze_graph *graph) {
     bz_model_close(graph->file);
     bz_text_free(&graph->text);
     bz_arena_free(&graph->arena);
+    bz_budget_release(graph->budget);
     bz_free(graph);
 }
 

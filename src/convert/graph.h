@@ -3,6 +3,7 @@
 #ifndef BZ_CONVERT_GRAPH_H
 #define BZ_CONVERT_GRAPH_H
 
+#include "base/budget.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "base/value.h"
@@ -15,7 +16,8 @@ struct braze_graph {
     bool is_caffe2;
     const char *init; /* the path of the init net, or "" */
     BZ_LIST(braze_value *) weights;
-    bz_text text; /* for the API to hand out */
+    bz_budget *budget; /* the one in use when it was opened, if any */
+    bz_text text;      /* for the API to hand out */
     bz_arena arena;
 };
 

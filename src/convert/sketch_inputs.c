@@ -208,7 +208,7 @@ void bz_sketch_inputs(bz_attempt *a) {
     bool has_dummies = a->source->is_caffe2;
     for (int i = 0; i < inputs.count; i++)
         has_dummies &= model->values[inputs.items[i]].initializer != NULL;
-    for (const int *id = inputs.items; id < inputs.items + inputs.count; id++) {
+    for (const int *id = inputs.items; id && id < inputs.items + inputs.count; id++) {
         const bz_source_value *value = &model->values[*id];
         bz_example shape;
         bool is_data =

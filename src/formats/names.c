@@ -18,7 +18,7 @@ const char *bz_names_take(bz_names *names, const char *wanted, bz_error *err) {
 }
 
 static bool name_all(bz_names *names, const bz_model *model, bz_ids ids, const char **given, bz_error *err) {
-    for (const int *id = ids.items; id < ids.items + ids.count; id++)
+    for (const int *id = ids.items; id && id < ids.items + ids.count; id++)
         if (*id != BZ_ABSENT && !given[*id] && !(given[*id] = bz_names_take(names, model->values[*id].name, err)))
             return false;
     return true;

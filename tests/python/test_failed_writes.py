@@ -8,16 +8,21 @@ import stat
 from contextlib import closing
 
 import graphs
+import nets
 import numpy as np
 import pytest
 from learning import MODEL
 
 LISTING = graphs.model("(float[n, 4] x) => (y, list) { y = Neg(x)  list = SequenceConstruct(x, y) }")
-OLD = b"an earlier file"
+SAVING = nets.op("ConstantFill", "", "w", shape=[3]) + nets.op("Save", "w", "", db="out/blobs", db_type="minidb")
+OLD = b"\1\0\0\0\2\0\0\0k\n\0"  # to Save, which replaces nothing else, a checkpoint
 COMMANDS = {
     "run": ("run listing.onnx -i x.npy -o out --device cpu", ["y.npy", "list.pb"]),
     "train": ("train model.onnx --data data.npz --batch 2 -o out/m.onnx --device cpu", ["m.onnx", "m.onnx.checkpoint"]),
     "bench": ("bench model.onnx --runs 1 --trace out/trace.json --device cpu", ["trace.json"]),
+    "to Caffe2": ("convert model.onnx out/", ["init_net.pb", "predict_net.pb"]),
+    "to ONNX": ("convert model.onnx out/m.onnx", ["m.onnx"]),
+    "Save": ("run saving.pbtxt --device cpu", ["blobs"]),
 }
 FAULTS = ["FAILING_WRITE", "FATAL_WRITE"]
 
@@ -28,6 +33,7 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "out").mkdir()
     (tmp_path / "model.onnx").write_bytes(MODEL)
     (tmp_path / "listing.onnx").write_bytes(LISTING)
+    (tmp_path / "saving.pbtxt").write_text(SAVING)
     np.save("x.npy", graphs.random(2, 4))
     np.savez("data.npz", x=graphs.random(2, 4), labels=[0, 1])
     return tmp_path / "out"

@@ -1,6 +1,7 @@
 """The memory limit holds for each kind of work, gives the size wanted, and leaves the model usable."""
 
 import graphs
+import nets
 import numpy as np
 import onnx
 import pytest
@@ -49,12 +50,13 @@ def test_each_model_has_its_own_limit():
     assert all(array[-1] == 1 for array in kept)
 
 
-def test_loading():
+@pytest.mark.parametrize("load", [braze.load, braze.Graph])
+def test_loading(load):
     model = onnx.load_from_string(graphs.model("() => (w) {}"))
     parts = onnx.numpy_helper.from_array(np.ones(1, np.float32), "w"), onnx.numpy_helper.from_array(np.array([0]))
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [LIMIT // 2]))
     with pytest.raises(braze.Error, match=OVER):
-        braze.load(model.SerializeToString(), memory_limit=LIMIT)
+        load(model.SerializeToString(), memory_limit=LIMIT)
 
 
 GREEDY = {
@@ -74,6 +76,21 @@ def test_running(nodes, device):
     source = graphs.model(f"(float[1, 2] x) => (y) {{ {nodes} }}", many=np.zeros(100_000, np.int8), **weights)
     with pytest.raises(braze.Error, match=OVER):
         braze.load(source, device=device, memory_limit=LIMIT).run({"x": graphs.random(1, 2)})
+
+
+def test_converting(tmp_path):
+    source = graphs.model("(float[1] x) => (y) { y = Add(x, w) }", w=np.ones(LIMIT // 2, np.float32))
+    (tmp_path / "m.onnx").write_bytes(source)
+    graph = braze.Graph(tmp_path / "m.onnx", memory_limit=LIMIT)
+    with pytest.raises(braze.Error, match=r"memory"):
+        graph.save(tmp_path / "pair")
+    assert not list(tmp_path.glob("pair/*"))
+
+
+def test_a_workspace():
+    workspace = braze.Workspace(device="cpu", memory_limit=LIMIT)
+    with pytest.raises(braze.Error, match=OVER):
+        workspace.run(nets.op("GaussianFill", "", "y", shape=[LIMIT]).encode())
 
 
 def test_training(tmp_path, device):
