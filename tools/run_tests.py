@@ -9,11 +9,14 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("BRAZE_BUILD") or ROOT / "build")
+CORES = len(os.sched_getaffinity(0))
+MOST_WORKERS = 8  # each has its own context on a GPU
 CMOCKA_OUTCOMES = {"OK": "passed", "FAILED": "failed", "SKIPPED": "skipped"}
 
 
@@ -66,7 +69,7 @@ def c_suite(title: str, build: Path, *selection: str) -> Suite:
         "ctest",
         "--test-dir",
         str(build),
-        f"-j{len(os.sched_getaffinity(0))}",
+        f"-j{CORES}",
         "--no-tests=error",
         *whole_output,
     ]
@@ -74,7 +77,9 @@ def c_suite(title: str, build: Path, *selection: str) -> Suite:
 
 
 def python_suite(title: str, *selection: str, **environment: str) -> Suite:
-    return Suite(title, [sys.executable, "-m", "pytest", "-q", *selection, "--junitxml"], python_outcomes, environment)
+    workers = [f"-n{min(CORES, MOST_WORKERS)}", "--dist=worksteal"] if find_spec("xdist") else []
+    command = [sys.executable, "-m", "pytest", "-q", *workers, *selection, "--junitxml"]
+    return Suite(title, command, python_outcomes, environment)
 
 
 # The stand-in compiles each kernel with the system's compiler, which is too slow for the larger suites.
