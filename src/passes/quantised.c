@@ -26,7 +26,8 @@ static bz_value unsigned_source(bz_value v) {
 static bz_value flip_sign(bz_graph *g, bz_value u) { return bz_binary(g, BZ_XOR, u, bz_like(g, u, HALF_RANGE)); }
 static bz_value to_signed(bz_graph *g, bz_value u) { return bz_bitcast(g, flip_sign(g, u), BRAZE_INT8); }
 static bz_value to_unsigned(bz_graph *g, bz_value v) {
-    return unsigned_source(v) ? unsigned_source(v) : flip_sign(g, bz_bitcast(g, v, BRAZE_UINT8));
+    bz_value u = unsigned_source(v);
+    return u ? u : flip_sign(g, bz_bitcast(g, v, BRAZE_UINT8));
 }
 
 /* (codes - zero) * scale, where `zero` is int32 and `scale` float32. Either may be NULL; so is `codes` for no match. */

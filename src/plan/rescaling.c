@@ -120,6 +120,8 @@ void bz_take_rescaling(bz_chain_walk *w, bz_graph *g) {
         w->end.epilogue.activation = bz_take_activation(w);
         r.outer = take_coding(w);
     }
+    if (w->value->op == BZ_OP_RESHAPE) /* its readers would look through it */
+        w->end.node_count--;
     bz_rescaling *kept = w->end.node_count > 1 ? bz_graph_allocate(g, 1, sizeof r) : NULL;
     if (!kept)
         return;

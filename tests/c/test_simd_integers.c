@@ -53,7 +53,7 @@ typedef struct layer_case {
     bz_function activation;
     int other_steps, simd_steps; /* beside the layer's own, and included in those */
     int choices;                 /* at least */
-    bool is_signed, channels_first, one_scale, gives_reals, pools;
+    bool is_signed, channels_first, one_scale, gives_reals, pools, reshapes;
 } layer_case;
 
 static const layer_case layers[] = {
@@ -67,6 +67,8 @@ static const layer_case layers[] = {
      .one_scale = true,
      .other_steps = 1},
     {"pointwise", {2, 5, 7, 24}, 40, {1, 1}, .residual = CODED_RESIDUAL, .activation = BZ_RELU},
+    {"a reshape comes last", {2, 3, 8}, 9, .gives_reals = true, .reshapes = true},
+    {"a reshape comes between", {2, 3, 8}, 9, .reshapes = true},
     {"pointwise with a stride", {1, 9, 9, 16}, 130, {1, 1}, .stride = 2, .zero = 255, .channels_first = true},
     {"3x3", {2, 9, -10, 32}, 72, {3, 3}, 1, .residual = CODED_RESIDUAL, .choices = 2},
     {"channels end mid-word", {1, 8, 7, 35}, 19, {3, 3}, 1, .residual = REAL_RESIDUAL, .choices = 2},
@@ -180,6 +182,7 @@ static void build_layer(bz_graph *g, const void *argument) {
                                   : dequantise(g, test_weights(g, BRAZE_INT32, y->shape, 99), 0, step));
     }
     y = c->activation ? bz_unary(g, c->activation, y) : y;
+    y = c->reshapes ? bz_reshape(g, y, BZ_SHAPE(6, c->outputs)) : y;
     if (c->pools)
         y = pooled(g, dequantise(g, quantise(g, y, 121, step, type), 121, step));
     bz_output(g, c->gives_reals ? y : quantise(g, y, 121 + shift, step, type));

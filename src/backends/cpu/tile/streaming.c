@@ -28,6 +28,7 @@ typedef struct recipe {
         int64_t size;
     } sources[MOST_STEPS];
     int call_count, source_count;
+    int64_t head; /* elements before the last output's first whole line */
 } recipe;
 
 static bool add_load(const bz_frame *f, const bz_tile_step *step, int at, recipe *r) {
@@ -59,12 +60,13 @@ static bool add_store(const bz_frame *f, const bz_tile_step *step, recipe *r) {
     const bz_tile_value *index = &f->values[step->in[0]], *value = &f->values[step->in[1]];
     char *to = (char *)f->launch->outputs[step->operand].data + index->base * step->size;
     r->calls[r->call_count++] = (call){NULL, {to, {value->data}}, {r->advances[step->in[1]]}, step->size, true};
+    r->head = (int64_t)(-(uintptr_t)to % LINE) / step->size;
     return step->streams && index->per_column == 1 && value->wide;
 }
 
 static bool resolve(bz_frame *f, recipe *r) {
     bool fits = f->rows == 1 && f->program->steps.count <= MOST_STEPS;
-    r->call_count = r->source_count = 0;
+    r->head = r->call_count = r->source_count = 0;
     for (int at = 0; fits && at < (int)f->program->steps.count; at++) {
         const bz_tile_step *step = &f->program->steps.items[at];
         r->advances[at] = 0;
@@ -83,7 +85,7 @@ static bool resolve(bz_frame *f, recipe *r) {
         default: fits = false;
         }
     }
-    return fits;
+    return fits && r->call_count > 0;
 }
 
 static inline void prefetch(const recipe *r, int64_t first, int64_t count) {
@@ -109,8 +111,7 @@ bool bz_frame_stream(bz_frame *f) {
     recipe r;
     if (!resolve(f, &r))
         return false;
-    const call *last = &r.calls[r.call_count - 1]; /* a store, whose lines the chunks follow */
-    int64_t count = (int64_t)(-(uintptr_t)last->strip.out % LINE) / last->out_advance;
+    int64_t count = r.head;
     int64_t share = bz_round_up(bz_ceil_div(CHUNK, r.call_count), LINE / sizeof(float)); /* to prefetch at each call */
     for (int64_t done = 0; done < f->columns; done += count, count = 0) {
         count = bz_min(count ? count : CHUNK, f->columns - done);
