@@ -91,6 +91,15 @@ static bool check_labels(const braze_trainer *trainer, const braze_value *labels
            bz_fail(err, BRAZE_BAD_INPUT, "the loss needs labels, as a numeric tensor");
 }
 
+/* A kernel has already told of a fault, with its node's name, unless no kernel needed the element at fault. */
+static bool check_report(const braze_trainer *trainer, const double *report, bz_error *err) {
+    if (report[BZ_FAULTS] != 0)
+        return bz_fail(err, BRAZE_BAD_INPUT, "an index is out of range, or an integer is divided by zero");
+    return report[BZ_LABELS_PAST_CLASSES] == 0 ||
+           bz_fail(err, BRAZE_BAD_INPUT, "%.0f of the labels are past the last class of output \"%s\"",
+                   report[BZ_LABELS_PAST_CLASSES], trainer->context->model->source->values[trainer->output].name);
+}
+
 static bool run(braze_trainer *trainer, bz_mode mode, braze_value *labels, double *report, bz_error *err) {
     bz_job job = {.mode = mode,
                   .results = {&trainer->output, 1},
@@ -114,10 +123,7 @@ static bool run(braze_trainer *trainer, bz_mode mode, braze_value *labels, doubl
         report[i] = bz_tensor_real(&result->tensor, i);
     bz_value_release(result);
     bz_job_free(&job);
-    return done &&
-           (report[BZ_LABELS_PAST_CLASSES] == 0 ||
-            bz_fail(err, BRAZE_BAD_INPUT, "%.0f of the labels are past the last class of output \"%s\"",
-                    report[BZ_LABELS_PAST_CLASSES], trainer->context->model->source->values[trainer->output].name));
+    return done && check_report(trainer, report, err);
 }
 
 bool bz_trainer_step(braze_trainer *trainer, braze_value *labels, bz_score *score, bz_error *err) {

@@ -51,8 +51,9 @@ struct braze_trainer {
 
 /* A step's operands are the state, the model's inputs, the random state, any labels, and last a vector of these. */
 enum { BZ_RATE, BZ_FIRST_CORRECTION, BZ_SECOND_CORRECTION, BZ_LOSS_SCALE, BZ_FACTOR_COUNT };
-/* Its one output of its own is a vector of these. A step that has no finite loss and norm changes no state. */
-enum { BZ_LOSS, BZ_ACCURACY, BZ_LABELS_PAST_CLASSES, BZ_GRADIENT_NORM, BZ_REPORT_COUNT };
+/* Its one output of its own is a vector of these. A step changes no state unless the loss and the norm are finite, and
+ * there are no faults and no labels past the classes. */
+enum { BZ_LOSS, BZ_ACCURACY, BZ_LABELS_PAST_CLASSES, BZ_FAULTS, BZ_GRADIENT_NORM, BZ_REPORT_COUNT };
 enum { BZ_MOST_LOSS_SCALE_EXPONENT = 24 };
 
 /* trainer_settings.c */
@@ -71,6 +72,9 @@ braze_value *bz_converted(const bz_tensor *tensor, braze_dtype type, bz_error *e
 /* Sets the loss in `report`, and what else the labels tell. */
 void bz_score_output(bz_graph *g, const bz_training_settings *s, bz_value y, bz_value labels, bz_value *report);
 bz_value bz_over_all(bz_graph *g, bz_reduction kind, bz_value x); /* a scalar */
+
+/* trainer_faults.c: a scalar that is 0 unless a node of the graph so far meets a bz_fault. */
+bz_value bz_count_faults(bz_graph *g, braze_dtype type);
 
 /* trainer_rows.c: the gradient of a table that is only looked up, as the rows that were. */
 typedef struct bz_rows {

@@ -147,7 +147,7 @@ static void update(bz_graph *g, const braze_trainer *trainer, bz_value loss, con
         shrink = bz_mul(g, shrink, bz_div(g, limit, bz_binary(g, BZ_MAX, norm, limit)));
     }
     bz_value is_sound = bz_and(g, bz_and(g, is_finite(g, report[BZ_LOSS]), is_finite(g, norm)),
-                               bz_equal(g, report[BZ_LABELS_PAST_CLASSES], zero));
+                               bz_equal(g, bz_add(g, report[BZ_LABELS_PAST_CLASSES], report[BZ_FAULTS]), zero));
 
     memcpy((void *)renewed, (const void *)old, trainer->state.count * sizeof(bz_value));
     for (size_t turn = 0; turn < r.count; turn++) {
@@ -174,7 +174,9 @@ void bz_finish_step(bz_graph *g, const bz_job *job, const bz_value *values) {
         bz_graph_fail(g, BRAZE_BAD_MODEL, "the output has type %s, but a loss needs floats",
                       bz_dtype(values[0]->type)->name);
     bz_value y = bz_cast(g, values[0], trainer->real), zero = bz_like(g, y, 0);
-    bz_value report[BZ_REPORT_COUNT] = {zero, bz_like(g, y, NAN), zero, zero};
+    bz_value report[BZ_REPORT_COUNT] = {zero, bz_like(g, y, NAN), zero, zero, zero};
+    if (job->mode == BZ_TRAINING)
+        report[BZ_FAULTS] = bz_count_faults(g, trainer->real);
     bz_value labels = g->inputs.items[g->inputs.count - 2];
     bz_score_output(g, &trainer->settings, y, labels, report);
     if (job->mode == BZ_TRAINING && !bz_graph_failed(g))

@@ -29,12 +29,12 @@ static bz_value weight_of(bz_graph *g, const braze_trainer *trainer, bz_value y,
 }
 
 bz_value bz_pool_scores(bz_graph *g, const braze_trainer *trainer, bz_value y, bz_value labels, bz_value *report) {
-    enum { WEIGHT, LOSS, ACCURACY, LABELS_PAST_CLASSES, COUNT };
+    enum { WEIGHT, LOSS, ACCURACY, LABELS_PAST_CLASSES, FAULTS, COUNT };
     if (!bz_is_distributed())
         return report[BZ_LOSS];
     bz_value weight = weight_of(g, trainer, y, labels), own_loss = report[BZ_LOSS];
     bz_value parts[COUNT] = {weight, bz_mul(g, weight, own_loss), bz_mul(g, weight, report[BZ_ACCURACY]),
-                             report[BZ_LABELS_PAST_CLASSES]};
+                             report[BZ_LABELS_PAST_CLASSES], report[BZ_FAULTS]};
     for (int i = 0; i < COUNT; i++)
         parts[i] = bz_with_rank(g, parts[i], 1);
     bz_value sums = bz_all_reduce(g, BZ_REDUCE_SUM, bz_concat(g, COUNT, parts, 0));
@@ -42,6 +42,7 @@ bz_value bz_pool_scores(bz_graph *g, const braze_trainer *trainer, bz_value y, b
     report[BZ_LOSS] = bz_div(g, bz_pick(g, sums, 0, LOSS), total);
     report[BZ_ACCURACY] = bz_div(g, bz_pick(g, sums, 0, ACCURACY), total);
     report[BZ_LABELS_PAST_CLASSES] = bz_pick(g, sums, 0, LABELS_PAST_CLASSES);
+    report[BZ_FAULTS] = bz_pick(g, sums, 0, FAULTS);
     return bz_mul(g, own_loss, bz_div(g, weight, bz_detached(g, total)));
 }
 

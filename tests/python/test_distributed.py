@@ -166,6 +166,17 @@ def test_trainers_start_alike_weigh_unequal_batches_and_fail_together(device, on
 
 
 @ranks.needs_mpi
+def test_an_index_out_of_range_on_one_rank_changes_nothing_on_any(tmp_path):
+    source = graphs.model("(int64[n] x) => (float[n,3] y) { y = Gather(w, x) }", w=graphs.random(4, 3))
+    good, bad = (np.array([1]), np.array([2])), (np.array([4]), np.array([2]))
+    first, second = take_steps(tmp_path, [source] * 2, [[good, good], [bad, good]])
+    assert first == second
+    assert first[0][0].startswith("rank 1: ")
+    assert "an index is out of range" in first[0][0]
+    assert first[0][1] == pytest.approx(braze.Trainer(source, device="cpu").evaluate({"x": good[0]}, good[1]))
+
+
+@ranks.needs_mpi
 def test_local_batch_norm_keeps_the_mean_of_the_ranks_statistics(tmp_path):
     x, labels = graphs.random(2, 4, 2, 4, 4), np.arange(4) % 3
     first, second = take_steps(tmp_path, [convolutional()] * 2, [[(own, labels)] for own in x])

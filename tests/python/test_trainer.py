@@ -280,6 +280,27 @@ def test_a_failed_step_changes_nothing(x, labels, message, device, tmp_path):
     assert (tmp_path / "before").read_bytes() == (tmp_path / "after").read_bytes()
 
 
+@pytest.mark.parametrize(
+    ("nodes", "bad", "message"),
+    [
+        ("y = Gather(w, i)", 20, 'node "y": an index is out of range'),
+        ("y = Gather(w, i)", -21, 'node "y": an index is out of range'),
+        ("u = Gather(w, j)  y = ScatterElements(w, i, u)", 20, "an index is out of range"),
+        ("k = Mod(j, i)  y = Gather(w, k)", 0, "divided by zero"),
+    ],
+    ids=["past", "before", "scatter", "division"],
+)
+def test_a_fault_inside_the_model_changes_nothing(nodes, bad, message, device, tmp_path):
+    source = graphs.model(f"(int64[2] i) => (float[n] y) {{ {nodes} }}", w=graphs.random(20), j=np.array([3, 4]))
+    trainer = braze.Trainer(source, loss="output", optimizer="adagrad", device=device)
+    trainer.step({"i": np.array([19, -20])})
+    trainer.save_checkpoint(tmp_path / "before")
+    with pytest.raises(braze.Error, match=message):
+        trainer.step({"i": np.array([1, bad])})
+    trainer.save_checkpoint(tmp_path / "after")
+    assert (tmp_path / "before").read_bytes() == (tmp_path / "after").read_bytes()
+
+
 def test_an_infinite_gradient_of_a_finite_loss_changes_nothing(device, tmp_path):
     w = np.array([0, 1], np.float32)
     source = graphs.model("(float[2] x) => (float[2] y) { a = Mul(x, w)  y = Sqrt(a) }", w=w)
