@@ -3,14 +3,10 @@
 #include "lower/idioms.h"
 #include "runtime/trainer.h"
 
-enum {
-    MOST_LOOKUPS = 64, /* of one table */
-    SPARSE_RATIO = 4,  /* rows for each that is looked up, below which going through the table is cheaper */
-};
+enum { SPARSE_RATIO = 4 }; /* rows for each that is looked up, below which going through the table is cheaper */
 
 typedef struct lookups {
-    bz_value indices[MOST_LOOKUPS], gradients[MOST_LOOKUPS];
-    int count;
+    bz_values indices, gradients;
 } lookups;
 
 static bz_shape as_matrix(bz_graph *g, bz_value table) {
@@ -30,22 +26,34 @@ static bool scatters_rows(bz_graph *g, bz_value v, const bz_shape *table) {
            bz_dim_is(bz_size(indices, axis), count) && bz_shape_bound(g, &indices->shape) == count;
 }
 
-/* False unless all of the gradient comes from lookups. */
-static bool collect(bz_graph *g, bz_value v, bz_value whole, lookups *found, int depth) { // NOLINT(misc-no-recursion)
+static bool add_lookup(bz_graph *g, bz_value scatter, bz_value whole, lookups *found) {
+    bz_dim count = bz_size(scatter->inputs[2], scatter->as.scatter.axis);
+    bz_value indices = bz_reshape(g, scatter->inputs[1], BZ_DIMS(count, bz_dim_of(1)));
+    bz_value rows = bz_reshape(g, scatter->inputs[2], BZ_DIMS(count, as_matrix(g, whole).dims[1]));
+    return bz_push(&found->indices, &g->error, indices) &&
+           bz_push(&found->gradients, &g->error, bz_cast(g, rows, whole->type));
+}
+
+/* False unless all of the gradient comes from lookups. A sum has more terms than the graph has nodes only if it reuses
+ * its parts, and then it may have exponentially many. */
+static bool collect(bz_graph *g, bz_value whole, lookups *found) {
     bz_shape table = as_matrix(g, whole);
-    while (v->op == BZ_OP_RESHAPE || bz_is_map(v, BZ_CAST))
-        v = v->inputs[0];
-    if (depth == MOST_LOOKUPS || bz_shape_bound(g, &v->shape) != bz_shape_bound(g, &table))
-        return false;
-    if (bz_is_map(v, BZ_ADD))
-        return collect(g, v->inputs[0], whole, found, depth + 1) && collect(g, v->inputs[1], whole, found, depth + 1);
-    if (found->count == MOST_LOOKUPS || !scatters_rows(g, v, &table))
-        return false;
-    bz_dim count = bz_size(v->inputs[2], v->as.scatter.axis);
-    found->indices[found->count] = bz_reshape(g, v->inputs[1], BZ_DIMS(count, bz_dim_of(1)));
-    found->gradients[found->count++] =
-        bz_cast(g, bz_reshape(g, v->inputs[2], BZ_DIMS(count, table.dims[1])), whole->type);
-    return true;
+    bz_values terms = {0};
+    size_t most_terms = g->nodes.count;
+    bool is_sparse = bz_push(&terms, &g->error, whole);
+    for (size_t i = 0; is_sparse && i < terms.count; i++) {
+        bz_value v = terms.items[i];
+        while (v->op == BZ_OP_RESHAPE || bz_is_map(v, BZ_CAST))
+            v = v->inputs[0];
+        if (i == most_terms || bz_shape_bound(g, &v->shape) != bz_shape_bound(g, &table))
+            is_sparse = false;
+        else if (bz_is_map(v, BZ_ADD))
+            is_sparse = bz_push(&terms, &g->error, v->inputs[0]) && bz_push(&terms, &g->error, v->inputs[1]);
+        else
+            is_sparse = scatters_rows(g, v, &table) && add_lookup(g, v, whole, found);
+    }
+    bz_free(terms.items);
+    return is_sparse;
 }
 
 /* Sorting brings the lookups of a row together, and each run of them is summed. */
@@ -64,16 +72,24 @@ static bool leaves_unused_rows_alone(const bz_training_settings *s) {
     return s->weight_decay == 0 && (s->optimizer == BZ_ADAGRAD || (s->optimizer == BZ_SGD && s->momentum == 0));
 }
 
+static bz_rows rows_of_lookups(bz_graph *g, const lookups *found, bz_dim table_rows, bool is_lazy) {
+    int count = (int)found->indices.count;
+    bz_value indices = bz_concat(g, count, found->indices.items, 0);
+    if (!is_lazy && SPARSE_RATIO * bz_shape_bound(g, &indices->shape) > bz_dim_bound(g, table_rows))
+        return (bz_rows){0};
+    indices = bz_binary(g, BZ_INDEX, indices, bz_extent(g, table_rows));
+    return merge_repeats(g, indices, bz_concat(g, count, found->gradients.items, 0));
+}
+
 bz_rows bz_rows_of(bz_graph *g, const bz_training_settings *s, bz_value gradient) {
     lookups found = {0};
+    bz_rows rows = {0};
     bool is_lazy = s->embeddings == BZ_LAZY_EMBEDDINGS;
-    if (!(is_lazy || leaves_unused_rows_alone(s)) || !collect(g, gradient, gradient, &found, 0))
-        return (bz_rows){0};
-    bz_value indices = bz_concat(g, found.count, found.indices, 0);
-    if (!is_lazy && SPARSE_RATIO * bz_shape_bound(g, &indices->shape) > bz_dim_bound(g, bz_size(gradient, 0)))
-        return (bz_rows){0};
-    indices = bz_binary(g, BZ_INDEX, indices, bz_extent(g, bz_size(gradient, 0)));
-    return merge_repeats(g, indices, bz_concat(g, found.count, found.gradients, 0));
+    if ((is_lazy || leaves_unused_rows_alone(s)) && collect(g, gradient, &found))
+        rows = rows_of_lookups(g, &found, bz_size(gradient, 0), is_lazy);
+    bz_free(found.indices.items);
+    bz_free(found.gradients.items);
+    return rows;
 }
 
 bz_value bz_take_rows(bz_graph *g, bz_value table, const bz_rows *rows) {

@@ -65,6 +65,17 @@ def test_many_lookups(device, tmp_path):
     assert_near(saved(trainer, tmp_path), {"table": table - np.bincount(i % 2000, minlength=2000)[:, None]})
 
 
+def test_a_lookup_at_each_step_of_a_long_scan_stays_lazy(tmp_path):
+    text = """(int64[70,1] i) => (float[70,1,3] y) {
+        y = Scan<num_scan_inputs=1, body=step(int64[1] at) => (float[1,3] row) { row = Gather(table, at) }>(i) }"""
+    source, i = graphs.model(text, table=TABLE), np.arange(70)[:, None] % 7
+    trainer = braze.Trainer(source, loss="output", lr=0.5, weight_decay=1, embeddings="lazy", device="cpu")
+    trainer.step({"i": i})
+    expected = TABLE.copy()
+    expected[:7] -= 0.5 * (10 / 210 + TABLE[:7])
+    assert_near(saved(trainer, tmp_path), {"table": expected})
+
+
 def test_a_table_that_is_also_multiplied_is_updated_whole(device, tmp_path):
     text = "(int64[1] i) => (float[300,1] y) { a = Gather(table, i)  y = Gemm<transB=1>(table, a) }"
     trainer = braze.Trainer(graphs.model(text, table=TABLE), loss="output", lr=300, embeddings="lazy", device=device)
