@@ -124,10 +124,20 @@ static void draw(training *t, int64_t epoch, int64_t step, double loss) {
     fputs("\033[K", stderr);
 }
 
-static void add_score(bz_score *mean, int64_t *seen, bz_score score, int64_t count) {
-    double share = (double)count / (double)(*seen += count);
-    mean->loss += (score.loss - mean->loss) * share;
-    mean->accuracy += (score.accuracy - mean->accuracy) * share;
+/* Weighted sums of batches' scores. */
+enum { LOSS_SUM, ACCURACY_SUM, WEIGHT_SUM, SUM_COUNT };
+
+/* A batch counts by its class labels that are not ignored, or with other labels by its samples. */
+static void add_score(double sums[SUM_COUNT], bz_score score, int64_t samples) {
+    double weight = isnan(score.accuracy) ? (double)samples : score.counted;
+    sums[LOSS_SUM] += weight * score.loss;
+    sums[ACCURACY_SUM] += weight * score.accuracy;
+    sums[WEIGHT_SUM] += weight;
+}
+
+static bz_score mean_score(const double sums[SUM_COUNT]) {
+    double weight = fmax(sums[WEIGHT_SUM], 1);
+    return (bz_score){sums[LOSS_SUM] / weight, sums[ACCURACY_SUM] / weight};
 }
 
 static void print_score(const char *what, bz_score score) {
@@ -145,49 +155,46 @@ static bool look_for_signal(training *t, bz_error *err) {
 }
 
 /* The ranks take the batches in turn. A model of a fixed batch size leaves out a last batch that is not full. */
-static bool validate(training *t, bz_score *mean, bz_error *err) {
-    int64_t size = t->own_batch, seen = 0;
+static bool validate(training *t, double sums[SUM_COUNT], bz_error *err) {
+    int64_t size = t->own_batch;
     int64_t total = t->validation.count - (fixed_batch(&t->session) ? t->validation.count % size : 0);
     for (int64_t at = t->ranks.rank * size; at < total && !is_signalled && !t->is_interrupted; at += t->batch) {
         int64_t count = bz_min(size, total - at);
         bz_score score;
         if (!cli_samples_feed(&t->validation, at, count, t->trainer, false, &score, err))
             return bz_fail_in(err, "validation");
-        add_score(mean, &seen, score, count);
+        add_score(sums, score, count);
     }
-    double share = (double)seen / (double)bz_max(total, 1), parts[] = {mean->loss * share, mean->accuracy * share};
-    if (!look_for_signal(t, err) || !bz_ranks_all_reduce(parts, BZ_COUNT(parts), BRAZE_FLOAT64, BZ_REDUCE_SUM, err))
-        return false;
-    *mean = (bz_score){parts[0], parts[1]};
-    return true;
+    return look_for_signal(t, err) && bz_ranks_all_reduce(sums, SUM_COUNT, BRAZE_FLOAT64, BZ_REDUCE_SUM, err);
 }
 
 /* The position counts samples from the start of the first epoch, with those that fill no batch. */
 static bool run_epoch(training *t, bz_error *err) {
     bz_progress *progress = bz_trainer_progress(t->trainer);
     int64_t epoch = progress->position / t->data.count, start = epoch * t->data.count, end = start + t->data.count;
-    int64_t seen = 0, own_part = t->ranks.rank * t->own_batch;
-    bz_score score, mean = {0}, validated = {0};
+    int64_t steps_before = progress->steps, own_part = t->ranks.rank * t->own_batch;
+    double trained[SUM_COUNT] = {0}, validated[SUM_COUNT] = {0};
+    bz_score score;
     bool ok = true;
     cli_samples_shuffle(&t->data, progress->seed, epoch);
     while (progress->position + t->batch <= end && (ok = look_for_signal(t, err)) && !t->is_interrupted &&
            (ok = cli_samples_feed(&t->data, progress->position - start + own_part, t->own_batch, t->trainer, true,
                                   &score, err))) {
         progress->position += t->batch;
-        add_score(&mean, &seen, score, t->batch);
-        draw(t, epoch, (progress->position - start) / t->batch, mean.loss);
+        add_score(trained, score, t->batch);
+        draw(t, epoch, (progress->position - start) / t->batch, mean_score(trained).loss);
     }
     if (t->drawn_at > 0)
         fputs("\r\033[K", stderr);
     if (progress->position + t->batch > end)
         progress->position = end;
-    ok = ok && bz_trainer_save_checkpoint(t->trainer, t->checkpoint.bytes, err) && validate(t, &validated, err);
-    if (!ok || t->is_interrupted || !seen || t->ranks.rank > 0)
+    ok = ok && bz_trainer_save_checkpoint(t->trainer, t->checkpoint.bytes, err) && validate(t, validated, err);
+    if (!ok || t->is_interrupted || progress->steps == steps_before || t->ranks.rank > 0)
         return ok;
     printf("epoch %" PRId64 "/%" PRId64, epoch + 1, t->epochs);
-    print_score(": ", mean);
+    print_score(": ", mean_score(trained));
     if (t->validation.count)
-        print_score("; validation ", validated);
+        print_score("; validation ", mean_score(validated));
     putchar('\n');
     fflush(stdout);
     return true;

@@ -149,7 +149,7 @@ bool bz_trainer_step(braze_trainer *trainer, braze_value *labels, bz_score *scor
     }
     if (++p->steps % LOSS_SCALE_INTERVAL == 0)
         p->loss_scale_exponent = bz_min(p->loss_scale_exponent + 1, BZ_MOST_LOSS_SCALE_EXPONENT);
-    *score = (bz_score){report[BZ_LOSS], report[BZ_ACCURACY]};
+    *score = (bz_score){report[BZ_LOSS], report[BZ_ACCURACY], report[BZ_LABELS_COUNTED]};
     return true;
 }
 
@@ -165,6 +165,6 @@ bool bz_trainer_evaluate(braze_trainer *trainer, braze_value *labels, bz_score *
     double report[BZ_REPORT_COUNT];
     if (!run(trainer, BZ_EVALUATING, labels, report, err))
         return false;
-    *score = (bz_score){report[BZ_LOSS], report[BZ_ACCURACY]};
+    *score = (bz_score){report[BZ_LOSS], report[BZ_ACCURACY], report[BZ_LABELS_COUNTED]};
     return true;
 }

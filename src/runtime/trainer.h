@@ -53,7 +53,7 @@ struct braze_trainer {
 enum { BZ_RATE, BZ_FIRST_CORRECTION, BZ_SECOND_CORRECTION, BZ_LOSS_SCALE, BZ_FACTOR_COUNT };
 /* Its one output of its own is a vector of these. A step changes no state unless the loss and the norm are finite, and
  * there are no faults and no labels past the classes. */
-enum { BZ_LOSS, BZ_ACCURACY, BZ_LABELS_PAST_CLASSES, BZ_FAULTS, BZ_GRADIENT_NORM, BZ_REPORT_COUNT };
+enum { BZ_LOSS, BZ_ACCURACY, BZ_LABELS_COUNTED, BZ_LABELS_PAST_CLASSES, BZ_FAULTS, BZ_GRADIENT_NORM, BZ_REPORT_COUNT };
 enum { BZ_MOST_LOSS_SCALE_EXPONENT = 24 };
 
 /* trainer_settings.c */

@@ -174,7 +174,7 @@ void bz_finish_step(bz_graph *g, const bz_job *job, const bz_value *values) {
         bz_graph_fail(g, BRAZE_BAD_MODEL, "the output has type %s, but a loss needs floats",
                       bz_dtype(values[0]->type)->name);
     bz_value y = bz_cast(g, values[0], trainer->real), zero = bz_like(g, y, 0);
-    bz_value report[BZ_REPORT_COUNT] = {zero, bz_like(g, y, NAN), zero, zero, zero};
+    bz_value report[BZ_REPORT_COUNT] = {zero, bz_like(g, y, NAN), zero, zero, zero, zero};
     if (job->mode == BZ_TRAINING)
         report[BZ_FAULTS] = bz_count_faults(g, trainer->real);
     bz_value labels = g->inputs.items[g->inputs.count - 2];

@@ -36,8 +36,8 @@ static void score_classes(bz_graph *g, bz_value y, bz_value labels, int axis, bz
     bz_value is_right = bz_equal(g, labels, bz_reduce(g, BZ_REDUCE_ARGMAX, y, 1U << axis));
     bz_value is_counted = bz_at_most(g, bz_like(g, labels, 0), labels);
     bz_value is_past = bz_at_most(g, bz_extent(g, classes), labels);
-    bz_value count =
-        bz_binary(g, BZ_MAX, bz_over_all(g, BZ_REDUCE_SUM, bz_cast(g, is_counted, y->type)), bz_like(g, y, 1));
+    report[BZ_LABELS_COUNTED] = bz_over_all(g, BZ_REDUCE_SUM, bz_cast(g, is_counted, y->type));
+    bz_value count = bz_binary(g, BZ_MAX, report[BZ_LABELS_COUNTED], bz_like(g, y, 1));
     bz_value total = bz_over_all(g, BZ_REDUCE_SUM, bz_where(g, is_label, bz_softmax(g, y, axis, true), 0));
     report[BZ_LOSS] = bz_div(g, bz_sub(g, bz_like(g, y, 0), total), count);
     report[BZ_ACCURACY] = bz_div(g, bz_over_all(g, BZ_REDUCE_SUM, bz_cast(g, is_right, y->type)), count);

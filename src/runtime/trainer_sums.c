@@ -14,7 +14,7 @@ enum {
 };
 
 /* In proportion to the number of terms that the loss is the mean of. */
-static bz_value weight_of(bz_graph *g, const braze_trainer *trainer, bz_value y, bz_value labels) {
+static bz_value weight_of(bz_graph *g, const braze_trainer *trainer, bz_value y, bz_value labels, bz_value counted) {
     int loss = trainer->settings.loss;
     if (loss == BZ_LAMBDA_RANK || loss == BZ_LINEAR_LAMBDA_RANK) {
         int items = y->shape.rank - 1; /* the axis along a list */
@@ -22,27 +22,25 @@ static bz_value weight_of(bz_graph *g, const braze_trainer *trainer, bz_value y,
             items--;
         return bz_dim_as(g, bz_shape_product(g, &y->shape, 0, items), y->type);
     }
-    if (loss != BZ_CROSS_ENTROPY || bz_is_float(labels->type))
-        return bz_like(g, y, (double)bz_shape_bound(g, &y->shape));
-    labels = bz_cast(g, labels, BRAZE_INT64);
-    return bz_over_all(g, BZ_REDUCE_SUM, bz_cast(g, bz_at_most(g, bz_like(g, labels, 0), labels), y->type));
+    bool has_classes = loss == BZ_CROSS_ENTROPY && !bz_is_float(labels->type);
+    return has_classes ? counted : bz_like(g, y, (double)bz_shape_bound(g, &y->shape));
 }
 
+/* The loss and the accuracy are means, and what else the report has so far are counts. */
+static bool is_mean(int entry) { return entry == BZ_LOSS || entry == BZ_ACCURACY; }
+
 bz_value bz_pool_scores(bz_graph *g, const braze_trainer *trainer, bz_value y, bz_value labels, bz_value *report) {
-    enum { WEIGHT, LOSS, ACCURACY, LABELS_PAST_CLASSES, FAULTS, COUNT };
+    enum { WEIGHT = BZ_GRADIENT_NORM, COUNT }; /* in the place of the norm, which is not known yet */
     if (!bz_is_distributed())
         return report[BZ_LOSS];
-    bz_value weight = weight_of(g, trainer, y, labels), own_loss = report[BZ_LOSS];
-    bz_value parts[COUNT] = {weight, bz_mul(g, weight, own_loss), bz_mul(g, weight, report[BZ_ACCURACY]),
-                             report[BZ_LABELS_PAST_CLASSES], report[BZ_FAULTS]};
-    for (int i = 0; i < COUNT; i++)
-        parts[i] = bz_with_rank(g, parts[i], 1);
+    bz_value weight = weight_of(g, trainer, y, labels, report[BZ_LABELS_COUNTED]), own_loss = report[BZ_LOSS];
+    bz_value parts[COUNT] = {[WEIGHT] = bz_with_rank(g, weight, 1)};
+    for (int i = 0; i < WEIGHT; i++)
+        parts[i] = bz_with_rank(g, is_mean(i) ? bz_mul(g, weight, report[i]) : report[i], 1);
     bz_value sums = bz_all_reduce(g, BZ_REDUCE_SUM, bz_concat(g, COUNT, parts, 0));
     bz_value total = bz_binary(g, BZ_MAX, bz_pick(g, sums, 0, WEIGHT), bz_like(g, y, 1));
-    report[BZ_LOSS] = bz_div(g, bz_pick(g, sums, 0, LOSS), total);
-    report[BZ_ACCURACY] = bz_div(g, bz_pick(g, sums, 0, ACCURACY), total);
-    report[BZ_LABELS_PAST_CLASSES] = bz_pick(g, sums, 0, LABELS_PAST_CLASSES);
-    report[BZ_FAULTS] = bz_pick(g, sums, 0, FAULTS);
+    for (int i = 0; i < WEIGHT; i++)
+        report[i] = is_mean(i) ? bz_div(g, bz_pick(g, sums, 0, i), total) : bz_pick(g, sums, 0, i);
     return bz_mul(g, own_loss, bz_div(g, weight, bz_detached(g, total)));
 }
 

@@ -19,6 +19,7 @@ bool bz_context_gradients(braze_context *context, const bz_gradient_request *req
 typedef struct bz_score {
     double loss;
     double accuracy; /* the share of class labels that have the largest logit; NaN for other labels */
+    double counted;  /* the class labels that were not ignored, which the two are means over */
 } bz_score;
 
 /* How far a run has come. A checkpoint holds it. */

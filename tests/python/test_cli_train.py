@@ -3,6 +3,7 @@
 import gzip
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -45,6 +46,16 @@ def test_an_epoch_sees_each_sample_once_in_an_order_of_the_seed(cli, words):
     assert float(result.stdout.split()[3].rstrip(",")) == pytest.approx(expected, rel=1e-4)
     first, again, other = (cli(*words, "--seed", seed, "--device", "cpu").stdout for seed in (1, 1, 2))
     assert first == again != other
+
+
+def test_ignored_labels_do_not_count_in_the_scores(cli, words):
+    is_kept = np.arange(len(CLASSES)) ** 2 % 211 < np.arange(len(CLASSES))
+    np.savez("data.npz", x=SAMPLES, labels=np.where(is_kept, CLASSES, -100))
+    result = cli(*words, "--lr", 0, "--batch", 7, "--validate", "data.npz", "--device", "cpu")
+    y, classes = network(SAMPLES[is_kept], **initializers("model.onnx")), CLASSES[is_kept]
+    scores = re.findall(r"loss (\S+), accuracy (\S+%)", result.stdout)
+    expected = pytest.approx(cross_entropy(y, classes), rel=1e-4), f"{(y.argmax(1) == classes).mean():.2%}"
+    assert [(float(loss), accuracy) for loss, accuracy in scores] == [expected] * 2
 
 
 def test_an_interrupted_run_resumes_to_the_same_bits(cli, build, words, tmp_path):
