@@ -70,17 +70,34 @@ static bool write_pieces(int file, const bz_span *pieces, size_t count) {
     return fsync(file) == 0;
 }
 
-bool bz_file_write(const char *path, const bz_span *pieces, size_t count, bz_error *err) {
+/* Opens the file that is to take the place of `path`. */
+static bool open_successor(const char *path, char name[PATH_MAX], int *file, bz_error *err) {
     struct stat status;
     bool exists = stat(path, &status) == 0;
     if (exists && !S_ISREG(status.st_mode))
         return bz_fail(err, BRAZE_BAD_FILE, "cannot write: it exists and is not a regular file");
-    char temporary[PATH_MAX];
-    int file = create_beside(path, temporary);
-    if (file < 0)
+    if ((*file = create_beside(path, name)) < 0)
         return fail_with_errno("write", err);
     if (exists)
-        fchmod(file, status.st_mode & ACCESSPERMS); /* a private file stays so, where the file system has modes */
+        fchmod(*file, status.st_mode & ACCESSPERMS); /* a private file stays so, where the file system has modes */
+    return true;
+}
+
+bool bz_file_check_writable(const char *path, bz_error *err) {
+    char temporary[PATH_MAX];
+    int file = -1;
+    if (!open_successor(path, temporary, &file, err))
+        return false;
+    close(file);
+    unlink(temporary);
+    return true;
+}
+
+bool bz_file_write(const char *path, const bz_span *pieces, size_t count, bz_error *err) {
+    char temporary[PATH_MAX];
+    int file = -1;
+    if (!open_successor(path, temporary, &file, err))
+        return false;
     bool written = write_pieces(file, pieces, count);
     if (close(file) == 0 && written && rename(temporary, path) == 0)
         return true;

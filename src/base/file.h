@@ -28,6 +28,8 @@ bool bz_file_map(const char *path, bz_span *contents, bz_error *err);
 void bz_file_unmap(bz_span contents);
 /* Writes the pieces beside `path` and renames the result, so that failure leaves an earlier file as it was. */
 bool bz_file_write(const char *path, const bz_span *pieces, size_t count, bz_error *err);
+/* Fails as bz_file_write would at its start, and changes nothing. */
+bool bz_file_check_writable(const char *path, bz_error *err);
 /* Makes a folder and its missing parents. */
 bool bz_folder_create(const char *path, bz_error *err);
 

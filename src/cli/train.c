@@ -222,6 +222,11 @@ static bool run_epochs(training *t, bz_error *err) {
     return true;
 }
 
+/* So that no epoch is spent on what cannot be saved. */
+static bool check_writable(const training *t, const char *path, bz_error *err) {
+    return t->ranks.rank > 0 || bz_file_check_writable(path, err) || bz_fail_in(err, "%s", path);
+}
+
 /* Before the long part, which one may then prefer not to wait for. */
 static bool give_notice(const training *t, bz_error *err) {
     bz_route route;
@@ -252,7 +257,8 @@ static bool train(const cli_request *request, bz_error *err) {
     if (!cli_value(request, CLI_DATA) || !t.output)
         return bz_fail(err, BRAZE_BAD_ARGUMENT, "train needs --data and --output, as in: %s", cli_train.example);
     bz_print(&t.checkpoint, "%s%s", checkpoint ? checkpoint : t.output, checkpoint ? "" : ".checkpoint");
-    bool ok = bz_text_get(&t.checkpoint, err) &&
+    bool ok = bz_text_get(&t.checkpoint, err) && check_writable(&t, t.output, err) &&
+              check_writable(&t, t.checkpoint.bytes, err) &&
               cli_session_open(&t.session, request->operands.items[0], &request->options, err) &&
               read_data(&t, request, err) && create_trainer(&t, request, err) &&
               (!cli_value(request, CLI_RESUME) || bz_trainer_load_checkpoint(t.trainer, t.checkpoint.bytes, err));

@@ -77,6 +77,13 @@ def test_an_interrupted_run_resumes_to_the_same_bits(cli, build, words, tmp_path
     assert_near(initializers("out.onnx"), initializers("unbroken.onnx"), 0)
 
 
+@pytest.mark.parametrize("flag", ["-o", "--checkpoint"])
+def test_a_file_that_cannot_be_written_is_told_before_the_first_step(flag, cli, words, tmp_path):
+    np.savez("data.npz", x=SAMPLES * np.nan, labels=CLASSES)
+    assert_fails(cli(*words, flag, "nowhere/file", "--device", "cpu"), "nowhere/file: cannot write")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.npz", "model.onnx"]
+
+
 def test_a_nan_stops_the_run_and_leaves_the_checkpoint(cli, words, tmp_path):
     words += ["--device", "cpu", "--checkpoint", "saved"]
     assert cli(*words).returncode == 0
