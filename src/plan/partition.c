@@ -94,6 +94,8 @@ static bool add_step(partition *t, bz_step *step) {
 }
 
 static bool fail_unclaimed(partition *t, bz_value node) {
+    if (!t->declined.size) /* only engines that fuse are asked for a group */
+        bz_print(&t->declined, "none that is allowed takes such steps; add fuser to the list");
     const char *reasons = bz_text_get(&t->declined, t->err);
     return reasons && bz_fail(t->err, BRAZE_UNSUPPORTED, "node \"%s\": no engine can run its %s on %s (%s)",
                               node->origin, bz_op_name(node->op), bz_dtype(node->type)->name, reasons);

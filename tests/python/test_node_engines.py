@@ -71,6 +71,7 @@ def test_the_plan_shows_the_list_with_aliases_resolved(cli, plan, path, only):
         (["third=simd"], 'matches "third"', 2),
         (["first"], "expected NODE=ENGINE", 2),
         (["y=simd", "--strict"], 'node "y": no engine can run', 1),
+        (["first=simd", "--engines", "simd", "--strict"], "add fuser to the list", 1),
     ],
 )
 def test_errors(cli, path, flags, phrase, status):
