@@ -192,7 +192,7 @@ void cli_print_help(const cli_command *command) {
             continue;
         int used = printf("\n  %s%s%s %s", row->short_name ? row->short_name : "", row->short_name ? ", " : "",
                           row->name, row->value ? row->value : "");
-        printf("%*s%s", HELP_COLUMN - used, "", row->help);
+        printf("%*s%s", (int)bz_max(HELP_COLUMN - used, 2), "", row->help);
     }
     printf("%s\nexample: %s\n", command->flags ? "\n" : "", command->example);
 }

@@ -62,6 +62,7 @@ def test_each_command_has_help_and_is_in_the_manual(cli, root):
         assert result.returncode == 0
         assert f"example: braze {command}" in result.stdout
         assert cli("help", command).stdout == result.stdout
+        assert [line for line in result.stdout.splitlines() if line.startswith("  -") and "  " not in line[2:]] == []
         words = [f"braze {command}", *re.findall(r"--[a-z]+", result.stdout)]
         assert [word for word in words if word not in manual] == []
 
