@@ -28,7 +28,11 @@ static bool scatters_rows(bz_graph *g, bz_value v, const bz_shape *table) {
 
 static bool add_lookup(bz_graph *g, bz_value scatter, bz_value whole, lookups *found) {
     bz_dim count = bz_size(scatter->inputs[2], scatter->as.scatter.axis);
-    bz_value indices = bz_reshape(g, scatter->inputs[1], BZ_DIMS(count, bz_dim_of(1)));
+    const char *origin = g->origin;
+    g->origin = scatter->origin; /* so that an index out of range names its lookup */
+    bz_value indices = bz_binary(g, BZ_INDEX, scatter->inputs[1], bz_extent(g, bz_size(whole, 0)));
+    indices = bz_reshape(g, indices, BZ_DIMS(count, bz_dim_of(1)));
+    g->origin = origin;
     bz_value rows = bz_reshape(g, scatter->inputs[2], BZ_DIMS(count, as_matrix(g, whole).dims[1]));
     return bz_push(&found->indices, &g->error, indices) &&
            bz_push(&found->gradients, &g->error, bz_cast(g, rows, whole->type));
@@ -77,7 +81,6 @@ static bz_rows rows_of_lookups(bz_graph *g, const lookups *found, bz_dim table_r
     bz_value indices = bz_concat(g, count, found->indices.items, 0);
     if (!is_lazy && SPARSE_RATIO * bz_shape_bound(g, &indices->shape) > bz_dim_bound(g, table_rows))
         return (bz_rows){0};
-    indices = bz_binary(g, BZ_INDEX, indices, bz_extent(g, table_rows));
     return merge_repeats(g, indices, bz_concat(g, count, found->gradients.items, 0));
 }
 
