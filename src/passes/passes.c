@@ -44,3 +44,13 @@ bool bz_optimise_partly(bz_graph **g, braze_dtype activations, bool for_cpu, int
 bool bz_optimise(bz_graph **g, braze_dtype activations, bz_error *err) {
     return bz_optimise_partly(g, activations, false, 0, err);
 }
+
+void bz_copy_early(bz_rewriter *r, bz_value node) {
+    if (r->mapped[node->id])
+        return;
+    bz_value *inputs = (bz_value *)bz_graph_allocate(r->graph, (size_t)node->input_count, sizeof(bz_value));
+    for (int i = 0; inputs && i < node->input_count; i++)
+        inputs[i] = r->mapped[node->inputs[i]->id];
+    r->graph->origin = node->origin;
+    r->mapped[node->id] = bz_copy_node(r->graph, node, inputs);
+}

@@ -17,6 +17,9 @@ bool bz_fold_affine(bz_graph **g, bz_error *err);
 bool bz_merge_sibling_products(bz_graph **g, bz_error *err);
 bool bz_lower_precision(bz_graph **g, braze_dtype narrow, bz_error *err);
 
+/* Gives an old node its new value ahead of its turn, unless it has one. Its inputs must have theirs. */
+void bz_copy_early(bz_rewriter *r, bz_value node);
+
 static inline bool bz_is_number(bz_value v, double wanted) {
     double number;
     return bz_is_uniform(v, &number) && number == wanted;

@@ -50,13 +50,8 @@ static void find_siblings(const bz_graph *g, const int *uses, family *f) {
 static void copy_constants(bz_rewriter *r) {
     for (size_t id = 0; id < r->old->nodes.count; id++) {
         bz_value node = r->old->nodes.items[id];
-        if (!r->uses[id] || !bz_is_constant(node) || r->mapped[id])
-            continue;
-        bz_value *inputs = (bz_value *)bz_graph_allocate(r->graph, (size_t)node->input_count, sizeof(bz_value));
-        for (int i = 0; inputs && i < node->input_count; i++)
-            inputs[i] = r->mapped[node->inputs[i]->id];
-        r->graph->origin = node->origin;
-        r->mapped[id] = bz_copy_node(r->graph, node, inputs);
+        if (r->uses[id] && bz_is_constant(node))
+            bz_copy_early(r, node);
     }
 }
 

@@ -2,6 +2,7 @@
  * work that follows then runs beside it. Sums keep their order among themselves. */
 #include "ir/collective.h"
 #include "passes/passes.h"
+#include "passes/rules.h"
 
 typedef struct standing {
     int ready_after; /* the last node, among those that stay in place, that it is made from */
@@ -37,16 +38,9 @@ static void survey(const bz_graph *g, standing *of) {
 }
 
 static void move_up(bz_rewriter *r, const hoisting *h, bz_value sum) {
-    for (int id = 0; id <= sum->id; id++) {
-        bz_value node = r->old->nodes.items[id];
-        if (h->of[id].sum != sum || r->mapped[id])
-            continue;
-        bz_value *inputs = (bz_value *)bz_graph_allocate(r->graph, (size_t)node->input_count, sizeof(bz_value));
-        for (int i = 0; inputs && i < node->input_count; i++)
-            inputs[i] = r->mapped[node->inputs[i]->id];
-        r->graph->origin = node->origin;
-        r->mapped[id] = bz_copy_node(r->graph, node, inputs);
-    }
+    for (int id = 0; id <= sum->id; id++)
+        if (h->of[id].sum == sum)
+            bz_copy_early(r, r->old->nodes.items[id]);
 }
 
 static bz_value rule(bz_rewriter *r, bz_value node, const bz_value *inputs) {
