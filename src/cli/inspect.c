@@ -32,8 +32,10 @@ static bool doctor(const cli_request *request, bz_error *err) {
     bz_print(&out, "braze " BRAZE_VERSION "\n");
     bz_cpu_report(&out);
     bz_library_report(bz_onednn_library(), &out);
-    bz_cuda_report(&out);
+    /* The first library to need a C++ runtime chooses it for all. ROCm's may be newer than the system's, which
+     * NVIDIA's libraries take. */
     bz_hip_report(&out);
+    bz_cuda_report(&out);
     bz_dist_report(&out);
     return cli_print_text(&out, err) && (!cli_value(request, CLI_SELF_TEST) || cli_self_test(&request->options, err));
 }

@@ -172,6 +172,14 @@ def noted(code, key):
 
 
 @pytest.mark.slow
+def test_doctor_loads_the_real_hip_runtime_as_the_device_does(cli, network):
+    refusal = cli("plan", network, "--device", "hip").stderr
+    if "finds no AMD GPU" not in refusal:
+        pytest.skip("needs ROCm, and no card")
+    assert refusal.removeprefix("braze: ").strip() in cli("doctor").stdout
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "precision"),
     [
