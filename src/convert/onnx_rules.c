@@ -225,10 +225,17 @@ static void resize_like(bz_translation *t, bz_site *n) {
 }
 
 static void change_rank(bz_translation *t, bz_site *n) {
-    bz_int_list axes = bz_ints_from(n, "dims", BZ_ABSENT);
-    int x = bz_operand(t, 0);
-    if (axes.count)
-        bz_give(t, 0, bz_emit(t, is_op(n, "Squeeze") ? "Squeeze" : "Unsqueeze", BZ_IDS(x, bz_emit_ints(t, axes))));
+    bool squeezes = is_op(n, "Squeeze");
+    int rank = squeezes ? rank_of(n) : bz_bound_source(n->lowering, n->node->outputs.items[0])->shape.rank;
+    unsigned listed = bz_caffe2_listed_dims(t->g, n, rank);
+    int64_t axes[BZ_MAX_RANK];
+    int count = 0, x = bz_operand(t, 0);
+    for (int axis = 0; axis < rank; axis++)
+        if (listed >> axis & 1)
+            axes[count++] = axis;
+    if (count)
+        bz_give(t, 0,
+                bz_emit(t, squeezes ? "Squeeze" : "Unsqueeze", BZ_IDS(x, bz_emit_ints(t, (bz_int_list){axes, count}))));
 }
 
 static void transpose(bz_translation *t, bz_site *n) {

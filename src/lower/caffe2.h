@@ -41,7 +41,10 @@ static inline bz_value bz_one_minus(bz_graph *g, bz_value x) { return bz_sub(g, 
 /* `b`, ready for NumPy's broadcasting with `a`. Under `broadcast` its dimensions line up with those from an axis on. */
 bz_value bz_caffe2_lined_up(bz_graph *g, bz_site *n, bz_value a, bz_value b);
 
-/* caffe2_shapes.c. For each of `count` elements, which of the consecutive runs with these lengths it is in. */
+/* caffe2_shapes.c */
+/* A bit for each axis in the argument `dims`, which may list one twice. */
+unsigned bz_caffe2_listed_dims(bz_graph *g, bz_site *n, int rank);
+/* For each of `count` elements, which of the consecutive runs with these lengths it is in. */
 bz_value bz_run_numbers(bz_graph *g, bz_value lengths, bz_dim count);
 
 /* caffe2_windows.c. The node's operation on `x`, in the node's order. `bias` may be NULL. */

@@ -39,8 +39,7 @@ static void flatten(bz_graph *g, bz_site *n) {
 
 static void emptiness(bz_graph *g, bz_site *n) { bz_out(n, 0, bz_integer(g, BRAZE_BOOL, bz_is_empty(g, bz_in(n, 0)))); }
 
-/* An axis may be listed twice. */
-static unsigned listed_axes(bz_graph *g, bz_site *n, int rank) {
+unsigned bz_caffe2_listed_dims(bz_graph *g, bz_site *n, int rank) {
     bz_int_list dims = bz_ints_from(n, "dims", BZ_ABSENT);
     unsigned axes = 0;
     for (int i = 0; i < dims.count; i++)
@@ -51,14 +50,14 @@ static unsigned listed_axes(bz_graph *g, bz_site *n, int rank) {
 static void expand_dims(bz_graph *g, bz_site *n) {
     bz_value x = bz_in(n, 0);
     unsigned axes =
-        listed_axes(g, n, (int)bz_min(x->shape.rank + bz_ints_from(n, "dims", BZ_ABSENT).count, BZ_MAX_RANK));
+        bz_caffe2_listed_dims(g, n, (int)bz_min(x->shape.rank + bz_ints_from(n, "dims", BZ_ABSENT).count, BZ_MAX_RANK));
     for (int axis = 0; axis < BZ_MAX_RANK; axis++)
         x = axes >> axis & 1 ? bz_unsqueeze(g, x, axis) : x;
     bz_out(n, 0, x);
 }
 
 static void squeeze(bz_graph *g, bz_site *n) {
-    bz_out(n, 0, bz_drop_axes(g, bz_in(n, 0), listed_axes(g, n, bz_in(n, 0)->shape.rank)));
+    bz_out(n, 0, bz_drop_axes(g, bz_in(n, 0), bz_caffe2_listed_dims(g, n, bz_in(n, 0)->shape.rank)));
 }
 
 static void transpose(bz_graph *g, bz_site *n) {

@@ -199,6 +199,13 @@ def test_a_branch_on_data(tmp_path):
         assert_same_as_braze(tmp_path / "model.onnx", net, None, {"x": graphs.random(5, 3), "c": np.array(condition)})
 
 
+@pytest.mark.parametrize(("kind", "shape"), [("ExpandDims", (1, 2, 1, 1)), ("Squeeze", (2,))])
+def test_an_axis_may_be_listed_twice(kind, shape, tmp_path):
+    dims = [2, 0, 2] if kind == "ExpandDims" else [1, 1]
+    braze.convert(op(kind, "x", "y", dims=dims).encode(), tmp_path / "model.onnx", shapes={"x": (2, 1)})
+    assert run(checked(tmp_path / "model.onnx"), {"x": graphs.random(2, 1)})[0].shape == shape
+
+
 def test_part_of_a_net(tmp_path):
     net, init = classifier(tmp_path)
     graph = braze.Graph(net, init=init)
