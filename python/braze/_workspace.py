@@ -22,6 +22,11 @@ def _listed(item: Callable[..., bytes | None], *owners: object) -> list[bytes]:
     return list(iter(lambda: next(items), None))
 
 
+def _with_rows(example: NDArray[Any]) -> NDArray[Any]:
+    """An empty batch as an example would convert the net for empty batches only."""
+    return np.empty((1, *example.shape[1:]), example.dtype) if example.shape[:1] == (0,) else example
+
+
 class Workspace:
     """Caffe2's named blobs, which last from net to net and stay on their device. Takes `braze.load`'s options."""
 
@@ -81,7 +86,8 @@ class Workspace:
                 raise c.Error(f'the net does not read "{name}": it reads {", ".join(read)}')
         with self._lock:
             weights = {name: self.fetch(name) for name in read if name not in data}
-            shapes = {name: self.fetch(name) for name in self.blobs() if name in data}
+            examples = {name: self.fetch(name) for name in self.blobs() if name in data}
+        shapes = {name: _with_rows(example) for name, example in examples.items()}
         to = to or ("onnx" if os.fspath(out).endswith(".onnx") else "caffe2")
         Graph(net, weights=weights).save(out, to=to, shapes=shapes)
 

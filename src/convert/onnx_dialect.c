@@ -27,9 +27,13 @@ static int scalar(bz_translation *t, int64_t number) { return bz_write(t, bz_int
 static int reshape(bz_translation *t, bz_value v) {
     int64_t dims[BZ_MAX_RANK];
     int x = bz_write(t, v->inputs[0]);
-    int shape = bz_shape_argument(&v->shape, dims) ? bz_emit_ints(t, (bz_int_list){dims, v->shape.rank})
-                                                   : bz_write_dims(t, v->shape.rank, v->shape.dims);
-    return bz_emit(t, "Reshape", BZ_IDS(x, shape));
+    bool is_empty = bz_shape_bound(t->g, &v->shape) == 0;
+    int shape = !is_empty && bz_shape_argument(&v->shape, dims) ? bz_emit_ints(t, (bz_int_list){dims, v->shape.rank})
+                                                                : bz_write_dims(t, v->shape.rank, v->shape.dims);
+    int y = bz_emit(t, "Reshape", BZ_IDS(x, shape));
+    if (is_empty)
+        bz_with_int(t, "allowzero", 1);
+    return y;
 }
 
 static int slice(bz_translation *t, bz_value v) {

@@ -68,6 +68,8 @@ static bz_dim batch_dim(bz_attempt *a, int id, int64_t given) {
     bz_sketch *s = a->sketch;
     bz_variables *v = &s->lowering.g->variables;
     int64_t example = bz_max(given, 2);
+    if (given == 0) /* outside the batch's range: lowerings treat it apart */
+        return bz_dim_of(0);
     bool joins = a->batching == BZ_BATCH_ALL && (given == BZ_ABSENT || a->batch == BZ_ABSENT || given == a->batch);
     if (a->batching <= BZ_BATCH_FIRST && (!v->count || joins) && example < BZ_LARGEST_BATCH &&
         !(a->source->is_caffe2 && is_read_as_weight(s->scope.graph, id))) {

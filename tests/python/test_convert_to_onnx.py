@@ -206,6 +206,14 @@ def test_an_axis_may_be_listed_twice(kind, shape, tmp_path):
     assert run(checked(tmp_path / "model.onnx"), {"x": graphs.random(2, 1)})[0].shape == shape
 
 
+def test_a_workspace_whose_last_batch_was_empty_exports_for_any_batch(tmp_path):
+    net, init = classifier(tmp_path)
+    ws = braze.Workspace(device="cpu", init=init)
+    ws.feed("data", graphs.random(0, 3, 9, 9))
+    ws.export(net, tmp_path / "model.onnx", inputs="data")
+    assert_same_as_braze(tmp_path / "model.onnx", net, init, {"data": graphs.random(2, 3, 9, 9)})
+
+
 def test_part_of_a_net(tmp_path):
     net, init = classifier(tmp_path)
     graph = braze.Graph(net, init=init)
