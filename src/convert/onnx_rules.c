@@ -218,6 +218,12 @@ static void shape(bz_translation *t, bz_site *n) {
         bz_give(t, 0, bz_emit(t, "Shape", BZ_IDS(bz_operand(t, 0))));
 }
 
+static void is_empty(bz_translation *t, bz_site *n) {
+    (void)n;
+    int count = bz_emit(t, "Size", BZ_IDS(bz_operand(t, 0)));
+    bz_give(t, 0, bz_emit(t, "Equal", BZ_IDS(count, bz_write(t, bz_integer(t->g, BRAZE_INT64, 0)))));
+}
+
 static void resize_like(bz_translation *t, bz_site *n) {
     int x = bz_operand(t, 0);
     if (bz_in(n, 1)->dependence == BZ_ON_DATA)
@@ -361,6 +367,7 @@ const bz_node_rule bz_rules_to_onnx[] = {
     {"Gather", gather},
     {"GaussianFill", random_fill},
     {"If", choice, .has_subgraphs = true},
+    {"IsEmpty", is_empty},
     {"LRN", local_response_norm},
     {"LeakyRelu", leaky_relu},
     {"MaxPool", pool},

@@ -59,6 +59,11 @@ static bool know_inputs(bz_attempt *a, const bz_source_node *node, bool *is_loos
     return known;
 }
 
+/* Nets ask IsEmpty about the very batch that the sketch leaves out, so its answer must wait for the run. */
+static bool waits_for_run(const bz_sketch *s, const bz_source_node *node) {
+    return strcmp(node->op, "IsEmpty") == 0 && s->values[node->inputs.items[0]].made->dependence == BZ_ON_DATA;
+}
+
 static void take_outputs(bz_sketch *s, const bz_source_node *node, bool is_loose) {
     for (int i = 0; i < node->outputs.count; i++) {
         int id = node->outputs.items[i];
@@ -66,7 +71,9 @@ static void take_outputs(bz_sketch *s, const bz_source_node *node, bool is_loose
         if (!made)
             continue;
         s->values[id] = (bz_sketched){made, is_loose ? BZ_ALL_FREE : 0};
-        if (made->dependence == BZ_ON_DATA)
+        if (waits_for_run(s, node))
+            s->values[id] = (bz_sketched){bz_sketch_stand_in(s, id, made->type, made->shape)};
+        else if (made->dependence == BZ_ON_DATA)
             bz_sketch_stand_in(s, id, made->type, made->shape);
     }
 }

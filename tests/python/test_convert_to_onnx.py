@@ -214,6 +214,14 @@ def test_a_workspace_whose_last_batch_was_empty_exports_for_any_batch(tmp_path):
     assert_same_as_braze(tmp_path / "model.onnx", net, init, {"data": graphs.random(2, 3, 9, 9)})
 
 
+def test_a_branch_on_an_empty_batch(tmp_path):
+    branch = op("If", "c", "", then_net=op("Negative", "y", "y"))
+    net = write(tmp_path / "net", [op("IsEmpty", "x", "c"), op("Relu", "z", "y"), branch, 'external_output: "y"'])
+    braze.convert(net, tmp_path / "model.onnx", shapes={"x": (2, 3), "z": (4,)})
+    for rows in (0, 5):
+        assert_same_as_braze(tmp_path / "model.onnx", net, None, {"x": graphs.random(rows, 3), "z": graphs.random(4)})
+
+
 def test_part_of_a_net(tmp_path):
     net, init = classifier(tmp_path)
     graph = braze.Graph(net, init=init)
