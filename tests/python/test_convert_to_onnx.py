@@ -16,13 +16,20 @@ REFUSED = {
     "iter_": "Iter",
     "lambdarank_": "LambdaRankNdcg",
     "model_lenet_train_sgd": "ConvGradient.*Iter",
+    "more_bbox_": "BBoxTransform",
+    "more_nms_": "BoxWithNMSLimit",
+    "more_proposals_": "GenerateProposals",
+    "more_rnn_window": "RecurrentNetwork",
+    "more_roi_align_adaptive": "RoIAlign",
+    "more_roi_align_aligned": "RoIAlign",
+    "more_roi_align_one_image": "RoIAlign",
     "put_": "Put",
 }
 
 
 @pytest.fixture(scope="module")
 def cases(caffe2_cases):
-    return sorted(case for case in caffe2_cases.iterdir() if not case.name.startswith(("error_", "more_")))
+    return sorted(case for case in caffe2_cases.iterdir() if not case.name.startswith("error_"))
 
 
 def checked(path):
@@ -43,9 +50,11 @@ def convert_case(case, path):
     init = case / "init_net.pb" if (case / "init_net.pb").exists() else None
     read = braze.Graph(case / "net.pb").inputs
     inputs = {name: array for name, array in inputs.items() if name in read}
-    decides = re.search(r"(scales|shape|sizes)_(input|extra)", case.name)
+    decides = re.search(r"(scales|shape|sizes)_(input|extra)|more_(reshape_int32|slice_inputs)", case.name)
     weights = {name: array for name, array in inputs.items() if decides and array.ndim == 1}
     graph = braze.Graph(case / "net.pb", init=init, weights=weights)
+    if case.name.startswith("more_rnn_attention"):  # the expected blobs are those that its last operator reads
+        graph = graph.subgraph(graph.nodes[:-1])
     graph.save(path, shapes={name: inputs[name] for name in inputs.keys() - weights.keys()})
     return graph, inputs
 
@@ -68,7 +77,7 @@ def check_case(case, path):
 
 
 def test_each_case_gives_its_values_or_is_refused(cases, tmp_path):
-    assert len(cases) == 287
+    assert len(cases) == 360
     for case in cases:
         path = tmp_path / f"{case.name}.onnx"
         listed = next((ops for prefix, ops in REFUSED.items() if case.name.startswith(prefix)), None)
