@@ -136,6 +136,9 @@ static bool read_plain(bz_caffe2_reader *r, const bz_message *op, bz_source_node
     } else if (r->in_init && !bz_caffe2_annotate_ints(r, &node, "#once", 1, (int64_t[]){1})) {
         return false;
     }
+    if (is_op(&node, "Cast") &&
+        !bz_caffe2_annotate_ints(r, &node, "#type", 1, (int64_t[]){bz_caffe2_cast_target(&node)}))
+        return false;
     bool leaves_mask = is_op(&node, "Dropout") && bz_caffe2_number(&node, "is_test", 0) != 0;
     node.outputs.items = outputs;
     for (bz_cursor c = bz_each(op, BZ_DEF_OUTPUTS); bz_next(&c) && !(leaves_mask && c.index);)

@@ -112,6 +112,8 @@ bool bz_caffe2_encode_text(bz_span text, bz_text *binary, bz_error *err);
 bool bz_caffe2_read_dtype(int64_t number, braze_dtype *type, bz_error *err);
 /* 0 for a type that Caffe2 lacks. */
 int bz_caffe2_dtype_number(braze_dtype type);
+/* The type that a Cast names, by number or by name; 0 if there is none such. */
+braze_dtype bz_caffe2_cast_target(const bz_source_node *node);
 bool bz_caffe2_allocate_elements(bz_caffe2_reader *r, bz_tensor *tensor);
 /* Whether the operator is a fill whose elements are all among its arguments. */
 bool bz_caffe2_is_fill(const bz_source_node *node);

@@ -1,6 +1,8 @@
 /* Caffe2's element types, and the tensors in the arguments of its fills. */
 #include "formats/caffe2_reader.h"
 
+#include <strings.h>
+
 enum { BYTE = 3 }; /* an older name for uint8 */
 static const braze_dtype types[] = {
     [1] = BRAZE_FLOAT32, [2] = BRAZE_INT32,  [BYTE] = BRAZE_UINT8, [4] = BRAZE_STRING,
@@ -16,6 +18,18 @@ int bz_caffe2_dtype_number(braze_dtype type) {
     for (int number = 1; number < (int)BZ_COUNT(types); number++)
         if (types[number] == type && number != BYTE)
             return number;
+    return 0;
+}
+
+braze_dtype bz_caffe2_cast_target(const bz_source_node *node) {
+    static const char *const names[BZ_COUNT(types)] = {
+        [1] = "float", [2] = "int32",  [BYTE] = "byte", [4] = "string", [5] = "bool",     [6] = "uint8",
+        [7] = "int8",  [8] = "uint16", [9] = "int16",   [10] = "int64", [12] = "float16", [13] = "double"};
+    bz_span name = bz_caffe2_string(node, "to", (bz_span){0});
+    for (size_t i = 1; i < BZ_COUNT(types); i++)
+        if (names[i] && (name.bytes ? name.size == strlen(names[i]) && strncasecmp(name.bytes, names[i], name.size) == 0
+                                    : bz_caffe2_number(node, "to", 1) == (double)i))
+            return types[i];
     return 0;
 }
 

@@ -47,14 +47,11 @@ static void logical(bz_graph *g, bz_site *n) {
 }
 
 static void cast(bz_graph *g, bz_site *n) {
-    static const braze_dtype types[] = {
-        [1] = BRAZE_FLOAT32, [2] = BRAZE_INT32, [5] = BRAZE_BOOL,   [6] = BRAZE_UINT8,    [7] = BRAZE_INT8,
-        [8] = BRAZE_UINT16,  [9] = BRAZE_INT16, [10] = BRAZE_INT64, [12] = BRAZE_FLOAT16, [13] = BRAZE_FLOAT64};
-    int64_t to = bz_attribute_int(n, "to", 1);
-    if (to < 0 || to >= (int64_t)BZ_COUNT(types) || !types[to])
-        bz_reject(n, BRAZE_UNSUPPORTED, "found \"to\" %" PRId64 ", but expected a type of numbers", to);
+    braze_dtype type = (braze_dtype)bz_attribute_int(n, "#type", 0);
+    if (!type || type == BRAZE_STRING)
+        bz_reject(n, BRAZE_UNSUPPORTED, "\"to\" should be a type of numbers, such as 1 or \"float\"");
     else
-        bz_out(n, 0, bz_cast(g, bz_in(n, 0), types[to]));
+        bz_out(n, 0, bz_cast(g, bz_in(n, 0), type));
 }
 
 /* -1 keeps a dimension, as 1 does. */

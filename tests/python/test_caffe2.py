@@ -77,6 +77,18 @@ def test_a_branch_overwrites_a_blob(device):
         assert model.run({"x": np.float32([-1, 2]), "c": np.array(condition)})["y"].tolist() == expected
 
 
+@pytest.mark.parametrize(("to", "dtype"), [(10, np.int64), ("Int16", np.int16), ("DOUBLE", np.float64)])
+def test_cast_takes_a_number_or_a_name(to, dtype):
+    y = braze.load(op("Cast", "x", "y", to=to).encode(), device="cpu").run({"x": np.float32([2])})["y"]
+    np.testing.assert_array_equal(y, dtype([2]), strict=True)
+
+
+@pytest.mark.parametrize("to", [11, "string", "int", ""])
+def test_cast_refuses_what_is_no_type_of_numbers(to):
+    with pytest.raises(braze.Error, match="type of numbers"):
+        braze.load(op("Cast", "x", "y", to=to).encode(), device="cpu").run({"x": np.float32([2])})
+
+
 def test_a_byte_order_mark_crlf_and_comments_are_read():
     model = braze.load(f"\ufeff# a net\r\nname: 'a' # its name\r\n{RELU}\r\n".encode(), device="cpu")
     assert model.run({"x": np.float32([-1, 2])})["y"].tolist() == [0, 2]
