@@ -25,6 +25,12 @@ static inline bz_value bz_as_matrix(bz_graph *g, bz_value x, int axis) {
     return bz_reshape(
         g, x, BZ_DIMS(bz_shape_product(g, &x->shape, 0, axis), bz_shape_product(g, &x->shape, axis, x->shape.rank)));
 }
+/* Weights of any shape, as one number for each channel of `x`, which has them last. `what` names them in an error. */
+static inline bz_value bz_per_channel(bz_graph *g, bz_value weights, bz_value x, const char *what) {
+    bz_shape shape = BZ_DIMS(bz_size(x, -1));
+    bz_expect_shape(g, bz_flat(g, weights), shape, what);
+    return bz_reshape(g, weights, shape);
+}
 /* One number for each channel of `x`, which has them last. */
 static inline bz_value bz_channel_sums(bz_graph *g, bz_value x) {
     return bz_flat(g, bz_reduce(g, BZ_REDUCE_SUM, x, bz_axes_from(0, x->shape.rank) >> 1));

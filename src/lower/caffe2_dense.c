@@ -13,7 +13,7 @@ bz_value bz_caffe2_fully_connected(bz_graph *g, bz_site *n, bz_value x, bz_value
     bz_shape shape = {0};
     bz_shape_extend(g, &shape, &x->shape, 0, bz_axis_argument(g, n, "axis", 1, x));
     bz_shape_append(g, &shape, bz_size(y, 1));
-    return bz_reshape(g, bz_add(g, y, bz_reshape(g, bias, BZ_DIMS(bz_size(y, 1)))), shape);
+    return bz_reshape(g, bz_add(g, y, bz_per_channel(g, bias, y, "the bias")), shape);
 }
 
 static void fully_connected(bz_graph *g, bz_site *n) {
@@ -57,7 +57,7 @@ static void softmax_gradient(bz_graph *g, bz_site *n) {
 }
 
 static bz_value per_channel(bz_graph *g, bz_site *n, int index, bz_value x) {
-    return bz_reshape(g, bz_in(n, index), BZ_DIMS(bz_size(x, -1)));
+    return bz_per_channel(g, bz_in(n, index), x, "a scale, bias or statistic");
 }
 
 static bz_value count_per_channel(bz_graph *g, bz_value x) {

@@ -96,7 +96,7 @@ static bz_value skip_input(bz_graph *g, bz_sliding *s, bz_value x, bz_dim *cut) 
 }
 
 static bz_value with_bias(bz_graph *g, bz_site *n, bz_value y, bz_value bias) {
-    return bz_to_order(g, n, bias ? bz_add(g, y, bz_reshape(g, bias, BZ_DIMS(bz_size(y, -1)))) : y);
+    return bz_to_order(g, n, bias ? bz_add(g, y, bz_per_channel(g, bias, y, "the bias")) : y);
 }
 
 static bz_value ordered_in(bz_graph *g, bz_site *n, int index) { return bz_from_order(g, n, bz_in(n, index)); }

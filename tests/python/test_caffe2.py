@@ -89,6 +89,13 @@ def test_cast_refuses_what_is_no_type_of_numbers(to):
         braze.load(op("Cast", "x", "y", to=to).encode(), device="cpu").run({"x": np.float32([2])})
 
 
+@pytest.mark.parametrize("layer", [op("FC", "x w b", "y"), op("Conv", "x w b", "y", kernel=1)])
+def test_a_bias_of_the_wrong_size_is_named(layer):
+    inputs = {"x": graphs.random(1, 2, 1, 1), "w": graphs.random(3, 2, 1, 1), "b": graphs.random(4)}
+    with pytest.raises(braze.Error, match="the bias has shape 4, but must have shape 3"):
+        braze.load(layer.encode(), device="cpu").run(inputs)
+
+
 def test_a_byte_order_mark_crlf_and_comments_are_read():
     model = braze.load(f"\ufeff# a net\r\nname: 'a' # its name\r\n{RELU}\r\n".encode(), device="cpu")
     assert model.run({"x": np.float32([-1, 2])})["y"].tolist() == [0, 2]
