@@ -4,10 +4,10 @@
 
 #include <fnmatch.h>
 
-static bool choose_matches(const bz_source_graph *graph, const char *pattern, bool *chosen) {
+static bool choose_matches(const bz_source_graph *graph, const char *pattern, bool exactly, bool *chosen) {
     bool any = false;
     for (int i = 0; i < graph->node_count; i++)
-        if (strcmp(pattern, graph->nodes[i].name) == 0 || fnmatch(pattern, graph->nodes[i].name, 0) == 0)
+        if ((exactly ? strcmp(pattern, graph->nodes[i].name) : fnmatch(pattern, graph->nodes[i].name, 0)) == 0)
             any = chosen[i] = true;
     return any;
 }
@@ -32,7 +32,8 @@ static bool choose(const bz_model *model, const bz_graph_request *request, bz_se
     const bz_source_graph *graph = model->graphs[0];
     for (size_t i = 0; i < request->patterns.count; i++) {
         const char *pattern = request->patterns.items[i];
-        if (!choose_matches(graph, pattern, s->chosen) && !choose_range(graph, pattern, s->chosen))
+        if (!choose_matches(graph, pattern, true, s->chosen) && !choose_matches(graph, pattern, false, s->chosen) &&
+            !choose_range(graph, pattern, s->chosen))
             return bz_fail(err, BRAZE_BAD_ARGUMENT, "no node of %s matches \"%s\"", model->path, pattern);
     }
     for (size_t i = 0; i < request->indices.count; i++) {

@@ -8,6 +8,7 @@ import graphs
 import numpy as np
 import onnx
 import pytest
+from nets import op
 from onnx import helper
 
 import braze
@@ -59,6 +60,11 @@ def test_nodes_and_edges():
 )
 def test_patterns_and_ranges(choice, names):
     assert [node.name for node in braze.Graph(MODEL).subgraph(choice).nodes] == names
+
+
+def test_a_name_that_looks_like_a_pattern_chooses_only_its_node():
+    graph = braze.Graph((op("Relu", "x", "a[0]") + op("Relu", "x", "a0")).encode())
+    assert [node.name for node in graph.subgraph("a[0]").nodes] == ["a[0]"]
 
 
 def test_wrong_choices():
