@@ -77,11 +77,11 @@ class Graph:
             c.check(c.graph_set_weight(self._handle, c.encode(name), value))
         self._choose([])
 
-    def subgraph(self, nodes: str | Iterable[Node | str]) -> "Graph":
+    def subgraph(self, nodes: Node | str | Iterable[Node | str]) -> "Graph":
         """Some of the nodes, with the edges between them. A string is a name, a pattern such as "conv*", or a range
         "FIRST..LAST"."""
         wanted: list[str] = []
-        for node in [nodes] if isinstance(nodes, str) else nodes:
+        for node in [nodes] if isinstance(nodes, Node | str) else nodes:
             if not isinstance(node, str) and node not in self._members:
                 raise c.Error(f"{node!r} is not a node of this graph")
             wanted += ["node", node] if isinstance(node, str) else ["index", str(node.position)]

@@ -67,6 +67,11 @@ def test_a_name_that_looks_like_a_pattern_chooses_only_its_node():
     assert [node.name for node in graph.subgraph("a[0]").nodes] == ["a[0]"]
 
 
+def test_one_node_needs_no_list():
+    graph = braze.Graph(MODEL)
+    assert graph.subgraph(graph.nodes[1]).nodes == graph.nodes[1:2]
+
+
 def test_wrong_choices():
     graph = braze.Graph(MODEL)
     for choice, phrase in (("absent", "matches"), ("y..conv", "matches"), ([], "at least one"), ([3], "not a node")):
