@@ -51,13 +51,6 @@ int bz_write_broadcast(bz_translation *t, bz_value v, const bz_shape *shape) {
     return bz_write(t, bz_broadcast(t->g, v, *shape));
 }
 
-double bz_window_volume(const bz_sliding *s) {
-    double volume = 1;
-    for (int i = 0; i < s->rank; i++)
-        volume *= (double)s->window.kernel[i];
-    return volume;
-}
-
 bool bz_explicit_window(bz_translation *t, bz_value v, bz_sliding *s, bz_value *x, int64_t *extra) {
     bool is_transposed = v->op == BZ_OP_CONV_TRANSPOSE;
     *s = (bz_sliding){v->shape.rank - 2, v->as.window};

@@ -143,6 +143,5 @@ bool bz_shape_argument(const bz_shape *shape, int64_t *dims);
 /* The window of a core convolution or pool with pads at both ends, and `x`, its input, without what the window never
  * reaches. For a transposed one, `extra` gets the result's size beyond the window's reach. False after refusing. */
 bool bz_explicit_window(bz_translation *t, bz_value v, bz_sliding *s, bz_value *x, int64_t *extra);
-double bz_window_volume(const bz_sliding *s);
 
 #endif

@@ -159,13 +159,6 @@ static void conv_transpose_gradient(bz_graph *g, bz_site *n) {
 
 static bool is_global(bz_site *n) { return bz_attribute_int(n, "global_pooling", 0) != 0; }
 
-static double window_volume(const bz_sliding *s) {
-    double volume = 1;
-    for (int i = 0; i < s->rank; i++)
-        volume *= (double)s->window.kernel[i];
-    return volume;
-}
-
 bz_value bz_caffe2_pool(bz_graph *g, bz_site *n, bz_value x, bz_reduction reduction) {
     x = bz_from_order(g, n, x);
     if (is_global(n))
@@ -175,7 +168,7 @@ bz_value bz_caffe2_pool(bz_graph *g, bz_site *n, bz_value x, bz_reduction reduct
     s.window.reduction = counts_pads ? BZ_REDUCE_SUM : reduction;
     x = skip_input(g, &s, x, (bz_dim[BZ_MAX_RANK]){{0}});
     bz_value y = bz_rejected(n) ? x : bz_pool_windows(g, x, &s.window, s.result);
-    return bz_to_order(g, n, counts_pads ? bz_times(g, y, 1 / window_volume(&s)) : y);
+    return bz_to_order(g, n, counts_pads ? bz_times(g, y, 1 / bz_window_volume(&s)) : y);
 }
 
 bz_value bz_caffe2_pool_size(bz_graph *g, bz_site *n, bz_value x) {
@@ -183,7 +176,7 @@ bz_value bz_caffe2_pool_size(bz_graph *g, bz_site *n, bz_value x) {
     if (is_global(n))
         return bz_dim_as(g, bz_shape_product(g, &x->shape, 1, x->shape.rank - 1), x->type);
     bz_sliding s = slide(g, n, x, NULL);
-    return bz_like(g, x, window_volume(&s));
+    return bz_like(g, x, bz_window_volume(&s));
 }
 
 static void pool(bz_graph *g, bz_site *n) { bz_out(n, 0, bz_caffe2_pool(g, n, bz_in(n, 0), n->row->variant)); }
@@ -199,7 +192,7 @@ static void pool_gradient(bz_graph *g, bz_site *n) {
     if (is_global(n) && !is_max)
         dy = bz_div(g, dy, bz_dim_as(g, bz_shape_product(g, &shape, 1, shape.rank - 1), dy->type));
     else if (!is_max && bz_attribute_int(n, "count_include_pad", 0))
-        dy = bz_times(g, dy, 1 / window_volume(&s));
+        dy = bz_times(g, dy, 1 / bz_window_volume(&s));
     unsigned window_axes = 0;
     for (int i = s.rank - 1; i >= 0; i--) {
         int64_t stride = s.window.strides[i], kernel = s.window.kernel[i], head = s.window.before[i];

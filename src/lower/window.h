@@ -24,6 +24,12 @@ void bz_sliding_list(bz_site *n, const char *name, int count, int64_t least, int
 static inline int64_t bz_window_span(const bz_window *w, int axis) {
     return (w->kernel[axis] - 1) * w->dilations[axis] + 1;
 }
+static inline double bz_window_volume(const bz_sliding *s) {
+    double volume = 1;
+    for (int i = 0; i < s->rank; i++)
+        volume *= (double)s->window.kernel[i];
+    return volume;
+}
 /* Shares out `total` padding along an axis. An odd one goes to the end under SAME_UPPER, and else to the start. */
 void bz_sliding_share_pads(bz_sliding *s, int axis, int64_t total);
 
