@@ -7,6 +7,7 @@
 
 static int rank_of(bz_site *n) { return bz_in(n, 0)->shape.rank; }
 static bool is_op(const bz_site *n, const char *prefix) { return bz_span_starts(bz_span_of(n->node->op), prefix); }
+static bz_value result_of(bz_site *n, int index) { return bz_bound_source(n->lowering, n->node->outputs.items[index]); }
 
 /* An input with its channels first, and the way back for the result. */
 static int ordered_operand(bz_translation *t, bz_site *n, int index) {
@@ -67,7 +68,7 @@ static void conv(bz_translation *t, bz_site *n) {
 static void conv_transpose(bz_translation *t, bz_site *n) {
     bz_sliding s;
     int64_t extra[BZ_MAX_SPATIAL];
-    bz_value x = bz_in(n, 0), result = bz_bound_source(n->lowering, n->node->outputs.items[0]);
+    bz_value x = bz_in(n, 0), result = result_of(n, 0);
     read_window(t, n, &s);
     for (int i = 0, axis = bz_is_nhwc(n) ? 1 : 2; i < s.rank; i++, axis++) {
         s.window.dilations[i] = 1;
@@ -200,17 +201,22 @@ static void clip(bz_translation *t, bz_site *n) {
     bz_give(t, 0, bz_emit(t, "Clip", BZ_IDS(x, low, bound(t, n, "max"))));
 }
 
+static int cast(bz_translation *t, int x, braze_dtype from, braze_dtype to) {
+    if (from == to)
+        return x;
+    int y = bz_emit(t, "Cast", BZ_IDS(x));
+    bz_with_int(t, "to", to);
+    return y;
+}
+
 static void reshape(bz_translation *t, bz_site *n) {
     bz_value given = bz_in(n, 1);
     bool is_listed = !given || bz_attribute_find(n, "shape", BZ_ATTRIBUTE_INTS);
     int x = bz_operand(t, 0);
     int shape = is_listed ? bz_emit_ints(t, bz_ints_from(n, "shape", BZ_ABSENT)) : bz_operand(t, 1);
-    if (!is_listed && given->type != BRAZE_INT64) {
-        shape = bz_emit(t, "Cast", BZ_IDS(shape));
-        bz_with_int(t, "to", BRAZE_INT64);
-    }
-    bz_give(t, 0, bz_emit(t, "Reshape", BZ_IDS(x, shape)));
-    bz_give(t, 1, bz_emit(t, "Shape", BZ_IDS(x)));
+    bz_give(t, 0, bz_emit(t, "Reshape", BZ_IDS(x, cast(t, shape, is_listed ? BRAZE_INT64 : given->type, BRAZE_INT64))));
+    if (bz_has_output(n, 1))
+        bz_give(t, 1, cast(t, bz_emit(t, "Shape", BZ_IDS(x)), BRAZE_INT64, result_of(n, 1)->type));
 }
 
 static void shape(bz_translation *t, bz_site *n) {
@@ -232,7 +238,7 @@ static void resize_like(bz_translation *t, bz_site *n) {
 
 static void change_rank(bz_translation *t, bz_site *n) {
     bool squeezes = is_op(n, "Squeeze");
-    int rank = squeezes ? rank_of(n) : bz_bound_source(n->lowering, n->node->outputs.items[0])->shape.rank;
+    int rank = squeezes ? rank_of(n) : result_of(n, 0)->shape.rank;
     unsigned listed = bz_caffe2_listed_dims(t->g, n, rank);
     int64_t axes[BZ_MAX_RANK];
     int count = 0, x = bz_operand(t, 0);
@@ -314,7 +320,7 @@ static void gather(bz_translation *t, bz_site *n) {
 
 /* Those of an init net have become weights. These draw anew on each run. */
 static void random_fill(bz_translation *t, bz_site *n) {
-    bz_value like = bz_in(n, 0), result = bz_bound_source(n->lowering, n->node->outputs.items[0]);
+    bz_value like = bz_in(n, 0), result = result_of(n, 0);
     bool is_uniform = is_op(n, "Uniform");
     int64_t dims[BZ_MAX_RANK];
     if (bz_in(n, 1))

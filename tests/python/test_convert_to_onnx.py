@@ -25,6 +25,8 @@ REFUSED = {
     "more_roi_align_one_image": "RoIAlign",
     "put_": "Put",
 }
+# Their inputs cannot just be stacked: the batch is the second axis, lengths must fit, or codes may differ by 1.
+NOT_STACKED = ("rnn_", "more_rnn_", "sparselengths", "int8_", "more_mask_repeated")
 
 
 @pytest.fixture(scope="module")
@@ -96,9 +98,7 @@ def test_each_case_gives_its_values_or_is_refused(cases, tmp_path):
 def test_the_batch_is_dynamic_in_every_case_that_has_one(cases, tmp_path):
     compared = 0
     for case in cases:
-        if case.name.startswith(
-            (*REFUSED, "rnn_", "sparselengths", "int8_")
-        ):  # lengths must add up; codes may differ by 1
+        if case.name.startswith((*REFUSED, *NOT_STACKED)):
             continue
         graph, inputs = convert_case(case, tmp_path / "model.onnx")
         model = onnx.load(tmp_path / "model.onnx")
