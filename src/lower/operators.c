@@ -46,6 +46,7 @@
     X(bz_caffe2_windows) \
     X(bz_caffe2_dense) \
     X(bz_caffe2_training) \
+    X(bz_caffe2_optimisers) \
     X(bz_caffe2_rates) \
     X(bz_caffe2_int8) \
     X(bz_caffe2_recurrent) \
