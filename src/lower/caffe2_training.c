@@ -34,6 +34,11 @@ static void averaged_loss_gradient(bz_graph *g, bz_site *n) {
     bz_out(n, 0, bz_broadcast(g, bz_div(g, bz_only_element(g, bz_in(n, 1), "the gradient"), count), x->shape));
 }
 
+static void sum_of_squares(bz_graph *g, bz_site *n) {
+    bool averages = bz_attribute_int(n, "average", 0) && !bz_is_empty(g, bz_in(n, 0));
+    bz_out(n, 0, total(g, averages ? BZ_REDUCE_MEAN : BZ_REDUCE_SUM, bz_square(g, bz_in(n, 0))));
+}
+
 /* With three inputs, its gradient. */
 static void cross_entropy(bz_graph *g, bz_site *n) {
     bz_value x = bz_in(n, 0), dy = bz_in(n, 2), p = bz_as_matrix(g, x, x->shape.rank > 1);
@@ -207,6 +212,7 @@ static const bz_operator rows[] = {
     {"SoftmaxWithLoss", 1, {2, 3}, softmax_with_loss},
     {"SoftmaxWithLossGradient", 1, {4, 5}, softmax_with_loss_gradient},
     {"StdDevPut", 1, {6, 6}, .host = put},
+    {"SumSqrElements", 1, {1, 1}, sum_of_squares},
 };
 
 const bz_family bz_caffe2_training = {"caffe2", rows, BZ_COUNT(rows)};

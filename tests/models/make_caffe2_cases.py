@@ -248,6 +248,20 @@ def argument_cases():
     single("loss_by_batch", "SoftmaxWithLoss", labelled, "p y", [0], average_by_batch_size=1)
     single("spatialbn_empty", "SpatialBN", [normal(0, 3, 2), *statistics], "y x3 x4 mean rstd", [0, 1, 2], is_test=0)
     single("adagrad_update", "Adagrad", [normal(3), weights, normal(3), normal(1)], "x0 x1 rate step", weight_decay=0.1)
+    single("rms_prop", "RmsProp", [normal(3), weights, normal(3), normal(1)], "x0 x1 x2")
+    single(
+        "rms_prop_momentum",
+        "RmsProp",
+        [normal(3), weights, normal(3), normal(1)],
+        "x0 x1 x2",
+        momentum=0.7,
+        decay=0.6,
+        epsilon=0.1,
+    )
+    rows = [normal(5, 2), normal(1), np.int32([4, 0, 4]), normal(3, 2), normal(1), normal(3, 2), normal(1)]
+    single("scatter_weighted_sum", "ScatterWeightedSum", rows, "x0")
+    single("squares", "SumSqrElements", [normal(2, 3)])
+    single("squares_averaged", "SumSqrElements", [normal(2, 3)], average=1)
 
 
 def recurrent_case(name, model, inputs, outputs, gradients_of):

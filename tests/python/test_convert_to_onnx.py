@@ -79,7 +79,7 @@ def check_case(case, path):
 
 
 def test_each_case_gives_its_values_or_is_refused(cases, tmp_path):
-    assert len(cases) == 360
+    assert len(cases) == 365
     for case in cases:
         path = tmp_path / f"{case.name}.onnx"
         listed = next((ops for prefix, ops in REFUSED.items() if case.name.startswith(prefix)), None)
