@@ -119,24 +119,23 @@ static void receive_tensor(bz_site *n) {
     bz_free(message);
 }
 
-/* The collectives count as random, so that they are never taken for constants. */
 static const bz_operator rows[] = {
-    {"Allgather", 1, {2, 2}, all_gather, .random = true},
-    {"Allreduce", 1, {2, BZ_MANY}, all_reduce, .random = true},
+    {"Allgather", 1, {2, 2}, all_gather, .has_effects = true},
+    {"Allreduce", 1, {2, BZ_MANY}, all_reduce, .has_effects = true},
     {"Barrier", 1, {1, 1}, .host = barrier},
-    {"Broadcast", 1, {2, BZ_MANY}, broadcast, .random = true},
+    {"Broadcast", 1, {2, BZ_MANY}, broadcast, .has_effects = true},
     {"CloneCommonWorld", 1, {1, 1}, common_world},
     {"CreateCommonWorld", 1, {0, 1}, common_world},
     {"DestroyCommonWorld", 1, {1, 1}, common_world},
-    {"MPIAllgather", 1, {2, 2}, all_gather, .random = true},
-    {"MPIAllreduce", 1, {2, 2}, all_reduce, .random = true},
-    {"MPIBroadcast", 1, {2, 2}, broadcast, .random = true},
+    {"MPIAllgather", 1, {2, 2}, all_gather, .has_effects = true},
+    {"MPIAllreduce", 1, {2, 2}, all_reduce, .has_effects = true},
+    {"MPIBroadcast", 1, {2, 2}, broadcast, .has_effects = true},
     {"MPICreateCommonWorld", 1, {0, 0}, common_world},
     {"MPIReceiveTensor", 1, {2, 4}, .host = receive_tensor, .passes_along = true},
-    {"MPIReduce", 1, {2, 2}, all_reduce, .random = true},
+    {"MPIReduce", 1, {2, 2}, all_reduce, .has_effects = true},
     {"MPISendTensor", 1, {2, 4}, .host = send_tensor},
     {"ReceiveTensor", 1, {2, 4}, .host = receive_tensor, .passes_along = true},
-    {"Reduce", 1, {2, 2}, all_reduce, .random = true},
+    {"Reduce", 1, {2, 2}, all_reduce, .has_effects = true},
     {"Save", 1, {2, BZ_MANY}, .host = save},
     {"SendTensor", 1, {2, 4}, .host = send_tensor},
 };
