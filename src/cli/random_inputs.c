@@ -107,7 +107,8 @@ bool cli_invent_inputs(cli_session *s, const cli_words *shapes, bz_error *err) {
     bool ok = true;
     for (size_t i = 0; ok && i < shapes->count; i++) {
         bz_example shape;
-        ok = (bz_parse_example(shapes->items[i], &shape, err) || bz_fail_in(err, "--shape")) && check_name(s, &shape, err) && bz_push(&parsed, err, shape);
+        ok = (bz_parse_example(shapes->items[i], &shape, err) || bz_fail_in(err, "--shape")) &&
+             check_name(s, &shape, err) && bz_push(&parsed, err, shape);
     }
     ok = ok && invent_all(s, &parsed, err);
     bz_free(parsed.items);
