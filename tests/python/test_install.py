@@ -82,7 +82,9 @@ def test_the_manual_page_covers_each_command(prefix):
     assert re.search(r"^\.SH BENCH$.*\\-\\-profile", page, re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize(("typed", "offered"), [("be", "bench"), ("run --in", "--input --init"), ("run --dev", "--device")])
+@pytest.mark.parametrize(
+    ("typed", "offered"), [("be", "bench"), ("run --in", "--input --init"), ("run --dev", "--device")]
+)
 def test_bash_completes(typed, offered, prefix):
     script = """source "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _braze "$1" "${!#}"; echo "${COMPREPLY[@]}" """
     completion = prefix / "share/bash-completion/completions/braze"
