@@ -27,7 +27,6 @@ typedef struct benchmark {
     braze_dtype type;
     int64_t dims[4];
     int64_t kernel, stride;
-    bool is_causal;
 } benchmark;
 
 static bz_error err;
@@ -87,9 +86,14 @@ static bz_value depthwise(bz_graph *g, bz_value x, const benchmark *b) {
     return bz_unary(g, BZ_RELU, bz_add(g, bz_conv(g, x, w, &window, spatial), channels(g, x)));
 }
 
-static bz_value attention(bz_graph *g, bz_value q, const benchmark *b) {
-    bz_value k = bz_input(g, b->type, q->shape), v = bz_input(g, b->type, q->shape);
-    return bz_attention(g, q, k, v, NULL, 0.1, b->is_causal ? BZ_ATTENTION_CAUSAL : 0);
+static bz_value attend(bz_graph *g, bz_value q, unsigned options) {
+    bz_value k = bz_input(g, q->type, q->shape), v = bz_input(g, q->type, q->shape);
+    return bz_attention(g, q, k, v, NULL, 0.1, options);
+}
+
+static bz_value attention(bz_graph *g, bz_value q, const benchmark *b) { return (void)b, attend(g, q, 0); }
+static bz_value causal(bz_graph *g, bz_value q, const benchmark *b) {
+    return (void)b, attend(g, q, BZ_ATTENTION_CAUSAL);
 }
 
 static const benchmark benchmarks[] = {
@@ -132,8 +136,8 @@ static const benchmark benchmarks[] = {
     {"attention", attention, F16, {32, 197, 12, 64}},
     {"attention", attention, F16, {4, 4096, 16, 64}},
     {"attention", attention, F16, {4, 4096, 16, 128}},
-    {"causal attention", attention, F16, {32, 128, 12, 64}, .is_causal = true},
-    {"causal attention", attention, F16, {1, 2048, 32, 128}, .is_causal = true},
+    {"causal attention", causal, F16, {32, 128, 12, 64}},
+    {"causal attention", causal, F16, {1, 2048, 32, 128}},
 };
 
 /* Device memory for a value, filled with varied numbers. */

@@ -25,6 +25,7 @@ import braze
 FORMS = {"concat": "as PyTorch traces it", "grouped": "GroupQueryAttention", "4-bit": "the same with MatMulNBits"}
 PROMPT = [6403, 1980, 253, 655, 28, 281, 253, 1165, 6560, 1869, 260, 3426, 28, 665, 4161, 253]
 CHECKED_TOKENS = 64
+NEAR_TIE = 1e-2
 
 Clock = Callable[[], float]
 
@@ -61,16 +62,29 @@ class Onnxruntime:
         return {"logits": logits.numpy()}
 
 
+def next_logits(decoder: Decoder, new: list[int], total: int) -> Any:
+    inputs = {"input_ids": np.array([new]), "attention_mask": np.ones((1, total), np.int64)}
+    if "position_ids" in decoder.input_names:
+        inputs["position_ids"] = np.arange(total - len(new), total)[None]
+    return decoder.run(inputs)["logits"][0, -1]
+
+
 def greedy(decoder: Decoder, prompt: list[int]) -> Iterator[int]:
     decoder.reset()
-    ids, total, has_positions = np.array([prompt]), len(prompt), "position_ids" in decoder.input_names
+    new, total = prompt, len(prompt)
     while True:
-        inputs = {"input_ids": ids, "attention_mask": np.ones((1, total), np.int64)}
-        if has_positions:
-            inputs["position_ids"] = np.arange(total - ids.shape[1], total)[None]
-        token = int(decoder.run(inputs)["logits"][0, -1].argmax())
+        token = int(next_logits(decoder, new, total).argmax())
         yield token
-        ids, total = np.array([[token]]), total + 1
+        new, total = [token], total + 1
+
+
+def is_near_tie(path: Path, tokens: list[int]) -> bool:
+    """Whether the last token is so close to the best one in fp32 that rounding may rightly choose it."""
+    known = PROMPT + tokens[:-1]
+    logits = next_logits(Onnxruntime(path, None), known, len(known))
+    gap = float((logits.max() - logits[tokens[-1]]) / np.abs(logits).max())
+    print(f"  the first other token is {gap:.1e} of the largest logit behind; {NEAR_TIE:.0e} is allowed")
+    return gap <= NEAR_TIE
 
 
 def token_seconds(decoders: list[Decoder], length: int, count: int, clock: Clock) -> list[float]:
@@ -148,8 +162,8 @@ def measure(path: Path, arguments: argparse.Namespace) -> tuple[bool, float]:
         peer = f"; onnxruntime {1 / theirs[0]:6.1f}, ratio {theirs[0] / ours:.2f}" if theirs else ""
         print(f"  after {length:5} tokens: {ours * 1e3:7.3f} ms, {1 / ours:7.1f} tokens/s{peer}", flush=True)
         times.append(ours)
-    # Rounding to 16 bits may rightly turn a near tie.
-    return same == len(found) or arguments.precision != "fp32", times[0]
+    is_right = same == len(found) or (arguments.precision != "fp32" and is_near_tie(path, found[: same + 1]))
+    return is_right, times[0]
 
 
 def main() -> int:

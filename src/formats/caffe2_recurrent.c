@@ -3,6 +3,8 @@
  * writes them. */
 #include "formats/caffe2_reader.h"
 
+#include <assert.h>
+
 typedef struct row_link {
     bz_span name; /* in the step net */
     int64_t buffer, offset;
@@ -226,6 +228,7 @@ static bool add_given_gradients(recurrence *s) {
             continue;
         const row_link *row = find_link(s, (int64_t)(s->states.count + 2 + i), 1);
         int sum;
+        assert(given);
         given--;
         ok = !row || add_sum(s, row->name, row->id, given->id, &sum);
     }

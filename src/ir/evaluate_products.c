@@ -2,6 +2,7 @@
  * Operands are first made dense and 64 bits wide, so that the inner loops are plain. */
 #include "ir/evaluate_parts.h"
 
+#include <assert.h>
 #include <math.h>
 
 /* A node's inputs, and then its result, which starts as zeros. */
@@ -189,6 +190,7 @@ static void attend(bz_value node, const bz_tensor *operands, int64_t b, int64_t 
 }
 
 bool bz_evaluate_attention(const bz_evaluation *e) {
+    assert(e->node->input_count >= 3);
     wide_operands wide;
     double *scores = bz_allocate((size_t)e->inputs[1].dims[1], sizeof *scores, e->err);
     bool ok = scores && widen(e, &wide);

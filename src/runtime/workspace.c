@@ -2,6 +2,7 @@
 #include "formats/caffe2.h"
 #include "runtime/workspace_state.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 static bz_hash key_of(const char *name, size_t length) { return bz_hash_bytes((bz_hash){0}, name, length); }
@@ -88,6 +89,7 @@ braze_context *bz_home_named(braze_workspace *w, const char *name, bz_error *err
 
 /* The default one if the value is on no device that is open. Moving it is then an error. */
 static braze_context *home_of(const braze_workspace *w, const braze_value *value) {
+    assert(w->homes.items);
     while (value->item_count)
         value = value->items[value->item_count - 1];
     for (const bz_home *home = w->homes.items; home && home < w->homes.items + w->homes.count; home++)

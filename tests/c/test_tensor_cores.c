@@ -17,7 +17,8 @@ typedef struct product_case {
     const char *name;
     int64_t x[6], w[6]; /* a product when w has two dimensions */
     test_epilogue epilogue;
-    int64_t strides[3], before[3], after[3], dilation, groups;
+    int32_t strides[3], before[3], after[3];
+    int64_t dilation, groups;
     int64_t skipped_channels; /* x is a slice of a wider tensor */
     bool is_bfloat, rows_vary, width_varies, is_transposed;
 } product_case;

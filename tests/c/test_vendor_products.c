@@ -6,12 +6,12 @@ typedef enum operand { INPUT, WEIGHTS, TRANSPOSED, TRANSPOSED_WEIGHTS, SLICED, H
 
 typedef struct product_case {
     const char *name;
-    braze_dtype type;
     int64_t a[5], b[5]; /* ended by 0 */
+    braze_dtype type;
     operand a_is, b_is;
+    bz_precision precision;
     test_epilogue epilogue;
     bool varying_rows;
-    bz_precision precision;
     double tolerance;
 } product_case;
 
@@ -19,34 +19,34 @@ typedef struct product_case {
 #define F32 BRAZE_FLOAT32
 
 static const product_case cases[] = {
-    {"float32", F32, {33, 70}, {70, 19}},
-    {"float32 is not TF32", F32, {128, 256}, {256, 128}, .b_is = WEIGHTS, .tolerance = 2e-6},
-    {"TF32 on request", F32, {64, 128}, {128, 64}, .b_is = WEIGHTS, .precision = BZ_TF32, .tolerance = 2e-3},
-    {"float64", BRAZE_FLOAT64, {9, 40}, {40, 17}},
-    {"float16", F16, {64, 96}, {96, 80}, .b_is = WEIGHTS},
-    {"float16 at odd sizes", F16, {7, 33}, {33, 21}, .b_is = WEIGHTS, .epilogue = {.bias = true}},
-    {"float16 with a long sum", F16, {8, 4096}, {4096, 16}},
-    {"bfloat16", BRAZE_BFLOAT16, {32, 64}, {64, 48}, .b_is = TRANSPOSED_WEIGHTS, .epilogue = {.bias = true}},
-    {"one row", F16, {1, 64}, {64, 40}, .b_is = WEIGHTS, .epilogue = {.bias = true}},
-    {"one column", F32, {40, 64}, {64, 1}},
-    {"outer product", F32, {12, 1}, {1, 20}},
-    {"first transposed", F32, {24, 40}, {40, 16}, .a_is = TRANSPOSED},
-    {"both transposed", F16, {3, 24, 40}, {3, 40, 16}, .a_is = TRANSPOSED, .b_is = TRANSPOSED},
-    {"unaligned slices", F16, {2, 16, 32}, {2, 32, 24}, .a_is = SLICED, .b_is = SLICED},
-    {"heads of one sequence", F16, {1, 4, 16, 32}, {1, 4, 32, 16}, .a_is = HEADS},
-    {"heads of several sequences", F32, {2, 3, 8, 16}, {2, 3, 16, 8}, .a_is = HEADS},
-    {"shared weights", F16, {2, 3, 10, 32}, {32, 24}, .b_is = WEIGHTS},
-    {"shared weights under a transposed batch", F32, {3, 10, 32}, {32, 24}, .a_is = TRANSPOSED, .b_is = WEIGHTS},
-    {"shared first operand", F32, {10, 32}, {5, 32, 24}},
-    {"second operand shared by groups", F32, {2, 3, 5, 16}, {2, 1, 16, 8}},
-    {"bias and ReLU", F32, {20, 32}, {32, 24}, .b_is = WEIGHTS, .epilogue = {.bias = true, .activation = BZ_RELU}},
-    {"bias and residual", F16, {2, 16, 64}, {64, 32}, .b_is = WEIGHTS, .epilogue = {true, true}},
-    {"residual before ReLU", F16, {32, 64}, {64, 32}, .b_is = WEIGHTS, .epilogue = {true, true, BZ_RELU}},
-    {"batched with a bias", F16, {3, 16, 32}, {3, 32, 16}, .epilogue = {.bias = true}},
-    {"GELU in float16", F16, {32, 64}, {64, 32}, .b_is = WEIGHTS, .epilogue = {.bias = true, .activation = BZ_GELU}},
-    {"GELU in float32 stays exact", F32, {32, 16}, {16, 32}, .epilogue = {.activation = BZ_GELU}, .tolerance = 2e-6},
-    {"varying rows", F16, {2, 9, 32}, {32, 24}, .b_is = WEIGHTS, .epilogue = {.bias = true}, .varying_rows = true},
-    {"varying rows in a batch", F32, {2, 9, 32}, {2, 32, 24}, .varying_rows = true},
+    {"float32", {33, 70}, {70, 19}, F32},
+    {"float32 is not TF32", {128, 256}, {256, 128}, F32, .b_is = WEIGHTS, .tolerance = 2e-6},
+    {"TF32 on request", {64, 128}, {128, 64}, F32, .b_is = WEIGHTS, .precision = BZ_TF32, .tolerance = 2e-3},
+    {"float64", {9, 40}, {40, 17}, BRAZE_FLOAT64},
+    {"float16", {64, 96}, {96, 80}, F16, .b_is = WEIGHTS},
+    {"float16 at odd sizes", {7, 33}, {33, 21}, F16, .b_is = WEIGHTS, .epilogue = {.bias = true}},
+    {"float16 with a long sum", {8, 4096}, {4096, 16}, F16},
+    {"bfloat16", {32, 64}, {64, 48}, BRAZE_BFLOAT16, .b_is = TRANSPOSED_WEIGHTS, .epilogue = {.bias = true}},
+    {"one row", {1, 64}, {64, 40}, F16, .b_is = WEIGHTS, .epilogue = {.bias = true}},
+    {"one column", {40, 64}, {64, 1}, F32},
+    {"outer product", {12, 1}, {1, 20}, F32},
+    {"first transposed", {24, 40}, {40, 16}, F32, .a_is = TRANSPOSED},
+    {"both transposed", {3, 24, 40}, {3, 40, 16}, F16, .a_is = TRANSPOSED, .b_is = TRANSPOSED},
+    {"unaligned slices", {2, 16, 32}, {2, 32, 24}, F16, .a_is = SLICED, .b_is = SLICED},
+    {"heads of one sequence", {1, 4, 16, 32}, {1, 4, 32, 16}, F16, .a_is = HEADS},
+    {"heads of several sequences", {2, 3, 8, 16}, {2, 3, 16, 8}, F32, .a_is = HEADS},
+    {"shared weights", {2, 3, 10, 32}, {32, 24}, F16, .b_is = WEIGHTS},
+    {"shared weights under a transposed batch", {3, 10, 32}, {32, 24}, F32, .a_is = TRANSPOSED, .b_is = WEIGHTS},
+    {"shared first operand", {10, 32}, {5, 32, 24}, F32},
+    {"second operand shared by groups", {2, 3, 5, 16}, {2, 1, 16, 8}, F32},
+    {"bias and ReLU", {20, 32}, {32, 24}, F32, .b_is = WEIGHTS, .epilogue = {.bias = true, .activation = BZ_RELU}},
+    {"bias and residual", {2, 16, 64}, {64, 32}, F16, .b_is = WEIGHTS, .epilogue = {true, true}},
+    {"residual before ReLU", {32, 64}, {64, 32}, F16, .b_is = WEIGHTS, .epilogue = {true, true, BZ_RELU}},
+    {"batched with a bias", {3, 16, 32}, {3, 32, 16}, F16, .epilogue = {.bias = true}},
+    {"GELU in float16", {32, 64}, {64, 32}, F16, .b_is = WEIGHTS, .epilogue = {.bias = true, .activation = BZ_GELU}},
+    {"GELU in float32 stays exact", {32, 16}, {16, 32}, F32, .epilogue = {.activation = BZ_GELU}, .tolerance = 2e-6},
+    {"varying rows", {2, 9, 32}, {32, 24}, F16, .b_is = WEIGHTS, .epilogue = {.bias = true}, .varying_rows = true},
+    {"varying rows in a batch", {2, 9, 32}, {2, 32, 24}, F32, .varying_rows = true},
 };
 
 static bz_value make_operand(bz_graph *g, braze_dtype type, bz_shape shape, operand kind) {

@@ -98,6 +98,7 @@ template <class C> struct bz_flash {
 
     /* Through the warp's own rows of shared memory, so that the stores are whole lines. */
     __device__ void store() const {
+        __syncwarp(); /* the queries were read from there */
         BZ_UNROLL for (int row = 0; row < 2 * C::BLOCKS; row++) {
             float inverse = bz_invert_total<C>(sums[row / 2][2 * SQUARES][row % 2 * 2]);
             BZ_UNROLL for (int j = 0; j < 2 * SQUARES; j++) {
