@@ -144,7 +144,7 @@ def test_a_run_is_enqueued_in_the_callers_stream(torch):
 
 @pytest.mark.gpu
 def test_a_fault_in_an_enqueued_run_fails_the_wait():
-    model = braze.load(graphs.model("(float[2] x, int64[1] at) => (float[1] y) { y = Gather(x, at) }"), device="cuda")
+    model = braze.load(graphs.model("(float[2] x, int64[1] at) => (float[1] y) { y = Gather(x, at) }"), device="gpu")
     context = model._context()
     with model._bind({"x": graphs.random(2), "at": np.array([2])}, _library.context_set_input, context):
         _library.check(_library.context_enqueue(context, None))
@@ -155,6 +155,8 @@ def test_a_fault_in_an_enqueued_run_fails_the_wait():
 @pytest.mark.gpu
 def test_a_thread_keeps_its_current_cuda_context():
     """A new thread has none. One that was left with ours would find the runtime's calls going to our GPU."""
+    if "CUDAExecutionProvider" not in braze.get_available_providers():
+        pytest.skip("only CUDA has such contexts")
 
     def contexts_after_each_call():
         current, seen = ctypes.c_void_p(), []
