@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import cpu
 import export
@@ -52,10 +53,19 @@ def cases(arguments: argparse.Namespace) -> Iterator[tuple[str, Path, cpu.Arrays
         yield MINILM, *minilm_case(arguments.batch)
 
 
+def exact_result(path: Path, inputs: cpu.Arrays) -> Any:
+    """With onnxruntime's optimiser off, since the integer kernels that it brings in saturate without VNNI."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"]).run(None, inputs)[0]
+
+
 def measure(path: Path, inputs: cpu.Arrays, arguments: argparse.Namespace) -> runner.Row:
     ours, device = cpu.load_braze(path, arguments)
     theirs, _ = cpu.load_onnxruntime(path, arguments)
-    found, expected = (next(iter(run(inputs).values())) for run in (ours, theirs))
+    found, expected = next(iter(ours(inputs).values())), exact_result(path, inputs)
     cosine = float(np.vdot(found, expected) / np.linalg.norm(found) / np.linalg.norm(expected))
     row: runner.Row = {"device": device, "cosine": cosine}
     row |= cpu.time_in_turns({"braze": ours, "onnxruntime": theirs}, inputs, arguments.rounds)

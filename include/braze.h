@@ -90,8 +90,9 @@ BRAZE_API const char *braze_version(void);
 /* The calling thread's last failure. Valid until that thread's next call. */
 BRAZE_API const char *braze_last_error(void);
 
-/* Options are the command line's flags without their dashes: "device", "threads", "precision", "engines",
- * "deterministic", "bounds", "time-limit", "tune", "cache", "memory-limit", "strict", "state". */
+/* Options are named as the command line's flags, without their dashes: "device", "threads", "precision", "engines",
+ * "node-engines", "init", "deterministic", "bounds", "time-limit", "tune", "cache", "memory-limit", "strict".
+ * "state" has no flag. */
 BRAZE_API braze_status braze_options_create(braze_options **options);
 BRAZE_API braze_status braze_options_set(braze_options *options, const char *name, const char *value);
 BRAZE_API void braze_options_free(braze_options *options);
