@@ -1,5 +1,6 @@
 #include "engine/weights.h"
 
+#include "engine/slabs.h"
 #include "ir/growth.h"
 
 #include <pthread.h>
@@ -16,7 +17,7 @@ typedef struct form {
 } form;
 
 struct bz_weight_store {
-    bz_device *device;
+    bz_slabs memory;
     bz_folder *fold;
     void *state;
     pthread_mutex_t lock; /* recursive, since folding a product fetches its operands */
@@ -37,7 +38,7 @@ bz_weight_store *bz_weight_store_create(bz_device *device, bz_folder *fold, void
     bz_weight_store *store = bz_allocate(1, sizeof *store, err);
     if (!store)
         return NULL;
-    *store = (bz_weight_store){device, fold, state, .idle = {.older = &store->idle, .newer = &store->idle}};
+    *store = (bz_weight_store){{device}, fold, state, .idle = {.older = &store->idle, .newer = &store->idle}};
     pthread_mutexattr_t recursive;
     pthread_mutexattr_init(&recursive);
     pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
@@ -70,7 +71,7 @@ static void drop_idle_past(bz_weight_store *store, size_t limit) {
         leave_idle(store, f);
         bz_table_remove(&store->forms, f->key);
         store->bytes -= f->bytes;
-        store->device->calls->release(store->device, f->data, false);
+        bz_slabs_release(&store->memory, f->data);
         bz_free(f);
     }
 }
@@ -79,6 +80,7 @@ void bz_weight_store_destroy(bz_weight_store *store) {
     if (!store)
         return;
     drop_idle_past(store, 0);
+    bz_free(store->memory.list.items);
     bz_table_free(&store->forms);
     pthread_mutex_destroy(&store->lock);
     bz_free(store);
@@ -167,10 +169,10 @@ static form *make(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_pa
     if (!f)
         return NULL;
     *f = (form){.key = key, .bytes = packing ? packing->bytes : dense_bytes(g, constant)};
-    f->data = store->device->calls->allocate(store->device, f->bytes ? f->bytes : 1, false, err);
+    f->data = bz_slabs_allocate(&store->memory, f->bytes ? f->bytes : 1, err);
     if (!f->data || !fill_on_device(shop, g, constant, packing, f, err) || !bz_table_put(&store->forms, key, f, err)) {
         if (f->data)
-            store->device->calls->release(store->device, f->data, false);
+            bz_slabs_release(&store->memory, f->data);
         bz_free(f);
         return NULL;
     }
