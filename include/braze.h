@@ -177,6 +177,9 @@ BRAZE_API braze_status braze_workspace_fetch(braze_workspace *workspace, const c
 /* Runs a net, or loads a checkpoint. Plans are kept for the next run. A failure changes no blob. */
 BRAZE_API braze_status braze_workspace_run(braze_workspace *workspace, const char *path);
 BRAZE_API braze_status braze_workspace_run_bytes(braze_workspace *workspace, const void *bytes, size_t size);
+/* As for a context. They also stop a job's run, and a fetch that has to compute its blob. */
+BRAZE_API void braze_workspace_cancel(braze_workspace *workspace);
+BRAZE_API void braze_workspace_watch(braze_workspace *workspace, int (*should_stop)(void *state), void *state);
 /* Names in the order of their making, and NULL past the last. A counter is fetched as an int64 blob. */
 BRAZE_API const char *braze_workspace_blob_name(const braze_workspace *workspace, size_t index);
 BRAZE_API const char *braze_workspace_counter_name(const braze_workspace *workspace, size_t index);

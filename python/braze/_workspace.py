@@ -1,16 +1,17 @@
 """Caffe2's workspaces and jobs."""
 
+import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _interrupts, _values
 from . import _library as c
-from . import _values
 from ._graph import Format, Graph
 from ._model import Source
 from ._options import make_options
@@ -44,7 +45,7 @@ class Workspace:
 
     def fetch(self, name: str, real: bool = False) -> NDArray[Any]:
         """A copy of a blob. A quantised one gives its codes, or with `real` the numbers that they stand for."""
-        with self._lock:
+        with self._running():
             value = c.Handle(c.value_free, c.workspace_fetch, self._handle, c.encode(name), real, c.ON_HOST)
         if c.value_kind(value) != c.TENSOR:
             raise c.Error(f'blob "{name}" is not a tensor')
@@ -52,7 +53,7 @@ class Workspace:
 
     def run(self, net: Source) -> None:
         """Runs a net, or loads a checkpoint, from a file or from its bytes. A failure changes no blob."""
-        with self._lock:
+        with self._running():
             if isinstance(net, str | os.PathLike):
                 c.check(c.workspace_run(self._handle, os.fsencode(net)))
             elif isinstance(net, bytes | bytearray | memoryview):
@@ -60,6 +61,10 @@ class Workspace:
                 c.check(c.workspace_run_bytes(self._handle, data, len(data)))
             else:
                 raise c.Error(f"the net is a {type(net).__name__}; expected a path, or bytes")
+
+    def cancel(self) -> None:
+        """Makes the run that another thread has in progress raise `CancelledError`."""
+        c.workspace_cancel(self._handle)
 
     def blobs(self) -> list[str]:
         """The names, in the order of their making."""
@@ -91,6 +96,13 @@ class Workspace:
         to = to or ("onnx" if os.fspath(out).endswith(".onnx") else "caffe2")
         Graph(net, weights=weights).save(out, to=to, shapes=shapes)
 
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[c.Handle]:
+        """Takes this thread's turn for a call that Ctrl-C may stop."""
+        with self._lock:
+            c.workspace_watch(self._handle, _interrupts.should_stop if _interrupts.reach_this_thread() else None, None)
+            yield self._handle
+
     def __reduce__(self) -> str:
         raise TypeError("a braze.Workspace cannot be pickled or copied; run a net that saves its blobs")
 
@@ -121,8 +133,8 @@ class Job:
 
     def run(self, workspace: Workspace) -> None:
         """Runs the nets of this process's node, once each."""
-        with self._lock, workspace._lock:
-            c.check(c.job_run(self._handle, workspace._handle))
+        with self._lock, workspace._running() as handle:
+            c.check(c.job_run(self._handle, handle))
 
     def __reduce__(self) -> str:
         raise TypeError("a braze.Job cannot be pickled or copied; build it in each process")

@@ -17,11 +17,16 @@ braze_status braze_workspace_create(const braze_options *options, braze_workspac
 
 void braze_workspace_free(braze_workspace *workspace) { bz_workspace_destroy(workspace); }
 
+static void begin(braze_workspace *workspace) {
+    bz_begin(bz_workspace_model(workspace));
+    bz_watch_start(bz_workspace_watch(workspace), 0);
+}
+
 braze_status braze_workspace_feed(braze_workspace *workspace, const char *name, braze_value *value) {
     bz_error err;
     if (!workspace || !name || !value)
         return bz_finish_null(__func__);
-    bz_begin(bz_workspace_model(workspace));
+    begin(workspace);
     return bz_finish(bz_workspace_feed(workspace, name, value, &err), &err);
 }
 
@@ -32,13 +37,13 @@ braze_status braze_workspace_fetch(braze_workspace *workspace, const char *name,
         *value = NULL;
     if (!workspace || !name || !value)
         return bz_finish_null(__func__);
-    bz_begin(bz_workspace_model(workspace));
+    begin(workspace);
     return bz_finish((*value = bz_workspace_fetch(workspace, name, real, place, &err)) != NULL, &err);
 }
 
 static braze_status run(braze_workspace *workspace, const char *path, bz_span bytes) {
     bz_error err;
-    bz_begin(bz_workspace_model(workspace));
+    begin(workspace);
     return bz_finish(bz_workspace_run(workspace, path, bytes, NULL, &err), &err);
 }
 
@@ -48,6 +53,18 @@ braze_status braze_workspace_run(braze_workspace *workspace, const char *path) {
 
 braze_status braze_workspace_run_bytes(braze_workspace *workspace, const void *bytes, size_t size) {
     return workspace && bytes ? run(workspace, NULL, (bz_span){bytes, size}) : bz_finish_null(__func__);
+}
+
+void braze_workspace_cancel(braze_workspace *workspace) {
+    if (workspace)
+        atomic_store(&bz_workspace_watch(workspace)->is_cancelled, true);
+}
+
+void braze_workspace_watch(braze_workspace *workspace, int (*should_stop)(void *state), void *state) {
+    if (!workspace)
+        return;
+    bz_workspace_watch(workspace)->should_stop = should_stop;
+    bz_workspace_watch(workspace)->state = state;
 }
 
 const char *braze_workspace_blob_name(const braze_workspace *workspace, size_t index) {
@@ -80,6 +97,6 @@ braze_status braze_job_run(const braze_job *job, braze_workspace *workspace) {
     bz_error err;
     if (!job || !workspace)
         return bz_finish_null(__func__);
-    bz_begin(bz_workspace_model(workspace));
+    begin(workspace);
     return bz_finish(bz_net_job_run(job, workspace, &err), &err);
 }

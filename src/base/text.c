@@ -33,18 +33,32 @@ void bz_print(bz_text *text, const char *format, ...) {
     va_end(arguments);
 }
 
+/* The bytes of the character at `c`, or 0 if they are no UTF-8. */
+static size_t character_size(const unsigned char *c) {
+    if (c[0] < 0x80)
+        return 1;
+    size_t size = c[0] < 0xc2 || c[0] > 0xf4 ? 0 : c[0] < 0xe0 ? 2 : c[0] < 0xf0 ? 3 : 4;
+    for (size_t i = 1; i < size; i++)
+        if ((c[i] & 0xc0) != 0x80)
+            return 0;
+    bool is_overlong = (c[0] == 0xe0 && c[1] < 0xa0) || (c[0] == 0xf0 && c[1] < 0x90);
+    bool is_no_character = (c[0] == 0xed && c[1] >= 0xa0) || (c[0] == 0xf4 && c[1] >= 0x90);
+    return is_overlong || is_no_character ? 0 : size;
+}
+
 void bz_print_quoted(bz_text *text, const char *string) {
     bz_print(text, "\"");
-    for (; *string; string++) {
-        unsigned char c = (unsigned char)*string;
-        size_t control = bz_control_size(string);
-        if (c == '"' || c == '\\')
-            bz_print(text, "\\%c", c);
-        else if (control)
-            bz_print(text, "\\u%04x", (unsigned char)string[control - 1]);
+    for (const unsigned char *c = (const unsigned char *)string; *c;) {
+        size_t size = character_size(c);
+        if (size == 0)
+            bz_print(text, "\\udc%02x", *c);
+        else if (*c == '"' || *c == '\\')
+            bz_print(text, "\\%c", *c);
+        else if (bz_control_size((const char *)c))
+            bz_print(text, "\\u%04x", c[size - 1]);
         else
-            bz_text_append(text, string, 1);
-        string += control == 2;
+            bz_text_append(text, c, size);
+        c += size ? size : 1;
     }
     bz_print(text, "\"");
 }
@@ -60,6 +74,10 @@ const char *bz_text_get(const bz_text *text, bz_error *err) {
 void bz_text_free(bz_text *text) {
     bz_free(text->bytes);
     *text = (bz_text){0};
+}
+
+bool bz_ends_with(const char *string, const char *suffix) {
+    return strlen(string) >= strlen(suffix) && strcmp(string + strlen(string) - strlen(suffix), suffix) == 0;
 }
 
 bz_printable bz_printable_of(const char *string) {

@@ -13,11 +13,13 @@ typedef struct bz_text {
 
 void bz_text_append(bz_text *text, const void *bytes, size_t size);
 BZ_PRINTF(2) void bz_print(bz_text *text, const char *format, ...);
-/* `string` in double quotes, escaped as JSON wants. */
+/* `string` in double quotes, escaped as JSON wants. A byte that is no UTF-8 becomes \udcXX, as in Python. */
 void bz_print_quoted(bz_text *text, const char *string);
 /* The terminated text, which `text` still owns; NULL if memory ran out on the way. */
 const char *bz_text_get(const bz_text *text, bz_error *err);
 void bz_text_free(bz_text *text);
+
+bool bz_ends_with(const char *string, const char *suffix);
 
 /* A name from a file, with control characters written as \xNN so that a terminal only shows it. Returned by value for
  * use as a printf argument; a very long one is cut. */

@@ -16,6 +16,8 @@ void bz_watch_start(bz_watch *watch, double time_limit) {
 bool bz_watch_check(bz_watch *watch, bz_error *err) {
     if (!watch)
         return true;
+    if (watch->outer && !bz_watch_check(watch->outer, err))
+        return false;
     double now = needs_clock(watch) ? bz_seconds() : 0;
     if (watch->time_limit > 0 && now - watch->started > watch->time_limit)
         return bz_fail(err, BRAZE_CANCELLED, "the run passed its time limit of %g seconds", watch->time_limit);

@@ -12,6 +12,7 @@ typedef struct bz_watch {
     int (*should_stop)(void *state);
     void *state;
     double time_limit, started, next_poll;
+    struct bz_watch *outer; /* of a larger run that this one is part of; it is checked too */
 } bz_watch;
 
 /* Begins a run, which an earlier cancellation does not concern. A `time_limit` of 0 is none. */

@@ -8,20 +8,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static bool ends_with(const char *text, const char *suffix) {
-    return strlen(text) >= strlen(suffix) && strcmp(text + strlen(text) - strlen(suffix), suffix) == 0;
-}
-
 static bool is_folder(const char *path) {
     struct stat status;
-    return ends_with(path, "/") || (stat(path, &status) == 0 && S_ISDIR(status.st_mode));
+    return bz_ends_with(path, "/") || (stat(path, &status) == 0 && S_ISDIR(status.st_mode));
 }
 
 /* What is asked, else what the path suggests, else the other format. */
 static bool choose_format(const braze_graph *graph, const char *format, const char *path, bool *to_caffe2,
                           bz_error *err) {
     *to_caffe2 =
-        format ? strcmp(format, "caffe2") == 0 : !ends_with(path, ".onnx") && (is_folder(path) || !graph->is_caffe2);
+        format ? strcmp(format, "caffe2") == 0 : !bz_ends_with(path, ".onnx") && (is_folder(path) || !graph->is_caffe2);
     return !format || *to_caffe2 || strcmp(format, "onnx") == 0 ||
            bz_fail(err, BRAZE_BAD_ARGUMENT, "found the format \"%s\", but expected onnx or caffe2", format);
 }
@@ -40,7 +36,7 @@ static bool name_pair(const char *path, bool in_folder, char init[PATH_MAX], cha
     if (strlen(path) + sizeof "/predict_net.pb" > PATH_MAX)
         return bz_fail(err, BRAZE_BAD_FILE, "the path has %zu characters, which is too long", strlen(path));
     const char *slash = strrchr(path, '/'), *word = strstr(slash ? slash : path, "predict");
-    const char *separator = ends_with(path, "/") ? "" : "/";
+    const char *separator = bz_ends_with(path, "/") ? "" : "/";
     snprintf(predict, PATH_MAX, "%s%s%s", path, in_folder ? separator : "", in_folder ? "predict_net.pb" : "");
     if (in_folder)
         snprintf(init, PATH_MAX, "%s%sinit_net.pb", path, separator);
@@ -54,7 +50,7 @@ static bool name_pair(const char *path, bool in_folder, char init[PATH_MAX], cha
 static bool write_pair(const braze_graph *graph, const bz_caffe2_pair *pair, const char *path, bz_text *report,
                        bz_error *err) {
     char init[PATH_MAX], predict[PATH_MAX];
-    bool in_folder = is_folder(path) || !ends_with(path, ".pb"), is_new = in_folder && access(path, F_OK) != 0;
+    bool in_folder = is_folder(path) || !bz_ends_with(path, ".pb"), is_new = in_folder && access(path, F_OK) != 0;
     if (!name_pair(path, in_folder, init, predict, err) || !spares_sources(graph, init, err) ||
         !spares_sources(graph, predict, err))
         return false;

@@ -85,7 +85,8 @@ bool bz_caffe2_read_operators(bz_caffe2_reader *r, const bz_message *net) {
     const char *here = r->setting ? r->setting->node : NULL;
     bz_span outer_option = r->option, node = {0};
     r->option = net->fields[BZ_NET_DEVICE].count ? net->fields[BZ_NET_DEVICE].bytes : r->option;
-    bool ok = check_type(net->fields[BZ_NET_TYPE].bytes, r->err);
+    bool ok = check_type(net->fields[BZ_NET_TYPE].bytes, r->err) &&
+              bz_draft_check_node_count(net->fields[BZ_NET_OPERATORS].count, r->err);
     for (bz_cursor c = bz_each(net, BZ_NET_OPERATORS); ok && bz_next(&c);)
         ok = (!here || find_node(net, c.bytes, &node, r->err)) &&
              ((here && node.size && !bz_span_is(node, here)) || bz_caffe2_read_operator(r, c.bytes));

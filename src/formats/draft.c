@@ -46,9 +46,14 @@ static bool keep_ids(bz_draft *draft, const id_list *list, bz_ids *ids, bz_error
     return ids->items && bz_storage_charge(draft->storage, list->count, sizeof(int), err);
 }
 
+bool bz_draft_check_node_count(size_t count, bz_error *err) {
+    return count <= MAX_NODES ||
+           bz_fail(err, BRAZE_UNSUPPORTED, "a graph has more than %d nodes, which is the limit", MAX_NODES);
+}
+
 bool bz_draft_add_node(bz_draft *draft, bz_draft_graph *graph, bz_source_node node, bz_error *err) {
-    if (graph->nodes.count == MAX_NODES)
-        return bz_fail(err, BRAZE_UNSUPPORTED, "a graph has more than %d nodes, which is the limit", MAX_NODES);
+    if (!bz_draft_check_node_count(graph->nodes.count + 1, err))
+        return false;
     static const bz_attribute none[1];
     node.attributes = node.attributes ? node.attributes : none; /* loops add the count, and NULL + 0 is undefined */
     id_list captures = {0};

@@ -28,6 +28,8 @@ typedef struct bz_draft {
 
 bz_draft_graph *bz_draft_add_graph(bz_draft *draft, bz_error *err);
 bool bz_draft_add_value(bz_draft *draft, const bz_draft_graph *owner, const char *name, int *id, bz_error *err);
+/* For a reader that knows the count before it reads the nodes. */
+bool bz_draft_check_node_count(size_t count, bz_error *err);
 /* The graphs among its attributes are drafts, and finished. */
 bool bz_draft_add_node(bz_draft *draft, bz_draft_graph *graph, bz_source_node node, bz_error *err);
 /* Keeps the order of nodes that are sorted already, and refuses a cycle. */

@@ -89,6 +89,8 @@ static bool read_node(bz_onnx_reader *r, const bz_onnx_scope *scope, bz_span byt
 }
 
 bool bz_onnx_read_nodes(bz_onnx_reader *r, bz_onnx_scope *scope, const bz_message *m, int field) {
+    if (!bz_draft_check_node_count(m->fields[field].count, r->err))
+        return false;
     for (bz_cursor c = bz_each(m, field); bz_next(&c);)
         if (!define_outputs(r, scope, c.bytes))
             return false;

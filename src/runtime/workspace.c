@@ -7,10 +7,6 @@
 
 static bz_hash key_of(const char *name, size_t length) { return bz_hash_bytes((bz_hash){0}, name, length); }
 
-static bool ends_with(const char *name, const char *suffix) {
-    return strlen(name) >= strlen(suffix) && strcmp(name + strlen(name) - strlen(suffix), suffix) == 0;
-}
-
 static bz_blob *find_or_add(braze_workspace *w, const char *name, size_t length, bz_error *err) {
     bz_hash key = key_of(name, length);
     bz_blob *blob = bz_table_get(&w->by_name, key);
@@ -24,7 +20,7 @@ static bz_blob *find_or_add(braze_workspace *w, const char *name, size_t length,
 
 bz_blob *bz_blob_named(braze_workspace *w, const char *name, bz_error *err) {
     bz_blob *blob = find_or_add(w, name, strlen(name), err);
-    if (!blob || !ends_with(name, BZ_CAFFE2_QUANTISATION))
+    if (!blob || !bz_ends_with(name, BZ_CAFFE2_QUANTISATION))
         return blob;
     bz_blob *codes = find_or_add(w, name, strlen(name) - strlen(BZ_CAFFE2_QUANTISATION), err);
     return codes ? codes->pair = blob : NULL;
@@ -46,7 +42,7 @@ static void replace_value(bz_blob *blob, braze_value *value) {
 }
 
 void bz_blob_write(braze_workspace *w, bz_blob *blob, braze_value *value) {
-    if (!blob->version && !ends_with(blob->name, BZ_CAFFE2_QUANTISATION) && !ends_with(blob->name, BZ_CAFFE2_STATE)) {
+    if (!blob->version && !bz_ends_with(blob->name, BZ_CAFFE2_QUANTISATION) && !bz_ends_with(blob->name, BZ_CAFFE2_STATE)) {
         bool is_counter = bz_caffe2_is_counter(blob->name);
         w->names[is_counter].items[w->names[is_counter].count++] = blob->name;
     }
@@ -144,6 +140,8 @@ void bz_workspace_destroy(braze_workspace *w) {
 }
 
 const braze_model *bz_workspace_model(const braze_workspace *w) { return w->homes.items[0].context->model; }
+
+bz_watch *bz_workspace_watch(braze_workspace *w) { return &w->watch; }
 
 /* The caller may change the memory afterwards, even that of a value that a run gave. */
 static braze_value *own_copy(const braze_workspace *w, braze_value *value, bz_error *err) {

@@ -10,6 +10,8 @@ braze_workspace *bz_workspace_create(const braze_options *options, bz_error *err
 void bz_workspace_destroy(braze_workspace *workspace);
 /* A model that lives as long as the workspace, on its default device. */
 const braze_model *bz_workspace_model(const braze_workspace *workspace);
+/* Its user starts it before anything that may run a net. */
+bz_watch *bz_workspace_watch(braze_workspace *workspace);
 bool bz_workspace_feed(braze_workspace *workspace, const char *name, braze_value *value, bz_error *err);
 /* A new reference. */
 braze_value *bz_workspace_fetch(braze_workspace *workspace, const char *name, bool real, braze_place place,

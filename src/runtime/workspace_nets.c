@@ -66,6 +66,7 @@ static braze_context *open_context(const bz_kept_net *net, bool is_whole, bz_err
 static bool run_context(const bz_kept_net *net, braze_context *context, braze_value **inputs,
                         const uint64_t *random_state, bz_error *err) {
     size_t size = (size_t)net->inputs.count * sizeof(braze_value *);
+    context->watch.outer = &net->workspace->watch;
     memcpy(context->random_state, random_state, sizeof context->random_state);
     memcpy((void *)context->inputs, (void *)inputs, size);
     bool done = bz_context_run(context, err);

@@ -40,6 +40,25 @@ def test_a_node_has_a_limit_on_its_inputs():
         braze.load(model.SerializeToString())
 
 
+def test_too_many_nodes_are_refused_unread():
+    def field(number, data):
+        size = bytes(len(data) >> shift & 127 | 128 for shift in (0, 7, 14, 21)) + bytes([len(data) >> 28])
+        return bytes([number << 3 | 2]) + size + data
+
+    header = onnx.ModelProto(ir_version=10, opset_import=[onnx.helper.make_opsetid("", 21)]).SerializeToString()
+    with pytest.raises(braze.Error, match="more than 16777216 nodes"):
+        braze.load(header + field(7, b"\x0a\x00" * (2**24 + 1)), memory_limit="64M")
+    with pytest.raises(braze.Error, match="more than 16777216 nodes"):
+        braze.load(b"\x12\x00" * 2**24 + field(2, field(4, b"Relu")), memory_limit="64M")
+
+
+def test_a_batched_scan_over_an_empty_tensor_cannot_ask_for_endless_memory():
+    body = "b (item) => (same) { same = Identity(item) }"
+    source = graphs.model(f'(x) => (y) {{ y = Scan<num_scan_inputs = 1, body = {body}>("", x) }}', opset=8)
+    with pytest.raises(braze.Error, match="memory"):
+        braze.load(source, device="cpu", memory_limit="64M").run({"x": np.empty((2**40, 0), np.float32)})
+
+
 def chain(link, start, end, length=5000):
     nodes = " ".join(link.format(old=f"v{i}", new=f"v{i + 1}") for i in range(length))
     return f"v0 = {start}  {nodes}  last = Identity(v{length})  {end}"
@@ -93,3 +112,12 @@ def test_messages_and_json_hold_no_control_characters(cli, tmp_path):
     text = cli("info", "--json", path).stdout
     assert json.loads(text)["inputs"][0]["name"] == name
     assert not set(name[1:]) & set(text)
+
+
+@pytest.mark.parametrize(
+    "name", [b"\xffabc", b"\xe2\x82ab", b"\xed\xa0\x80a", b"\xc0\x80ab", "é€".encode()[1:], "😀".encode()]
+)
+def test_json_is_valid_whatever_bytes_a_name_has(name, cli, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(graphs.model("(float[1] QQQQ) => (y) { y = Neg(QQQQ) }").replace(b"QQQQ", name))
+    text = cli("info", "--json", tmp_path / "m.onnx").stdout
+    assert json.loads(text.encode())["inputs"][0]["name"].encode(errors="surrogateescape") == name

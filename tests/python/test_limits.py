@@ -2,8 +2,10 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 
 import graphs
+import nets
 import numpy as np
 import pytest
 
@@ -41,17 +43,48 @@ def test_a_run_stops_between_the_steps_of_one_plan():
         model.run({"x0": np.eye(200, dtype=np.float32)})
 
 
-def test_ctrl_c_stops_a_run():
-    model = braze.load(COUNTER, device="cpu")
+@contextmanager
+def ctrl_c_soon():
     before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
-        for _ in range(2):
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
-            with pytest.raises(KeyboardInterrupt):
-                model.run({"turns": np.array(2**62)})
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+        yield
     finally:
         signal.signal(signal.SIGVTALRM, before)
+
+
+def test_ctrl_c_stops_a_run():
+    model = braze.load(COUNTER, device="cpu")
+    for _ in range(2):
+        with ctrl_c_soon(), pytest.raises(KeyboardInterrupt):
+            model.run({"turns": np.array(2**62)})
     assert model.run({"turns": np.array(3)})["y"] == 3
+
+
+def slow_workspace():
+    workspace = braze.Workspace("cpu", engines="reference")
+    workspace.feed("x", np.eye(200, dtype=np.float32))
+    workspace.feed("y", np.ones((200, 200), np.float32))
+    return workspace, (nets.op("MatMul", "y x", "y") * 2000 + nets.op("Negative", "y", "y")).encode()  # for minutes
+
+
+def test_another_thread_cancels_a_net_and_no_blob_changes():
+    workspace, net = slow_workspace()
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(workspace.run, net)
+        while not wait([running], timeout=0.02).done:
+            workspace.cancel()
+    with pytest.raises(braze.CancelledError):
+        running.result()
+    workspace.cancel()
+    workspace.run(nets.op("Add", "y y", "z").encode())
+    assert (workspace.fetch("z") == 2).all()
+
+
+def test_ctrl_c_stops_a_net():
+    workspace, net = slow_workspace()
+    with ctrl_c_soon(), pytest.raises(KeyboardInterrupt):
+        workspace.run(net)
 
 
 def test_the_command_takes_a_time_limit(cli, tmp_path):
