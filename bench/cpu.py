@@ -65,14 +65,14 @@ def silence_peers() -> None:
     sys.modules["openvino_telemetry"] = ModuleType("openvino_telemetry")  # OpenVINO then takes its own stub
 
 
-def time_block(run: Run, inputs: Arrays) -> list[float]:
+def time_block(run: Run, inputs: Arrays, clock: Callable[[], float] = time.perf_counter) -> list[float]:
     time.sleep(PAUSE_SECONDS)
     run(inputs)  # wakes the threads, and fills the caches again
     times: list[float] = []
     while sum(times) < BLOCK_SECONDS:
-        start = time.perf_counter()
+        start = clock()
         run(inputs)
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return times
 
 

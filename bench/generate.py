@@ -15,6 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
+import cpu
 import numpy as np
 import runner
 
@@ -95,6 +96,9 @@ def token_seconds(decoders: list[Decoder], length: int, count: int, clock: Clock
         list(islice(stream, 4))
     for _ in range(4):
         for stream, own in zip(streams, times, strict=True):
+            if len(streams) > 1:
+                time.sleep(cpu.PAUSE_SECONDS)
+                next(stream)
             start = clock()
             list(islice(stream, count // 4))
             own.append((clock() - start) / (count // 4))

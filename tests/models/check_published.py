@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path[:0] = [str(ROOT / "python"), str(ROOT / "bench"), str(ROOT / "tests" / "python")]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import cpu  # noqa: E402
 import onnxruntime  # noqa: E402
 
 import braze  # noqa: E402
@@ -68,10 +69,8 @@ class Checker:
             lambda inputs: session.run(None, {name: inputs[name] for name in model.input_names}),
         )
 
-    def seconds(self, run, inputs):
-        start = self.clock()
-        run(inputs)
-        return self.clock() - start
+    def turn(self, run, inputs):
+        return cpu.time_block(run, inputs, self.clock)
 
     def report(self, label, passed, text):
         self.failures += not passed
@@ -83,19 +82,20 @@ class Checker:
 
     def compare(self, label, runners, inputs, measure=largest_error, allowed=TOLERANCE):
         error = measure(*(run(inputs) for run in runners))
-        rounds = [[self.seconds(run, inputs) for run in runners] for _ in range(self.arguments.runs)]
-        self.report_times(label, error, allowed, *np.min(rounds, axis=0))
+        rounds = [[self.turn(run, inputs) for run in runners] for _ in range(self.arguments.rounds)]
+        self.report_times(label, error, allowed, *(np.median(np.concatenate(own)) for own in zip(*rounds, strict=True)))
 
     def sentences(self, path):
         """From a fresh model, so that every new shape is paid for."""
         runners, totals, error = self.runners(path), np.zeros(2), 0
-        for length in np.random.default_rng(0).integers(4, 129, 200):
-            results = []
+        for lengths in np.random.default_rng(0).integers(4, 129, (10, 20)):
+            sentences, results = list(map(sentence, lengths)), []
             for index, run in enumerate(runners):
+                time.sleep(cpu.PAUSE_SECONDS)
                 start = self.clock()
-                results.append(run(sentence(length)))
+                results.append([run(inputs) for inputs in sentences])
                 totals[index] += self.clock() - start
-            error = max(error, largest_error(*results))
+            error = max(error, *map(largest_error, *results))
         self.report_times("minilm, 200 sentences", error, TOLERANCE, *totals)
 
     def downloaded(self, name):
@@ -161,7 +161,7 @@ def main():
     parser.add_argument("--device", default="cpu", help="Braze's; onnxruntime runs on the CPU")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--cpu-time", action="store_true", help="for --threads 1 on a busy machine")
-    parser.add_argument("--runs", type=int, default=5, help="of which the fastest counts")
+    parser.add_argument("--rounds", type=int, default=3, help="how often the contestants take turns")
     parser.add_argument("--seeded", action="store_true")
     arguments = parser.parse_args()
     known = [*EXPORTED, *([] if arguments.seeded else [*DOWNLOADED, "kokoro"])]
