@@ -61,6 +61,7 @@ def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]
 
     path, cache = arguments.scratch / f"{folder.name}.onnx", arguments.scratch / f"{folder.name}.sqlite"
     batches = prepare_batches(folder, path)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each length
     network = PeerNetwork(folder, "cuda")
     theirs = [milliseconds(network.call_with(batch)) for batch in batches]
     allowed = max(network.allowed_error(batch) for batch in batches)

@@ -71,8 +71,10 @@ static void max_pool(bz_graph *g, bz_site *n) {
     bz_out(n, 1, bz_add(g, start, position));
 }
 
-/* How many positions of the padded input each window covers: fewer than the kernel has, where it overhangs. */
-static bz_value padded_counts(bz_graph *g, bz_sliding s, bz_value x) {
+/* An average that counts the pads. A window that overhangs even those covers fewer positions than the kernel has. */
+static bz_value padded_average(bz_graph *g, bz_sliding s, bz_value x) {
+    enum { MOST_FILTER_TAPS = 25 };
+    bz_sliding within_pads = s;
     bz_shape padded = BZ_SHAPE(1, 1);
     bool overhangs = false;
     double whole = 1;
@@ -81,9 +83,19 @@ static bz_value padded_counts(bz_graph *g, bz_sliding s, bz_value x) {
         bz_shape_append(g, &padded, size);
         overhangs |= bz_dim_less(g, size, reach(g, &s.window, i, s.result[i]));
         whole *= (double)s.window.kernel[i];
-        s.window.before[i] = 0;
+        within_pads.window.before[i] = 0;
     }
-    return overhangs ? pool(g, s, BZ_REDUCE_SUM, bz_full(g, x->type, padded, 1)) : bz_like(g, x, whole);
+    if (!overhangs && s.rank == 2 && whole <= MOST_FILTER_TAPS && x->type == BRAZE_FLOAT32 &&
+        (s.window.groups = bz_dim_number(g, bz_size(x, 1))) > 0) {
+        /* A box filter is one step, and keeps a narrow type narrow. */
+        bz_shape box = BZ_SHAPE(s.window.groups, s.window.kernel[0], s.window.kernel[1], 1);
+        return bz_channels_first(
+            g, bz_conv(g, bz_channels_last(g, x), bz_full(g, x->type, box, 1 / whole), &s.window, s.result));
+    }
+    bz_value wide = bz_widen(g, x);
+    bz_value counts =
+        overhangs ? pool(g, within_pads, BZ_REDUCE_SUM, bz_full(g, wide->type, padded, 1)) : bz_like(g, wide, whole);
+    return bz_cast(g, bz_div(g, pool(g, s, BZ_REDUCE_SUM, wide), counts), x->type);
 }
 
 bz_value bz_sliding_average(bz_graph *g, bz_site *n, bz_value x) {
@@ -95,8 +107,7 @@ bz_value bz_sliding_average(bz_graph *g, bz_site *n, bz_value x) {
         padded |= s.window.before[i] || s.after[i];
     if (!padded || !bz_attribute_int(n, "count_include_pad", 0))
         return pool(g, s, BZ_REDUCE_MEAN, x);
-    bz_value wide = bz_widen(g, x);
-    return bz_cast(g, bz_div(g, pool(g, s, BZ_REDUCE_SUM, wide), padded_counts(g, s, wide)), x->type);
+    return padded_average(g, s, x);
 }
 
 static void average_pool(bz_graph *g, bz_site *n) { bz_out(n, 0, bz_sliding_average(g, n, bz_in(n, 0))); }

@@ -20,6 +20,7 @@ static const struct pass {
     {"keep codes", .run = bz_keep_codes, .only_for_cpu = true},
     {"fold scales and biases", .run = bz_fold_affine},
     {"merge sibling products", .run = bz_merge_sibling_products},
+    {"merge sibling convolutions", .run = bz_merge_sibling_convolutions, .only_if_narrow = true},
     {"lower precision", .only_if_narrow = true},
     {"split transposed convolutions", bz_split_phases, .only_if_narrow = true},
     {"widen ragged products", bz_widen_columns, .only_if_narrow = true},

@@ -15,6 +15,7 @@ enum { BZ_TENSOR_CORE_VECTOR = 8 };
 bool bz_keep_codes(bz_graph **g, bz_error *err);
 bool bz_fold_affine(bz_graph **g, bz_error *err);
 bool bz_merge_sibling_products(bz_graph **g, bz_error *err);
+bool bz_merge_sibling_convolutions(bz_graph **g, bz_error *err);
 bool bz_lower_precision(bz_graph **g, braze_dtype narrow, bz_error *err);
 
 /* Gives an old node its new value ahead of its turn, unless it has one. Its inputs must have theirs. */

@@ -100,20 +100,32 @@ static bz_recording *record(bz_plan *plan, const bz_bindings *bindings, bz_error
     return launched ? recording : NULL;
 }
 
-/* Recording costs more than launching, so it waits for bindings that come again. For others this is NULL. */
+/* How many runs ago these bindings last came; 0 if they are not remembered. */
+static int64_t runs_since(const bz_plan *plan, bz_hash bindings) {
+    for (int64_t ago = 1; ago < BZ_SIGHTINGS && ago < plan->runs; ago++)
+        if (plan->sightings[(plan->runs - ago) % BZ_SIGHTINGS] == bindings.low)
+            return ago;
+    return 0;
+}
+
+/* Recording costs more than launching, so it waits for bindings that come again. They displace only a recording that
+ * is wanted far less often, or else a wide mix of shapes would record without end. For others this is NULL. */
 static bz_recorded_run *find_repeated_run(bz_plan *plan, const bz_bindings *bindings) {
     bz_hash hash = hash_bindings(plan, bindings);
     bz_recorded_run *run = NULL, *stalest = plan->recorded;
+    plan->sightings[++plan->runs % BZ_SIGHTINGS] = hash.low;
     for (bz_recorded_run *other = plan->recorded; other < plan->recorded + BZ_RECORDINGS; other++) {
         run = other->last_run && bz_hash_equal(other->bindings, hash) ? other : run;
         stalest = other->last_run < stalest->last_run ? other : stalest;
     }
-    if (!run) {
+    int64_t period = run ? 0 : runs_since(plan, hash);
+    if (period && (!stalest->last_run || plan->runs - stalest->last_run > BZ_SIGHTINGS + 8 * period)) {
         if (stalest->recording)
             plan->shop.device->calls->recording_destroy(plan->shop.stream, stalest->recording);
-        *stalest = (bz_recorded_run){hash};
+        *(run = stalest) = (bz_recorded_run){hash};
     }
-    (run ? run : stalest)->last_run = ++plan->runs;
+    if (run)
+        run->last_run = plan->runs;
     return run;
 }
 

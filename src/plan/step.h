@@ -32,11 +32,11 @@ typedef struct bz_final_copy {
     bz_place from, to;
 } bz_final_copy;
 
-enum { BZ_RECORDINGS = 8 };
+enum { BZ_RECORDINGS = 16, BZ_SIGHTINGS = 128 };
 
 typedef struct bz_recorded_run {
     bz_hash bindings;
-    bz_recording *recording; /* NULL until the same bindings come a second time */
+    bz_recording *recording; /* NULL until it is made */
     uint32_t stamp;          /* see bz_meeting */
     int64_t last_run;
 } bz_recorded_run;
@@ -60,6 +60,7 @@ struct bz_plan {
     bool needs_host;          /* some kernel does */
     unsigned baked_variables; /* those whose values a recording holds */
     bz_recorded_run recorded[BZ_RECORDINGS];
+    uint64_t sightings[BZ_SIGHTINGS]; /* the hashed bindings of the latest runs, as a ring */
     int64_t runs, replays;
 };
 

@@ -9,7 +9,7 @@ enum { MOST_IDLE = 512 };
 typedef struct buffer {
     bz_buffers *home;
     void *data;
-    size_t bytes;
+    size_t bytes, serial;
     atomic_int values;   /* that lie in it */
     struct buffer *next; /* among the idle, the latest first */
 } buffer;
@@ -19,7 +19,7 @@ struct bz_buffers {
     bz_device *device;
     pthread_mutex_t lock;
     buffer *idle;
-    size_t lent, lent_bytes, peak_bytes;
+    size_t made, lent, lent_bytes, peak_bytes;
     bool is_closed;
 };
 
@@ -76,15 +76,14 @@ static void give_back(void *owner) {
     unlock(buffers);
 }
 
-/* The tightest of the latest idle buffers that wastes less than half, and of those the lowest. */
+/* The tightest of the latest idle buffers that wastes less than half, and of those the oldest. */
 static buffer *reuse(bz_buffers *buffers, size_t bytes) {
     buffer **best = NULL;
     size_t seen = 0;
     for (buffer **link = &buffers->idle; *link && seen++ < MOST_IDLE; link = &(*link)->next) {
         const buffer *b = *link;
         if (b->bytes >= bytes && b->bytes < 2 * bytes &&
-            (!best || b->bytes < (*best)->bytes ||
-             (b->bytes == (*best)->bytes && (uintptr_t)b->data < (uintptr_t)(*best)->data)))
+            (!best || b->bytes < (*best)->bytes || (b->bytes == (*best)->bytes && b->serial < (*best)->serial)))
             best = link;
     }
     buffer *b = best ? *best : NULL;
@@ -101,7 +100,7 @@ static buffer *make(bz_buffers *buffers, size_t bytes, bz_error *err) {
         bz_free(b);
         return NULL;
     }
-    *b = (buffer){buffers, data, bytes};
+    *b = (buffer){buffers, data, bytes, buffers->made++};
     return b;
 }
 
@@ -145,6 +144,15 @@ bool bz_is_buffer(const braze_value *value) { return value->release == give_back
 size_t bz_buffer_room(const bz_buffers *buffers, const braze_value *value) {
     buffer *b = bz_is_buffer(value) ? value->owner : NULL;
     return b && b->home == buffers && atomic_load(&b->values) == 1 ? b->bytes : 0;
+}
+
+void bz_buffer_outgrown(bz_buffers *buffers, const braze_value *value) {
+    buffer *b = bz_is_buffer(value) ? value->owner : NULL;
+    if (!b || b->home != buffers)
+        return;
+    pthread_mutex_lock(&buffers->lock);
+    b->serial = buffers->made++;
+    pthread_mutex_unlock(&buffers->lock);
 }
 
 braze_value *bz_buffer_share(const braze_value *value, const bz_tensor *like, bz_error *err) {

@@ -17,5 +17,7 @@ bool bz_is_buffer(const braze_value *value);
 size_t bz_buffer_room(const bz_buffers *buffers, const braze_value *value);
 /* A tensor of the type and dimensions of `like` in the buffer of `value`, which must have the room. */
 braze_value *bz_buffer_share(const braze_value *value, const bz_tensor *like, bz_error *err);
+/* Once idle it is the last choice of its size, so that the tensors of later runs stay where they are. */
+void bz_buffer_outgrown(bz_buffers *buffers, const braze_value *value);
 
 #endif

@@ -176,8 +176,10 @@ braze_value *bz_extend_state(braze_context *context, const bz_tie *tie, const bz
     int64_t length = old->shown.type ? like->dims[0] : 0;
     size_t room = length ? bytes / (size_t)length * (size_t)bound_for(tie, length, LEAST_ROOM) : bytes;
     braze_value *moved = bz_copy_to_device(context, old, room, err);
-    if (moved)
-        moved->tensor = bz_tensor_dense(like->type, like->rank, like->dims, moved->tensor.data);
+    if (!moved)
+        return NULL;
+    moved->tensor = bz_tensor_dense(like->type, like->rank, like->dims, moved->tensor.data);
+    bz_buffer_outgrown(context->buffers, old);
     return moved;
 }
 

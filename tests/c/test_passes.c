@@ -50,6 +50,17 @@ static bz_value squeeze_excite(bz_graph *g) {
     return pooled(g, conv(g, bz_mul(g, x, bz_unary(g, BZ_SIGMOID, conv(g, squeezed, 8))), 3));
 }
 
+/* Three branches begin alike. A fourth has another activation, and a fifth would lose its residual. */
+static bz_value branches(bz_graph *g) {
+    bz_value x = relu(g, conv(g, image(g), 16)), parts[5];
+    for (int i = 0; i < 3; i++)
+        parts[i] = relu(g, batch_norm(g, conv(g, x, 8 + 8 * i)));
+    parts[1] = conv(g, parts[1], 8);
+    parts[3] = bz_unary(g, BZ_TANH, conv(g, x, 8));
+    parts[4] = bz_add(g, conv(g, x, 16), x);
+    return bz_concat(g, 5, (bz_value[]){parts[3], parts[0], parts[4], parts[1], parts[2]}, 1);
+}
+
 static bz_value channel_shuffle(bz_graph *g) {
     bz_value x = conv(g, image(g), 4);
     x = bz_concat(g, 2, (bz_value[]){x, conv(g, x, 4)}, 1);
@@ -300,6 +311,7 @@ static const row table[] = {
         "add add matmul matmul matmul matmul mul mul softmax transpose transpose transpose transpose"),
     ROW(sequence_first, "add add attention matmul matmul"),
     ROW(residual_block, "add add add cast cast conv conv pad reduce relu relu transpose", BZ_FP16),
+    ROW(branches, "add add cast cast concat conv conv conv conv conv pad relu relu tanh transpose transpose", BZ_FP16),
     ROW(causal, "add add cast cast causal_attention matmul matmul", BZ_BF16),
     ROW(large_sum_of_squares, "add cast cast div matmul mul reduce sqrt", BZ_FP16),
     ROW(huge_mask, "add cast cast matmul select softmax", BZ_FP16),
