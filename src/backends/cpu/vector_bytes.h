@@ -32,15 +32,14 @@ BZ_INLINE void bz_vstore_bytes(uint8_t *to, bz_lane_bytes bytes, int64_t left) {
 }
 
 /* round(v) + zero, saturated, for two vectors at once. NaN gives 0. */
-BZ_INLINE void bz_vencode(const bz_floats v[2], int16_t zero, bz_lane_bytes codes[2]) {
+BZ_INLINE void bz_vencode(const bz_floats v[2], int16_t zero, uint8_t *codes) {
     bz_floats first = bz_vmin(bz_vsplat(UINT8_MAX), v[0]), second = bz_vmin(bz_vsplat(UINT8_MAX), v[1]);
 #if defined(BZ_ISA_AVX512)
     __m512i shorts = _mm512_packs_epi32(_mm512_cvtps_epi32(first), _mm512_cvtps_epi32(second));
     shorts = _mm512_add_epi16(shorts, _mm512_set1_epi16(zero));
     const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 0, 0, 0, 0, 0, 0, 0, 0);
     __m256i both = _mm512_castsi512_si256(_mm512_permutexvar_epi32(order, _mm512_packus_epi16(shorts, shorts)));
-    codes[0] = (bz_lane_bytes)_mm256_castsi256_si128(both);
-    codes[1] = (bz_lane_bytes)_mm256_extracti128_si256(both, 1);
+    memcpy(codes, &both, sizeof both);
 #elif defined(BZ_ISA_AVX2)
     __m256i shorts = _mm256_packs_epi32(_mm256_cvtps_epi32(first), _mm256_cvtps_epi32(second));
     shorts = _mm256_add_epi16(shorts, _mm256_set1_epi16(zero));
@@ -50,7 +49,8 @@ BZ_INLINE void bz_vencode(const bz_floats v[2], int16_t zero, bz_lane_bytes code
 #else
     BZ_EACH (i, 2) {
         bz_floats code = bz_vmin(bz_vsplat(UINT8_MAX), bz_vround(i ? second : first) + (float)zero);
-        codes[i] = __builtin_convertvector(bz_vtruncate(bz_vmax(code, bz_vzero())), bz_lane_bytes);
+        bz_lane_bytes bytes = __builtin_convertvector(bz_vtruncate(bz_vmax(code, bz_vzero())), bz_lane_bytes);
+        memcpy(codes + i * sizeof bytes, &bytes, sizeof bytes);
     }
 #endif
 }

@@ -26,6 +26,7 @@ typedef struct numbers {
     bz_rescaling steps;
     bz_finish finish;
     const uint8_t *residual_codes;
+    bool has_codes;
     void *y;
     int16_t outer_zero;
 } numbers;
@@ -40,6 +41,7 @@ BZ_INLINE numbers numbers_of(const bz_rescale *how, stripe s) {
         .steps = how->steps,
         .finish = how->finish,
         .residual_codes = how->residual_codes,
+        .has_codes = how->residual_codes != NULL,
         .y = how->y,
         .outer_zero = how->outer_zero,
     };
@@ -55,7 +57,7 @@ BZ_INLINE bz_floats joined(const numbers *n, bz_floats y, int64_t place, int64_t
         bz_floats low = -bz_vsplat(n->steps.inner.zero);
         y = bz_vround(bz_vmin(bz_vmax(y * n->inner_factor, low), low + UINT8_MAX)) * n->steps.inner_scale;
     }
-    if (n->residual_codes)
+    if (n->has_codes)
         y += (bz_vfrom_ints(bz_vload_bytes(n->residual_codes + place, left)) - n->steps.residual_zero) *
              n->steps.residual_scale;
     else if (n->finish.residual)
@@ -70,7 +72,7 @@ BZ_INLINE void store_pair(const numbers *n, const bz_floats y[2], const int64_t 
         return;
     }
     bz_lane_bytes codes[2];
-    bz_vencode((bz_floats[]){y[0] * n->outer_factor, y[1] * n->outer_factor}, n->outer_zero, codes);
+    bz_vencode((bz_floats[]){y[0] * n->outer_factor, y[1] * n->outer_factor}, n->outer_zero, (uint8_t *)codes);
     BZ_EACH (i, 2)
         bz_vstore_bytes((uint8_t *)n->y + places[i], codes[i], left);
 }
@@ -119,6 +121,40 @@ BZ_INLINE void store_stripe(const bz_rescale *how, stripe s) {
         store_rows(SCALE, &n, s);
 }
 
+/* The usual epilogues between layers of codes, with no branch left in the loop. It takes this stripe and the next. */
+BZ_INLINE void store_two_stripes(bool joins_codes, bz_activation activation, const bz_rescale *how, stripe s) {
+    numbers n[2];
+    BZ_EACH (i, 2) {
+        n[i] = numbers_of(how, (stripe){.column = s.column + i * BZ_LANES, .left = BZ_LANES});
+        n[i].steps.inner.is_used = n[i].has_codes = joins_codes;
+        n[i].finish.residual = NULL;
+        n[i].finish.activation = activation;
+    }
+    for (int64_t r = 0; r < s.rows; r++, s.sums += s.pitch) {
+        int64_t place = s.place + s.places[r];
+        bz_floats y[2];
+        BZ_EACH (i, 2)
+            y[i] = joined(&n[i], scaled(&n[i], s.sums[i]), place + i * BZ_LANES, BZ_LANES) * n[i].outer_factor;
+        bz_vencode(y, n[0].outer_zero, (uint8_t *)n[0].y + place);
+    }
+}
+
+static bool is_usual(const bz_rescale *how) {
+    return how->steps.outer.is_used && !bz_needs_activate(&how->finish) &&
+           (how->steps.inner.is_used ? how->residual_codes != NULL : !how->residual_codes && !how->finish.residual);
+}
+
+static void store_usual(const bz_rescale *how, stripe s) {
+    if (how->residual_codes && how->finish.activation)
+        store_two_stripes(true, BZ_ACTIVATION_CLAMP, how, s);
+    else if (how->residual_codes)
+        store_two_stripes(true, BZ_ACTIVATION_NONE, how, s);
+    else if (how->finish.activation)
+        store_two_stripes(false, BZ_ACTIVATION_CLAMP, how, s);
+    else
+        store_two_stripes(false, BZ_ACTIVATION_NONE, how, s);
+}
+
 void bz_store_sums(const bz_block *block, const bz_tile_part *part) {
     const bz_rescale *how = block->rescale;
     int64_t column = block->column + part->column, end = column + part->columns;
@@ -128,6 +164,10 @@ void bz_store_sums(const bz_block *block, const bz_tile_part *part) {
         uint32_t offset = how->row_offsets[(s.place + s.places[r]) / how->columns];
         for (int64_t v = 0; v * BZ_LANES < part->columns; v++)
             s.sums[r * s.pitch + v] = (bz_floats)((bz_bits)s.sums[r * s.pitch + v] - offset);
+    }
+    for (; is_usual(how) && s.column + 2 * BZ_LANES <= end; s.column += 2 * BZ_LANES, s.place += 2 * BZ_LANES) {
+        store_usual(how, s);
+        s.sums += 2;
     }
     for (; s.column + BZ_LANES <= end; s.column += BZ_LANES, s.place += BZ_LANES, s.sums++)
         store_stripe(how, s);
