@@ -23,7 +23,7 @@ compile = cmake --build $(1) --parallel $(JOBS)
 # Installs FOLDER/requirements.txt.
 requirements = $(if $(filter $(VENV)/%,$(PYTHON)),sh tools/venv.sh $(VENV) $(1)/requirements.txt)
 
-.PHONY: all install demo bench mpi test-build test test-gpu test-arm test-threads test-full fuzz lint clean
+.PHONY: all install demo bench mpi test-build test test-gpu test-gpu-sanitized test-arm test-threads test-full fuzz lint clean
 .NOTPARALLEL:
 
 all:
@@ -61,6 +61,9 @@ test: test-build
 
 test-gpu: test-build
 	@$(PYTHON) tools/run_tests.py gpu
+
+test-gpu-sanitized: test-build
+	@$(PYTHON) tools/run_tests.py gpu-sanitized
 
 test-arm:
 	@$(NEED) gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
@@ -82,6 +82,15 @@ def python_suite(title: str, *selection: str, **environment: str) -> Suite:
     return Suite(title, command, python_outcomes, environment)
 
 
+def under_sanitizer(tool: str, suite: Suite) -> Suite:
+    """Some tests make the driver fail on purpose, and racecheck reports hazards inside NVIDIA's own kernels."""
+    theirs = [f"--kernel-name-exclude=kns={part}" for part in ("nvjet", "xmma", "cutlass", "cudnn")]
+    options = ["--error-exitcode=1", "--target-processes=all", "--report-api-errors=no"]
+    command = ["compute-sanitizer", f"--tool={tool}", *options, *(theirs if tool == "racecheck" else [])]
+    return replace(suite, title=f"{suite.title}, under {tool}", command=[*command, *suite.command])
+
+
+GPU_SUITES = [c_suite("C", BUILD, "-L", "gpu", "-LE", "slow"), python_suite("Python", "-m", "gpu")]
 # The stand-in compiles each kernel with the system's compiler, which is too slow for the larger suites.
 STAND_IN_FILES = [f"tests/python/test_{name}.py" for name in ("design", "dlpack", "model", "session", "values")]
 SANITIZED_STAND_INS = "^test_(gpu_layer|fuser_structured)_hip_64"
@@ -91,6 +100,7 @@ SUITES = {
     "quick": [c_suite("C", BUILD, "-LE", "slow"), python_suite("Python", "-m", "not slow")],
     # The C tests try every device that is present, so all of them run.
     "gpu": [c_suite("C", BUILD, "-LE", "slow"), python_suite("Python", "-m", "gpu")],
+    "gpu-sanitized": [under_sanitizer(tool, suite) for tool in ("memcheck", "racecheck") for suite in GPU_SUITES],
     # BUILD has ThreadSanitizer, whose library must be loaded before Python starts a thread.
     "threads": [
         c_suite("C, under ThreadSanitizer", BUILD, "-R", THREAD_TESTS),

@@ -1,6 +1,8 @@
 /* The shared GPU layer: memory, copies, compiling, launches and recordings. */
 #include "backends/gpu/gpu.h"
+#include "engine/slabs.h"
 #include "harness.h"
+#include "plan/step.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -186,12 +188,67 @@ static void the_stand_in_exposes_planted_bugs(void **state) {
     end(&f);
 }
 
+static void slabs_waste_little_and_all_go_back(void **state) {
+    (void)state;
+    enum { PIECES = 40, BYTES = 9 << 17 /* a little over half of a page */ };
+    fixture f = begin(1);
+    bz_slabs slabs = {f.device};
+    char *pieces[PIECES];
+    size_t total = 0;
+    for (int i = 0; i < PIECES; i++) {
+        must(pieces[i] = bz_slabs_allocate(&slabs, BYTES, &f.err));
+        for (int j = 0; j < i; j++)
+            assert_true((uintptr_t)pieces[i] - (uintptr_t)pieces[j] >= BYTES &&
+                        (uintptr_t)pieces[j] - (uintptr_t)pieces[i] >= BYTES);
+        must(f.calls->copy(f.stream, pieces[i] + BYTES - sizeof i, &i, sizeof i, BZ_HOST_TO_DEVICE, &f.err));
+    }
+    must(f.calls->wait(f.stream, &f.err));
+    for (size_t i = 0; i < slabs.list.count; i++)
+        total += slabs.list.items[i].bytes;
+    assert_in_range(total, PIECES * BYTES, PIECES * BYTES / 4 * 5);
+    for (int i = 0; i < PIECES; i++)
+        bz_slabs_release(&slabs, pieces[i * 7 % PIECES]);
+    assert_int_equal(slabs.list.count, 0);
+    bz_free(slabs.list.items);
+    end(&f);
+}
+
+static void a_wide_mix_of_bindings_keeps_its_recordings(void **state) {
+    (void)state;
+    enum { PLACES = 2 * BZ_RECORDINGS, ROUNDS = 4, SETTLING = 2 * BZ_SIGHTINGS };
+    fixture f = begin((size_t)(PLACES + 1) * BZ_ALIGNMENT);
+    test_bench bench;
+    test_bench_open(&bench, f.device, NULL);
+    bz_graph *g = bz_graph_create(&f.err);
+    bz_output(g, bz_unary(g, BZ_ABS, bz_input(g, BRAZE_FLOAT32, BZ_SHAPE(4))));
+    bz_plan *plan = bz_plan_create(g, &bench.options, &f.err);
+    must(plan);
+    void *x = (char *)f.memory + (size_t)PLACES * BZ_ALIGNMENT, *y = NULL;
+    bz_bindings bindings = {NULL, &x, &y};
+    for (size_t run = 0; run < (size_t)ROUNDS * PLACES; run++) {
+        y = (char *)f.memory + run % PLACES * BZ_ALIGNMENT;
+        must(bz_plan_enqueue(plan, &bindings, &f.err));
+    }
+    int64_t replays = bz_plan_replays(plan);
+    assert_int_equal(replays, (ROUNDS - 1) * BZ_RECORDINGS);
+    /* The last place has no recording, and gets one once the others have fallen out of use. */
+    for (int run = 0; run < SETTLING; run++)
+        must(bz_plan_enqueue(plan, &bindings, &f.err));
+    assert_in_range(bz_plan_replays(plan) - replays, BZ_SIGHTINGS, SETTLING - 1);
+    must(f.calls->wait(bench.options.stream, &f.err));
+    bz_plan_destroy(plan);
+    test_bench_close(&bench);
+    end(&f);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(copies_survive_reuse_of_host_memory),
         cmocka_unit_test(running_out_of_memory_gives_the_size),
         cmocka_unit_test(one_bad_kernel_fails_alone),
         cmocka_unit_test(a_recording_runs_only_when_replayed),
+        cmocka_unit_test(a_wide_mix_of_bindings_keeps_its_recordings),
+        cmocka_unit_test(slabs_waste_little_and_all_go_back),
         cmocka_unit_test(threads_share_a_device),
         cmocka_unit_test(waves_and_blocks_cooperate),
         cmocka_unit_test(the_stand_in_exposes_planted_bugs),

@@ -18,6 +18,7 @@ typedef struct traffic {
     double strided_bytes;           /* of those that change along it in any other way */
     int narrowest, widest;          /* element sizes among the large contiguous ones; a load counts half as wide */
     int loads;
+    bool streams; /* one of those loads is of a tensor that is not read many times over, as a resize's source is */
 } traffic;
 
 typedef struct scheduler {
@@ -44,7 +45,7 @@ int64_t bz_schedule_vectors(const bz_nest *nest, const bz_schedule *schedule, un
     return count;
 }
 
-static traffic measure(const bz_nest *nest, int axis, bz_lanes *lanes) {
+static traffic measure(const bz_nest *nest, const bz_view *inputs, int axis, bz_lanes *lanes) {
     traffic t = {.narrowest = BZ_PACKET_BYTES};
     bz_schedule scalar = {.axis = BZ_NONE};
     int64_t domain = bz_schedule_vectors(nest, &scalar, ~0U);
@@ -63,6 +64,7 @@ static traffic measure(const bz_nest *nest, int axis, bz_lanes *lanes) {
             t.narrowest = (int)bz_min(t.narrowest, size);
             t.widest = (int)bz_max(t.widest, is_load ? size / 2 : size);
             t.loads += is_load;
+            t.streams |= is_load && bz_shape_bound(nest->graph, &inputs[i->as.operand].value->shape) > domain / 32;
         }
     }
     return t;
@@ -113,7 +115,7 @@ static bz_schedule points(const scheduler *s) {
 static bz_schedule transposition(const scheduler *s, bz_schedule plan) {
     const bz_nest *nest = s->nest;
     int stored = plan.axis, loaded = stored == BZ_NONE ? BZ_NONE : busiest_axis(s, stored);
-    if (loaded == BZ_NONE || s->axes[loaded].loads == 0 || s->axes[stored].strided_bytes == 0 || nest->count > 100)
+    if (loaded == BZ_NONE || !s->axes[loaded].streams || s->axes[stored].strided_bytes == 0 || nest->count > 100)
         return plan;
     bool small = bz_schedule_vectors(nest, &plan, ~0U) * plan.lanes < 32 * s->busy;
     int most = small ? 4 : 8;
@@ -238,13 +240,13 @@ static void offer(const scheduler *s, bz_choices *choices) {
                    plan.splits > 1 ? bz_say(", split %d ways", plan.splits).text : "");
 }
 
-bool bz_propose_schedules(const bz_nest *nest, const bz_gpu_properties *gpu, bz_choices *choices, bz_error *err) {
+bool bz_propose_schedules(const bz_nest *nest, const bz_view *inputs, const bz_gpu_properties *gpu, bz_choices *choices, bz_error *err) {
     scheduler s = {nest, gpu->wave};
     bz_lanes *lanes = bz_allocate((size_t)nest->count, sizeof(bz_lanes), err);
     if (!lanes)
         return false;
     for (int axis = 0; axis < nest->axis_count; axis++)
-        s.axes[axis] = measure(nest, axis, lanes);
+        s.axes[axis] = measure(nest, inputs, axis, lanes);
     bz_free(lanes);
     int64_t busy = (int64_t)gpu->processors * BUSY_THREADS, guesses[] = {busy, 16 * busy, 8};
     for (size_t k = 0; k < BZ_COUNT(guesses); k++) {
