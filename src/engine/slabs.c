@@ -2,7 +2,7 @@
 
 enum {
     PAGE = 2 << 20,
-    SMALL = PAGE / 2,     /* drivers pack pieces up to this size themselves */
+    SMALL = PAGE / 2, /* drivers pack pieces up to this size themselves */
     PIECE_ALIGNMENT = 512,
 };
 

@@ -221,16 +221,16 @@ static bool add_sum(recurrence *s, bz_span name, int a, int b, int *sum) {
 
 /* The gradient that is given for a state's row joins what the next step left there. Their links are the last ones. */
 static bool add_given_gradients(recurrence *s) {
-    const row_link *given = s->links.items + s->links.count;
+    size_t given = s->links.count;
     bool ok = true;
     for (size_t i = s->states.count; ok && i-- > 0;) {
         if (given_for(s, i, 1) < 0)
             continue;
         const row_link *row = find_link(s, (int64_t)(s->states.count + 2 + i), 1);
         int sum;
-        assert(given);
+        assert(given > 0);
         given--;
-        ok = !row || add_sum(s, row->name, row->id, given->id, &sum);
+        ok = !row || add_sum(s, row->name, row->id, s->links.items[given].id, &sum);
     }
     return ok;
 }

@@ -9,13 +9,13 @@ enum { MOST_SIBLINGS = 16 };
 
 /* Kept for each old node. */
 typedef struct relatives {
-    bz_value user;        /* the last node that reads it */
+    bz_value user; /* the last node that reads it */
     bool feeds_map;
     bz_value latest_list;  /* the head of a list of products that read it */
     bz_value earlier_list; /* of a head: that of another list with the same input */
     bz_value next;         /* in its own list */
     int count;             /* of the list that it heads */
-    bz_value slice;       /* what it has become, in the new graph */
+    bz_value slice;        /* what it has become, in the new graph */
 } relatives;
 
 typedef struct family {
@@ -64,8 +64,7 @@ static bool is_candidate(const family *f, const int *uses, bz_value v) {
 }
 
 static bool are_alike(const family *f, const int *uses, bz_value a, bz_value b) {
-    return f->op == BZ_OP_MATMUL ||
-           (have_same_windows(a, b) && activation_of(f, uses, a) == activation_of(f, uses, b));
+    return f->op == BZ_OP_MATMUL || (have_same_windows(a, b) && activation_of(f, uses, a) == activation_of(f, uses, b));
 }
 
 /* Joins the latest list of its input that it suits, or begins one. */

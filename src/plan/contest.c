@@ -221,7 +221,8 @@ static const candidate *build_candidates(contest *c) {
 static const candidate *race(contest *c) {
     const candidate *winner = NULL;
     double best = INFINITY;
-    for (candidate *entrant = c->candidates.items; entrant < c->candidates.items + c->candidates.count; entrant++) {
+    for (size_t i = 0; i < c->candidates.count; i++) {
+        candidate *entrant = &c->candidates.items[i];
         if (entrant->kernel)
             try_candidate(c, entrant, best);
         double score = entrant->seconds * (entrant->is_guess ? 1 - NOISE : 1);
@@ -236,8 +237,8 @@ static const candidate *race(contest *c) {
 static void announce(const contest *c, const candidate *winner) {
     const bz_tuning *tuning = c->setting->tuning;
     const bz_step_report *r = &c->step->report;
-    for (const candidate *e = c->candidates.items; tuning->observe && e < c->candidates.items + c->candidates.count;
-         e++)
+    for (const candidate *e = c->candidates.items;
+         tuning->observe && e && e < c->candidates.items + c->candidates.count; e++)
         tuning->observe(tuning->state, &(bz_trial){r->what, r->shapes, e->engine->name, e->choice.label, e->rank,
                                                    e->seconds, e->seconds > 0 ? NULL : e->reason.message, e->is_guess,
                                                    e == winner, c->setting->step, c->setting->step_count});

@@ -8,7 +8,7 @@
 /* The outputs' gradients are the last operands, and the details list the values that gradients are wanted for. */
 static void differentiate(bz_graph *g, const bz_job *job, const bz_value *results) {
     const bz_ids *wanted = job->details;
-    const bz_value *seeds = g->inputs.items + g->inputs.count - job->results.count;
+    const bz_value *seeds = job->results.count ? g->inputs.items + g->inputs.count - job->results.count : NULL;
     bz_value *wrt = bz_graph_allocate(g, 2 * (size_t)wanted->count, sizeof(bz_value));
     if (!wrt)
         return;

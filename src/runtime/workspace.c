@@ -42,7 +42,8 @@ static void replace_value(bz_blob *blob, braze_value *value) {
 }
 
 void bz_blob_write(braze_workspace *w, bz_blob *blob, braze_value *value) {
-    if (!blob->version && !bz_ends_with(blob->name, BZ_CAFFE2_QUANTISATION) && !bz_ends_with(blob->name, BZ_CAFFE2_STATE)) {
+    if (!blob->version && !bz_ends_with(blob->name, BZ_CAFFE2_QUANTISATION) &&
+        !bz_ends_with(blob->name, BZ_CAFFE2_STATE)) {
         bool is_counter = bz_caffe2_is_counter(blob->name);
         w->names[is_counter].items[w->names[is_counter].count++] = blob->name;
     }

@@ -33,7 +33,7 @@ struct braze_workspace {
     bz_table by_name;
     BZ_LIST(bz_blob *) blobs;
     BZ_LIST(const char *) names[2]; /* of the blobs that users see, and of the counters */
-    bz_watch watch; /* around those of its nets */
+    bz_watch watch;                 /* around those of its nets */
     uint64_t entropy, nets_read;
     bz_arena arena;
 };

@@ -32,7 +32,8 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
         return true;
     }
     bz_nest nest;
-    bool ok = describe(p, &nest, err) && bz_propose_schedules(&nest, p->inputs, bz_gpu_properties_of(shop->device), choices, err);
+    bool ok = describe(p, &nest, err) &&
+              bz_propose_schedules(&nest, p->inputs, bz_gpu_properties_of(shop->device), choices, err);
     bz_nest_free(&nest);
     return ok;
 }

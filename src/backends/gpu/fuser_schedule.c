@@ -240,7 +240,8 @@ static void offer(const scheduler *s, bz_choices *choices) {
                    plan.splits > 1 ? bz_say(", split %d ways", plan.splits).text : "");
 }
 
-bool bz_propose_schedules(const bz_nest *nest, const bz_view *inputs, const bz_gpu_properties *gpu, bz_choices *choices, bz_error *err) {
+bool bz_propose_schedules(const bz_nest *nest, const bz_view *inputs, const bz_gpu_properties *gpu, bz_choices *choices,
+                          bz_error *err) {
     scheduler s = {nest, gpu->wave};
     bz_lanes *lanes = bz_allocate((size_t)nest->count, sizeof(bz_lanes), err);
     if (!lanes)

@@ -31,7 +31,8 @@ typedef struct bz_schedule {
 } bz_schedule;
 
 /* The best guess for the nest's size, then those for a much larger and a much smaller GPU where they differ. */
-bool bz_propose_schedules(const bz_nest *nest, const bz_view *inputs, const bz_gpu_properties *gpu, bz_choices *choices, bz_error *err);
+bool bz_propose_schedules(const bz_nest *nest, const bz_view *inputs, const bz_gpu_properties *gpu, bz_choices *choices,
+                          bz_error *err);
 /* Adds the kernels of a nest to its problem's program. */
 void bz_add_nest(bz_program *program, const bz_nest *nest, const bz_schedule *schedule);
 
