@@ -4,7 +4,10 @@
 
 #include <pthread.h>
 
-enum { MOST_IDLE = 512 };
+enum {
+    MOST_IDLE = 512,
+    SPARE_BYTES = 4 << 20, /* so that a mix of small shapes keeps its addresses, and thus its recordings */
+};
 
 typedef struct buffer {
     bz_buffers *home;
@@ -93,7 +96,7 @@ static buffer *reuse(bz_buffers *buffers, size_t bytes) {
 }
 
 static buffer *make(bz_buffers *buffers, size_t bytes, bz_error *err) {
-    trim(buffers, buffers->peak_bytes);
+    trim(buffers, buffers->peak_bytes + SPARE_BYTES);
     buffer *b = bz_allocate(1, sizeof *b, err);
     void *data = b ? buffers->device->calls->allocate(buffers->device, bytes, false, err) : NULL;
     if (!data) {

@@ -126,6 +126,16 @@ def test_networks_train_on_the_stand_ins(network, only, root, wave):
     np.testing.assert_allclose(losses["hip"], losses["cpu"], rtol=2e-5)
 
 
+@pytest.mark.slow
+def test_memory_stays_flat_over_mixed_shapes_on_the_stand_ins(only, root):
+    """The vendors' engines need a plan for each shape, and each new address of a tensor needs a new recording."""
+    command = [sys.executable, root / "tests/models/check_load.py", "--device=cuda", "--runs=10000"]
+    environment = only("cuda", "cublas", "cudnn")
+    del environment["BRAZE_DEBUG_MEMORY"]  # every run would read the guards of 500 plans
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
 def test_the_self_test_passes(cli):
     result = cli("doctor", "--self-test", "--device", "cpu")
     assert result.returncode == 0, result.stdout
