@@ -82,25 +82,52 @@ def python_suite(title: str, *selection: str, **environment: str) -> Suite:
     return Suite(title, command, python_outcomes, environment)
 
 
-def under_sanitizer(tool: str, suite: Suite) -> Suite:
-    """Some tests make the driver fail on purpose, and racecheck reports hazards inside NVIDIA's own kernels."""
-    theirs = [f"--kernel-name-exclude=kns={part}" for part in ("nvjet", "xmma", "cutlass", "cudnn")]
-    options = ["--error-exitcode=1", "--target-processes=all", "--report-api-errors=no"]
-    command = ["compute-sanitizer", f"--tool={tool}", *options, *(theirs if tool == "racecheck" else [])]
-    return replace(suite, title=f"{suite.title}, under {tool}", command=[*command, *suite.command])
+def sanitizer_findings(log: str) -> list[str]:
+    """The first line of each report, but for hazards inside NVIDIA's own kernels."""
+    lines = re.findall(r"^={9} (\S.*)", log, re.MULTILINE)
+    if not any(" SUMMARY: " in line for line in lines):
+        lines.append("compute-sanitizer did not finish")
+    harmless = r"COMPUTE-SANITIZER|\w+ SUMMARY: |\w+: Race reported .* at \S*(nvjet|xmma|cutlass|cudnn)"
+    return [line for line in lines if not re.match(harmless, line)]
 
 
-GPU_SUITES = [c_suite("C", BUILD, "-L", "gpu", "-LE", "slow"), python_suite("Python", "-m", "gpu")]
+@dataclass(frozen=True)
+class Sanitized:
+    tool: str
+    suite: Suite
+
+    def run(self) -> Counter[str]:
+        """Racecheck crashes cuBLASLt's kernels when told to leave them out, so their reports are dropped afterwards."""
+        with tempfile.NamedTemporaryFile("r") as log:
+            options = [
+                f"--tool={self.tool}",
+                f"--log-file={log.name}",
+                "--target-processes=all",
+                "--print-limit=0",
+                "--report-api-errors=no",  # some tests make the driver fail on purpose
+                "--show-backtrace=no",  # a backtrace keeps Python's frames, and their arrays, alive
+            ]
+            command = ["compute-sanitizer", *options, *self.suite.command]
+            counts = replace(self.suite, title=f"{self.suite.title}, under {self.tool}", command=command).run()
+            report = Path(log.name).read_text(errors="replace")
+        findings = sanitizer_findings(report)
+        if findings:
+            print(report, *findings, sep="\n")
+        return counts + Counter(failed=len(findings))
+
+
+# Under compute-sanitizer, the child of a process that has used the GPU hangs.
+GPU_SUITES = [c_suite("C", BUILD, "-L", "gpu", "-LE", "slow"), python_suite("Python", "-m", "gpu", "-k", "not fork")]
 # The stand-in compiles each kernel with the system's compiler, which is too slow for the larger suites.
 STAND_IN_FILES = [f"tests/python/test_{name}.py" for name in ("design", "dlpack", "model", "session", "values")]
 SANITIZED_STAND_INS = "^test_(gpu_layer|fuser_structured)_hip_64"
 THREAD_TESTS = "pool|runtime$|thread|gpu_layer_cuda"
 
-SUITES = {
+SUITES: dict[str, list[Suite | Sanitized]] = {
     "quick": [c_suite("C", BUILD, "-LE", "slow"), python_suite("Python", "-m", "not slow")],
     # The C tests try every device that is present, so all of them run.
     "gpu": [c_suite("C", BUILD, "-LE", "slow"), python_suite("Python", "-m", "gpu")],
-    "gpu-sanitized": [under_sanitizer(tool, suite) for tool in ("memcheck", "racecheck") for suite in GPU_SUITES],
+    "gpu-sanitized": [Sanitized(tool, suite) for tool in ("memcheck", "racecheck") for suite in GPU_SUITES],
     # BUILD has ThreadSanitizer, whose library must be loaded before Python starts a thread.
     "threads": [
         c_suite("C, under ThreadSanitizer", BUILD, "-R", THREAD_TESTS),

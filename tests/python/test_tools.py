@@ -39,6 +39,25 @@ def test_a_runner_that_dies_or_finds_nothing_is_a_failure(runner, tmp_path):
     assert runner["c_suite"]("empty", tmp_path).run() == {"failed": 1}
 
 
+RACE = "Error: Race reported between Read access at {0}+0xaf0\n    and Write access at {0}+0x2eb0 [12 hazards]\n"
+SUMMARY = "RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)"
+
+
+@pytest.mark.parametrize(
+    ("reports", "count"),
+    [
+        pytest.param("ERROR SUMMARY: 0 errors", 0, id="clean"),
+        pytest.param(RACE.format("nvjet_sm90_hsh_64x8") + SUMMARY, 0, id="NVIDIA's race"),
+        pytest.param(RACE.format("flash") + SUMMARY, 1, id="our race"),
+        pytest.param("Invalid __global__ read of size 4\n    at nvjet_sm90\nERROR SUMMARY: 1 error", 1, id="bad read"),
+        pytest.param("", 1, id="cut short"),
+    ],
+)
+def test_counts_the_sanitizers_findings(reports, count, runner):
+    log = "".join(f"========= {line}\n" for line in f"COMPUTE-SANITIZER\n{reports}".splitlines())
+    assert len(runner["sanitizer_findings"](log)) == count
+
+
 def test_without_rights_the_line_to_run_is_printed(root, tmp_path):
     for name, body in {"id": "echo 1000", "sudo": "exit 1", "apt-get": "exit 9", "cmake": ""}.items():
         Path(tmp_path, name).write_text(f"#!/bin/sh\n{body}\n")
