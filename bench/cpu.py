@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 
 import models
+import numpy as np
 import runner
 from runner import Column
 
@@ -36,7 +37,7 @@ def load_onnxruntime(path: Path, arguments: argparse.Namespace) -> tuple[Run, st
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = arguments.threads
+    options.intra_op_num_threads, options.log_severity_level = arguments.threads, 3
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True)), onnxruntime.__version__
@@ -98,6 +99,11 @@ def watch_resources(name: str, path: Path, inputs: Arrays, arguments: argparse.N
     return {f"{name}_mb": (peak - before) / 1e6, f"{name}_idle": (time.process_time() - start) / PAUSE_SECONDS}
 
 
+def touch_memory(megabytes: float) -> None:
+    """A virtual machine may have handed its free pages to its host, and whoever next uses them waits for each."""
+    np.ones(int(megabytes * 1e6), np.uint8)
+
+
 def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]:
     batch = models.Batch.read(folder, arguments.batch)
     inputs = {batch.input_name: batch.input}
@@ -110,6 +116,7 @@ def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]
     runs = {}
     for name in ("braze", *arguments.peers):
         importlib.import_module(name)
+        touch_memory(2 * max(row[f"{each}_mb"] for each in ("braze", *arguments.peers)))
         time.sleep(PAUSE_SECONDS)
         start = time.perf_counter()
         runs[name], description = LOADERS[name](folder / models.ONNX_FILE, arguments)
