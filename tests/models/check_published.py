@@ -1,7 +1,7 @@
 """Runs published models unchanged, and compares their results and their times with onnxruntime's.
 
 Needs onnxruntime and huggingface_hub; and, the first time, torch, transformers and timm for exports that it keeps.
-With --seeded it needs no network, and leaves out the models that are downloaded as ONNX.
+With --seeded the exports need no network. The other models need it once, for the small files in DIR/outlines.
 """
 
 import argparse
@@ -18,7 +18,10 @@ sys.path[:0] = [str(ROOT / "python"), str(ROOT / "bench"), str(ROOT / "tests" / 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import cpu  # noqa: E402
+import kokoro  # noqa: E402
+import onnx  # noqa: E402
 import onnxruntime  # noqa: E402
+import outlines  # noqa: E402
 
 import braze  # noqa: E402
 
@@ -50,6 +53,7 @@ DOWNLOADED = {
     "minilm-int8": (MINILM, "onnx/model_quantized.onnx", sentence(64), direction_error, 1e-2),
     "piper": ("rhasspy/piper-voices", PIPER_FILE, PHONEMES, largest_error, TOLERANCE),
 }
+NAMES = [*EXPORTED, *DOWNLOADED, "kokoro"]
 
 
 class Checker:
@@ -98,23 +102,40 @@ class Checker:
             error = max(error, *map(largest_error, *results))
         self.report_times("minilm, 200 sentences", error, TOLERANCE, *totals)
 
-    def downloaded(self, name):
-        from huggingface_hub import errors, hf_hub_download
+    def fetch(self, name, repository, file):
+        """The path of the model, or of its seeded form; None if it cannot be had."""
+        outline = self.arguments.dir / "outlines" / f"{name}.onnx"
+        if not (self.arguments.seeded and outline.exists()):
+            from huggingface_hub import errors, hf_hub_download
 
+            try:
+                path = hf_hub_download(repository, file)
+            except (errors.HfHubHTTPError, errors.EntryNotFoundError):
+                print(f"{name:32} skipped: the hub does not give {file}")
+                return None
+            if not self.arguments.seeded:
+                return path
+            outline.parent.mkdir(parents=True, exist_ok=True)
+            onnx.save(outlines.strip_weights(onnx.load(path)), outline)
+        seeded = self.arguments.dir / f"{name}-seeded.onnx"
+        onnx.save(outlines.seed_weights(onnx.load(outline)), seeded)
+        return seeded
+
+    def downloaded(self, name):
         repository, file, *case = DOWNLOADED[name]
-        try:
-            path = hf_hub_download(repository, file)
-        except (errors.HfHubHTTPError, errors.EntryNotFoundError):
-            print(f"{name:32} skipped: the hub does not give {file}")
+        if not (path := self.fetch(name, repository, file)):
             return
         self.compare(name, self.runners(path), *case)
         if name == "minilm":
             self.sentences(path)
 
     def kokoro(self):
-        import kokoro
-
-        source, inputs = kokoro.cut_at_spectrum()
+        if not (path := self.fetch("kokoro", *kokoro.SOURCE)):
+            return
+        source, inputs = kokoro.cut_at_spectrum(path)
+        if self.arguments.seeded:  # such weights give silence, and normalising that only enlarges rounding errors
+            fed = list(inputs)[-1]
+            inputs[fed] = np.random.default_rng(0).standard_normal(inputs[fed].shape, np.float32)
         runners = self.runners(source)
         error = largest_error(*(run(inputs)[1:] for run in runners))
         self.report("kokoro, spectrum", error <= kokoro.SPECTRUM_TOLERANCE, f"error {error:.1e}")
@@ -156,19 +177,18 @@ class Checker:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join([*EXPORTED, *DOWNLOADED, "kokoro"]))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
     parser.add_argument("--dir", type=Path, default=ROOT / "build" / "models")
     parser.add_argument("--device", default="cpu", help="Braze's; onnxruntime runs on the CPU")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--cpu-time", action="store_true", help="for --threads 1 on a busy machine")
     parser.add_argument("--rounds", type=int, default=3, help="how often the contestants take turns")
-    parser.add_argument("--seeded", action="store_true")
+    parser.add_argument("--seeded", action="store_true", help="seeded weights in place of the published ones")
     arguments = parser.parse_args()
-    known = [*EXPORTED, *([] if arguments.seeded else [*DOWNLOADED, "kokoro"])]
-    if set(arguments.names) - set(known):
-        parser.error(f"the names are {', '.join(known)}")
+    if set(arguments.names) - set(NAMES):
+        parser.error(f"the names are {', '.join(NAMES)}")
     checker = Checker(arguments)
-    for name in arguments.names or known:
+    for name in arguments.names or NAMES:
         if name == "kokoro":
             checker.kokoro()
         else:

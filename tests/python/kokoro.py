@@ -8,15 +8,15 @@ its own, and then both runtimes go on from the same one.
 import graphs
 import numpy as np
 import onnx
-from huggingface_hub import hf_hub_download
 
+SOURCE = ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
 SPECTRUM_TOLERANCE = 1e-2  # its source is the sine of a long running sum; that last place moves it by 4e-3
 WAVEFORM_TOLERANCE = 1e-3
 
 
-def cut_at_spectrum():
+def cut_at_spectrum(path):
     """A model that gives its waveform and then its spectrum, but takes the latter from an input; and its inputs."""
-    model = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    model = onnx.load(path)
     inputs = {"input_ids": np.arange(1, 100, 10)[None], "style": graphs.random(1, 256) / 10, "speed": np.float32([1])}
     (stft,) = (node for node in model.graph.node if node.op_type == "STFT")
     model.graph.input.append(onnx.helper.make_tensor_value_info(stft.output[0], onnx.TensorProto.FLOAT, None))

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import graphs
+import kokoro
 import numpy as np
 import pytest
 
@@ -52,9 +53,9 @@ def test_piper_without_noise_matches_onnxruntime(device):
 
 
 def test_kokoro_matches_onnxruntime_on_both_sides_of_its_spectrum(device):
-    import kokoro
+    from huggingface_hub import hf_hub_download
 
-    source, inputs = kokoro.cut_at_spectrum()
+    source, inputs = kokoro.cut_at_spectrum(hf_hub_download(*kokoro.SOURCE))
     found, expected = braze.load(source, device=device).run(inputs), graphs.onnxruntime_outputs(source, inputs)
     graphs.assert_close({"y": found.pop("spectrum")}, {"y": expected.pop("spectrum")}, kokoro.SPECTRUM_TOLERANCE)
     graphs.assert_close(found, expected, kokoro.WAVEFORM_TOLERANCE)
@@ -63,7 +64,7 @@ def test_kokoro_matches_onnxruntime_on_both_sides_of_its_spectrum(device):
 def test_kokoro_has_a_phase_in_every_bin(device):
     from huggingface_hub import hf_hub_download
 
-    model = braze.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), device=device)
+    model = braze.load(hf_hub_download(*kokoro.SOURCE), device=device)
     rng = np.random.default_rng(30)
     inputs = {"input_ids": rng.integers(1, 100, (1, 30)), "style": np.float32(rng.standard_normal((1, 256)) * 0.1)}
     (waveform,) = model.run(inputs | {"speed": np.float32([1])}).values()
