@@ -228,7 +228,7 @@ static bool add_given_gradients(recurrence *s) {
             continue;
         const row_link *row = find_link(s, (int64_t)(s->states.count + 2 + i), 1);
         int sum;
-        assert(given > 0);
+        assert(given > 0 && s->links.items);
         given--;
         ok = !row || add_sum(s, row->name, row->id, s->links.items[given].id, &sum);
     }

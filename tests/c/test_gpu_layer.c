@@ -193,7 +193,7 @@ static void slabs_waste_little_and_all_go_back(void **state) {
     enum { PIECES = 40, BYTES = 9 << 17 /* a little over half of a page */ };
     fixture f = begin(1);
     bz_slabs slabs = {f.device};
-    char *pieces[PIECES];
+    char *pieces[PIECES] = {0};
     size_t total = 0;
     for (int i = 0; i < PIECES; i++) {
         must(pieces[i] = bz_slabs_allocate(&slabs, BYTES, &f.err));
