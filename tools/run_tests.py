@@ -135,6 +135,8 @@ SUITES: dict[str, list[Suite | Sanitized]] = {
             "Python, under ThreadSanitizer",
             *("-k", "thread"),
             LD_PRELOAD="libtsan.so.2",
+            # Nobody reads a worker's exit status, so a race must end its test.
+            TSAN_OPTIONS=f"halt_on_error=1 suppressions='{ROOT}/tools/tsan.supp'",
             BRAZE_LIBRARY_PATH=f"{BUILD}/stand_in/hip",
         ),
     ],
