@@ -6,6 +6,7 @@ import sys
 import graphs
 import kokoro
 import numpy as np
+import onnx
 import pytest
 
 import braze
@@ -41,15 +42,22 @@ def test_quantised_minilm_matches_onnxruntime(device):
     assert cosines.min() > 0.99
 
 
-def test_piper_without_noise_matches_onnxruntime(device):
+def test_piper_without_noise_matches_onnxruntime_on_both_sides_of_its_latent(device):
+    """The whole model magnifies rounding so much that onnxruntime's own waveform can be 7e-4 from that in float64."""
     from huggingface_hub import hf_hub_download
 
-    path = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
-    model = braze.load(path, device=device)
+    source = onnx.load(hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"))
+    (latent,) = (node.input[0] for node in source.graph.node if node.name == "/dec/conv_pre/Conv")
+    source.graph.output.append(onnx.helper.make_tensor_value_info(latent, onnx.TensorProto.FLOAT, None))
+    whole = source.SerializeToString()
+    vocoder = onnx.utils.Extractor(source).extract_model([latent], ["output"]).SerializeToString()
+    model = braze.load(whole, device=device)
     for length in (30, 45, 40):
         phonemes = np.random.default_rng(length).integers(1, 60, (1, length))
         inputs = {"input": phonemes, "input_lengths": np.array([length]), "scales": np.float32([0, 1, 0])}
-        graphs.assert_close(model.run(inputs), graphs.onnxruntime_outputs(path, inputs), tolerance=1e-3)
+        found, expected = model.run(inputs), graphs.onnxruntime_outputs(whole, inputs)
+        expected |= graphs.onnxruntime_outputs(vocoder, {latent: found[latent]})
+        graphs.assert_close(found, expected, tolerance=2e-4)
 
 
 def test_kokoro_matches_onnxruntime_on_both_sides_of_its_spectrum(device):
