@@ -3,7 +3,7 @@
 set -eu
 mkdir -p "$1/apt/lists/partial"
 folder=$(cd "$1" && pwd)
-tests="test_simd test_simd_integers test_vector_math"
+tests="test_cpu_fuser test_simd test_simd_integers test_vector_math"
 
 # cmocka for Arm64 is unpacked here, from package lists of its own, so that the system gains no second architecture.
 if [ ! -d "$folder/root" ]; then

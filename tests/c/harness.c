@@ -1,5 +1,6 @@
 #include "harness.h"
 
+#include "backends/cpu/isa.h"
 #include "backends/gpu/gpu.h"
 #include "base/file.h"
 #include "ir/evaluate.h"
@@ -90,6 +91,13 @@ static void fill_randomly(const bz_tensor *tensor, uint64_t seed, double scale, 
             bz_tensor_set_integer(tensor, i, (int64_t)((uint64_t)lowest + (span ? bits % span : bits)));
         }
     }
+}
+
+bool test_use_isa(int isa) {
+    static const char *const names[] = {[BZ_BASELINE] = "baseline", [BZ_AVX2] = "avx2", [BZ_AVX512] = "avx512"};
+    bool exists = isa < (int)BZ_COUNT(names) && isa <= (int)bz_processor_info()->best;
+    assert_int_equal(exists ? setenv("BRAZE_ISA", names[isa], 1) : unsetenv("BRAZE_ISA"), 0);
+    return exists;
 }
 
 bz_value test_weights(bz_graph *g, braze_dtype type, bz_shape shape, double scale) {

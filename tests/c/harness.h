@@ -37,6 +37,8 @@ typedef struct test_outcome {
 /* "cpu" or "cuda", opened once. Skips the test when the machine lacks it.
  * With TEST_TARGET set, to sm_90 for example, "gpu" only compiles: into a folder of that name, and nothing is run. */
 bz_device *test_device(const char *name);
+/* For `for (int isa = 0; test_use_isa(isa); isa++)`: forces each instruction set that the processor has, then none. */
+bool test_use_isa(int isa);
 /* Fails the test on any difference. Outputs and the arena start as NaN bits between guard bytes. A graph with
  * variables is run at their example, lowest and highest values; on a GPU, directly and then replayed. */
 test_outcome test_check(bz_device *device, const test_case *c);

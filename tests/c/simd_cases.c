@@ -4,7 +4,6 @@
 #include "backends/cpu/isa.h"
 
 #include <limits.h>
-#include <stdlib.h>
 
 /* More threads than cores still cut the work as many ways. */
 static bz_device *devices[3];
@@ -30,16 +29,14 @@ int simd_close_devices(void **state) {
 }
 
 test_outcome simd_check(test_case c, int claimed) {
-    static const char *const sets[] = {[BZ_BASELINE] = "baseline", [BZ_AVX2] = "avx2", [BZ_AVX512] = "avx512"};
     c.engine = c.engine ? c.engine : "simd";
     test_outcome all = {0, claimed, INT_MAX};
     int best = (int)bz_processor_info()->best;
-    for (int isa = 0; isa < (int)BZ_COUNT(sets) && isa <= best; isa++) {
-        setenv("BRAZE_ISA", sets[isa], 1);
+    for (int isa = 0; test_use_isa(isa); isa++) {
         for (size_t i = isa == best ? 0 : 1; i < (isa == best ? BZ_COUNT(devices) : 2); i++) {
             test_outcome outcome = test_check(devices[i], &c);
             if (outcome.claimed != claimed)
-                fail_msg("%s: %s took %d steps with %s", c.name, c.engine, outcome.claimed, sets[isa]);
+                fail_msg("%s: %s took %d steps with %s", c.name, c.engine, outcome.claimed, bz_isa_name(isa));
             all.steps = (int)bz_max(all.steps, outcome.steps);
             all.choices = (int)bz_min(all.choices, outcome.choices);
         }

@@ -1,5 +1,5 @@
 /* The CPU's general engine, on what random graphs seldom reach: every function and cast, faults, long and empty
- * reductions, and the structured operations in each type. */
+ * reductions, and the structured operations in each type; on every instruction set. */
 #include "harness.h"
 
 #include <stdio.h>
@@ -22,10 +22,12 @@ static void build_row(bz_graph *g, const void *argument) {
 }
 
 static void check(const char *engine, const row *r) {
-    test_outcome outcome = test_check(test_device("cpu"), &(test_case){r->name, build_row, r, engine, .lowest = -70,
-                                                                       .highest = 70, .fault = r->fault});
-    if (outcome.claimed != outcome.steps)
-        fail_msg("%s: %s took %d of %d steps", r->name, engine, outcome.claimed, outcome.steps);
+    test_case c = {r->name, build_row, r, engine, .lowest = -70, .highest = 70, .fault = r->fault};
+    for (int isa = 0; test_use_isa(isa); isa++) {
+        test_outcome outcome = test_check(test_device("cpu"), &c);
+        if (outcome.claimed != outcome.steps)
+            fail_msg("%s: %s took %d of %d steps", r->name, engine, outcome.claimed, outcome.steps);
+    }
 }
 
 static bz_value apply(bz_graph *g, bz_value x, const row *r) {

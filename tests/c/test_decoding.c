@@ -2,12 +2,10 @@
  */
 #include "harness.h"
 
-#include "backends/cpu/isa.h"
 #include "engine/weights.h"
 #include "passes/passes.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 typedef struct product {
     const char *name;
@@ -114,16 +112,13 @@ static void build_attention(bz_graph *g, const void *argument) {
 
 static void the_cpu_matches_the_evaluator(void **state) {
     (void)state;
-    static const char *const sets[] = {"baseline", "avx2", "avx512"};
     bz_device *cpu = test_device("cpu");
-    for (int isa = 0; isa <= (int)bz_processor_info()->best; isa++) {
-        setenv("BRAZE_ISA", sets[isa], 1);
+    for (int isa = 0; test_use_isa(isa); isa++) {
         for (const product *c = products; c < products + BZ_COUNT(products); c++)
             assert_int_equal(test_check(cpu, &(test_case){c->name, build_product, c, "simd", true}).claimed, 1);
         for (const attending *c = attentions; c < attentions + BZ_COUNT(attentions); c++)
             assert_int_equal(test_check(cpu, &(test_case){c->name, build_attention, c, "simd"}).choices, 2);
     }
-    unsetenv("BRAZE_ISA");
 }
 
 static void the_gpu_matches_the_evaluator(void **state) {
