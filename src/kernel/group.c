@@ -107,9 +107,15 @@ static bool is_trivial(const former *f, bz_value node) {
            (node->op == BZ_OP_CONSTANT && element_count(f, node) == 1);
 }
 
+/* The end of several maps, and smaller to store than any of them. */
+static bool quantises(bz_value node) {
+    return bz_is_map(node, BZ_CAST) && bz_is_float(node->inputs[0]->type) &&
+           (node->type == BRAZE_UINT8 || node->type == BRAZE_INT8);
+}
+
 static bool is_costly(const former *f, bz_value node) {
     if (node->op == BZ_OP_MAP)
-        return bz_function_of(node->as.function)->costly && element_count(f, node) > 1;
+        return (bz_function_of(node->as.function)->costly || quantises(node)) && element_count(f, node) > 1;
     return node->op == BZ_OP_REDUCE || bz_op_is_composite(node->op);
 }
 

@@ -68,7 +68,7 @@ bool bz_nest_largest_index(const bz_nest *nest, double *largest, bz_error *err) 
             bounds[at] = bounds[i->arguments[0]] / (i->as.size.scale ? 1 : fmax((double)i->as.size.constant, 1));
         else if (i->opcode == BZ_DO_REMAINDER || i->opcode == BZ_DO_WITHIN)
             bounds[at] = (double)bz_dim_bound(nest->graph, i->as.size);
-        else if (i->opcode == BZ_DO_MAP && i->as.function == BZ_INDEX)
+        else if (bz_does_map(i, BZ_INDEX))
             bounds[at] = bounds[i->arguments[1]]; /* a sum, wherever another sum names this */
         for (int t = 0; t < i->term_count; t++)
             bounds[at] += bz_stride_bound(nest->graph, &i->terms[t].stride) *

@@ -85,6 +85,9 @@ bool bz_nest_stride(const bz_nest *nest, int sum, int axis, const int64_t *exten
  * leads, smoothly, to 16-bit floats. The caller frees the array. */
 bool *bz_nest_exactness(const bz_nest *nest, bz_error *err);
 
+static inline bool bz_does_map(const bz_instruction *i, bz_function function) {
+    return i->opcode == BZ_DO_MAP && i->as.function == function;
+}
 static inline bool bz_can_fault(const bz_instruction *i) {
     return i->opcode == BZ_DO_MAP && bz_function_can_fault(i->as.function, i->type);
 }

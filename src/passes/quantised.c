@@ -255,17 +255,40 @@ static bz_value without_division(bz_graph *g, bz_value steps) {
     return suits ? bz_mul(g, real, bz_like(g, real, 1 / divisor)) : steps;
 }
 
+static bz_value unsigned_codes(bz_graph *g, encoding e, bool follows_product);
+
+/* Dequantised parts are joined as codes, so that no step writes them as reals. Else NULL. */
+static bz_value joined_codes(bz_graph *g, encoding e) {
+    double divisor;
+    bz_value joined = bz_operand_beside_number(e.steps, BZ_DIV, &divisor);
+    if (!joined || joined->op != BZ_OP_CONCAT || !bz_shape_same(&joined->shape, &e.steps->shape))
+        return NULL;
+    for (int i = 0; i < joined->input_count; i++)
+        if (!decode(g, joined->inputs[i], false, 0).codes)
+            return NULL;
+    bz_value *parts = (bz_value *)bz_graph_allocate(g, (size_t)joined->input_count, sizeof(bz_value));
+    for (int i = 0; parts && i < joined->input_count; i++) {
+        bz_value steps = bz_div(g, joined->inputs[i], bz_like(g, joined, divisor));
+        parts[i] = unsigned_codes(g, (encoding){steps, e.zero}, false);
+    }
+    return parts ? bz_concat(g, joined->input_count, parts, joined->as.axis) : NULL;
+}
+
+static bz_value unsigned_codes(bz_graph *g, encoding e, bool follows_product) {
+    bz_value codes = same_codes(g, e);
+    if (codes || (codes = joined_codes(g, e)))
+        return codes;
+    bz_value y = bz_unary(g, BZ_ROUND, follows_product ? without_division(g, e.steps) : e.steps);
+    y = e.zero != 0 ? bz_add(g, y, bz_like(g, y, e.zero)) : y;
+    return bz_cast(g, bz_clamp(g, y, bz_like(g, y, 0), bz_like(g, y, UINT8_MAX)), BRAZE_UINT8);
+}
+
 static bz_value encode(bz_graph *g, bz_value cast, bool follows_product) {
     encoding e = find_encoding(cast);
     if (!e.steps)
         return NULL;
     e.zero += cast->type == BRAZE_INT8 ? HALF_RANGE : 0;
-    bz_value codes = same_codes(g, e);
-    if (!codes) {
-        bz_value y = bz_unary(g, BZ_ROUND, follows_product ? without_division(g, e.steps) : e.steps);
-        y = e.zero != 0 ? bz_add(g, y, bz_like(g, y, e.zero)) : y;
-        codes = bz_cast(g, bz_clamp(g, y, bz_like(g, y, 0), bz_like(g, y, UINT8_MAX)), BRAZE_UINT8);
-    }
+    bz_value codes = unsigned_codes(g, e, follows_product);
     return cast->type == BRAZE_INT8 ? to_signed(g, codes) : codes;
 }
 

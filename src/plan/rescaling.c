@@ -107,6 +107,22 @@ static void take_residual(bz_chain_walk *w, bz_rescaling *r) {
     bz_take_node(w, sum);
 }
 
+/* All that follows the bias. It does not end by decoding for maps, which are quicker on the codes themselves. */
+static void take_ending(bz_chain_walk *w, bz_rescaling *r) {
+    const bz_chain_walk biased = *w;
+    take_inner_coding(w, r);
+    take_residual(w, r);
+    bz_take_reshape(w);
+    w->end.epilogue.activation = bz_take_activation(w);
+    r->outer = take_coding(w);
+    bz_value reader = w->readers->last[w->value->id];
+    if (r->inner.is_used && !w->end.epilogue.residual && !r->outer.is_used && reader && reader->op == BZ_OP_MAP) {
+        *w = biased;
+        r->inner = (bz_coding){0};
+        r->outer = take_coding(w);
+    }
+}
+
 void bz_take_rescaling(bz_chain_walk *w, bz_graph *g) {
     bz_rescaling r = {.offsets = take_map(w, BZ_SUB, goes_by_column)};
     r.row_offsets = take_map(w, BZ_SUB, goes_by_row);
@@ -114,11 +130,7 @@ void bz_take_rescaling(bz_chain_walk *w, bz_graph *g) {
     if (take_unary(w, BZ_CAST, BRAZE_FLOAT32)) {
         r.scales = take_map(w, BZ_MUL, goes_by_column);
         w->end.epilogue.bias = take_map(w, BZ_ADD, goes_by_column);
-        take_inner_coding(w, &r);
-        take_residual(w, &r);
-        bz_take_reshape(w);
-        w->end.epilogue.activation = bz_take_activation(w);
-        r.outer = take_coding(w);
+        take_ending(w, &r);
     }
     if (w->value->op == BZ_OP_RESHAPE) /* its readers would look through it */
         w->end.node_count--;

@@ -1,4 +1,4 @@
-/* The simd engine on 8-bit integers, and the pass that brings quantised layers to it. Scales are powers of two, so that
+/* The CPU on 8-bit integers, and the pass that brings quantised layers to it. Scales are powers of two, so that
  * float32 rounds nothing and every code must be the evaluator's. */
 #include "simd_cases.h"
 
@@ -198,6 +198,90 @@ static void layers_are_exact_and_stay_whole(void **state) {
     }
 }
 
+/* Maps between layers, which the fuser takes. */
+typedef struct map_case {
+    const char *name;
+    bz_value (*make)(bz_graph *g, bz_value codes);
+    braze_dtype type;
+    int64_t dims[SIMD_RANK];
+} map_case;
+
+static bz_value real_of(bz_graph *g, bz_value codes) { return dequantise(g, codes, 77, power_of_two(g, -5)); }
+
+static bz_value codes_of(bz_graph *g, bz_value x, int exponent, braze_dtype type) {
+    return quantise(g, x, 30, power_of_two(g, exponent), type);
+}
+
+static bz_value gated(bz_graph *g, bz_value codes) {
+    bz_value x = real_of(g, codes), gate = codes_of(g, bz_unary(g, BZ_SIGMOID, x), -7, BRAZE_UINT8);
+    return codes_of(g, bz_mul(g, x, dequantise(g, gate, 30, power_of_two(g, -7))), -5, codes->type);
+}
+
+/* No two codes give the same, so that any misplaced entry of a table shows. */
+static bz_value scrambled(bz_graph *g, bz_value x) {
+    for (int i = 0; i < 3; i++)
+        x = bz_binary(g, BZ_XOR, bz_mul(g, x, bz_like(g, x, 37)), bz_like(g, x, 91));
+    return x;
+}
+
+static bz_value leaky(bz_graph *g, bz_value codes) {
+    bz_value x = real_of(g, codes), below = bz_binary(g, BZ_LESS, x, bz_like(g, x, 0));
+    return codes_of(g, bz_select(g, below, bz_mul(g, x, bz_like(g, x, 0.125)), x), -5, codes->type);
+}
+
+static bz_value summed(bz_graph *g, bz_value codes) {
+    bz_value other = bz_input(g, codes->type, BZ_DIMS(bz_size(codes, -1)));
+    return codes_of(g, bz_add(g, real_of(g, codes), real_of(g, other)), -4, codes->type);
+}
+
+/* A pole gives infinity, and a root NaN. The second input keeps them from a table. */
+static bz_value unbounded(bz_graph *g, bz_value codes) {
+    bz_value x = real_of(g, codes), y = real_of(g, bz_input(g, codes->type, codes->shape));
+    bz_value pole = bz_div(g, y, bz_unary(g, BZ_FLOOR, x)), root = bz_unary(g, BZ_SQRT, bz_unary(g, BZ_FLOOR, y));
+    return codes_of(g, bz_add(g, bz_unary(g, BZ_FLOOR, pole), bz_unary(g, BZ_FLOOR, root)), -3, codes->type);
+}
+
+static bz_value between_codes(bz_graph *g, bz_value codes) {
+    bz_value x =
+        bz_unary(g, BZ_ROUND, bz_add(g, real_of(g, codes), real_of(g, bz_input(g, codes->type, codes->shape))));
+    x = bz_add(g, x, bz_like(g, x, -0.5));
+    return bz_cast(g, bz_clamp(g, x, bz_like(g, x, 0), bz_like(g, x, UINT8_MAX)), BRAZE_UINT8);
+}
+
+static bz_value joined(bz_graph *g, bz_value codes) {
+    bz_value same = dequantise(g, bz_input(g, codes->type, codes->shape), 30, power_of_two(g, -4));
+    return codes_of(g, bz_concat(g, 2, (bz_value[]){real_of(g, codes), same}, -1), -4, codes->type);
+}
+
+static const map_case maps[] = {
+    {"decoding", real_of, BRAZE_UINT8, {-203}},
+    {"signed decoding", real_of, BRAZE_INT8, {7, 29}},
+    {"a table", scrambled, BRAZE_UINT8, {-5003}},
+    {"a signed table", scrambled, BRAZE_INT8, {41, 127}},
+    {"a gate", gated, BRAZE_UINT8, {41, 127}},
+    {"a signed gate", gated, BRAZE_INT8, {41, 127}},
+    {"a gate too small for a table", gated, BRAZE_UINT8, {9, 127}},
+    {"a choice", leaky, BRAZE_UINT8, {41, 127}},
+    {"a sum, with ties", summed, BRAZE_UINT8, {-41, 127}},
+    {"a signed sum", summed, BRAZE_INT8, {300, 19}},
+    {"infinities and NaNs", unbounded, BRAZE_UINT8, {41, 127}},
+    {"a zero point that is no code", between_codes, BRAZE_UINT8, {41, 127}},
+    {"parts of a concat", joined, BRAZE_UINT8, {-70, 83}},
+    {"signed parts", joined, BRAZE_INT8, {70, 83}},
+};
+
+static void build_map(bz_graph *g, const void *argument) {
+    const map_case *c = argument;
+    bz_output(g, c->make(g, bz_input(g, c->type, simd_shape(g, c->dims))));
+}
+
+static void maps_of_codes_are_exact(void **state) {
+    (void)state;
+    for (const map_case *c = maps; c < maps + BZ_COUNT(maps); c++)
+        for (int optimise = 0; optimise < 2; optimise++)
+            simd_check((test_case){c->name, build_map, c, "fuser", optimise, .highest = 255}, 1);
+}
+
 /* Winograd's sums are four times the result's, so this is the deepest that it takes, at the largest products. */
 static void build_extreme_convolution(bz_graph *g, const void *channels) {
     static const bz_window window = {.strides = {1, 1}, .dilations = {1, 1}};
@@ -219,6 +303,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(integer_products_are_exact),
         cmocka_unit_test(layers_are_exact_and_stay_whole),
+        cmocka_unit_test(maps_of_codes_are_exact),
         cmocka_unit_test(extreme_convolutions_do_not_wrap),
     };
     return cmocka_run_group_tests(tests, simd_open_devices, simd_close_devices);

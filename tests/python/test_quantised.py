@@ -22,6 +22,29 @@ NETWORK = """(float[n, 3, 20, 20] x) => (float[n, 10] y) {
 }"""
 SHAPES = {"stem": (32, 3, 5, 5), "wide": (32, 32, 3, 3), "depthwise": (32, 1, 3, 3), "point": (32, 32, 1, 1)}
 SHAPES |= {"head": (10, 64), "bias": (32,), "last": (10,)}
+BRANCHES = """(float[n, 32, 20, 20] x) => (float[n, 64, 20, 20] y) {
+    a = Conv(x, point)  b = Sigmoid(a)  c = Mul(a, b)
+    d = GlobalAveragePool(c)  e = Conv(d, point, bias)  f = Sigmoid(e)  g = Mul(c, f)
+    h = Conv<pads = [1, 1, 1, 1]>(g, wide)  i = Conv(g, point)  y = Concat<axis = 1>(h, i)
+}"""
+
+
+def plan_after_comparing(cli, folder, network, x, form, **settings):
+    plain, path, inputs = folder / "plain.onnx", folder / "quantised.onnx", {"x": x}
+    arrays = {name: random(*shape) / np.float32(np.prod(shape[1:])) ** 0.5 for name, shape in SHAPES.items()}
+    plain.write_bytes(graphs.model(network, opset=17, **arrays))
+    reader = argparse.Namespace(get_next=iter([inputs, None]).__next__)
+    # onnxruntime's own integer kernels saturate on weights of 8 bits.
+    quantization.quantize_static(plain, path, reader, form, reduce_range=form == QuantFormat.QOperator, **settings)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    (expected,) = onnxruntime.InferenceSession(path, options).run(None, inputs)
+
+    found = braze.load(path, device="cpu").run(inputs)["y"]
+    code = np.ptp(expected) / 255
+    assert np.abs(found - expected).max() <= 1.5 * code
+    assert np.mean(found != expected) < 0.2
+    return cli("plan", path, "--device", "cpu").stdout
 
 
 @pytest.mark.parametrize(
@@ -34,22 +57,13 @@ SHAPES |= {"head": (10, 64), "bias": (32,), "last": (10,)}
     ],
 )
 def test_a_quantised_network_runs_on_integers(cli, tmp_path, form, activations, weights, per_channel):
-    plain, path, inputs = tmp_path / "plain.onnx", tmp_path / "quantised.onnx", {"x": random(3, 3, 20, 20)}
-    arrays = {name: random(*shape) / np.float32(np.prod(shape[1:])) ** 0.5 for name, shape in SHAPES.items()}
-    plain.write_bytes(graphs.model(NETWORK, opset=17, **arrays))
-    reader = argparse.Namespace(get_next=iter([inputs, None]).__next__)
-    # onnxruntime's own integer kernels saturate on weights of 8 bits.
-    settings = {"per_channel": per_channel, "reduce_range": form == QuantFormat.QOperator}
-    quantization.quantize_static(
-        plain, path, reader, form, activation_type=activations, weight_type=weights, **settings
-    )
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    (expected,) = onnxruntime.InferenceSession(path, options).run(None, inputs)
-
-    found = braze.load(path, device="cpu").run(inputs)["y"]
-    code = np.ptp(expected) / 255
-    assert np.abs(found - expected).max() <= 1.5 * code
-    assert np.mean(found != expected) < 0.2
-    plan = cli("plan", path, "--device", "cpu").stdout
+    settings = {"activation_type": activations, "weight_type": weights, "per_channel": per_channel}
+    plan = plan_after_comparing(cli, tmp_path, NETWORK, random(3, 3, 20, 20), form, **settings)
     assert plan.count(" conv + rescaling") == (4 if weights == QuantType.QInt8 else 3)  # see docs/cpu.md on groups
+
+
+@pytest.mark.parametrize("activations", [QuantType.QUInt8, QuantType.QInt8])
+def test_gates_and_concats_pass_codes_between_their_steps(cli, tmp_path, activations):
+    x = random(2, 32, 20, 20)
+    plan = plan_after_comparing(cli, tmp_path, BRANCHES, x, QuantFormat.QDQ, activation_type=activations)
+    assert plan.count(" float32") == 1, plan

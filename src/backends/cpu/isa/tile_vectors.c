@@ -345,6 +345,7 @@ const bz_vector_primitives BZ_ISA_NAME(bz_tile_vectors) = {
     .multiply_add = multiply_add,
     .multiply_subtract = multiply_subtract,
     .loops = &BZ_ISA_NAME(bz_tile_loops),
+    .codes = &BZ_ISA_NAME(bz_tile_codes),
     .conversions = BZ_ISA_NAME(bz_tile_conversions),
     .folds = {[BZ_REDUCE_SUM] = {sum_within, sum_across},
               [BZ_REDUCE_PRODUCT] = {product_within, product_across},

@@ -2,6 +2,7 @@
  *
  * An instruction has up to two forms: its value in its compute type, and its elements as they lie in memory. Steps are
  * emitted for the forms that are asked for, so that a copy of narrow elements never converts them. */
+#include "backends/cpu/tile/codes.h"
 #include "backends/cpu/tile/program.h"
 
 /* Writing an output of this size through the caches only evicts them, and reads every line before replacing it. */
@@ -18,7 +19,8 @@ typedef struct compiler {
     bz_tile_program *program;
     const bz_nest *nest;
     const bz_problem *problem;
-    forms *forms; /* by instruction */
+    forms *forms; /* by instruction, as is the next */
+    bz_byte_function *byte_functions;
     bz_error *err;
     bool failed;
 } compiler;
@@ -115,8 +117,6 @@ static int index_of(compiler *c, int instruction) {
     return *step;
 }
 
-static bool is_map(const bz_instruction *i, bz_function f) { return i->opcode == BZ_DO_MAP && i->as.function == f; }
-
 static int guard_of(compiler *c, const bz_instruction *i) {
     return i->guard == BZ_NONE ? BZ_NONE : computed(c, i->guard);
 }
@@ -138,10 +138,10 @@ static int emit_cast(compiler *c, const bz_instruction *i) {
 
 /* The argument of a float32 sum or difference that is a product for it alone, or BZ_NONE. */
 static int fusible_product(const compiler *c, const bz_instruction *i) {
-    if (compute_type(i->type) != BRAZE_FLOAT32 || !(is_map(i, BZ_ADD) || is_map(i, BZ_SUB)))
+    if (compute_type(i->type) != BRAZE_FLOAT32 || !(bz_does_map(i, BZ_ADD) || bz_does_map(i, BZ_SUB)))
         return BZ_NONE;
-    for (int k = 1; k >= (is_map(i, BZ_SUB) ? 1 : 0); k--)
-        if (is_map(&c->nest->instructions[i->arguments[k]], BZ_MUL) && c->forms[i->arguments[k]].uses == 1)
+    for (int k = 1; k >= (bz_does_map(i, BZ_SUB) ? 1 : 0); k--)
+        if (bz_does_map(&c->nest->instructions[i->arguments[k]], BZ_MUL) && c->forms[i->arguments[k]].uses == 1)
             return k;
     return BZ_NONE;
 }
@@ -150,7 +150,7 @@ static int emit_multiply_add(compiler *c, const bz_instruction *i, int product) 
     const bz_vector_primitives *vectors = c->program->vectors;
     const int *factors = c->nest->instructions[i->arguments[product]].arguments;
     int term = computed(c, i->arguments[1 - product]), first = computed(c, factors[0]);
-    bz_routine routine = {is_map(i, BZ_ADD) ? vectors->multiply_add : vectors->multiply_subtract, 1, false};
+    bz_routine routine = {bz_does_map(i, BZ_ADD) ? vectors->multiply_add : vectors->multiply_subtract, 1, false};
     return emit_routine(c, step_of(BZ_STEP_MAP, BRAZE_FLOAT32, first, computed(c, factors[1]), term), routine,
                         (bz_operation){0});
 }
@@ -168,6 +168,20 @@ static int emit_map(compiler *c, const bz_instruction *i) {
     bz_routine routine = bz_routine_map(c->program->vectors, &operation);
     int result = emit_routine(c, step_of(BZ_STEP_MAP, compute_type(i->type), first, second, guard), routine, operation);
     return routine.overflows ? wrap(c, result, i->type) : result;
+}
+
+static int emit_code_step(compiler *c, bz_primitive *primitive, int x, bz_operation operation) {
+    enum { COST = 2 };
+    return emit_routine(c, step_of(BZ_STEP_MAP, operation.to, x, BZ_NONE, BZ_NONE), (bz_routine){primitive, COST},
+                        operation);
+}
+
+static int emit_look_up(compiler *c, int instruction) {
+    bz_operation operation = {BZ_CAST, BRAZE_UINT8, BRAZE_UINT8};
+    operation.table = bz_tabulate(c->nest, c->byte_functions, instruction, &c->program->tables, c->err);
+    c->failed |= !operation.table;
+    return emit_code_step(c, c->program->vectors->codes->look_up, stored(c, c->byte_functions[instruction].byte),
+                          operation);
 }
 
 static int emit_fold(compiler *c, const bz_instruction *i) {
@@ -210,15 +224,22 @@ static bool can_be_chosen_stored(const compiler *c, int instruction, braze_dtype
     return i->type == type && (c->forms[instruction].born_stored || i->opcode == BZ_DO_CONSTANT);
 }
 
-static bool is_born_stored(const compiler *c, const bz_instruction *i) {
-    if (is_map(i, BZ_SELECT))
+static bool is_born_stored(const compiler *c, int instruction) {
+    const bz_instruction *i = &c->nest->instructions[instruction];
+    if (bz_suits_table(c->nest, c->byte_functions, instruction))
+        return true;
+    if (bz_does_map(i, BZ_SELECT))
         return i->type != compute_type(i->type) && can_be_chosen_stored(c, i->arguments[1], i->type) &&
                can_be_chosen_stored(c, i->arguments[2], i->type);
-    return i->opcode == BZ_DO_LOAD || is_map(i, BZ_CAST) || is_map(i, BZ_BITCAST);
+    return i->opcode == BZ_DO_LOAD || bz_does_map(i, BZ_CAST) || bz_does_map(i, BZ_BITCAST);
 }
 
 static int emit_computed(compiler *c, int instruction) {
     const bz_instruction *i = &c->nest->instructions[instruction];
+    bz_operation decoding;
+    int codes = bz_match_decoding(c->nest, instruction, &decoding);
+    if (codes != BZ_NONE)
+        return emit_code_step(c, c->program->vectors->codes->decode, stored(c, codes), decoding);
     if (c->forms[instruction].born_stored)
         return convert(c, stored(c, instruction), i->type, compute_type(i->type));
     if (is_index(i))
@@ -227,7 +248,7 @@ static int emit_computed(compiler *c, int instruction) {
     case BZ_DO_WITHIN: return emit_limited(c, BZ_STEP_WITHIN, BRAZE_INT32, i);
     case BZ_DO_CONSTANT: return constant(c, compute_type(i->type), i->as.constant);
     case BZ_DO_REDUCE: return emit_reduced(c, instruction);
-    default: return is_map(i, BZ_SELECT) ? emit_select(c, i, computed, compute_type(i->type)) : emit_map(c, i);
+    default: return bz_does_map(i, BZ_SELECT) ? emit_select(c, i, computed, compute_type(i->type)) : emit_map(c, i);
     }
 }
 
@@ -237,10 +258,16 @@ static int emit_stored(compiler *c, int instruction) {
         return constant(c, i->type, i->as.constant);
     if (!c->forms[instruction].born_stored)
         return convert(c, computed(c, instruction), compute_type(i->type), i->type);
-    if (is_map(i, BZ_SELECT))
+    if (bz_suits_table(c->nest, c->byte_functions, instruction))
+        return emit_look_up(c, instruction);
+    bz_operation encoding;
+    int reals = bz_match_encoding(c->nest, instruction, &encoding);
+    if (reals != BZ_NONE)
+        return emit_code_step(c, c->program->vectors->codes->encode, computed(c, reals), encoding);
+    if (bz_does_map(i, BZ_SELECT))
         return emit_select(c, i, stored, i->type);
     if (i->opcode == BZ_DO_MAP)
-        return is_map(i, BZ_CAST) ? emit_cast(c, i) : stored(c, i->arguments[0]);
+        return bz_does_map(i, BZ_CAST) ? emit_cast(c, i) : stored(c, i->arguments[0]);
     int address = index_of(c, i->arguments[0]);
     bz_tile_step step = step_of(BZ_STEP_LOAD, i->type, address, guard_of(c, i), BZ_NONE);
     step.operand = i->as.operand;
@@ -356,12 +383,14 @@ bool bz_tile_program_compile(bz_tile_program *program, const bz_nest *nest, cons
         .tiling = bz_tiling_choose(nest),
         .may_cut = !bz_nest_reduced_axes(nest),
     };
-    compiler c = {program, nest, p, bz_allocate((size_t)nest->count, sizeof(forms), err), err, false};
-    if (!c.forms)
+    compiler c = {program, nest, p, bz_allocate((size_t)nest->count, sizeof(forms), err), .err = err};
+    if (!c.forms || !(c.byte_functions = bz_find_byte_functions(nest, err))) {
+        bz_free(c.forms);
         return false;
+    }
     for (int at = 0; at < nest->count; at++) {
         const bz_instruction *i = &nest->instructions[at];
-        c.forms[at].born_stored = is_born_stored(&c, i);
+        c.forms[at].born_stored = is_born_stored(&c, at);
         for (int slot = 0; slot < bz_source_count(i); slot++)
             if (bz_source(i, slot) != BZ_NONE)
                 c.forms[bz_source(i, slot)].uses++;
@@ -369,6 +398,7 @@ bool bz_tile_program_compile(bz_tile_program *program, const bz_nest *nest, cons
     for (int pass = 0; pass < (program->tiling.one_pass ? 1 : nest->phases + 2); pass++)
         emit_pass(&c, pass);
     bz_free(c.forms);
+    bz_free(c.byte_functions);
     return !c.failed && assign_buffers(program, err);
 }
 
@@ -383,4 +413,5 @@ void bz_tile_program_free(bz_tile_program *program) {
     bz_free(program->steps.items);
     bz_free(program->terms.items);
     bz_free(program->pass_ends.items);
+    bz_arena_free(&program->tables);
 }

@@ -9,6 +9,8 @@
 typedef struct bz_operation {
     bz_function function;
     braze_dtype from, to;
+    float zero, scale;
+    const uint8_t *table;
 } bz_operation;
 
 typedef struct bz_strip {
@@ -46,6 +48,14 @@ typedef struct bz_loop_primitives {
 } bz_loop_primitives;
 BZ_ISA_DECLARE(bz_loop_primitives, bz_tile_loops);
 
+/* Each has one argument, and takes its numbers from the operation. */
+typedef struct bz_code_primitives {
+    bz_primitive *decode;  /* (x - zero) * scale, from int8 or uint8 to float32 */
+    bz_primitive *encode;  /* round(x * scale) + zero, saturated to uint8, with 0 for NaN; `zero` is a uint8 */
+    bz_primitive *look_up; /* table[x], from bytes to bytes */
+} bz_code_primitives;
+BZ_ISA_DECLARE(bz_code_primitives, bz_tile_codes);
+
 /* All that is compiled for one instruction set. */
 typedef struct bz_vector_primitives {
     int lanes;
@@ -53,6 +63,7 @@ typedef struct bz_vector_primitives {
     bz_primitive *wrap;
     bz_primitive *multiply_add, *multiply_subtract; /* of floats: in[2] plus, or minus, in[0] * in[1] */
     const bz_loop_primitives *loops;
+    const bz_code_primitives *codes;
     const bz_conversion *conversions; /* ended by a row of zeros */
     bz_folds folds[BZ_REDUCE_MIN + 1];
     /* to[row][column] = from[column][row], for 4-byte elements and at least `lanes` of each. Pitches are in bytes. */

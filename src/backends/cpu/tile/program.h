@@ -71,6 +71,7 @@ typedef struct bz_tile_program {
     BZ_LIST(bz_tile_step_term) terms;
     /* Where each pass's steps end. Unless one is enough, the last runs once, after those over the reduced axes. */
     BZ_LIST(int) pass_ends;
+    bz_arena tables; /* of its look-ups */
     int buffer_count, total_count;
     int column_cuts; /* how many steps may cut a tile's rows short */
     bool may_cut;    /* nothing is reduced, so a step may shrink the tile to where its value is simple */
