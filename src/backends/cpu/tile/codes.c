@@ -4,13 +4,12 @@
 
 enum {
     LEAST_DEPTH = 4,     /* a look-up takes as long as so many maps */
-    LEAST_POINTS = 4096, /* an entry is computed as slowly as hundreds of elements, but only once */
+    LEAST_POINTS = 4096, /* fewer would take too many runs to repay computing the table */
 };
 
 static bool is_byte(const bz_instruction *i) { return i->type == BRAZE_UINT8 || i->type == BRAZE_INT8; }
 
-/* If instruction `at` is a float32 `function` of a value and a constant: moves to that value, and gives the constant.
- */
+/* If `at` is a float32 `function` of a value and a constant: moves to that value, and gives the constant. */
 static bool peel(const bz_nest *nest, int *at, bz_function function, float *number) {
     const bz_instruction *i = &nest->instructions[*at];
     if (!bz_does_map(i, function) || i->type != BRAZE_FLOAT32)

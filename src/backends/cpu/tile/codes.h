@@ -5,8 +5,7 @@
 #include "backends/cpu/tile/primitives.h"
 #include "kernel/nest.h"
 
-/* Each returns the argument of the bz_code_primitives step that gives `instruction`, and sets its numbers; or BZ_NONE.
- */
+/* If one of bz_code_primitives gives `instruction`, these set its numbers and return its argument. Else BZ_NONE. */
 int bz_match_decoding(const bz_nest *nest, int instruction, bz_operation *operation);
 int bz_match_encoding(const bz_nest *nest, int instruction, bz_operation *operation);
 
