@@ -219,19 +219,25 @@ static const candidate *build_candidates(contest *c) {
 
 /* The fastest that is right, or NULL. */
 static const candidate *race(contest *c) {
-    const candidate *winner = NULL;
+    candidate *winner = NULL, *guess = NULL;
     double best = INFINITY;
     for (size_t i = 0; i < c->candidates.count; i++) {
         candidate *entrant = &c->candidates.items[i];
         if (entrant->kernel)
             try_candidate(c, entrant, best);
+        guess = entrant->is_guess && entrant->seconds > 0 ? entrant : guess;
         double score = entrant->seconds * (entrant->is_guess ? 1 - NOISE : 1);
         if (score > 0 && score < best) {
             best = score;
             winner = entrant;
         }
     }
-    return winner;
+    /* Other work on the device can spoil all of one turn, so a guess that lost gets another. */
+    double again = 0;
+    if (!guess || guess == winner || !bz_time_kernel(guess->kernel, &c->launch, &again, &guess->reason))
+        return winner;
+    guess->seconds = fmin(guess->seconds, again);
+    return guess->seconds * (1 - NOISE) < best ? guess : winner;
 }
 
 static void announce(const contest *c, const candidate *winner) {
