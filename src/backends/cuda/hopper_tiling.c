@@ -41,20 +41,24 @@ bool bz_hopper_tile(const bz_hopper_shape *shape, const bz_hopper_recipe *r, con
 /* The time of things that overlap, but not perfectly. */
 static double overlapped(double a, double b) { return sqrt(hypot(a * a, b * b)); }
 
-/* In nanoseconds. The constants are a least-squares fit to 4,500 timings of `braze tune` on an H200. */
+/* In nanoseconds. The constants are fitted to timings of `braze tune` and of whole models on an H200. */
 static double estimate(const bz_hopper_shape *shape, const bz_epilogue *epilogue, const bz_hopper_recipe *r,
                        const bz_hopper_tiling *t, int processors) {
     double split = fmax(r->split, 1), steps = ceil((double)t->steps / split), work = (double)(t->tiles * t->cluster);
+    /* A cluster lies within one part of the chip, so large ones leave some processors over. */
+    processors -= t->cluster > 2 ? (int)bz_min(4 * (t->cluster - 1), processors / 2) : 0;
     double rounds = ceil(work / processors), resident = fmin(r->resident, ceil((double)t->blocks / processors));
     double weight_rows = (double)r->columns / r->pair;
 
     double multiplying = t->rows / 64.0 * t->depth / 16 * fmax(0.322 * r->columns, 10.3 + 0.161 * r->columns);
     double loading = (t->rows * (shape->spatial ? 0.0165 : 0.0087) + weight_rows * 0.0013) * fmax(t->depth, 32);
     double waiting = t->stages < steps * rounds / resident ? 328.0 / t->stages : 0;
-    double summing = steps * overlapped(overlapped(multiplying, loading), overlapped(72, waiting) / resident);
+    double summing =
+        steps * (overlapped(overlapped(multiplying, loading), overlapped(72, waiting) / resident) + (r->pair - 1) * 40);
 
-    double per_element =
-        0.034 + (epilogue->residual ? 0.009 : 0) + (epilogue->activation >= BZ_ACTIVATION_SIGMOID ? 0.017 : 0);
+    double narrowness = r->split ? 0 : 64.0 / t->panel - 1;
+    double per_element = 0.034 + narrowness * 0.005 + (epilogue->residual ? 0.009 : 0) +
+                         (epilogue->activation >= BZ_ACTIVATION_SIGMOID ? 0.017 : 0);
     double finishing = 31 + t->rows * r->columns / split * per_element * (r->in_turns || r->groups == 1 ? 0.9 : 1);
     double later_round =
         r->in_turns || resident > 1 ? overlapped(summing, finishing / fmax(resident, 2)) : summing + finishing;
@@ -68,8 +72,10 @@ static double estimate(const bz_hopper_shape *shape, const bz_epilogue *epilogue
         return time + 2060 + (r->pair > 1 ? 680 : 0);
     /* The fit has few cases of single tiles that outnumber the room for them, and those were slow. */
     double crowding = 2000 * floor((work - 1) / processors / r->resident);
-    return time + 1750 + 2 * r->columns / split + crowding +
-           (r->split > 1 ? rounds * (13.6 * r->columns + 30 * split) : 0);
+    /* A block that takes all of the shared memory keeps the next kernel from fetching its weights early. */
+    double hogging = r->resident * r->groups == 1 ? 400 : 0;
+    return time + 1750 + 2 * r->columns / split + crowding + hogging +
+           (r->split > 1 ? rounds * (13.6 * r->columns * r->groups + 30 * split) : 0);
 }
 
 typedef struct candidate {
@@ -92,16 +98,22 @@ static size_t list_recipes(bz_hopper_recipe *recipes) {
         {2, 64, 2, 0, 1, 0, 1},  {2, 64, 2, 1, 1, 0, 1},  {1, 64, 2, 0, 1, 0, 2},  {1, 64, 1, 0, 1, 0, 3},
         {1, 32, 2, 0, 1, 0, 2},  {2, 32, 2, 0, 1, 0, 2},  {1, 16, 2, 0, 1, 0, 2},  {2, 16, 2, 0, 1, 0, 2},
         {1, 128, 2, 0, 1, 0, 2}, {1, 48, 2, 0, 1, 0, 2},  {1, 16, 1, 0, 1, 0, 2},  {1, 32, 1, 0, 1, 0, 2},
-        {1, 48, 1, 0, 1, 0, 2},  {1, 64, 1, 0, 1, 0, 2},  {1, 96, 1, 0, 1, 0, 2},
+        {1, 48, 1, 0, 1, 0, 2},  {1, 64, 1, 0, 1, 0, 2},  {1, 96, 1, 0, 1, 0, 2},  {1, 192, 3, 0, 1, 0, 1},
+        {1, 128, 3, 0, 1, 0, 1}, {1, 96, 3, 0, 1, 0, 1},  {1, 64, 3, 0, 1, 0, 1},  {1, 160, 3, 0, 1, 0, 1},
+        {3, 64, 2, 1, 1, 0, 1},  {1, 192, 2, 1, 1, 0, 1},
     };
     static const int widths[] = {16, 32, 48, 64, 96, 128}, splits[] = {1, 2, 3, 4, 6, 8};
     size_t count = 0;
     for (; count < BZ_COUNT(looping); count++)
         recipes[count] = looping[count];
     for (size_t w = 0; w < BZ_COUNT(widths); w++)
-        for (size_t s = 0; s < BZ_COUNT(splits); s++)
-            if (widths[w] / 8 % splits[s] == 0)
-                recipes[count++] = (bz_hopper_recipe){1, widths[w], 1, 0, 1, splits[s], 2};
+        for (size_t s = 0; s < BZ_COUNT(splits); s++) {
+            if (widths[w] / 8 % splits[s] != 0)
+                continue;
+            recipes[count++] = (bz_hopper_recipe){1, widths[w], 1, 0, 1, splits[s], 2};
+            for (int groups = 1; groups <= 2 && widths[w] >= 48 && splits[s] <= 4; groups++)
+                recipes[count++] = (bz_hopper_recipe){1, widths[w], groups, 0, 1, splits[s], 1};
+        }
     return count;
 }
 
@@ -126,7 +138,8 @@ void bz_hopper_rank(const bz_hopper_shape *shape, int64_t most_rows, const bz_ep
     for (const candidate *c = candidates; c < candidates + count; c++) {
         const bz_hopper_recipe *r = &c->recipe;
         if (r->split)
-            bz_choices_add(choices, r, sizeof *r, "tile %dx%d, split %d", c->tiling.rows, r->columns, r->split);
+            bz_choices_add(choices, r, sizeof *r, "tile %dx%d, split %d, %d resident", c->tiling.rows, r->columns,
+                           r->split, r->resident);
         else
             bz_choices_add(choices, r, sizeof *r, "tile %dx%d, %d warpgroups%s%s, %d resident", c->tiling.rows,
                            r->columns, r->groups, r->in_turns ? " in turns" : "", r->pair > 1 ? ", paired" : "",
