@@ -23,6 +23,8 @@ static void as_text(const cli_session *s, const cli_steps *steps, bz_text *out) 
         bz_print(out, "%5zu  %s: %s  (%s)\n       %s%s%s", i, r->what, r->shapes, bz_printable_of(r->origin).text,
                  r->engine, *r->choice ? ": " : "", r->choice);
         bz_print(out, r->basis == BZ_GUESSED ? "\n" : " (%s)\n", cli_basis_name(r->basis));
+        if (r->overlap == BZ_FOLLOWS)
+            bz_print(out, "       runs beside step %zu\n", i - 1);
         if (*r->asked_for)
             bz_print(out, "       its node asks for %s\n", r->asked_for);
         if (*r->declined)

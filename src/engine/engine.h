@@ -24,6 +24,10 @@ BZ_PRINTF(4) void bz_choices_add(bz_choices *choices, const void *recipe, size_t
 /* False, with a reason that the user will read in the plan. */
 #define bz_decline(err, ...) bz_fail(err, BRAZE_UNSUPPORTED, __VA_ARGS__)
 
+/* A kernel that follows need not wait for those since the one that leads, but it must not end before them. One that
+ * leads lets no other start until all before itself have ended. */
+typedef enum bz_overlap { BZ_ALONE, BZ_LEADS, BZ_FOLLOWS } bz_overlap;
+
 /* What a launch works on. The tensors follow the problem's operands at this run's extents, with device addresses.
  * A step whose outputs are all empty is not launched, but an input may be empty. */
 typedef struct bz_launch {
@@ -33,6 +37,8 @@ typedef struct bz_launch {
     const int64_t *extents;        /* on the host */
     const int64_t *device_extents; /* the same on the device */
     int32_t *fault;                /* in shared memory; a kernel stores a bz_fault there */
+    bz_overlap overlap;
+    bool backwards; /* a hint: the last rows first, since the cache still has what the step before did last */
 } bz_launch;
 
 /* The first member of an engine's own struct. A kernel belongs to one stream. */
@@ -46,6 +52,10 @@ typedef struct bz_kernel {
     uint32_t held_inputs; /* a bit for each constant input that it fetched itself; their data is NULL at launch */
     bool reads_extents;   /* it takes them from `device_extents`, so one recorded launch serves all their values */
     bool needs_host;      /* its launch does wait for the device, so its plan is never recorded */
+    bool reverses;        /* it heeds bz_launch.backwards */
+    bool overlaps;        /* it has one output, and heeds bz_launch.overlap */
+    /* Its one output has rows of whole 16-byte pieces, and at launch may be a slice of a wider value's last axis. */
+    bool writes_slices;
 } bz_kernel;
 
 typedef struct bz_weights bz_weights;

@@ -50,6 +50,8 @@ typedef double bz_f64;
 #define BZ_AWAIT_PREVIOUS() ((void)0)
 #endif
 
+#define BZ_BLOCK(backwards) ((backwards) ? gridDim.x - 1 - blockIdx.x : blockIdx.x)
+
 /* Every thread of the wave must take part. */
 #if defined(__CUDACC_RTC__)
 #define bz_shuffle_word(word, mask) __shfl_xor_sync(0xffffffffu, word, mask)

@@ -143,7 +143,7 @@ static bool place_step(layout *l, int index) {
     for (int i = 0; i < count; i++) {
         bz_value v = bz_step_operand(step, i)->root;
         root *r = &l->roots[v->id];
-        if (r->writer == index && !r->is_placed) {
+        if (i >= step->problem.input_count && !r->is_placed) {
             r->place = (bz_place){BZ_IN_ARENA, take(l, bytes_of(l, v))};
             r->is_placed = true;
         }
@@ -156,8 +156,13 @@ static bool place_step(layout *l, int index) {
         return bz_fail(l->err, BRAZE_NO_MEMORY, "out of memory: more than %zu bytes wanted", largest_arena);
     size_t workspace = padded(step->kernel->workspace);
     step->workspace_at = workspace ? take(l, workspace) : 0;
-    bool done = give_back(l, step->workspace_at, workspace);
-    for (int i = 0; done && i < count; i++) {
+    return true;
+}
+
+static bool release_step(layout *l, int index) {
+    const bz_step *step = &l->plan->steps.items[index];
+    bool done = give_back(l, step->workspace_at, padded(step->kernel->workspace));
+    for (int i = 0; done && i < bz_step_operand_count(step); i++) {
         bz_value v = bz_step_operand(step, i)->root;
         root *r = &l->roots[v->id];
         if (r->is_placed && r->place.space == BZ_IN_ARENA && r->last_reader <= index) {
@@ -215,8 +220,11 @@ bool bz_plan_lay_out(bz_plan *plan, bz_error *err) {
         return false;
     find_lifetimes(&l);
     bool done = place_outputs(&l);
-    for (int index = 0; done && index < (int)plan->steps.count; index++)
-        done = place_step(&l, index);
+    for (int index = 0, released = 0; done && index < (int)plan->steps.count; index++) {
+        while (done && released < index && plan->steps.items[index].report.overlap != BZ_FOLLOWS)
+            done = release_step(&l, released++);
+        done = done && place_step(&l, index);
+    }
     for (size_t i = 0; done && i < plan->copies.count; i++)
         done = find_place(&l, plan->copies.items[i].view.root, false, &plan->copies.items[i].from);
     done = done && save_overwritten(&l);

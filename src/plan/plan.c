@@ -62,13 +62,15 @@ static bool make_steps(bz_plan *plan, bz_error *err) {
     }
     for (size_t i = 0; i < plan->steps.count; i++) {
         bz_step *step = &plan->steps.items[i];
+        step->backwards = step->kernel->reverses && i > 0 && !step[-1].backwards;
         plan->needs_host |= step->kernel->needs_host;
         if (!step->kernel->reads_extents)
             plan->baked_variables |= bz_problem_variables(&step->problem);
         if (!bz_plan_describe(plan, step, err))
             return false;
     }
-    return true;
+    bz_plan_overlap(plan);
+    return bz_plan_place_concats(plan, err);
 }
 
 static bool allocate_on_device(bz_plan *plan, bz_error *err) {

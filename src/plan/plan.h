@@ -78,6 +78,7 @@ typedef struct bz_step_report {
     int need_count;
     int choice_count; /* how many the engine offered, up to the rank asked for */
     bz_basis basis;
+    bz_overlap overlap;
     double flops, bytes;
     double seconds; /* of one launch, once profiled */
 } bz_step_report;

@@ -27,6 +27,7 @@ bool bz_plan_bind(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
             step->is_empty &= i < step->problem.input_count || bz_tensor_count(&step->tensors[i]) == 0;
         }
         plan->has_empty_steps |= step->is_empty;
+        step->is_empty |= step->is_done_by_others;
     }
     plan->is_sized = bytes == 0 || plan->shop.device->calls->copy(plan->shop.stream, plan->device_extents,
                                                                   plan->extents, bytes, BZ_HOST_TO_DEVICE, err);
@@ -52,6 +53,8 @@ bz_launch bz_plan_address_step(bz_plan *plan, size_t index, const bz_bindings *b
 bool bz_plan_launch_step(bz_plan *plan, size_t index, const bz_bindings *bindings, bz_error *err) {
     bz_step *step = &plan->steps.items[index];
     bz_launch launch = bz_plan_address_step(plan, index, bindings);
+    launch.overlap = plan->has_empty_steps ? BZ_ALONE : step->report.overlap; /* or a leader might be left out */
+    launch.backwards = step->backwards;
     return step->is_empty || step->kernel->launch(step->kernel, &launch, err) ||
            bz_fail_in(err, "node \"%s\" on %s", step->report.origin, step->engine->name);
 }

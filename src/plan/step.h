@@ -23,7 +23,9 @@ typedef struct bz_step {
     bz_place *places;   /* of the inputs, then the outputs */
     bz_tensor *tensors; /* likewise */
     size_t workspace_at;
-    bool is_empty; /* at the present extents */
+    bool backwards;
+    bool is_done_by_others; /* a concat whose parts are written in place */
+    bool is_empty;          /* it has nothing to do at the present extents */
 } bz_step;
 
 /* A graph output that no step can write where it belongs. Such copies come after all steps. */
@@ -82,8 +84,11 @@ static inline bool bz_plan_is_stored(const bz_plan *plan, bz_value v) {
 /* The stages of making a plan, in order. */
 bool bz_plan_partition(bz_plan *plan, bz_error *err); /* the steps, each with its engine and choice */
 bool bz_plan_schedule(bz_plan *plan, bz_error *err);  /* their order */
-bool bz_plan_lay_out(bz_plan *plan, bz_error *err);   /* once the kernels are built: the places */
 bool bz_plan_describe(bz_plan *plan, bz_step *step, bz_error *err);
+/* Once the kernels are built: */
+void bz_plan_overlap(bz_plan *plan);
+bool bz_plan_place_concats(bz_plan *plan, bz_error *err);
+bool bz_plan_lay_out(bz_plan *plan, bz_error *err); /* the places */
 
 /* Asks one engine about step->problem, and on acceptance sets the step's engine and choice. */
 bool bz_plan_ask(bz_plan *plan, const bz_engine *engine, bz_step *step, bz_error *reason);

@@ -53,6 +53,8 @@ foreach(target sm_90 gfx942)
   add_test(NAME test_windows_${target} COMMAND test_windows "gpu *")
   set_tests_properties(test_windows_${target} PROPERTIES LABELS slow ENVIRONMENT TEST_TARGET=${target})
 endforeach()
+add_test(NAME test_branches_sm_90 COMMAND test_branches)
+set_tests_properties(test_branches_sm_90 PROPERTIES LABELS slow ENVIRONMENT TEST_TARGET=sm_90)
 
 add_test(NAME test_faults_all COMMAND test_faults all)
 set_tests_properties(test_faults_all PROPERTIES LABELS slow)

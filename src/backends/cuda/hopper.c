@@ -85,16 +85,27 @@ static bool map_x(void *to, const void *x, const bz_hopper_shape *s, const bz_ho
            memcpy(to, &map, sizeof map);
 }
 
+static int64_t row_pitch(const bz_tensor *t) {
+    for (int axis = t->rank - 2; axis >= 0; axis--)
+        if (t->dims[axis] > 1)
+            return t->strides[axis];
+    return t->dims[t->rank - 1];
+}
+
 static bz_hopper_arguments arguments_for(const bz_hopper_shape *s, const bz_hopper_tiling *t, const bz_epilogue *e,
                                          const bz_launch *l) {
     bz_hopper_arguments a = {
         .bias = e->bias ? l->inputs[e->bias].data : NULL,
         .residual = e->residual ? l->inputs[e->residual].data : NULL,
         .result = l->outputs[0].data,
+        .result_pitch = row_pitch(&l->outputs[0]),
         .rows = (int)s->rows,
         .columns = (int)s->columns,
         .tiles = (int)t->tiles,
         .column_tiles = (int)t->column_tiles,
+        .leads = l->overlap == BZ_LEADS,
+        .follows = l->overlap == BZ_FOLLOWS,
+        .backwards = l->backwards,
         .steps = (int)t->steps,
         .steps_per_tap = (int)(t->steps / s->taps),
         .stages = t->stages,
@@ -136,7 +147,8 @@ static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
     return map_x(a.x_map, l->inputs[0].data, &s, &t, err) &&
            map_matrix(a.weights_map, (matrix){k->weights, s.columns, length, length}, r->columns / r->pair, t.depth,
                       err) &&
-           (r->split || map_matrix(a.result_map, (matrix){a.result, s.rows, s.columns, s.columns}, 16, t.panel, err)) &&
+           (r->split ||
+            map_matrix(a.result_map, (matrix){a.result, s.rows, s.columns, a.result_pitch}, 16, t.panel, err)) &&
            (r->split || !a.residual ||
             map_matrix(a.residual_map, (matrix){a.residual, s.rows, s.columns, s.columns}, 16, t.panel, err)) &&
            bz_gpu_launch(l->stream, k->function, &grid, (void *[]){&a}, err);
@@ -160,7 +172,11 @@ static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice 
     hopper_kernel *k = bz_allocate(1, sizeof *k, err);
     if (!k)
         return NULL;
-    *k = (hopper_kernel){{launch, finish, destroy, .held_inputs = 1U << 1}, p, shop};
+    *k = (hopper_kernel){{launch, finish, destroy, .held_inputs = 1U << 1, .writes_slices = true}, p, shop};
+    k->base.reverses = !((const bz_hopper_recipe *)choice->recipe)->split;
+    /* Addends pass through the first-level cache, which only the wait for the previous kernel makes fresh. */
+    k->base.overlaps =
+        !p->epilogue.residual && (!p->epilogue.bias || bz_is_constant(p->inputs[p->epilogue.bias].value));
     memcpy(&k->recipe, choice->recipe, sizeof k->recipe);
     fix_all_but_rows(p);
     bz_hopper_shape shape;

@@ -1,8 +1,8 @@
 /* Products and convolutions on Hopper's warpgroup tensor cores, as one implicit matrix product:
  * result[pixel, n] = sum over taps and channels of x[pixel moved by the tap, channel] * weights[n, tap, channel].
  *
- * One thread feeds a ring of shared-memory stages through the tensor copy engine, which also does the padding, and one
- * or two warpgroups multiply. A "step" is one stage's worth of the sum. The host includes this file for its first part. */
+ * One thread feeds a ring of shared-memory stages through the tensor copy engine, which also does the padding, and up
+ * to three warpgroups multiply. A "step" is one stage's worth of the sum. The host includes this file for its first part. */
 #ifndef BZ_BACKENDS_CUDA_HOPPER_CUH
 #define BZ_BACKENDS_CUDA_HOPPER_CUH
 
@@ -13,7 +13,9 @@ typedef struct __attribute__((aligned(64))) bz_hopper_arguments {
     unsigned long long x_map[16], weights_map[16], result_map[16], residual_map[16];
     const unsigned short *bias, *residual;
     unsigned short *result;
+    long long result_pitch; /* elements from row to row */
     int rows, columns, tiles, column_tiles;
+    int leads, follows, backwards; /* see bz_launch */
     int steps, steps_per_tap, stages;
     int is_grouped; /* the columns of a tile read only the channels with the same numbers */
     int sizes[3], kernel[3], strides[3], dilations[3], first[3];
@@ -103,12 +105,21 @@ template <class C> struct bz_hopper {
     __device__ bz_u32 results() const { return memory + BZ_HOPPER_HEAD_BYTES + BIAS_BYTES; }
     __device__ bz_u32 panel(int block, int index) const { return results() + ((warp * C::BLOCKS + block) * PANELS + index) * PANEL_BYTES; }
     __device__ bz_u32 x_tile(int s) const { return results() + RESULT_BYTES + s * STAGE_BYTES; }
-    __device__ int first_row(int tile) const { return ((bz_u32)tile / p.column_tiles * C::PAIR + (C::PAIR > 1 ? rank : 0)) * ROWS; }
-    __device__ int first_column(int tile) const { return (bz_u32)tile % p.column_tiles * C::COLUMNS; }
+    __device__ bz_u32 place(int tile) const { return !C::SPLIT && p.backwards ? p.tiles - 1 - tile : tile; }
+    __device__ int first_row(int tile) const { return (place(tile) / p.column_tiles * C::PAIR + (C::PAIR > 1 ? rank : 0)) * ROWS; }
+    __device__ int first_column(int tile) const { return place(tile) % p.column_tiles * C::COLUMNS; }
     __device__ int first_tile() const { return blockIdx.x / CLUSTER; }
     __device__ int tile_stride() const { return gridDim.x / CLUSTER; }
     __device__ int block_row(int block) const { return ((C::IN_TURNS ? 0 : warp / 4) * C::BLOCKS + block) * 64; }
     __device__ int warp_row(int block) const { return block_row(block) + warp % 4 * 16; }
+
+    __device__ void await_previous() const {
+        if (p.leads)
+            bz_await_previous();
+        asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+        if (!p.follows)
+            bz_await_previous();
+    }
 
     __device__ void advance() {
         if (++stage == p.stages)
@@ -162,7 +173,7 @@ template <class C> struct bz_hopper {
         for (int i = ahead; C::SPLIT && first_row(tile) == 0 && i < step_count; i++)
             bz_prefetch_tile(p.weights_map, (first_step + i) * C::DEPTH, column);
         cursor c = start_of(tile);
-        BZ_AWAIT_PREVIOUS();
+        await_previous();
         for (;;) {
             for (int i = 0; i < step_count; i++, advance()) {
                 if (i >= ahead) {
@@ -280,7 +291,7 @@ template <class C> struct bz_hopper {
         int group = C::IN_TURNS ? warp / 4 : 0, round = 0;
         if (group)
             skip_tile();
-        BZ_AWAIT_PREVIOUS();
+        await_previous();
         for (int tile = first_tile() + group * tile_stride(); tile < p.tiles; tile += (C::IN_TURNS ? 2 : 1) * tile_stride(), round++) {
             int row = first_row(tile), column = first_column(tile);
             if (C::HAS_BIAS && lane < C::COLUMNS / 8 && column + lane * 8 < p.columns)
@@ -327,15 +338,16 @@ template <class C> struct bz_hopper {
         sums d = {};
         bz_u32 bias[OWN] = {}, words[2][OWN] = {};
         int row = first_row(first_tile()) + warp_row(0) + lane / 4, column = first_column(first_tile()) + rank * OWN * 8;
-        bz_i64 at[2] = {(bz_i64)row * p.columns + column, (bz_i64)(row + 8) * p.columns + column};
+        const bz_u16 *residual = p.residual + (bz_i64)row * p.columns + column;
+        bz_u16 *results[2] = {p.result + row * p.result_pitch + column, p.result + (row + 8) * p.result_pitch + column};
         bool has_row[2] = {row < p.rows, row + 8 < p.rows}, is_odd = lane % 2;
         int groups = (p.columns - column) / 8;
-        BZ_AWAIT_PREVIOUS();
+        await_previous();
         BZ_UNROLL for (int j = 0; j < OWN; j++) {
             if (C::HAS_BIAS)
                 bias[j] = load_pair(p.bias + column + 8 * j + lane % 4 * 2, j < groups);
             BZ_UNROLL for (int half = 0; C::HAS_RESIDUAL && half < 2; half++)
-                words[half][j] = load_pair(p.residual + at[half] + 8 * j + lane % 4 * 2, j < groups && has_row[half]);
+                words[half][j] = load_pair(residual + half * 8LL * p.columns + 8 * j + lane % 4 * 2, j < groups && has_row[half]);
         }
         multiply(d, 0, 0);
         if constexpr (C::SPLIT > 1)
@@ -347,10 +359,10 @@ template <class C> struct bz_hopper {
             BZ_UNROLL for (int j = 0; j + 1 < OWN; j += 2) {
                 bz_u32 traded = bz_shuffle_word(is_odd ? words[half][j] : words[half][j + 1], 1);
                 if (j + is_odd < groups && has_row[half])
-                    *(bz_packet8 *)(p.result + at[half] + 8 * (j + is_odd) + (lane & 2) * 2) = {is_odd ? traded : words[half][j], is_odd ? words[half][j + 1] : traded};
+                    *(bz_packet8 *)(results[half] + 8 * (j + is_odd) + (lane & 2) * 2) = {is_odd ? traded : words[half][j], is_odd ? words[half][j + 1] : traded};
             }
             if (OWN % 2 && OWN <= groups && has_row[half])
-                *(bz_u32 *)(p.result + at[half] + 8 * (OWN - 1) + lane % 4 * 2) = words[half][OWN - 1];
+                *(bz_u32 *)(results[half] + 8 * (OWN - 1) + lane % 4 * 2) = words[half][OWN - 1];
         }
     }
 
@@ -389,6 +401,8 @@ template <class C> struct bz_hopper {
                 k.consume_tiles();
         } else if (k.lane == 0) {
             k.produce();
+            if (p.follows && blockIdx.x == gridDim.x - 1)
+                bz_await_previous();
         }
         if (C::PAIR > 1) /* the other block may still signal this one */
             bz_cluster_sync();

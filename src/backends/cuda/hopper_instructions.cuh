@@ -22,6 +22,7 @@ BZ_FUNCTION bz_u32 bz_in_block(bz_u32 address, int rank) {
     asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(there) : "r"(address), "r"(rank));
     return there;
 }
+BZ_FUNCTION void bz_await_previous() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 BZ_FUNCTION void bz_cluster_sync() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
 
 #define BZ_TENSOR_LOAD(form) "cp.async.bulk.tensor." form ".mbarrier::complete_tx::bytes"

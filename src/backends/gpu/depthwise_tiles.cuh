@@ -14,7 +14,7 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
         SPAN_H = (TILE_H - 1) * STRIDE_H + (KERNEL_H - 1) * DILATION_H + 1,
         SPAN_W = (TILE_W - 1) * STRIDE_W + (KERNEL_W - 1) * DILATION_W + 1
     };
-    const bz_index id = (bz_index)blockIdx.x * THREADS + threadIdx.x;
+    const bz_index id = (bz_index)BZ_BLOCK(backwards) * THREADS + threadIdx.x;
     const bz_index channel = id % (CHANNELS / LANES) * LANES, tile = id / (CHANNELS / LANES);
     const bz_u32 *filter = (const bz_u32 *)in1 + channel;
     const PACKET zeros = {{0}};

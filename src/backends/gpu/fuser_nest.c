@@ -25,7 +25,7 @@ static void await(writer *w) {
 /* Positions are worked out before the wait, unless they depend on extents. */
 static void begin_kernel(writer *w, unsigned copy_axes) {
     bz_print(&w->text, "BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {\n    INDEX_TYPES\n");
-    line(w, "const bz_index block = blockIdx.x, thread = threadIdx.x;");
+    line(w, "const bz_index block = BZ_BLOCK(backwards), thread = threadIdx.x;");
     bz_body_reset(&w->body, &w->plan, copy_axes);
     w->awaited = false;
     if (w->program->varies)

@@ -4,7 +4,7 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     INDEX_TYPES
     BZ_AWAIT_PREVIOUS();
     READ_EXTENTS
-    const bz_index id = (bz_index)blockIdx.x * THREADS + threadIdx.x, vectors = CHANNELS / LANES;
+    const bz_index id = (bz_index)BZ_BLOCK(backwards) * THREADS + threadIdx.x, vectors = CHANNELS / LANES;
     if (id >= POSITIONS * vectors)
         return;
     const bz_index position = id / vectors, first = id % vectors * LANES * CHANNEL_STRIDE;

@@ -8,7 +8,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { EXTRA_PARAMETERS = 4 };
+enum { EXTRA_PARAMETERS = 5 };
 
 typedef struct generated_kernel {
     bz_kernel base;
@@ -23,13 +23,14 @@ typedef struct generated_kernel {
 
 static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
     generated_kernel *k = (generated_kernel *)base;
-    int64_t turn;
+    int64_t turn, backwards = l->backwards;
     void **argument = k->arguments;
     for (int i = 0; i < k->input_count; i++)
         *argument++ = i == 1 && k->packed ? (void *)&k->packed : (void *)&l->inputs[i].data;
     for (int i = 0; i < k->output_count; i++)
         *argument++ = (void *)&l->outputs[i].data;
-    void *extras[EXTRA_PARAMETERS] = {(void *)&l->workspace, (void *)&l->device_extents, (void *)&l->fault, &turn};
+    void *extras[EXTRA_PARAMETERS] = {(void *)&l->workspace, (void *)&l->device_extents, (void *)&l->fault, &turn,
+                                      &backwards};
     memcpy((void *)argument, (void *)extras, sizeof(extras));
     for (int s = 0; s < k->stage_count; s++) {
         const bz_stage *stage = &k->stages[s];
@@ -86,7 +87,7 @@ static void print_kernel(bz_text *out, const bz_problem *p, const char *text) {
         bz_print(out, "const %s *in%d, ", bz_say_stored_type(p->inputs[k].value->type).text, k);
     for (int k = 0; k < p->output_count; k++)
         bz_print(out, "%s *out%d, ", bz_say_stored_type(p->outputs[k].value->type).text, k);
-    bz_print(out, "bz_u8 *workspace, const bz_i64 *extents, bz_i32 *fault, bz_i64 turn");
+    bz_print(out, "bz_u8 *workspace, const bz_i64 *extents, bz_i32 *fault, bz_i64 turn, bz_i64 backwards");
     bz_print(out, "%s", at + strlen(mark));
 }
 
@@ -106,6 +107,7 @@ void bz_program_add(bz_program *program, bz_stage stage, const char *text) {
     if (program->varies)
         bz_print_extents(&source, program->graph);
     bz_print(&source, "\n");
+    program->reverses |= strstr(text, "BZ_BLOCK(backwards)") != NULL;
     print_kernel(&source, program->problem, text);
     bz_print(&source, "%s#undef THREADS\n#undef INDEX_TYPES\n#undef READ_EXTENTS\n", ends);
     const char *whole = bz_text_get(&source, program->err);
@@ -128,6 +130,7 @@ bz_kernel *bz_program_finish(bz_program *program) {
     if (!k)
         return NULL;
     k->base = (bz_kernel){launch, finish, destroy, program->workspace, program->packed ? 1U << 1 : 0, true};
+    k->base.reverses = program->reverses;
     k->device = program->shop->device;
     k->pool = program->shop->pool;
     memcpy(k->stages, program->stages, sizeof(k->stages));

@@ -1,8 +1,8 @@
 /* Generated kernels that solve one problem, launched one after another.
  *
  * A stage's text defines `BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS)`, in the dialect of kernel/source.h. The parameters
- * are the problem's operands `in0`, .., `out0`, .., then `workspace`, `extents`, `fault` and the bz_i64 `turn`. The
- * text begins with INDEX_TYPES, and runs READ_EXTENTS after BZ_AWAIT_PREVIOUS(). */
+ * are the problem's operands `in0`, .., `out0`, .., then `workspace`, `extents`, `fault`, and the bz_i64 `turn` and
+ * `backwards`. The text begins with INDEX_TYPES, and runs READ_EXTENTS after BZ_AWAIT_PREVIOUS(). */
 #ifndef BZ_BACKENDS_GPU_FUSER_PROGRAM_H
 #define BZ_BACKENDS_GPU_FUSER_PROGRAM_H
 
@@ -31,6 +31,7 @@ typedef struct bz_program {
     bz_error *err;
     bool failed;
     bool varies;          /* the text names extents */
+    bool reverses;        /* some stage heeds `backwards` */
     double largest_index; /* starts as that of the operands */
     size_t workspace;
     bz_text macros, ends;
