@@ -94,10 +94,12 @@ static bool reshape_strides(bz_graph *g, const bz_view *from, bz_view *to) {
         for (; !bz_stride_same(&covered, &run); new_axis--) {
             if (new_axis < 0)
                 return false;
+            covered = bz_stride_times(g, covered, new->dims[new_axis]);
+            if (covered.factor > run.factor) /* past the run's end, where the next stride could overflow */
+                return false;
             if (!is_one(g, new->dims[new_axis]))
                 to->strides[new_axis] = stride;
             stride = bz_stride_times(g, stride, new->dims[new_axis]);
-            covered = bz_stride_times(g, covered, new->dims[new_axis]);
         }
     }
     return true;
