@@ -72,9 +72,7 @@ static double estimate(const bz_hopper_shape *shape, const bz_epilogue *epilogue
         return time + 2060 + (r->pair > 1 ? 680 : 0);
     /* The fit has few cases of single tiles that outnumber the room for them, and those were slow. */
     double crowding = 2000 * floor((work - 1) / processors / r->resident);
-    /* A block that takes all of the shared memory keeps the next kernel from fetching its weights early. */
-    double hogging = r->resident * r->groups == 1 ? 400 : 0;
-    return time + 1750 + 2 * r->columns / split + crowding + hogging +
+    return time + 1750 + 2 * r->columns / split + crowding +
            (r->split > 1 ? rounds * (13.6 * r->columns * r->groups + 30 * split) : 0);
 }
 

@@ -84,7 +84,8 @@ static candidate estimate(const bz_problem *p, const bz_gpu_properties *gpu, til
     /* Four schedulers share a cache that gives one word to each thread of a wave in a cycle. */
     double cache = 4 * (loads * (double)(words + 1) + (double)(taps * t.lanes));
     double busy = instructions > cache ? instructions + cache / 4 : cache + instructions / 4;
-    return (candidate){t, busy * waves + 1.5 * instructions};
+    double waiting_for_weights = t.preload ? 0 : 10.0 * (double)(taps * t.lanes); /* fitted on an H200 */
+    return (candidate){t, (busy + waiting_for_weights) * waves + 1.5 * instructions};
 }
 
 static int by_cost(const void *a, const void *b) {
