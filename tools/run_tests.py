@@ -97,7 +97,7 @@ class Sanitized:
     suite: Suite
 
     def run(self) -> Counter[str]:
-        """Racecheck crashes cuBLASLt's kernels when told to leave them out, so their reports are dropped afterwards."""
+        """Racecheck crashes NVIDIA's kernels when told to leave them out, so their reports are dropped afterwards."""
         with tempfile.NamedTemporaryFile("r") as log:
             options = [
                 f"--tool={self.tool}",

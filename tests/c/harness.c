@@ -288,6 +288,8 @@ test_outcome test_check(bz_device *device, const test_case *c) {
             if (c->engine && !is_claimed && outcome.choices == 0 && strstr(step->declined, c->engine) &&
                 getenv("BRAZE_TEST_VERBOSE"))
                 print_message("  %s: %s\n", c->name, step->declined);
+            if (is_claimed && getenv("BRAZE_TEST_VERBOSE"))
+                print_message("  %s: trying %s: %s\n", c->name, step->engine, step->choice);
         }
         const bz_variables *v = &bz_plan_graph(plan)->variables;
         const int64_t *const extents[] = {v->example, v->lowest, v->highest};
