@@ -282,13 +282,14 @@ test_outcome test_check(bz_device *device, const test_case *c) {
         for (int i = 0; i < bz_plan_step_count(plan); i++) {
             const bz_step_report *step = bz_plan_step(plan, i);
             bool is_claimed = c->engine && strcmp(step->engine, c->engine) == 0;
-            is_new |= is_claimed && step->choice_count > outcome.choices;
+            bool has_new_choice = is_claimed && step->choice_count > outcome.choices;
+            is_new |= has_new_choice;
             outcome.steps += outcome.choices == 0;
             outcome.claimed += outcome.choices == 0 && is_claimed;
             if (c->engine && !is_claimed && outcome.choices == 0 && strstr(step->declined, c->engine) &&
                 getenv("BRAZE_TEST_VERBOSE"))
                 print_message("  %s: %s\n", c->name, step->declined);
-            if (is_claimed && getenv("BRAZE_TEST_VERBOSE"))
+            if (has_new_choice && getenv("BRAZE_TEST_VERBOSE"))
                 print_message("  %s: trying %s: %s\n", c->name, step->engine, step->choice);
         }
         const bz_variables *v = &bz_plan_graph(plan)->variables;
