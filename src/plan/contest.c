@@ -11,6 +11,8 @@ enum { PATTERN = 16381, WINDOWS = 3, WINDOW = 8192 };
 
 /* Timings of one kernel differ by about this share, so another must gain more to replace the guess. */
 #define NOISE 0.03
+/* Seconds that a GPU kernel loses among another engine's. A trial hides them, since there it overlaps only itself. */
+#define HANDOVER 1.5e-6
 
 typedef struct candidate {
     const bz_engine *engine;
@@ -217,6 +219,13 @@ static const candidate *build_candidates(contest *c) {
     return judge;
 }
 
+static double score(const contest *c, const candidate *entrant) {
+    if (entrant->is_guess)
+        return entrant->seconds * (1 - NOISE);
+    bool is_stranger = entrant->engine != c->step->engine && !bz_device_is_host(c->shop.device);
+    return entrant->seconds + (is_stranger ? HANDOVER : 0);
+}
+
 /* The fastest that is right, or NULL. */
 static const candidate *race(contest *c) {
     candidate *winner = NULL, *guess = NULL;
@@ -226,9 +235,8 @@ static const candidate *race(contest *c) {
         if (entrant->kernel)
             try_candidate(c, entrant, best);
         guess = entrant->is_guess && entrant->seconds > 0 ? entrant : guess;
-        double score = entrant->seconds * (entrant->is_guess ? 1 - NOISE : 1);
-        if (score > 0 && score < best) {
-            best = score;
+        if (entrant->seconds > 0 && score(c, entrant) < best) {
+            best = score(c, entrant);
             winner = entrant;
         }
     }
@@ -237,7 +245,7 @@ static const candidate *race(contest *c) {
     if (!guess || guess == winner || !bz_time_kernel(guess->kernel, &c->launch, &again, &guess->reason))
         return winner;
     guess->seconds = fmin(guess->seconds, again);
-    return guess->seconds * (1 - NOISE) < best ? guess : winner;
+    return score(c, guess) < best ? guess : winner;
 }
 
 static void announce(const contest *c, const candidate *winner) {
