@@ -32,10 +32,10 @@ find_package(Threads REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/(cli|backends/cpu/isa|dist/mpi)/")
 
-# Kernel text that is compiled at run time: NAME.cuh becomes the string bz_text_of_NAME.
+# Kernel text that is compiled at run time: FOLDER/NAME.cuh becomes the string bz_text_of_FOLDER_NAME.
 file(GLOB_RECURSE texts CONFIGURE_DEPENDS src/*.cuh)
 foreach(text ${texts})
-  get_filename_component(name ${text} NAME_WE)
+  string(REGEX REPLACE ".*/([^/]+)/([^/]+)\\.cuh$" "\\1_\\2" name ${text})
   set(embedded ${PROJECT_BINARY_DIR}/embedded/${name}.c)
   add_custom_command(OUTPUT ${embedded} DEPENDS ${texts} cmake/embed.cmake
     COMMAND ${CMAKE_COMMAND} -DINPUT=${text} -DOUTPUT=${embedded} -DNAME=bz_text_of_${name}

@@ -8,8 +8,8 @@
  */
 #include "harness.h"
 
-#include "base/clock.h"
-#include "base/file.h"
+#include "os/clock.h"
+#include "os/file.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,12 +1,9 @@
-# Writes the text file INPUT to OUTPUT as the C string NAME, with the neighbouring files that it includes put in place.
+# Writes the text file INPUT to OUTPUT as the C string NAME, with the files of src/ that it includes put in place.
 file(READ "${INPUT}" text)
-get_filename_component(folder "${INPUT}" DIRECTORY)
-string(REGEX MATCHALL "#include \"[a-z_]+\\.cuh\"" includes "${text}")
-foreach(include ${includes})
-  string(REGEX MATCH "[a-z_]+\\.cuh" file "${include}")
-  file(READ "${folder}/${file}" included)
-  string(REPLACE "${include}" "${included}" text "${text}")
-endforeach()
+while(text MATCHES "#include \"([a-z0-9_/]+\\.cuh)\"")
+  file(READ "${CMAKE_CURRENT_LIST_DIR}/../src/${CMAKE_MATCH_1}" included)
+  string(REPLACE "${CMAKE_MATCH_0}" "${included}" text "${text}")
+endwhile()
 string(HEX "${text}" bytes)
 string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
 file(WRITE "${OUTPUT}" "const char ${NAME}[] = {${bytes}0};\n")

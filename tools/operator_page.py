@@ -23,7 +23,7 @@ class Operator:
 
 
 def operators() -> Iterator[Operator]:
-    for path in (ROOT / "src" / "lower").glob("*.c"):
+    for path in (ROOT / "src" / "lower").rglob("*.c"):
         text = path.read_text()
         for domain, table in re.findall(r'const bz_family \w+ = \{"([\w.]*)", (\w+),', text):
             if domain == "caffe2":  # docs/caffe2.md lists these

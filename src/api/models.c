@@ -1,7 +1,7 @@
 /* The public functions of options, models and contexts. */
 #include "api/status.h"
-#include "base/file.h"
 #include "formats/model_file.h"
+#include "os/file.h"
 #include "runtime/runtime.h"
 
 braze_status braze_options_create(braze_options **options) {

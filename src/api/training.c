@@ -1,5 +1,5 @@
 /* The public functions of gradients and trainers. */
-#include "runtime/training.h"
+#include "train/training.h"
 
 #include "api/status.h"
 #include "base/ranks.h"

@@ -1,6 +1,6 @@
 /* The public functions of workspaces and jobs. */
 #include "api/status.h"
-#include "runtime/workspace.h"
+#include "workspace/workspace.h"
 
 braze_status braze_workspace_create(const braze_options *options, braze_workspace **workspace) {
     bz_error err;

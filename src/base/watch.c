@@ -1,6 +1,6 @@
 #include "base/watch.h"
 
-#include "base/clock.h"
+#include "os/clock.h"
 
 static const double poll_seconds = 0.1; /* as braze.h says */
 

@@ -1,8 +1,8 @@
 /* braze bench: whole runs by the host's clock, with inputs and outputs on the device. */
-#include "base/clock.h"
 #include "cli/session.h"
 #include "cli/steps.h"
-#include "runtime/training.h"
+#include "os/clock.h"
+#include "train/training.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* braze cache: lists, clears, exports and imports the cache. */
-#include "base/file.h"
 #include "cli/session.h"
+#include "os/file.h"
 
 #include <sys/stat.h>
 

@@ -1,9 +1,9 @@
 /* A Caffe2 case folder: nets that run in turn over blobs that last, with .npy files of inputs and expected blobs. */
 #include "cli/cases.h"
 #include "cli/values.h"
-#include "formats/caffe2.h"
-#include "formats/tensor_file.h"
-#include "runtime/workspace.h"
+#include "formats/caffe2/caffe2.h"
+#include "formats/tensors/tensor_file.h"
+#include "workspace/workspace.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* braze graph and braze convert, which work on a model as its file has it. */
 #include "cli/cli.h"
 #include "convert/graph.h"
-#include "formats/tensor_file.h"
+#include "formats/tensors/tensor_file.h"
 
 static bool add_settings(const cli_words *values, const char *name, bz_graph_request *request, bz_error *err) {
     for (size_t i = 0; i < values->count; i++)

@@ -1,7 +1,7 @@
 /* braze kernels: a model's generated kernels, as source and as code for a GPU that need not be present. */
-#include "base/file.h"
 #include "cli/session.h"
 #include "cli/steps.h"
+#include "os/file.h"
 
 static bool kernels(const cli_request *request, bz_error *err) {
     braze_options options = request->options;

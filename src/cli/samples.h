@@ -3,7 +3,7 @@
 #define BZ_CLI_SAMPLES_H
 
 #include "cli/session.h"
-#include "runtime/training.h"
+#include "train/training.h"
 
 typedef struct cli_samples {
     bz_bundle inputs;    /* by the model's names, and in its types */

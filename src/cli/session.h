@@ -3,7 +3,7 @@
 #define BZ_CLI_SESSION_H
 
 #include "cli/cli.h"
-#include "formats/tensor_file.h"
+#include "formats/tensors/tensor_file.h"
 
 typedef struct cli_session {
     braze_model *model;

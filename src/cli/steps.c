@@ -1,6 +1,6 @@
 #include "cli/steps.h"
 
-#include "base/file.h"
+#include "os/file.h"
 
 #include <stdlib.h>
 

@@ -1,9 +1,9 @@
 /* braze train: epochs over shuffled data, with validation, a progress bar and checkpoints.
  * Under mpirun every rank reads all the data, shuffles it alike, and takes its part of each batch. Rank 0 prints. */
-#include "base/clock.h"
 #include "cli/samples.h"
 #include "dist/dist.h"
 #include "dist/host.h"
+#include "os/clock.h"
 
 #include <math.h>
 #include <signal.h>

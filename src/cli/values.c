@@ -1,7 +1,7 @@
 #include "cli/values.h"
 
-#include "base/file.h"
 #include "base/text.h"
+#include "os/file.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* The core operations in Caffe2's operators: only those that Braze runs too, and only on the types that Caffe2's CPU
  * kernels take. */
 #include "convert/translation.h"
-#include "formats/caffe2_reader.h"
+#include "formats/caffe2/reader.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* ONNX's operators as their likes in Caffe2. The lowerings have checked the attributes. A rule may use its inputs'
  * ranks and its weights' shapes, but no size of the data. */
 #include "convert/translation.h"
-#include "lower/caffe2.h"
+#include "lower/ops/caffe2/caffe2.h"
 
 static int rank_of(bz_site *n) { return bz_in(n, 0)->shape.rank; }
 static bool is_op(const bz_site *n, const char *part) { return strstr(n->node->op, part) != NULL; }

@@ -1,7 +1,7 @@
 #include "convert/copy.h"
 
 #include "convert/constants.h"
-#include "formats/caffe2.h"
+#include "formats/caffe2/caffe2.h"
 #include "formats/model_file.h"
 
 /* A model's declaration keeps neither a map's keys nor the maps within a sequence. */

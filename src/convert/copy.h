@@ -3,7 +3,7 @@
 #define BZ_CONVERT_COPY_H
 
 #include "convert/sketch.h"
-#include "formats/caffe2_write.h"
+#include "formats/caffe2/write.h"
 
 /* The selection as a model of its own, which lives as long as `source` and the sketch. */
 bool bz_extract(const braze_graph *source, const bz_selection *selection, bz_sketch *sketch, bz_model *part,

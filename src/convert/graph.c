@@ -1,7 +1,7 @@
 /* Opening a graph, and reading what is asked of it. */
 #include "convert/graph.h"
 
-#include "formats/caffe2_reader.h"
+#include "formats/caffe2/reader.h"
 #include "formats/model_file.h"
 
 #include <errno.h>

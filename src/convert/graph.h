@@ -4,10 +4,10 @@
 #define BZ_CONVERT_GRAPH_H
 
 #include "base/budget.h"
-#include "base/file.h"
 #include "base/text.h"
 #include "base/value.h"
 #include "ir/model.h"
+#include "os/file.h"
 
 struct braze_graph {
     bz_model *file;

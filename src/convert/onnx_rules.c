@@ -1,7 +1,7 @@
 /* Caffe2's operators as their likes in ONNX. The lowerings have checked the arguments. A rule may use its inputs' ranks
  * and its weights' shapes, but no size of the data. */
 #include "convert/translation.h"
-#include "lower/caffe2.h"
+#include "lower/ops/caffe2/caffe2.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
-/* Caffe2's RecurrentNetwork as ONNX's Scan. lower/caffe2_recurrent.c describes the node. It converts if each step reads
- * the present row of its sequences and states, and writes the next row of each state. */
+/* Caffe2's RecurrentNetwork as ONNX's Scan. lower/ops/caffe2/recurrent.c describes the node. It converts if each step
+ * reads the present row of its sequences and states, and writes the next row of each state. */
 #include "convert/translation.h"
-#include "formats/caffe2_reader.h"
+#include "formats/caffe2/reader.h"
 
 enum { MOST_BUFFERS = 64 };
 

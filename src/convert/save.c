@@ -1,7 +1,7 @@
 /* Saving a graph: which format, which files, and which way there. */
 #include "convert/copy.h"
 #include "convert/translation.h"
-#include "formats/onnx_write.h"
+#include "formats/onnx/write.h"
 
 #include <limits.h>
 #include <stdio.h>

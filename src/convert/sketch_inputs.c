@@ -1,7 +1,7 @@
 /* The shapes that a sketch starts from: the caller's examples, the file's declarations, and, since a Caffe2 net
  * declares nothing, what its first layer takes. */
 #include "convert/sketch.h"
-#include "formats/caffe2_reader.h"
+#include "formats/caffe2/reader.h"
 
 enum { LONGEST_WALK = 8 };
 

@@ -11,7 +11,7 @@
 #include "convert/constants.h"
 #include "convert/sketch.h"
 #include "formats/draft.h"
-#include "lower/window.h"
+#include "lower/ops/common/window.h"
 
 typedef struct bz_translation bz_translation;
 

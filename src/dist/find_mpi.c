@@ -1,6 +1,6 @@
 #include "dist/find_mpi.h"
 
-#include "base/library.h"
+#include "os/library.h"
 
 #include <dlfcn.h>
 #include <glob.h>

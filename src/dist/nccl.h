@@ -2,8 +2,8 @@
 #ifndef BZ_DIST_NCCL_H
 #define BZ_DIST_NCCL_H
 
-#include "base/library.h"
 #include "engine/engine.h"
+#include "os/library.h"
 
 /* That of the vendor whose memory this is, opened on the first call. */
 const bz_library *bz_nccl_library(bz_memory_kind vendor);

@@ -2,7 +2,7 @@
 #ifndef BZ_FORMATS_FILE_KIND_H
 #define BZ_FORMATS_FILE_KIND_H
 
-#include "base/file.h"
+#include "os/file.h"
 
 bool bz_is_npy(bz_span contents);
 bool bz_is_npz(bz_span contents);

@@ -1,7 +1,7 @@
 #include "formats/model_file.h"
 
-#include "formats/caffe2_reader.h"
-#include "formats/onnx_reader.h"
+#include "formats/caffe2/reader.h"
+#include "formats/onnx/reader.h"
 
 #include <stdio.h>
 #include <sys/mman.h>

@@ -3,8 +3,8 @@
 #ifndef BZ_FORMATS_PROTOBUF_H
 #define BZ_FORMATS_PROTOBUF_H
 
-#include "base/file.h"
 #include "base/text.h"
+#include "os/file.h"
 
 enum { BZ_FIELD_END = 26 }; /* fields numbered from here on are skipped */
 

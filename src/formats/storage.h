@@ -2,9 +2,9 @@
 #ifndef BZ_FORMATS_STORAGE_H
 #define BZ_FORMATS_STORAGE_H
 
-#include "base/file.h"
 #include "base/hash.h"
 #include "base/memory.h"
+#include "os/file.h"
 
 typedef struct bz_storage {
     bz_arena arena;

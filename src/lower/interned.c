@@ -1,7 +1,7 @@
 /* Runs a lowering on strings. Each distinct string becomes a number, the evaluator moves or compares the numbers, and
  * they are turned back. The empty string is 0, so that what an operator fills with zeros is filled with it. */
 #include "lower/lowering.h"
-#include "lower/strings.h"
+#include "lower/ops/common/strings.h"
 
 /* No operator gives indices, sizes or truths in this type, so a result that has it holds strings. */
 static const braze_dtype number_type = BRAZE_UINT32;

@@ -2,7 +2,7 @@
 #include "ir/growth.h"
 #include "lower/lowering.h"
 #include "lower/operators.h"
-#include "lower/unrolling.h"
+#include "lower/ops/onnx/unrolling.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* Cutting a graph into steps. Engines claim the anchors with what follows them, and the rest is fused into groups. */
+#include "fusion/group.h"
 #include "ir/build.h"
-#include "kernel/group.h"
 #include "plan/epilogue.h"
 #include "plan/step.h"
 

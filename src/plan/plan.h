@@ -6,7 +6,7 @@
 #include "base/watch.h"
 #include "engine/weights.h"
 #include "plan/preference.h"
-#include "plan/tuner.h"
+#include "plan/tune/tuner.h"
 
 typedef struct bz_plan bz_plan;
 

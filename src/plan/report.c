@@ -1,5 +1,5 @@
 /* What people are told of a step: its description and its time. */
-#include "base/clock.h"
+#include "os/clock.h"
 #include "plan/step.h"
 
 #include <string.h>

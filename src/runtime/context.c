@@ -1,5 +1,5 @@
 /* A context: one thread's inputs, outputs and plans for a model. */
-#include "base/clock.h"
+#include "os/clock.h"
 #include "runtime/guards.h"
 #include "runtime/ties.h"
 

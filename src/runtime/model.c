@@ -1,5 +1,5 @@
 /* A loaded model: its file, its device, and the weights that its contexts share. */
-#include "formats/caffe2.h"
+#include "formats/caffe2/caffe2.h"
 #include "formats/model_file.h"
 #include "lower/operators.h"
 #include "runtime/guards.h"

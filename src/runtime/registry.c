@@ -2,8 +2,8 @@
 
 #include "backends/backends.h"
 #include "backends/cpu/onednn.h"
-#include "base/processors.h"
 #include "base/ranks.h"
+#include "os/processors.h"
 
 #include <stdlib.h>
 #include <string.h>

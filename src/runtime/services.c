@@ -1,7 +1,7 @@
 #include "runtime/services.h"
 
 #include "dist/host.h"
-#include "formats/caffe2.h"
+#include "formats/caffe2/caffe2.h"
 
 static void *receive(int *from, int *tag, size_t *bytes, bz_error *err) {
     bz_envelope envelope = {*from, *tag};

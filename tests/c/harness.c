@@ -2,8 +2,8 @@
 
 #include "backends/cpu/isa.h"
 #include "backends/gpu/gpu.h"
-#include "base/file.h"
 #include "ir/evaluate.h"
+#include "os/file.h"
 #include "passes/passes.h"
 
 #include <math.h>

@@ -3,7 +3,7 @@
 #include "harness.h"
 
 #include "allocations.h"
-#include "base/file.h"
+#include "os/file.h"
 #include "writes.h"
 
 #include <dirent.h>

@@ -1,7 +1,7 @@
 /* The thread pool, and the count of processors that sizes it. */
 #include "harness.h"
 
-#include "base/processors.h"
+#include "os/processors.h"
 
 #include <pthread.h>
 #include <sched.h>

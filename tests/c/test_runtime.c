@@ -2,7 +2,7 @@
 #include "harness.h"
 
 #include "allocations.h"
-#include "base/file.h"
+#include "os/file.h"
 
 #include <pthread.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #include "harness.h"
 
 #include "allocations.h"
-#include "formats/onnx_tensor.h"
+#include "formats/onnx/tensor.h"
 
 #include <stdlib.h>
 #include <unistd.h>

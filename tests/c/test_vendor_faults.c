@@ -3,8 +3,8 @@
 #include "harness.h"
 
 #include "allocations.h"
-#include "backends/gpu/vendor.h"
-#include "formats/onnx_tensor.h"
+#include "backends/gpu/device/vendor.h"
+#include "formats/onnx/tensor.h"
 
 #include <dlfcn.h>
 #include <math.h>

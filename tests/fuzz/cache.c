@@ -1,7 +1,7 @@
 /* The targets for the cache: whatever it holds, a run gives the right result. */
 #include "targets.h"
 
-#include "base/cache.h"
+#include "cache/cache.h"
 #include "formats/model_file.h"
 #include "runtime/runtime.h"
 

@@ -2,8 +2,8 @@
 #ifndef BZ_TESTS_FUZZ_MUTATE_H
 #define BZ_TESTS_FUZZ_MUTATE_H
 
-#include "base/file.h"
 #include "base/text.h"
+#include "os/file.h"
 
 /* Each field at any depth, and each number of a packed list, is a place. At each, a change may drop, repeat or empty
  * it, or put in one of the numbers that code tends to forget. In a model that alters attributes, ranks, sizes and

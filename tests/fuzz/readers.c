@@ -1,9 +1,9 @@
 /* The targets that only read. */
 #include "targets.h"
 
-#include "formats/caffe2_reader.h"
+#include "formats/caffe2/reader.h"
 #include "formats/model_file.h"
-#include "formats/tensor_file.h"
+#include "formats/tensors/tensor_file.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -3,8 +3,8 @@
 #ifndef BZ_TESTS_FUZZ_TARGETS_H
 #define BZ_TESTS_FUZZ_TARGETS_H
 
-#include "base/file.h"
 #include "base/value.h"
+#include "os/file.h"
 
 typedef bool fuzz_target(bz_span bytes, bz_error *err);
 

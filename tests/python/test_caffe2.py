@@ -177,7 +177,7 @@ def test_onnxifi_says_what_does_not_fit(operator, reason):
 
 
 def test_the_page_lists_every_operator(root):
-    sources = "".join(path.read_text() for path in (root / "src/lower").glob("caffe2_*.c"))
+    sources = "".join(path.read_text() for path in (root / "src/lower/ops/caffe2").glob("*.c"))
     names = {re.sub(r"[123]D|^MPI", "", name) for name in re.findall(r'\{"(\w+)", 1, \{', sources)}
     assert "Conv" in names
     page = re.sub(r"(\w+)\+", r"\1 \1Gradient", (root / "docs/caffe2.md").read_text())

@@ -106,18 +106,18 @@ LIBRARIES = {
     "cublas": (
         CUDA,
         ["cublasLt.h"],
-        api("cuda/cublas_api.h")
+        api("cuda/cublas/api.h")
         + layout("bz_cublas_result", "cublasLtMatmulHeuristicResult_t", workspace="workspaceSize", status="state"),
     ),
     "nccl": (CUDA, ["nccl.h"], api("../dist/nccl_api.h")),
     "rccl": (ROCM, ["rccl/rccl.h"], api("../dist/nccl_api.h")),
-    "sqlite": (Path("/usr/include"), ["sqlite3.h"], api("../base/sqlite_api.h")),
+    "sqlite": (Path("/usr/include"), ["sqlite3.h"], api("../cache/sqlite_api.h")),
     "onednn": (
         ONEDNN,
         ["dnnl.h", "dnnl_debug.h"],
         api("cpu/onednn_api.h") + layout("bz_onednn_argument", "dnnl_exec_arg_t", memory="memory"),
     ),
-    "cudnn": (CUDA, ["cudnn.h"], api("cuda/cudnn_api.h")),
+    "cudnn": (CUDA, ["cudnn.h"], api("cuda/cudnn/api.h")),
     "hip": (
         ROCM,
         ["hip/hip_runtime_api.h", "hip/hiprtc.h"],

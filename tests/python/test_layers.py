@@ -3,13 +3,14 @@
 import re
 
 LAYERS = [
-    {"base"},
+    {"os", "base"},
+    {"cache"},
     {"ir"},
-    {"formats", "lower", "autodiff", "passes", "kernel", "engine"},
+    {"formats", "lower", "autodiff", "passes", "fusion", "engine"},
     {"plan", "backends"},
     {"dist"},
     {"runtime"},
-    {"convert"},
+    {"train", "workspace", "convert"},
     {"api"},
     {"cli"},
 ]
@@ -21,7 +22,9 @@ def is_allowed(folder, header):
     if folder in ("backends", "dist") and header.startswith(KNOW_ONNX):
         return False
     target = header.split("/")[0]
-    return "/" not in header or target == folder or LEVEL.get(target, len(LAYERS)) < LEVEL[folder]
+    if "/" not in header or target == folder or {folder, target} == LAYERS[0]:
+        return True
+    return LEVEL.get(target, len(LAYERS)) < LEVEL[folder]
 
 
 def test_includes_point_leftwards(root):

@@ -1,6 +1,6 @@
 /* cuBLASLt's product. As with the real one, an algorithm suits only the shape and the alignments that it was chosen
  * for. Of the two that are offered, the second needs a workspace. With STAND_IN_UPGRADED it offers two others. */
-#include "backends/cuda/cublas_api.h"
+#include "backends/cuda/cublas/api.h"
 #include "product.h"
 
 enum { INVALID_ARGUMENT = 7, NOT_SUPPORTED = 15, ATTRIBUTES = 16, WORKSPACE = 4096 };

@@ -1,7 +1,7 @@
 /* cuDNN's graph API, for a convolution and its epilogue. Its heuristic suggests an engine that we must not take, one
  * that is compiled at run time, and one with a knob; but for a residual, only the first two. A plain engine is the
  * fallback. Only compiled plans can be serialised, and only the same version reads them. */
-#include "backends/cuda/cudnn_api.h"
+#include "backends/cuda/cudnn/api.h"
 #include "convolution.h"
 
 enum { BAD_PARAMETER = 2000, NOT_SUPPORTED = 3000, INTERNAL_ERROR = 4000, COMPILATION_FAILED = 4001 };

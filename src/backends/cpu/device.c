@@ -2,7 +2,7 @@
 #include "backends/backends.h"
 #include "backends/cpu/isa.h"
 #include "backends/cpu/stream.h"
-#include "base/processors.h"
+#include "os/processors.h"
 
 #include <stdio.h>
 #include <string.h>

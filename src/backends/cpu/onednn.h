@@ -2,8 +2,8 @@
 #ifndef BZ_BACKENDS_CPU_ONEDNN_H
 #define BZ_BACKENDS_CPU_ONEDNN_H
 
-#include "base/library.h"
 #include "engine/engine.h"
+#include "os/library.h"
 
 extern const bz_engine bz_onednn_engine;
 

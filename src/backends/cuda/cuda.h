@@ -3,7 +3,7 @@
 #define BZ_BACKENDS_CUDA_CUDA_H
 
 #include "backends/cuda/driver_api.h"
-#include "backends/gpu/vendor.h"
+#include "backends/gpu/device/vendor.h"
 
 typedef struct bz_cuda_calls {
     BZ_CUDA_CALLS(BZ_CALL_POINTER)

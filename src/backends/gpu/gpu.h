@@ -27,7 +27,7 @@ typedef struct bz_gpu_function bz_gpu_function;
  *
  * `source` defines one entry point named BZ_ENTRY, and nothing else at file scope but macros, which it undefines.
  * Kernels that have the same `library`, a static text of shared definitions, are compiled many to a program, after
- * kernel/prelude.cuh and that text. Every kernel must run BZ_AWAIT_PREVIOUS() in all its threads before it touches
+ * fusion/prelude.cuh and that text. Every kernel must run BZ_AWAIT_PREVIOUS() in all its threads before it touches
  * memory other than constants, since a launch may overlap the one before it. `name` is a C identifier for profilers. */
 bz_gpu_function *bz_gpu_function_create(bz_device *device, const char *name, const char *library, const char *source,
                                         bz_error *err);

@@ -2,7 +2,7 @@
 #ifndef BZ_BACKENDS_HIP_HIP_H
 #define BZ_BACKENDS_HIP_HIP_H
 
-#include "backends/gpu/vendor.h"
+#include "backends/gpu/device/vendor.h"
 
 extern const bz_gpu_vendor bz_hip_vendor;
 

@@ -2,9 +2,9 @@
 #ifndef BZ_BACKENDS_CPU_CC_CC_H
 #define BZ_BACKENDS_CPU_CC_CC_H
 
-#include "base/cache.h"
+#include "cache/cache.h"
 #include "engine/problem.h"
-#include "kernel/nest.h"
+#include "fusion/nest.h"
 
 /* A compiled nest runs the points [first, end) of its outer axes, counted in row-major order. `operands` has the
  * address of each input, and then of each output. */

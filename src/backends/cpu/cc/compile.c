@@ -1,8 +1,8 @@
 /* Runs the system's compiler: with no shell, in a new folder that only this user can enter. */
 #include "backends/cpu/cc/cc.h"
 
-#include "base/file.h"
 #include "base/memory.h"
+#include "os/file.h"
 
 #include <dlfcn.h>
 #include <errno.h>

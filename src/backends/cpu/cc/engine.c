@@ -4,7 +4,7 @@
 #include "backends/cpu/general/general.h"
 #include "backends/cpu/stream.h"
 #include "backends/cpu/tile/program.h"
-#include "base/library.h"
+#include "os/library.h"
 
 #include <dlfcn.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* A nest as C loops. Instruction N becomes the variable vN, and the position along axis K is aK. Hoisting and
  * vectorising are left to the compiler; `omp simd` only tells it what is independent, and needs no OpenMP library. */
 #include "backends/cpu/cc/cc.h"
-#include "kernel/source.h"
+#include "fusion/source.h"
 
 typedef struct printer {
     bz_text *out;
@@ -188,8 +188,8 @@ bool bz_cc_print_nest(bz_text *out, const char *name, const bz_nest *nest, const
 }
 
 void bz_cc_print_prelude(bz_text *out) {
-    bz_print(out, "%s%s%s\n#define bz_divisor(size) ((size) ? (size) : 1)\n", bz_text_of_prelude, bz_text_of_scalars,
-             bz_say_index_types((double)BZ_MAX_ELEMENTS).text);
+    bz_print(out, "%s%s%s\n#define bz_divisor(size) ((size) ? (size) : 1)\n", bz_text_of_fusion_prelude,
+             bz_text_of_fusion_scalars, bz_say_index_types((double)BZ_MAX_ELEMENTS).text);
     for (int size = 1; size <= 8; size *= 2) /* a weight in a mapped file may be unaligned */
         bz_print(out, "typedef bz_u%d bz_loose%d __attribute__((aligned(1)));\n", 8 * size, size);
 }

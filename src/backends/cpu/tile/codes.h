@@ -3,7 +3,7 @@
 #define BZ_BACKENDS_CPU_TILE_CODES_H
 
 #include "backends/cpu/tile/primitives.h"
-#include "kernel/nest.h"
+#include "fusion/nest.h"
 
 /* If one of bz_code_primitives gives `instruction`, these set its numbers and return its argument. Else BZ_NONE. */
 int bz_match_decoding(const bz_nest *nest, int instruction, bz_operation *operation);

@@ -7,7 +7,7 @@
 
 #include "backends/cpu/tile/primitives.h"
 #include "engine/engine.h"
-#include "kernel/nest.h"
+#include "fusion/nest.h"
 
 /* A tile with fewer than two axes takes the missing ones from here: an axis past the nest's, of size 1. */
 enum { BZ_NO_AXIS = BZ_MAX_AXES };

@@ -1,0 +1,194 @@
+/* The "flash" engine: 16-bit attention on tensor cores. Its kernels are flash.cuh and attention/hopper.cuh. */
+#include "backends/cuda/attention/flash.h"
+
+#include "backends/backends.h"
+#include "backends/gpu/codegen/program.h"
+#include "backends/gpu/device/vendor.h"
+#include "fusion/source.h"
+
+#include <string.h>
+
+extern const char bz_text_of_attention_flash[], bz_text_of_attention_hopper[];
+
+enum { VECTOR = 8, WIDEST = 256, KEYS = 64, MOST_BLOCKS = 65535 };
+
+typedef struct flash_kernel {
+    bz_kernel base;
+    const bz_problem *problem;
+    bz_workshop *shop;
+    bz_gpu_function *function;
+    bz_flash_recipe recipe;
+} flash_kernel;
+
+static int shared_bytes(const bz_problem *p, const bz_flash_recipe *r) {
+    if (r->resident)
+        return bz_flash_hopper_shared_bytes(p, r);
+    return (16 * r->blocks * r->warps + r->stages * 2 * KEYS) *
+           (int)(2 * bz_round_up(bz_flash_bound(p, 0, 3), 16) + 16);
+}
+
+static bool has_aligned_rows(const bz_view *view) {
+    bool aligned = view->offset % VECTOR == 0 && view->strides[3].factor == 1 && view->strides[3].term_count == 0;
+    for (int axis = 0; axis < 3; axis++)
+        aligned &= view->strides[axis].factor % VECTOR == 0;
+    return aligned;
+}
+
+static bool accepts(const bz_problem *p, const bz_gpu_properties *gpu, bz_error *err) {
+    if (!p->anchor || p->anchor->op != BZ_OP_ATTENTION)
+        return bz_decline(err, "it runs attention only");
+    if (gpu->capability < 80)
+        return bz_decline(err, "it needs compute capability 8.0 or later, not %s", gpu->target);
+    if (p->anchor->type != BRAZE_FLOAT16 && p->anchor->type != BRAZE_BFLOAT16)
+        return bz_decline(err, "it takes float16 and bfloat16, not %s", bz_dtype(p->anchor->type)->name);
+    if (bz_flash_bound(p, 0, 3) != bz_flash_bound(p, 2, 3) || bz_flash_bound(p, 0, 3) % VECTOR ||
+        bz_flash_bound(p, 0, 3) > WIDEST)
+        return bz_decline(err, "it needs keys and values of one size, a multiple of %d up to %d", VECTOR, WIDEST);
+    if (!has_aligned_rows(&p->inputs[0]) || !has_aligned_rows(&p->inputs[1]) || !has_aligned_rows(&p->inputs[2]))
+        return bz_decline(err, "its heads are not contiguous and aligned to 16 bytes");
+    if (bz_flash_bound(p, 0, 0) > MOST_BLOCKS || bz_flash_bound(p, 0, 2) > MOST_BLOCKS ||
+        bz_max(bz_flash_bound(p, 0, 1), bz_flash_bound(p, 1, 1)) > INT32_MAX / 4 ||
+        !(p->anchor->as.attention.scale > 0))
+        return bz_decline(err, "its batch, lengths or scale are out of range");
+    return true;
+}
+
+void bz_flash_offer(bz_choices *choices, bz_flash_recipe r) {
+    for (int i = 0; i < choices->count; i++)
+        if (memcmp(choices->items[i].recipe, &r, sizeof r) == 0)
+            return;
+    if (r.resident)
+        bz_choices_add(choices, &r, sizeof r, "%d warpgroups, %d stages of %d keys, %d resident", r.warps / 4, r.stages,
+                       r.keys, r.resident);
+    else
+        bz_choices_add(choices, &r, sizeof r, "%d warps of %d queries, %d stages", r.warps, 16 * r.blocks, r.stages);
+}
+
+/* Offers blocks of at most `most_warps`, sized to share the queries evenly. */
+static void offer(const bz_problem *p, const bz_gpu_properties *gpu, int most_warps, int blocks, int most_stages,
+                  bz_choices *choices) {
+    int64_t warps = bz_max(bz_ceil_div(bz_flash_bound(p, 0, 1), 16 * (int64_t)blocks), 1);
+    bz_flash_recipe r = {(int32_t)bz_max(bz_ceil_div(warps, bz_ceil_div(warps, most_warps)), bz_min(most_warps, 4)),
+                         blocks, (int32_t)bz_min(bz_max(bz_ceil_div(bz_flash_bound(p, 1, 1), KEYS), 1), most_stages),
+                         KEYS};
+    if (shared_bytes(p, &r) <= gpu->shared_bytes && blocks * bz_flash_bound(p, 0, 3) <= WIDEST &&
+        (blocks == 1 || bz_flash_bound(p, 0, 3) <= 64))
+        bz_flash_offer(choices, r);
+}
+
+static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
+    const bz_gpu_properties *gpu = bz_gpu_properties_of(shop->device);
+    if (!accepts(p, gpu, err))
+        return false;
+    bz_tensor q = bz_problem_example(p, &p->inputs[0]);
+    bool fills_gpu = q.dims[0] * q.dims[2] * bz_ceil_div(q.dims[1], 64) > 2 * (int64_t)gpu->processors;
+    if (q.dims[3] > 32) /* it would pad narrower heads to twice their size or more */
+        bz_flash_hopper_offer(p, gpu, choices);
+    offer(p, gpu, 4, fills_gpu && q.dims[1] > 64 ? 2 : 1, fills_gpu ? 2 : 4, choices);
+    bz_flash_hopper_offer(p, gpu, choices);
+    static const bz_flash_recipe others[] = {{4, 1, 2}, {8, 1, 2}, {4, 2, 2}, {8, 2, 4},
+                                             {8, 1, 4}, {2, 1, 4}, {4, 1, 4}, {4, 1, 1}};
+    for (size_t i = 0; i < BZ_COUNT(others); i++)
+        offer(p, gpu, others[i].warps, others[i].blocks, others[i].stages, choices);
+    return true;
+}
+
+static void print_strides(bz_text *out, const bz_problem *p, int input, int count) {
+    bz_print(out, "    {");
+    for (int axis = 0; input < p->input_count && axis < count; axis++)
+        bz_print(out, "(bz_i64)(%s), ", bz_say_stride(p->graph, &p->inputs[input].strides[axis]).text);
+    bz_print(out, "},\n");
+}
+
+static void print_recipe(bz_text *out, const bz_problem *p, const bz_flash_recipe *r) {
+    const char *type = bz_dtype(p->anchor->type)->name;
+    int64_t heads = bz_flash_bound(p, 0, 2);
+    bz_print(
+        out,
+        "  struct recipe {\n"
+        "    enum { HEADS = %" PRId64 ", HEADS_PER_GROUP = %" PRId64 ", WIDTH = %" PRId64
+        ", WARPS = %d, BLOCKS = %d, STAGES = %d,\n"
+        "           KEYS = %d, BIAS_PACKET = %d, IS_BFLOAT = %d, HAS_BIAS = %d, IS_CAUSAL = %d, IS_GUARDED = %d };\n"
+        "    static __device__ float decode(bz_u32 bits) { return bz_decode_%s(bits); }\n"
+        "    static __device__ bz_u32 encode(float a, float b) { return bz_encode_pair_%s(a, b); }\n",
+        heads, heads / bz_flash_bound(p, 1, 2), bz_flash_bound(p, 0, 3), r->warps, r->blocks, r->stages, r->keys,
+        p->input_count > 3 ? bz_view_packet(p->graph, &p->inputs[3], 2) : 1, p->anchor->type == BRAZE_BFLOAT16,
+        p->input_count > 3, p->anchor->as.attention.causal, p->anchor->as.attention.guarded, type, type);
+    if (r->resident)
+        bz_flash_hopper_print(out, p, r);
+    bz_print(out, "  };\n");
+}
+
+static void print_source(bz_text *out, const bz_problem *p, const bz_flash_recipe *r) {
+    static const char parameters[] = "const bz_u16 *q, const bz_u16 *k, const bz_u16 *v, const bz_u16 *bias, "
+                                     "bz_u16 *result, const bz_i64 *extents";
+    const bz_graph *g = p->graph;
+    if (r->resident)
+        bz_print(out,
+                 "extern \"C\" __global__ void __launch_bounds__(%d, %d)\n"
+                 "BZ_ENTRY(%s, const __grid_constant__ bz_flash_maps maps) {\n",
+                 32 * r->warps, r->resident, parameters);
+    else
+        bz_print(out, "BZ_KERNEL(%d) BZ_ENTRY(%s) {\n", 32 * r->warps, parameters);
+    print_recipe(out, p, r);
+    if (r->resident)
+        bz_print(out, "  bz_u32 memory = bz_flash_hopper<recipe>::prepare(maps);\n");
+    bz_print(out, "  BZ_AWAIT_PREVIOUS();\n  %s\n", bz_say_index_types((double)BZ_MAX_ELEMENTS).text);
+    bz_print_extents(out, g);
+    bz_print(out, "  const bz_flash_arguments p = {q, k, v, bias, result, (int)(%s), (int)(%s), (int)(%s),\n",
+             bz_say_dim(g, bz_size(p->anchor, 0)).text, bz_say_dim(g, bz_size(p->anchor, 1)).text,
+             bz_say_dim(g, bz_size(p->inputs[1].value, 1)).text);
+    for (int input = 0; input < 4; input++)
+        print_strides(out, p, input, input < 3 ? 3 : 4);
+    uint32_t scale;
+    bz_scalar_store(BRAZE_FLOAT32, &scale, (bz_scalar){.real = p->anchor->as.attention.scale});
+    bz_print(out, "    bz_f32_of_bits(%" PRIu32 "u)};\n  %s;\n}\n", scale,
+             r->resident ? "bz_flash_hopper<recipe>::run(p, maps, memory)" : "bz_flash<recipe>::run(p)");
+}
+
+static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
+    const flash_kernel *k = (const flash_kernel *)kernel;
+    const bz_problem *p = k->problem;
+    const bz_flash_recipe *r = &k->recipe;
+    const void *addresses[] = {l->inputs[0].data,  l->inputs[1].data,
+                               l->inputs[2].data,  p->input_count > 3 ? l->inputs[3].data : NULL,
+                               l->outputs[0].data, l->device_extents};
+    bz_flash_maps maps;
+    void *arguments[BZ_COUNT(addresses) + 1] = {[BZ_COUNT(addresses)] = &maps};
+    for (size_t i = 0; i < BZ_COUNT(addresses); i++)
+        arguments[i] = (void *)&addresses[i];
+    /* A kernel that reads the extents has blocks enough for their bounds. */
+    bz_tensor q = bz_view_tensor(&p->inputs[0], kernel->reads_extents ? p->graph->variables.highest : l->extents, NULL);
+    bz_gpu_grid grid = {{(unsigned)bz_ceil_div(q.dims[1], 16 * (int64_t)r->blocks * r->warps), (unsigned)q.dims[2],
+                         (unsigned)q.dims[0]},
+                        {32 * (unsigned)r->warps},
+                        .shared_bytes = (unsigned)shared_bytes(p, r)};
+    bool needs_maps = r->resident && !bz_gpu_of(l->stream->device)->folder;
+    return (!needs_maps || bz_flash_hopper_map(l, r, &maps, err)) &&
+           bz_gpu_launch(l->stream, k->function, &grid, arguments, err);
+}
+
+static bool finish(bz_kernel *kernel, bz_error *err) {
+    flash_kernel *k = (flash_kernel *)kernel;
+    return bz_gpu_function_wait(k->shop->device, k->function, k->shop->pool, err);
+}
+
+static void destroy(bz_kernel *kernel) { bz_free(kernel); }
+
+static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+    bz_flash_recipe r;
+    memcpy(&r, choice->recipe, sizeof r);
+    bz_text source = {0};
+    print_source(&source, p, &r);
+    const char *library = r.resident ? bz_text_of_attention_hopper : bz_text_of_attention_flash;
+    bz_gpu_function *function =
+        bz_text_get(&source, err) ? bz_gpu_function_create(shop->device, "flash", library, source.bytes, err) : NULL;
+    bz_text_free(&source);
+    flash_kernel *k = function ? bz_allocate(1, sizeof *k, err) : NULL;
+    if (!k)
+        return NULL;
+    *k = (flash_kernel){{launch, finish, destroy, .reads_extents = !r.resident}, p, shop, function, r};
+    return &k->base;
+}
+
+const bz_engine bz_flash_engine = {.name = "flash", .propose = propose, .build = build};

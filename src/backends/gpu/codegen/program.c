@@ -1,0 +1,237 @@
+/* From text and macros to a kernel that the plan can launch. */
+#include "backends/gpu/codegen/program.h"
+
+#include "fusion/lanes.h"
+#include "fusion/stride.h"
+
+#include <assert.h>
+#include <math.h>
+#include <string.h>
+
+enum { EXTRA_PARAMETERS = 5 };
+
+typedef struct generated_kernel {
+    bz_kernel base;
+    bz_device *device;
+    bz_pool *pool;
+    bz_stage stages[BZ_MAX_STAGES];
+    bz_gpu_function *functions[BZ_MAX_STAGES];
+    int stage_count, input_count, output_count;
+    void *packed;
+    void *arguments[];
+} generated_kernel;
+
+static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
+    generated_kernel *k = (generated_kernel *)base;
+    int64_t turn, backwards = l->backwards;
+    void **argument = k->arguments;
+    for (int i = 0; i < k->input_count; i++)
+        *argument++ = i == 1 && k->packed ? (void *)&k->packed : (void *)&l->inputs[i].data;
+    for (int i = 0; i < k->output_count; i++)
+        *argument++ = (void *)&l->outputs[i].data;
+    void *extras[EXTRA_PARAMETERS] = {(void *)&l->workspace, (void *)&l->device_extents, (void *)&l->fault, &turn,
+                                      &backwards};
+    memcpy((void *)argument, (void *)extras, sizeof(extras));
+    for (int s = 0; s < k->stage_count; s++) {
+        const bz_stage *stage = &k->stages[s];
+        bz_gpu_grid grid = {{(unsigned)stage->blocks, (unsigned)stage->layers}, {(unsigned)stage->threads}};
+        if (stage->only_copies && l->inputs[0].data == l->outputs[0].data)
+            continue;
+        for (turn = stage->first_turn; turn < stage->first_turn + bz_max(stage->turns, 1); turn++)
+            if (!bz_gpu_launch(l->stream, k->functions[s], &grid, k->arguments, err))
+                return false;
+    }
+    return true;
+}
+
+static bool finish(bz_kernel *base, bz_error *err) {
+    generated_kernel *k = (generated_kernel *)base;
+    bool ok = true;
+    for (int s = 0; ok && s < k->stage_count; s++)
+        ok = bz_gpu_function_wait(k->device, k->functions[s], k->pool, err);
+    return ok;
+}
+
+static void destroy(bz_kernel *kernel) { bz_free(kernel); }
+
+static double largest_index(const bz_graph *g, const bz_view *views, int count) {
+    double largest = 0;
+    for (int k = 0; k < count; k++)
+        largest = fmax(largest, (double)bz_max(bz_shape_bound(g, &views[k].root->shape),
+                                               bz_shape_bound(g, &views[k].value->shape)));
+    return largest;
+}
+
+bz_program bz_program_begin(bz_workshop *shop, const bz_problem *p, bz_error *err) {
+    bz_program program = {shop, p, p->graph, bz_gpu_properties_of(shop->device), err};
+    program.largest_index =
+        fmax(largest_index(p->graph, p->inputs, p->input_count), largest_index(p->graph, p->outputs, p->output_count));
+    program.varies = bz_problem_varies(p);
+    return program;
+}
+
+void bz_define(bz_program *program, const char *name, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    bz_print(&program->macros, "\n#define %s %s", name, bz_say_list(format, arguments).text);
+    va_end(arguments);
+    bz_print(&program->ends, "#undef %.*s\n", (int)strcspn(name, "("), name);
+}
+
+/* Spells out the parameters, so that the entry point can be read without its macros. */
+static void print_kernel(bz_text *out, const bz_problem *p, const char *text) {
+    static const char mark[] = "PARAMETERS";
+    const char *at = strstr(text, mark);
+    bz_text_append(out, text, (size_t)(at - text));
+    for (int k = 0; k < p->input_count; k++)
+        bz_print(out, "const %s *in%d, ", bz_say_stored_type(p->inputs[k].value->type).text, k);
+    for (int k = 0; k < p->output_count; k++)
+        bz_print(out, "%s *out%d, ", bz_say_stored_type(p->outputs[k].value->type).text, k);
+    bz_print(out, "bz_u8 *workspace, const bz_i64 *extents, bz_i32 *fault, bz_i64 turn, bz_i64 backwards");
+    bz_print(out, "%s", at + strlen(mark));
+}
+
+void bz_program_add(bz_program *program, bz_stage stage, const char *text) {
+    assert(program->stage_count < BZ_MAX_STAGES);
+    const char *macros = program->failed ? NULL : bz_text_get(&program->macros, program->err);
+    const char *ends = macros ? bz_text_get(&program->ends, program->err) : NULL;
+    program->failed = !ends;
+    if (ends && (stage.blocks > INT32_MAX || stage.layers > UINT16_MAX))
+        program->failed =
+            !bz_decline(program->err, "a launch cannot have %" PRId64 " by %d blocks", stage.blocks, stage.layers);
+    if (!ends || program->failed)
+        return;
+    bz_text source = {0};
+    bz_print(&source, "%s\n#define THREADS %d\n#define INDEX_TYPES %s\n#define READ_EXTENTS ", macros, stage.threads,
+             bz_say_index_types(program->largest_index).text);
+    if (program->varies)
+        bz_print_extents(&source, program->graph);
+    bz_print(&source, "\n");
+    program->reverses |= strstr(text, "BZ_BLOCK(backwards)") != NULL;
+    print_kernel(&source, program->problem, text);
+    bz_print(&source, "%s#undef THREADS\n#undef INDEX_TYPES\n#undef READ_EXTENTS\n", ends);
+    const char *whole = bz_text_get(&source, program->err);
+    bz_gpu_function *function = whole ? bz_gpu_function_create(program->shop->device, stage.name,
+                                                               bz_text_of_fusion_scalars, whole, program->err)
+                                      : NULL;
+    bz_text_free(&source);
+    program->failed = !function;
+    program->stages[program->stage_count] = stage;
+    program->functions[program->stage_count++] = function;
+}
+
+bz_kernel *bz_program_finish(bz_program *program) {
+    const bz_problem *p = program->problem;
+    bz_text_free(&program->macros);
+    bz_text_free(&program->ends);
+    size_t parameters = (size_t)p->input_count + (size_t)p->output_count + EXTRA_PARAMETERS;
+    generated_kernel *k =
+        program->failed ? NULL : bz_allocate(1, sizeof(*k) + parameters * sizeof(void *), program->err);
+    if (!k)
+        return NULL;
+    k->base = (bz_kernel){launch, finish, destroy, program->workspace, program->packed ? 1U << 1 : 0, true};
+    k->base.reverses = program->reverses;
+    k->device = program->shop->device;
+    k->pool = program->shop->pool;
+    memcpy(k->stages, program->stages, sizeof(k->stages));
+    memcpy((void *)k->functions, (void *)program->functions, sizeof(k->functions));
+    k->stage_count = program->stage_count;
+    k->input_count = p->input_count;
+    k->output_count = p->output_count;
+    k->packed = program->packed;
+    return &k->base;
+}
+
+bz_phrase bz_say_activation(const bz_epilogue *epilogue, braze_dtype type, const char *x) {
+    static const bz_function functions[] = {[BZ_ACTIVATION_RELU] = BZ_RELU,
+                                            [BZ_ACTIVATION_SIGMOID] = BZ_SIGMOID,
+                                            [BZ_ACTIVATION_TANH] = BZ_TANH,
+                                            [BZ_ACTIVATION_SILU] = BZ_SILU,
+                                            [BZ_ACTIVATION_HARD_SWISH] = BZ_HARD_SWISH,
+                                            [BZ_ACTIVATION_GELU] = BZ_GELU,
+                                            [BZ_ACTIVATION_GELU_TANH] = BZ_GELU_TANH};
+    if (epilogue->activation == BZ_ACTIVATION_NONE)
+        return bz_say("%s", x);
+    const char *held = bz_held_suffix(type);
+    bz_phrase low = bz_say_constant(type, (bz_scalar){.real = epilogue->low});
+    bz_phrase high = bz_say_constant(type, (bz_scalar){.real = epilogue->high});
+    if (epilogue->activation == BZ_ACTIVATION_CLAMP)
+        return bz_say("bz_min_%s(bz_max_%s(%s, %s), %s)", held, held, x, low.text, high.text);
+    if (epilogue->activation == BZ_ACTIVATION_LEAKY)
+        return bz_say("(%s < 0 ? %s * %s : %s)", x, x, low.text, x);
+    return bz_say_call(&(bz_call){functions[epilogue->activation], type, type, {x}, .quick = bz_dtype_size(type) == 2});
+}
+
+void bz_define_anchor(bz_program *program) {
+    const bz_problem *p = program->problem;
+    braze_dtype type = p->anchor->type;
+    bz_define(program, "HELD", "bz_%s", bz_held_suffix(type));
+    bz_define(program, "ENCODE", "bz_encode_%s", bz_dtype(type)->name);
+    bz_define(program, "ADD", "bz_add_%s", bz_held_suffix(type));
+    bz_define(program, "MUL", "bz_mul_%s", bz_held_suffix(type));
+    for (int k = 0; k < p->anchor->input_count; k++) {
+        bz_define(program, bz_say("DECODE%d", k).text, "bz_decode_%s", bz_dtype(p->inputs[k].value->type)->name);
+        bz_define(program, bz_say("READ%d(at)", k).text, "DECODE%d(in%d[(bz_offset)(at)])", k, k);
+    }
+    bz_define(program, "DECODE", "bz_decode_%s", bz_dtype(type)->name);
+    bz_define(program, "ACTIVATE(x)", "%s", bz_say_activation(&p->epilogue, type, "(x)").text);
+    if (p->epilogue.bias)
+        bz_define(program, "BIAS", "in%d", p->epilogue.bias);
+    if (p->epilogue.residual)
+        bz_define(program, "RESIDUAL", "in%d", p->epilogue.residual);
+}
+
+void bz_define_dim(bz_program *program, const char *name, bz_dim d) {
+    bz_define(program, name, "((bz_index)(%s))", bz_say_dim(program->graph, d).text);
+}
+
+static void print_count(bz_program *program, const bz_shape *shape, unsigned axes) {
+    bz_print(&program->macros, "((bz_index)1");
+    for (int d = 0; d < shape->rank; d++)
+        if (axes >> d & 1)
+            bz_print(&program->macros, " * %s", bz_say_dim(program->graph, shape->dims[d]).text);
+    bz_print(&program->macros, ")");
+}
+
+int64_t bz_define_count(bz_program *program, const char *name, const bz_shape *shape, unsigned axes) {
+    bz_define(program, name, "%s", "");
+    print_count(program, shape, axes);
+    bz_shape chosen = {0};
+    for (int d = 0; d < shape->rank; d++)
+        if (axes >> d & 1)
+            chosen.dims[chosen.rank++] = shape->dims[d];
+    return bz_shape_bound(program->graph, &chosen);
+}
+
+void bz_define_stride(bz_program *program, const char *name, const bz_view *view, int axis) {
+    bz_define(program, name, "((bz_index)%s)", bz_say_stride(program->graph, &view->strides[axis]).text);
+}
+
+void bz_print_position(bz_program *program, const char *i, const bz_shape *shape, unsigned axes, int axis) {
+    bz_print(&program->macros, "((%s) / ", i);
+    print_count(program, shape, axes & ~bz_axes(0, axis + 1));
+    if (axes & bz_axes(0, axis))
+        bz_print(&program->macros, " %% %s", bz_say_dim(program->graph, shape->dims[axis]).text);
+    bz_print(&program->macros, ")");
+}
+
+void bz_define_offset(bz_program *program, const char *name, const bz_view *view, const bz_shape *shape,
+                      unsigned axes) {
+    bz_define(program, bz_say("%s(i)", name).text, "((bz_index)0");
+    for (int d = 0; d < shape->rank; d++) {
+        if (!(axes >> d & 1) || view->strides[d].factor == 0)
+            continue;
+        bz_print(&program->macros, " + %s * ", bz_say_stride(program->graph, &view->strides[d]).text);
+        bz_print_position(program, "i", shape, axes, d);
+    }
+    bz_print(&program->macros, ")");
+}
+
+int bz_view_packet(const bz_graph *g, const bz_view *view, int most) {
+    int last = view->value->shape.rank - 1;
+    int64_t count = bz_min(most, BZ_PACKET_BYTES / bz_dtype_size(view->value->type));
+    count = bz_min(count, bz_min(bz_multiple_of(view->offset), bz_multiple_of_dim(g, view->value->shape.dims[last])));
+    for (int d = 0; d < last; d++)
+        count = bz_min(count, bz_multiple_of(view->strides[d].factor));
+    return bz_stride_is(&view->strides[last], 1) ? (int)count : 1;
+}

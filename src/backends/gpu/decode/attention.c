@@ -1,0 +1,85 @@
+/* Fitting decode/query.cuh to attention for one query. */
+#include "backends/gpu/decode/decode.h"
+#include "fusion/stride.h"
+
+#include <string.h>
+
+extern const char bz_text_of_decode_query[], bz_text_of_decode_join[];
+
+enum { THREADS = 256, WIDEST_TEAM = 32, WIDEST_HEAD = 256, KEYS_IN_FLIGHT = 4, MOST_SPLITS = 16, JOINERS = 64 };
+
+typedef struct recipe {
+    int32_t splits;
+} recipe;
+
+typedef struct sizes {
+    int64_t heads; /* of the whole batch */
+    int64_t width, tiles;
+    int lanes, team;
+} sizes;
+
+static sizes measure(const bz_problem *p) {
+    const bz_graph *g = p->graph;
+    sizes s = {bz_dim_bound(g, bz_size(p->anchor, 0)) * bz_dim_bound(g, bz_size(p->anchor, 2)),
+               bz_dim_bound(g, bz_size(p->anchor, 3)), .lanes = BZ_PACKET_BYTES, .team = 1};
+    for (int i = 0; i < 3; i++)
+        s.lanes = bz_view_packet(g, &p->inputs[i], s.lanes);
+    while (s.team < WIDEST_TEAM && (int64_t)s.team * s.lanes < s.width)
+        s.team *= 2;
+    s.tiles = bz_ceil_div(bz_dim_bound(g, bz_size(p->inputs[1].value, 1)), (int64_t)THREADS / s.team * KEYS_IN_FLIGHT);
+    return s;
+}
+
+bool bz_propose_one_query(const bz_gpu_properties *gpu, const bz_problem *p, bz_choices *choices, bz_error *err) {
+    if (!bz_dim_is(bz_size(p->anchor, 1), 1))
+        return bz_decline(err, "there is more than one query");
+    sizes s = measure(p);
+    if (s.width > WIDEST_HEAD || !bz_dim_is(bz_size(p->anchor, 3), s.width) ||
+        !bz_dim_is(bz_size(p->inputs[0].value, 3), s.width))
+        return bz_decline(err, "it needs keys and values of one size, up to %d", WIDEST_HEAD);
+    for (int i = 0; i < 3; i++)
+        if (!bz_stride_is(&p->inputs[i].strides[3], 1))
+            return bz_decline(err, "its heads are not contiguous");
+    /* Joining the splits takes a launch, which costs about as much as two tiles. */
+    int64_t splits =
+        s.tiles <= 2 ? 1 : bz_min(bz_min(s.tiles, MOST_SPLITS), bz_max(2 * (int64_t)gpu->processors / s.heads, 1));
+    for (recipe r = {(int32_t)splits}; r.splits > 0; r.splits /= 4)
+        bz_choices_add(choices, &r, sizeof r, "one query, %d block%s to a head", r.splits, r.splits > 1 ? "s" : "");
+    return true;
+}
+
+void bz_add_one_query(bz_program *program, const bz_choice *choice) {
+    const bz_problem *p = program->problem;
+    bz_value node = p->anchor;
+    recipe r;
+    memcpy(&r, choice->recipe, sizeof r);
+    sizes s = measure(p);
+    bz_define_packet(program, node->type, s.lanes);
+    bz_define_dim(program, "SIZE_B", bz_size(node, 0));
+    bz_define_dim(program, "SIZE_H", bz_size(node, 2));
+    bz_define_dim(program, "SIZE_T", bz_size(node->inputs[1], 1));
+    bz_define_dim(program, "SIZE_G", bz_size(node->inputs[1], 2));
+    for (int k = 0; k < node->input_count; k++) {
+        bz_define(program, bz_say("AT%d(i0, i1, i2, i3)", k).text, "(in%d + (bz_offset)(0", k);
+        for (int d = 0; d < 4; d++)
+            bz_print(&program->macros, " + (i%d) * %s", d, bz_say_stride(p->graph, &p->inputs[k].strides[d]).text);
+        bz_print(&program->macros, "))");
+    }
+    bz_define(program, "WIDTH", "%d", (int)s.width);
+    bz_define(program, "TEAM", "%d", s.team);
+    bz_define(program, "KEYS", "%d", KEYS_IN_FLIGHT);
+    bz_define(program, "SPLITS", "%d", r.splits);
+    bz_define(program, "SCALE", "%s", bz_say_constant(node->type, (bz_scalar){.real = node->as.attention.scale}).text);
+    /* With no keys at all, the result is an empty sum. */
+    bz_define(program, "RESULT(sum, total)", "ENCODE(SIZE_T == 0 || (%d && total == 0) ? 0 : sum / total)",
+              node->as.attention.guarded);
+    bz_define(program, "SHIFT(largest)", "(largest == -BZ_INFINITY ? 0 : largest)");
+    /* A split's sums, and then its largest score and its total weight. */
+    bz_define(program, "PART(head, split)", "((bz_f32 *)workspace + ((head) * SPLITS + (split)) * (WIDTH + 2))");
+    program->workspace = r.splits > 1 ? (size_t)(s.heads * r.splits * (s.width + 2)) * sizeof(float) : 0;
+    program->largest_index += (double)program->workspace;
+    bz_program_add(program, (bz_stage){"one_query", s.heads, THREADS, r.splits}, bz_text_of_decode_query);
+    if (r.splits > 1)
+        bz_program_add(program, (bz_stage){"join_splits", bz_ceil_div(s.heads * s.width, JOINERS), JOINERS},
+                       bz_text_of_decode_join);
+}

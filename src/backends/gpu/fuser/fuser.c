@@ -1,0 +1,66 @@
+/* The GPU's last resort: a generated kernel for every group and every structured operation. */
+#include "backends/backends.h"
+#include "backends/gpu/fuser/schedule.h"
+#include "backends/gpu/fuser/structured.h"
+
+#include <string.h>
+
+static const struct structured {
+    const char *label;
+    void (*add)(bz_program *program);
+} structured[BZ_OP_END] = {
+    [BZ_OP_MATMUL] = {"shared tiles", bz_add_matmul},
+    [BZ_OP_CONV] = {"implicit product", bz_add_convolution},
+    [BZ_OP_CONV_TRANSPOSE] = {"implicit product", bz_add_convolution},
+    [BZ_OP_CONV_WEIGHTS] = {"implicit product", bz_add_convolution},
+    [BZ_OP_POOL] = {"channel vectors", bz_add_pool},
+    [BZ_OP_ATTENTION] = {"online softmax", bz_add_attention},
+    [BZ_OP_SCATTER] = {"copy and update", bz_add_scatter},
+    [BZ_OP_SCAN] = {"segments", bz_add_scan},
+    [BZ_OP_ARGSORT] = {"merged runs", bz_add_argsort},
+};
+
+static bool is_structured(const bz_problem *p) { return p->anchor && bz_op_is_structured(p->anchor->op); }
+
+static bool describe(const bz_problem *p, bz_nest *nest, bz_error *err) {
+    return bz_nest_build(nest, p->graph, p->inputs, p->input_count, p->outputs, p->output_count, err);
+}
+
+static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
+    if (is_structured(p)) {
+        bz_choices_add(choices, "", 0, "%s", structured[p->anchor->op].label);
+        return true;
+    }
+    bz_nest nest;
+    bool ok = describe(p, &nest, err) &&
+              bz_propose_schedules(&nest, p->inputs, bz_gpu_properties_of(shop->device), choices, err);
+    bz_nest_free(&nest);
+    return ok;
+}
+
+static bool has_elements(const bz_problem *p) {
+    bool any = false;
+    for (int k = 0; k < p->output_count; k++)
+        any = any || bz_shape_bound(p->graph, &p->outputs[k].value->shape) > 0;
+    return any;
+}
+
+static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+    bz_program program = bz_program_begin(shop, p, err);
+    if (has_elements(p) && is_structured(p)) {
+        bz_define_anchor(&program);
+        structured[p->anchor->op].add(&program);
+    } else if (has_elements(p)) {
+        bz_schedule schedule;
+        memcpy(&schedule, choice->recipe, sizeof(schedule));
+        bz_nest nest;
+        if (describe(p, &nest, err))
+            bz_add_nest(&program, &nest, &schedule);
+        else
+            program.failed = true;
+        bz_nest_free(&nest);
+    }
+    return bz_program_finish(&program);
+}
+
+const bz_engine bz_gpu_fuser_engine = {"fuser", true, propose, build};

@@ -1,0 +1,469 @@
+/* The kernels of a nest: for each layout, which points a thread takes, and how threads work together. */
+#include "backends/gpu/fuser/body.h"
+
+enum { MAX_STAGED_LOADS = 4 };
+
+typedef struct writer {
+    bz_program *program;
+    const bz_nest *nest;
+    bz_schedule plan;
+    bz_body body;
+    bz_text text;
+    bool awaited;
+} writer;
+
+#define line(w, ...) (bz_print(&(w)->text, "    " __VA_ARGS__), bz_print(&(w)->text, "\n"))
+
+static unsigned all_axes(const bz_nest *nest) { return bz_axes(0, nest->axis_count); }
+
+static void await(writer *w) {
+    if (!w->awaited)
+        line(w, "BZ_AWAIT_PREVIOUS(); READ_EXTENTS");
+    w->awaited = true;
+}
+
+/* Positions are worked out before the wait, unless they depend on extents. */
+static void begin_kernel(writer *w, unsigned copy_axes) {
+    bz_print(&w->text, "BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {\n    INDEX_TYPES\n");
+    line(w, "const bz_index block = BZ_BLOCK(backwards), thread = threadIdx.x;");
+    bz_body_reset(&w->body, &w->plan, copy_axes);
+    w->awaited = false;
+    if (w->program->varies)
+        await(w);
+}
+
+static void preload_and_await(writer *w) {
+    if (w->plan.preload)
+        bz_body_preload(&w->body);
+    await(w);
+}
+
+static void end_kernel(writer *w, bz_stage stage) {
+    bz_print(&w->text, "}\n");
+    const char *text = bz_text_get(&w->text, w->program->err);
+    if (text)
+        bz_program_add(w->program, stage, text);
+    else
+        w->program->failed = true;
+    bz_text_free(&w->text);
+}
+
+/* Positions. */
+
+static int width_of(const writer *w, int axis) { return axis == w->plan.axis ? w->plan.lanes : 1; }
+
+static bz_phrase say_vectors(const writer *w, int axis, int width) {
+    bz_phrase size = bz_say_dim(w->nest->graph, w->nest->sizes[axis]);
+    return width == 1 ? size : bz_say("(%s / %d)", size.text, width);
+}
+
+static void declare_count(writer *w, const char *name, unsigned axes) {
+    bz_print(&w->text, "    const bz_index %s = (bz_index)1", name);
+    for (int axis = 0; axis < w->nest->axis_count; axis++)
+        if (axes >> axis & 1)
+            bz_print(&w->text, " * %s", say_vectors(w, axis, width_of(w, axis)).text);
+    bz_print(&w->text, ";\n");
+}
+
+/* Whether threads that take `step` vectors at a time never pass the end of `axes`. */
+static bool ends_evenly(const writer *w, unsigned axes, int64_t step) {
+    return !w->program->varies && bz_schedule_vectors(w->nest, &w->plan, axes) % step == 0;
+}
+
+/* Spreads the variable `rest`, which counts vectors, over `axes`. The axis of the lanes runs fastest. */
+static void print_positions(writer *w, unsigned axes, const char *subscript) {
+    while (axes) {
+        int axis = 0;
+        for (int k = 0; k < w->nest->axis_count; k++)
+            if (axes >> k & 1 && (axis != w->plan.axis || !(axes >> axis & 1)))
+                axis = k;
+        bz_phrase vectors = say_vectors(w, axis, width_of(w, axis));
+        axes &= ~(1U << axis);
+        if (axes)
+            line(w, "    a%d%s = rest %% %s * %d; rest /= %s;", axis, subscript, vectors.text, width_of(w, axis),
+                 vectors.text);
+        else
+            line(w, "    a%d%s = rest * %d;", axis, subscript, width_of(w, axis));
+    }
+}
+
+static void declare_positions(writer *w, unsigned axes, const char *subscript) {
+    for (int axis = 0; axis < w->nest->axis_count; axis++)
+        if (axes >> axis & 1)
+            line(w, "bz_index a%d%s;", axis, subscript);
+}
+
+/* Copy `u` is vector `first + u * step` of the `count` that `axes` hold, and `live[u]` tells whether that exists. */
+static void place_copies(writer *w, unsigned axes, const char *first, int step, const char *count, bool even) {
+    declare_positions(w, axes, bz_say("[%d]", w->plan.copies).text);
+    line(w, "int live[%d];\n    BZ_FOR(u, %d) {", w->plan.copies, w->plan.copies);
+    line(w, "    bz_index rest = %s + u * %d;", first, step);
+    line(w, "    live[u] = %s;", even ? "1" : bz_say("rest < %s", count).text);
+    line(w, "    rest = live[u] ? rest : %s - 1;", count);
+    print_positions(w, axes, "[u]");
+    line(w, "}");
+}
+
+/* Kernels without reductions. */
+
+static void print_stores(writer *w, const char *condition) {
+    for (int at = 0; at < w->nest->count; at++)
+        if (w->nest->instructions[at].opcode == BZ_DO_STORE)
+            bz_body_want_sources(&w->body, at);
+    bz_body_print(&w->body, 0);
+    for (int at = 0; at < w->nest->count; at++)
+        if (w->nest->instructions[at].opcode == BZ_DO_STORE)
+            bz_body_store(&w->body, at, condition);
+}
+
+static void print_tail(writer *w) {
+    bz_schedule single = w->plan;
+    single.lanes = single.copies = 1;
+    bz_body_reset(&w->body, &single, 0);
+    line(w, "const bz_index a0 = count * %d + thread;", w->plan.lanes);
+    line(w, "if (block != 0 || a0 >= %s) return;", say_vectors(w, 0, 1).text);
+    print_stores(w, "1");
+}
+
+static void write_points(writer *w) {
+    const bz_nest *nest = w->nest;
+    unsigned axes = all_axes(nest);
+    int step = w->plan.across * w->plan.copies;
+    begin_kernel(w, axes);
+    declare_count(w, "count", axes);
+    line(w, "%s{", w->program->varies ? bz_say("if (block * %d < count) ", step).text : "");
+    place_copies(w, axes, bz_say("block * %d + thread", step).text, w->plan.across, "count",
+                 ends_evenly(w, axes, step));
+    preload_and_await(w);
+    print_stores(w, "live[u]");
+    line(w, "}");
+    if (nest->axis_count == 1 && bz_multiple_of_dim(nest->graph, nest->sizes[0]) < w->plan.lanes)
+        print_tail(w);
+    end_kernel(w, (bz_stage){"points", bz_ceil_div(bz_schedule_vectors(nest, &w->plan, axes), step), w->plan.across});
+}
+
+/* Gives each block a tile of the two axes, in units of the widths, and a point of the others. Returns their number. */
+static int64_t place_tiles(writer *w, const int *widths, const int *sides) {
+    const bz_nest *nest = w->nest;
+    int axes[] = {w->plan.axis, w->plan.cross_axis};
+    unsigned others = all_axes(nest) & ~(1U << axes[0] | 1U << axes[1]);
+    int64_t blocks = bz_schedule_vectors(nest, &w->plan, others);
+    declare_count(w, "planes", others);
+    for (int k = 0; k < 2; k++) {
+        blocks *= bz_ceil_div(bz_dim_bound(nest->graph, nest->sizes[axes[k]]) / widths[k], sides[k]);
+        line(w, "const bz_index size%d = %s, tiles%d = (size%d + %d) / %d;", k, say_vectors(w, axes[k], widths[k]).text,
+             k, k, sides[k] - 1, sides[k]);
+    }
+    if (w->program->varies)
+        line(w, "if (block >= planes * tiles0 * tiles1) return;");
+    line(w, "const bz_index corner0 = block %% tiles0 * %d, corner1 = block / tiles0 %% tiles1 * %d;", sides[0],
+         sides[1]);
+    line(w, "const bz_index across = thread %% %d, down = thread / %d;", w->plan.across, w->plan.across);
+    declare_positions(w, others, "");
+    line(w, "bz_index rest = block / tiles0 / tiles1;");
+    print_positions(w, others, "");
+    return blocks;
+}
+
+static void write_tiles(writer *w) {
+    const bz_schedule *plan = &w->plan;
+    begin_kernel(w, 1U << plan->cross_axis);
+    int64_t blocks = place_tiles(w, (int[]){plan->lanes, plan->copies}, (int[]){plan->across, plan->down});
+    line(w, "const bz_index at0 = corner0 + across, at1 = %s;", plan->down > 1 ? "corner1 + down" : "corner1");
+    line(w, "const bz_index a%d = bz_clamp(at0, size0) * %d;", plan->axis, plan->lanes);
+    line(w, "bz_index a%d[%d]; BZ_FOR(u, %d) a%d[u] = bz_clamp(at1, size1) * %d + u;", plan->cross_axis, plan->copies,
+         plan->copies, plan->cross_axis, plan->copies);
+    await(w);
+    print_stores(w, "at0 < size0 && at1 < size1");
+    end_kernel(w, (bz_stage){"tiles", blocks, plan->across * plan->down});
+}
+
+/* Opens a scope in which neighbouring threads lie along the tile's axis `fast`. */
+static void sweep_tile(writer *w, int fast) {
+    int axes[] = {w->plan.axis, w->plan.cross_axis}, slow = 1 - fast, copies = w->plan.copies;
+    bz_body_reset(&w->body, &w->plan, 1U << axes[slow]);
+    line(w, "{\n    const bz_index a%d = bz_clamp(corner%d + across, size%d);", axes[fast], fast, fast);
+    line(w, "bz_index a%d[%d]; BZ_FOR(u, %d) a%d[u] = bz_clamp(corner%d + down + u * %d, size%d);", axes[slow], copies,
+         copies, axes[slow], slow, w->plan.down, slow);
+}
+
+static void write_staged(writer *w) {
+    const bz_schedule *plan = &w->plan;
+    bz_body *body = &w->body;
+    int staged[MAX_STAGED_LOADS], count = 0;
+    begin_kernel(w, 0);
+    int64_t blocks = place_tiles(w, (int[]){1, 1}, (int[]){BZ_STAGED_SIDE, BZ_STAGED_SIDE});
+    await(w);
+    for (int at = 0; at < w->nest->count && count < MAX_STAGED_LOADS; at++) {
+        const bz_instruction *i = &w->nest->instructions[at];
+        if (i->opcode != BZ_DO_LOAD || !(i->varies >> plan->axis & 1) ||
+            !bz_lanes_step_by(body->by_copy[i->arguments[0]], 1))
+            continue;
+        staged[count++] = at;
+        /* The odd length of a row keeps a column's elements in different banks. */
+        line(w, "BZ_SHARED bz_%s s%d[%d][%d];", bz_held_suffix(i->type), at, BZ_STAGED_SIDE, BZ_STAGED_SIDE + 1);
+    }
+    sweep_tile(w, 1);
+    for (int k = 0; k < count; k++)
+        body->slots[staged[k]].wanted = true;
+    bz_body_print(body, 0);
+    for (int k = 0; k < count; k++)
+        line(w, "BZ_FOR(u, %d) s%d[down + u * %d][across] = %s;", plan->copies, staged[k], plan->down,
+             bz_body_value(body, staged[k], "u", "0").text);
+    line(w, "}\n    __syncthreads();");
+    sweep_tile(w, 0);
+    for (int k = 0; k < count; k++) {
+        bz_body_assign(body, staged[k]);
+        bz_print(&w->text, "s%d[across][down + u * %d];\n", staged[k], plan->down);
+    }
+    print_stores(w, bz_say("corner0 + across < size0 && corner1 + down + u * %d < size1", plan->down).text);
+    line(w, "}");
+    end_kernel(w, (bz_stage){"transpose", blocks, plan->across * plan->down});
+}
+
+/* Reductions. Reduction N is gathered in the array tN, with an entry for each lane. */
+
+/* Runs the statement that follows with `at` at each reduction that a phase ends in. */
+#define EACH_REDUCTION(w, phase) \
+    for (int at = next_reduction(w, 0, phase); at != BZ_NONE; at = next_reduction(w, at + 1, phase))
+
+static int next_reduction(const writer *w, int from, int phase) {
+    for (int at = from; at < w->nest->count; at++)
+        if (w->nest->instructions[at].opcode == BZ_DO_REDUCE && w->nest->instructions[at].phase == phase + 1)
+            return at;
+    return BZ_NONE;
+}
+
+static const char *held_by(const writer *w, int at) { return bz_held_suffix(w->nest->instructions[at].type); }
+static int result_lanes(const writer *w, int at) { return bz_body_has_lanes(&w->body, at) ? w->plan.lanes : 1; }
+static bool lanes_are_reduced(const writer *w) { return w->plan.axis >= w->nest->outer_count; }
+
+static bz_phrase say_identity(const writer *w, int at) {
+    return bz_say_identity(w->nest->instructions[at].as.reduction, w->nest->instructions[at].type);
+}
+
+/* The statement that adds `x` into the total of lane `l`. */
+static bz_phrase say_update(const writer *w, int at, const char *x) {
+    const bz_instruction *i = &w->nest->instructions[at];
+    return bz_say("t%d[l] = %s;", at, bz_say_combination(i->as.reduction, i->type, bz_say("t%d[l]", at).text, x).text);
+}
+
+static void begin_totals(writer *w, int phase) {
+    EACH_REDUCTION (w, phase) {
+        line(w, "bz_%s t%d[%d]; BZ_FOR(l, %d) t%d[l] = %s;", held_by(w, at), at, w->plan.lanes, w->plan.lanes, at,
+             say_identity(w, at).text);
+    }
+}
+
+/* Whether it writes at every point, in this phase; otherwise, once for each row. */
+static bool is_point_store(const writer *w, int at, int phase) {
+    const bz_instruction *i = &w->nest->instructions[at];
+    return i->opcode == BZ_DO_STORE && i->phase == phase &&
+           w->nest->instructions[i->arguments[0]].varies & bz_nest_reduced_axes(w->nest);
+}
+
+static void print_pass(writer *w, int phase) {
+    const bz_schedule *plan = &w->plan;
+    unsigned reduced = bz_nest_reduced_axes(w->nest);
+    bool needed = false;
+    for (int at = 0; at < w->nest->count; at++)
+        if (is_point_store(w, at, phase) || next_reduction(w, at, phase) == at) {
+            bz_body_want_sources(&w->body, at);
+            needed = true;
+        }
+    if (!needed)
+        return;
+    begin_totals(w, phase);
+    if (plan->looped) {
+        int step = plan->down * plan->copies;
+        bz_body_print(&w->body, reduced);
+        line(w, "for (bz_index first = (bz_index)blockIdx.y * %d; first < length; first += %d) {", step,
+             step * plan->splits);
+        place_copies(w, reduced, "first + down", plan->down, "length", ends_evenly(w, reduced, step));
+    }
+    bz_body_print(&w->body, 0);
+    EACH_REDUCTION (w, phase) {
+        bz_phrase x = bz_body_value(&w->body, w->nest->instructions[at].arguments[0], "u", "l");
+        line(w, "BZ_FOR(u, %d) BZ_FOR(l, %d) %s", plan->copies, plan->lanes,
+             say_update(w, at, bz_say("(live[u] ? %s : %s)", x.text, say_identity(w, at).text).text).text);
+    }
+    for (int at = 0; at < w->nest->count; at++)
+        if (is_point_store(w, at, phase))
+            bz_body_store(&w->body, at, "row_is_live && live[u]");
+    if (plan->looped) {
+        line(w, "}");
+        bz_body_forget(&w->body, reduced);
+    }
+}
+
+/* Combines a row's totals: among a thread's lanes, within a wave, then between waves. Every thread gets the result. */
+static void print_combination(writer *w, int phase, bool fold_lanes) {
+    const bz_schedule *plan = &w->plan;
+    int wave = w->program->gpu->wave, team = plan->across * plan->down, waves = team / wave;
+    EACH_REDUCTION (w, phase) {
+        for (int half = plan->lanes / 2; fold_lanes && half > 0; half /= 2)
+            line(w, "BZ_FOR(l, %d) %s", half, say_update(w, at, bz_say("t%d[l + %d]", at, half).text).text);
+        for (int mask = plan->across; mask < team && mask < wave; mask *= 2)
+            line(w, "BZ_FOR(l, %d) %s", result_lanes(w, at),
+                 say_update(w, at, bz_say("bz_shuffle_%s(t%d[l], %d)", held_by(w, at), at, mask).text).text);
+        if (waves <= 1)
+            continue;
+        line(w, "BZ_SHARED bz_%s s%d[%d][%d][%d];", held_by(w, at), at, plan->stacks * waves, plan->across,
+             result_lanes(w, at));
+        line(w, "if (thread %% %d < %d) BZ_FOR(l, %d) s%d[thread / %d][across][l] = t%d[l];", wave, plan->across,
+             result_lanes(w, at), at, wave, at);
+    }
+    if (waves > 1 && phase < w->nest->phases)
+        line(w, "__syncthreads();");
+    EACH_REDUCTION (w, phase) {
+        if (waves > 1) {
+            line(w, "BZ_FOR(l, %d) t%d[l] = s%d[stack * %d][across][l];", result_lanes(w, at), at, at, waves);
+            line(w, "BZ_FOR(k, %d) BZ_FOR(l, %d) %s", waves - 1, result_lanes(w, at),
+                 say_update(w, at, bz_say("s%d[stack * %d + 1 + k][across][l]", at, waves).text).text);
+        }
+        bz_body_assign(&w->body, at);
+        bz_print(&w->text, "t%d[%s];\n", at, result_lanes(w, at) > 1 ? "l" : "0");
+    }
+}
+
+static void print_row_stores(writer *w) {
+    line(w, "if (row_is_live && down == 0) {");
+    for (int round = 0; round < 2; round++) {
+        for (int at = 0; at < w->nest->count; at++) {
+            const bz_instruction *i = &w->nest->instructions[at];
+            if (i->opcode != BZ_DO_STORE || is_point_store(w, at, i->phase))
+                continue;
+            if (round == 0)
+                bz_body_want_sources(&w->body, at);
+            else
+                bz_body_store(&w->body, at, "1");
+        }
+        bz_body_print(&w->body, 0);
+    }
+    line(w, "}");
+}
+
+static bz_stage begin_rows(writer *w, const char *name) {
+    const bz_schedule *plan = &w->plan;
+    unsigned reduced = bz_nest_reduced_axes(w->nest), outer = all_axes(w->nest) & ~reduced;
+    int rows = plan->across * plan->stacks;
+    begin_kernel(w, reduced);
+    declare_count(w, "rows", outer);
+    declare_count(w, "length", reduced);
+    if (w->program->varies)
+        line(w, "if (block * %d >= rows) return;", rows);
+    line(w, "const bz_index across = thread %% %d, down = thread / %d %% %d, stack = thread / %d;", plan->across,
+         plan->across, plan->down, plan->across * plan->down);
+    line(w, "const bz_index place = block * %d + stack * %d + across;", rows, plan->across);
+    line(w, "const int row_is_live = %s;", ends_evenly(w, outer, rows) ? "1" : "place < rows");
+    line(w, "const bz_index row = row_is_live ? place : rows - 1;\n    bz_index rest = row;");
+    declare_positions(w, outer, "");
+    print_positions(w, outer, "");
+    return (bz_stage){name, bz_ceil_div(bz_schedule_vectors(w->nest, plan, outer), rows), rows * plan->down};
+}
+
+static void write_rows(writer *w) {
+    const bz_schedule *plan = &w->plan;
+    unsigned reduced = bz_nest_reduced_axes(w->nest);
+    bz_stage stage = begin_rows(w, lanes_are_reduced(w) ? "rows" : "columns");
+    if (!plan->looped)
+        place_copies(w, reduced, "down", plan->down, "length",
+                     ends_evenly(w, reduced, (int64_t)plan->down * plan->copies));
+    preload_and_await(w);
+    for (int phase = 0; phase <= w->nest->phases; phase++) {
+        print_pass(w, phase);
+        print_combination(w, phase, lanes_are_reduced(w));
+    }
+    print_row_stores(w);
+    end_kernel(w, stage);
+}
+
+/* How many totals a thread has of each reduction, once its own lanes are combined. */
+static int kept_lanes(const writer *w) { return lanes_are_reduced(w) ? 1 : w->plan.lanes; }
+
+/* Declares the array that holds each split's totals, and returns the bytes that all of them need. */
+static size_t declare_partials(writer *w) {
+    int64_t rows = bz_schedule_vectors(w->nest, &w->plan, ~bz_nest_reduced_axes(w->nest));
+    size_t bytes = 0;
+    EACH_REDUCTION (w, 0) {
+        line(w, "bz_%s *partial%d = (bz_%s *)(workspace + %zu) + row * %d;", held_by(w, at), at, held_by(w, at), bytes,
+             kept_lanes(w));
+        bytes += (size_t)(rows * kept_lanes(w) * w->plan.splits) * sizeof(int64_t);
+    }
+    return bytes;
+}
+
+/* This kernel only waits for memory, so it has many threads, each with all of its few loads in flight at once. */
+static void write_totals(writer *w) {
+    enum { COLUMNS = 8, LOADS = 8, MOST_DOWN = 64 };
+    bz_schedule *plan = &w->plan;
+    if (!lanes_are_reduced(w)) {
+        plan->lanes = plan->stacks = 1;
+        plan->across = COLUMNS;
+        for (plan->down = w->program->gpu->wave / COLUMNS; plan->down < bz_min(plan->splits / LOADS, MOST_DOWN);)
+            plan->down *= 2;
+    }
+    bz_stage stage = begin_rows(w, "totals");
+    await(w);
+    declare_partials(w);
+    begin_totals(w, 0);
+    line(w, "BZ_FOR(k, %d) BZ_FOR(l, 1) {", (int)bz_ceil_div(plan->splits, plan->down));
+    line(w, "    const bz_index split = down + k * %d, at = bz_clamp(split, %d) * rows;", plan->down, plan->splits);
+    EACH_REDUCTION (w, 0) {
+        line(w, "    const bz_%s p%d = partial%d[at];", held_by(w, at), at, at);
+        line(
+            w, "    %s",
+            say_update(w, at, bz_say("(split < %d ? p%d : %s)", plan->splits, at, say_identity(w, at).text).text).text);
+    }
+    line(w, "}");
+    print_combination(w, 0, false);
+    print_row_stores(w);
+    end_kernel(w, stage);
+}
+
+static void write_split_rows(writer *w) {
+    bz_stage stage = begin_rows(w, "partial_totals");
+    stage.layers = w->plan.splits;
+    await(w);
+    w->program->workspace = declare_partials(w);
+    print_pass(w, 0);
+    print_combination(w, 0, lanes_are_reduced(w));
+    EACH_REDUCTION (w, 0) {
+        line(w, "if (row_is_live && down == 0) BZ_FOR(l, %d) partial%d[blockIdx.y * rows * %d + l] = t%d[%s];",
+             kept_lanes(w), at, kept_lanes(w), at, result_lanes(w, at) > 1 ? "l" : "0");
+    }
+    end_kernel(w, stage);
+    write_totals(w);
+}
+
+static bool names_extents(const bz_nest *nest) {
+    bool varies = false;
+    for (int axis = 0; axis < nest->axis_count; axis++)
+        varies = varies || nest->sizes[axis].scale;
+    for (int at = 0; at < nest->count; at++) {
+        const bz_instruction *i = &nest->instructions[at];
+        varies = varies || (i->opcode >= BZ_DO_QUOTIENT && i->opcode <= BZ_DO_WITHIN && i->as.size.scale);
+        for (int t = 0; t < i->term_count; t++)
+            varies = varies || i->terms[t].stride.term_count;
+    }
+    return varies;
+}
+
+void bz_add_nest(bz_program *program, const bz_nest *nest, const bz_schedule *schedule) {
+    writer w = {program, nest, *schedule};
+    program->varies = names_extents(nest);
+    if (!bz_body_begin(&w.body, &w.text, nest, program->problem, program->err) ||
+        !bz_nest_largest_index(nest, &program->largest_index, program->err))
+        program->failed = true;
+    else if (schedule->layout == BZ_LAYOUT_POINTS)
+        write_points(&w);
+    else if (schedule->layout == BZ_LAYOUT_TILES)
+        write_tiles(&w);
+    else if (schedule->layout == BZ_LAYOUT_STAGED)
+        write_staged(&w);
+    else if (schedule->splits > 1)
+        write_split_rows(&w);
+    else
+        write_rows(&w);
+    bz_body_free(&w.body);
+}

@@ -1,0 +1,213 @@
+/* The fused and quantised operators that onnxruntime's tools write. They are taken apart, for the passes to fuse. */
+#include "lower/ops/common/quantise.h"
+#include "lower/ops/common/window.h"
+
+static bz_value plus_input(bz_graph *g, bz_site *n, bz_value x, int index) {
+    return bz_has_input(n, index) ? bz_add(g, x, bz_in(n, index)) : x;
+}
+
+static void gelu(bz_graph *g, bz_site *n) {
+    bz_out(n, 0, bz_unary(g, (bz_function)n->row->variant, plus_input(g, n, bz_in(n, 0), 1)));
+}
+
+static void quick_gelu(bz_graph *g, bz_site *n) {
+    bz_value x = bz_in(n, 0);
+    double alpha = bz_attribute_float(n, "alpha", 1.702);
+    bz_out(n, 0, alpha == 1 ? bz_unary(g, BZ_SILU, x) : bz_mul(g, x, bz_unary(g, BZ_SIGMOID, bz_times(g, x, alpha))));
+}
+
+static void skip_norm(bz_graph *g, bz_site *n) {
+    bool centred = n->row->variant;
+    bz_value sum = bz_add(g, plus_input(g, n, bz_in(n, 0), centred ? 4 : 3), bz_in(n, 1));
+    bz_out(n, 0,
+           bz_layer_norm(g, sum, bz_in(n, 2), centred ? bz_in(n, 3) : NULL, -1, bz_attribute_float(n, "epsilon", 1e-12),
+                         centred));
+    bz_out(n, 3, sum);
+}
+
+static void simplified_norm(bz_graph *g, bz_site *n) {
+    bz_value scale = bz_in(n, 1), x = bz_cast(g, bz_in(n, 0), scale->type);
+    int axis = bz_axis(g, bz_attribute_int(n, "axis", -1), x->shape.rank);
+    bz_out(n, 0, bz_layer_norm(g, x, scale, NULL, axis, bz_attribute_float(n, "epsilon", 1e-5), false));
+}
+
+static void embed_norm(bz_graph *g, bz_site *n) {
+    enum { WORDS, SEGMENTS, WORD_TABLE, POSITION_TABLE, SEGMENT_TABLE, GAMMA, BETA, MASK, POSITIONS };
+    if (!bz_has_input(n, WORD_TABLE) || !bz_has_input(n, POSITION_TABLE) ||
+        bz_has_input(n, SEGMENTS) != bz_has_input(n, SEGMENT_TABLE)) {
+        bz_reject(n, BRAZE_BAD_MODEL, "it needs tables for words and positions, and for segments if it has any");
+        return;
+    }
+    bz_value words = bz_in(n, WORDS),
+             positions = bz_has_input(n, POSITIONS) ? bz_in(n, POSITIONS) : bz_iota(g, bz_size(words, 1));
+    bz_value sum =
+        bz_add(g, bz_take(g, bz_in(n, WORD_TABLE), words, 0), bz_take(g, bz_in(n, POSITION_TABLE), positions, 0));
+    if (bz_has_input(n, SEGMENTS))
+        sum = bz_add(g, sum, bz_take(g, bz_in(n, SEGMENT_TABLE), bz_in(n, SEGMENTS), 0));
+    bz_value mask = bz_has_input(n, MASK) ? bz_in(n, MASK) : bz_full(g, BRAZE_INT32, words->shape, 0);
+    bz_out(n, 0,
+           bz_layer_norm(g, sum, bz_in(n, GAMMA), bz_in(n, BETA), -1, bz_attribute_float(n, "epsilon", 1e-12), true));
+    bz_out(n, 1, bz_sum_along(g, bz_cast(g, bz_equal(g, mask, bz_like(g, mask, 1)), BRAZE_INT32), 1));
+    bz_out(n, 2, sum);
+}
+
+static bz_value operand(bz_graph *g, bz_site *n, int index, const char *batch_moved, const char *transposed) {
+    bz_value x = bz_in(n, index);
+    x = x->shape.rank > 2 && bz_attribute_int(n, batch_moved, 0) ? bz_move_axis(g, x, 0, -2) : x;
+    return x->shape.rank > 1 && bz_attribute_int(n, transposed, 0) ? bz_move_axis(g, x, -1, -2) : x;
+}
+
+static void fused_matmul(bz_graph *g, bz_site *n) {
+    bz_value y =
+        bz_numpy_matmul(g, operand(g, n, 0, "transBatchA", "transA"), operand(g, n, 1, "transBatchB", "transB"));
+    bz_out(n, 0, bz_times(g, y, bz_attribute_float(n, "alpha", 1)));
+}
+
+static bz_value activated(bz_graph *g, bz_site *n, bz_value x, double first, double second) {
+    enum { RELU, SIGMOID, TANH, LEAKY_RELU, CLIP, HARD_SIGMOID };
+    static const char *const names[] = {"Relu", "Sigmoid", "Tanh", "LeakyRelu", "Clip", "HardSigmoid", NULL};
+    if (!*bz_attribute_string(n, "activation", ""))
+        return x;
+    switch (bz_attribute_word(n, "activation", names)) {
+    case RELU: return bz_unary(g, BZ_RELU, x);
+    case SIGMOID: return bz_unary(g, BZ_SIGMOID, x);
+    case TANH: return bz_unary(g, BZ_TANH, x);
+    case LEAKY_RELU: return bz_select(g, bz_less(g, x, bz_like(g, x, 0)), bz_times(g, x, first), x);
+    case CLIP: return bz_clamp(g, x, bz_like(g, x, first), bz_like(g, x, second));
+    default: return bz_clamp(g, bz_plus(g, bz_times(g, x, first), second), bz_like(g, x, 0), bz_like(g, x, 1));
+    }
+}
+
+static void fused_gemm(bz_graph *g, bz_site *n) {
+    bz_value y = bz_matmul(g, operand(g, n, 0, "transBatchA", "transA"), operand(g, n, 1, "transBatchB", "transB"));
+    y = bz_times(g, y, bz_attribute_float(n, "alpha", 1));
+    y = bz_has_input(n, 2) ? bz_add(g, y, bz_times(g, bz_in(n, 2), bz_attribute_float(n, "beta", 1))) : y;
+    bz_out(
+        n, 0,
+        activated(g, n, y, bz_attribute_float(n, "activation_alpha", 0), bz_attribute_float(n, "activation_beta", 0)));
+}
+
+static void fused_conv(bz_graph *g, bz_site *n) {
+    const bz_attribute *given = bz_attribute_find(n, "activation_params", BZ_ATTRIBUTE_FLOATS);
+    size_t count = given ? given->count : 0;
+    bz_value y = plus_input(g, n, bz_sliding_conv(g, n, bz_in(n, 0), bz_in(n, 1)), 2);
+    y = bz_has_input(n, 3) ? bz_add(g, y, bz_channels_last(g, bz_in(n, 3))) : y;
+    bz_out(
+        n, 0,
+        bz_channels_first(g, activated(g, n, y, count > 0 ? given->floats[0] : 0, count > 1 ? given->floats[1] : 0)));
+}
+
+static void dynamic_matmul(bz_graph *g, bz_site *n) {
+    bz_quantised b = {bz_in(n, 1), bz_in(n, 2), bz_in(n, 3)};
+    bz_out(n, 0, plus_input(g, n, bz_scaled_product(g, bz_quantise_dynamically(g, n, bz_in(n, 0)), b), 4));
+}
+
+static void integer_matmul(bz_graph *g, bz_site *n) {
+    bz_quantised a = {bz_in(n, 0), bz_in(n, 2), bz_in(n, 4)}, b = {bz_in(n, 1), bz_in(n, 3), bz_in(n, 5)};
+    bz_out(n, 0, plus_input(g, n, bz_cast(g, bz_scaled_product(g, a, b), a.scale->type), 6));
+}
+
+/* The first `count` codes of `bits` bits that each row of bytes holds, the lowest bits first. */
+static bz_value unpacked(bz_graph *g, bz_value bytes, int64_t bits, int64_t count) {
+    bz_value shifts = bz_cast(g, bz_times(g, bz_iota(g, bz_dim_of(8 / bits)), (double)bits), BRAZE_UINT8);
+    bz_value codes = bz_binary(g, BZ_SHIFT_RIGHT, bz_unsqueeze(g, bytes, -1), shifts);
+    codes = bz_and(g, codes, bz_integer(g, BRAZE_UINT8, (1 << bits) - 1));
+    return bz_part(g, bz_merge_axes(g, codes, bytes->shape.rank - 1, bytes->shape.rank + 1), -1, 0, count);
+}
+
+static bz_value zero_points(bz_graph *g, bz_quantised w, int64_t bits) {
+    if (!w.zero)
+        return bz_full(g, BRAZE_INT32, w.scale->shape, w.codes->type == BRAZE_UINT8 ? 1 << (bits - 1) : 0);
+    return w.zero->type == BRAZE_UINT8 ? unpacked(g, w.zero, bits, bz_dim_number(g, bz_size(w.scale, -1))) : w.zero;
+}
+
+/* Rows of `count` weights, with a scale and perhaps a zero point for each block of them. Codes and zero points of type
+ * uint8 are packed. `blocks`, if given, says which block each weight is in. */
+static bz_value dequantised_rows(bz_graph *g, bz_site *n, bz_quantised w, int64_t bits, int64_t count,
+                                 bz_value blocks) {
+    int64_t block_size = bz_attribute_size(n, "block_size", 128, 1);
+    bool packed = w.codes->type == BRAZE_UINT8;
+    bz_value per_block[] = {zero_points(g, w, bits), w.scale};
+    for (int i = 0; i < 2; i++) {
+        bz_value x = bz_cast(g, per_block[i], BRAZE_FLOAT32);
+        per_block[i] = blocks ? bz_take(g, x, blocks, -1) : bz_part(g, bz_repeat(g, x, -1, block_size), -1, 0, count);
+    }
+    bz_value codes = bz_cast(g, packed ? unpacked(g, w.codes, bits, count) : w.codes, BRAZE_FLOAT32);
+    return bz_cast(g, bz_mul(g, bz_sub(g, codes, per_block[0]), per_block[1]), w.scale->type);
+}
+
+static int64_t bits_of(bz_site *n) {
+    int64_t bits = bz_attribute_int(n, "bits", 4);
+    if (bits != 2 && bits != 4 && bits != 8)
+        bz_reject(n, BRAZE_UNSUPPORTED, "bits is %" PRId64 ", but must be 2, 4 or 8", bits);
+    return bz_rejected(n) ? 4 : bits;
+}
+
+static bz_value as_rows(bz_graph *g, bz_value x, int64_t count) {
+    return bz_split_axis(g, bz_merge_axes(g, x, 0, x->shape.rank), 0, count);
+}
+
+/* The matrix [depth, N], in the form by which engines know it for 4-bit blocks: see backends/operands/compact.h.
+ * If the last block is cut short, all are cut into equal smaller ones. */
+static bz_value dequantised_columns(bz_graph *g, bz_site *n, bz_quantised w, int64_t bits, int64_t depth) {
+    int64_t given_size = bz_attribute_size(n, "block_size", 128, 1),
+            size = depth % given_size ? bz_min(given_size & -given_size, depth & -depth) : given_size;
+    bz_value per_block[] = {zero_points(g, w, bits), w.scale};
+    for (int i = 0; i < 2; i++) {
+        bz_value x =
+            bz_part(g, bz_repeat(g, bz_cast(g, per_block[i], BRAZE_FLOAT32), 1, given_size / size), 1, 0, depth / size);
+        per_block[i] = bz_unsqueeze(g, bz_move_axis(g, x, 0, 1), 1);
+    }
+    bz_value codes = bz_move_axis(g, bz_cast(g, unpacked(g, w.codes, bits, depth), BRAZE_UINT4), 0, 1);
+    codes = bz_cast(g, bz_split_axis_by(g, codes, 0, size), BRAZE_FLOAT32);
+    return bz_cast(g, bz_merge_axes(g, bz_mul(g, bz_sub(g, codes, per_block[0]), per_block[1]), 0, 2), w.scale->type);
+}
+
+static void matmul_n_bits(bz_graph *g, bz_site *n) {
+    int64_t count = bz_attribute_size(n, "N", 0, 1);
+    if (bz_attribute_int(n, "weight_prepacked", 0))
+        bz_reject(n, BRAZE_UNSUPPORTED, "its weights are prepacked for another runtime's kernels");
+    bz_quantised b = {as_rows(g, bz_in(n, 1), count), as_rows(g, bz_in(n, 2), count),
+                      bz_has_input(n, 3) ? as_rows(g, bz_in(n, 3), count) : NULL};
+    int64_t bits = bits_of(n), depth = bz_attribute_size(n, "K", 0, 1);
+    bool is_regular = bits <= 4 && b.codes->type == BRAZE_UINT8 && !bz_has_input(n, 4) && !bz_rejected(n);
+    bz_value w = is_regular ? dequantised_columns(g, n, b, bits, depth)
+                            : bz_move_axis(g, dequantised_rows(g, n, b, bits, depth, bz_in(n, 4)), 0, 1);
+    bz_out(n, 0, plus_input(g, n, bz_numpy_matmul(g, bz_in(n, 0), w), 5));
+}
+
+/* Only the rows that are gathered are unpacked. */
+static void gather_quantised(bz_graph *g, bz_site *n) {
+    bz_value data = bz_in(n, 0), indices = bz_in(n, 1);
+    int rank = data->shape.rank, axis = bz_axis(g, bz_attribute_int(n, "gather_axis", 0), rank);
+    if (bz_axis(g, bz_attribute_int(n, "quantize_axis", 1), rank) != rank - 1 || axis == rank - 1)
+        bz_reject(n, BRAZE_UNSUPPORTED, "blocks must lie along the last axis, and be gathered along another");
+    int64_t bits = bits_of(n), count = bz_dim_number(g, bz_size(data, -1)) * (data->type == BRAZE_UINT8 ? 8 / bits : 1);
+    bz_quantised w = {bz_take(g, data, indices, axis), bz_take(g, bz_in(n, 2), indices, axis),
+                      bz_has_input(n, 3) ? bz_take(g, bz_in(n, 3), indices, axis) : NULL};
+    bz_out(n, 0, dequantised_rows(g, n, w, bits, count, NULL));
+}
+
+static const bz_operator rows[] = {
+    {"BiasGelu", 1, {2, 2}, gelu, .variant = BZ_GELU},
+    {"DynamicQuantizeMatMul", 1, {3, 5}, dynamic_matmul},
+    {"EmbedLayerNormalization", 1, {1, 9}, embed_norm},
+    {"FastGelu", 1, {1, 2}, gelu, .variant = BZ_GELU_TANH},
+    {"FusedConv", 1, {2, 4}, fused_conv},
+    {"FusedGemm", 1, {2, 3}, fused_gemm},
+    {"FusedMatMul", 1, {2, 2}, fused_matmul},
+    {"GatherBlockQuantized", 1, {3, 4}, gather_quantised},
+    {"Gelu", 1, {1, 1}, gelu, .variant = BZ_GELU},
+    {"MatMulIntegerToFloat", 1, {4, 7}, integer_matmul},
+    {"MatMulNBits", 1, {3, 6}, matmul_n_bits},
+    {"QuickGelu", 1, {1, 1}, quick_gelu},
+    {"SkipLayerNormalization", 1, {3, 5}, skip_norm, .variant = true},
+    {"SkipSimplifiedLayerNormalization", 1, {3, 4}, skip_norm},
+};
+
+const bz_family bz_microsoft_fused = {"com.microsoft", rows, BZ_COUNT(rows)};
+
+/* onnxruntime puts this one in ONNX's own domain. */
+static const bz_operator strays[] = {{"SimplifiedLayerNormalization", 1, {2, 2}, simplified_norm}};
+
+const bz_family bz_microsoft_strays = {"", strays, BZ_COUNT(strays)};

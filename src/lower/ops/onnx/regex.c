@@ -1,0 +1,202 @@
+/* RegexFullMatch. Its RE2 pattern is put into POSIX's extended syntax, for the C library to run. */
+#include "lower/ops/common/strings.h"
+
+#include <ctype.h>
+#include <regex.h>
+#include <stdlib.h>
+
+/* RE2 has the same limit on repetition. The C library writes each repetition out, recurses on the result, and takes
+ * memory with its square. */
+enum { LONGEST_PATTERN = 4096, MOST_REPEATS = 1000, DEEPEST = 64 };
+
+typedef struct translator {
+    bz_site *n;
+    const char *at;
+    bz_text out;
+    bool dot_is_all;
+} translator;
+
+static void refuse(translator *t) {
+    bz_reject(t->n, BRAZE_UNSUPPORTED, "the pattern is wrong or not supported, at \"%.20s\"", t->at);
+}
+
+static bool skip(translator *t, const char *prefix) {
+    bool found = strncmp(t->at, prefix, strlen(prefix)) == 0;
+    t->at += found ? strlen(prefix) : 0;
+    return found;
+}
+
+/* The members of \d, \w or \s, for use between brackets; NULL for another letter. */
+static const char *members_of(char letter) {
+    switch (letter) {
+    case 'd': return "0-9";
+    case 'w': return "0-9A-Za-z_";
+    case 's': return " \t\n\f\r";
+    default: return NULL;
+    }
+}
+
+/* The character that the escape after a backslash stands for. */
+static char escaped_character(translator *t) {
+    static const char letters[] = "afnrtv", controls[] = "\a\f\n\r\t\v";
+    char c = *t->at;
+    const char *named = c ? strchr(letters, c) : NULL;
+    if (named || ispunct((unsigned char)c) || c == ' ') {
+        t->at++;
+        return (char)(named ? controls[named - letters] : c);
+    }
+    long code = 0;
+    if (c == 'x' && isxdigit((unsigned char)t->at[1]) && isxdigit((unsigned char)t->at[2]))
+        code = strtol((char[]){t->at[1], t->at[2], 0}, NULL, 16);
+    if (code > 0 && code < 0x80)
+        t->at += 3;
+    else
+        refuse(t);
+    return (char)code;
+}
+
+/* Between brackets, POSIX has no escapes: a collating symbol stands for a character that would be special. */
+static void bracketed_literal(translator *t, char c) { bz_print(&t->out, c && strchr("[]^-", c) ? "[.%c.]" : "%c", c); }
+
+static void translate_class(translator *t) {
+    bz_print(&t->out, skip(t, "^") ? "[^" : "[");
+    for (const char *first = t->at; *t->at && (*t->at != ']' || t->at == first) && !bz_rejected(t->n);) {
+        const char *named = strncmp(t->at, "[:", 2) == 0 ? strstr(t->at, ":]") : NULL;
+        if (named) {
+            bz_text_append(&t->out, t->at, (size_t)(named + 2 - t->at));
+            t->at = named + 2;
+        } else if (*t->at == '\\' && members_of(t->at[1])) {
+            bz_print(&t->out, "%s", members_of(t->at[1]));
+            t->at += 2;
+        } else if (skip(t, "\\")) {
+            bracketed_literal(t, escaped_character(t));
+        } else if (*t->at == '-' && t->at != first && t->at[1] != ']' &&
+                   (t->at - first < 2 || t->at[-2] != '\\' || !members_of(t->at[-1]))) {
+            bz_text_append(&t->out, t->at++, 1);
+        } else {
+            bracketed_literal(t, *t->at++);
+        }
+    }
+    if (!skip(t, "]"))
+        refuse(t);
+    bz_print(&t->out, "]");
+}
+
+static void translate_escape(translator *t) {
+    char letter = *t->at;
+    const char *members = members_of((char)tolower((unsigned char)letter));
+    if (members)
+        bz_print(&t->out, isupper((unsigned char)*t->at++) ? "[^%s]" : "[%s]", members);
+    else if (skip(t, "b") || skip(t, "B"))
+        bz_print(&t->out, "\\%c", letter);
+    else if (skip(t, "A") || skip(t, "z"))
+        bz_print(&t->out, letter == 'A' ? "^" : "$");
+    else {
+        bz_print(&t->out, "[");
+        bracketed_literal(t, escaped_character(t));
+        bz_print(&t->out, "]");
+    }
+}
+
+static void translate_group(translator *t) {
+    if ((skip(t, "?P<") || skip(t, "?<")) && isalpha((unsigned char)*t->at) && strchr(t->at, '>'))
+        t->at = strchr(t->at, '>') + 1;
+    else if (t->at[-1] == '<' || (!skip(t, "?:") && *t->at == '?'))
+        refuse(t);
+    bz_print(&t->out, "(");
+}
+
+/* Copies a quantifier, and returns how many copies of its operand it makes. Laziness means nothing in a full match. */
+static long translate_quantifier(translator *t) {
+    size_t length = *t->at == '{' ? strspn(t->at + 1, "0123456789,") + 2 : 1;
+    long copies = *t->at == '+' || (length > 2 && t->at[length - 2] == ',') ? 2 : 1;
+    if (*t->at == '{' && t->at[length - 1] != '}') {
+        refuse(t);
+        return 1;
+    }
+    for (size_t i = 1; i < length; i++)
+        copies = bz_min(bz_max(copies, strtol(t->at + i, NULL, 10)), MOST_REPEATS + 1);
+    bz_text_append(&t->out, t->at, length);
+    t->at += length;
+    skip(t, "?");
+    if (*t->at && strchr("*+?{", *t->at))
+        refuse(t);
+    return copies;
+}
+
+static void translate(translator *t) {
+    long size = 0, last = 1, starts[DEEPEST]; /* written out: so far, of the last operand, and before each open group */
+    int depth = 0;
+    bz_print(&t->out, "^(");
+    while (*t->at && !bz_rejected(t->n)) {
+        bool repeats = strchr("*+?", *t->at) || (*t->at == '{' && isdigit((unsigned char)t->at[1]));
+        last = repeats ? last : 1;
+        size += !repeats;
+        if (repeats) {
+            long copies = translate_quantifier(t);
+            size += last * (copies - 1);
+            if (copies > MOST_REPEATS)
+                refuse(t);
+        } else if (depth < DEEPEST && skip(t, "(")) {
+            translate_group(t);
+            starts[depth++] = size - 1;
+        } else if (depth > 0 && skip(t, ")")) {
+            bz_print(&t->out, ")");
+            last = size - starts[--depth];
+        } else if (skip(t, "[")) {
+            translate_class(t);
+        } else if (skip(t, "\\")) {
+            translate_escape(t);
+        } else if (skip(t, ".")) {
+            bz_print(&t->out, t->dot_is_all ? "." : "[^\n]");
+        } else if (*t->at == ')' || *t->at == '(') {
+            refuse(t);
+        } else {
+            bz_print(&t->out, *t->at == '{' ? "\\%c" : "%c", *t->at);
+            t->at++;
+        }
+        if (size > LONGEST_PATTERN)
+            bz_reject(t->n, BRAZE_UNSUPPORTED,
+                      "a pattern longer than %d, with its repetitions written out, is not supported", LONGEST_PATTERN);
+    }
+    bz_print(&t->out, ")$");
+}
+
+static bool compile(bz_site *n, regex_t *regex) {
+    translator t = {n, bz_attribute_string(n, "pattern", "")};
+    if (strlen(t.at) > LONGEST_PATTERN)
+        bz_reject(n, BRAZE_UNSUPPORTED, "the pattern has %zu bytes, but the limit is %d", strlen(t.at),
+                  LONGEST_PATTERN);
+    bool both = skip(&t, "(?is)") || skip(&t, "(?si)"), any_case = both || skip(&t, "(?i)");
+    t.dot_is_all = both || skip(&t, "(?s)");
+    translate(&t);
+    const char *pattern = bz_rejected(n) ? NULL : bz_text_get(&t.out, n->error);
+    int status = pattern ? regcomp(regex, pattern, REG_EXTENDED | REG_NOSUB | (any_case ? REG_ICASE : 0)) : 0;
+    if (status != 0) {
+        bz_label reason;
+        regerror(status, regex, reason.text, sizeof reason.text);
+        bz_reject(n, BRAZE_BAD_MODEL, "the pattern is wrong: %s", reason.text);
+    }
+    bz_text_free(&t.out);
+    return pattern && status == 0;
+}
+
+void bz_host_regex_match(bz_site *n) {
+    const bz_tensor *x = bz_host_tensor(n, 0, BZ_STRINGS);
+    braze_value *y = x ? bz_host_create(n, BRAZE_BOOL, x->rank, x->dims) : NULL;
+    locale_t previous = bz_enter_utf8();
+    regex_t regex;
+    if (y && compile(n, &regex)) {
+        bz_text buffer = {0};
+        for (int64_t i = 0; i < bz_tensor_count(x); i++) {
+            regmatch_t whole = {0, (regoff_t)bz_min((int64_t)bz_strings(x)[i].size, INT32_MAX)};
+            const char *text = bz_terminated(n, &buffer, bz_strings(x)[i]);
+            bz_tensor_set_integer(&y->tensor, i,
+                                  !bz_rejected(n) && regexec(&regex, text, 1, &whole, REG_STARTEND) == 0);
+        }
+        bz_text_free(&buffer);
+        regfree(&regex);
+    }
+    bz_leave_utf8(previous);
+    bz_host_out(n, 0, y);
+}

@@ -1,0 +1,36 @@
+/* Whole files: mapped for reading, and replaced in one step. Messages leave the path to the caller. */
+#ifndef BZ_OS_FILE_H
+#define BZ_OS_FILE_H
+
+#include "base/error.h"
+
+#include <string.h>
+
+/* Bytes that another owns. */
+typedef braze_string bz_span;
+
+static inline bz_span bz_span_of(const char *string) { return (bz_span){string, strlen(string)}; }
+static inline bz_span bz_span_after(bz_span span, size_t count) {
+    return (bz_span){span.bytes + count, span.size - count};
+}
+static inline bool bz_span_starts(bz_span span, const char *prefix) {
+    return span.size >= strlen(prefix) && (!*prefix || memcmp(span.bytes, prefix, strlen(prefix)) == 0);
+}
+static inline bool bz_span_is(bz_span span, const char *string) {
+    return span.size == strlen(string) && bz_span_starts(span, string);
+}
+/* The arguments of "%.*s", cut to a length that suits a message. */
+#define BZ_SHOW(span) (int)((span).size < 200 ? (span).size : 200), ((span).size ? (span).bytes : "")
+
+/* Maps a regular file, read-only. */
+bool bz_file_map(const char *path, bz_span *contents, bz_error *err);
+/* Accepts a zeroed span. */
+void bz_file_unmap(bz_span contents);
+/* Writes the pieces beside `path` and renames the result, so that failure leaves an earlier file as it was. */
+bool bz_file_write(const char *path, const bz_span *pieces, size_t count, bz_error *err);
+/* Fails as bz_file_write would at its start, and changes nothing. */
+bool bz_file_check_writable(const char *path, bz_error *err);
+/* Makes a folder and its missing parents. */
+bool bz_folder_create(const char *path, bz_error *err);
+
+#endif

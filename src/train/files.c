@@ -1,0 +1,134 @@
+/* Trained models and checkpoints. docs/training.md lists a checkpoint's tensors. */
+#include "formats/onnx/save.h"
+#include "train/ranks.h"
+
+enum { FORMAT_VERSION = 1 };
+enum { VERSION, OPTIMIZER, STEPS, SEED, POSITION, LOSS_SCALE_EXPONENT, COUNTER_COUNT };
+static const char *const counter_names[COUNTER_COUNT] = {
+    "braze/version", "braze/optimizer", "braze/steps", "braze/seed", "braze/position", "braze/loss_scale_exponent"};
+
+static const bz_source_value *source_of(const braze_trainer *trainer, const bz_state *state) {
+    return &trainer->context->model->source->values[state->source];
+}
+
+bool bz_trainer_save(braze_trainer *trainer, const char *path, bz_error *err) {
+    if (!bz_is_first_rank())
+        return true;
+    bz_bundle weights = {0};
+    bool done = true;
+    for (size_t i = 0; done && i < trainer->state.count; i++) {
+        const bz_state *state = &trainer->state.items[i];
+        const bz_source_value *stored = source_of(trainer, state);
+        done = state->moment || bz_bundle_add(&weights, bz_span_of(stored->name),
+                                              bz_read_state(trainer, state, stored->initializer->type, err), err);
+    }
+    done = done && bz_onnx_save(trainer->context->model->source, &weights, path, err);
+    bz_bundle_free(&weights);
+    return done || bz_fail_in(err, "%s", path);
+}
+
+/* Its name in a checkpoint, which `text` owns. */
+static const char *name_of(const braze_trainer *trainer, const bz_state *state, bz_text *text, bz_error *err) {
+    static const char *const folders[1 + BZ_MOST_MOMENTS] = {"weight", "moment1", "moment2"};
+    text->size = 0;
+    bz_print(text, "%s/%s", folders[state->moment], source_of(trainer, state)->name);
+    return bz_text_get(text, err);
+}
+
+bool bz_trainer_save_checkpoint(braze_trainer *trainer, const char *path, bz_error *err) {
+    if (!bz_is_first_rank())
+        return true;
+    const bz_progress *p = &trainer->progress;
+    int64_t counters[COUNTER_COUNT] = {FORMAT_VERSION, trainer->settings.optimizer, p->steps, p->seed,
+                                       p->position,    p->loss_scale_exponent};
+    bz_bundle file = {0};
+    bz_text text = {0};
+    bool done = true;
+    for (int i = 0; done && i < COUNTER_COUNT; i++) {
+        bz_tensor counter = {BRAZE_INT64, .data = &counters[i]};
+        done = bz_bundle_add(&file, bz_span_of(counter_names[i]), bz_value_borrow(&counter, err), err);
+    }
+    for (size_t i = 0; done && i < trainer->state.count; i++) {
+        const bz_state *state = &trainer->state.items[i];
+        const char *name = name_of(trainer, state, &text, err);
+        done = name && bz_bundle_add(&file, bz_span_of(name), bz_read_state(trainer, state, trainer->real, err), err);
+    }
+    done = done && bz_safetensors_write(path, &file, err);
+    bz_text_free(&text);
+    bz_bundle_free(&file);
+    return done || bz_fail_in(err, "%s", path);
+}
+
+static bool read_counters(const braze_trainer *trainer, const bz_bundle *file, bz_progress *progress, bz_error *err) {
+    int64_t counters[COUNTER_COUNT];
+    for (int i = 0; i < COUNTER_COUNT; i++) {
+        const braze_value *value = bz_bundle_find(file, counter_names[i]);
+        if (!value || value->tensor.type != BRAZE_INT64 || value->tensor.rank != 0)
+            return bz_fail(err, BRAZE_BAD_FILE, "not a checkpoint: it has no int64 scalar \"%s\"", counter_names[i]);
+        counters[i] = bz_tensor_integer(&value->tensor, 0);
+        if (counters[VERSION] != FORMAT_VERSION)
+            return bz_fail(err, BRAZE_UNSUPPORTED, "the checkpoint has format version %" PRId64 ", but we read %d",
+                           counters[VERSION], FORMAT_VERSION);
+        int64_t highest = i == LOSS_SCALE_EXPONENT ? BZ_MOST_LOSS_SCALE_EXPONENT
+                          : i == SEED              ? INT64_MAX
+                                                   : INT64_MAX / 2;
+        if (counters[i] < 0 || counters[i] > highest)
+            return bz_fail(err, BRAZE_BAD_FILE, "\"%s\" is %" PRId64 ", but must be from 0 to %" PRId64,
+                           counter_names[i], counters[i], highest);
+    }
+    if (counters[OPTIMIZER] != trainer->settings.optimizer)
+        return bz_fail(err, BRAZE_BAD_FILE, "the checkpoint is of another optimizer than this trainer's");
+    *progress = (bz_progress){counters[STEPS], counters[SEED], counters[POSITION], counters[LOSS_SCALE_EXPONENT]};
+    return true;
+}
+
+/* The checkpoint's tensor for a piece of state, if it has one that fits. */
+static const bz_tensor *find_state(const braze_trainer *trainer, const bz_state *state, const bz_bundle *file,
+                                   bz_error *err) {
+    bz_text text = {0};
+    const char *name = name_of(trainer, state, &text, err);
+    const braze_value *value = name ? bz_bundle_find(file, name) : NULL;
+    const bz_tensor *found = value ? &value->tensor : NULL, *own = source_of(trainer, state)->initializer;
+    bool fits = found && found->type == trainer->real && found->rank == own->rank &&
+                memcmp(found->dims, own->dims, (size_t)own->rank * sizeof own->dims[0]) == 0;
+    if (name && !found)
+        bz_error_set(err, BRAZE_BAD_FILE, "it has no \"%s\", so it is of another model or other settings", name);
+    else if (found && !fits)
+        bz_error_set(err, BRAZE_BAD_FILE, "\"%s\" is %s %s, but the model has %s %s", name, bz_dtype(found->type)->name,
+                     bz_dims_label(found->rank, found->dims).text, bz_dtype(trainer->real)->name,
+                     bz_dims_label(own->rank, own->dims).text);
+    bz_text_free(&text);
+    return fits ? found : NULL;
+}
+
+static bool restore(braze_trainer *trainer, const bz_bundle *file, bz_error *err) {
+    bz_progress progress;
+    size_t count = trainer->state.count;
+    bool done = read_counters(trainer, file, &progress, err);
+    for (size_t i = 0; done && i < count; i++)
+        done = find_state(trainer, &trainer->state.items[i], file, err) != NULL;
+    if (done && file->entries.count != COUNTER_COUNT + count)
+        return bz_fail(err, BRAZE_BAD_FILE, "it has %zu weights and moments, but this trainer has %zu",
+                       file->entries.count - COUNTER_COUNT, count);
+    for (size_t i = 0; done && i < count; i++) {
+        const bz_tensor *found = find_state(trainer, &trainer->state.items[i], file, err);
+        done = found && bz_write_state(trainer, &trainer->state.items[i], found, err);
+    }
+    if (done)
+        trainer->progress = progress;
+    return done && bz_settle(trainer->context, err);
+}
+
+static bool read_checkpoint(braze_trainer *trainer, const char *path, bz_error *err) {
+    bz_span contents = {0};
+    bz_bundle file = {0};
+    bool done =
+        bz_file_map(path, &contents, err) && bz_safetensors_parse(contents, &file, err) && restore(trainer, &file, err);
+    bz_file_unmap(contents);
+    bz_bundle_free(&file);
+    return done || bz_fail_in(err, "%s", path);
+}
+
+bool bz_trainer_load_checkpoint(braze_trainer *trainer, const char *path, bz_error *err) {
+    return bz_share_state(trainer, !bz_is_first_rank() || read_checkpoint(trainer, path, err), err);
+}

@@ -1,0 +1,219 @@
+/* Which of a model's initializers a trainer changes, and their copies on the device. */
+#include "ir/evaluate.h"
+#include "train/trainer.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+enum { MEAN_INPUT = 3, VARIANCE_INPUT = 4, MOST_INPUTS = 32 };
+
+/* Inputs that set an operator up, and are no weights though they may be floats: a bit for each. */
+static const struct {
+    const char *op;
+    uint32_t inputs;
+} fixed_inputs[] = {
+    {"Attention", 0x38},
+    {"BatchNormalization", 0x18},
+    {"Clip", 0x6},
+    {"DequantizeLinear", 0x6},
+    {"Dropout", 0x6},
+    {"GRU", 0x20},
+    {"LSTM", 0x60},
+    {"NegativeLogLikelihoodLoss", 0x4},
+    {"OneHot", 0x6},
+    {"Pad", 0x4},
+    {"Pow", 0x2},
+    {"QuantizeLinear", 0x6},
+    {"RNN", 0x20},
+    {"Range", 0x7},
+    {"Resize", 0xE},
+    {"RotaryEmbedding", 0x6},
+    {"SoftmaxCrossEntropyLoss", 0x4},
+    {"Upsample", 0x2},
+};
+
+/* What the main graph does with a value. */
+typedef struct usage {
+    int readers, convolutions; /* the latter read it as their weights */
+    bool is_fixed, is_frozen, is_statistic;
+} usage;
+
+static bool is_batch_norm(const bz_source_node *node) {
+    return !*node->domain && strcmp(node->op, "BatchNormalization") == 0 && node->inputs.count > VARIANCE_INPUT &&
+           node->inputs.items[MEAN_INPUT] != BZ_ABSENT && node->inputs.items[VARIANCE_INPUT] != BZ_ABSENT;
+}
+
+static void note_settings(usage *usages, const bz_source_node *node) {
+    uint32_t fixed = 0;
+    for (size_t i = 0; i < BZ_COUNT(fixed_inputs); i++)
+        fixed |= !*node->domain && strcmp(fixed_inputs[i].op, node->op) == 0 ? fixed_inputs[i].inputs : 0;
+    for (int i = 0; i < node->inputs.count && i < MOST_INPUTS; i++)
+        if (node->inputs.items[i] != BZ_ABSENT)
+            usages[node->inputs.items[i]].is_fixed |= fixed >> i & 1;
+}
+
+static void note_readers(usage *usages, const bz_source_node *node) {
+    for (int i = 0; i < node->inputs.count; i++)
+        if (node->inputs.items[i] != BZ_ABSENT)
+            usages[node->inputs.items[i]].readers++;
+    bool convolves = !*node->domain && (strcmp(node->op, "Conv") == 0 || strcmp(node->op, "ConvTranspose") == 0);
+    if (convolves && node->inputs.count > 1 && node->inputs.items[1] != BZ_ABSENT)
+        usages[node->inputs.items[1]].convolutions++;
+    for (int i = 0; i < node->captures.count; i++)
+        usages[node->captures.items[i]].readers++;
+}
+
+/* Patterns as in a shell, separated by commas. One that starts with "!" thaws what earlier ones froze. */
+static bool freeze(usage *usages, const bz_model *source, const char *patterns, bz_error *err) {
+    bz_arena arena = {0};
+    bool done = true;
+    for (const char *rest = patterns; done && rest && *rest; rest += strspn(rest, ",")) {
+        size_t length = strcspn(rest, ",");
+        const char *pattern = bz_arena_copy(&arena, rest, length, err);
+        bool thaws = *rest == '!', is_used = false;
+        for (int id = 0; pattern && id < source->value_count; id++)
+            if ((source->values[id].initializer || usages[id].is_fixed) &&
+                fnmatch(pattern + thaws, source->values[id].name, 0) == 0) {
+                usages[id].is_frozen = !thaws;
+                is_used = true;
+            }
+        done = pattern && (is_used || bz_fail(err, BRAZE_BAD_INPUT, "freeze: no weight matches \"%s\"", pattern));
+        rest += length;
+    }
+    bz_arena_free(&arena);
+    return done;
+}
+
+static bool note_statistics(usage *usages, const braze_model *model, const bz_source_node *node, bz_error *err) {
+    const int *inputs = node->inputs.items;
+    for (int i = 1; i < node->outputs.count; i++)
+        if (node->outputs.items[i] != BZ_ABSENT && model->facts[node->outputs.items[i]].last_use >= 0)
+            return bz_fail(err, BRAZE_UNSUPPORTED, "its output %d is read, but a trainer keeps the statistics itself",
+                           i);
+    if (usages[inputs[MEAN_INPUT]].is_frozen || usages[inputs[VARIANCE_INPUT]].is_frozen)
+        return true;
+    for (int i = MEAN_INPUT; i <= VARIANCE_INPUT; i++) {
+        const bz_source_value *value = &model->source->values[inputs[i]];
+        if (!value->initializer || !bz_is_float(value->initializer->type) || usages[inputs[i]].readers > 1)
+            return bz_fail(err, BRAZE_UNSUPPORTED,
+                           "\"%s\" is computed or shared, but a running statistic must be an initializer of its own; "
+                           "export the model in training mode, or freeze the statistic",
+                           value->name);
+        usages[inputs[i]].is_statistic = true;
+    }
+    return true;
+}
+
+static bool find_usages(usage *usages, const braze_trainer *trainer, bz_error *err) {
+    const braze_model *model = trainer->context->model;
+    const bz_source_graph *graph = model->source->graphs[0];
+    for (int i = 0; i < graph->node_count; i++)
+        note_readers(usages, &graph->nodes[i]);
+    for (int i = 0; i < model->source->graph_count; i++)
+        for (int j = 0; j < model->source->graphs[i]->node_count; j++)
+            note_settings(usages, &model->source->graphs[i]->nodes[j]);
+    if (!freeze(usages, model->source, trainer->settings.freeze, err))
+        return false;
+    for (const bz_source_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (is_batch_norm(node) && !note_statistics(usages, model, node, err))
+            return bz_fail_in(err, "node \"%s\" (%s)", node->name, node->op);
+    return true;
+}
+
+/* Exporters store constants such as an epsilon as scalar initializers. */
+static bool is_weight(const bz_tensor *initializer, const usage *u) {
+    return initializer && bz_is_float(initializer->type) && bz_dtype_size(initializer->type) > 1 &&
+           initializer->rank > 0 && u->readers && !u->is_fixed && !u->is_frozen;
+}
+
+braze_value *bz_converted(const bz_tensor *tensor, braze_dtype type, bz_error *err) {
+    braze_value *copy = bz_value_create(type, tensor->rank, tensor->dims, err);
+    if (copy && bz_tensor_count(tensor))
+        bz_evaluate_copy(&copy->tensor, tensor);
+    return copy;
+}
+
+static bz_tensor with_axis_moved(bz_tensor t, int from, int to) {
+    const bz_tensor old = t;
+    for (int axis = 0, next = 0; axis < t.rank; axis++) {
+        next += axis != to && next == from;
+        int source = axis == to ? from : next++;
+        t.dims[axis] = old.dims[source];
+        t.strides[axis] = old.strides[source];
+    }
+    return t;
+}
+
+static bz_tensor as_kept(const bz_state *state, const bz_tensor *t) {
+    return state->channels_last ? with_axis_moved(*t, 1, t->rank - 1) : *t;
+}
+
+braze_value *bz_read_state(braze_trainer *trainer, const bz_state *state, braze_dtype type, bz_error *err) {
+    braze_value *kept = bz_context_move(trainer->context, state->value, BRAZE_ON_HOST, err);
+    if (!kept || (!state->channels_last && type == kept->tensor.type))
+        return kept;
+    bz_tensor view = state->channels_last ? with_axis_moved(kept->tensor, kept->tensor.rank - 1, 1) : kept->tensor;
+    braze_value *copy = bz_converted(&view, type, err);
+    bz_value_release(kept);
+    return copy;
+}
+
+static bool upload(braze_trainer *trainer, const bz_state *state, braze_value *host, bz_error *err) {
+    braze_context *context = trainer->context;
+    bz_device *device = context->model->device;
+    size_t bytes = host ? bz_tensor_bytes(&host->tensor) : 0;
+    context->is_busy = true;
+    bool done = host && bz_device_enter(device, err) &&
+                (!bytes || device->calls->copy(context->stream, state->value->tensor.data, host->tensor.data, bytes,
+                                               BZ_HOST_TO_DEVICE, err));
+    bz_value_release(host);
+    return done;
+}
+
+bool bz_write_state(braze_trainer *trainer, const bz_state *state, const bz_tensor *tensor, bz_error *err) {
+    bz_tensor view = as_kept(state, tensor);
+    return upload(trainer, state, bz_converted(&view, trainer->real, err), err);
+}
+
+static bool add_state(braze_trainer *trainer, bz_state state, bz_error *err) {
+    const bz_tensor *stored = trainer->context->model->source->values[state.source].initializer;
+    bz_tensor like = bz_tensor_dense(trainer->real, stored->rank, as_kept(&state, stored).dims, NULL);
+    bool done = (state.value = bz_buffers_take(trainer->context->buffers, &like, 0, err)) &&
+                (state.moment ? upload(trainer, &state, bz_value_create(like.type, like.rank, like.dims, err), err)
+                              : bz_write_state(trainer, &state, stored, err)) &&
+                bz_push(&trainer->state, err, state);
+    if (!done)
+        bz_value_release(state.value);
+    return done;
+}
+
+static bool add_all_state(braze_trainer *trainer, const usage *usages, bz_error *err) {
+    const bz_model *source = trainer->context->model->source;
+    int weights = 0;
+    trainer->real = BRAZE_FLOAT32;
+    for (int id = 0; id < source->value_count; id++)
+        if (is_weight(source->values[id].initializer, &usages[id])) {
+            weights++;
+            trainer->real = source->values[id].initializer->type == BRAZE_FLOAT64 ? BRAZE_FLOAT64 : trainer->real;
+        }
+    bool done =
+        weights || bz_fail(err, BRAZE_BAD_MODEL,
+                           "there is nothing to train: every float initializer is frozen, a scalar or a setting");
+    for (int id = 0; done && id < source->value_count; id++) {
+        int count = is_weight(source->values[id].initializer, &usages[id]) ? 1 + trainer->moment_count
+                                                                           : usages[id].is_statistic;
+        bool channels_last = count && usages[id].convolutions && source->values[id].initializer->rank > 2;
+        for (int moment = 0; done && moment < count; moment++)
+            done = add_state(trainer, (bz_state){id, moment, usages[id].is_statistic, channels_last}, err);
+    }
+    return done;
+}
+
+bool bz_create_state(braze_trainer *trainer, bz_error *err) {
+    const bz_model *source = trainer->context->model->source;
+    usage *usages = bz_allocate((size_t)source->value_count, sizeof *usages, err);
+    bool done = usages && find_usages(usages, trainer, err) && add_all_state(trainer, usages, err) &&
+                bz_settle(trainer->context, err);
+    bz_free(usages);
+    return done || bz_fail_in(err, "%s", source->path);
+}
