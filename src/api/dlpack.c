@@ -96,10 +96,10 @@ braze_status braze_value_from_dlpack(dl_managed *tensor, braze_value **value) {
     if (value)
         *value = NULL;
     if (!tensor || !value)
-        return bz_finish_null(__func__);
+        return bz_status_of_null(__func__);
     if (!read_tensor(tensor, &dense, &err) || !find_location(tensor, &location, &err) ||
         !(*value = bz_value_borrow(&dense, &err)))
-        return bz_finish(false, &err);
+        return bz_status_of(false, &err);
     (*value)->location = location;
     (*value)->release = call_deleter;
     (*value)->owner = tensor;
@@ -122,14 +122,14 @@ braze_status braze_value_to_dlpack(braze_value *value, dl_managed **tensor) {
     if (tensor)
         *tensor = NULL;
     if (!value || !tensor)
-        return bz_finish_null(__func__);
+        return bz_status_of_null(__func__);
     bz_tensor *t = &value->tensor;
     if (value->kind != BRAZE_TENSOR || !types[t->type].lanes)
-        return bz_finish(bz_fail(&err, BRAZE_UNSUPPORTED, "DLPack cannot hold %s",
-                                 value->kind == BRAZE_TENSOR ? bz_dtype(t->type)->name : "anything but a tensor"),
-                         &err);
+        return bz_status_of(bz_fail(&err, BRAZE_UNSUPPORTED, "DLPack cannot hold %s",
+                                    value->kind == BRAZE_TENSOR ? bz_dtype(t->type)->name : "anything but a tensor"),
+                            &err);
     if (!(*tensor = bz_allocate(1, sizeof **tensor, &err)))
-        return bz_finish(false, &err);
+        return bz_status_of(false, &err);
     **tensor = (dl_managed){DL_MAJOR,
                             1,
                             bz_value_retain(value),

@@ -7,7 +7,7 @@ static braze_status load(const char *path, bz_span bytes, const braze_options *o
     bz_budget *budget;
     if (bz_options_open_budget(options, &budget, &err))
         *graph = bz_source_open(path, bytes, options ? options->init : "", &err);
-    braze_status status = bz_finish(*graph != NULL, &err);
+    braze_status status = bz_status_of(*graph != NULL, &err);
     bz_budget_release(budget);
     return status;
 }
@@ -15,21 +15,21 @@ static braze_status load(const char *path, bz_span bytes, const braze_options *o
 braze_status braze_graph_load(const char *path, const braze_options *options, braze_graph **graph) {
     if (graph)
         *graph = NULL;
-    return path && graph ? load(path, (bz_span){0}, options, graph) : bz_finish_null(__func__);
+    return path && graph ? load(path, (bz_span){0}, options, graph) : bz_status_of_null(__func__);
 }
 
 braze_status braze_graph_load_bytes(const void *bytes, size_t size, const braze_options *options, braze_graph **graph) {
     if (graph)
         *graph = NULL;
-    return bytes && graph ? load(NULL, (bz_span){bytes, size}, options, graph) : bz_finish_null(__func__);
+    return bytes && graph ? load(NULL, (bz_span){bytes, size}, options, graph) : bz_status_of_null(__func__);
 }
 
 void braze_graph_free(braze_graph *graph) { bz_source_close(graph); }
 
 braze_status braze_graph_set_weight(braze_graph *graph, const char *name, braze_value *value) {
     bz_error err;
-    return graph && name && value ? bz_finish(bz_source_set_weight(graph, name, value, &err), &err)
-                                  : bz_finish_null(__func__);
+    return graph && name && value ? bz_status_of(bz_source_set_weight(graph, name, value, &err), &err)
+                                  : bz_status_of_null(__func__);
 }
 
 static bool read_settings(const char *const *settings, bz_graph_request *request, bz_error *err) {
@@ -46,7 +46,7 @@ braze_status braze_graph_describe(braze_graph *graph, const char *const *setting
     if (text)
         *text = NULL;
     if (!graph || !text)
-        return bz_finish_null(__func__);
+        return bz_status_of_null(__func__);
     bz_error err;
     bz_graph_request request = {0};
     bz_budget_use(graph->budget);
@@ -54,18 +54,18 @@ braze_status braze_graph_describe(braze_graph *graph, const char *const *setting
     if (read_settings(settings, &request, &err) && bz_source_describe(graph, &request, &graph->text, &err))
         *text = bz_text_get(&graph->text, &err);
     bz_graph_request_free(&request);
-    return bz_finish(*text != NULL, &err);
+    return bz_status_of(*text != NULL, &err);
 }
 
 braze_status braze_graph_save(braze_graph *graph, const char *path, const char *const *settings) {
     if (!graph || !path)
-        return bz_finish_null(__func__);
+        return bz_status_of_null(__func__);
     bz_error err;
     bz_graph_request request = {0};
     bz_text report = {0};
     bz_budget_use(graph->budget);
     bool done = read_settings(settings, &request, &err) && bz_source_save(graph, &request, path, &report, &err);
-    braze_status status = bz_finish(done, &err);
+    braze_status status = bz_status_of(done, &err);
     if (!done && report.size && !report.failed)
         bz_set_last_error(report.bytes);
     bz_graph_request_free(&request);

@@ -6,14 +6,14 @@
 
 braze_status braze_options_create(braze_options **options) {
     bz_error err;
-    return options ? bz_finish((*options = bz_allocate(1, sizeof **options, &err)) != NULL, &err)
-                   : bz_finish_null(__func__);
+    return options ? bz_status_of((*options = bz_allocate(1, sizeof **options, &err)) != NULL, &err)
+                   : bz_status_of_null(__func__);
 }
 
 braze_status braze_options_set(braze_options *options, const char *name, const char *value) {
     bz_error err;
-    return options && name && value ? bz_finish(bz_options_set(options, name, value, &err), &err)
-                                    : bz_finish_null(__func__);
+    return options && name && value ? bz_status_of(bz_options_set(options, name, value, &err), &err)
+                                    : bz_status_of_null(__func__);
 }
 
 void braze_options_free(braze_options *options) { bz_free(options); }
@@ -25,11 +25,11 @@ static braze_status load(const char *path, bz_span bytes, const braze_options *o
     bz_error err;
     bz_budget *budget;
     if (!bz_options_open_budget(options, &budget, &err))
-        return bz_finish(false, &err);
+        return bz_status_of(false, &err);
     bz_model *source = path ? bz_model_open_with(path, init_of(options), &err)
                             : bz_model_parse_with(bytes.bytes, bytes.size, init_of(options), &err);
     *model = source ? bz_runtime_load(source, options, &err) : NULL;
-    braze_status status = bz_finish(*model != NULL, &err);
+    braze_status status = bz_status_of(*model != NULL, &err);
     bz_budget_release(budget);
     return status;
 }
@@ -37,13 +37,13 @@ static braze_status load(const char *path, bz_span bytes, const braze_options *o
 braze_status braze_model_load(const char *path, const braze_options *options, braze_model **model) {
     if (model)
         *model = NULL;
-    return path && model ? load(path, (bz_span){0}, options, model) : bz_finish_null(__func__);
+    return path && model ? load(path, (bz_span){0}, options, model) : bz_status_of_null(__func__);
 }
 
 braze_status braze_model_load_bytes(const void *bytes, size_t size, const braze_options *options, braze_model **model) {
     if (model)
         *model = NULL;
-    return bytes && model ? load(NULL, (bz_span){bytes, size}, options, model) : bz_finish_null(__func__);
+    return bytes && model ? load(NULL, (bz_span){bytes, size}, options, model) : bz_status_of_null(__func__);
 }
 
 void braze_model_free(braze_model *model) {
@@ -77,9 +77,9 @@ braze_status braze_context_create(braze_model *model, braze_context **context) {
     if (context)
         *context = NULL;
     if (!model || !context)
-        return bz_finish_null(__func__);
+        return bz_status_of_null(__func__);
     bz_begin(model);
-    return bz_finish((*context = bz_context_create(model, &err)) != NULL, &err);
+    return bz_status_of((*context = bz_context_create(model, &err)) != NULL, &err);
 }
 
 void braze_context_free(braze_context *context) {
@@ -89,16 +89,16 @@ void braze_context_free(braze_context *context) {
 
 braze_status braze_context_set_input(braze_context *context, const char *name, braze_value *value) {
     bz_error err;
-    return context && name ? bz_finish(bz_context_set_input(context, name, value, &err), &err)
-                           : bz_finish_null(__func__);
+    return context && name ? bz_status_of(bz_context_set_input(context, name, value, &err), &err)
+                           : bz_status_of_null(__func__);
 }
 
 braze_status braze_context_run(braze_context *context) {
     bz_error err;
     if (!context)
-        return bz_finish_null(__func__);
+        return bz_status_of_null(__func__);
     bz_begin(bz_context_model(context));
-    return bz_finish(bz_context_run(context, &err), &err);
+    return bz_status_of(bz_context_run(context, &err), &err);
 }
 
 void braze_context_cancel(braze_context *context) {
@@ -116,14 +116,14 @@ void braze_context_watch(braze_context *context, int (*should_stop)(void *state)
 braze_status braze_context_enqueue(braze_context *context, void *stream) {
     bz_error err;
     if (!context)
-        return bz_finish_null(__func__);
+        return bz_status_of_null(__func__);
     bz_begin(bz_context_model(context));
-    return bz_finish(bz_context_enqueue(context, stream, &err), &err);
+    return bz_status_of(bz_context_enqueue(context, stream, &err), &err);
 }
 
 braze_status braze_context_wait(braze_context *context) {
     bz_error err;
-    return context ? bz_finish(bz_context_wait(context, &err), &err) : bz_finish_null(__func__);
+    return context ? bz_status_of(bz_context_wait(context, &err), &err) : bz_status_of_null(__func__);
 }
 
 void braze_context_reset(braze_context *context) {
@@ -138,7 +138,7 @@ braze_status braze_context_get_output(braze_context *context, const char *name, 
     if (value)
         *value = NULL;
     if (!context || !name || !value)
-        return bz_finish_null(__func__);
+        return bz_status_of_null(__func__);
     bz_begin(bz_context_model(context));
-    return bz_finish((*value = bz_context_output(context, name, place, &err)) != NULL, &err);
+    return bz_status_of((*value = bz_context_output(context, name, place, &err)) != NULL, &err);
 }

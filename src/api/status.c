@@ -11,7 +11,7 @@ const char *braze_last_error(void) { return last_error; }
 
 void bz_set_last_error(const char *message) { snprintf(last_error, sizeof last_error, "%s", message); }
 
-braze_status bz_finish(bool done, const bz_error *err) {
+braze_status bz_status_of(bool done, const bz_error *err) {
     bz_budget_use(NULL);
     bz_device_leave();
     if (done)
@@ -20,7 +20,7 @@ braze_status bz_finish(bool done, const bz_error *err) {
     return err->status;
 }
 
-braze_status bz_finish_null(const char *function) {
+braze_status bz_status_of_null(const char *function) {
     snprintf(last_error, sizeof last_error, "%s: an argument is NULL", function);
     return BRAZE_BAD_ARGUMENT;
 }

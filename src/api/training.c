@@ -17,9 +17,9 @@ braze_status braze_context_gradients(braze_context *context, size_t output_count
     bz_error err;
     bz_gradient_request request = {output_count, outputs, output_gradients, wrt_count, wrt};
     if (!is_whole)
-        return bz_finish_null(__func__);
+        return bz_status_of_null(__func__);
     bz_begin(bz_context_model(context));
-    return bz_finish(bz_context_gradients(context, &request, place, gradients, &err), &err);
+    return bz_status_of(bz_context_gradients(context, &request, place, gradients, &err), &err);
 }
 
 static void begin(const braze_trainer *trainer) { bz_begin(bz_context_model(bz_trainer_context(trainer))); }
@@ -29,9 +29,9 @@ braze_status braze_trainer_create(braze_model *model, const char *const *setting
     if (trainer)
         *trainer = NULL;
     if (!model || !trainer)
-        return bz_finish_null(__func__);
+        return bz_status_of_null(__func__);
     bz_begin(model);
-    return bz_finish((*trainer = bz_trainer_create(model, settings, &err)) != NULL, &err);
+    return bz_status_of((*trainer = bz_trainer_create(model, settings, &err)) != NULL, &err);
 }
 
 void braze_trainer_free(braze_trainer *trainer) {
@@ -41,8 +41,8 @@ void braze_trainer_free(braze_trainer *trainer) {
 
 braze_status braze_trainer_set_input(braze_trainer *trainer, const char *name, braze_value *value) {
     bz_error err;
-    return trainer && name ? bz_finish(bz_context_set_input(bz_trainer_context(trainer), name, value, &err), &err)
-                           : bz_finish_null(__func__);
+    return trainer && name ? bz_status_of(bz_context_set_input(bz_trainer_context(trainer), name, value, &err), &err)
+                           : bz_status_of_null(__func__);
 }
 
 typedef bool scorer(braze_trainer *trainer, braze_value *labels, bz_score *score, bz_error *err);
@@ -53,15 +53,15 @@ static braze_status give_loss(scorer *run, braze_trainer *trainer, braze_value *
     begin(trainer);
     bool done = run(trainer, labels, &score, &err);
     *loss = score.loss;
-    return bz_finish(done, &err);
+    return bz_status_of(done, &err);
 }
 
 braze_status braze_trainer_step(braze_trainer *trainer, braze_value *labels, double *loss) {
-    return trainer && loss ? give_loss(bz_trainer_step, trainer, labels, loss) : bz_finish_null(__func__);
+    return trainer && loss ? give_loss(bz_trainer_step, trainer, labels, loss) : bz_status_of_null(__func__);
 }
 
 braze_status braze_trainer_evaluate(braze_trainer *trainer, braze_value *labels, double *loss) {
-    return trainer && loss ? give_loss(bz_trainer_evaluate, trainer, labels, loss) : bz_finish_null(__func__);
+    return trainer && loss ? give_loss(bz_trainer_evaluate, trainer, labels, loss) : bz_status_of_null(__func__);
 }
 
 int64_t braze_trainer_steps(braze_trainer *trainer) { return trainer ? bz_trainer_progress(trainer)->steps : 0; }
@@ -71,20 +71,20 @@ typedef bool file_user(braze_trainer *trainer, const char *path, bz_error *err);
 static braze_status use_file(file_user *use, braze_trainer *trainer, const char *path) {
     bz_error err;
     begin(trainer);
-    return bz_finish(use(trainer, path, &err), &err);
+    return bz_status_of(use(trainer, path, &err), &err);
 }
 
 int braze_rank(void) { return bz_launched_ranks().rank; }
 int braze_rank_count(void) { return bz_launched_ranks().count; }
 
 braze_status braze_trainer_save(braze_trainer *trainer, const char *path) {
-    return trainer && path ? use_file(bz_trainer_save, trainer, path) : bz_finish_null(__func__);
+    return trainer && path ? use_file(bz_trainer_save, trainer, path) : bz_status_of_null(__func__);
 }
 
 braze_status braze_trainer_save_checkpoint(braze_trainer *trainer, const char *path) {
-    return trainer && path ? use_file(bz_trainer_save_checkpoint, trainer, path) : bz_finish_null(__func__);
+    return trainer && path ? use_file(bz_trainer_save_checkpoint, trainer, path) : bz_status_of_null(__func__);
 }
 
 braze_status braze_trainer_load_checkpoint(braze_trainer *trainer, const char *path) {
-    return trainer && path ? use_file(bz_trainer_load_checkpoint, trainer, path) : bz_finish_null(__func__);
+    return trainer && path ? use_file(bz_trainer_load_checkpoint, trainer, path) : bz_status_of_null(__func__);
 }

@@ -22,8 +22,8 @@ braze_status braze_value_wrap(braze_dtype type, size_t rank, const int64_t *dims
     if (value)
         *value = NULL;
     if (!value || (rank && !dims))
-        return bz_finish_null(__func__);
-    return bz_finish((*value = wrap(type, rank, dims, data, &err)) != NULL, &err);
+        return bz_status_of_null(__func__);
+    return bz_status_of((*value = wrap(type, rank, dims, data, &err)) != NULL, &err);
 }
 
 static bool check_group(braze_kind kind, size_t count, braze_value *const *items, bz_error *err) {
@@ -49,9 +49,9 @@ braze_status braze_value_group(braze_kind kind, size_t count, braze_value *const
     for (size_t i = 0; is_complete && i < count; i++)
         is_complete = items[i] != NULL;
     if (!is_complete)
-        return bz_finish_null(__func__);
-    return bz_finish(check_group(kind, count, items, &err) && (*value = bz_value_group(kind, count, items, &err)),
-                     &err);
+        return bz_status_of_null(__func__);
+    return bz_status_of(check_group(kind, count, items, &err) && (*value = bz_value_group(kind, count, items, &err)),
+                        &err);
 }
 
 void braze_value_free(braze_value *value) {

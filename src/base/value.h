@@ -17,18 +17,20 @@ typedef struct bz_location {
 
 /* State that grows is stored with its growing axis first, and perhaps in a narrower type. These are the type and the
  * place of that axis as the model sees them. They are zeros in any other value, and in all that callers are given. */
-typedef struct bz_shown {
+typedef struct bz_logical_form {
     braze_dtype type;
     int axis;
-} bz_shown;
-static inline bool bz_shown_same(bz_shown a, bz_shown b) { return a.type == b.type && a.axis == b.axis; }
+} bz_logical_form;
+static inline bool bz_logical_form_same(bz_logical_form a, bz_logical_form b) {
+    return a.type == b.type && a.axis == b.axis;
+}
 
 struct braze_value {
     atomic_int references;
     braze_kind kind;
     bz_tensor tensor; /* dense. Of a sequence only the type is set, and only when it is known. */
     bz_location location;
-    bz_shown shown;
+    bz_logical_form logical;
     bool from_shapes; /* a few host integers that shapes decided, so later plans may be keyed by them */
     size_t item_count;
     braze_value **items;

@@ -8,7 +8,7 @@
 
 typedef struct tally {
     bool shows_progress;
-    int trials, rejected, contests, changed;
+    int trials, rejected, tuned_steps, changed;
     double guessed, chosen; /* seconds, summed over the distinct steps */
     bz_text json;
 } tally;
@@ -35,7 +35,7 @@ static void observe(void *state, const bz_trial *t) {
     tally *sum = state;
     print_trial(&sum->json, t, sum->trials++ == 0);
     sum->rejected += t->verdict != NULL;
-    sum->contests += t->won;
+    sum->tuned_steps += t->won;
     sum->changed += t->won && !t->is_guess;
     sum->guessed += t->is_guess ? t->seconds : 0;
     sum->chosen += t->won ? t->seconds : 0;
@@ -64,7 +64,7 @@ static bool report(const cli_session *s, const cli_steps *steps, const tally *su
     if (sum->trials)
         bz_print(&out,
                  "%d trials, of which %d were rejected; %d of %d distinct steps changed, from %.3f to %.3f ms in all\n",
-                 sum->trials, sum->rejected, sum->changed, sum->contests, 1e3 * sum->guessed, 1e3 * sum->chosen);
+                 sum->trials, sum->rejected, sum->changed, sum->tuned_steps, 1e3 * sum->guessed, 1e3 * sum->chosen);
     bz_print(&out, "cache: %s\n", *path ? bz_printable_of(path).text : "off");
     return cli_print_text(&out, err);
 }

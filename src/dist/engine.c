@@ -15,15 +15,15 @@ typedef struct collective_kernel {
     const void *truth; /* on the device: the result of a send or an await */
 } collective_kernel;
 
-static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
+static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
     for (int i = 0; i < p->input_count; i++)
         if (!bz_view_is_dense(p->graph, &p->inputs[i]))
             return bz_decline(err, "input %d is not dense", i);
     bz_route route;
-    if (!bz_find_route(shop->device, &route, err))
+    if (!bz_find_route(env->device, &route, err))
         return false;
     const char *means = route.transport == BZ_BY_COPY   ? "one rank"
-                        : route.transport == BZ_BY_NCCL ? bz_nccl_library(shop->device->location.kind)->title
+                        : route.transport == BZ_BY_NCCL ? bz_nccl_library(env->device->location.kind)->title
                         : route.why_not_nccl.status     ? "MPI through host memory"
                                                         : "MPI";
     bz_choices_add(choices, &route.transport, sizeof route.transport, "%s, %s",
@@ -88,13 +88,13 @@ static void destroy(bz_kernel *kernel) {
     bz_free(kernel);
 }
 
-static bool equip(collective_kernel *k, bz_workshop *shop, bz_graph *g, bz_error *err) {
+static bool equip(collective_kernel *k, bz_build_env *env, bz_graph *g, bz_error *err) {
     bool sends = bz_is_collective(k->node, BZ_COLLECTIVE_SEND), awaits = bz_is_collective(k->node, BZ_COLLECTIVE_AWAIT);
-    if ((sends || awaits) && !(k->truth = bz_weights_dense(shop, g, bz_integer(g, BRAZE_BOOL, true), err)))
+    if ((sends || awaits) && !(k->truth = bz_weights_dense(env, g, bz_integer(g, BRAZE_BOOL, true), err)))
         return false;
     if (k->transport == BZ_BY_NCCL)
-        return bz_nccl_prepare(shop->stream, err);
-    if (k->transport == BZ_BY_COPY || bz_device_is_host(shop->device) || awaits)
+        return bz_nccl_prepare(env->stream, err);
+    if (k->transport == BZ_BY_COPY || bz_device_is_host(env->device) || awaits)
         return true;
     bz_value largest = sends ? k->node->inputs[0] : k->node;
     k->base.needs_host = true;
@@ -102,13 +102,13 @@ static bool equip(collective_kernel *k, bz_workshop *shop, bz_graph *g, bz_error
     return k->staging != NULL;
 }
 
-static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
     collective_kernel *k = bz_allocate(1, sizeof *k, err);
     if (!k)
         return NULL;
     *k = (collective_kernel){{.launch = launch, .destroy = destroy}, p->anchor};
     memcpy(&k->transport, choice->recipe, sizeof k->transport);
-    if (equip(k, shop, p->graph, err))
+    if (equip(k, env, p->graph, err))
         return &k->base;
     destroy(&k->base);
     return NULL;

@@ -61,23 +61,23 @@ typedef struct bz_kernel {
 typedef struct bz_weights bz_weights;
 
 /* Where a kernel is built. */
-typedef struct bz_workshop {
+typedef struct bz_build_env {
     bz_device *device;
     bz_stream *stream;
     bz_pool *pool;       /* host threads, whatever the device */
     bz_weights *weights; /* see engine/weights.h */
-} bz_workshop;
+} bz_build_env;
 
 struct bz_engine {
     const char *name;
     bool fuses; /* it takes groups, so composites need not be claimed ahead of it */
     /* Lists ways to solve `p`, best guess first, or declines. */
-    bool (*propose)(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err);
-    bz_kernel *(*build)(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err);
+    bool (*propose)(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err);
+    bz_kernel *(*build)(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err);
     bool is_oracle; /* too slow to be worth measuring */
     /* Optional: called before its choices are measured, for a library that then knows better ones to propose.
      * `most_workspace` is 0 for no limit. A search that fails leaves the choices as they were. */
-    void (*search)(bz_workshop *shop, const bz_problem *p, size_t most_workspace);
+    void (*search)(bz_build_env *env, const bz_problem *p, size_t most_workspace);
 };
 
 #endif

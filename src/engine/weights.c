@@ -128,9 +128,9 @@ static size_t dense_bytes(const bz_graph *g, bz_value v) {
 }
 
 /* Writes the form into host memory. `packing` is NULL for the dense one. */
-static bool fill(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, void *host,
+static bool fill(bz_build_env *env, bz_graph *g, bz_value constant, const bz_packing *packing, void *host,
                  bz_error *err) {
-    bz_weight_store *store = shop->weights->store;
+    bz_weight_store *store = env->weights->store;
     if (!packing && constant->op == BZ_OP_CONSTANT)
         return memcpy(host, constant->data, dense_bytes(g, constant)) != NULL;
     if (!packing)
@@ -141,36 +141,36 @@ static bool fill(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_pac
     bool ready = mapped || (folded && store->fold(store->state, g, view.root, folded, err));
     if (ready) {
         bz_tensor source = bz_view_tensor(&view, NULL, mapped ? (void *)view.root->data : folded);
-        packing->pack(packing->recipe, &source, host, shop->pool);
+        packing->pack(packing->recipe, &source, host, env->pool);
     }
     bz_free(folded);
     return ready;
 }
 
-static bool fill_on_device(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, const form *f,
+static bool fill_on_device(bz_build_env *env, bz_graph *g, bz_value constant, const bz_packing *packing, const form *f,
                            bz_error *err) {
-    const bz_device_calls *calls = shop->device->calls;
-    if (bz_device_is_host(shop->device))
-        return fill(shop, g, constant, packing, f->data, err);
+    const bz_device_calls *calls = env->device->calls;
+    if (bz_device_is_host(env->device))
+        return fill(env, g, constant, packing, f->data, err);
     bool mapped = !packing && constant->op == BZ_OP_CONSTANT;
     void *host = mapped ? NULL : bz_allocate_aligned(f->bytes, err);
-    bool done = (mapped || (host && fill(shop, g, constant, packing, host, err))) &&
-                calls->copy(shop->stream, f->data, mapped ? constant->data : host, f->bytes, BZ_HOST_TO_DEVICE, err) &&
-                calls->wait(shop->stream, err); /* other streams will read it */
+    bool done = (mapped || (host && fill(env, g, constant, packing, host, err))) &&
+                calls->copy(env->stream, f->data, mapped ? constant->data : host, f->bytes, BZ_HOST_TO_DEVICE, err) &&
+                calls->wait(env->stream, err); /* other streams will read it */
     bz_free(host);
     return done;
 }
 
 /* A new idle form. */
-static form *make(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, bz_hash key,
+static form *make(bz_build_env *env, bz_graph *g, bz_value constant, const bz_packing *packing, bz_hash key,
                   bz_error *err) {
-    bz_weight_store *store = shop->weights->store;
+    bz_weight_store *store = env->weights->store;
     form *f = bz_check_growth(g, constant, err) ? bz_allocate(1, sizeof *f, err) : NULL;
     if (!f)
         return NULL;
     *f = (form){.key = key, .bytes = packing ? packing->bytes : dense_bytes(g, constant)};
     f->data = bz_slabs_allocate(&store->memory, f->bytes ? f->bytes : 1, err);
-    if (!f->data || !fill_on_device(shop, g, constant, packing, f, err) || !bz_table_put(&store->forms, key, f, err)) {
+    if (!f->data || !fill_on_device(env, g, constant, packing, f, err) || !bz_table_put(&store->forms, key, f, err)) {
         if (f->data)
             bz_slabs_release(&store->memory, f->data);
         bz_free(f);
@@ -186,9 +186,9 @@ static form *make(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_pa
     return f;
 }
 
-static void *fetch(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, bz_hash key,
+static void *fetch(bz_build_env *env, bz_graph *g, bz_value constant, const bz_packing *packing, bz_hash key,
                    bz_error *err) {
-    bz_weights *weights = shop->weights;
+    bz_weights *weights = env->weights;
     if (bz_graph_failed(g)) {
         *err = g->error;
         return NULL;
@@ -198,7 +198,7 @@ static void *fetch(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_p
         return f->data;
     pthread_mutex_lock(&weights->store->lock);
     f = bz_table_get(&weights->store->forms, key);
-    f = f ? f : make(shop, g, constant, packing, key, err);
+    f = f ? f : make(env, g, constant, packing, key, err);
     bool held = f && bz_table_put(&weights->held, key, f, err);
     if (held && f->holders++ == 0)
         leave_idle(weights->store, f);
@@ -206,17 +206,17 @@ static void *fetch(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_p
     return held ? f->data : NULL;
 }
 
-void *bz_weights_dense(bz_workshop *shop, bz_graph *g, bz_value constant, bz_error *err) {
+void *bz_weights_dense(bz_build_env *env, bz_graph *g, bz_value constant, bz_error *err) {
     while (constant->op == BZ_OP_RESHAPE)
         constant = constant->inputs[0];
     if (constant->op != BZ_OP_CONSTANT)
-        return fetch(shop, g, constant, NULL, constant->hash, err);
-    if (bz_device_is_host(shop->device) && (uintptr_t)constant->data % (uintptr_t)bz_dtype_size(constant->type) == 0)
+        return fetch(env, g, constant, NULL, constant->hash, err);
+    if (bz_device_is_host(env->device) && (uintptr_t)constant->data % (uintptr_t)bz_dtype_size(constant->type) == 0)
         return (void *)constant->data;
-    return fetch(shop, g, constant, NULL, bz_hash_word(constant->as.constant.content, dense_bytes(g, constant)), err);
+    return fetch(env, g, constant, NULL, bz_hash_word(constant->as.constant.content, dense_bytes(g, constant)), err);
 }
 
-void *bz_weights_packed(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, bz_error *err) {
+void *bz_weights_packed(bz_build_env *env, bz_graph *g, bz_value constant, const bz_packing *packing, bz_error *err) {
     bz_hash key = bz_hash_bytes(bz_hash_string(constant->hash, packing->name), packing->recipe, packing->recipe_size);
-    return fetch(shop, g, constant, packing, key, err);
+    return fetch(env, g, constant, packing, key, err);
 }

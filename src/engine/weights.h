@@ -8,7 +8,7 @@
 #include "engine/engine.h"
 
 /* The dense elements of a constant value of `g`, on the device. */
-void *bz_weights_dense(bz_workshop *shop, bz_graph *g, bz_value constant, bz_error *err);
+void *bz_weights_dense(bz_build_env *env, bz_graph *g, bz_value constant, bz_error *err);
 
 typedef struct bz_packing {
     const char *name;   /* with `recipe`, tells this form of the constant from all others */
@@ -21,7 +21,7 @@ typedef struct bz_packing {
 } bz_packing;
 
 /* A constant in an engine's own form, on the device. Only that form is kept. */
-void *bz_weights_packed(bz_workshop *shop, bz_graph *g, bz_value constant, const bz_packing *packing, bz_error *err);
+void *bz_weights_packed(bz_build_env *env, bz_graph *g, bz_value constant, const bz_packing *packing, bz_error *err);
 
 typedef struct bz_weight_store bz_weight_store;
 /* Computes a constant into dense host memory. */

@@ -1,5 +1,5 @@
 /* Index arithmetic in linear form. Each index has a range, which is what lets divisions and guards vanish. */
-#include "fusion/draft.h"
+#include "fusion/emitter.h"
 
 #include <math.h>
 #include <string.h>
@@ -9,18 +9,18 @@ typedef BZ_LIST(bz_term) term_list;
 static bz_limit limit_of(bz_dim dim) { return (bz_limit){(double)dim.constant, dim.scale, dim.variable}; }
 static bz_limit scaled(bz_limit a, double by) { return (bz_limit){a.constant * by, a.scale * by, a.variable}; }
 
-static double extreme(const bz_draft *d, bz_limit a, bool largest) {
+static double extreme(const bz_emitter *d, bz_limit a, bool largest) {
     const bz_variables *v = &d->graph->variables;
     return a.constant + a.scale * (double)((a.scale > 0) == largest ? v->highest : v->lowest)[a.variable];
 }
 
-static bz_limit add_limits(const bz_draft *d, bz_limit a, bz_limit b, bool upper) {
+static bz_limit add_limits(const bz_emitter *d, bz_limit a, bz_limit b, bool upper) {
     if (a.scale != 0 && b.scale != 0 && a.variable != b.variable)
         b = (bz_limit){.constant = extreme(d, b, upper)};
     return (bz_limit){a.constant + b.constant, a.scale + b.scale, a.scale != 0 ? a.variable : b.variable};
 }
 
-static bz_range term_range(const bz_draft *d, const bz_term *term) {
+static bz_range term_range(const bz_emitter *d, const bz_term *term) {
     bz_range r = term->value == BZ_NONE ? (bz_range){{1}, {1}} : d->ranges.items[term->value];
     for (int t = 0; t < term->stride.term_count; t++) {
         bz_limit extent = limit_of(term->stride.terms[t]);
@@ -43,7 +43,7 @@ static int compare_terms(const bz_term *a, const bz_term *b) {
 }
 
 /* Keeps the list sorted, with like terms added up. */
-static void add_term(bz_draft *d, term_list *list, bz_term term) {
+static void add_term(bz_emitter *d, term_list *list, bz_term term) {
     size_t at = 0;
     while (at < list->count && compare_terms(&list->items[at], &term) < 0)
         at++;
@@ -63,11 +63,11 @@ static void add_term(bz_draft *d, term_list *list, bz_term term) {
 }
 
 /* Ends the list. */
-static int sum_of(bz_draft *d, term_list *list) {
+static int sum_of(bz_emitter *d, term_list *list) {
     bz_instruction sum = bz_instruction_of(BZ_DO_SUM, BRAZE_INT64, BZ_NONE, BZ_NONE, BZ_NONE);
     sum.terms = list->items;
     sum.term_count = (int)list->count;
-    int index = bz_draft_add(d, sum);
+    int index = bz_emitter_add(d, sum);
     if (!d->failed) {
         bz_range total = {0};
         for (size_t t = 0; t < list->count; t++) {
@@ -80,7 +80,7 @@ static int sum_of(bz_draft *d, term_list *list) {
     return index;
 }
 
-static int index_in_range(bz_draft *d, int value, bz_limit high) {
+static int index_in_range(bz_emitter *d, int value, bz_limit high) {
     if (d->failed)
         return BZ_ZERO;
     term_list list = {0};
@@ -89,19 +89,19 @@ static int index_in_range(bz_draft *d, int value, bz_limit high) {
     return sum_of(d, &list);
 }
 
-int bz_index_of_value(bz_draft *d, int value, bz_dim size) {
+int bz_index_of_value(bz_emitter *d, int value, bz_dim size) {
     bz_limit high = limit_of(bz_dim_simplify(d->graph, size));
     high.constant--;
     return index_in_range(d, value, high);
 }
 
-int bz_index_of_dim(bz_draft *d, bz_dim dim) {
+int bz_index_of_dim(bz_emitter *d, bz_dim dim) {
     term_list list = {0};
     add_term(d, &list, (bz_term){BZ_NONE, bz_stride_times(d->graph, bz_stride_of(1), dim)});
     return sum_of(d, &list);
 }
 
-int bz_index_add(bz_draft *d, int a, bz_stride scale, int b) {
+int bz_index_add(bz_emitter *d, int a, bz_stride scale, int b) {
     if (d->failed || b == BZ_ZERO)
         return d->failed ? BZ_ZERO : a;
     term_list list = {0};
@@ -114,25 +114,25 @@ int bz_index_add(bz_draft *d, int a, bz_stride scale, int b) {
     return sum_of(d, &list);
 }
 
-static bool is_within(const bz_draft *d, int index, bz_dim size) {
+static bool is_within(const bz_emitter *d, int index, bz_dim size) {
     const bz_range *r = &d->ranges.items[index];
     bz_limit excess = add_limits(d, r->high, scaled(limit_of(size), -1), true);
     return extreme(d, r->low, false) >= 0 && extreme(d, excess, true) < 0;
 }
 
-static int with_size(bz_draft *d, bz_opcode opcode, braze_dtype type, int index, bz_dim size) {
+static int with_size(bz_emitter *d, bz_opcode opcode, braze_dtype type, int index, bz_dim size) {
     bz_instruction instruction = bz_instruction_of(opcode, type, index, BZ_NONE, BZ_NONE);
     instruction.as.size = size;
-    return bz_draft_add(d, instruction);
+    return bz_emitter_add(d, instruction);
 }
 
-int bz_index_within(bz_draft *d, int index, bz_dim size) {
+int bz_index_within(bz_emitter *d, int index, bz_dim size) {
     size = bz_dim_simplify(d->graph, size);
     return d->failed || is_within(d, index, size) ? BZ_NONE : with_size(d, BZ_DO_WITHIN, BRAZE_BOOL, index, size);
 }
 
 /* Looks for an axis that runs through several multiples of the divisor. */
-static void ask_for_split(bz_draft *d, int index, const bz_stride *divisor) {
+static void ask_for_split(bz_emitter *d, int index, const bz_stride *divisor) {
     const bz_instruction *sum = &d->list.items[index];
     for (int t = 0; t < sum->term_count && d->split_axis == BZ_NONE; t++) {
         const bz_term *term = &sum->terms[t];
@@ -147,7 +147,7 @@ static void ask_for_split(bz_draft *d, int index, const bz_stride *divisor) {
     }
 }
 
-void bz_index_divide(bz_draft *d, int index, bz_dim divisor, int *quotient, int *remainder) {
+void bz_index_divide(bz_emitter *d, int index, bz_dim divisor, int *quotient, int *remainder) {
     *quotient = *remainder = BZ_ZERO;
     divisor = bz_dim_simplify(d->graph, divisor);
     if (d->failed || bz_dim_is(divisor, 0))

@@ -1,6 +1,6 @@
 /* From graph nodes to a nest. Each output asks for its element at the domain's point, and each node passes the question
  * on to its inputs. The size of a group bounds the recursion. */
-#include "fusion/draft.h"
+#include "fusion/emitter.h"
 
 #include <string.h>
 
@@ -12,7 +12,7 @@ typedef struct place {
 } place;
 
 typedef struct builder {
-    bz_draft draft;
+    bz_emitter emitter;
     const bz_view *inputs;
     int input_count;
     bz_table values;
@@ -24,15 +24,15 @@ typedef struct builder {
 
 static int value_at(builder *b, bz_value node, const place *p);
 
-static bool is_one(const builder *b, bz_dim d) { return bz_dim_is_one(b->draft.graph, d); }
-static bool is_empty(const builder *b, bz_value node) { return bz_shape_bound(b->draft.graph, &node->shape) == 0; }
+static bool is_one(const builder *b, bz_dim d) { return bz_dim_is_one(b->emitter.graph, d); }
+static bool is_empty(const builder *b, bz_value node) { return bz_shape_bound(b->emitter.graph, &node->shape) == 0; }
 
 /* Places. */
 
 static int flatten(builder *b, const bz_shape *shape, const int *at, int from, int to) {
     int flat = BZ_ZERO;
     for (int d = from; d < to; d++)
-        flat = bz_index_add(&b->draft, at[d], bz_stride_of_axes(b->draft.graph, shape, 1U << d), flat);
+        flat = bz_index_add(&b->emitter, at[d], bz_stride_of_axes(b->emitter.graph, shape, 1U << d), flat);
     return flat;
 }
 
@@ -50,14 +50,14 @@ static void unflatten(builder *b, const bz_shape *shape, int flat, int from, int
     while (from < to && is_one(b, shape->dims[from]))
         from++;
     for (int d = to - 1; d > from; d--)
-        bz_index_divide(&b->draft, flat, shape->dims[d], &flat, &at[d]);
+        bz_index_divide(&b->emitter, flat, shape->dims[d], &flat, &at[d]);
     if (from < to)
         at[from] = flat;
 }
 
 /* Matches runs of dimensions that hold equally many elements, so that the others keep their indices. */
 static place reshape(builder *b, const place *p, const bz_shape *from, const bz_shape *to) {
-    bz_graph *g = b->draft.graph;
+    bz_graph *g = b->emitter.graph;
     place q = {.flat = p->flat, .guard = p->guard};
     for (int i = from->rank, j = to->rank; j > 0;) {
         int i_end = i, j_end = j;
@@ -85,7 +85,7 @@ static int broadcast_at(builder *b, bz_value input, bz_value node, const place *
 static int constant(builder *b, braze_dtype type, bz_scalar value) {
     bz_instruction i = bz_instruction_of(BZ_DO_CONSTANT, type, BZ_NONE, BZ_NONE, BZ_NONE);
     i.as.constant = value;
-    return bz_draft_add(&b->draft, i);
+    return bz_emitter_add(&b->emitter, i);
 }
 
 static int number(builder *b, braze_dtype type, double value) {
@@ -95,7 +95,7 @@ static int number(builder *b, braze_dtype type, double value) {
 static int map(builder *b, bz_function function, braze_dtype type, int x, int y, int z) {
     bz_instruction i = bz_instruction_of(BZ_DO_MAP, type, x, y, z);
     i.as.function = function;
-    return bz_draft_add(&b->draft, i);
+    return bz_emitter_add(&b->emitter, i);
 }
 
 static int unary(builder *b, bz_function f, braze_dtype type, int x) { return map(b, f, type, x, BZ_NONE, BZ_NONE); }
@@ -114,21 +114,21 @@ static int guarded_map(builder *b, bz_function function, braze_dtype type, const
     i.as.function = function;
     if (bz_can_fault(&i))
         i.guard = guard;
-    return bz_draft_add(&b->draft, i);
+    return bz_emitter_add(&b->emitter, i);
 }
 
 static int load(builder *b, int operand, const place *p) {
     const bz_view *view = &b->inputs[operand];
     int offset = p->flat;
-    if (!bz_view_is_dense(b->draft.graph, view)) {
+    if (!bz_view_is_dense(b->emitter.graph, view)) {
         offset = BZ_ZERO;
         for (int d = 0; d < view->value->shape.rank; d++)
-            offset = bz_index_add(&b->draft, offset, view->strides[d], p->at[d]);
+            offset = bz_index_add(&b->emitter, offset, view->strides[d], p->at[d]);
     }
     bz_instruction i = bz_instruction_of(BZ_DO_LOAD, view->value->type, offset, BZ_NONE, BZ_NONE);
     i.as.operand = operand;
     i.guard = p->guard;
-    return bz_draft_add(&b->draft, i);
+    return bz_emitter_add(&b->emitter, i);
 }
 
 static int map_at(builder *b, bz_value node, const place *p) {
@@ -145,7 +145,7 @@ static int view_at(builder *b, bz_value node, const place *p) {
         if (node->op == BZ_OP_TRANSPOSE)
             q.at[node->as.order[d]] = p->at[d];
         else if (node->op == BZ_OP_SLICE)
-            q.at[d] = bz_index_add(&b->draft, bz_index_of_dim(&b->draft, node->as.slice.starts[d]),
+            q.at[d] = bz_index_add(&b->emitter, bz_index_of_dim(&b->emitter, node->as.slice.starts[d]),
                                    bz_stride_of(node->as.slice.steps[d]), p->at[d]);
     }
     q = node->op == BZ_OP_RESHAPE ? reshape(b, p, &node->shape, &x->shape) : settle(b, &x->shape, q);
@@ -163,7 +163,7 @@ static int part_at(builder *b, bz_value part, place p, int inside, int otherwise
 }
 
 static int shifted_back(builder *b, int index, bz_dim by) {
-    return bz_index_add(&b->draft, index, bz_stride_of(-1), bz_index_of_dim(&b->draft, by));
+    return bz_index_add(&b->emitter, index, bz_stride_of(-1), bz_index_of_dim(&b->emitter, by));
 }
 
 static int pad_at(builder *b, bz_value node, const place *p) {
@@ -173,7 +173,7 @@ static int pad_at(builder *b, bz_value node, const place *p) {
     for (int d = 0; d < node->shape.rank; d++) {
         q.at[d] = shifted_back(b, p->at[d], node->as.before[d]);
         if (!bz_dim_is(node->as.before[d], 0) || !bz_dim_same(node->shape.dims[d], x->shape.dims[d]))
-            inside = both(b, inside, bz_index_within(&b->draft, q.at[d], x->shape.dims[d]));
+            inside = both(b, inside, bz_index_within(&b->emitter, q.at[d], x->shape.dims[d]));
     }
     return part_at(b, x, q, inside, value_at(b, node->inputs[1], &(place){.guard = p->guard}));
 }
@@ -183,14 +183,14 @@ static int concat_at(builder *b, bz_value node, const place *p) {
     place q = *p;
     for (int k = 0; k < node->input_count; k++) {
         bz_dim size = node->inputs[k]->shape.dims[axis];
-        value = part_at(b, node->inputs[k], q, bz_index_within(&b->draft, q.at[axis], size), value);
+        value = part_at(b, node->inputs[k], q, bz_index_within(&b->emitter, q.at[axis], size), value);
         q.at[axis] = shifted_back(b, q.at[axis], size);
     }
     return value;
 }
 
 static int gather_at(builder *b, bz_value node, const place *p) {
-    bz_draft *d = &b->draft;
+    bz_emitter *d = &b->emitter;
     bz_value data = node->inputs[0];
     bz_dim size = data->shape.dims[node->as.axis];
     int arguments[] = {broadcast_at(b, node->inputs[1], node, p), bz_index_of_dim(d, size), BZ_NONE};
@@ -202,7 +202,7 @@ static int gather_at(builder *b, bz_value node, const place *p) {
     q.guard = both(b, p->guard, exists);
     q = settle(b, &data->shape, q);
     int value = value_at(b, data, &q);
-    if (bz_draft_reads(d, value, index))
+    if (bz_emitter_reads(d, value, index))
         return value;
     /* The data is the same all along the axis, but the index must still be checked. */
     int always = binary(b, BZ_LESS_EQUAL, BRAZE_BOOL, BZ_ZERO, index);
@@ -221,7 +221,8 @@ typedef struct fold {
 } fold;
 
 static fold begin_fold(builder *b, bz_value node, const place *p) {
-    fold f = {b, bz_folded_axes(b->draft.graph, node), bz_folded_shape(node), bz_dtype(node->inputs[0]->type)->compute};
+    fold f = {b, bz_folded_axes(b->emitter.graph, node), bz_folded_shape(node),
+              bz_dtype(node->inputs[0]->type)->compute};
     f.point = f.axes ? reshape(b, &b->point, &b->domain, f.shape) : *p;
     f.x = value_at(b, node->inputs[0], &f.point);
     return f;
@@ -230,15 +231,15 @@ static fold begin_fold(builder *b, bz_value node, const place *p) {
 static int reduce(const fold *f, bz_reduction kind, braze_dtype type, int x) {
     bz_instruction i = bz_instruction_of(BZ_DO_REDUCE, type, x, BZ_NONE, BZ_NONE);
     i.as.reduction = kind;
-    return f->axes ? bz_draft_add(&f->b->draft, i) : x;
+    return f->axes ? bz_emitter_add(&f->b->emitter, i) : x;
 }
 
 static int folded_count(const fold *f, braze_dtype type) {
     builder *b = f->b;
-    bz_stride count = bz_stride_of_axes(b->draft.graph, f->shape, f->axes);
+    bz_stride count = bz_stride_of_axes(b->emitter.graph, f->shape, f->axes);
     if (!count.term_count)
         return number(b, type, (double)count.factor);
-    int index = bz_index_add(&b->draft, BZ_ZERO, count, bz_index_of_dim(&b->draft, bz_dim_of(1)));
+    int index = bz_index_add(&b->emitter, BZ_ZERO, count, bz_index_of_dim(&b->emitter, bz_dim_of(1)));
     return type == BRAZE_INT64 ? index : unary(b, BZ_CAST, type, index);
 }
 
@@ -319,7 +320,7 @@ static int operand_of(const builder *b, bz_value node) {
 static int compute(builder *b, bz_value node, const place *p) {
     if (is_empty(b, node))
         return number(b, node->type, 0);
-    if (node->op == BZ_OP_CONSTANT && bz_shape_bound(b->draft.graph, &node->shape) == 1)
+    if (node->op == BZ_OP_CONSTANT && bz_shape_bound(b->emitter.graph, &node->shape) == 1)
         return constant(b, node->type, bz_scalar_load(node->type, node->data));
     int operand = operand_of(b, node);
     if (operand != BZ_NONE)
@@ -327,7 +328,7 @@ static int compute(builder *b, bz_value node, const place *p) {
     if (bz_op_is_view(node->op))
         return view_at(b, node, p);
     switch (node->op) {
-    case BZ_OP_EXTENT: return bz_index_of_dim(&b->draft, node->as.extent);
+    case BZ_OP_EXTENT: return bz_index_of_dim(&b->emitter, node->as.extent);
     case BZ_OP_IOTA: return p->flat;
     case BZ_OP_MAP: return map_at(b, node, p);
     case BZ_OP_REDUCE: return reduce_at(b, node, p);
@@ -337,7 +338,7 @@ static int compute(builder *b, bz_value node, const place *p) {
     case BZ_OP_SOFTMAX: return softmax_at(b, node, p);
     case BZ_OP_LAYER_NORM: return layer_norm_at(b, node, p);
     default:
-        b->draft.failed = !bz_fail(b->draft.err, BRAZE_UNSUPPORTED, "%s cannot be fused", bz_op_name(node->op));
+        b->emitter.failed = !bz_fail(b->emitter.err, BRAZE_UNSUPPORTED, "%s cannot be fused", bz_op_name(node->op));
         return BZ_ZERO;
     }
 }
@@ -345,10 +346,10 @@ static int compute(builder *b, bz_value node, const place *p) {
 static int value_at(builder *b, bz_value node, const place *p) {
     int words[] = {node->id, p->flat, p->guard};
     bz_hash key = bz_hash_bytes((bz_hash){0}, words, sizeof(words));
-    int value = b->draft.failed ? BZ_ZERO : bz_draft_recall(&b->values, key);
+    int value = b->emitter.failed ? BZ_ZERO : bz_emitter_recall(&b->values, key);
     if (value == BZ_NONE) {
         value = compute(b, node, p);
-        bz_draft_remember(&b->draft, &b->values, key, value);
+        bz_emitter_remember(&b->emitter, &b->values, key, value);
     }
     return value;
 }
@@ -356,10 +357,10 @@ static int value_at(builder *b, bz_value node, const place *p) {
 /* The domain is that of any reduction behind `node`. */
 static void find_domain(builder *b, bz_value node) {
     bz_hash key = bz_hash_word((bz_hash){0}, (uint64_t)node->id);
-    if (b->folded || b->draft.failed || operand_of(b, node) != BZ_NONE || bz_table_get(&b->values, key))
+    if (b->folded || b->emitter.failed || operand_of(b, node) != BZ_NONE || bz_table_get(&b->values, key))
         return;
-    bz_draft_remember(&b->draft, &b->values, key, BZ_ZERO);
-    b->folded = bz_folded_axes(b->draft.graph, node);
+    bz_emitter_remember(&b->emitter, &b->values, key, BZ_ZERO);
+    b->folded = bz_folded_axes(b->emitter.graph, node);
     if (b->folded)
         b->domain = *bz_folded_shape(node);
     for (int k = 0; k < node->input_count; k++)
@@ -367,7 +368,7 @@ static void find_domain(builder *b, bz_value node) {
 }
 
 static void list_axes(builder *b) {
-    bz_nest *nest = b->draft.nest;
+    bz_nest *nest = b->emitter.nest;
     b->rows = b->domain;
     for (unsigned folded = 0; folded < 2; folded++) {
         nest->outer_count = nest->axis_count;
@@ -383,27 +384,27 @@ static void list_axes(builder *b) {
 }
 
 static void split_axis(builder *b) {
-    bz_nest *nest = b->draft.nest;
-    int axis = b->draft.split_axis;
+    bz_nest *nest = b->emitter.nest;
+    int axis = b->emitter.split_axis;
     size_t moved = (size_t)(nest->axis_count++ - axis);
     memmove(nest->sizes + axis + 1, nest->sizes + axis, moved * sizeof(bz_dim));
     memmove(b->dimension_of + axis + 1, b->dimension_of + axis, moved * sizeof(int));
-    nest->sizes[axis] = b->draft.split_rest;
-    nest->sizes[axis + 1] = b->draft.split_size;
+    nest->sizes[axis] = b->emitter.split_rest;
+    nest->sizes[axis + 1] = b->emitter.split_size;
     nest->outer_count += axis < nest->outer_count;
 }
 
 static void write_stores(builder *b, const bz_view *outputs, int count) {
-    bz_draft *d = &b->draft;
+    bz_emitter *d = &b->emitter;
     bz_table_free(&b->values);
-    bz_draft_restart(d);
+    bz_emitter_restart(d);
     place point = {.guard = BZ_NONE};
     for (int axis = 0; axis < d->nest->axis_count; axis++) {
         bz_instruction i = bz_instruction_of(BZ_DO_AXIS, BRAZE_INT64, BZ_NONE, BZ_NONE, BZ_NONE);
         i.as.axis = axis;
         bz_dim size = d->nest->sizes[axis];
         int *at = &point.at[b->dimension_of[axis]];
-        *at = bz_index_add(d, bz_index_of_value(d, bz_draft_add(d, i), size),
+        *at = bz_index_add(d, bz_index_of_value(d, bz_emitter_add(d, i), size),
                            bz_stride_times(d->graph, bz_stride_of(1), size), *at);
     }
     b->point = settle(b, &b->domain, point);
@@ -418,7 +419,7 @@ static void write_stores(builder *b, const bz_view *outputs, int count) {
         place p = reshape(b, of_rows ? &b->row : &b->point, of_rows ? &b->rows : &b->domain, &node->shape);
         bz_instruction i = bz_instruction_of(BZ_DO_STORE, node->type, p.flat, value_at(b, node, &p), BZ_NONE);
         i.as.operand = k;
-        bz_draft_add(d, i);
+        bz_emitter_add(d, i);
     }
 }
 
@@ -430,12 +431,12 @@ bool bz_nest_build(bz_nest *nest, bz_graph *g, const bz_view *inputs, int input_
         find_domain(&b, outputs[k].value);
     list_axes(&b);
     write_stores(&b, outputs, output_count);
-    while (!b.draft.failed && b.draft.split_axis != BZ_NONE && nest->axis_count < BZ_MAX_AXES) {
+    while (!b.emitter.failed && b.emitter.split_axis != BZ_NONE && nest->axis_count < BZ_MAX_AXES) {
         split_axis(&b);
         write_stores(&b, outputs, output_count);
     }
-    bool ok = bz_draft_finish(&b.draft);
+    bool ok = bz_emitter_finish(&b.emitter);
     bz_table_free(&b.values);
-    bz_draft_free(&b.draft);
+    bz_emitter_free(&b.emitter);
     return ok;
 }

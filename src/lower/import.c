@@ -50,7 +50,7 @@ bool bz_segment_fits(const bz_segment *segment, const bz_scope *scope, int64_t *
         if (import->kind < BZ_IMPORT_TENSOR)
             continue;
         if (value->tensor.type != import->type || value->tensor.rank != import->rank ||
-            !bz_shown_same(value->shown, import->shown))
+            !bz_logical_form_same(value->logical, import->logical))
             return false;
         for (int j = 0; j < import->count; j++)
             if (!solve(segment, import->dims[j], number_of(&value->tensor, j), extents, &solved))
@@ -89,7 +89,7 @@ static bz_dim extent_in(bz_lowering *l, bz_hash family, int64_t number, int64_t 
 }
 
 static const bz_bound *declared_bound(const bz_scope *scope, const bz_import *import, int axis) {
-    if (import->source < 0 || axis >= import->rank || import->shown.type)
+    if (import->source < 0 || axis >= import->rank || import->logical.type)
         return NULL;
     const bz_declared *declared = &scope->model->values[import->source].declared;
     const char *name = declared->rank == import->rank && declared->dim_names ? declared->dim_names[axis] : NULL;
@@ -103,15 +103,15 @@ static const bz_bound *declared_bound(const bz_scope *scope, const bz_import *im
 static bool follows_state(const bz_growth *growth, const bz_import *import, int index, int64_t number) {
     if (growth->length == 0)
         return false;
-    if (import->shown.type && index > 0)
+    if (import->logical.type && index > 0)
         return false;
     return number - growth->fresh == growth->length ||
-           (number == growth->length && (import->shown.type || index >= import->rank));
+           (number == growth->length && (import->logical.type || index >= import->rank));
 }
 
 static bool is_declared_number(const bz_scope *scope, const bz_import *import, int axis) {
     const bz_declared *declared = import->source >= 0 ? &scope->model->values[import->source].declared : NULL;
-    return declared && !import->shown.type && declared->rank == import->rank && axis < import->rank &&
+    return declared && !import->logical.type && declared->rank == import->rank && axis < import->rank &&
            declared->dims[axis] >= 0;
 }
 
@@ -153,8 +153,8 @@ static bz_value core_value(bz_lowering *l, bz_import *import, const bz_tensor *t
         import->input = (int)g->inputs.count;
         (void)bz_push(&l->input_sources, &g->error, import->source);
         bz_value stored = bz_input(g, import->type, shape);
-        return import->shown.type ? bz_cast(g, bz_move_axis(g, stored, 0, import->shown.axis), import->shown.type)
-                                  : stored;
+        return import->logical.type ? bz_cast(g, bz_move_axis(g, stored, 0, import->logical.axis), import->logical.type)
+                                    : stored;
     }
     if (bz_is_float(import->type))
         return bz_constant(g, import->type, shape, tensor->data);
@@ -171,7 +171,7 @@ bz_value bz_import_value(bz_lowering *l, int source) {
         const bz_tensor *tensor = &value->tensor;
         import.type = tensor->type;
         import.rank = tensor->rank;
-        import.shown = value->shown;
+        import.logical = value->logical;
         import.count = tensor->rank + (import.kind == BZ_IMPORT_ELEMENTS ? (int)bz_tensor_count(tensor) : 0);
         if (!(import.dims = bz_arena_allocate(&l->segment->arena, (size_t)import.count, sizeof(bz_dim), &g->error)))
             return bz_graph_fail(g, BRAZE_NO_MEMORY, "out of memory");

@@ -68,7 +68,7 @@ typedef struct bz_import {
     int rank, count;
     bz_dim *dims; /* `count` in all: the shape, then any elements, floats by their bits as float64 */
     int input;    /* of the core graph, or BZ_ABSENT */
-    bz_shown shown;
+    bz_logical_form logical;
 } bz_import;
 
 typedef enum bz_export_kind {

@@ -35,10 +35,10 @@ typedef struct member {
 } member;
 
 /* A number that threads wait on. */
-typedef struct beacon {
+typedef struct event_count {
     atomic_uint value;
     atomic_bool has_sleepers;
-} beacon;
+} event_count;
 
 struct bz_pool {
     int size;
@@ -46,11 +46,11 @@ struct bz_pool {
     _Alignas(LINE) atomic_uint held_in; /* the generation of the process whose caller is being served, or 0 */
     unsigned started_in;                /* the generation of the process that has the workers, or 0 */
     int workers;
-    _Alignas(LINE) beacon loops_begun;
+    _Alignas(LINE) event_count loops_begun;
     bz_task *task;
     void *argument;
     int64_t count, grain;
-    _Alignas(LINE) beacon claims_left;
+    _Alignas(LINE) event_count claims_left;
     member members[]; /* the caller first */
 };
 
@@ -67,8 +67,8 @@ static void relax(void) {
 #endif
 }
 
-/* Returns the beacon's value once it is no longer `seen`. */
-static unsigned await_change(beacon *b, unsigned seen) {
+/* Returns the event count's value once it is no longer `seen`. */
+static unsigned await_change(event_count *b, unsigned seen) {
     double deadline = 0;
     for (;;) {
         for (int spin = 0; spin < SPINS_BETWEEN_YIELDS; spin++) {
@@ -89,7 +89,7 @@ static unsigned await_change(beacon *b, unsigned seen) {
     }
 }
 
-static void wake(beacon *b) {
+static void wake(event_count *b) {
     if (atomic_load(&b->has_sleepers) && atomic_exchange(&b->has_sleepers, false))
         syscall(SYS_futex, &b->value, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }

@@ -9,11 +9,11 @@ typedef struct storing {
 } storing;
 
 static bz_value stored(bz_graph *g, bz_value v, const bz_state_output *s) {
-    return s->shown.type ? bz_cast(g, bz_move_axis(g, v, s->shown.axis, 0), s->stored_type) : v;
+    return s->logical.type ? bz_cast(g, bz_move_axis(g, v, s->logical.axis, 0), s->stored_type) : v;
 }
 
-static bz_value shown(bz_graph *g, bz_value v, const bz_state_output *s) {
-    return s->shown.type ? bz_cast(g, bz_move_axis(g, v, 0, s->shown.axis), s->shown.type) : v;
+static bz_value logical(bz_graph *g, bz_value v, const bz_state_output *s) {
+    return s->logical.type ? bz_cast(g, bz_move_axis(g, v, 0, s->logical.axis), s->logical.type) : v;
 }
 
 /* Whether the old node `v` is made from an input by a chain that has no other reader. */
@@ -66,14 +66,14 @@ static writing after_padding(bz_graph *g, bz_value pad, writing second) {
 /* It has no updates if `node` is made from the old state in some other way. */
 static writing find_writing(bz_rewriter *r, bz_value node, const bz_value *inputs, const bz_state_output *s) {
     bz_graph *g = r->graph;
-    bz_value past = shown(g, g->inputs.items[s->input], s);
-    int axis = s->shown.axis;
-    if (node->op == BZ_OP_CONCAT && s->shown.type && node->as.axis == axis && inputs[0] == past)
+    bz_value past = logical(g, g->inputs.items[s->input], s);
+    int axis = s->logical.axis;
+    if (node->op == BZ_OP_CONCAT && s->logical.type && node->as.axis == axis && inputs[0] == past)
         return appending(g, past, bz_concat(g, node->input_count - 1, inputs + 1, axis), axis);
     if (node->op != BZ_OP_SCATTER)
         return (writing){0};
     writing w = {node->as.scatter.kind, node->as.scatter.axis, inputs[1], inputs[2]};
-    bool is_padded = s->shown.type && w.kind == BZ_REDUCE_LAST && w.axis == axis && pads_end(inputs[0], axis);
+    bool is_padded = s->logical.type && w.kind == BZ_REDUCE_LAST && w.axis == axis && pads_end(inputs[0], axis);
     if ((is_padded ? inputs[0]->inputs[0] : inputs[0]) != past || !is_only_reader(r, node->inputs[0]))
         return (writing){0};
     return is_padded ? after_padding(g, inputs[0], w) : w;
@@ -87,16 +87,16 @@ static bz_value rule(bz_rewriter *r, bz_value node, const bz_value *inputs) {
     bz_value copy = bz_copy_node(g, node, inputs);
     if (!s || !w.updates)
         return copy;
-    int moved = s->shown.axis;
+    int moved = s->logical.axis;
     bz_value like = stored(g, copy, s);
     s->input = (int)g->inputs.count;
     all->is_updated[s - all->first] = true;
     bz_value written = bz_scatter(g, w.kind, bz_input(g, like->type, like->shape), bz_move_axis(g, w.indices, moved, 0),
                                   stored(g, w.updates, s), w.axis == moved ? 0 : w.axis + (w.axis < moved));
-    return shown(g, written, s);
+    return logical(g, written, s);
 }
 
-/* The scatter under what `shown` made of it. */
+/* The scatter under what `logical` made of it. */
 static bz_value written_state(bz_value v) {
     while (v->op != BZ_OP_SCATTER && v->input_count)
         v = v->inputs[0];

@@ -8,7 +8,7 @@
 
 typedef struct bz_state_output {
     /* How the model sees it, which is how the graph gives it at first. Zeros for an output that is stored as it is. */
-    bz_shown shown;
+    bz_logical_form logical;
     braze_dtype stored_type;
     /* The input that holds the old state, stored in the same way, and that nothing else needs; or -1. It is replaced
      * by a new input, of the output's shape, that starts with the old state; or by -1 if nothing is gained. */

@@ -26,7 +26,7 @@ bool bz_plan_ask(bz_plan *plan, const bz_engine *engine, bz_step *step, bz_error
     bz_choices choices;
     choices.count = 0;
     choices.wanted = plan->options.choice + 1;
-    if (!engine->propose(&plan->shop, &step->problem, &choices, reason))
+    if (!engine->propose(&plan->env, &step->problem, &choices, reason))
         return false;
     if (choices.count == 0)
         return bz_decline(reason, "it has no way to do this");

@@ -85,7 +85,7 @@ static bool find_place(layout *l, bz_value v, bool aligned, bz_place *place) {
     else if (plan->options.computes_constants && v->op == BZ_OP_CONSTANT && !aligned)
         *place = (bz_place){BZ_IN_STORE, .data = (void *)v->data};
     else
-        *place = (bz_place){BZ_IN_STORE, .data = bz_weights_dense(&plan->shop, plan->graph, v, l->err)};
+        *place = (bz_place){BZ_IN_STORE, .data = bz_weights_dense(&plan->env, plan->graph, v, l->err)};
     return place->space != BZ_IN_STORE || place->data;
 }
 

@@ -31,7 +31,7 @@ static bool build_kernels(bz_plan *plan, int varying, bool *all_built, bz_error 
         return false;
     for (size_t i = 0; i < plan->steps.count && count_varying(plan->graph) == varying; i++) {
         bz_step *step = &plan->steps.items[i];
-        step->kernel = step->engine->build(&plan->shop, &step->problem, &step->choice, &reason);
+        step->kernel = step->engine->build(&plan->env, &step->problem, &step->choice, &reason);
         *all_built &= step->kernel != NULL;
         if (!step->kernel && !pass_over(plan, step, &reason, err))
             return false;
@@ -74,7 +74,7 @@ static bool make_steps(bz_plan *plan, bz_error *err) {
 }
 
 static bool allocate_on_device(bz_plan *plan, bz_error *err) {
-    bz_device *device = plan->shop.device;
+    bz_device *device = plan->env.device;
     if (!(plan->faults = device->calls->allocate(device, (plan->steps.count + 1) * sizeof *plan->faults, true, err)))
         return false;
     for (size_t i = 0; i < plan->steps.count; i++)
@@ -91,9 +91,9 @@ bz_plan *bz_plan_create(bz_graph *g, const bz_plan_options *options, bz_error *e
     }
     plan->graph = g;
     plan->options = *options;
-    plan->shop =
-        (bz_workshop){options->stream->device, options->stream, options->pool, bz_weights_create(options->store, err)};
-    if (!plan->shop.weights || !bz_device_enter(plan->shop.device, err) || !make_steps(plan, err) ||
+    plan->env =
+        (bz_build_env){options->stream->device, options->stream, options->pool, bz_weights_create(options->store, err)};
+    if (!plan->env.weights || !bz_device_enter(plan->env.device, err) || !make_steps(plan, err) ||
         !bz_plan_lay_out(plan, err) || !allocate_on_device(plan, err)) {
         bz_plan_destroy(plan);
         return NULL;
@@ -106,16 +106,16 @@ bz_plan *bz_plan_create(bz_graph *g, const bz_plan_options *options, bz_error *e
 void bz_plan_destroy(bz_plan *plan) {
     if (!plan)
         return;
-    bz_device *device = plan->shop.device;
+    bz_device *device = plan->env.device;
     for (size_t i = 0; i < BZ_RECORDINGS; i++)
         if (plan->recorded[i].recording)
-            device->calls->recording_destroy(plan->shop.stream, plan->recorded[i].recording);
+            device->calls->recording_destroy(plan->env.stream, plan->recorded[i].recording);
     destroy_kernels(plan);
     if (plan->faults)
         device->calls->release(device, plan->faults, true);
     if (plan->device_extents)
         device->calls->release(device, plan->device_extents, false);
-    bz_weights_release(plan->shop.weights);
+    bz_weights_release(plan->env.weights);
     bz_table_free(&plan->failures);
     bz_free(plan->steps.items);
     bz_free(plan->copies.items);

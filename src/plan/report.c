@@ -89,7 +89,7 @@ static bool profile_recorded(bz_plan *plan, size_t index, const bz_bindings *bin
 }
 
 bool bz_plan_profile(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
-    bool done = bz_plan_bind(plan, bindings, err), recorded = plan->shop.device->calls->record_begin != NULL;
+    bool done = bz_plan_bind(plan, bindings, err), recorded = plan->env.device->calls->record_begin != NULL;
     for (size_t index = 0; done && index < plan->steps.count; index++) {
         plan->steps.items[index].report.seconds = 0;
         done = !recorded || profile_recorded(plan, index, bindings, err);

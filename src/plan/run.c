@@ -29,8 +29,8 @@ bool bz_plan_bind(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
         plan->has_empty_steps |= step->is_empty;
         step->is_empty |= step->is_done_by_others;
     }
-    plan->is_sized = bytes == 0 || plan->shop.device->calls->copy(plan->shop.stream, plan->device_extents,
-                                                                  plan->extents, bytes, BZ_HOST_TO_DEVICE, err);
+    plan->is_sized = bytes == 0 || plan->env.device->calls->copy(plan->env.stream, plan->device_extents, plan->extents,
+                                                                 bytes, BZ_HOST_TO_DEVICE, err);
     return plan->is_sized;
 }
 
@@ -41,7 +41,7 @@ bz_launch bz_plan_address_step(bz_plan *plan, size_t index, const bz_bindings *b
         int64_t offset = bz_step_operand(step, i)->offset;
         step->tensors[i].data = root && offset ? root + offset * bz_dtype_size(step->tensors[i].type) : root;
     }
-    return (bz_launch){plan->shop.stream,
+    return (bz_launch){plan->env.stream,
                        step->tensors,
                        step->tensors + step->problem.input_count,
                        step->kernel->workspace ? (char *)bindings->arena + step->workspace_at : NULL,
@@ -65,8 +65,8 @@ static bool launch_copies(bz_plan *plan, const bz_bindings *bindings, bz_error *
         bz_tensor from = bz_view_tensor(&copy->view, plan->extents, address(&copy->from, bindings));
         void *to = address(&copy->to, bindings);
         if (to != from.data && bz_tensor_bytes(&from) &&
-            !plan->shop.device->calls->copy(plan->shop.stream, to, from.data, bz_tensor_bytes(&from), BZ_WITHIN_DEVICE,
-                                            err))
+            !plan->env.device->calls->copy(plan->env.stream, to, from.data, bz_tensor_bytes(&from), BZ_WITHIN_DEVICE,
+                                           err))
             return false;
     }
     return true;
@@ -92,14 +92,14 @@ static bz_hash hash_bindings(const bz_plan *plan, const bz_bindings *bindings) {
 }
 
 static bz_recording *record(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
-    const bz_device_calls *calls = plan->shop.device->calls;
+    const bz_device_calls *calls = plan->env.device->calls;
     bz_error later;
-    if (!calls->record_begin(plan->shop.stream, err))
+    if (!calls->record_begin(plan->env.stream, err))
         return NULL;
     bool launched = launch_all(plan, bindings, err);
-    bz_recording *recording = calls->record_end(plan->shop.stream, launched ? err : &later);
+    bz_recording *recording = calls->record_end(plan->env.stream, launched ? err : &later);
     if (recording && !launched)
-        calls->recording_destroy(plan->shop.stream, recording);
+        calls->recording_destroy(plan->env.stream, recording);
     return launched ? recording : NULL;
 }
 
@@ -124,7 +124,7 @@ static bz_recorded_run *find_repeated_run(bz_plan *plan, const bz_bindings *bind
     int64_t period = run ? 0 : runs_since(plan, hash);
     if (period && (!stalest->last_run || plan->runs - stalest->last_run > BZ_SIGHTINGS + 8 * period)) {
         if (stalest->recording)
-            plan->shop.device->calls->recording_destroy(plan->shop.stream, stalest->recording);
+            plan->env.device->calls->recording_destroy(plan->env.stream, stalest->recording);
         *(run = stalest) = (bz_recorded_run){hash};
     }
     if (run)
@@ -133,7 +133,7 @@ static bz_recorded_run *find_repeated_run(bz_plan *plan, const bz_bindings *bind
 }
 
 bool bz_plan_enqueue(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
-    const bz_device_calls *calls = plan->shop.device->calls;
+    const bz_device_calls *calls = plan->env.device->calls;
     if (!bz_plan_bind(plan, bindings, err))
         return false;
     bool is_recordable = calls->record_begin && plan->steps.count > 0 && !plan->needs_host;
@@ -151,7 +151,7 @@ bool bz_plan_enqueue(bz_plan *plan, const bz_bindings *bindings, bz_error *err) 
             return err->status == BRAZE_DEVICE_FAILED && !plan->graph->collectives && launch_all(plan, bindings, err);
     }
     plan->replays++;
-    return calls->replay(plan->shop.stream, run->recording, err);
+    return calls->replay(plan->env.stream, run->recording, err);
 }
 
 bool bz_plan_check(bz_plan *plan, bz_error *err) {

@@ -46,7 +46,7 @@ typedef struct bz_recorded_run {
 struct bz_plan {
     bz_graph *graph;
     bz_plan_options options; /* `engines` and `updates` are not kept past creation */
-    bz_workshop shop;
+    bz_build_env env;
     bz_arena memory;
     BZ_LIST(bz_step) steps;
     BZ_LIST(bz_final_copy) copies;

@@ -1,7 +1,7 @@
 /* A context: one thread's inputs, outputs and plans for a model. */
 #include "os/clock.h"
+#include "runtime/aliases.h"
 #include "runtime/guards.h"
-#include "runtime/ties.h"
 
 #include <limits.h>
 #include <string.h>
@@ -44,8 +44,8 @@ braze_context *bz_context_create(braze_model *model, bz_error *err) {
         done = add_name(context, &context->input_names, graph->inputs.items[i], (size_t)i, err);
     for (int i = 0; done && i < graph->outputs.count; i++)
         done = add_result(context, graph->outputs.items[i], err);
-    for (size_t i = 0; done && i < model->ties.count; i++)
-        context->is_state[model->ties.items[i].input] = true;
+    for (size_t i = 0; done && i < model->aliases.count; i++)
+        context->is_state[model->aliases.items[i].input] = true;
     if (done)
         return context;
     bz_context_destroy(context);
@@ -257,7 +257,7 @@ braze_value *bz_context_output(braze_context *context, const char *name, braze_p
         return NULL;
     /* What is in its place already needs no waiting for. */
     bool is_there = place == BRAZE_ON_DEVICE || bz_device_is_host(context->model->device);
-    return is_there && bz_buffer_room(context->buffers, value) && !value->shown.type
+    return is_there && bz_buffer_room(context->buffers, value) && !value->logical.type
                ? bz_value_retain(value)
                : bz_context_move(context, value, place, err);
 }

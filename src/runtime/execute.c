@@ -1,7 +1,7 @@
 /* Running a graph: planned segments, and host nodes between them. */
 #include "autodiff/autodiff.h"
+#include "runtime/aliases.h"
 #include "runtime/services.h"
-#include "runtime/ties.h"
 
 enum { KEPT_ON_DEVICE = 1024 }; /* bytes past which an uploaded value is not uploaded again */
 
@@ -79,10 +79,10 @@ static bool bind_output(braze_context *context, bz_program *program, size_t inde
     const bz_state_output *state = program->states ? &program->states[index] : NULL;
     bool extends = state && state->input >= 0;
     braze_value *value = program->held[g->inputs.count + index] =
-        extends ? bz_extend_state(context, program->ties[index], &like, err)
+        extends ? bz_extend_state(context, program->aliases[index], &like, err)
                 : bz_buffers_take(context->buffers, &like, bound_bytes(g, v), err);
     if (value && state)
-        value->shown = state->shown;
+        value->logical = state->logical;
     if (extends)
         program->held[state->input] = bz_value_retain(value);
     return value != NULL;
@@ -175,7 +175,7 @@ static bool run_host_node(braze_context *context, const bz_source_graph *graph, 
     for (int i = 0; done && i < node->inputs.count; i++) {
         braze_value *input = node->inputs.items[i] == BZ_ABSENT ? NULL : context->slots[node->inputs.items[i]];
         values[i] =
-            !input || (row->passes_along && !input->shown.type) ? bz_value_retain(input) : fetch(context, input, err);
+            !input || (row->passes_along && !input->logical.type) ? bz_value_retain(input) : fetch(context, input, err);
         done = !input || values[i];
     }
     bz_host_call call = {context->model->source,
@@ -243,7 +243,7 @@ bool bz_run_graph(braze_context *context, const bz_source_graph *graph, bz_ids r
                       .slots = context->slots,
                       .bounds = model->bounds.items,
                       .bound_count = (int)model->bounds.count,
-                      .has_state = model->ties.count > 0,
+                      .has_state = model->aliases.count > 0,
                       .growth = context->growth,
                       .is_unrounded = model->options.is_unrounded,
                       .differentiate = bz_differentiate};

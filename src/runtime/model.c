@@ -2,8 +2,8 @@
 #include "formats/caffe2/caffe2.h"
 #include "formats/model_file.h"
 #include "lower/operators.h"
+#include "runtime/aliases.h"
 #include "runtime/guards.h"
-#include "runtime/ties.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -148,7 +148,7 @@ braze_model *bz_runtime_load_beside(bz_model *source, const braze_options *optio
     model->options = options ? *options : (braze_options){0};
     bz_describe_model(source, true, &model->info);
     if (check_operators(source, err) && bz_text_get(&model->info, err) && parse_bounds(model, err) &&
-        bz_find_ties(model, err) && (model->facts = bz_find_facts(source, err)) && open_shared_parts(model, err) &&
+        bz_find_aliases(model, err) && (model->facts = bz_find_facts(source, err)) && open_shared_parts(model, err) &&
         bz_find_preferences(model, err) && create_stores(model, err))
         return model;
     bz_runtime_release(model);
@@ -175,7 +175,7 @@ void bz_runtime_release(braze_model *model) { // NOLINT(misc-no-recursion)
     bz_table_free(&model->preferences);
     bz_free(model->facts);
     bz_free(model->bounds.items);
-    bz_free(model->ties.items);
+    bz_free(model->aliases.items);
     bz_text_free(&model->info);
     bz_arena_free(&model->arena);
     bz_model_close(model->source);

@@ -1,7 +1,7 @@
 /* A context's bounded cache of planned segments. */
 #include "dist/dist.h"
 #include "passes/passes.h"
-#include "runtime/ties.h"
+#include "runtime/aliases.h"
 
 #include <string.h>
 
@@ -53,7 +53,7 @@ bz_plan_options bz_context_plan_options(const braze_context *context) {
 static bool make_plan(braze_context *context, bz_program *program, bz_graph *g, bz_error *err) {
     braze_model *model = context->model;
     bz_plan_options options = bz_context_plan_options(context);
-    if ((model->ties.count && !bz_plan_state(context, program, &g, err)) || !bz_graph_rewrite(&g, NULL, NULL, err) ||
+    if ((model->aliases.count && !bz_plan_state(context, program, &g, err)) || !bz_graph_rewrite(&g, NULL, NULL, err) ||
         !bz_optimise_partly(&g, bz_activation_type(model), bz_device_is_host(model->device),
                             model->options.passes_left_out, err)) {
         bz_graph_destroy(g);

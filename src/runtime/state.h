@@ -11,14 +11,14 @@ typedef struct bz_input_axis {
     int input, axis; /* the input by its position, or BZ_ABSENT */
 } bz_input_axis;
 
-/* An input that is state; see runtime/ties.h. */
-typedef struct bz_tie {
+/* An input that is state; see runtime/aliases.h. */
+typedef struct bz_alias {
     int input, input_id;              /* its position, and its value's number */
     int output, output_id;            /* BZ_ABSENT if the input is only kept */
     int axis;                         /* along which it grows, or BZ_ABSENT */
     int64_t bound;                    /* that the user gave that axis, or 0 */
     bz_input_axis sizes[BZ_MAX_RANK]; /* where the first value takes each of its dimensions from */
-} bz_tie;
+} bz_alias;
 
 struct braze_model {
     atomic_int references;
@@ -35,7 +35,7 @@ struct braze_model {
     bz_tuner *tuner;
     bz_value_facts *facts;
     BZ_LIST(bz_bound) bounds;
-    BZ_LIST(bz_tie) ties;
+    BZ_LIST(bz_alias) aliases;
     char device_label[160];
     bz_text info;
     bz_error notice;
@@ -50,7 +50,7 @@ typedef struct bz_program {
     void **addresses;   /* room for those of its inputs, then its outputs */
     braze_value **held; /* likewise, for the values behind them */
     /* For each of the plan's outputs, if the model has state: */
-    const bz_tie **ties;
+    const bz_alias **aliases;
     bz_state_output *states;
     int *updates;
     int64_t serial; /* the order in which those at one place were made */

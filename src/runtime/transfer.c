@@ -1,5 +1,5 @@
 /* Moving values between the host and the device. */
-#include "runtime/ties.h"
+#include "runtime/aliases.h"
 
 #include <string.h>
 
@@ -62,7 +62,7 @@ static braze_value *tensor_to_host(braze_context *context, braze_value *value, b
     size_t bytes = bz_tensor_bytes(t);
     braze_value *copy = is_reachable(context, value, err) ? bz_value_create(t->type, t->rank, t->dims, err) : NULL;
     if (copy)
-        copy->shown = value->shown;
+        copy->logical = value->logical;
     return discard_unless(copy &&
                               (!bytes || context->model->device->calls->copy(context->stream, copy->tensor.data,
                                                                              t->data, bytes, BZ_DEVICE_TO_HOST, err)),
@@ -73,11 +73,11 @@ braze_value *bz_to_host(braze_context *context, braze_value *value, bz_error *er
     if (value->kind != BRAZE_TENSOR)
         return move_items(context, value, bz_to_host, err);
     braze_value *stored = tensor_to_host(context, value, err);
-    if (!stored || !stored->shown.type)
+    if (!stored || !stored->logical.type)
         return stored;
-    braze_value *shown = bz_show_state(stored, err);
+    braze_value *logical = bz_show_state(stored, err);
     bz_value_release(stored);
-    return shown;
+    return logical;
 }
 
 braze_value *bz_copy_to_device(braze_context *context, const braze_value *value, size_t capacity, bz_error *err) {
@@ -85,7 +85,7 @@ braze_value *bz_copy_to_device(braze_context *context, const braze_value *value,
     braze_value *copy =
         is_reachable(context, value, err) ? bz_buffers_take(context->buffers, &value->tensor, capacity, err) : NULL;
     if (copy)
-        copy->shown = value->shown;
+        copy->logical = value->logical;
     bz_direction direction = is_on_host(value) ? BZ_HOST_TO_DEVICE : BZ_WITHIN_DEVICE;
     context->is_busy = true;
     return discard_unless(
@@ -128,10 +128,10 @@ braze_value *bz_detach(braze_context *context, braze_value *value, bz_error *err
 braze_value *bz_context_move(braze_context *context, braze_value *value, braze_place place, bz_error *err) {
     if (!bz_device_enter(context->model->device, err))
         return NULL;
-    braze_value *shown =
-        place == BRAZE_ON_HOST || value->shown.type ? bz_to_host(context, value, err) : bz_value_retain(value);
-    bool uploads = shown && place != BRAZE_ON_HOST && bz_value_is_numeric(shown);
-    braze_value *moved = uploads ? bz_to_device(context, shown, 0, err) : bz_value_retain(shown);
-    bz_value_release(shown);
+    braze_value *logical =
+        place == BRAZE_ON_HOST || value->logical.type ? bz_to_host(context, value, err) : bz_value_retain(value);
+    bool uploads = logical && place != BRAZE_ON_HOST && bz_value_is_numeric(logical);
+    braze_value *moved = uploads ? bz_to_device(context, logical, 0, err) : bz_value_retain(logical);
+    bz_value_release(logical);
     return discard_unless(moved && bz_settle(context, err), moved);
 }

@@ -20,7 +20,7 @@ ROCM = Path(os.environ.get("ROCM_PATH") or "/opt/rocm") / "include"
 PREAMBLE = """
 #include <cstddef>
 #include <type_traits>
-#include "gpu/calls.h"
+#include "gpu/device/calls.h"
 template <class T, class = void> struct extent { static const size_t value = 0; };
 template <class T> struct extent<T, std::enable_if_t<!std::is_void_v<T> && sizeof(T)>> {
     static const size_t value = sizeof(T);

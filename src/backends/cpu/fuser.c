@@ -34,8 +34,8 @@ static bool takes_directly(const bz_problem *p, const bz_general_method *method,
     return true;
 }
 
-static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
-    (void)shop;
+static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
+    (void)env;
     if (p->epilogue.rescaling)
         return bz_decline(err, "it does not rescale integers");
     if (is_fusible(p))
@@ -47,13 +47,13 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
     return choices->count > 0;
 }
 
-static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
     static const bz_engine *const wide_engines[] = {&bz_simd_engine, &bz_cpu_fuser_engine, &bz_reference_engine, NULL};
     (void)choice;
     if (is_fusible(p))
-        return bz_tile_kernel_create(shop->pool, p, err);
-    return needs_widening(p) ? bz_widened_create(shop, p, wide_engines, err)
-                             : bz_general_create(shop->pool, p, methods[p->anchor->op], err);
+        return bz_tile_kernel_create(env->pool, p, err);
+    return needs_widening(p) ? bz_widened_create(env, p, wide_engines, err)
+                             : bz_general_create(env->pool, p, methods[p->anchor->op], err);
 }
 
 const bz_engine bz_cpu_fuser_engine = {.name = "fuser", .fuses = true, .propose = propose, .build = build};

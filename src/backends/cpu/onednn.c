@@ -197,7 +197,7 @@ static bool plan_product(kernel *k, const bz_problem *p, bz_error *err) {
 }
 
 /* A kernel as far as oneDNN's choice of an implementation. */
-static kernel *plan(bz_workshop *shop, const bz_problem *p, bz_error *err) {
+static kernel *plan(bz_build_env *env, const bz_problem *p, bz_error *err) {
     if (!p->anchor || (p->anchor->op != BZ_OP_MATMUL && p->anchor->op != BZ_OP_CONV) ||
         p->anchor->type != BRAZE_FLOAT32) {
         bz_error_set(err, BRAZE_UNSUPPORTED, "it runs only float32 products and convolutions");
@@ -206,7 +206,7 @@ static kernel *plan(bz_workshop *shop, const bz_problem *p, bz_error *err) {
     kernel *k = bz_library_ready(bz_onednn_library(), err) ? bz_allocate(1, sizeof *k, err) : NULL;
     if (!k)
         return NULL;
-    *k = (kernel){{.destroy = destroy}, p->epilogue, bz_pool_size(shop->pool)};
+    *k = (kernel){{.destroy = destroy}, p->epilogue, bz_pool_size(env->pool)};
     int earlier = use_threads(k->threads);
     bool ok = make(k, err, engine, k->engine, dnnl_engine_create, &k->engine, BZ_dnnl_cpu, 0) &&
               (p->anchor->op == BZ_OP_CONV ? plan_convolution : plan_product)(k, p, err);
@@ -217,8 +217,8 @@ static kernel *plan(bz_workshop *shop, const bz_problem *p, bz_error *err) {
     return NULL;
 }
 
-static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
-    kernel *k = plan(shop, p, err);
+static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
+    kernel *k = plan(env, p, err);
     const char *name = NULL;
     bool ok = k && call(err, dnnl_primitive_desc_query, k->plan, BZ_dnnl_query_impl_info_str, 0, (void *)&name) &&
               (strncmp(name, "ref", 3) != 0 || bz_decline(err, "it has only its slow reference code for this"));
@@ -247,7 +247,7 @@ static void pack(const void *recipe, const bz_tensor *source, void *packed, bz_p
     dnn.dnnl_stream_wait(with->stream);
 }
 
-static bool pack_weights(kernel *k, bz_workshop *shop, const bz_problem *p, bz_error *err) {
+static bool pack_weights(kernel *k, bz_build_env *env, const bz_problem *p, bz_error *err) {
     const void *wanted = k->layouts[WEIGHTS];
     packer with = {.stream = k->stream, .to = k->memories[WEIGHTS]};
     void *reorder = NULL;
@@ -261,7 +261,7 @@ static bool pack_weights(kernel *k, bz_workshop *shop, const bz_problem *p, bz_e
         make(k, err, memory, with.from, dnnl_memory_create, &with.from, k->dense_weights, k->engine, NULL)) {
         with.form = bz_hash_bytes((bz_hash){0}, blob, size);
         bz_packing packing = {"onednn", &with, sizeof with.form, dnn.dnnl_memory_desc_get_size(wanted), pack};
-        k->packed = bz_weights_packed(shop, p->graph, p->inputs[1].value, &packing, err);
+        k->packed = bz_weights_packed(env, p->graph, p->inputs[1].value, &packing, err);
     }
     bz_free(with.dense);
     bz_free(blob);
@@ -292,9 +292,9 @@ static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
     return ok;
 }
 
-static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
     (void)choice;
-    kernel *k = plan(shop, p, err);
+    kernel *k = plan(env, p, err);
     if (!k)
         return NULL;
     const void *scratch = dnn.dnnl_primitive_desc_query_md(k->plan, BZ_dnnl_query_scratchpad_md, 0);
@@ -309,7 +309,7 @@ static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice 
     for (int i = 0; ok && i < OPERANDS; i++)
         ok = !k->layouts[i] ||
              make(k, err, memory, k->memories[i], dnnl_memory_create, &k->memories[i], k->layouts[i], k->engine, NULL);
-    ok = ok && (!k->dense_weights || pack_weights(k, shop, p, err));
+    ok = ok && (!k->dense_weights || pack_weights(k, env, p, err));
     use_threads(earlier);
     if (!ok) {
         destroy(&k->base);

@@ -139,14 +139,14 @@ static const char *algorithm_name(int algorithm) {
     }
 }
 
-static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
+static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
     bz_dnn_convolution conv;
     if (!accepts(p, &conv, err))
         return false;
     bz_miopen_solution solutions[BZ_MAX_CHOICES];
     size_t count = 0;
     descriptors d = {0};
-    void *handle = bz_gpu_stream_state(shop->stream, &handle_kind, err);
+    void *handle = bz_gpu_stream_state(env->stream, &handle_kind, err);
     bool ok = handle && describe(&d, &conv, p->deterministic, err) &&
               call_for(&d, err, GetSolution, handle, d.tensors[d.first], d.tensors[d.second], d.window,
                        d.tensors[d.result], BZ_COUNT(solutions), &count, solutions);
@@ -171,30 +171,30 @@ static bool find(void *handle, const descriptors *d, void *const *memory, size_t
 }
 
 /* Find passes over the solutions that need more workspace than it is given. */
-static void search(bz_workshop *shop, const bz_problem *p, size_t most_workspace) {
-    const bz_device_calls *calls = shop->device->calls;
+static void search(bz_build_env *env, const bz_problem *p, size_t most_workspace) {
+    const bz_device_calls *calls = env->device->calls;
     bz_error ignored, *err = &ignored;
     bz_dnn_convolution conv;
     descriptors d = {0};
     size_t workspace = 0;
     void *memory[BZ_DNN_ROLES + 1] = {0};
-    void *handle = accepts(p, &conv, err) ? bz_gpu_stream_state(shop->stream, &handle_kind, err) : NULL;
+    void *handle = accepts(p, &conv, err) ? bz_gpu_stream_state(env->stream, &handle_kind, err) : NULL;
     bool ready = handle && describe(&d, &conv, p->deterministic, err) &&
                  call_for(&d, err, GetWorkSpaceSize, handle, d.tensors[d.first], d.tensors[d.second], d.window,
                           d.tensors[d.result], &workspace);
     for (int role = 0; ready && role < BZ_DNN_ROLES; role++) {
         int64_t count = conv.tensors[role].dims[0] * conv.tensors[role].strides[0];
-        ready = (memory[role] =
-                     calls->allocate(shop->device, (size_t)(count * bz_dtype_size(conv.type)), false, err)) != NULL;
+        ready = (memory[role] = calls->allocate(env->device, (size_t)(count * bz_dtype_size(conv.type)), false, err)) !=
+                NULL;
     }
     workspace = most_workspace && workspace > most_workspace ? most_workspace : workspace;
-    if (ready && (!workspace || (memory[BZ_DNN_ROLES] = calls->allocate(shop->device, workspace, false, err)))) {
+    if (ready && (!workspace || (memory[BZ_DNN_ROLES] = calls->allocate(env->device, workspace, false, err)))) {
         find(handle, &d, memory, workspace, err);
-        calls->wait(shop->stream, err);
+        calls->wait(env->stream, err);
     }
     for (size_t i = 0; i < BZ_COUNT(memory); i++)
         if (memory[i])
-            calls->release(shop->device, memory[i], false);
+            calls->release(env->device, memory[i], false);
     forget(&d);
 }
 
@@ -220,11 +220,11 @@ static void destroy(bz_kernel *base) {
     bz_free(base);
 }
 
-static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
     recipe r;
     bz_dnn_convolution conv;
     memcpy(&r, choice->recipe, sizeof r);
-    void *handle = bz_gpu_stream_state(shop->stream, &handle_kind, err);
+    void *handle = bz_gpu_stream_state(env->stream, &handle_kind, err);
     kernel *k = handle && accepts(p, &conv, err) ? bz_allocate(1, sizeof *k, err) : NULL;
     if (!k)
         return NULL;

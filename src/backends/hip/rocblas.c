@@ -84,12 +84,12 @@ static bz_blas_weights weights_of(const bz_problem *p) {
     return bz_blas_has_weights(p) ? BZ_BLAS_BY_COLUMNS : BZ_BLAS_AS_GIVEN;
 }
 
-static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
+static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
     if (!bz_blas_accepts(p, weights_of(p), err))
         return false;
     if (p->epilogue.bias || p->epilogue.activation != BZ_ACTIVATION_NONE)
         return bz_decline(err, "it adds no bias and applies no activation");
-    if (!bz_gpu_stream_state(shop->stream, &session_kind, err))
+    if (!bz_gpu_stream_state(env->stream, &session_kind, err))
         return bz_decline(err, "%s", err->message);
     bz_choices_add(choices, &(int){0}, sizeof(int), "the library's own choice");
     return true;
@@ -134,11 +134,11 @@ static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
 
 static void destroy(bz_kernel *k) { bz_free(k); }
 
-static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
     (void)choice;
-    const session *s = bz_gpu_stream_state(shop->stream, &session_kind, err);
+    const session *s = bz_gpu_stream_state(env->stream, &session_kind, err);
     bool holds = bz_blas_has_weights(p);
-    const void *weights = s && holds ? bz_blas_fetch_weights(shop, p, weights_of(p), err) : NULL;
+    const void *weights = s && holds ? bz_blas_fetch_weights(env, p, weights_of(p), err) : NULL;
     kernel *k = s && (weights || !holds) ? bz_allocate(1, sizeof *k, err) : NULL;
     if (!k)
         return NULL;

@@ -147,11 +147,11 @@ static void note_fit(const void *recipe, const bz_tensor *source, void *answer, 
 }
 
 /* Clears the bits of `fits` for the types that `v` does not fit. */
-static bool narrow_down(bz_workshop *shop, bz_graph *g, bz_value v, int depth,
+static bool narrow_down(bz_build_env *env, bz_graph *g, bz_value v, int depth,
                         unsigned *fits, // NOLINT(misc-no-recursion)
                         bz_error *err) {
     if (v->op == BZ_OP_CONSTANT) {
-        const uint8_t *answer = bz_weights_packed(shop, g, v, &(bz_packing){"exact type", "", 0, 1, note_fit}, err);
+        const uint8_t *answer = bz_weights_packed(env, g, v, &(bz_packing){"exact type", "", 0, 1, note_fit}, err);
         *fits &= answer ? *answer : 0;
         return answer != NULL;
     }
@@ -161,14 +161,14 @@ static bool narrow_down(bz_workshop *shop, bz_graph *g, bz_value v, int depth,
         return true;
     }
     for (int i = 0; *fits && i < v->input_count; i++)
-        if (!narrow_down(shop, g, v->inputs[i], depth + 1, fits, err))
+        if (!narrow_down(env, g, v->inputs[i], depth + 1, fits, err))
             return false;
     return true;
 }
 
-bool bz_find_exact_type(bz_workshop *shop, bz_graph *g, bz_value constant, braze_dtype *type, bz_error *err) {
+bool bz_find_exact_type(bz_build_env *env, bz_graph *g, bz_value constant, braze_dtype *type, bz_error *err) {
     unsigned fits = FITS_BFLOAT16 | FITS_FLOAT16;
-    bool done = narrow_down(shop, g, constant, 0, &fits, err);
+    bool done = narrow_down(env, g, constant, 0, &fits, err);
     *type = fits & FITS_BFLOAT16 ? BRAZE_BFLOAT16 : fits ? BRAZE_FLOAT16 : BRAZE_FLOAT32;
     return done;
 }

@@ -25,6 +25,6 @@ uint32_t bz_word_of_codes(const bz_tensor *codes, int64_t row, int64_t column);
 
 /* Sets `type` to bfloat16 or float16 if that holds every element of a float32 constant exactly, as when the model was
  * trained in it; else to float32. Works on the host only. */
-bool bz_find_exact_type(bz_workshop *shop, bz_graph *g, bz_value constant, braze_dtype *type, bz_error *err);
+bool bz_find_exact_type(bz_build_env *env, bz_graph *g, bz_value constant, braze_dtype *type, bz_error *err);
 
 #endif

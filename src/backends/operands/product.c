@@ -23,13 +23,13 @@ bool bz_blas_has_weights(const bz_problem *p) {
     return single;
 }
 
-void *bz_blas_fetch_weights(bz_workshop *shop, const bz_problem *p, bz_blas_weights weights, bz_error *err) {
+void *bz_blas_fetch_weights(bz_build_env *env, const bz_problem *p, bz_blas_weights weights, bz_error *err) {
     bz_graph *g = p->graph;
     bz_value b = p->inputs[1].value;
     if (weights == BZ_BLAS_BY_COLUMNS)
         b = bz_move_axis(g, b, -1, -2);
     if (!bz_graph_failed(g))
-        return bz_weights_dense(shop, g, b, err);
+        return bz_weights_dense(env, g, b, err);
     *err = g->error;
     return NULL;
 }

@@ -26,7 +26,7 @@ bz_blas_product bz_blas_product_at(const bz_problem *p, bz_blas_weights weights,
 /* Whether the second operand is one constant matrix, whose layout is ours to choose. */
 bool bz_blas_has_weights(const bz_problem *p);
 /* That matrix on the device, in a layout other than BZ_BLAS_AS_GIVEN. */
-void *bz_blas_fetch_weights(bz_workshop *shop, const bz_problem *p, bz_blas_weights weights, bz_error *err);
+void *bz_blas_fetch_weights(bz_build_env *env, const bz_problem *p, bz_blas_weights weights, bz_error *err);
 
 /* Points to 1 or 0 in float64 if that is `compute`, else in float32: a BLAS's alpha or beta. */
 const void *bz_blas_scale(braze_dtype compute, bool one);

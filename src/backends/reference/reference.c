@@ -19,9 +19,9 @@ typedef struct reference_kernel {
     bz_arena arena;
 } reference_kernel;
 
-static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
+static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
     (void)p;
-    if (!bz_device_is_host(shop->device))
+    if (!bz_device_is_host(env->device))
         return bz_decline(err, "it runs on the CPU only");
     bz_choices_add(choices, "", 0, "double precision");
     return true;
@@ -89,8 +89,8 @@ static bool place(reference_kernel *k, bz_value value, int *at, bz_error *err) {
     return bz_push(&k->slots, err, s);
 }
 
-static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
-    (void)shop, (void)choice;
+static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+    (void)env, (void)choice;
     reference_kernel *k = bz_allocate(1, sizeof *k, err);
     if (!k)
         return NULL;

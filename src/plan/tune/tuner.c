@@ -1,7 +1,7 @@
 /* Remembering measured choices. A stored recipe is never built: it only picks among those that its engine offers now,
  * so one that an upgrade of Braze or of a vendor's library has made stale is a miss, and all others stay valid. */
 #include "os/clock.h"
-#include "plan/tune/contest.h"
+#include "plan/tune/autotune.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -35,7 +35,7 @@ void bz_tuner_destroy(bz_tuner *tuner) {
 
 /* The order of the engines is part of it, so that a user's preference is not overruled by an earlier measurement. */
 static bz_hash key_of(const bz_plan *plan, const bz_step *step) {
-    bz_hash key = bz_hash_string(bz_problem_key(&step->problem), plan->shop.device->description);
+    bz_hash key = bz_hash_string(bz_problem_key(&step->problem), plan->env.device->description);
     for (const bz_engine *const *engine = step->preference.engines; *engine; engine++)
         key = bz_hash_string(key, (*engine)->name);
     return bz_hash_word(key, plan->options.tuner->tuning.most_workspace);
@@ -63,7 +63,7 @@ static bool follow(bz_plan *plan, bz_step *step, const bz_verdict *verdict) {
         bz_choices choices = {.wanted = amounts[i]};
         bz_error reason;
         const bz_choice *choice =
-            (*engine)->propose(&plan->shop, &step->problem, &choices, &reason) ? find_choice(&choices, verdict) : NULL;
+            (*engine)->propose(&plan->env, &step->problem, &choices, &reason) ? find_choice(&choices, verdict) : NULL;
         if (choice) {
             step->engine = *engine;
             step->choice = *choice;
@@ -88,17 +88,17 @@ static const bz_verdict *recall(bz_tuner *tuner, bz_hash key) {
     return bz_table_get(&tuner->verdicts, key);
 }
 
-static bool measure(bz_plan *plan, bz_step *step, bz_hash key, bz_contest_setting setting, bz_error *err) {
+static bool measure(bz_plan *plan, bz_step *step, bz_hash key, bz_autotune_setting setting, bz_error *err) {
     bz_tuner *tuner = plan->options.tuner;
     bz_verdict winner = {0};
     double start = bz_seconds();
-    if (!bz_plan_describe(plan, step, err) || !bz_hold_contest(plan, step, &setting, &winner, err))
+    if (!bz_plan_describe(plan, step, err) || !bz_autotune_step(plan, step, &setting, &winner, err))
         return false;
     tuner->spent += bz_seconds() - start - setting.waited;
     if (!winner.engine[0])
         return true;
     char label[512];
-    snprintf(label, sizeof label, "%s: %s: %s: %s: %s", plan->shop.device->description, step->report.what,
+    snprintf(label, sizeof label, "%s: %s: %s: %s: %s", plan->env.device->description, step->report.what,
              step->report.shapes, winner.engine, winner.choice.label);
     bz_cache_put(tuner->cache, &(bz_cache_entry){key, "choice", label, &winner, sizeof winner}, 1);
     step->report.basis = follow(plan, step, &winner) ? BZ_MEASURED : BZ_GUESSED;
@@ -114,7 +114,7 @@ static bool tune_step(bz_plan *plan, bz_step *step, bz_hash key, int number, bz_
     bool is_due = (tuning->measures || step->preference.measures) && step->report.basis != BZ_MEASURED &&
                   (tuning->budget == 0 || tuner->spent < tuning->budget);
     bool done = !is_due || measure(plan, step, key,
-                                   (bz_contest_setting){tuning, tuner->cache, number, (int)plan->steps.count}, err);
+                                   (bz_autotune_setting){tuning, tuner->cache, number, (int)plan->steps.count}, err);
     pthread_mutex_unlock(&tuner->lock);
     return done;
 }
@@ -122,7 +122,7 @@ static bool tune_step(bz_plan *plan, bz_step *step, bz_hash key, int number, bz_
 typedef struct ranked_step {
     double cost;
     bz_step *step;
-    bz_hash key; /* taken before any contest, whose builds may make numbers of extents */
+    bz_hash key; /* taken before any search, whose builds may make numbers of extents */
 } ranked_step;
 
 static int costliest_first(const void *left, const void *right) {

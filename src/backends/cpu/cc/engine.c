@@ -137,8 +137,8 @@ static bool suits_plain_loops(const bz_nest *nest, bz_error *err) {
     return nest->outer_count > 0 || bz_decline(err, "it would reduce everything on one thread");
 }
 
-static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
-    (void)shop;
+static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
+    (void)env;
     if (p->anchor && !bz_op_is_composite(p->anchor->op))
         return bz_decline(err, "it has no kernel for %s", bz_op_name(p->anchor->op));
     bz_nest nest = {0};
@@ -149,16 +149,16 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
     return suits;
 }
 
-static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
     (void)choice;
     kernel *k = bz_allocate(1, sizeof *k + (size_t)(p->input_count + p->output_count) * sizeof(void *), err);
     if (!k)
         return NULL;
     k->base = (bz_kernel){.launch = launch_kernel, .finish = finish, .destroy = destroy};
-    k->pool = shop->pool;
+    k->pool = env->pool;
     k->input_count = p->input_count;
     k->output_count = p->output_count;
-    if (describe(&k->nest, p, err) && join_batch(k, (bz_cpu_stream *)shop->stream, err) && define(k, p, err))
+    if (describe(&k->nest, p, err) && join_batch(k, (bz_cpu_stream *)env->stream, err) && define(k, p, err))
         return &k->base;
     destroy(&k->base);
     return NULL;

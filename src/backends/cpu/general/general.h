@@ -46,7 +46,7 @@ extern const bz_general_method bz_general_matmul, bz_general_conv, bz_general_co
 
 bz_kernel *bz_general_create(bz_pool *pool, const bz_problem *p, const bz_general_method *method, bz_error *err);
 /* Solves `p` by the first of `engines` that takes it in compute types. The last of them must take anything. */
-bz_kernel *bz_widened_create(bz_workshop *shop, const bz_problem *p, const bz_engine *const *engines, bz_error *err);
+bz_kernel *bz_widened_create(bz_build_env *env, const bz_problem *p, const bz_engine *const *engines, bz_error *err);
 
 /* Calls `range` on parts of [0, count), on several threads if `cycles` for each index make that pay. */
 typedef void bz_range_task(const void *state, int64_t first, int64_t end, int thread);

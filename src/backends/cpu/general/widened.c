@@ -69,11 +69,11 @@ static bool widen_problem(widened *k, const bz_problem *p, bz_error *err) {
     return !bz_graph_failed(g);
 }
 
-static bool build_inner(widened *k, bz_workshop *shop, const bz_engine *const *engines, bz_error *err) {
+static bool build_inner(widened *k, bz_build_env *env, const bz_engine *const *engines, bz_error *err) {
     for (; *engines; engines++) {
         bz_choices choices = {.wanted = 1};
-        if ((*engines)->propose(shop, &k->problem, &choices, err)) {
-            k->inner = (*engines)->build(shop, &k->problem, &choices.items[0], err);
+        if ((*engines)->propose(env, &k->problem, &choices, err)) {
+            k->inner = (*engines)->build(env, &k->problem, &choices.items[0], err);
             break;
         }
     }
@@ -87,7 +87,7 @@ static void stage(widened *k, int i) {
         k->operands[i].offset + (size_t)(bz_shape_bound(k->problem.graph, &value->shape) * bz_dtype_size(value->type));
 }
 
-static bool place_operands(widened *k, bz_workshop *shop, const bz_problem *p, bz_error *err) {
+static bool place_operands(widened *k, bz_build_env *env, const bz_problem *p, bz_error *err) {
     k->base.workspace = k->inner->workspace;
     for (int i = 0; i < p->input_count; i++) {
         if (!bz_is_constant(p->inputs[i].value)) {
@@ -97,7 +97,7 @@ static bool place_operands(widened *k, bz_workshop *shop, const bz_problem *p, b
         k->base.held_inputs |= 1U << i;
         if (k->inner->held_inputs >> i & 1)
             continue;
-        k->operands[i].constant = bz_weights_dense(shop, p->graph, k->views[i].value, err);
+        k->operands[i].constant = bz_weights_dense(env, p->graph, k->views[i].value, err);
         if (!k->operands[i].constant)
             return false;
     }
@@ -106,14 +106,14 @@ static bool place_operands(widened *k, bz_workshop *shop, const bz_problem *p, b
     return true;
 }
 
-bz_kernel *bz_widened_create(bz_workshop *shop, const bz_problem *p, const bz_engine *const *engines, bz_error *err) {
+bz_kernel *bz_widened_create(bz_build_env *env, const bz_problem *p, const bz_engine *const *engines, bz_error *err) {
     widened *k = bz_allocate(1, sizeof *k, err);
     if (!k)
         return NULL;
     k->base = (bz_kernel){.launch = launch_widened, .destroy = destroy};
-    k->pool = shop->pool;
+    k->pool = env->pool;
     k->vectors = BZ_ISA_PICK(bz_tile_vectors, bz_isa_current());
-    if (widen_problem(k, p, err) && build_inner(k, shop, engines, err) && place_operands(k, shop, p, err))
+    if (widen_problem(k, p, err) && build_inner(k, env, engines, err) && place_operands(k, env, p, err))
         return &k->base;
     destroy(&k->base);
     return NULL;

@@ -120,7 +120,7 @@ static void sum_codes(const bz_compact *b, const float *a, const int64_t *strips
 
 /* Each stream takes a share of the strips. One that has run out reads the last again, and stores nothing. */
 static void multiply_row(const bz_compact *b, const float *a, int64_t first, int64_t columns, float *c,
-                         const bz_finish *finish) {
+                         const bz_post_ops *finish) {
     int64_t count = bz_ceil_div(columns, STRIP), share = bz_ceil_div(count, STREAMS);
     for (int64_t turn = 0; turn < share; turn++) {
         int64_t strips[STREAMS];

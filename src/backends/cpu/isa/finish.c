@@ -22,7 +22,7 @@ BZ_INLINE void apply_to_rows(bz_activation activation, float slope, float *y, co
     }
 }
 
-void bz_activate(const bz_finish *f, float *y, const int64_t *places, int64_t rows, int64_t columns) {
+void bz_activate(const bz_post_ops *f, float *y, const int64_t *places, int64_t rows, int64_t columns) {
     switch (f->activation) {
     case BZ_ACTIVATION_LEAKY: apply_to_rows(BZ_ACTIVATION_LEAKY, f->low, y, places, rows, columns); break;
     case BZ_ACTIVATION_SIGMOID: apply_to_rows(BZ_ACTIVATION_SIGMOID, 0, y, places, rows, columns); break;

@@ -8,12 +8,12 @@
 
 #define bz_activate BZ_ISA_NAME(bz_activate)
 /* In place, on rows that start at y + places[row]. */
-void bz_activate(const bz_finish *f, float *y, const int64_t *places, int64_t rows, int64_t columns);
+void bz_activate(const bz_post_ops *f, float *y, const int64_t *places, int64_t rows, int64_t columns);
 
-BZ_INLINE bool bz_needs_activate(const bz_finish *f) { return f->activation > BZ_ACTIVATION_CLAMP; }
+BZ_INLINE bool bz_needs_activate(const bz_post_ops *f) { return f->activation > BZ_ACTIVATION_CLAMP; }
 
 /* All but bz_activate, for a vector that goes to y[place + column], of whose row `left` columns remain. */
-BZ_INLINE void bz_finish_vector(const bz_finish *f, bz_floats v, float *y, int64_t place, int64_t column,
+BZ_INLINE void bz_finish_vector(const bz_post_ops *f, bz_floats v, float *y, int64_t place, int64_t column,
                                 int64_t left) {
     if (f->bias)
         v += bz_vload_up_to(f->bias + column, left);

@@ -92,7 +92,7 @@ BZ_INLINE void dot_columns(int columns, const float *a, const float *b, int64_t 
         c[j] = bz_vsum(sums[j]);
 }
 
-static void multiply_row(const float *a, const bz_unpacked *b, float *c, const bz_finish *finish) {
+static void multiply_row(const float *a, const bz_unpacked *b, float *c, const bz_post_ops *finish) {
     int64_t i = 0;
     if (b->row_stride == 1 || b->rows == 1) {
         for (; i + WIDEST <= b->columns; i += WIDEST)

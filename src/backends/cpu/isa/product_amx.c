@@ -90,7 +90,7 @@ BZ_INLINE void accumulate(bool integers, bool is_tall, const bz_block *block, in
 }
 
 static void store_floats(const bz_block *block, const bz_tile_part *part) {
-    const bz_finish finish = block->finish; /* a copy that no store can change */
+    const bz_post_ops finish = block->finish; /* a copy that no store can change */
     const int64_t *places = block->places + part->row;
     for (int64_t r = 0; r < part->rows; r++)
         for (int64_t i = 0; i < part->columns; i += BZ_LANES)

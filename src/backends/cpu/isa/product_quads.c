@@ -1,7 +1,7 @@
 /* Products of uint8 by int8, four to a word, on x86 without VNNI.
  *
  * The instruction that multiplies bytes saturates the sum of each two products to int16. That takes two activations
- * whose own sum is above 255, and after a ReLU those are rare. So a survey lists them, and each tile is mended. */
+ * whose own sum is above 255, and after a ReLU those are rare. So a survey lists them, and each tile is corrected. */
 #include "backends/cpu/isa/finish.h"
 
 #if defined(BZ_ISA_AVX2) || defined(BZ_ISA_AVX512)
@@ -50,7 +50,7 @@ static void survey(const bz_block *block, uint32_t *notes) {
 }
 
 /* A pair cannot saturate when one of its bytes is zero. */
-static void mend(const bz_block *block, const bz_tile_part *part) {
+static void correct(const bz_block *block, const bz_tile_part *part) {
     const suspect *all = (const suspect *)(block->notes + block->rows + 1);
     const uint32_t *firsts = block->notes + part->row;
     for (int64_t r = 0; r < part->rows; r++) {
@@ -68,18 +68,18 @@ static void mend(const bz_block *block, const bz_tile_part *part) {
     }
 }
 
-static void store_mended(const bz_block *block, const bz_tile_part *part) {
+static void store_corrected(const bz_block *block, const bz_tile_part *part) {
     if (block->notes && block->notes[part->row] != block->notes[part->row + part->rows])
-        mend(block, part);
+        correct(block, part);
     bz_store_sums(block, part);
 }
 
-#define STORE_INTEGERS store_mended
+#define STORE_INTEGERS store_corrected
 #include "backends/cpu/isa/tile.h"
 
 const bz_product_kernels BZ_ISA_NAME(bz_quad_kernels) = {BZ_LANES, STRIP, .panel = VECTORS * BZ_LANES, multiply};
-const bz_product_kernels BZ_ISA_NAME(bz_mended_kernels) = {BZ_LANES, STRIP, .panel = VECTORS * BZ_LANES, multiply,
-                                                           .survey = survey};
+const bz_product_kernels BZ_ISA_NAME(bz_corrected_kernels) = {BZ_LANES, STRIP, .panel = VECTORS * BZ_LANES, multiply,
+                                                              .survey = survey};
 #else
-const bz_product_kernels BZ_ISA_NAME(bz_quad_kernels) = {0}, BZ_ISA_NAME(bz_mended_kernels) = {0};
+const bz_product_kernels BZ_ISA_NAME(bz_quad_kernels) = {0}, BZ_ISA_NAME(bz_corrected_kernels) = {0};
 #endif

@@ -24,7 +24,7 @@ typedef struct numbers {
     bz_bits offset;
     bz_floats scale, bias, inner_factor, outer_factor;
     bz_rescaling steps;
-    bz_finish finish;
+    bz_post_ops finish;
     const uint8_t *residual_codes;
     bool has_codes;
     void *y;

@@ -54,7 +54,7 @@ BZ_INLINE void add_any_window(variant v, bz_floats *sums, const float *const *x,
 }
 
 BZ_INLINE void store_pixels(variant v, bz_floats *sums, const bz_slide *s, int64_t pixel, int64_t channel) {
-    const bz_finish *f = &s->finish;
+    const bz_post_ops *f = &s->finish;
     int64_t pitch = s->y_pitch, place = pixel * pitch + channel, pixels = s->width - pixel;
     int64_t count = v.taps ? BZ_LANES : s->channels;
     if (f->residual) {

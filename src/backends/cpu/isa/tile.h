@@ -173,7 +173,7 @@ static void store_ragged(const panel *p, int64_t row, int rows, tile_sums sums) 
 }
 
 BZ_INLINE void store_whole(int rows, int vectors, tile_sums sums, const panel *p, int64_t row) {
-    const bz_finish *f = &p->block->finish;
+    const bz_post_ops *f = &p->block->finish;
     const int64_t *places = p->block->places + row;
     if (f->residual) {
         const float *residual = f->residual + p->column;
@@ -193,7 +193,7 @@ BZ_INLINE void store_whole(int rows, int vectors, tile_sums sums, const panel *p
 
 BZ_INLINE void multiply_tile(int rows, int vectors, panel *p, int64_t row) {
     const bz_block *block = p->block;
-    const bz_finish *f = &block->finish;
+    const bz_post_ops *f = &block->finish;
     tile_sums sums;
     EACH_SUM (r, v)
         sums[r][v] = bz_vzero();

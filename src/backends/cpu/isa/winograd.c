@@ -102,7 +102,7 @@ BZ_INLINE void input(int m, const bz_tiles *t) {
 
 /* A negative place is a pixel outside the result. */
 BZ_INLINE void output_vector(int m, const bz_tiles *t, int64_t tile, int64_t channel, int64_t left, float *y,
-                             const int64_t *places, const bz_finish *finish) {
+                             const int64_t *places, const bz_post_ops *finish) {
     bz_floats half[SIDE][SIDE], in[SIDE], out[SIDE];
     const float *point = t->points + tile * t->tile_pitch + channel;
     int64_t point_pitch = t->point_pitch;
@@ -121,8 +121,8 @@ BZ_INLINE void output_vector(int m, const bz_tiles *t, int64_t tile, int64_t cha
     }
 }
 
-BZ_INLINE void output(int m, const bz_tiles *t, float *y, const bz_finish *shared_finish) {
-    const bz_finish finish = *shared_finish; /* a copy that no store can change */
+BZ_INLINE void output(int m, const bz_tiles *t, float *y, const bz_post_ops *shared_finish) {
+    const bz_post_ops finish = *shared_finish; /* a copy that no store can change */
     for (int64_t tile = 0; tile < t->count; tile++) {
         int64_t places[SIDE * SIDE], channel = 0;
         for (int i = 0; i < m * m; i++) {
@@ -146,8 +146,8 @@ static void weights_4(const float *from, int64_t from_pitch, int64_t count, floa
 }
 static void input_2(const bz_tiles *t) { input(2, t); }
 static void input_4(const bz_tiles *t) { input(4, t); }
-static void output_2(const bz_tiles *t, float *y, const bz_finish *finish) { output(2, t, y, finish); }
-static void output_4(const bz_tiles *t, float *y, const bz_finish *finish) { output(4, t, y, finish); }
+static void output_2(const bz_tiles *t, float *y, const bz_post_ops *finish) { output(2, t, y, finish); }
+static void output_4(const bz_tiles *t, float *y, const bz_post_ops *finish) { output(4, t, y, finish); }
 
 const bz_winograd_kernels BZ_ISA_NAME(bz_winograd_kernels) = {
     .two = {weights_2, input_2, output_2},

@@ -111,7 +111,7 @@ static void output_tiles(const bz_tiles *t, int64_t first, int64_t count, const 
     }
 }
 
-static void output(const bz_tiles *t, float *y, const bz_finish *finish) {
+static void output(const bz_tiles *t, float *y, const bz_post_ops *finish) {
     (void)finish;
     for (int64_t tile = 0; tile < t->count; tile += TILES)
         output_tiles(t, tile, bz_min(TILES, t->count - tile), y);

@@ -36,8 +36,8 @@ static bool accepts(const bz_simd *k, bz_error *err) {
     return bz_simd_needs_rows(k, 0, err);
 }
 
-static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
-    (void)shop, (void)err;
+static bool prepare(bz_simd *k, bz_build_env *env, bz_error *err) {
+    (void)env, (void)err;
     bz_tensor keys = bz_simd_bound(k, &k->p->inputs[1]), values = bz_simd_bound(k, &k->p->inputs[2]);
     int64_t length = keys.dims[1];
     k->scratch_size = BLOCK * scores_pitch(length) + bz_packed_size(k->products, keys.dims[3], length) +

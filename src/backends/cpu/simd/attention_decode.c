@@ -31,8 +31,8 @@ static bool accepts(const bz_simd *k, bz_error *err) {
     return !is_repeated || bz_decline(err, "the bias is the same for all keys");
 }
 
-static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
-    (void)shop, (void)err;
+static bool prepare(bz_simd *k, bz_build_env *env, bz_error *err) {
+    (void)env, (void)err;
     bz_tensor y = bz_simd_bound(k, &k->p->outputs[0]), keys = bz_simd_bound(k, &k->p->inputs[1]);
     k->shared_size = y.dims[0] * bz_ceil_div(keys.dims[1], RUN) * y.dims[2] * (MIXED + y.dims[3]);
     k->scratch_size = bz_ceil_div(keys.dims[1], RUN);

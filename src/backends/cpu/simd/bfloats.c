@@ -25,16 +25,16 @@ static double dots_cost(const bz_simd *k) {
     return k->p->anchor->op == BZ_OP_CONV ? bz_pairs_cost(k) : 1;
 }
 
-static bool prepare_dots(bz_simd *k, bz_workshop *shop, bz_error *err) {
+static bool prepare_dots(bz_simd *k, bz_build_env *env, bz_error *err) {
     k->products = BZ_ISA_PICK(bz_bfloat_kernels, k->form.isa);
-    return bz_words_prepare(k, shop, err);
+    return bz_words_prepare(k, env, err);
 }
 
 static bool accepts_amx(const bz_simd *k, bz_error *err) { return is_allowed(k, err) && bz_suits_amx(k, err); }
 
-static bool prepare_amx(bz_simd *k, bz_workshop *shop, bz_error *err) {
+static bool prepare_amx(bz_simd *k, bz_build_env *env, bz_error *err) {
     k->products = &BZ_ISA_PICK(bz_amx_kernels, k->form.isa)->bfloats;
-    return bz_words_prepare(k, shop, err);
+    return bz_words_prepare(k, env, err);
 }
 
 static void run(const bz_simd *k, const bz_launch *launch) { bz_words_run(k, launch, NULL); }

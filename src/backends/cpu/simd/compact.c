@@ -71,11 +71,11 @@ static void pack(const void *recipe, const bz_tensor *source, void *packed, bz_p
     bz_pool_run(pool, bz_ceil_div(matrix.dims[1], p.form.strip), pack_strip, &p);
 }
 
-static void *fetch(const bz_simd *k, bz_workshop *shop, bz_value matrix, braze_dtype type, bz_error *err) {
+static void *fetch(const bz_simd *k, bz_build_env *env, bz_value matrix, braze_dtype type, bz_error *err) {
     form f = {k->products->strip, type};
     int64_t count = bz_packed_size(k->products, bz_size(matrix, -2).constant, bz_size(matrix, -1).constant);
     bz_packing how = {"simd compact", &f, sizeof f, (size_t)(count * bz_dtype(type)->bits / 8), pack};
-    return bz_weights_packed(shop, k->p->graph, matrix, &how, err);
+    return bz_weights_packed(env, k->p->graph, matrix, &how, err);
 }
 
 static int64_t prepared_size(const bz_compact *b) { return b->block ? b->depth + b->depth / b->block : 0; }
@@ -92,22 +92,22 @@ static bool accepts_blocks(const bz_simd *k, bz_error *err) {
     return bz_find_blocks(k->p, &blocks, err) && bz_simd_needs_rows(k, 0, err);
 }
 
-static bool prepare_blocks(bz_simd *k, bz_workshop *shop, bz_error *err) {
+static bool prepare_blocks(bz_simd *k, bz_build_env *env, bz_error *err) {
     bz_blocks blocks;
     if (!bz_find_blocks(k->p, &blocks, err))
         return false;
     bz_compact *b = &k->compact;
     *b = (bz_compact){BRAZE_UINT4, bz_size(blocks.codes, 0).constant, .zero = blocks.zero, .block = blocks.size};
     reserve(k);
-    return (b->elements = fetch(k, shop, blocks.codes, BRAZE_UINT4, err)) &&
-           (b->scales = fetch(k, shop, blocks.scales, BRAZE_FLOAT32, err)) &&
-           (!blocks.zeros || (b->zeros = fetch(k, shop, blocks.zeros, BRAZE_FLOAT32, err)));
+    return (b->elements = fetch(k, env, blocks.codes, BRAZE_UINT4, err)) &&
+           (b->scales = fetch(k, env, blocks.scales, BRAZE_FLOAT32, err)) &&
+           (!blocks.zeros || (b->zeros = fetch(k, env, blocks.zeros, BRAZE_FLOAT32, err)));
 }
 
 typedef struct job {
     const bz_simd *k;
     const bz_launch *launch;
-    bz_finish finish;
+    bz_post_ops finish;
     float *y;
     int64_t rows, columns, row_parts, column_parts;
     const float *few[FEW_ROWS];
@@ -132,7 +132,7 @@ static void multiply_few(void *argument, int64_t index, int thread) {
     for (int64_t column = first_column(j, index); column < end; column += step)
         for (int64_t row = 0; row < j->rows; row++) {
             int64_t place = row * j->columns + column;
-            bz_finish finish = bz_finish_at(j->finish, place, column);
+            bz_post_ops finish = bz_post_ops_at(j->finish, place, column);
             kernels_of(j->k)->multiply_row(&j->k->compact, j->few[row], column / strip, bz_min(step, end - column),
                                            j->y + place, &finish);
         }
@@ -177,7 +177,7 @@ static void multiply_many(void *argument, int64_t index, int thread) {
             block.columns = bz_min(width, end - column);
             block.strip_pitch = block.run * strip;
             block.next_b = width > strip ? NULL : elements_at(k, column, at + block.run);
-            block.finish = bz_finish_at(j->finish, column, column);
+            block.finish = bz_post_ops_at(j->finish, column, column);
             block.finish.activation = is_last ? block.finish.activation : BZ_ACTIVATION_NONE;
             if (at > 0)
                 block.finish.bias = NULL, block.finish.residual = block.c;
@@ -214,16 +214,16 @@ const bz_simd_method bz_simd_matmul_blocks = {BZ_OP_MATMUL, "4-bit blocks", 0,  
 
 static const bz_simd_method matmul_halves = {BZ_OP_MATMUL, .run = run};
 
-bool bz_simd_prefer_halves(bz_simd *k, bz_workshop *shop, bz_error *err) {
+bool bz_simd_prefer_halves(bz_simd *k, bz_build_env *env, bz_error *err) {
     bz_value w = k->p->inputs[1].value;
     braze_dtype type = BRAZE_FLOAT32;
     if (bz_has_one_matrix(k->p) && bz_shape_bound(k->p->graph, &w->shape) >= LEAST_ELEMENTS &&
-        !bz_find_exact_type(shop, k->p->graph, w, &type, err))
+        !bz_find_exact_type(env, k->p->graph, w, &type, err))
         return false;
     if (type == BRAZE_FLOAT32 || (type == BRAZE_FLOAT16 && !kernels_of(k)->has_float16))
         return true;
     k->method = &matmul_halves;
-    k->compact = (bz_compact){type, bz_size(w, -2).constant, fetch(k, shop, w, type, err)};
+    k->compact = (bz_compact){type, bz_size(w, -2).constant, fetch(k, env, w, type, err)};
     reserve(k);
     return k->compact.elements != NULL;
 }

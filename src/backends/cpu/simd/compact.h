@@ -26,7 +26,7 @@ typedef struct bz_compact_kernels {
     void (*prepare_row)(const bz_compact *b, const float *a, float *prepared);
     /* c = a b, for `columns` columns from the strip `first` on. */
     void (*multiply_row)(const bz_compact *b, const float *a, int64_t first, int64_t columns, float *c,
-                         const bz_finish *finish);
+                         const bz_post_ops *finish);
     /* `count` rows of a strip from `row` on, as floats. For codes both are multiples of eight. */
     void (*expand)(const bz_compact *b, int64_t strip, int64_t row, int64_t count, float *to);
 } bz_compact_kernels;

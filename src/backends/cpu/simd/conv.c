@@ -53,10 +53,10 @@ bool bz_conv_reserve(bz_simd *k, int64_t run, bz_error *err) {
     return bz_simd_make_padding(k, run, 0, err);
 }
 
-static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
+static bool prepare(bz_simd *k, bz_build_env *env, bz_error *err) {
     bz_conv_sizes n = bz_conv_sizes_of(k);
     int64_t size = bz_packed_size(k->products, n.groups * n.taps * n.inputs, n.outputs);
-    return bz_conv_reserve(k, n.inputs, err) && bz_simd_pack_weights(k, shop, "simd conv", pack, size, err);
+    return bz_conv_reserve(k, n.inputs, err) && bz_simd_pack_weights(k, env, "simd conv", pack, size, err);
 }
 
 typedef struct line_copy {
@@ -120,7 +120,7 @@ void bz_conv_run(const bz_simd *k, const bz_launch *launch, const bz_tensor *x, 
         if (bz_windows_count(&p.rows) > 0) {
             p.run = run;
             p.y = (float *)y->data + offset;
-            p.finish = bz_finish_at(bz_simd_finish(k, launch), offset, 0);
+            p.finish = bz_post_ops_at(bz_simd_finish(k, launch), offset, 0);
             p.batch[0] = (bz_batch_axis){groups, run, group_size, p.columns, p.columns};
             if (joins_taps(k))
                 join_taps(k, launch, x, &p);

@@ -50,8 +50,8 @@ static double cost(const bz_simd *k) {
     return (double)j.pixels * (double)j.size / (double)(2 * k->products->lanes);
 }
 
-static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
-    (void)shop;
+static bool prepare(bz_simd *k, bz_build_env *env, bz_error *err) {
+    (void)env;
     bz_tensor dy = bz_simd_bound(k, &k->p->inputs[0]), x = bz_simd_bound(k, &k->p->inputs[1]);
     job j = describe(k, &dy, &x);
     k->shared_size = (j.pixel_parts - 1) * j.size;

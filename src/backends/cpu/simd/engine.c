@@ -26,13 +26,13 @@ static const bz_simd_method *const methods[] = {
     &bz_simd_layer_norm,
     &bz_simd_attention,
     &bz_simd_matmul_dots,
-    &bz_simd_matmul_mended,
+    &bz_simd_matmul_corrected,
     &bz_simd_matmul_pairs,
     &bz_simd_pool_bytes,
     &bz_simd_conv_channels,
     &bz_simd_winograd_pairs,
     &bz_simd_conv_dots,
-    &bz_simd_conv_mended,
+    &bz_simd_conv_corrected,
     &bz_simd_conv_pairs,
     &bz_simd_conv_weights,
     &bz_simd_winograd_weights,
@@ -66,7 +66,7 @@ bool bz_simd_needs_rows(const bz_simd *k, int input, bz_error *err) {
            bz_decline(err, "the last axis of input %d is not contiguous", input);
 }
 
-bool bz_simd_pack_weights(bz_simd *k, bz_workshop *shop, const char *name, bz_simd_packer *pack, int64_t size,
+bool bz_simd_pack_weights(bz_simd *k, bz_build_env *env, const char *name, bz_simd_packer *pack, int64_t size,
                           bz_error *err) {
     bz_value weights = k->p->inputs[1].value;
     if (!bz_is_constant(weights)) {
@@ -75,7 +75,7 @@ bool bz_simd_pack_weights(bz_simd *k, bz_workshop *shop, const char *name, bz_si
         return true;
     }
     bz_packing packing = {name, &k->form, sizeof k->form, (size_t)size * sizeof(float), pack};
-    k->weights = bz_weights_packed(shop, k->p->graph, weights, &packing, err);
+    k->weights = bz_weights_packed(env, k->p->graph, weights, &packing, err);
     k->kernel.held_inputs = 1U << 1;
     return k->weights != NULL;
 }
@@ -100,10 +100,10 @@ void *bz_simd_scratch(const bz_simd *k, const bz_launch *launch, int thread) {
     return bz_simd_shared(k, launch) + k->shared_size + thread * k->scratch_size;
 }
 
-bz_finish bz_simd_finish(const bz_simd *k, const bz_launch *launch) {
+bz_post_ops bz_simd_finish(const bz_simd *k, const bz_launch *launch) {
     const bz_epilogue *e = &k->p->epilogue;
     bool relu = e->activation == BZ_ACTIVATION_RELU;
-    return (bz_finish){
+    return (bz_post_ops){
         .bias = e->bias ? launch->inputs[e->bias].data : NULL,
         .residual = e->residual ? launch->inputs[e->residual].data : NULL,
         .activation = relu ? BZ_ACTIVATION_CLAMP : e->activation,
@@ -123,8 +123,8 @@ int64_t bz_simd_tasks(const bz_simd *k, double cycles) {
     return threads == 1 ? 1 : threads * worthwhile_tasks(cycles / (double)threads / TASKS_IN_SHARE, TASKS_IN_SHARE);
 }
 
-static bz_simd describe(const bz_workshop *shop, const bz_problem *p, const bz_simd_method *method) {
-    bz_simd k = {.method = method, .p = p, .pool = shop->pool, .threads = bz_pool_size(shop->pool)};
+static bz_simd describe(const bz_build_env *env, const bz_problem *p, const bz_simd_method *method) {
+    bz_simd k = {.method = method, .p = p, .pool = env->pool, .threads = bz_pool_size(env->pool)};
     k.form.isa = bz_isa_current();
     k.form.variant = method->variant;
     k.form.transposed = p->anchor->op == BZ_OP_CONV_TRANSPOSE;
@@ -136,7 +136,7 @@ static bz_simd describe(const bz_workshop *shop, const bz_problem *p, const bz_s
     return k;
 }
 
-static bool rank_methods(bz_workshop *shop, const bz_problem *p, bool winograd, bz_choices *choices, bz_error *err) {
+static bool rank_methods(bz_build_env *env, const bz_problem *p, bool winograd, bz_choices *choices, bz_error *err) {
     if (!p->anchor)
         return bz_decline(err, "it takes no fused groups");
     braze_dtype type = p->inputs[0].value->type;
@@ -160,7 +160,7 @@ static bool rank_methods(bz_workshop *shop, const bz_problem *p, bool winograd, 
             (!winograd && (methods[i] == &bz_simd_winograd_2 || methods[i] == &bz_simd_winograd_4 ||
                            methods[i] == &bz_simd_winograd_weights)))
             continue;
-        bz_simd k = describe(shop, p, methods[i]);
+        bz_simd k = describe(env, p, methods[i]);
         if (!k.method->accepts(&k, &reason))
             continue;
         double cost = k.method->cost ? k.method->cost(&k) : 0;
@@ -175,12 +175,12 @@ static bool rank_methods(bz_workshop *shop, const bz_problem *p, bool winograd, 
     return count > 0 || bz_decline(err, "%s", reason.message);
 }
 
-static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
-    return rank_methods(shop, p, true, choices, err);
+static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
+    return rank_methods(env, p, true, choices, err);
 }
 
-static bool propose_direct(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
-    return rank_methods(shop, p, false, choices, err);
+static bool propose_direct(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
+    return rank_methods(env, p, false, choices, err);
 }
 
 static bool launch(bz_kernel *kernel, const bz_launch *launch, bz_error *err) {
@@ -195,16 +195,16 @@ static void destroy(bz_kernel *kernel) {
     bz_free(kernel);
 }
 
-static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
     recipe r;
     memcpy(&r, choice->recipe, sizeof r);
     bz_simd *k = bz_allocate(1, sizeof *k, err);
     if (!k)
         return NULL;
-    *k = describe(shop, p, methods[r.method]);
+    *k = describe(env, p, methods[r.method]);
     k->kernel.launch = launch;
     k->kernel.destroy = destroy;
-    if (k->method->prepare && !k->method->prepare(k, shop, err)) {
+    if (k->method->prepare && !k->method->prepare(k, env, err)) {
         destroy(&k->kernel);
         return NULL;
     }

@@ -49,17 +49,17 @@ static bool accepts_dots(const bz_simd *k, bz_error *err) {
 
 static double dots_cost(const bz_simd *k) { return bz_pairs_cost(k) / 3; }
 
-static bool prepare_dots(bz_simd *k, bz_workshop *shop, bz_error *err) {
+static bool prepare_dots(bz_simd *k, bz_build_env *env, bz_error *err) {
     k->products = BZ_ISA_PICK(bz_dot_kernels, k->form.isa);
-    return bz_words_prepare(k, shop, err);
+    return bz_words_prepare(k, env, err);
 }
 
 static bool accepts_amx(const bz_simd *k, bz_error *err) { return accepts_dots(k, err) && bz_suits_amx(k, err); }
 static double amx_cost(const bz_simd *k) { return bz_pairs_cost(k) / 6; }
 
-static bool prepare_amx(bz_simd *k, bz_workshop *shop, bz_error *err) {
+static bool prepare_amx(bz_simd *k, bz_build_env *env, bz_error *err) {
     k->products = &BZ_ISA_PICK(bz_amx_kernels, k->form.isa)->bytes;
-    return bz_words_prepare(k, shop, err);
+    return bz_words_prepare(k, env, err);
 }
 
 /* Without them. */
@@ -86,15 +86,15 @@ static void note_saturation(const void *form, const bz_tensor *source, void *ans
     *(bool *)answer = can_saturate(&matrices.tensor);
 }
 
-/* Weights that were quantised to 7 bits need neither widening nor mending. That is no choice of its own, since a stored
- * choice goes by shapes and would meet other weights. */
-static bool prepare_without_dots(bz_simd *k, bz_workshop *shop, bz_error *err) {
+/* Weights that were quantised to 7 bits need neither widening nor correction. That is no choice of its own, since a
+ * stored choice goes by shapes and would meet other weights. */
+static bool prepare_without_dots(bz_simd *k, bz_build_env *env, bz_error *err) {
     bz_value weights = k->p->inputs[1].value;
     bool is_wide = k->form.variant == BZ_WORD_PAIR;
-    k->products = is_wide ? BZ_ISA_PICK(bz_pair_kernels, k->form.isa) : BZ_ISA_PICK(bz_mended_kernels, k->form.isa);
+    k->products = is_wide ? BZ_ISA_PICK(bz_pair_kernels, k->form.isa) : BZ_ISA_PICK(bz_corrected_kernels, k->form.isa);
     if (multiplies_bytes(k) && bz_is_constant(weights)) {
         bz_packing check = {"simd saturation", &k->form, sizeof k->form, sizeof(bool), note_saturation};
-        const bool *saturates = bz_weights_packed(shop, k->p->graph, weights, &check, err);
+        const bool *saturates = bz_weights_packed(env, k->p->graph, weights, &check, err);
         if (!saturates)
             return false;
         if (!*saturates) {
@@ -102,15 +102,15 @@ static bool prepare_without_dots(bz_simd *k, bz_workshop *shop, bz_error *err) {
             k->products = BZ_ISA_PICK(bz_quad_kernels, k->form.isa);
         }
     }
-    return bz_words_prepare(k, shop, err);
+    return bz_words_prepare(k, env, err);
 }
 
-static bool accepts_mended(const bz_simd *k, bz_error *err) {
+static bool accepts_corrected(const bz_simd *k, bz_error *err) {
     return multiplies_bytes(k) || bz_decline(err, "it needs AVX2, and uint8 by int8");
 }
 
-/* Mending is quick while most codes are small, as they are when their zero point is 0. */
-static double mended_cost(const bz_simd *k) {
+/* Correction is quick while most codes are small, as they are when their zero point is 0. */
+static double corrected_cost(const bz_simd *k) {
     const bz_rescaling *r = k->p->epilogue.rescaling;
     return bz_pairs_cost(k) * (r && !r->offsets ? 0.9 : 2);
 }
@@ -126,20 +126,20 @@ static bool accepts_channels(const bz_simd *k, bz_error *err) {
 }
 
 /* To the code around the kernel, it is one group whose taps each have one row of weights. */
-static bool prepare_channels(bz_simd *k, bz_workshop *shop, bz_error *err) {
+static bool prepare_channels(bz_simd *k, bz_build_env *env, bz_error *err) {
     k->form.window.groups = 1;
     k->products = BZ_ISA_PICK(bz_channel_kernels, k->form.isa);
-    return bz_words_prepare(k, shop, err);
+    return bz_words_prepare(k, env, err);
 }
 
 /* clang-format off */
 #define DOTS "byte dot products", BZ_WORD_QUAD, accepts_dots, dots_cost, prepare_dots, run, true
 #define AMX "bytes, AMX", BZ_WORD_QUAD, accepts_amx, amx_cost, prepare_amx, run, true
-#define MENDED "bytes, mended", BZ_WORD_QUAD, accepts_mended, mended_cost, prepare_without_dots, run, true
+#define CORRECTED "bytes, corrected", BZ_WORD_QUAD, accepts_corrected, corrected_cost, prepare_without_dots, run, true
 #define PAIRS "int16 pairs", BZ_WORD_PAIR, accepts_any, bz_pairs_cost, prepare_without_dots, run, true
 const bz_simd_method bz_simd_matmul_dots = {BZ_OP_MATMUL, DOTS}, bz_simd_conv_dots = {BZ_OP_CONV, DOTS};
 const bz_simd_method bz_simd_matmul_amx = {BZ_OP_MATMUL, AMX}, bz_simd_conv_amx = {BZ_OP_CONV, AMX};
-const bz_simd_method bz_simd_matmul_mended = {BZ_OP_MATMUL, MENDED}, bz_simd_conv_mended = {BZ_OP_CONV, MENDED};
+const bz_simd_method bz_simd_matmul_corrected = {BZ_OP_MATMUL, CORRECTED}, bz_simd_conv_corrected = {BZ_OP_CONV, CORRECTED};
 const bz_simd_method bz_simd_matmul_pairs = {BZ_OP_MATMUL, PAIRS}, bz_simd_conv_pairs = {BZ_OP_CONV, PAIRS};
 const bz_simd_method bz_simd_conv_channels = {
     BZ_OP_CONV, "depthwise bytes", BZ_WORD_CHANNEL, accepts_channels, NULL, prepare_channels, run, true};
@@ -165,8 +165,8 @@ static bool accepts_pool(const bz_simd *k, bz_error *err) {
            bz_decline(err, "on integers, it takes small maxima of uint8, with the channels in fours");
 }
 
-static bool prepare_pool(bz_simd *k, bz_workshop *shop, bz_error *err) {
-    (void)shop;
+static bool prepare_pool(bz_simd *k, bz_build_env *env, bz_error *err) {
+    (void)env;
     bz_tensor x = bz_simd_bound(k, &k->p->inputs[0]);
     bz_words_reserve(k);
     k->scratch_size = bz_table_size(POOLED * pool_taps(k));

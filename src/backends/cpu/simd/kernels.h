@@ -11,14 +11,14 @@ enum { BZ_TILE_ROWS = 6, BZ_LINE = 16 /* floats in a cache line */ };
 
 /* activation(sum + bias + residual). The bias goes by column, and the residual is laid out as the result is.
  * Either may be NULL. ReLU comes as a clamp. */
-typedef struct bz_finish {
+typedef struct bz_post_ops {
     const float *bias, *residual;
     bz_activation activation;
     float low, high;
-} bz_finish;
+} bz_post_ops;
 
 /* The same for a result that starts `offset` further on, at `column`. */
-static inline bz_finish bz_finish_at(bz_finish f, int64_t offset, int64_t column) {
+static inline bz_post_ops bz_post_ops_at(bz_post_ops f, int64_t offset, int64_t column) {
     f.bias = f.bias ? f.bias + column : NULL;
     f.residual = f.residual ? f.residual + offset : NULL;
     return f;
@@ -33,7 +33,7 @@ typedef struct bz_by_column {
 /* A bz_rescaling with its operands. Those that it lacks are neutral numbers, or NULL if they are integers. */
 typedef struct bz_rescale {
     bz_rescaling steps;
-    bz_finish finish; /* for its activation, and a residual of floats */
+    bz_post_ops finish; /* for its activation, and a residual of floats */
     bz_by_column offsets, scales, bias, inner_factors, outer_factors;
     const uint32_t *row_offsets;
     const uint8_t *residual_codes;
@@ -62,9 +62,9 @@ typedef struct bz_block {
     float *c;
     const int64_t *places; /* of each row in `c` */
     int64_t rows, columns;
-    bz_finish finish;
+    bz_post_ops finish;
     /* Integer sums go through this, to rows that start at `place` plus `places`. Without it they go to `c` as they are,
-     * in whole vectors and unmended. */
+     * in whole vectors and uncorrected. */
     const bz_rescale *rescale;
     int64_t place, column;
     const uint32_t *notes; /* of a survey */
@@ -86,7 +86,7 @@ typedef struct bz_product_kernels {
      */
     void (*transpose)(const bz_unpacked *from, float *to, int64_t pitch);
     /* c = a b for one row and a `b` that is not packed, with one of its strides 1. `c` is dense. */
-    void (*multiply_row)(const float *a, const bz_unpacked *b, float *c, const bz_finish *finish);
+    void (*multiply_row)(const float *a, const bz_unpacked *b, float *c, const bz_post_ops *finish);
     /* If there is one, it comes before `multiply`. See bz_product_notes for its room. */
     void (*survey)(const bz_block *block, uint32_t *notes);
 } bz_product_kernels;
@@ -95,7 +95,7 @@ BZ_ISA_DECLARE(bz_product_kernels, bz_product_kernels);
  * four uint8 in `a` and four int8 in `b`. Quads are exact only if no two neighbours in `b` sum to more than 128. */
 BZ_ISA_DECLARE(bz_product_kernels, bz_pair_kernels);
 BZ_ISA_DECLARE(bz_product_kernels, bz_quad_kernels);
-BZ_ISA_DECLARE(bz_product_kernels, bz_mended_kernels);
+BZ_ISA_DECLARE(bz_product_kernels, bz_corrected_kernels);
 BZ_ISA_DECLARE(bz_product_kernels, bz_dot_kernels);
 /* Words of two bfloat16, with float sums. */
 BZ_ISA_DECLARE(bz_product_kernels, bz_bfloat_kernels);
@@ -129,7 +129,7 @@ typedef struct bz_slide {
     const float *scales;  /* of each pixel of a pool's sum, or NULL */
     float *y;
     int64_t y_pitch; /* between its pixels */
-    bz_finish finish;
+    bz_post_ops finish;
     uintptr_t ahead, ahead_end; /* the input that the next row will be the first to read, to be prefetched */
 } bz_slide;
 
@@ -163,7 +163,7 @@ typedef struct bz_winograd_transforms {
     void (*weights)(const float *from, int64_t from_pitch, int64_t count, float *to, int64_t point_pitch);
     void (*input)(const bz_tiles *tiles);
     /* The pixels point into `y`, or are NULL where a tile overhangs it. */
-    void (*output)(const bz_tiles *tiles, float *y, const bz_finish *finish);
+    void (*output)(const bz_tiles *tiles, float *y, const bz_post_ops *finish);
 } bz_winograd_transforms;
 
 typedef struct bz_winograd_kernels {

@@ -24,15 +24,15 @@ static double packed_cost(const bz_simd *k) {
     return (packing + 0.5 * rows * floats) * waste / (double)k->products->lanes;
 }
 
-static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
-    if (!bz_simd_prefer_halves(k, shop, err))
+static bool prepare(bz_simd *k, bz_build_env *env, bz_error *err) {
+    if (!bz_simd_prefer_halves(k, env, err))
         return false;
     if (k->compact.elements)
         return true;
     bz_tensor b = bz_simd_bound(k, &k->p->inputs[1]);
     int64_t size = bz_packed_size(k->products, bz_count_among(&b, 0, b.rank - 1), b.dims[b.rank - 1]);
     k->scratch_size = bz_product_scratch(1);
-    return bz_simd_make_padding(k, 1, 0, err) && bz_simd_pack_weights(k, shop, "simd matmul", pack, size, err);
+    return bz_simd_make_padding(k, 1, 0, err) && bz_simd_pack_weights(k, env, "simd matmul", pack, size, err);
 }
 
 /* Batch axes along which `b` does not change are only more rows. */
@@ -84,7 +84,7 @@ typedef struct rows_job {
     const bz_simd *k;
     bz_tensor a, b; /* broadcast to the result's batch and rows */
     float *y;
-    bz_finish finish;
+    bz_post_ops finish;
     int64_t rows, row_parts, column_parts;
 } rows_job;
 
@@ -101,7 +101,7 @@ static void run_some_rows(void *argument, int64_t index, int thread) {
     for (int64_t row = bz_part_start(j->rows, j->row_parts, down); row < end_row; row++) {
         b.data =
             (const float *)j->b.data + bz_offset_among(&j->b, 0, last - 1, row / height) + column * b.column_stride;
-        bz_finish finish = bz_finish_at(j->finish, row * columns + column, column);
+        bz_post_ops finish = bz_post_ops_at(j->finish, row * columns + column, column);
         j->k->products->multiply_row((const float *)j->a.data + bz_offset_among(&j->a, 0, last, row), &b,
                                      j->y + row * columns + column, &finish);
     }

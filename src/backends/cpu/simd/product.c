@@ -199,7 +199,7 @@ static void run_task(void *argument, int64_t index, int thread) {
         .strip_pitch = j->grid.depth * j->k->products->strip,
         .c = p->y + c.y,
         .columns = c.columns,
-        .finish = bz_finish_at(p->finish, c.y, c.bias),
+        .finish = bz_post_ops_at(p->finish, c.y, c.bias),
         .rescale = p->rescale,
         .place = c.y - c.bias,
         .column = c.bias,

@@ -16,7 +16,7 @@ typedef struct bz_product {
     int64_t run, columns;
     const float *packed;
     float *y;
-    bz_finish finish;
+    bz_post_ops finish;
     const bz_rescale *rescale; /* for integers, in place of those two */
     int batch_rank;
     bz_batch_axis batch[BZ_MAX_RANK];

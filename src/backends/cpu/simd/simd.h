@@ -19,7 +19,7 @@ typedef struct bz_simd_method {
     /* Estimated cycles, which rank the methods of one operation. Without it, a method is the first choice. */
     double (*cost)(const bz_simd *k);
     /* Fetches weights and sizes the workspace. May be NULL. */
-    bool (*prepare)(bz_simd *k, bz_workshop *shop, bz_error *err);
+    bool (*prepare)(bz_simd *k, bz_build_env *env, bz_error *err);
     void (*run)(const bz_simd *k, const bz_launch *launch);
     bool integers; /* its inputs are int8 or uint8, not float32 */
 } bz_simd_method;
@@ -28,8 +28,8 @@ extern const bz_simd_method bz_simd_matmul, bz_simd_matmul_rows, bz_simd_conv;
 extern const bz_simd_method bz_simd_winograd_2, bz_simd_winograd_4, bz_simd_slide, bz_simd_pool;
 extern const bz_simd_method bz_simd_softmax, bz_simd_layer_norm, bz_simd_attention;
 extern const bz_simd_method bz_simd_conv_weights, bz_simd_winograd_weights, bz_simd_winograd_pairs;
-extern const bz_simd_method bz_simd_matmul_dots, bz_simd_matmul_mended, bz_simd_matmul_pairs, bz_simd_pool_bytes;
-extern const bz_simd_method bz_simd_conv_dots, bz_simd_conv_mended, bz_simd_conv_pairs, bz_simd_conv_channels;
+extern const bz_simd_method bz_simd_matmul_dots, bz_simd_matmul_corrected, bz_simd_matmul_pairs, bz_simd_pool_bytes;
+extern const bz_simd_method bz_simd_conv_dots, bz_simd_conv_corrected, bz_simd_conv_pairs, bz_simd_conv_channels;
 extern const bz_simd_method bz_simd_matmul_blocks, bz_simd_attention_decode;
 extern const bz_simd_method bz_simd_matmul_amx, bz_simd_matmul_bfloats, bz_simd_matmul_amx_bfloats;
 extern const bz_simd_method bz_simd_conv_amx, bz_simd_conv_bfloats, bz_simd_conv_amx_bfloats;
@@ -70,16 +70,16 @@ bool bz_simd_runs_along(const bz_view *operand, int axis);
 bool bz_simd_needs_rows(const bz_simd *k, int input, bz_error *err);
 
 /* Arranges for bz_simd_weights to give the second input as `size` floats packed by `pack`. */
-bool bz_simd_pack_weights(bz_simd *k, bz_workshop *shop, const char *name, bz_simd_packer *pack, int64_t size,
+bool bz_simd_pack_weights(bz_simd *k, bz_build_env *env, const char *name, bz_simd_packer *pack, int64_t size,
                           bz_error *err);
 /* Keeps a product's weights in 16 bits if that loses nothing, and then sets `compact` and replaces the method. It is no
  * choice of its own, since a stored choice goes by shapes and would meet other weights. */
-bool bz_simd_prefer_halves(bz_simd *k, bz_workshop *shop, bz_error *err);
+bool bz_simd_prefer_halves(bz_simd *k, bz_build_env *env, bz_error *err);
 const float *bz_simd_weights(const bz_simd *k, const bz_launch *launch);
 bool bz_simd_make_padding(bz_simd *k, int64_t channels, float value, bz_error *err);
 float *bz_simd_shared(const bz_simd *k, const bz_launch *launch);
 void *bz_simd_scratch(const bz_simd *k, const bz_launch *launch, int thread);
-bz_finish bz_simd_finish(const bz_simd *k, const bz_launch *launch);
+bz_post_ops bz_simd_finish(const bz_simd *k, const bz_launch *launch);
 
 /* The second-level cache that a thread can count on. Cores with more than a megabyte usually run two threads, which a
  * virtual machine may not tell. */

@@ -62,7 +62,7 @@ static void run_task(void *argument, int64_t index, int thread) {
         for (int64_t i = j->windows.rank - 2, rest = row; i >= 0; rest /= j->windows.axes[i--].count)
             place += rest % j->windows.axes[i].count * j->windows.axes[i].y_pitch;
         s.y = j->row.y + place;
-        s.finish = bz_finish_at(j->row.finish, place, 0);
+        s.finish = bz_post_ops_at(j->row.finish, place, 0);
         if (j->vector_parts == 1)
             look_ahead(j, &s);
         if (j->averages)
@@ -91,7 +91,7 @@ static int64_t run_phase(job *j, int64_t phase) {
     j->row.channels = y->dims[y->rank - 1];
     j->row.y = (float *)y->data + offset;
     j->row.y_pitch = j->along.y_pitch;
-    j->row.finish = bz_finish_at(bz_simd_finish(k, j->launch), offset, 0);
+    j->row.finish = bz_post_ops_at(bz_simd_finish(k, j->launch), offset, 0);
     j->rows = count / j->row.width;
     j->vectors = bz_ceil_div(j->row.channels, lanes);
 
@@ -125,8 +125,8 @@ static bool accepts_pool(const bz_simd *k, bz_error *err) {
                                                                  : has_rows(k, err);
 }
 
-static bool prepare_pool(bz_simd *k, bz_workshop *shop, bz_error *err) {
-    (void)shop;
+static bool prepare_pool(bz_simd *k, bz_build_env *env, bz_error *err) {
+    (void)env;
     return reserve(k, k->p->anchor->as.window.reduction == BZ_REDUCE_MAX ? -INFINITY : 0, err);
 }
 
@@ -193,10 +193,9 @@ static int64_t tap_size(const bz_simd *k, const bz_conv_sizes *n) {
     return bz_round_up(n->groups * n->outputs, k->products->lanes) * n->inputs;
 }
 
-static bool prepare_conv(bz_simd *k, bz_workshop *shop, bz_error *err) {
+static bool prepare_conv(bz_simd *k, bz_build_env *env, bz_error *err) {
     bz_conv_sizes n = bz_conv_sizes_of(k);
-    return reserve(k, 0, err) &&
-           bz_simd_pack_weights(k, shop, "simd sliding conv", pack, n.taps * tap_size(k, &n), err);
+    return reserve(k, 0, err) && bz_simd_pack_weights(k, env, "simd sliding conv", pack, n.taps * tap_size(k, &n), err);
 }
 
 static void run_conv(const bz_simd *k, const bz_launch *launch) {

@@ -23,7 +23,7 @@ typedef struct job {
     bool staged;   /* all threads work on one block */
     bz_windows x, y;
     const float *weights;
-    bz_finish finish;
+    bz_post_ops finish;
     const bz_rescale *rescale; /* of integers */
     int64_t tasks;             /* one for each block */
 } job;
@@ -167,7 +167,7 @@ static int64_t table_size(const job *j) {
     return bz_table_size(bz_max(bz_windows_taps(&j->x) * LOCATED, 2 * (int64_t)MOST_BLOCK));
 }
 
-static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
+static bool prepare(bz_simd *k, bz_build_env *env, bz_error *err) {
     job j = describe_at(k, bz_simd_bound);
     /* One block for each thread, or one for all that is no longer than those together. */
     int64_t blocks = needs_stages(&j) ? 1 : k->threads;
@@ -180,7 +180,7 @@ static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
     }
     int64_t size = j.points * bz_packed_size(k->products, j.depth, j.columns);
     return bz_simd_make_padding(k, j.channels, 0, err) &&
-           bz_simd_pack_weights(k, shop, "simd winograd", pack, size, err);
+           bz_simd_pack_weights(k, env, "simd winograd", pack, size, err);
 }
 
 /* Tiles on their way through the stages. */

@@ -85,8 +85,8 @@ static int64_t lay_out(const job *j, float *scratch, room *r) {
     return at;
 }
 
-static bool prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
-    (void)shop;
+static bool prepare(bz_simd *k, bz_build_env *env, bz_error *err) {
+    (void)env;
     bz_tensor dy = bz_simd_bound(k, &k->p->inputs[0]), x = bz_simd_bound(k, &k->p->inputs[1]);
     job j = describe(k, &dy, &x);
     k->shared_size = (j.sums.parts - 1) * j.sums.size;

@@ -120,7 +120,7 @@ void bz_words_reserve(bz_simd *k) {
     k->shared_size = k->words_at + bz_tensor_count(&words);
 }
 
-bool bz_words_prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
+bool bz_words_prepare(bz_simd *k, bz_build_env *env, bz_error *err) {
     bz_tensor x = bz_simd_bound(k, &k->p->inputs[0]), w = bz_simd_bound(k, &k->p->inputs[1]);
     bz_tensor words = bz_words_shape(&k->form, &x);
     bz_matrices m = bz_words_matrices(&k->form, &w);
@@ -133,7 +133,7 @@ bool bz_words_prepare(bz_simd *k, bz_workshop *shop, bz_error *err) {
     bz_words_reserve(k);
     k->scratch_size = bz_product_scratch(taps) + (k->products->survey ? bz_product_notes(depth) : 0);
     int64_t size = bz_packed_size(k->products, bz_count_among(&m.tensor, 0, m.batch_rank) * depth, m.tensor.dims[last]);
-    return bz_simd_pack_weights(k, shop, "simd words", pack, size, err);
+    return bz_simd_pack_weights(k, env, "simd words", pack, size, err);
 }
 
 /* The same bytes as a tensor of words, if its last axis is whole words that lie aligned. */

@@ -13,7 +13,7 @@ typedef enum bz_word_kind {
 } bz_word_kind;
 
 /* Packs the weights and sizes the workspace, for the kernel's `products`. */
-bool bz_words_prepare(bz_simd *k, bz_workshop *shop, bz_error *err);
+bool bz_words_prepare(bz_simd *k, bz_build_env *env, bz_error *err);
 /* `rescale` is NULL when the sums are floats. */
 void bz_words_run(const bz_simd *k, const bz_launch *launch, const bz_rescale *rescale);
 /* Estimated cycles with two elements in a word, and a word as quick as a float. */

@@ -2,7 +2,7 @@
 #include "backends/cuda/attention/flash.h"
 
 #include "backends/backends.h"
-#include "backends/gpu/codegen/program.h"
+#include "backends/gpu/codegen/pipeline.h"
 #include "backends/gpu/device/vendor.h"
 #include "fusion/source.h"
 
@@ -15,7 +15,7 @@ enum { VECTOR = 8, WIDEST = 256, KEYS = 64, MOST_BLOCKS = 65535 };
 typedef struct flash_kernel {
     bz_kernel base;
     const bz_problem *problem;
-    bz_workshop *shop;
+    bz_build_env *env;
     bz_gpu_function *function;
     bz_flash_recipe recipe;
 } flash_kernel;
@@ -76,8 +76,8 @@ static void offer(const bz_problem *p, const bz_gpu_properties *gpu, int most_wa
         bz_flash_offer(choices, r);
 }
 
-static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
-    const bz_gpu_properties *gpu = bz_gpu_properties_of(shop->device);
+static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
+    const bz_gpu_properties *gpu = bz_gpu_properties_of(env->device);
     if (!accepts(p, gpu, err))
         return false;
     bz_tensor q = bz_problem_example(p, &p->inputs[0]);
@@ -170,24 +170,24 @@ static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
 
 static bool finish(bz_kernel *kernel, bz_error *err) {
     flash_kernel *k = (flash_kernel *)kernel;
-    return bz_gpu_function_wait(k->shop->device, k->function, k->shop->pool, err);
+    return bz_gpu_function_wait(k->env->device, k->function, k->env->pool, err);
 }
 
 static void destroy(bz_kernel *kernel) { bz_free(kernel); }
 
-static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
     bz_flash_recipe r;
     memcpy(&r, choice->recipe, sizeof r);
     bz_text source = {0};
     print_source(&source, p, &r);
     const char *library = r.resident ? bz_text_of_attention_hopper : bz_text_of_attention_flash;
     bz_gpu_function *function =
-        bz_text_get(&source, err) ? bz_gpu_function_create(shop->device, "flash", library, source.bytes, err) : NULL;
+        bz_text_get(&source, err) ? bz_gpu_function_create(env->device, "flash", library, source.bytes, err) : NULL;
     bz_text_free(&source);
     flash_kernel *k = function ? bz_allocate(1, sizeof *k, err) : NULL;
     if (!k)
         return NULL;
-    *k = (flash_kernel){{launch, finish, destroy, .reads_extents = !r.resident}, p, shop, function, r};
+    *k = (flash_kernel){{launch, finish, destroy, .reads_extents = !r.resident}, p, env, function, r};
     return &k->base;
 }
 

@@ -201,7 +201,7 @@ static void add_choice(bz_choices *choices, const bz_problem *p, const recipe *r
                    p->epilogue.activation == BZ_ACTIVATION_GELU ? ", GELU in its tanh form" : "");
 }
 
-static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
+static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
     recipe r = {.compute_type = BZ_CUBLAS_COMPUTE_32F};
     if (bz_blas_has_weights(p)) {
         /* Tensor cores read both operands along the sum; the other kernels read the weights across it. */
@@ -219,7 +219,7 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
     bz_cublas_result results[BZ_MAX_CHOICES] = {0};
     int count = (int)bz_min(bz_max(choices->wanted, 1), BZ_MAX_CHOICES);
     descriptors d = {0};
-    void *handle = bz_gpu_stream_state(shop->stream, &handle_kind, err);
+    void *handle = bz_gpu_stream_state(env->stream, &handle_kind, err);
     bool ok = handle && describe(&d, p, r.compute_type, &product, err) &&
               ask_heuristic(handle, p, &d, MOST_WORKSPACE, results, &count, err);
     forget(&d);
@@ -281,8 +281,8 @@ static void destroy(bz_kernel *base) {
     bz_free(base);
 }
 
-static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
-    void *handle = bz_gpu_stream_state(shop->stream, &handle_kind, err);
+static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+    void *handle = bz_gpu_stream_state(env->stream, &handle_kind, err);
     kernel *k = handle ? bz_allocate(1, sizeof *k, err) : NULL;
     if (!k)
         return NULL;
@@ -293,7 +293,7 @@ static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice 
     bool holds = k->recipe.weights != BZ_BLAS_AS_GIVEN;
     k->base.held_inputs = holds ? 1U << 1 : 0;
     if (holds)
-        k->weights = bz_blas_fetch_weights(shop, p, k->recipe.weights, err);
+        k->weights = bz_blas_fetch_weights(env, p, k->recipe.weights, err);
     if ((!holds || k->weights) && adapt(k, &k->chosen_for, err))
         return &k->base;
     destroy(&k->base);

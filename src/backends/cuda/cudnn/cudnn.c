@@ -185,11 +185,11 @@ static void offer(problem *q, const bz_problem *p, bool fallback, bz_choices *ch
     }
 }
 
-static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
+static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
     bz_cudnn_graph graph;
     if (!describe(p, &graph, err))
         return false;
-    session *s = bz_gpu_stream_state(shop->stream, &session_kind, err);
+    session *s = bz_gpu_stream_state(env->stream, &session_kind, err);
     problem *q = s ? find_problem(s, &graph, err) : NULL;
     if (!q)
         return bz_decline(err, "%s", err->message);
@@ -225,25 +225,25 @@ static void destroy(bz_kernel *base) {
     bz_free(base);
 }
 
-static void *fetch_zeros(bz_workshop *shop, const bz_problem *p, int64_t count, bz_error *err) {
+static void *fetch_zeros(bz_build_env *env, const bz_problem *p, int64_t count, bz_error *err) {
     bz_value zeros = bz_full(p->graph, p->anchor->type, BZ_SHAPE(count), 0);
     if (!bz_graph_failed(p->graph))
-        return bz_weights_dense(shop, p->graph, zeros, err);
+        return bz_weights_dense(env, p->graph, zeros, err);
     *err = p->graph->error;
     return NULL;
 }
 
-static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
     bz_cudnn_config config;
     bz_cudnn_graph graph;
     plan found;
     void *zeros = NULL;
     memcpy(&config, choice->recipe, sizeof config);
-    session *s = bz_gpu_stream_state(shop->stream, &session_kind, err);
+    session *s = bz_gpu_stream_state(env->stream, &session_kind, err);
     if (!s || !describe(p, &graph, err))
         return NULL;
     if (graph.bias_alignment && !p->epilogue.bias) {
-        zeros = fetch_zeros(shop, p, graph.conv.tensors[BZ_DNN_Y].dims[1], err);
+        zeros = fetch_zeros(env, p, graph.conv.tensors[BZ_DNN_Y].dims[1], err);
         if (!zeros)
             return NULL;
     }

@@ -12,14 +12,14 @@ extern const char bz_text_of_tensor_cores_hopper[];
 typedef struct hopper_kernel {
     bz_kernel base;
     const bz_problem *problem;
-    bz_workshop *shop;
+    bz_build_env *env;
     bz_hopper_recipe recipe;
     bz_gpu_function *function;
     void *weights;
 } hopper_kernel;
 
-static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
-    const bz_gpu_properties *gpu = bz_gpu_properties_of(shop->device);
+static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
+    const bz_gpu_properties *gpu = bz_gpu_properties_of(env->device);
     bz_hopper_shape shape, largest;
     if (gpu->capability != 90)
         return bz_decline(err, "it needs compute capability 9.0, not %s", gpu->target);
@@ -126,7 +126,7 @@ static bz_hopper_arguments arguments_for(const bz_hopper_shape *s, const bz_hopp
 static bool fit(const hopper_kernel *k, const int64_t *extents, bz_hopper_shape *shape, bz_hopper_tiling *tiling,
                 bz_error *err) {
     return bz_hopper_describe(k->problem, extents, shape, err) &&
-           (bz_hopper_tile(shape, &k->recipe, bz_gpu_properties_of(k->shop->device), tiling) ||
+           (bz_hopper_tile(shape, &k->recipe, bz_gpu_properties_of(k->env->device), tiling) ||
             bz_decline(err, "the tile does not fit"));
 }
 
@@ -156,7 +156,7 @@ static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
 
 static bool finish(bz_kernel *kernel, bz_error *err) {
     hopper_kernel *k = (hopper_kernel *)kernel;
-    return bz_gpu_function_wait(k->shop->device, k->function, k->shop->pool, err);
+    return bz_gpu_function_wait(k->env->device, k->function, k->env->pool, err);
 }
 
 static void destroy(bz_kernel *kernel) { bz_free(kernel); }
@@ -168,11 +168,11 @@ static void fix_all_but_rows(const bz_problem *p) {
         bz_dim_number(p->graph, x->dims[axis]);
 }
 
-static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
     hopper_kernel *k = bz_allocate(1, sizeof *k, err);
     if (!k)
         return NULL;
-    *k = (hopper_kernel){{launch, finish, destroy, .held_inputs = 1U << 1, .writes_slices = true}, p, shop};
+    *k = (hopper_kernel){{launch, finish, destroy, .held_inputs = 1U << 1, .writes_slices = true}, p, env};
     k->base.reverses = !((const bz_hopper_recipe *)choice->recipe)->split;
     /* Addends pass through the first-level cache, which only the wait for the previous kernel makes fresh. */
     k->base.overlaps =
@@ -184,13 +184,13 @@ static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice 
     bz_cuda_tensor_map trial; /* so that a map that the driver refuses passes the problem on to another engine */
     bz_text source = {0};
     bool built = fit(k, p->graph->variables.example, &shape, &tiling, err) &&
-                 (k->weights = bz_weights_dense(shop, p->graph, bz_hopper_weights(p, &shape), err)) &&
-                 (bz_gpu_of(shop->device)->folder || map_x(&trial, k->weights, &shape, &tiling, err));
+                 (k->weights = bz_weights_dense(env, p->graph, bz_hopper_weights(p, &shape), err)) &&
+                 (bz_gpu_of(env->device)->folder || map_x(&trial, k->weights, &shape, &tiling, err));
     if (built)
         print_source(&source, p, &shape, &k->recipe, &tiling);
     built = built && bz_text_get(&source, err) &&
             (k->function =
-                 bz_gpu_function_create(shop->device, "hopper", bz_text_of_tensor_cores_hopper, source.bytes, err));
+                 bz_gpu_function_create(env->device, "hopper", bz_text_of_tensor_cores_hopper, source.bytes, err));
     bz_text_free(&source);
     if (!built)
         bz_free(k);

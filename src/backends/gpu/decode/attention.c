@@ -48,38 +48,38 @@ bool bz_propose_one_query(const bz_gpu_properties *gpu, const bz_problem *p, bz_
     return true;
 }
 
-void bz_add_one_query(bz_program *program, const bz_choice *choice) {
-    const bz_problem *p = program->problem;
+void bz_add_one_query(bz_pipeline *pipeline, const bz_choice *choice) {
+    const bz_problem *p = pipeline->problem;
     bz_value node = p->anchor;
     recipe r;
     memcpy(&r, choice->recipe, sizeof r);
     sizes s = measure(p);
-    bz_define_packet(program, node->type, s.lanes);
-    bz_define_dim(program, "SIZE_B", bz_size(node, 0));
-    bz_define_dim(program, "SIZE_H", bz_size(node, 2));
-    bz_define_dim(program, "SIZE_T", bz_size(node->inputs[1], 1));
-    bz_define_dim(program, "SIZE_G", bz_size(node->inputs[1], 2));
+    bz_define_packet(pipeline, node->type, s.lanes);
+    bz_define_dim(pipeline, "SIZE_B", bz_size(node, 0));
+    bz_define_dim(pipeline, "SIZE_H", bz_size(node, 2));
+    bz_define_dim(pipeline, "SIZE_T", bz_size(node->inputs[1], 1));
+    bz_define_dim(pipeline, "SIZE_G", bz_size(node->inputs[1], 2));
     for (int k = 0; k < node->input_count; k++) {
-        bz_define(program, bz_say("AT%d(i0, i1, i2, i3)", k).text, "(in%d + (bz_offset)(0", k);
+        bz_define(pipeline, bz_say("AT%d(i0, i1, i2, i3)", k).text, "(in%d + (bz_offset)(0", k);
         for (int d = 0; d < 4; d++)
-            bz_print(&program->macros, " + (i%d) * %s", d, bz_say_stride(p->graph, &p->inputs[k].strides[d]).text);
-        bz_print(&program->macros, "))");
+            bz_print(&pipeline->macros, " + (i%d) * %s", d, bz_say_stride(p->graph, &p->inputs[k].strides[d]).text);
+        bz_print(&pipeline->macros, "))");
     }
-    bz_define(program, "WIDTH", "%d", (int)s.width);
-    bz_define(program, "TEAM", "%d", s.team);
-    bz_define(program, "KEYS", "%d", KEYS_IN_FLIGHT);
-    bz_define(program, "SPLITS", "%d", r.splits);
-    bz_define(program, "SCALE", "%s", bz_say_constant(node->type, (bz_scalar){.real = node->as.attention.scale}).text);
+    bz_define(pipeline, "WIDTH", "%d", (int)s.width);
+    bz_define(pipeline, "TEAM", "%d", s.team);
+    bz_define(pipeline, "KEYS", "%d", KEYS_IN_FLIGHT);
+    bz_define(pipeline, "SPLITS", "%d", r.splits);
+    bz_define(pipeline, "SCALE", "%s", bz_say_constant(node->type, (bz_scalar){.real = node->as.attention.scale}).text);
     /* With no keys at all, the result is an empty sum. */
-    bz_define(program, "RESULT(sum, total)", "ENCODE(SIZE_T == 0 || (%d && total == 0) ? 0 : sum / total)",
+    bz_define(pipeline, "RESULT(sum, total)", "ENCODE(SIZE_T == 0 || (%d && total == 0) ? 0 : sum / total)",
               node->as.attention.guarded);
-    bz_define(program, "SHIFT(largest)", "(largest == -BZ_INFINITY ? 0 : largest)");
+    bz_define(pipeline, "SHIFT(largest)", "(largest == -BZ_INFINITY ? 0 : largest)");
     /* A split's sums, and then its largest score and its total weight. */
-    bz_define(program, "PART(head, split)", "((bz_f32 *)workspace + ((head) * SPLITS + (split)) * (WIDTH + 2))");
-    program->workspace = r.splits > 1 ? (size_t)(s.heads * r.splits * (s.width + 2)) * sizeof(float) : 0;
-    program->largest_index += (double)program->workspace;
-    bz_program_add(program, (bz_stage){"one_query", s.heads, THREADS, r.splits}, bz_text_of_decode_query);
+    bz_define(pipeline, "PART(head, split)", "((bz_f32 *)workspace + ((head) * SPLITS + (split)) * (WIDTH + 2))");
+    pipeline->workspace = r.splits > 1 ? (size_t)(s.heads * r.splits * (s.width + 2)) * sizeof(float) : 0;
+    pipeline->largest_index += (double)pipeline->workspace;
+    bz_pipeline_add(pipeline, (bz_stage){"one_query", s.heads, THREADS, r.splits}, bz_text_of_decode_query);
     if (r.splits > 1)
-        bz_program_add(program, (bz_stage){"join_splits", bz_ceil_div(s.heads * s.width, JOINERS), JOINERS},
-                       bz_text_of_decode_join);
+        bz_pipeline_add(pipeline, (bz_stage){"join_splits", bz_ceil_div(s.heads * s.width, JOINERS), JOINERS},
+                        bz_text_of_decode_join);
 }

@@ -6,13 +6,13 @@
 #include "backends/operands/compact.h"
 
 bool bz_propose_few_rows(const bz_gpu_properties *gpu, const bz_problem *p, bz_choices *choices, bz_error *err);
-void bz_add_few_rows(bz_program *program, const bz_choice *choice);
+void bz_add_few_rows(bz_pipeline *pipeline, const bz_choice *choice);
 bool bz_propose_one_query(const bz_gpu_properties *gpu, const bz_problem *p, bz_choices *choices, bz_error *err);
-void bz_add_one_query(bz_program *program, const bz_choice *choice);
+void bz_add_one_query(bz_pipeline *pipeline, const bz_choice *choice);
 
-/* Makes 4-bit weights the program's input 1, column after column. Defines WORDS(n), the words of a column's codes;
+/* Makes 4-bit weights the pipeline's input 1, column after column. Defines WORDS(n), the words of a column's codes;
  * SCALE(n, k) and ZERO(n, k); and CODE_PLUS_16(word, i), which is quicker to make than the code itself. */
-void bz_define_blocks(bz_program *program, const bz_blocks *blocks);
+void bz_define_blocks(bz_pipeline *pipeline, const bz_blocks *blocks);
 
 static inline bool bz_is_gpu_float(braze_dtype type) {
     return type == BRAZE_FLOAT32 || type == BRAZE_FLOAT16 || type == BRAZE_BFLOAT16;

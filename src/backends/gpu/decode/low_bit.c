@@ -33,20 +33,20 @@ static bz_value joined_columns(bz_graph *g, const bz_blocks *b) {
     return bz_pad(g, all, before, after, bz_like(g, all, 0));
 }
 
-void bz_define_blocks(bz_program *program, const bz_blocks *blocks) {
-    bz_graph *g = program->problem->graph;
+void bz_define_blocks(bz_pipeline *pipeline, const bz_blocks *blocks) {
+    bz_graph *g = pipeline->problem->graph;
     bz_value all = joined_columns(g, blocks);
     int64_t words = bz_size(blocks->codes, 0).constant / BZ_CODES_IN_WORD, count = bz_size(blocks->scales, 0).constant;
-    program->failed |= !(program->packed = bz_weights_dense(program->shop, g, all, program->err));
-    bz_define(program, "WORDS(n)", "((const bz_u32 *)in1 + (n) * %" PRId64 "u)", bz_size(all, 1).constant);
-    bz_define(program, "OF_BLOCK(n, k, start)", "bz_f32_of_bits(WORDS(n)[start + (k) / %" PRId64 "u])", blocks->size);
-    bz_define(program, "SCALE(n, k)", "OF_BLOCK(n, k, %" PRId64 "u)", words);
+    pipeline->failed |= !(pipeline->packed = bz_weights_dense(pipeline->env, g, all, pipeline->err));
+    bz_define(pipeline, "WORDS(n)", "((const bz_u32 *)in1 + (n) * %" PRId64 "u)", bz_size(all, 1).constant);
+    bz_define(pipeline, "OF_BLOCK(n, k, start)", "bz_f32_of_bits(WORDS(n)[start + (k) / %" PRId64 "u])", blocks->size);
+    bz_define(pipeline, "SCALE(n, k)", "OF_BLOCK(n, k, %" PRId64 "u)", words);
     if (blocks->zeros)
-        bz_define(program, "ZERO(n, k)", "OF_BLOCK(n, k, %" PRId64 "u)", words + count);
+        bz_define(pipeline, "ZERO(n, k)", "OF_BLOCK(n, k, %" PRId64 "u)", words + count);
     else
-        bz_define(program, "ZERO(n, k)", "%s", bz_say_constant(BRAZE_FLOAT32, (bz_scalar){.real = blocks->zero}).text);
+        bz_define(pipeline, "ZERO(n, k)", "%s", bz_say_constant(BRAZE_FLOAT32, (bz_scalar){.real = blocks->zero}).text);
     /* The code goes to the top of the mantissa of 16. */
-    bz_define(program, "CODE_PLUS_16(word, i)",
+    bz_define(pipeline, "CODE_PLUS_16(word, i)",
               "bz_f32_of_bits((((i) < 5 ? (word) << ((19 - 4 * (i)) & 31) : (word) >> ((4 * (i) - 19) & 31))"
               " & 0x780000u) | 0x41800000u)");
 }
@@ -76,21 +76,21 @@ static void pose(expanded *e, const bz_problem *p) {
 
 /* The first engine that takes the product. The fuser is slow and takes any, so it gets none with an epilogue: the
  * planner then asks again with a shorter one. */
-static const bz_engine *find_multiplier(bz_workshop *shop, const bz_problem *posed, bz_choices *choices,
+static const bz_engine *find_multiplier(bz_build_env *env, const bz_problem *posed, bz_choices *choices,
                                         bz_error *err) {
-    for (const bz_engine *const *engine = shop->device->engines; *engine; engine++) {
+    for (const bz_engine *const *engine = env->device->engines; *engine; engine++) {
         choices->count = 0;
         choices->wanted = 1;
         if ((*engine)->fuses && posed->node_count > 1)
             break;
-        if ((*engine)->propose(shop, posed, choices, err) && choices->count > 0)
+        if ((*engine)->propose(env, posed, choices, err) && choices->count > 0)
             return *engine;
     }
     (void)bz_decline(err, "no library takes the product with this epilogue");
     return NULL;
 }
 
-static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
+static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
     bz_blocks blocks;
     if (!bz_find_blocks(p, &blocks, err))
         return false;
@@ -99,7 +99,7 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
     expanded e;
     bz_choices inner;
     pose(&e, p);
-    const bz_engine *engine = find_multiplier(shop, &e.problem, &inner, err);
+    const bz_engine *engine = find_multiplier(env, &e.problem, &inner, err);
     if (!engine)
         return false;
     bz_choices_add(choices, "", 0, "4-bit blocks, expanded for %s", engine->name);
@@ -140,19 +140,19 @@ static void destroy(bz_kernel *kernel) {
     bz_free(k);
 }
 
-static bz_kernel *build_expander(bz_workshop *shop, const bz_problem *p, const bz_blocks *blocks, bz_error *err) {
-    bz_program program = bz_program_begin(shop, p, err);
+static bz_kernel *build_expander(bz_build_env *env, const bz_problem *p, const bz_blocks *blocks, bz_error *err) {
+    bz_pipeline pipeline = bz_pipeline_begin(env, p, err);
     int64_t words = bz_size(blocks->codes, 0).constant / BZ_CODES_IN_WORD;
-    bz_define_blocks(&program, blocks);
-    bz_define_packet(&program, p->anchor->type, BZ_PACKET_BYTES / (int)bz_dtype_size(p->anchor->type));
-    bz_define_dim(&program, "COLUMN_WORDS", bz_dim_of(words));
-    bz_define_dim(&program, "SIZE_N", bz_size(blocks->codes, 1));
+    bz_define_blocks(&pipeline, blocks);
+    bz_define_packet(&pipeline, p->anchor->type, BZ_PACKET_BYTES / (int)bz_dtype_size(p->anchor->type));
+    bz_define_dim(&pipeline, "COLUMN_WORDS", bz_dim_of(words));
+    bz_define_dim(&pipeline, "SIZE_N", bz_size(blocks->codes, 1));
     bz_stage stage = {"expand", bz_ceil_div(words * bz_size(blocks->codes, 1).constant, THREADS), THREADS};
-    bz_program_add(&program, stage, bz_text_of_decode_low_bit_expand);
-    return bz_program_finish(&program);
+    bz_pipeline_add(&pipeline, stage, bz_text_of_decode_low_bit_expand);
+    return bz_pipeline_finish(&pipeline);
 }
 
-static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
     (void)choice;
     bz_blocks blocks;
     bz_choices choices;
@@ -160,9 +160,9 @@ static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice 
     if (!k)
         return NULL;
     pose(&k->posed, p);
-    const bz_engine *engine = find_multiplier(shop, &k->posed.problem, &choices, err);
-    if (!engine || !(k->product = engine->build(shop, &k->posed.problem, &choices.items[0], err)) ||
-        !(k->expander = build_expander(shop, p, &blocks, err))) {
+    const bz_engine *engine = find_multiplier(env, &k->posed.problem, &choices, err);
+    if (!engine || !(k->product = engine->build(env, &k->posed.problem, &choices.items[0], err)) ||
+        !(k->expander = build_expander(env, p, &blocks, err))) {
         destroy(&k->base);
         return NULL;
     }

@@ -71,31 +71,31 @@ bool bz_propose_few_rows(const bz_gpu_properties *gpu, const bz_problem *p, bz_c
     return true;
 }
 
-void bz_add_few_rows(bz_program *program, const bz_choice *choice) {
-    const bz_problem *p = program->problem;
+void bz_add_few_rows(bz_pipeline *pipeline, const bz_choice *choice) {
+    const bz_problem *p = pipeline->problem;
     recipe r;
     memcpy(&r, choice->recipe, sizeof r);
     sizes s = measure(p);
     const bz_shape *shape = &p->anchor->shape;
     unsigned row_axes = bz_axes(0, shape->rank - 1);
     if (s.is_coded)
-        bz_define_blocks(program, &s.blocks);
+        bz_define_blocks(pipeline, &s.blocks);
     else
-        program->failed |=
-            !(program->packed = bz_blas_fetch_weights(program->shop, p, BZ_BLAS_BY_COLUMNS, program->err));
+        pipeline->failed |=
+            !(pipeline->packed = bz_blas_fetch_weights(pipeline->env, p, BZ_BLAS_BY_COLUMNS, pipeline->err));
     int64_t turns = bz_ceil_div(s.depth / s.unit, r.team), most = bz_max(PACKETS_IN_FLIGHT / r.columns, 1);
-    bz_define_packet(program, p->anchor->type, s.lanes);
-    bz_define_count(program, "SIZE_M", shape, row_axes);
-    bz_define_dim(program, "SIZE_N", bz_dim_of(s.columns));
-    bz_define_dim(program, "UNITS", bz_dim_of(s.depth / s.unit));
-    bz_define_offset(program, "ROW_OFFSET", &p->inputs[0], shape, row_axes);
-    bz_define(program, "ROWS", "%d", (int)s.rows);
-    bz_define(program, "UNIT", "%d", s.unit);
-    bz_define(program, "WEIGHT_PACKET", "bz_packet%d",
+    bz_define_packet(pipeline, p->anchor->type, s.lanes);
+    bz_define_count(pipeline, "SIZE_M", shape, row_axes);
+    bz_define_dim(pipeline, "SIZE_N", bz_dim_of(s.columns));
+    bz_define_dim(pipeline, "UNITS", bz_dim_of(s.depth / s.unit));
+    bz_define_offset(pipeline, "ROW_OFFSET", &p->inputs[0], shape, row_axes);
+    bz_define(pipeline, "ROWS", "%d", (int)s.rows);
+    bz_define(pipeline, "UNIT", "%d", s.unit);
+    bz_define(pipeline, "WEIGHT_PACKET", "bz_packet%d",
               s.is_coded ? s.unit / 2 : s.unit * (int)bz_dtype_size(p->anchor->type));
-    bz_define(program, "TEAM", "%d", r.team);
-    bz_define(program, "COLUMNS", "%d", r.columns);
-    bz_define(program, "BATCH", "%d", (int)bz_ceil_div(turns, bz_ceil_div(turns, most)));
+    bz_define(pipeline, "TEAM", "%d", r.team);
+    bz_define(pipeline, "COLUMNS", "%d", r.columns);
+    bz_define(pipeline, "BATCH", "%d", (int)bz_ceil_div(turns, bz_ceil_div(turns, most)));
     int64_t threads = bz_ceil_div(s.columns, r.columns) * r.team;
-    bz_program_add(program, (bz_stage){"few_rows", bz_ceil_div(threads, THREADS), THREADS}, bz_text_of_decode_rows);
+    bz_pipeline_add(pipeline, (bz_stage){"few_rows", bz_ceil_div(threads, THREADS), THREADS}, bz_text_of_decode_rows);
 }

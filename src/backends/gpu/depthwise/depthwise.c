@@ -117,7 +117,7 @@ static bool accepts(const bz_problem *p, bz_error *err) {
     return bz_shape_bound(p->graph, &conv->shape) > 0 || bz_decline(err, "the result is empty");
 }
 
-static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
+static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
     static const int heights[] = {1, 2, 4, 7}, widths[] = {1, 2, 4, 7, 8};
     if (!accepts(p, err))
         return false;
@@ -126,7 +126,7 @@ static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices,
     for (int lanes = bz_view_packet(p->graph, &p->inputs[0], 8); lanes > 0; lanes /= 2)
         for (size_t i = 0; i < BZ_COUNT(heights) * BZ_COUNT(widths); i++) {
             tile t = {lanes, heights[i / BZ_COUNT(widths)], widths[i % BZ_COUNT(widths)]};
-            candidates[count] = estimate(p, bz_gpu_properties_of(shop->device), t);
+            candidates[count] = estimate(p, bz_gpu_properties_of(env->device), t);
             count += candidates[count].cost > 0;
         }
     qsort(candidates, count, sizeof(candidate), by_cost);
@@ -149,50 +149,51 @@ static void pack_weights(const void *recipe, const bz_tensor *w, void *packed, b
         }
 }
 
-static void define_side(bz_program *program, char name, const side *s, int results) {
-    bz_define(program, bz_say("TILE_%c", name).text, "%d", results);
-    bz_define(program, bz_say("KERNEL_%c", name).text, "%d", (int)s->kernel);
-    bz_define(program, bz_say("STRIDE_%c", name).text, "%d", (int)s->stride);
-    bz_define(program, bz_say("DILATION_%c", name).text, "%d", (int)s->dilation);
-    bz_define_dim(program, bz_say("BEFORE_%c", name).text, bz_dim_of(s->before));
-    bz_define_dim(program, bz_say("X_%c", name).text, s->input);
-    bz_define_dim(program, bz_say("Y_%c", name).text, s->result);
-    bz_define_stride(program, name == 'H' ? "X_ROW" : "X_COLUMN", &program->problem->inputs[0], s->axis);
+static void define_side(bz_pipeline *pipeline, char name, const side *s, int results) {
+    bz_define(pipeline, bz_say("TILE_%c", name).text, "%d", results);
+    bz_define(pipeline, bz_say("KERNEL_%c", name).text, "%d", (int)s->kernel);
+    bz_define(pipeline, bz_say("STRIDE_%c", name).text, "%d", (int)s->stride);
+    bz_define(pipeline, bz_say("DILATION_%c", name).text, "%d", (int)s->dilation);
+    bz_define_dim(pipeline, bz_say("BEFORE_%c", name).text, bz_dim_of(s->before));
+    bz_define_dim(pipeline, bz_say("X_%c", name).text, s->input);
+    bz_define_dim(pipeline, bz_say("Y_%c", name).text, s->result);
+    bz_define_stride(pipeline, name == 'H' ? "X_ROW" : "X_COLUMN", &pipeline->problem->inputs[0], s->axis);
 }
 
-static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
     tile t;
     memcpy(&t, choice->recipe, sizeof(t));
     bz_value conv = p->anchor, weights = conv->inputs[1];
     bz_packing packing = {"depthwise taps", "", 0, (size_t)bz_shape_bound(p->graph, &weights->shape) * sizeof(float),
                           pack_weights};
-    void *packed = bz_weights_packed(shop, p->graph, weights, &packing, err);
+    void *packed = bz_weights_packed(env, p->graph, weights, &packing, err);
     if (!packed)
         return NULL;
-    bz_program program = bz_program_begin(shop, p, err);
-    program.packed = packed;
+    bz_pipeline pipeline = bz_pipeline_begin(env, p, err);
+    pipeline.packed = packed;
     side h = height_of(conv), w = width_of(conv);
     const bz_stride *strides = p->inputs[0].strides;
     /* A tile may reach outside x. */
-    program.largest_index +=
+    pipeline.largest_index +=
         (double)(span_of(&h, t.height) + MOST_REACH) * bz_stride_bound(p->graph, &strides[h.axis]) +
         (double)(span_of(&w, t.width) + MOST_REACH) * bz_stride_bound(p->graph, &strides[w.axis]);
-    bz_define_anchor(&program);
-    bz_define_packet(&program, conv->type, t.lanes);
-    define_side(&program, 'H', &h, t.height);
-    define_side(&program, 'W', &w, t.width);
-    bz_define_dim(&program, "BATCH", bz_size(conv, 0));
-    bz_define_dim(&program, "CHANNELS", bz_size(conv, -1));
-    bz_define_stride(&program, "X_IMAGE", &p->inputs[0], 0);
-    bz_define(&program, "WEIGHT_LANES", "%d", (int)bz_min(t.lanes, 4));
-    bz_define(&program, "WEIGHT_PACKET", "bz_packet%d", 4 * (int)bz_min(t.lanes, 4));
-    bz_define(&program, "PRELOAD", "%d", t.preload);
-    bz_define(&program, "AHEAD", "%d", t.ahead);
-    bz_define(&program, "BIAS_IS_CONSTANT", "%d", bz_is_constant(p->inputs[p->epilogue.bias].value));
+    bz_define_anchor(&pipeline);
+    bz_define_packet(&pipeline, conv->type, t.lanes);
+    define_side(&pipeline, 'H', &h, t.height);
+    define_side(&pipeline, 'W', &w, t.width);
+    bz_define_dim(&pipeline, "BATCH", bz_size(conv, 0));
+    bz_define_dim(&pipeline, "CHANNELS", bz_size(conv, -1));
+    bz_define_stride(&pipeline, "X_IMAGE", &p->inputs[0], 0);
+    bz_define(&pipeline, "WEIGHT_LANES", "%d", (int)bz_min(t.lanes, 4));
+    bz_define(&pipeline, "WEIGHT_PACKET", "bz_packet%d", 4 * (int)bz_min(t.lanes, 4));
+    bz_define(&pipeline, "PRELOAD", "%d", t.preload);
+    bz_define(&pipeline, "AHEAD", "%d", t.ahead);
+    bz_define(&pipeline, "BIAS_IS_CONSTANT", "%d", bz_is_constant(p->inputs[p->epilogue.bias].value));
     int64_t count = thread_count(p, t, bz_dim_bound);
-    int threads = count < (int64_t)program.gpu->processors * 512 ? 64 : 128;
-    bz_program_add(&program, (bz_stage){"depthwise", bz_ceil_div(count, threads), threads}, bz_text_of_depthwise_tiles);
-    return bz_program_finish(&program);
+    int threads = count < (int64_t)pipeline.gpu->processors * 512 ? 64 : 128;
+    bz_pipeline_add(&pipeline, (bz_stage){"depthwise", bz_ceil_div(count, threads), threads},
+                    bz_text_of_depthwise_tiles);
+    return bz_pipeline_finish(&pipeline);
 }
 
 const bz_engine bz_depthwise_engine = {"depthwise", false, propose, build};

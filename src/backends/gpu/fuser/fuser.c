@@ -7,7 +7,7 @@
 
 static const struct structured {
     const char *label;
-    void (*add)(bz_program *program);
+    void (*add)(bz_pipeline *pipeline);
 } structured[BZ_OP_END] = {
     [BZ_OP_MATMUL] = {"shared tiles", bz_add_matmul},
     [BZ_OP_CONV] = {"implicit product", bz_add_convolution},
@@ -26,14 +26,14 @@ static bool describe(const bz_problem *p, bz_nest *nest, bz_error *err) {
     return bz_nest_build(nest, p->graph, p->inputs, p->input_count, p->outputs, p->output_count, err);
 }
 
-static bool propose(bz_workshop *shop, const bz_problem *p, bz_choices *choices, bz_error *err) {
+static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
     if (is_structured(p)) {
         bz_choices_add(choices, "", 0, "%s", structured[p->anchor->op].label);
         return true;
     }
     bz_nest nest;
     bool ok = describe(p, &nest, err) &&
-              bz_propose_schedules(&nest, p->inputs, bz_gpu_properties_of(shop->device), choices, err);
+              bz_propose_schedules(&nest, p->inputs, bz_gpu_properties_of(env->device), choices, err);
     bz_nest_free(&nest);
     return ok;
 }
@@ -45,22 +45,22 @@ static bool has_elements(const bz_problem *p) {
     return any;
 }
 
-static bz_kernel *build(bz_workshop *shop, const bz_problem *p, const bz_choice *choice, bz_error *err) {
-    bz_program program = bz_program_begin(shop, p, err);
+static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+    bz_pipeline pipeline = bz_pipeline_begin(env, p, err);
     if (has_elements(p) && is_structured(p)) {
-        bz_define_anchor(&program);
-        structured[p->anchor->op].add(&program);
+        bz_define_anchor(&pipeline);
+        structured[p->anchor->op].add(&pipeline);
     } else if (has_elements(p)) {
         bz_schedule schedule;
         memcpy(&schedule, choice->recipe, sizeof(schedule));
         bz_nest nest;
         if (describe(p, &nest, err))
-            bz_add_nest(&program, &nest, &schedule);
+            bz_add_nest(&pipeline, &nest, &schedule);
         else
-            program.failed = true;
+            pipeline.failed = true;
         bz_nest_free(&nest);
     }
-    return bz_program_finish(&program);
+    return bz_pipeline_finish(&pipeline);
 }
 
 const bz_engine bz_gpu_fuser_engine = {"fuser", true, propose, build};

@@ -4,7 +4,7 @@
 enum { MAX_STAGED_LOADS = 4 };
 
 typedef struct writer {
-    bz_program *program;
+    bz_pipeline *pipeline;
     const bz_nest *nest;
     bz_schedule plan;
     bz_body body;
@@ -28,7 +28,7 @@ static void begin_kernel(writer *w, unsigned copy_axes) {
     line(w, "const bz_index block = BZ_BLOCK(backwards), thread = threadIdx.x;");
     bz_body_reset(&w->body, &w->plan, copy_axes);
     w->awaited = false;
-    if (w->program->varies)
+    if (w->pipeline->varies)
         await(w);
 }
 
@@ -40,11 +40,11 @@ static void preload_and_await(writer *w) {
 
 static void end_kernel(writer *w, bz_stage stage) {
     bz_print(&w->text, "}\n");
-    const char *text = bz_text_get(&w->text, w->program->err);
+    const char *text = bz_text_get(&w->text, w->pipeline->err);
     if (text)
-        bz_program_add(w->program, stage, text);
+        bz_pipeline_add(w->pipeline, stage, text);
     else
-        w->program->failed = true;
+        w->pipeline->failed = true;
     bz_text_free(&w->text);
 }
 
@@ -67,7 +67,7 @@ static void declare_count(writer *w, const char *name, unsigned axes) {
 
 /* Whether threads that take `step` vectors at a time never pass the end of `axes`. */
 static bool ends_evenly(const writer *w, unsigned axes, int64_t step) {
-    return !w->program->varies && bz_schedule_vectors(w->nest, &w->plan, axes) % step == 0;
+    return !w->pipeline->varies && bz_schedule_vectors(w->nest, &w->plan, axes) % step == 0;
 }
 
 /* Spreads the variable `rest`, which counts vectors, over `axes`. The axis of the lanes runs fastest. */
@@ -131,7 +131,7 @@ static void write_points(writer *w) {
     int step = w->plan.across * w->plan.copies;
     begin_kernel(w, axes);
     declare_count(w, "count", axes);
-    line(w, "%s{", w->program->varies ? bz_say("if (block * %d < count) ", step).text : "");
+    line(w, "%s{", w->pipeline->varies ? bz_say("if (block * %d < count) ", step).text : "");
     place_copies(w, axes, bz_say("block * %d + thread", step).text, w->plan.across, "count",
                  ends_evenly(w, axes, step));
     preload_and_await(w);
@@ -154,7 +154,7 @@ static int64_t place_tiles(writer *w, const int *widths, const int *sides) {
         line(w, "const bz_index size%d = %s, tiles%d = (size%d + %d) / %d;", k, say_vectors(w, axes[k], widths[k]).text,
              k, k, sides[k] - 1, sides[k]);
     }
-    if (w->program->varies)
+    if (w->pipeline->varies)
         line(w, "if (block >= planes * tiles0 * tiles1) return;");
     line(w, "const bz_index corner0 = block %% tiles0 * %d, corner1 = block / tiles0 %% tiles1 * %d;", sides[0],
          sides[1]);
@@ -299,7 +299,7 @@ static void print_pass(writer *w, int phase) {
 /* Combines a row's totals: among a thread's lanes, within a wave, then between waves. Every thread gets the result. */
 static void print_combination(writer *w, int phase, bool fold_lanes) {
     const bz_schedule *plan = &w->plan;
-    int wave = w->program->gpu->wave, team = plan->across * plan->down, waves = team / wave;
+    int wave = w->pipeline->gpu->wave, team = plan->across * plan->down, waves = team / wave;
     EACH_REDUCTION (w, phase) {
         for (int half = plan->lanes / 2; fold_lanes && half > 0; half /= 2)
             line(w, "BZ_FOR(l, %d) %s", half, say_update(w, at, bz_say("t%d[l + %d]", at, half).text).text);
@@ -350,7 +350,7 @@ static bz_stage begin_rows(writer *w, const char *name) {
     begin_kernel(w, reduced);
     declare_count(w, "rows", outer);
     declare_count(w, "length", reduced);
-    if (w->program->varies)
+    if (w->pipeline->varies)
         line(w, "if (block * %d >= rows) return;", rows);
     line(w, "const bz_index across = thread %% %d, down = thread / %d %% %d, stack = thread / %d;", plan->across,
          plan->across, plan->down, plan->across * plan->down);
@@ -400,7 +400,7 @@ static void write_totals(writer *w) {
     if (!lanes_are_reduced(w)) {
         plan->lanes = plan->stacks = 1;
         plan->across = COLUMNS;
-        for (plan->down = w->program->gpu->wave / COLUMNS; plan->down < bz_min(plan->splits / LOADS, MOST_DOWN);)
+        for (plan->down = w->pipeline->gpu->wave / COLUMNS; plan->down < bz_min(plan->splits / LOADS, MOST_DOWN);)
             plan->down *= 2;
     }
     bz_stage stage = begin_rows(w, "totals");
@@ -425,7 +425,7 @@ static void write_split_rows(writer *w) {
     bz_stage stage = begin_rows(w, "partial_totals");
     stage.layers = w->plan.splits;
     await(w);
-    w->program->workspace = declare_partials(w);
+    w->pipeline->workspace = declare_partials(w);
     print_pass(w, 0);
     print_combination(w, 0, lanes_are_reduced(w));
     EACH_REDUCTION (w, 0) {
@@ -449,12 +449,12 @@ static bool names_extents(const bz_nest *nest) {
     return varies;
 }
 
-void bz_add_nest(bz_program *program, const bz_nest *nest, const bz_schedule *schedule) {
-    writer w = {program, nest, *schedule};
-    program->varies = names_extents(nest);
-    if (!bz_body_begin(&w.body, &w.text, nest, program->problem, program->err) ||
-        !bz_nest_largest_index(nest, &program->largest_index, program->err))
-        program->failed = true;
+void bz_add_nest(bz_pipeline *pipeline, const bz_nest *nest, const bz_schedule *schedule) {
+    writer w = {pipeline, nest, *schedule};
+    pipeline->varies = names_extents(nest);
+    if (!bz_body_begin(&w.body, &w.text, nest, pipeline->problem, pipeline->err) ||
+        !bz_nest_largest_index(nest, &pipeline->largest_index, pipeline->err))
+        pipeline->failed = true;
     else if (schedule->layout == BZ_LAYOUT_POINTS)
         write_points(&w);
     else if (schedule->layout == BZ_LAYOUT_TILES)

@@ -3,7 +3,7 @@
 #ifndef BZ_BACKENDS_GPU_FUSER_SCHEDULE_H
 #define BZ_BACKENDS_GPU_FUSER_SCHEDULE_H
 
-#include "backends/gpu/codegen/program.h"
+#include "backends/gpu/codegen/pipeline.h"
 #include "fusion/lanes.h"
 
 typedef enum bz_layout {
@@ -33,8 +33,8 @@ typedef struct bz_schedule {
 /* The best guess for the nest's size, then those for a much larger and a much smaller GPU where they differ. */
 bool bz_propose_schedules(const bz_nest *nest, const bz_view *inputs, const bz_gpu_properties *gpu, bz_choices *choices,
                           bz_error *err);
-/* Adds the kernels of a nest to its problem's program. */
-void bz_add_nest(bz_program *program, const bz_nest *nest, const bz_schedule *schedule);
+/* Adds the kernels of a nest to its problem's pipeline. */
+void bz_add_nest(bz_pipeline *pipeline, const bz_nest *nest, const bz_schedule *schedule);
 
 /* The most vectors that `axes` can hold. */
 int64_t bz_schedule_vectors(const bz_nest *nest, const bz_schedule *schedule, unsigned axes);

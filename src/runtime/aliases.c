@@ -1,5 +1,5 @@
-/* The option "state": which inputs are tied to which outputs, and along which axis each grows. */
-#include "runtime/ties.h"
+/* The option "state": which inputs are aliased to which outputs, and along which axis each grows. */
+#include "runtime/aliases.h"
 
 #include <string.h>
 
@@ -36,20 +36,20 @@ static int find_output(const bz_model *source, pattern p, braze_string wanted) {
     return BZ_ABSENT;
 }
 
-const bz_tie *bz_tie_of(const braze_model *model, int id, bool is_output) {
-    for (size_t i = 0; id >= 0 && i < model->ties.count; i++)
-        if ((is_output ? model->ties.items[i].output_id : model->ties.items[i].input_id) == id)
-            return &model->ties.items[i];
+const bz_alias *bz_alias_of(const braze_model *model, int id, bool is_output) {
+    for (size_t i = 0; id >= 0 && i < model->aliases.count; i++)
+        if ((is_output ? model->aliases.items[i].output_id : model->aliases.items[i].input_id) == id)
+            return &model->aliases.items[i];
     return NULL;
 }
 
-static bool check_tie(const braze_model *model, const bz_tie *tie, bz_error *err) {
-    const bz_source_value *input = &model->source->values[tie->input_id];
-    if (bz_tie_of(model, tie->input_id, false))
+static bool check_alias(const braze_model *model, const bz_alias *alias, bz_error *err) {
+    const bz_source_value *input = &model->source->values[alias->input_id];
+    if (bz_alias_of(model, alias->input_id, false))
         return bz_fail(err, BRAZE_BAD_ARGUMENT, "input \"%s\" is named twice", input->name);
-    if (tie->output == BZ_ABSENT)
+    if (alias->output == BZ_ABSENT)
         return true;
-    const bz_source_value *output = &model->source->values[tie->output_id];
+    const bz_source_value *output = &model->source->values[alias->output_id];
     const bz_declared *from = &output->declared, *to = &input->declared;
     if (from->kind != to->kind || (from->type && to->type && from->type != to->type) ||
         (from->rank != BZ_ABSENT && to->rank != BZ_ABSENT && from->rank != to->rank))
@@ -58,23 +58,23 @@ static bool check_tie(const braze_model *model, const bz_tie *tie, bz_error *err
     return true;
 }
 
-static bool add_ties(braze_model *model, pattern inputs, pattern outputs, bz_error *err) {
+static bool add_aliases(braze_model *model, pattern inputs, pattern outputs, bz_error *err) {
     const bz_model *source = model->source;
     const bz_source_graph *graph = source->graphs[0];
-    int found = 0, tied = 0;
+    int found = 0, aliased = 0;
     for (int i = 0; i < graph->inputs.count; i++) {
         braze_string starred;
         if (!matches(inputs, source->values[graph->inputs.items[i]].name, &starred))
             continue;
         int output = outputs.length ? find_output(source, outputs, starred) : BZ_ABSENT;
-        bz_tie tie = {i, graph->inputs.items[i], output,
-                      output == BZ_ABSENT ? BZ_ABSENT : graph->outputs.items[output]};
-        if (!check_tie(model, &tie, err) || !bz_push(&model->ties, err, tie))
+        bz_alias alias = {i, graph->inputs.items[i], output,
+                          output == BZ_ABSENT ? BZ_ABSENT : graph->outputs.items[output]};
+        if (!check_alias(model, &alias, err) || !bz_push(&model->aliases, err, alias))
             return false;
         found++;
-        tied += output != BZ_ABSENT;
+        aliased += output != BZ_ABSENT;
     }
-    if (found && (tied || !outputs.length))
+    if (found && (aliased || !outputs.length))
         return true;
     pattern unmatched = found ? outputs : inputs;
     return bz_fail(err, BRAZE_BAD_ARGUMENT, "no %s of %s matches \"%.*s\"", found ? "output" : "input", source->path,
@@ -93,7 +93,7 @@ static bz_input_axis find_namesake(const braze_model *model, const char *name) {
     for (int i = 0; i < inputs.count; i++) {
         const bz_declared *declared = &model->source->values[inputs.items[i]].declared;
         for (int axis = 0; axis < declared->rank; axis++)
-            if (are_same(name, dim_name(declared, axis)) && !bz_tie_of(model, inputs.items[i], false))
+            if (are_same(name, dim_name(declared, axis)) && !bz_alias_of(model, inputs.items[i], false))
                 return (bz_input_axis){i, axis};
     }
     return (bz_input_axis){BZ_ABSENT};
@@ -101,26 +101,26 @@ static bz_input_axis find_namesake(const braze_model *model, const char *name) {
 
 /* It is an axis that no other input tells the size of. One that the output names otherwise is the likeliest, and the
  * first is the least likely, since that is where batches are. */
-static void find_growing_axis(const braze_model *model, bz_tie *tie) {
-    const bz_declared *input = &model->source->values[tie->input_id].declared;
-    const bz_declared *output = tie->output == BZ_ABSENT ? NULL : &model->source->values[tie->output_id].declared;
+static void find_growing_axis(const braze_model *model, bz_alias *alias) {
+    const bz_declared *input = &model->source->values[alias->input_id].declared;
+    const bz_declared *output = alias->output == BZ_ABSENT ? NULL : &model->source->values[alias->output_id].declared;
     int best = -1;
-    tie->axis = BZ_ABSENT;
+    alias->axis = BZ_ABSENT;
     for (int axis = 0; output && input->kind == BRAZE_TENSOR && axis < input->rank; axis++) {
         const char *name = dim_name(input, axis);
-        tie->sizes[axis] = find_namesake(model, name);
+        alias->sizes[axis] = find_namesake(model, name);
         int score = 2 * !are_same(name, dim_name(output, axis)) + (axis > 0);
-        if (input->dims[axis] < 0 && tie->sizes[axis].input == BZ_ABSENT && score > best) {
+        if (input->dims[axis] < 0 && alias->sizes[axis].input == BZ_ABSENT && score > best) {
             best = score;
-            tie->axis = axis;
+            alias->axis = axis;
         }
     }
-    for (size_t i = 0; tie->axis != BZ_ABSENT && i < model->bounds.count; i++)
-        if (are_same(model->bounds.items[i].name, dim_name(input, tie->axis)))
-            tie->bound = model->bounds.items[i].largest;
+    for (size_t i = 0; alias->axis != BZ_ABSENT && i < model->bounds.count; i++)
+        if (are_same(model->bounds.items[i].name, dim_name(input, alias->axis)))
+            alias->bound = model->bounds.items[i].largest;
 }
 
-bool bz_find_ties(braze_model *model, bz_error *err) {
+bool bz_find_aliases(braze_model *model, bz_error *err) {
     for (const char *text = model->options.state; *text;) {
         size_t length = strcspn(text, ","), left = strcspn(text, "=,");
         pattern inputs = pattern_of(text, left), outputs = pattern_of(text + left + 1, length - left - (left < length));
@@ -128,21 +128,21 @@ bool bz_find_ties(braze_model *model, bz_error *err) {
             return bz_fail(err, BRAZE_BAD_ARGUMENT,
                            "state: found \"%.*s\", but expected INPUT=OUTPUT, such as past_key_values.*=present.*",
                            (int)length, text);
-        if (!add_ties(model, inputs, outputs, err))
+        if (!add_aliases(model, inputs, outputs, err))
             return bz_fail_in(err, "state");
         text += length + (text[length] != 0);
     }
-    for (size_t i = 0; i < model->ties.count; i++)
-        find_growing_axis(model, &model->ties.items[i]);
+    for (size_t i = 0; i < model->aliases.count; i++)
+        find_growing_axis(model, &model->aliases.items[i]);
     return true;
 }
 
 const char *bz_runtime_state_source(const braze_model *model, const char *input) {
     const bz_source_value *values = model->source->values;
-    for (size_t i = 0; i < model->ties.count; i++) {
-        const bz_tie *tie = &model->ties.items[i];
-        if (strcmp(values[tie->input_id].name, input) == 0)
-            return tie->output == BZ_ABSENT ? "" : values[tie->output_id].name;
+    for (size_t i = 0; i < model->aliases.count; i++) {
+        const bz_alias *alias = &model->aliases.items[i];
+        if (strcmp(values[alias->input_id].name, input) == 0)
+            return alias->output == BZ_ABSENT ? "" : values[alias->output_id].name;
     }
     return NULL;
 }

@@ -1,5 +1,5 @@
 /* Trying every engine's choices for a step on made-up data, and keeping the fastest that is right. */
-#include "plan/tune/contest.h"
+#include "plan/tune/autotune.h"
 
 #include "os/clock.h"
 
@@ -24,50 +24,50 @@ typedef struct candidate {
     bz_error reason;
 } candidate;
 
-typedef struct contest {
+typedef struct search {
     bz_plan *plan;
     bz_step *step;
-    bz_contest_setting *setting;
-    bz_workshop shop; /* with a hold of its own, so that the losers' weights do not stay */
+    bz_autotune_setting *setting;
+    bz_build_env env; /* with a hold of its own, so that the losers' weights do not stay */
     BZ_LIST(candidate) candidates;
     BZ_LIST(void *) memory; /* on the device */
     bz_launch launch;
     double *expected, *found; /* samples of the outputs */
     bz_arena arena;
     bz_error *err;
-} contest;
+} search;
 
 /* Processes compile side by side, but time kernels one at a time. The result is for bz_cache_leave_timing. */
-static int await_turn(contest *c) {
+static int await_turn(search *c) {
     double start = bz_seconds();
     int token = bz_cache_enter_timing(c->setting->cache);
     c->setting->waited += bz_seconds() - start;
     return token;
 }
 
-static void let_engines_search(contest *c) {
+static void let_engines_search(search *c) {
     for (const bz_engine *const *engine = c->step->preference.engines; c->step->problem.anchor && *engine; engine++) {
         if (!(*engine)->search)
             continue;
         int token = await_turn(c);
-        (*engine)->search(&c->shop, &c->step->problem, c->setting->tuning->most_workspace);
+        (*engine)->search(&c->env, &c->step->problem, c->setting->tuning->most_workspace);
         bz_cache_leave_timing(token);
     }
 }
 
 /* It need not be its engine's first choice any more, after a search. */
-static bool is_guess(const contest *c, const bz_engine *engine, const bz_choice *choice) {
+static bool is_guess(const search *c, const bz_engine *engine, const bz_choice *choice) {
     return engine == c->step->engine && memcmp(choice->recipe, c->step->choice.recipe, sizeof choice->recipe) == 0;
 }
 
-static bool gather_candidates(contest *c) {
+static bool gather_candidates(search *c) {
     let_engines_search(c);
     const bz_problem *p = &c->step->problem;
     for (const bz_engine *const *engine = c->step->preference.engines; *engine; engine++) {
         bz_choices choices = {.wanted = BZ_CHOICES_TRIED};
         bz_error reason;
         if ((*engine)->is_oracle || (!p->anchor && !(*engine)->fuses) ||
-            !(*engine)->propose(&c->shop, p, &choices, &reason))
+            !(*engine)->propose(&c->env, p, &choices, &reason))
             continue;
         for (int i = 0; i < choices.count; i++)
             if (!bz_push(&c->candidates, c->err,
@@ -77,26 +77,26 @@ static bool gather_candidates(contest *c) {
     return true;
 }
 
-static void *allocate(contest *c, size_t bytes) {
-    bz_device *device = c->shop.device;
+static void *allocate(search *c, size_t bytes) {
+    bz_device *device = c->env.device;
     if (!bz_push(&c->memory, c->err, NULL))
         return NULL;
     return c->memory.items[c->memory.count - 1] = device->calls->allocate(device, bytes ? bytes : 1, false, c->err);
 }
 
 /* Repeats `pattern` by doubling. */
-static bool fill(contest *c, char *memory, size_t bytes, const void *pattern, size_t pattern_bytes) {
-    const bz_device_calls *calls = c->shop.device->calls;
+static bool fill(search *c, char *memory, size_t bytes, const void *pattern, size_t pattern_bytes) {
+    const bz_device_calls *calls = c->env.device->calls;
     size_t filled = bytes < pattern_bytes ? bytes : pattern_bytes;
-    bool done = !filled || calls->copy(c->shop.stream, memory, pattern, filled, BZ_HOST_TO_DEVICE, c->err);
+    bool done = !filled || calls->copy(c->env.stream, memory, pattern, filled, BZ_HOST_TO_DEVICE, c->err);
     for (; done && filled < bytes; filled *= 2)
-        done = calls->copy(c->shop.stream, memory + filled, memory, bytes - filled < filled ? bytes - filled : filled,
+        done = calls->copy(c->env.stream, memory + filled, memory, bytes - filled < filled ? bytes - filled : filled,
                            BZ_WITHIN_DEVICE, c->err);
     return done;
 }
 
 /* Floats in [-1, 1). Integers are zeros, which are valid as indices. */
-static void *make_up(contest *c, bz_value root, int seed) {
+static void *make_up(search *c, bz_value root, int seed) {
     size_t bytes = (size_t)(bz_shape_bound(c->plan->graph, &root->shape) * bz_dtype_size(root->type));
     bz_tensor pattern = bz_tensor_dense(root->type, 1, (int64_t[]){PATTERN},
                                         bz_arena_allocate(&c->arena, PATTERN, sizeof(double), c->err));
@@ -107,7 +107,7 @@ static void *make_up(contest *c, bz_value root, int seed) {
     return memory && fill(c, memory, bytes, pattern.data, bz_tensor_bytes(&pattern)) ? memory : NULL;
 }
 
-static bool prepare_operands(contest *c) {
+static bool prepare_operands(search *c) {
     const bz_problem *p = &c->step->problem;
     bz_graph *g = c->plan->graph;
     size_t workspace = 0, samples = (size_t)p->output_count * WINDOWS * WINDOW;
@@ -122,14 +122,14 @@ static bool prepare_operands(contest *c) {
         const bz_view *view = bz_step_operand(c->step, i);
         bool is_held = i < 32 && i < p->input_count && held_by_all >> i & 1;
         void *root = is_held                      ? NULL
-                     : bz_is_constant(view->root) ? bz_weights_dense(&c->shop, g, view->root, c->err)
+                     : bz_is_constant(view->root) ? bz_weights_dense(&c->env, g, view->root, c->err)
                                                   : make_up(c, view->root, i);
         if (!root && !is_held)
             return false;
         tensors[i] = bz_view_tensor(view, g->variables.example, root);
     }
     void *extents = allocate(c, sizeof g->variables.example);
-    c->launch = (bz_launch){c->shop.stream,       tensors, tensors + p->input_count,    allocate(c, workspace),
+    c->launch = (bz_launch){c->env.stream,        tensors, tensors + p->input_count,    allocate(c, workspace),
                             g->variables.example, extents, allocate(c, sizeof(int32_t))};
     c->expected = bz_arena_allocate(&c->arena, samples, sizeof(double), c->err);
     c->found = bz_arena_allocate(&c->arena, samples, sizeof(double), c->err);
@@ -138,8 +138,8 @@ static bool prepare_operands(contest *c) {
 }
 
 /* Runs once over spoilt outputs, and reads the start, middle and end of each. */
-static bool run_and_sample(contest *c, bz_kernel *kernel, double *samples, double *seconds, bz_error *reason) {
-    const bz_device_calls *calls = c->shop.device->calls;
+static bool run_and_sample(search *c, bz_kernel *kernel, double *samples, double *seconds, bz_error *reason) {
+    const bz_device_calls *calls = c->env.device->calls;
     int64_t elements[WINDOW];
     for (int pass = 0; pass < 2; pass++) {
         memset(elements, 0x7b, sizeof elements);
@@ -149,9 +149,9 @@ static bool run_and_sample(contest *c, bz_kernel *kernel, double *samples, doubl
                     first = (bz_tensor_count(output) - count) * (i % WINDOWS) / (WINDOWS - 1);
             bz_tensor window = bz_tensor_dense(output->type, 1, &count, elements);
             char *there = (char *)output->data + first * bz_dtype_size(output->type);
-            if (count && !(pass ? calls->copy(c->shop.stream, elements, there, bz_tensor_bytes(&window),
+            if (count && !(pass ? calls->copy(c->env.stream, elements, there, bz_tensor_bytes(&window),
                                               BZ_DEVICE_TO_HOST, reason)
-                                : calls->copy(c->shop.stream, there, elements, bz_tensor_bytes(&window),
+                                : calls->copy(c->env.stream, there, elements, bz_tensor_bytes(&window),
                                               BZ_HOST_TO_DEVICE, reason)))
                 return false;
             for (int64_t j = 0; pass && j < count; j++)
@@ -159,7 +159,7 @@ static bool run_and_sample(contest *c, bz_kernel *kernel, double *samples, doubl
         }
         for (int run = 0; pass == 0 && run < 3; run++) {
             double start = bz_seconds();
-            if (!kernel->launch(kernel, &c->launch, reason) || !calls->wait(c->shop.stream, reason))
+            if (!kernel->launch(kernel, &c->launch, reason) || !calls->wait(c->env.stream, reason))
                 return false;
             *seconds = fmin(run ? *seconds : INFINITY, bz_seconds() - start);
         }
@@ -167,7 +167,7 @@ static bool run_and_sample(contest *c, bz_kernel *kernel, double *samples, doubl
     return true;
 }
 
-static bool agrees(const contest *c, bz_error *reason) {
+static bool agrees(const search *c, bz_error *reason) {
     const bz_problem *p = &c->step->problem;
     for (int output = 0; output < p->output_count; output++) {
         braze_dtype type = p->outputs[output].value->type;
@@ -187,57 +187,57 @@ static bool agrees(const contest *c, bz_error *reason) {
 }
 
 /* One that is far behind is not worth timing well. */
-static void try_candidate(contest *c, candidate *entrant, double best) {
+static void try_candidate(search *c, candidate *tried, double best) {
     double seconds = 0;
-    if (run_and_sample(c, entrant->kernel, c->found, &seconds, &entrant->reason) && agrees(c, &entrant->reason) &&
-        ((!entrant->is_guess && seconds > 3 * best + 30e-6) ||
-         bz_time_kernel(entrant->kernel, &c->launch, &seconds, &entrant->reason)))
-        entrant->seconds = seconds;
+    if (run_and_sample(c, tried->kernel, c->found, &seconds, &tried->reason) && agrees(c, &tried->reason) &&
+        ((!tried->is_guess && seconds > 3 * best + 30e-6) ||
+         bz_time_kernel(tried->kernel, &c->launch, &seconds, &tried->reason)))
+        tried->seconds = seconds;
 }
 
-static bool is_admitted(const contest *c, candidate *entrant) {
-    bz_kernel *kernel = entrant->kernel;
+static bool is_admitted(const search *c, candidate *tried) {
+    bz_kernel *kernel = tried->kernel;
     size_t limit = c->setting->tuning->most_workspace;
     if (limit && kernel->workspace > limit)
-        return bz_decline(&entrant->reason, "its workspace of %zu bytes is over the limit", kernel->workspace);
-    return !kernel->finish || kernel->finish(kernel, &entrant->reason);
+        return bz_decline(&tried->reason, "its workspace of %zu bytes is over the limit", kernel->workspace);
+    return !kernel->finish || kernel->finish(kernel, &tried->reason);
 }
 
 /* Gives the judge of their results: the last engine's best guess, which is the plainest code. */
-static const candidate *build_candidates(contest *c) {
+static const candidate *build_candidates(search *c) {
     const candidate *judge = NULL;
     candidate *first = c->candidates.items, *end = first + c->candidates.count;
-    for (candidate *entrant = first; entrant < end; entrant++)
-        entrant->kernel = entrant->engine->build(&c->shop, &c->step->problem, &entrant->choice, &entrant->reason);
-    for (candidate *entrant = first; entrant < end; entrant++) {
-        if (entrant->kernel && !is_admitted(c, entrant)) {
-            entrant->kernel->destroy(entrant->kernel);
-            entrant->kernel = NULL;
+    for (candidate *tried = first; tried < end; tried++)
+        tried->kernel = tried->engine->build(&c->env, &c->step->problem, &tried->choice, &tried->reason);
+    for (candidate *tried = first; tried < end; tried++) {
+        if (tried->kernel && !is_admitted(c, tried)) {
+            tried->kernel->destroy(tried->kernel);
+            tried->kernel = NULL;
         }
-        judge = entrant->kernel && (!judge || judge->engine != entrant->engine) ? entrant : judge;
+        judge = tried->kernel && (!judge || judge->engine != tried->engine) ? tried : judge;
     }
     return judge;
 }
 
-static double score(const contest *c, const candidate *entrant) {
-    if (entrant->is_guess)
-        return entrant->seconds * (1 - NOISE);
-    bool is_stranger = entrant->engine != c->step->engine && !bz_device_is_host(c->shop.device);
-    return entrant->seconds + (is_stranger ? HANDOVER : 0);
+static double score(const search *c, const candidate *tried) {
+    if (tried->is_guess)
+        return tried->seconds * (1 - NOISE);
+    bool is_stranger = tried->engine != c->step->engine && !bz_device_is_host(c->env.device);
+    return tried->seconds + (is_stranger ? HANDOVER : 0);
 }
 
 /* The fastest that is right, or NULL. */
-static const candidate *race(contest *c) {
+static const candidate *race(search *c) {
     candidate *winner = NULL, *guess = NULL;
     double best = INFINITY;
     for (size_t i = 0; i < c->candidates.count; i++) {
-        candidate *entrant = &c->candidates.items[i];
-        if (entrant->kernel)
-            try_candidate(c, entrant, best);
-        guess = entrant->is_guess && entrant->seconds > 0 ? entrant : guess;
-        if (entrant->seconds > 0 && score(c, entrant) < best) {
-            best = score(c, entrant);
-            winner = entrant;
+        candidate *tried = &c->candidates.items[i];
+        if (tried->kernel)
+            try_candidate(c, tried, best);
+        guess = tried->is_guess && tried->seconds > 0 ? tried : guess;
+        if (tried->seconds > 0 && score(c, tried) < best) {
+            best = score(c, tried);
+            winner = tried;
         }
     }
     /* Other work on the device can spoil all of one turn, so a guess that lost gets another. */
@@ -248,7 +248,7 @@ static const candidate *race(contest *c) {
     return score(c, guess) < best ? guess : winner;
 }
 
-static void announce(const contest *c, const candidate *winner) {
+static void announce(const search *c, const candidate *winner) {
     const bz_tuning *tuning = c->setting->tuning;
     const bz_step_report *r = &c->step->report;
     for (const candidate *e = c->candidates.items;
@@ -258,7 +258,7 @@ static void announce(const contest *c, const candidate *winner) {
                                                    e == winner, c->setting->step, c->setting->step_count});
 }
 
-static bool decide(contest *c, bz_verdict *verdict) {
+static bool decide(search *c, bz_verdict *verdict) {
     const candidate *judge = build_candidates(c), *winner = NULL;
     if (!judge)
         return true;
@@ -277,20 +277,20 @@ static bool decide(contest *c, bz_verdict *verdict) {
     return done;
 }
 
-bool bz_hold_contest(bz_plan *plan, bz_step *step, bz_contest_setting *setting, bz_verdict *winner, bz_error *err) {
-    contest c = {plan, step, setting, plan->shop, .err = err};
-    c.shop.weights = bz_weights_create(plan->options.store, err);
-    bool done = c.shop.weights && gather_candidates(&c) && (c.candidates.count < 2 || decide(&c, winner));
+bool bz_autotune_step(bz_plan *plan, bz_step *step, bz_autotune_setting *setting, bz_verdict *winner, bz_error *err) {
+    search c = {plan, step, setting, plan->env, .err = err};
+    c.env.weights = bz_weights_create(plan->options.store, err);
+    bool done = c.env.weights && gather_candidates(&c) && (c.candidates.count < 2 || decide(&c, winner));
     bz_error ignored;
     if (c.memory.count) /* a trial that failed may have left work behind, and releasing memory need not wait for it */
-        c.shop.device->calls->wait(c.shop.stream, &ignored);
+        c.env.device->calls->wait(c.env.stream, &ignored);
     for (size_t i = 0; i < c.candidates.count; i++)
         if (c.candidates.items[i].kernel)
             c.candidates.items[i].kernel->destroy(c.candidates.items[i].kernel);
     for (size_t i = 0; i < c.memory.count; i++)
         if (c.memory.items[i])
-            c.shop.device->calls->release(c.shop.device, c.memory.items[i], false);
-    bz_weights_release(c.shop.weights);
+            c.env.device->calls->release(c.env.device, c.memory.items[i], false);
+    bz_weights_release(c.env.weights);
     bz_free(c.candidates.items);
     bz_free(c.memory.items);
     bz_arena_free(&c.arena);

@@ -1,5 +1,5 @@
 /* From text and macros to a kernel that the plan can launch. */
-#include "backends/gpu/codegen/program.h"
+#include "backends/gpu/codegen/pipeline.h"
 
 #include "fusion/lanes.h"
 #include "fusion/stride.h"
@@ -62,20 +62,20 @@ static double largest_index(const bz_graph *g, const bz_view *views, int count) 
     return largest;
 }
 
-bz_program bz_program_begin(bz_workshop *shop, const bz_problem *p, bz_error *err) {
-    bz_program program = {shop, p, p->graph, bz_gpu_properties_of(shop->device), err};
-    program.largest_index =
+bz_pipeline bz_pipeline_begin(bz_build_env *env, const bz_problem *p, bz_error *err) {
+    bz_pipeline pipeline = {env, p, p->graph, bz_gpu_properties_of(env->device), err};
+    pipeline.largest_index =
         fmax(largest_index(p->graph, p->inputs, p->input_count), largest_index(p->graph, p->outputs, p->output_count));
-    program.varies = bz_problem_varies(p);
-    return program;
+    pipeline.varies = bz_problem_varies(p);
+    return pipeline;
 }
 
-void bz_define(bz_program *program, const char *name, const char *format, ...) {
+void bz_define(bz_pipeline *pipeline, const char *name, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    bz_print(&program->macros, "\n#define %s %s", name, bz_say_list(format, arguments).text);
+    bz_print(&pipeline->macros, "\n#define %s %s", name, bz_say_list(format, arguments).text);
     va_end(arguments);
-    bz_print(&program->ends, "#undef %.*s\n", (int)strcspn(name, "("), name);
+    bz_print(&pipeline->ends, "#undef %.*s\n", (int)strcspn(name, "("), name);
 }
 
 /* Spells out the parameters, so that the entry point can be read without its macros. */
@@ -91,54 +91,54 @@ static void print_kernel(bz_text *out, const bz_problem *p, const char *text) {
     bz_print(out, "%s", at + strlen(mark));
 }
 
-void bz_program_add(bz_program *program, bz_stage stage, const char *text) {
-    assert(program->stage_count < BZ_MAX_STAGES);
-    const char *macros = program->failed ? NULL : bz_text_get(&program->macros, program->err);
-    const char *ends = macros ? bz_text_get(&program->ends, program->err) : NULL;
-    program->failed = !ends;
+void bz_pipeline_add(bz_pipeline *pipeline, bz_stage stage, const char *text) {
+    assert(pipeline->stage_count < BZ_MAX_STAGES);
+    const char *macros = pipeline->failed ? NULL : bz_text_get(&pipeline->macros, pipeline->err);
+    const char *ends = macros ? bz_text_get(&pipeline->ends, pipeline->err) : NULL;
+    pipeline->failed = !ends;
     if (ends && (stage.blocks > INT32_MAX || stage.layers > UINT16_MAX))
-        program->failed =
-            !bz_decline(program->err, "a launch cannot have %" PRId64 " by %d blocks", stage.blocks, stage.layers);
-    if (!ends || program->failed)
+        pipeline->failed =
+            !bz_decline(pipeline->err, "a launch cannot have %" PRId64 " by %d blocks", stage.blocks, stage.layers);
+    if (!ends || pipeline->failed)
         return;
     bz_text source = {0};
     bz_print(&source, "%s\n#define THREADS %d\n#define INDEX_TYPES %s\n#define READ_EXTENTS ", macros, stage.threads,
-             bz_say_index_types(program->largest_index).text);
-    if (program->varies)
-        bz_print_extents(&source, program->graph);
+             bz_say_index_types(pipeline->largest_index).text);
+    if (pipeline->varies)
+        bz_print_extents(&source, pipeline->graph);
     bz_print(&source, "\n");
-    program->reverses |= strstr(text, "BZ_BLOCK(backwards)") != NULL;
-    print_kernel(&source, program->problem, text);
+    pipeline->reverses |= strstr(text, "BZ_BLOCK(backwards)") != NULL;
+    print_kernel(&source, pipeline->problem, text);
     bz_print(&source, "%s#undef THREADS\n#undef INDEX_TYPES\n#undef READ_EXTENTS\n", ends);
-    const char *whole = bz_text_get(&source, program->err);
-    bz_gpu_function *function = whole ? bz_gpu_function_create(program->shop->device, stage.name,
-                                                               bz_text_of_fusion_scalars, whole, program->err)
+    const char *whole = bz_text_get(&source, pipeline->err);
+    bz_gpu_function *function = whole ? bz_gpu_function_create(pipeline->env->device, stage.name,
+                                                               bz_text_of_fusion_scalars, whole, pipeline->err)
                                       : NULL;
     bz_text_free(&source);
-    program->failed = !function;
-    program->stages[program->stage_count] = stage;
-    program->functions[program->stage_count++] = function;
+    pipeline->failed = !function;
+    pipeline->stages[pipeline->stage_count] = stage;
+    pipeline->functions[pipeline->stage_count++] = function;
 }
 
-bz_kernel *bz_program_finish(bz_program *program) {
-    const bz_problem *p = program->problem;
-    bz_text_free(&program->macros);
-    bz_text_free(&program->ends);
+bz_kernel *bz_pipeline_finish(bz_pipeline *pipeline) {
+    const bz_problem *p = pipeline->problem;
+    bz_text_free(&pipeline->macros);
+    bz_text_free(&pipeline->ends);
     size_t parameters = (size_t)p->input_count + (size_t)p->output_count + EXTRA_PARAMETERS;
     generated_kernel *k =
-        program->failed ? NULL : bz_allocate(1, sizeof(*k) + parameters * sizeof(void *), program->err);
+        pipeline->failed ? NULL : bz_allocate(1, sizeof(*k) + parameters * sizeof(void *), pipeline->err);
     if (!k)
         return NULL;
-    k->base = (bz_kernel){launch, finish, destroy, program->workspace, program->packed ? 1U << 1 : 0, true};
-    k->base.reverses = program->reverses;
-    k->device = program->shop->device;
-    k->pool = program->shop->pool;
-    memcpy(k->stages, program->stages, sizeof(k->stages));
-    memcpy((void *)k->functions, (void *)program->functions, sizeof(k->functions));
-    k->stage_count = program->stage_count;
+    k->base = (bz_kernel){launch, finish, destroy, pipeline->workspace, pipeline->packed ? 1U << 1 : 0, true};
+    k->base.reverses = pipeline->reverses;
+    k->device = pipeline->env->device;
+    k->pool = pipeline->env->pool;
+    memcpy(k->stages, pipeline->stages, sizeof(k->stages));
+    memcpy((void *)k->functions, (void *)pipeline->functions, sizeof(k->functions));
+    k->stage_count = pipeline->stage_count;
     k->input_count = p->input_count;
     k->output_count = p->output_count;
-    k->packed = program->packed;
+    k->packed = pipeline->packed;
     return &k->base;
 }
 
@@ -162,69 +162,69 @@ bz_phrase bz_say_activation(const bz_epilogue *epilogue, braze_dtype type, const
     return bz_say_call(&(bz_call){functions[epilogue->activation], type, type, {x}, .quick = bz_dtype_size(type) == 2});
 }
 
-void bz_define_anchor(bz_program *program) {
-    const bz_problem *p = program->problem;
+void bz_define_anchor(bz_pipeline *pipeline) {
+    const bz_problem *p = pipeline->problem;
     braze_dtype type = p->anchor->type;
-    bz_define(program, "HELD", "bz_%s", bz_held_suffix(type));
-    bz_define(program, "ENCODE", "bz_encode_%s", bz_dtype(type)->name);
-    bz_define(program, "ADD", "bz_add_%s", bz_held_suffix(type));
-    bz_define(program, "MUL", "bz_mul_%s", bz_held_suffix(type));
+    bz_define(pipeline, "HELD", "bz_%s", bz_held_suffix(type));
+    bz_define(pipeline, "ENCODE", "bz_encode_%s", bz_dtype(type)->name);
+    bz_define(pipeline, "ADD", "bz_add_%s", bz_held_suffix(type));
+    bz_define(pipeline, "MUL", "bz_mul_%s", bz_held_suffix(type));
     for (int k = 0; k < p->anchor->input_count; k++) {
-        bz_define(program, bz_say("DECODE%d", k).text, "bz_decode_%s", bz_dtype(p->inputs[k].value->type)->name);
-        bz_define(program, bz_say("READ%d(at)", k).text, "DECODE%d(in%d[(bz_offset)(at)])", k, k);
+        bz_define(pipeline, bz_say("DECODE%d", k).text, "bz_decode_%s", bz_dtype(p->inputs[k].value->type)->name);
+        bz_define(pipeline, bz_say("READ%d(at)", k).text, "DECODE%d(in%d[(bz_offset)(at)])", k, k);
     }
-    bz_define(program, "DECODE", "bz_decode_%s", bz_dtype(type)->name);
-    bz_define(program, "ACTIVATE(x)", "%s", bz_say_activation(&p->epilogue, type, "(x)").text);
+    bz_define(pipeline, "DECODE", "bz_decode_%s", bz_dtype(type)->name);
+    bz_define(pipeline, "ACTIVATE(x)", "%s", bz_say_activation(&p->epilogue, type, "(x)").text);
     if (p->epilogue.bias)
-        bz_define(program, "BIAS", "in%d", p->epilogue.bias);
+        bz_define(pipeline, "BIAS", "in%d", p->epilogue.bias);
     if (p->epilogue.residual)
-        bz_define(program, "RESIDUAL", "in%d", p->epilogue.residual);
+        bz_define(pipeline, "RESIDUAL", "in%d", p->epilogue.residual);
 }
 
-void bz_define_dim(bz_program *program, const char *name, bz_dim d) {
-    bz_define(program, name, "((bz_index)(%s))", bz_say_dim(program->graph, d).text);
+void bz_define_dim(bz_pipeline *pipeline, const char *name, bz_dim d) {
+    bz_define(pipeline, name, "((bz_index)(%s))", bz_say_dim(pipeline->graph, d).text);
 }
 
-static void print_count(bz_program *program, const bz_shape *shape, unsigned axes) {
-    bz_print(&program->macros, "((bz_index)1");
+static void print_count(bz_pipeline *pipeline, const bz_shape *shape, unsigned axes) {
+    bz_print(&pipeline->macros, "((bz_index)1");
     for (int d = 0; d < shape->rank; d++)
         if (axes >> d & 1)
-            bz_print(&program->macros, " * %s", bz_say_dim(program->graph, shape->dims[d]).text);
-    bz_print(&program->macros, ")");
+            bz_print(&pipeline->macros, " * %s", bz_say_dim(pipeline->graph, shape->dims[d]).text);
+    bz_print(&pipeline->macros, ")");
 }
 
-int64_t bz_define_count(bz_program *program, const char *name, const bz_shape *shape, unsigned axes) {
-    bz_define(program, name, "%s", "");
-    print_count(program, shape, axes);
+int64_t bz_define_count(bz_pipeline *pipeline, const char *name, const bz_shape *shape, unsigned axes) {
+    bz_define(pipeline, name, "%s", "");
+    print_count(pipeline, shape, axes);
     bz_shape chosen = {0};
     for (int d = 0; d < shape->rank; d++)
         if (axes >> d & 1)
             chosen.dims[chosen.rank++] = shape->dims[d];
-    return bz_shape_bound(program->graph, &chosen);
+    return bz_shape_bound(pipeline->graph, &chosen);
 }
 
-void bz_define_stride(bz_program *program, const char *name, const bz_view *view, int axis) {
-    bz_define(program, name, "((bz_index)%s)", bz_say_stride(program->graph, &view->strides[axis]).text);
+void bz_define_stride(bz_pipeline *pipeline, const char *name, const bz_view *view, int axis) {
+    bz_define(pipeline, name, "((bz_index)%s)", bz_say_stride(pipeline->graph, &view->strides[axis]).text);
 }
 
-void bz_print_position(bz_program *program, const char *i, const bz_shape *shape, unsigned axes, int axis) {
-    bz_print(&program->macros, "((%s) / ", i);
-    print_count(program, shape, axes & ~bz_axes(0, axis + 1));
+void bz_print_position(bz_pipeline *pipeline, const char *i, const bz_shape *shape, unsigned axes, int axis) {
+    bz_print(&pipeline->macros, "((%s) / ", i);
+    print_count(pipeline, shape, axes & ~bz_axes(0, axis + 1));
     if (axes & bz_axes(0, axis))
-        bz_print(&program->macros, " %% %s", bz_say_dim(program->graph, shape->dims[axis]).text);
-    bz_print(&program->macros, ")");
+        bz_print(&pipeline->macros, " %% %s", bz_say_dim(pipeline->graph, shape->dims[axis]).text);
+    bz_print(&pipeline->macros, ")");
 }
 
-void bz_define_offset(bz_program *program, const char *name, const bz_view *view, const bz_shape *shape,
+void bz_define_offset(bz_pipeline *pipeline, const char *name, const bz_view *view, const bz_shape *shape,
                       unsigned axes) {
-    bz_define(program, bz_say("%s(i)", name).text, "((bz_index)0");
+    bz_define(pipeline, bz_say("%s(i)", name).text, "((bz_index)0");
     for (int d = 0; d < shape->rank; d++) {
         if (!(axes >> d & 1) || view->strides[d].factor == 0)
             continue;
-        bz_print(&program->macros, " + %s * ", bz_say_stride(program->graph, &view->strides[d]).text);
-        bz_print_position(program, "i", shape, axes, d);
+        bz_print(&pipeline->macros, " + %s * ", bz_say_stride(pipeline->graph, &view->strides[d]).text);
+        bz_print_position(pipeline, "i", shape, axes, d);
     }
-    bz_print(&program->macros, ")");
+    bz_print(&pipeline->macros, ")");
 }
 
 int bz_view_packet(const bz_graph *g, const bz_view *view, int most) {

@@ -1,14 +1,14 @@
 /* The list of instructions while it grows, and its last tidying. */
-#include "fusion/draft.h"
+#include "fusion/emitter.h"
 
 #include <string.h>
 
-int bz_draft_recall(const bz_table *table, bz_hash key) {
+int bz_emitter_recall(const bz_table *table, bz_hash key) {
     const int *position = bz_table_get(table, key);
     return position ? *position : BZ_NONE;
 }
 
-void bz_draft_remember(bz_draft *d, bz_table *table, bz_hash key, int position) {
+void bz_emitter_remember(bz_emitter *d, bz_table *table, bz_hash key, int position) {
     int *item = d->failed ? NULL : bz_arena_copy(&d->scratch, &position, sizeof(position), d->err);
     d->failed = !item || !bz_table_put(table, key, item, d->err);
 }
@@ -31,11 +31,11 @@ static bz_hash key_of(const bz_instruction *i) {
     return key;
 }
 
-int bz_draft_add(bz_draft *d, bz_instruction instruction) {
+int bz_emitter_add(bz_emitter *d, bz_instruction instruction) {
     if (d->failed)
         return BZ_ZERO;
     bz_hash key = key_of(&instruction);
-    int position = bz_draft_recall(&d->known, key);
+    int position = bz_emitter_recall(&d->known, key);
     if (position != BZ_NONE)
         return position;
     position = (int)d->list.count;
@@ -45,11 +45,11 @@ int bz_draft_add(bz_draft *d, bz_instruction instruction) {
         d->failed = !instruction.terms;
     }
     d->failed = d->failed || !bz_push(&d->list, d->err, instruction) || !bz_push(&d->ranges, d->err, (bz_range){0});
-    bz_draft_remember(d, &d->known, key, position);
+    bz_emitter_remember(d, &d->known, key, position);
     return d->failed ? BZ_ZERO : position;
 }
 
-bool bz_draft_reads(bz_draft *d, int reader, int source) {
+bool bz_emitter_reads(bz_emitter *d, int reader, int source) {
     bool *reads = d->failed ? NULL : bz_arena_allocate(&d->scratch, d->list.count, sizeof(bool), d->err);
     d->failed = !reads;
     for (int at = source; reads && at <= reader; at++) {
@@ -61,22 +61,22 @@ bool bz_draft_reads(bz_draft *d, int reader, int source) {
     return reads && reads[reader];
 }
 
-void bz_draft_restart(bz_draft *d) {
+void bz_emitter_restart(bz_emitter *d) {
     d->list.count = d->ranges.count = 0;
     d->split_axis = BZ_NONE;
     bz_table_free(&d->known);
     bz_arena_free(&d->scratch);
-    bz_draft_add(d, bz_instruction_of(BZ_DO_SUM, BRAZE_INT64, BZ_NONE, BZ_NONE, BZ_NONE));
+    bz_emitter_add(d, bz_instruction_of(BZ_DO_SUM, BRAZE_INT64, BZ_NONE, BZ_NONE, BZ_NONE));
 }
 
-void bz_draft_free(bz_draft *d) {
+void bz_emitter_free(bz_emitter *d) {
     bz_free(d->list.items);
     bz_free(d->ranges.items);
     bz_table_free(&d->known);
     bz_arena_free(&d->scratch);
 }
 
-static void mark_live(const bz_draft *d, bool *live) {
+static void mark_live(const bz_emitter *d, bool *live) {
     for (int at = (int)d->list.count - 1; at >= 0; at--) {
         const bz_instruction *i = &d->list.items[at];
         live[at] = live[at] || i->opcode == BZ_DO_STORE;
@@ -86,13 +86,13 @@ static void mark_live(const bz_draft *d, bool *live) {
     }
 }
 
-static bool names_axis(const bz_draft *d, const bz_term *term, int axis) {
+static bool names_axis(const bz_emitter *d, const bz_term *term, int axis) {
     return term->value != BZ_NONE && d->list.items[term->value].opcode == BZ_DO_AXIS &&
            d->list.items[term->value].as.axis == axis;
 }
 
 /* Whether one step along `outer` is, in this sum, the same as running through all of the next axis. */
-static bool runs_on(const bz_draft *d, const bz_instruction *sum, int outer) {
+static bool runs_on(const bz_emitter *d, const bz_instruction *sum, int outer) {
     int counts[2] = {0};
     bz_stride strides[2] = {0};
     for (int t = 0; t < sum->term_count; t++)
@@ -108,7 +108,7 @@ static bool runs_on(const bz_draft *d, const bz_instruction *sum, int outer) {
 }
 
 /* An axis that is merged into the next is left with size 1. */
-static void merge_axes(bz_draft *d, const bool *live) {
+static void merge_axes(bz_emitter *d, const bool *live) {
     bz_nest *nest = d->nest;
     for (int axis = 0; axis + 1 < nest->axis_count; axis++) {
         bz_stride product = bz_stride_of_axes(d->graph, &BZ_DIMS(nest->sizes[axis], nest->sizes[axis + 1]), ~0U);
@@ -139,7 +139,7 @@ static void renumber_axes(bz_nest *nest, int *numbers) {
 }
 
 /* Appends `i` to the nest, with the new positions of what it reads. */
-static bool move_instruction(bz_draft *d, bz_instruction i, const int *moved) {
+static bool move_instruction(bz_emitter *d, bz_instruction i, const int *moved) {
     bz_nest *nest = d->nest;
     bz_term *terms = bz_arena_allocate(&nest->arena, (size_t)i.term_count, sizeof(bz_term), d->err);
     if (!terms)
@@ -172,7 +172,7 @@ static bool move_instruction(bz_draft *d, bz_instruction i, const int *moved) {
     return true;
 }
 
-bool bz_draft_finish(bz_draft *d) {
+bool bz_emitter_finish(bz_emitter *d) {
     bz_nest *nest = d->nest;
     size_t count = d->list.count;
     bool *live = d->failed ? NULL : bz_arena_allocate(&d->scratch, count, sizeof(bool), d->err);

@@ -1,14 +1,14 @@
-/* State: inputs that a context keeps from run to run, each perhaps tied to the output that replaces it.
+/* State: inputs that a context keeps from run to run, each perhaps aliased to the output that replaces it.
  * The state is simply the context's value for that input. */
-#ifndef BZ_RUNTIME_TIES_H
-#define BZ_RUNTIME_TIES_H
+#ifndef BZ_RUNTIME_ALIASES_H
+#define BZ_RUNTIME_ALIASES_H
 
 #include "runtime/state.h"
 
-/* Fills in model->ties from the option "state". */
-bool bz_find_ties(braze_model *model, bz_error *err);
-/* The tie whose input, or output, is the value `id`; or NULL. */
-const bz_tie *bz_tie_of(const braze_model *model, int id, bool is_output);
+/* Fills in model->aliases from the option "state". */
+bool bz_find_aliases(braze_model *model, bz_error *err);
+/* The alias whose input, or output, is the value `id`; or NULL. */
+const bz_alias *bz_alias_of(const braze_model *model, int id, bool is_output);
 
 /* Before a run: gives the state that has no value its first one, and finds context->growth. */
 bool bz_begin_state(braze_context *context, bz_error *err);
@@ -18,7 +18,7 @@ bool bz_end_state(braze_context *context, bool done, bz_error *err);
 /* Rewrites a program's graph, before the passes, so that it stores state. Fills in program->states. */
 bool bz_plan_state(braze_context *context, bz_program *program, bz_graph **g, bz_error *err);
 /* A tensor like `like` that starts with the state's elements, and lies in their memory if that has the room. */
-braze_value *bz_extend_state(braze_context *context, const bz_tie *tie, const bz_tensor *like, bz_error *err);
+braze_value *bz_extend_state(braze_context *context, const bz_alias *alias, const bz_tensor *like, bz_error *err);
 /* A new host tensor that has `stored`, which is on the host, as the model sees it. */
 braze_value *bz_show_state(const braze_value *stored, bz_error *err);
 

@@ -3,8 +3,8 @@
  * A stage's text defines `BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS)`, in the dialect of fusion/source.h. The parameters
  * are the problem's operands `in0`, .., `out0`, .., then `workspace`, `extents`, `fault`, and the bz_i64 `turn` and
  * `backwards`. The text begins with INDEX_TYPES, and runs READ_EXTENTS after BZ_AWAIT_PREVIOUS(). */
-#ifndef BZ_BACKENDS_GPU_CODEGEN_PROGRAM_H
-#define BZ_BACKENDS_GPU_CODEGEN_PROGRAM_H
+#ifndef BZ_BACKENDS_GPU_CODEGEN_PIPELINE_H
+#define BZ_BACKENDS_GPU_CODEGEN_PIPELINE_H
 
 #include "backends/gpu/gpu.h"
 #include "engine/engine.h"
@@ -22,9 +22,9 @@ typedef struct bz_stage {
     bool only_copies; /* input 0 to output 0, so it is left out when they are the same memory */
 } bz_stage;
 
-/* It remembers a failure, so only bz_program_finish need be checked. */
-typedef struct bz_program {
-    bz_workshop *shop;
+/* It remembers a failure, so only bz_pipeline_finish need be checked. */
+typedef struct bz_pipeline {
+    bz_build_env *env;
     const bz_problem *problem;
     const bz_graph *graph;
     const bz_gpu_properties *gpu;
@@ -39,14 +39,14 @@ typedef struct bz_program {
     bz_gpu_function *functions[BZ_MAX_STAGES];
     int stage_count;
     void *packed; /* if set, what the kernels get for input 1 */
-} bz_program;
+} bz_pipeline;
 
-bz_program bz_program_begin(bz_workshop *shop, const bz_problem *p, bz_error *err);
+bz_pipeline bz_pipeline_begin(bz_build_env *env, const bz_problem *p, bz_error *err);
 /* Defines a macro for all later stages. `name` may have parameters. More of it can be printed to `macros`. */
-BZ_PRINTF(3) void bz_define(bz_program *program, const char *name, const char *format, ...);
-void bz_program_add(bz_program *program, bz_stage stage, const char *text);
-/* Ends the program. */
-bz_kernel *bz_program_finish(bz_program *program);
+BZ_PRINTF(3) void bz_define(bz_pipeline *pipeline, const char *name, const char *format, ...);
+void bz_pipeline_add(bz_pipeline *pipeline, bz_stage stage, const char *text);
+/* Ends the pipeline. */
+bz_kernel *bz_pipeline_finish(bz_pipeline *pipeline);
 
 /* The epilogue's activation of `x`, which is a name, in the type that `type` is calculated in. */
 bz_phrase bz_say_activation(const bz_epilogue *epilogue, braze_dtype type, const char *x);
@@ -54,15 +54,16 @@ bz_phrase bz_say_activation(const bz_epilogue *epilogue, braze_dtype type, const
 /* Macros for the kernels of an anchor: HELD, its result's compute type; its DECODE and ENCODE; DECODE0, ..;
  * READ0(offset), .., an input's decoded element; ADD and MUL; ACTIVATE(x); and, if the epilogue has them, BIAS and
  * RESIDUAL, the operands. */
-void bz_define_anchor(bz_program *program);
-void bz_define_dim(bz_program *program, const char *name, bz_dim d);
+void bz_define_anchor(bz_pipeline *pipeline);
+void bz_define_dim(bz_pipeline *pipeline, const char *name, bz_dim d);
 /* The product of the dimensions with a bit in `axes`. Returns its bound. */
-int64_t bz_define_count(bz_program *program, const char *name, const bz_shape *shape, unsigned axes);
-void bz_define_stride(bz_program *program, const char *name, const bz_view *view, int axis);
+int64_t bz_define_count(bz_pipeline *pipeline, const char *name, const bz_shape *shape, unsigned axes);
+void bz_define_stride(bz_pipeline *pipeline, const char *name, const bz_view *view, int axis);
 /* NAME(i): the offset in `view` of the element numbered i, row-major, among those `axes` of `shape`. */
-void bz_define_offset(bz_program *program, const char *name, const bz_view *view, const bz_shape *shape, unsigned axes);
+void bz_define_offset(bz_pipeline *pipeline, const char *name, const bz_view *view, const bz_shape *shape,
+                      unsigned axes);
 /* The position along `axis` of that element, where `i` is an expression. */
-void bz_print_position(bz_program *program, const char *i, const bz_shape *shape, unsigned axes, int axis);
+void bz_print_position(bz_pipeline *pipeline, const char *i, const bz_shape *shape, unsigned axes, int axis);
 /* The axes [from, to) as bits. */
 static inline unsigned bz_axes(int from, int to) { return (1U << to) - (1U << from); }
 

@@ -1,18 +1,19 @@
 /* The values of state: their beginning, their growth, and their passage from one run to the next. */
-#include "runtime/ties.h"
+#include "runtime/aliases.h"
 
 #include <string.h>
 
 /* In positions along the growing axis. A plan's range costs little, and memory is only taken as it is needed. */
 enum { LEAST_RANGE = 4096, LEAST_ROOM = 512 };
 
-#define EACH_TIE(tie, model) \
-    for (const bz_tie *(tie) = (model)->ties.items; (tie) && (tie) < (model)->ties.items + (model)->ties.count; (tie)++)
+#define EACH_ALIAS(alias, model)                           \
+    for (const bz_alias *(alias) = (model)->aliases.items; \
+         (alias) && (alias) < (model)->aliases.items + (model)->aliases.count; (alias)++)
 
 /* The user's bound, or else a power of two. */
-static int64_t bound_for(const bz_tie *tie, int64_t length, int64_t least) {
-    if (length <= tie->bound)
-        return tie->bound;
+static int64_t bound_for(const bz_alias *alias, int64_t length, int64_t least) {
+    if (length <= alias->bound)
+        return alias->bound;
     while (least < length)
         least *= 2;
     return least;
@@ -46,37 +47,37 @@ static int64_t fresh_count(const braze_context *context) {
 }
 
 /* Zeros, with nothing along the growing axis. The input stays unset if the model does not tell enough. */
-static bool make_first_value(braze_context *context, const bz_tie *tie, bz_error *err) {
-    const bz_source_value *input = &context->model->source->values[tie->input_id];
+static bool make_first_value(braze_context *context, const bz_alias *alias, bz_error *err) {
+    const bz_source_value *input = &context->model->source->values[alias->input_id];
     const bz_declared *declared = &input->declared;
-    if (tie->output == BZ_ABSENT || input->initializer || declared->kind != BRAZE_TENSOR || !declared->type ||
+    if (alias->output == BZ_ABSENT || input->initializer || declared->kind != BRAZE_TENSOR || !declared->type ||
         declared->rank == BZ_ABSENT)
         return true;
     int64_t dims[BZ_MAX_RANK];
     for (int axis = 0; axis < declared->rank; axis++) {
-        bz_input_axis source = tie->sizes[axis];
+        bz_input_axis source = alias->sizes[axis];
         const bz_tensor *other = source.input == BZ_ABSENT ? NULL : plain_input(context, source.input);
         dims[axis] = declared->dims[axis] >= 0 ? declared->dims[axis]
-                     : axis == tie->axis       ? 0
+                     : axis == alias->axis     ? 0
                      : other                   ? other->dims[source.axis]
                      : axis == 0               ? batch_size(context)
                                                : -1;
         if (dims[axis] < 0)
             return true;
     }
-    context->inputs[tie->input] = bz_value_create(declared->type, declared->rank, dims, err);
-    return context->inputs[tie->input] && bz_push(&context->first_values, err, tie->input);
+    context->inputs[alias->input] = bz_value_create(declared->type, declared->rank, dims, err);
+    return context->inputs[alias->input] && bz_push(&context->first_values, err, alias->input);
 }
 
 bool bz_begin_state(braze_context *context, bz_error *err) {
     context->growth = (bz_growth){0};
-    EACH_TIE (tie, context->model) {
-        const braze_value *value = context->inputs[tie->input];
-        if (!value && !make_first_value(context, tie, err))
+    EACH_ALIAS (alias, context->model) {
+        const braze_value *value = context->inputs[alias->input];
+        if (!value && !make_first_value(context, alias, err))
             return false;
-        if (value && value->shown.type && !context->growth.length) {
+        if (value && value->logical.type && !context->growth.length) {
             int64_t length = value->tensor.dims[0], fresh = fresh_count(context);
-            context->growth = (bz_growth){length, fresh, bound_for(tie, length, LEAST_RANGE)};
+            context->growth = (bz_growth){length, fresh, bound_for(alias, length, LEAST_RANGE)};
         }
     }
     return true;
@@ -100,38 +101,39 @@ static bool keep(braze_context *context, int position, bz_error *err) {
 }
 
 /* Merged encoder-decoders give an empty tensor in place of a cache that they leave alone. */
-static braze_value *next_value(const braze_context *context, const bz_tie *tie) {
-    braze_value *output = tie->output == BZ_ABSENT ? NULL : context->outputs.items[tie->output];
+static braze_value *next_value(const braze_context *context, const bz_alias *alias) {
+    braze_value *output = alias->output == BZ_ABSENT ? NULL : context->outputs.items[alias->output];
     return output && output->kind == BRAZE_TENSOR && bz_tensor_count(&output->tensor) == 0 ? NULL : output;
 }
 
 bool bz_end_state(braze_context *context, bool done, bz_error *err) {
     while (context->first_values.count)
         replace_input(context, context->first_values.items[--context->first_values.count], NULL);
-    EACH_TIE (tie, context->model)
-        done = done && (next_value(context, tie) || keep(context, tie->input, err));
-    EACH_TIE (tie, context->model)
-        if (done && next_value(context, tie))
-            replace_input(context, tie->input, bz_value_retain(next_value(context, tie)));
+    EACH_ALIAS (alias, context->model)
+        done = done && (next_value(context, alias) || keep(context, alias->input, err));
+    EACH_ALIAS (alias, context->model)
+        if (done && next_value(context, alias))
+            replace_input(context, alias->input, bz_value_retain(next_value(context, alias)));
     return done;
 }
 
 void bz_context_reset(braze_context *context) {
-    EACH_TIE (tie, context->model)
-        replace_input(context, tie->input, NULL);
+    EACH_ALIAS (alias, context->model)
+        replace_input(context, alias->input, NULL);
 }
 
 /* The input of the core graph that has the old state, if its memory can go to `output`; else -1. */
-static int reusable_input(const braze_context *context, const bz_segment *segment, const bz_graph *g, const bz_tie *tie,
-                          const bz_state_output *output) {
-    if (context->facts[tie->input_id].last_use >= segment->stop)
+static int reusable_input(const braze_context *context, const bz_segment *segment, const bz_graph *g,
+                          const bz_alias *alias, const bz_state_output *output) {
+    if (context->facts[alias->input_id].last_use >= segment->stop)
         return -1;
     for (size_t i = 0; i < segment->exports.count; i++)
-        if (segment->exports.items[i].kind == BZ_EXPORT_ALIAS && segment->exports.items[i].index == tie->input_id)
+        if (segment->exports.items[i].kind == BZ_EXPORT_ALIAS && segment->exports.items[i].index == alias->input_id)
             return -1;
     for (size_t i = 0; i < segment->imports.count; i++) {
         const bz_import *in = &segment->imports.items[i];
-        if (in->source == tie->input_id && in->input != BZ_ABSENT && bz_shown_same(in->shown, output->shown) &&
+        if (in->source == alias->input_id && in->input != BZ_ABSENT &&
+            bz_logical_form_same(in->logical, output->logical) &&
             g->inputs.items[in->input]->type == output->stored_type)
             return in->input;
     }
@@ -142,22 +144,22 @@ bool bz_plan_state(braze_context *context, bz_program *program, bz_graph **g, bz
     bz_segment *segment = &program->segment;
     size_t count = (*g)->outputs.count;
     program->states = bz_arena_allocate(&segment->arena, count, sizeof *program->states, err);
-    program->ties = bz_arena_allocate(&segment->arena, count, sizeof(bz_tie *), err);
+    program->aliases = bz_arena_allocate(&segment->arena, count, sizeof(bz_alias *), err);
     program->updates = bz_arena_allocate(&segment->arena, count, sizeof *program->updates, err);
-    if (!program->states || !program->ties || !program->updates)
+    if (!program->states || !program->aliases || !program->updates)
         return false;
     for (size_t i = 0; i < segment->exports.count; i++) {
         const bz_export *e = &segment->exports.items[i];
         if (e->kind != BZ_EXPORT_OUTPUT)
             continue;
         bz_value v = (*g)->outputs.items[e->index];
-        const bz_tie *tie = program->ties[e->index] = bz_tie_of(context->model, e->target, true);
+        const bz_alias *alias = program->aliases[e->index] = bz_alias_of(context->model, e->target, true);
         bz_state_output *s = &program->states[e->index];
-        bool grows = tie && tie->axis != BZ_ABSENT && tie->axis < v->shape.rank;
+        bool grows = alias && alias->axis != BZ_ABSENT && alias->axis < v->shape.rank;
         bool narrows = grows && v->type == BRAZE_FLOAT32 && v->shape.rank > 2;
-        *s = (bz_state_output){grows ? (bz_shown){v->type, tie->axis} : (bz_shown){0},
+        *s = (bz_state_output){grows ? (bz_logical_form){v->type, alias->axis} : (bz_logical_form){0},
                                narrows ? bz_activation_type(context->model) : v->type};
-        s->input = tie ? reusable_input(context, segment, *g, tie, s) : -1;
+        s->input = alias ? reusable_input(context, segment, *g, alias, s) : -1;
     }
     if (!bz_store_state(g, program->states, err))
         return false;
@@ -166,15 +168,15 @@ bool bz_plan_state(braze_context *context, bz_program *program, bz_graph **g, bz
     return true;
 }
 
-braze_value *bz_extend_state(braze_context *context, const bz_tie *tie, const bz_tensor *like, bz_error *err) {
+braze_value *bz_extend_state(braze_context *context, const bz_alias *alias, const bz_tensor *like, bz_error *err) {
     enum { OWN_REFERENCES = 2 }; /* the context's input, and the slot */
-    braze_value *old = context->slots[tie->input_id];
+    braze_value *old = context->slots[alias->input_id];
     size_t bytes = bz_tensor_bytes(like);
-    if (old == context->inputs[tie->input] && atomic_load(&old->references) == OWN_REFERENCES &&
+    if (old == context->inputs[alias->input] && atomic_load(&old->references) == OWN_REFERENCES &&
         bz_buffer_room(context->buffers, old) >= bytes && bytes > 0)
         return bz_buffer_share(old, like, err);
-    int64_t length = old->shown.type ? like->dims[0] : 0;
-    size_t room = length ? bytes / (size_t)length * (size_t)bound_for(tie, length, LEAST_ROOM) : bytes;
+    int64_t length = old->logical.type ? like->dims[0] : 0;
+    size_t room = length ? bytes / (size_t)length * (size_t)bound_for(alias, length, LEAST_ROOM) : bytes;
     braze_value *moved = bz_copy_to_device(context, old, room, err);
     if (!moved)
         return NULL;
@@ -185,18 +187,18 @@ braze_value *bz_extend_state(braze_context *context, const bz_tie *tie, const bz
 
 braze_value *bz_show_state(const braze_value *stored, bz_error *err) {
     const bz_tensor *from = &stored->tensor;
-    int axis = stored->shown.axis;
+    int axis = stored->logical.axis;
     int64_t dims[BZ_MAX_RANK], outer = 1, inner = 1, length = from->dims[0];
     for (int i = 0; i < from->rank; i++) {
         dims[i] = from->dims[i == axis ? 0 : i + (i < axis)];
         outer *= i < axis ? dims[i] : 1;
         inner *= i > axis ? dims[i] : 1;
     }
-    braze_value *value = bz_value_create(stored->shown.type, from->rank, dims, err);
+    braze_value *value = bz_value_create(stored->logical.type, from->rank, dims, err);
     size_t run = (size_t)(inner * bz_dtype_size(from->type));
     for (int64_t to = 0; value && to < outer * length; to++) {
         int64_t at = to % length * outer + to / length;
-        if (from->type == stored->shown.type)
+        if (from->type == stored->logical.type)
             memcpy((char *)value->tensor.data + (size_t)to * run, (const char *)from->data + (size_t)at * run, run);
         else
             for (int64_t i = 0; i < inner; i++)
