@@ -1,6 +1,8 @@
 #include "base/hash.h"
 
 #include "base/memory.h"
+#include "os/clock.h"
+#include "os/entropy.h"
 
 #include <string.h>
 
@@ -16,19 +18,61 @@ bz_hash bz_hash_word(bz_hash seed, uint64_t word) {
     return (bz_hash){mixed, scramble(seed.high ^ word) + seed.low};
 }
 
+/* Whoever writes a model does not know this key, and so cannot make its names or constants collide. */
+static bz_hash secret;
+
+/* Before any constructor of a program that links the static library. */
+__attribute__((constructor(101))) static void draw_secret(void) {
+    if (!bz_entropy(&secret, sizeof secret))
+        secret = (bz_hash){(uintptr_t)&secret, (uint64_t)(bz_seconds() * 1e9)};
+}
+
+static inline uint64_t rotate_left(uint64_t x, int bits) { return x << bits | x >> (64 - bits); }
+
+static inline void sip_round(uint64_t v[4]) {
+    v[0] += v[1];
+    v[2] += v[3];
+    v[1] = rotate_left(v[1], 13) ^ v[0];
+    v[3] = rotate_left(v[3], 16) ^ v[2];
+    v[0] = rotate_left(v[0], 32) + v[3];
+    v[2] += v[1];
+    v[1] = rotate_left(v[1], 17) ^ v[2];
+    v[3] = rotate_left(v[3], 21) ^ v[0];
+    v[2] = rotate_left(v[2], 32);
+}
+
+static inline void absorb(uint64_t v[4], uint64_t word) {
+    v[3] ^= word;
+    sip_round(v);
+    v[0] ^= word;
+}
+
+static inline uint64_t squeeze(uint64_t v[4]) {
+    sip_round(v);
+    sip_round(v);
+    sip_round(v);
+    return v[0] ^ v[1] ^ v[2] ^ v[3];
+}
+
+/* SipHash-1-3 with 128 bits of output, of the seed and then the bytes. */
 bz_hash bz_hash_bytes(bz_hash seed, const void *bytes, size_t size) {
-    const char *at = bytes;
-    uint64_t word = 0;
-    seed = bz_hash_word(seed, size);
+    uint64_t v[4] = {secret.low ^ 0x736f6d6570736575U, secret.high ^ 0x646f72616e646f6dU ^ 0xee,
+                     secret.low ^ 0x6c7967656e657261U, secret.high ^ 0x7465646279746573U};
+    const unsigned char *at = bytes;
+    uint64_t word, last = (uint64_t)(sizeof seed + size) << 56;
+    absorb(v, seed.low);
+    absorb(v, seed.high);
     for (; size >= sizeof word; size -= sizeof word, at += sizeof word) {
         memcpy(&word, at, sizeof word);
-        seed = bz_hash_word(seed, word);
+        absorb(v, word);
     }
-    if (size == 0)
-        return seed;
-    word = 0;
-    memcpy(&word, at, size);
-    return bz_hash_word(seed, word);
+    for (size_t i = 0; i < size; i++)
+        last |= (uint64_t)at[i] << 8 * i;
+    absorb(v, last);
+    v[2] ^= 0xee;
+    uint64_t low = squeeze(v);
+    v[1] ^= 0xdd;
+    return (bz_hash){low, squeeze(v)};
 }
 
 bz_hash bz_hash_string(bz_hash seed, const char *string) { return bz_hash_bytes(seed, string, strlen(string)); }

@@ -1,4 +1,4 @@
-/* 128-bit hashes, wide enough to stand for what they hash, and a table keyed by them. Not cryptographic. */
+/* 128-bit hashes that stand for what they hash within one process, and a table keyed by them. See digest.h too. */
 #ifndef BZ_BASE_HASH_H
 #define BZ_BASE_HASH_H
 
@@ -9,8 +9,8 @@ typedef struct bz_hash {
     uint64_t low, high;
 } bz_hash;
 
-bz_hash bz_hash_word(bz_hash seed, uint64_t word);
-bz_hash bz_hash_bytes(bz_hash seed, const void *bytes, size_t size);
+bz_hash bz_hash_word(bz_hash seed, uint64_t word); /* a fixed mix, one-to-one for each seed: for ids and seeded draws */
+bz_hash bz_hash_bytes(bz_hash seed, const void *bytes, size_t size); /* keyed anew in each process: never store it */
 bz_hash bz_hash_string(bz_hash seed, const char *string);
 static inline bz_hash bz_hash_join(bz_hash a, bz_hash b) { return bz_hash_word(bz_hash_word(a, b.low), b.high); }
 static inline bool bz_hash_equal(bz_hash a, bz_hash b) { return a.low == b.low && a.high == b.high; }

@@ -1,5 +1,6 @@
 #include "cache/cache.h"
 
+#include "base/digest.h"
 #include "base/memory.h"
 #include "cache/sqlite_api.h"
 #include "os/file.h"
@@ -269,7 +270,9 @@ static bool connect_to(bz_cache *c, bool to_store) {
     return !c->is_refused;
 }
 
-static long long checksum(const bz_cache_entry *e) { return (long long)bz_hash_bytes(e->key, e->value, e->size).low; }
+static long long checksum(const bz_cache_entry *e) {
+    return (long long)bz_checksum_bytes(e->key, e->value, e->size).low;
+}
 static long long today(void) { return time(NULL) / DAY; }
 
 #define SELECT_ENTRIES "SELECT key, kind, label, value, checksum, day FROM entries"

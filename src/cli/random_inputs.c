@@ -1,4 +1,5 @@
 /* Seeded inputs, for the commands that need no real ones. */
+#include "base/digest.h"
 #include "base/hash.h"
 #include "cli/session.h"
 #include "convert/graph.h"
@@ -64,7 +65,7 @@ static bool invent(cli_session *s, const bz_source_value *input, const bz_exampl
         return bz_fail(err, BRAZE_BAD_INPUT, "it is a map, so it cannot be made up: give it with -i");
     braze_dtype type = shape->type ? shape->type : declared->type ? declared->type : BRAZE_FLOAT32;
     braze_value *value = bz_value_create(type, shape->rank, shape->dims, err);
-    if (!value || !fill(value, bz_hash_string((bz_hash){0}, input->name), err)) {
+    if (!value || !fill(value, bz_checksum_string((bz_hash){0}, input->name), err)) {
         bz_value_release(value);
         return false;
     }

@@ -1,5 +1,7 @@
 #include "engine/problem.h"
 
+#include "base/digest.h"
+
 #include <math.h>
 
 static const bz_view *operand(const bz_problem *p, int index) {
@@ -10,7 +12,7 @@ static bz_hash hash_shape(bz_hash key, const bz_graph *g, bz_value v) {
     key = bz_hash_word(bz_hash_word(key, v->type), (uint64_t)v->shape.rank);
     for (int axis = 0; axis < v->shape.rank; axis++) {
         bz_dim d = bz_dim_simplify(g, v->shape.dims[axis]);
-        key = bz_hash_word(bz_hash_bytes(key, &d, sizeof d), (uint64_t)bz_dim_bound(g, d));
+        key = bz_hash_word(bz_checksum_bytes(key, &d, sizeof d), (uint64_t)bz_dim_bound(g, d));
     }
     return key;
 }
@@ -37,7 +39,7 @@ bz_hash bz_problem_key(const bz_problem *p) {
     }
     for (int i = 0; i < p->node_count; i++) {
         bz_value node = p->nodes[i];
-        key = bz_hash_bytes(hash_shape(bz_hash_word(key, node->op), p->graph, node), &node->as, sizeof node->as);
+        key = bz_checksum_bytes(hash_shape(bz_hash_word(key, node->op), p->graph, node), &node->as, sizeof node->as);
         for (int j = 0; j < node->input_count; j++)
             key = bz_hash_word(key, position_of(p, node->inputs[j]));
     }

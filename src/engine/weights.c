@@ -213,7 +213,8 @@ void *bz_weights_dense(bz_build_env *env, bz_graph *g, bz_value constant, bz_err
         return fetch(env, g, constant, NULL, constant->hash, err);
     if (bz_device_is_host(env->device) && (uintptr_t)constant->data % (uintptr_t)bz_dtype_size(constant->type) == 0)
         return (void *)constant->data;
-    return fetch(env, g, constant, NULL, bz_hash_word(constant->as.constant.content, dense_bytes(g, constant)), err);
+    size_t bytes = dense_bytes(g, constant);
+    return fetch(env, g, constant, NULL, bz_hash_bytes(constant->as.constant.content, &bytes, sizeof bytes), err);
 }
 
 void *bz_weights_packed(bz_build_env *env, bz_graph *g, bz_value constant, const bz_packing *packing, bz_error *err) {

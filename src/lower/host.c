@@ -172,8 +172,9 @@ bz_hash bz_hash_element(bz_hash seed, const bz_tensor *tensor, int64_t index) {
     bz_scalar number = {.real = bz_tensor_real(tensor, index)};
     int64_t integer = bz_tensor_integer(tensor, index);
     if (!bz_is_float(tensor->type) || (double)integer == number.real)
-        return bz_hash_word(bz_hash_word(seed, BRAZE_INT64), (uint64_t)integer);
-    return bz_hash_word(bz_hash_word(seed, BRAZE_FLOAT64), isnan(number.real) ? 0 : (uint64_t)number.integer);
+        return bz_hash_bytes(bz_hash_word(seed, BRAZE_INT64), &integer, sizeof integer);
+    int64_t bits = isnan(number.real) ? 0 : number.integer;
+    return bz_hash_bytes(bz_hash_word(seed, BRAZE_FLOAT64), &bits, sizeof bits);
 }
 
 void bz_host_remember(bz_site *n, bz_table *table, bz_hash key, int64_t position) {

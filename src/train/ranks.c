@@ -1,6 +1,7 @@
 /* Keeping the ranks' trainers in step. */
 #include "train/ranks.h"
 
+#include "base/digest.h"
 #include "dist/dist.h"
 #include "dist/host.h"
 #include "ir/function.h"
@@ -53,10 +54,10 @@ static int64_t fingerprint_of(const braze_trainer *trainer, const char *const *s
     bz_hash hash = {trainer->real, trainer->scales_loss};
     for (; settings && *settings; settings += 2)
         if (strcmp(settings[0], "seed") != 0)
-            hash = bz_hash_string(bz_hash_string(hash, settings[0]), settings[1]);
+            hash = bz_checksum_string(bz_checksum_string(hash, settings[0]), settings[1]);
     for (size_t i = 0; i < trainer->state.count; i++) {
         const bz_tensor *t = &trainer->state.items[i].value->tensor;
-        hash = bz_hash_bytes(hash, t->dims, (size_t)t->rank * sizeof t->dims[0]);
+        hash = bz_checksum_bytes(hash, t->dims, (size_t)t->rank * sizeof t->dims[0]);
     }
     return (int64_t)hash.low;
 }

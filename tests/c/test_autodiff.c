@@ -161,7 +161,7 @@ static bz_tensor random_tensor(const bz_graph *g, bz_value v, const gradient_cas
     bz_tensor tensor = bz_shape_tensor(&v->shape, g->variables.highest, BRAZE_FLOAT64, NULL);
     double *data = tensor.data = bz_arena_allocate(arena, (size_t)bz_tensor_count(&tensor), sizeof *data, &err);
     for (int64_t i = 0; i < bz_tensor_count(&tensor); i++) {
-        double unit = (double)(bz_hash_word(v->hash, (uint64_t)i).low >> 11) * 0x1p-52 - 1;
+        double unit = (double)(bz_hash_word((bz_hash){(uint64_t)v->id << 32}, (uint64_t)i).low >> 11) * 0x1p-52 - 1;
         data[i] = c->zeros && i % 4 == 1 ? 0 : c->centre + 0.9 * unit;
     }
     return tensor;

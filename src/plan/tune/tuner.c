@@ -1,5 +1,6 @@
 /* Remembering measured choices. A stored recipe is never built: it only picks among those that its engine offers now,
  * so one that an upgrade of Braze or of a vendor's library has made stale is a miss, and all others stay valid. */
+#include "base/digest.h"
 #include "os/clock.h"
 #include "plan/tune/autotune.h"
 
@@ -33,11 +34,12 @@ void bz_tuner_destroy(bz_tuner *tuner) {
     bz_free(tuner);
 }
 
-/* The order of the engines is part of it, so that a user's preference is not overruled by an earlier measurement. */
+/* The order of the engines is part of it, so that a user's preference is not overruled by an earlier measurement.
+ * A checksum will do, since a verdict only picks among the choices that an engine proposes for the step itself. */
 static bz_hash key_of(const bz_plan *plan, const bz_step *step) {
-    bz_hash key = bz_hash_string(bz_problem_key(&step->problem), plan->env.device->description);
+    bz_hash key = bz_checksum_string(bz_problem_key(&step->problem), plan->env.device->description);
     for (const bz_engine *const *engine = step->preference.engines; *engine; engine++)
-        key = bz_hash_string(key, (*engine)->name);
+        key = bz_checksum_string(key, (*engine)->name);
     return bz_hash_word(key, plan->options.tuner->tuning.most_workspace);
 }
 

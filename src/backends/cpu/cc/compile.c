@@ -1,6 +1,7 @@
 /* Runs the system's compiler: with no shell, in a new folder that only this user can enter. */
 #include "backends/cpu/cc/cc.h"
 
+#include "base/digest.h"
 #include "base/memory.h"
 #include "os/file.h"
 
@@ -110,9 +111,9 @@ static void store(const workplace *w, bz_cache *cache, bz_hash key) {
 
 static void *recall_or_compile(const workplace *w, const char *source, bz_cache *cache, bz_error *err) {
     static const char *const flags[] = {FLAGS};
-    bz_hash key = bz_hash_string((bz_hash){0}, source);
+    bz_hash key = bz_digest_string((bz_hash){0}, source);
     for (size_t i = 0; i < BZ_COUNT(flags); i++)
-        key = bz_hash_string(key, flags[i]);
+        key = bz_digest_string(key, flags[i]);
     cache = cache && bz_cc_hash_setting(w->compiler, &key) ? cache : NULL;
     void *handle = recall(w, cache, key);
     if (handle || !write_file(w->paths[SOURCE], source, strlen(source), err) || !run_compiler(w, err))

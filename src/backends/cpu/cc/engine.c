@@ -4,6 +4,7 @@
 #include "backends/cpu/general/general.h"
 #include "backends/cpu/stream.h"
 #include "backends/cpu/tile/program.h"
+#include "base/digest.h"
 #include "os/library.h"
 
 #include <dlfcn.h>
@@ -58,7 +59,7 @@ static bool join_batch(kernel *k, bz_cpu_stream *stream, bz_error *err) {
 static bool define(kernel *k, const bz_problem *p, bz_error *err) {
     bz_text nameless = {0};
     bool printed = bz_cc_print_nest(&nameless, "", &k->nest, p, err) && bz_text_get(&nameless, err);
-    bz_hash hash = bz_hash_bytes((bz_hash){0}, nameless.bytes, nameless.size);
+    bz_hash hash = bz_digest_bytes((bz_hash){0}, nameless.bytes, nameless.size);
     bz_text_free(&nameless);
     (void)snprintf(k->name, sizeof k->name, "nest_%016" PRIx64 "%016" PRIx64, hash.high, hash.low);
     if (!printed || bz_table_get(&k->batch->defined, hash))

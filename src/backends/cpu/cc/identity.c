@@ -1,5 +1,6 @@
 /* What decides the code that a source compiles to, found without starting the compiler. */
 #include "backends/cpu/cc/cc.h"
+#include "base/digest.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -42,11 +43,11 @@ static bool hash_processor(bz_hash *key) {
     if (file)
         (void)fclose(file);
     if (found)
-        *key = bz_hash_string(*key, line);
+        *key = bz_digest_string(*key, line);
     return found;
 }
 
 bool bz_cc_hash_setting(const char *compiler, bz_hash *key) {
-    *key = bz_hash_string(*key, compiler);
+    *key = bz_digest_string(*key, compiler);
     return hash_compiler(compiler, key) && hash_processor(key);
 }

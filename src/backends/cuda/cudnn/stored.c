@@ -2,6 +2,7 @@
  * NVIDIA promises a serialised plan only to the same version on the same kind of GPU, so both are in the key. */
 #include "backends/cuda/cuda.h"
 #include "backends/cuda/cudnn/backend.h"
+#include "base/digest.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -12,9 +13,9 @@ enum { RECIPE_VERSION = 1 };
 bz_hash bz_cudnn_stored_key(const bz_device *device, const bz_cudnn_graph *graph) {
     const bz_version versions[] = {bz_cudnn_library()->version, bz_nvrtc_library()->version,
                                    bz_cublas_library()->version};
-    bz_hash key = bz_hash_string((bz_hash){RECIPE_VERSION, bz_cudnn_toolkit()}, device->description);
+    bz_hash key = bz_digest_string((bz_hash){RECIPE_VERSION, bz_cudnn_toolkit()}, device->description);
     key = bz_hash_word(key, (uint64_t)bz_gpu_properties_of(device)->processors);
-    return bz_hash_bytes(bz_hash_bytes(key, versions, sizeof versions), graph, sizeof *graph);
+    return bz_digest_bytes(bz_digest_bytes(key, versions, sizeof versions), graph, sizeof *graph);
 }
 
 static void store(const bz_cudnn_problem *q, bz_hash key, const char *kind, const char *what, const void *value,
@@ -39,7 +40,7 @@ static bool recall_suggestions(const bz_cudnn_problem *q, bz_hash key, bz_cudnn_
 }
 
 bool bz_cudnn_find_suggestions(const bz_cudnn_problem *q, int mode, bz_cudnn_candidates *candidates, bz_error *err) {
-    bz_hash key = bz_hash_word(bz_hash_string(q->key, "guesses"), (uint64_t)mode);
+    bz_hash key = bz_hash_word(bz_digest_string(q->key, "guesses"), (uint64_t)mode);
     if (recall_suggestions(q, key, candidates))
         return true;
     candidates->count = 0;
@@ -65,7 +66,7 @@ static void *recall_plan(bz_cudnn_problem *q, bz_hash key, int64_t *workspace) {
 
 void *bz_cudnn_find_plan(bz_cudnn_problem *q, const bz_cudnn_config *config, bool compiles, int64_t *workspace,
                          bz_error *err) {
-    bz_hash key = bz_hash_bytes(bz_hash_string(q->key, "plan"), config, sizeof *config);
+    bz_hash key = bz_digest_bytes(bz_digest_string(q->key, "plan"), config, sizeof *config);
     void *plan = recall_plan(q, key, workspace);
     if (plan)
         return plan;

@@ -1,6 +1,8 @@
 /* A device's generated kernels: registered one by one, compiled many to a program, and launched. */
 #include "backends/gpu/codegen/function.h"
 
+#include "base/digest.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,8 +10,10 @@
 typedef BZ_LIST(bz_gpu_function *) function_list;
 
 struct bz_gpu_functions {
-    pthread_mutex_t lock; /* over `by_text` and `pending` */
+    pthread_mutex_t lock; /* over what follows, up to `pending` */
     bz_table by_text;
+    const char *last_library; /* which is long, and as a rule the next kernel's too */
+    bz_hash last_digest;
     function_list pending;
     pthread_mutex_t compiling; /* held while one thread compiles for all; over `compiler` */
     bz_gpu_compiler compiler;
@@ -54,8 +58,11 @@ static bz_gpu_function *add_function(bz_gpu_functions *all, bz_hash key, const c
     bz_gpu_function *f = bz_allocate(1, sizeof *f, err);
     if (!f)
         return NULL;
-    snprintf(f->name, sizeof f->name, "%.56s_%012" PRIx64, name, key.low >> 16);
-    f->key = key;
+    if (library != all->last_library)
+        all->last_digest = bz_digest_string((bz_hash){0}, library);
+    all->last_library = library;
+    f->key = bz_digest_string(all->last_digest, source);
+    snprintf(f->name, sizeof f->name, "%.56s_%012" PRIx64, name, f->key.low >> 16);
     f->library = library;
     f->source = bz_allocate(strlen(source) + 1, 1, err);
     if (f->source && bz_push(&all->pending, err, f)) {

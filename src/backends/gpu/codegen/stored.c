@@ -1,5 +1,6 @@
 /* Compiled kernels in the cache. A program is stored once, and each of its kernels has an entry that points to it. */
 #include "backends/gpu/codegen/function.h"
+#include "base/digest.h"
 
 #include <string.h>
 
@@ -10,10 +11,10 @@ typedef struct whereabouts {
 
 /* Of all but the kernel's own text that decides its code. */
 static bz_hash hash_setting(const bz_gpu *gpu, const bz_gpu_compiler *compiler) {
-    bz_hash key = bz_hash_string((bz_hash){(uint64_t)gpu->properties.wave}, bz_text_of_fusion_prelude);
-    key = bz_hash_bytes(bz_hash_string(key, compiler->target_option), &compiler->version, sizeof compiler->version);
+    bz_hash key = bz_digest_string((bz_hash){(uint64_t)gpu->properties.wave}, bz_text_of_fusion_prelude);
+    key = bz_digest_bytes(bz_digest_string(key, compiler->target_option), &compiler->version, sizeof compiler->version);
     for (size_t i = 0; i < BZ_COUNT(compiler->options) && compiler->options[i]; i++)
-        key = bz_hash_string(key, compiler->options[i]);
+        key = bz_digest_string(key, compiler->options[i]);
     return key;
 }
 
@@ -22,7 +23,7 @@ void bz_gpu_store_program(const bz_gpu *gpu, const bz_gpu_compiler *compiler, bz
     bz_hash setting = hash_setting(gpu, compiler);
     whereabouts places[BZ_GPU_MOST_IN_A_PROGRAM];
     bz_cache_entry entries[BZ_GPU_MOST_IN_A_PROGRAM + 1] = {
-        {bz_hash_bytes(setting, code, size), "program", gpu->properties.target, code, size}};
+        {bz_digest_bytes(setting, code, size), "program", gpu->properties.target, code, size}};
     for (size_t i = 0; i < count; i++) {
         places[i].program = entries[0].key;
         memcpy(places[i].name, functions[i]->name, sizeof places[i].name);

@@ -1,0 +1,12 @@
+/* Bytes that nobody outside the process can guess. */
+#ifndef BZ_OS_ENTROPY_H
+#define BZ_OS_ENTROPY_H
+
+#include <stdbool.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+/* Up to 256 bytes. False, with the bytes unchanged, where a sandbox forbids it. */
+static inline bool bz_entropy(void *bytes, size_t size) { return getentropy(bytes, size) == 0; }
+
+#endif
