@@ -1,6 +1,8 @@
 #include "ir/collective.h"
 #include "ir/node.h"
 
+#include <math.h>
+
 const char *bz_collective_name(bz_collective kind) {
     static const char *const names[] = {"all_reduce", "broadcast", "all_gather", "send",
                                         "receive",    "start_sum", "await"};
@@ -32,10 +34,24 @@ static bz_value reduction_node(bz_graph *g, bz_collective kind, bz_reduction red
     return bz_make_node(g, BZ_OP_COLLECTIVE, x->type, x->shape, 1, &x, &p);
 }
 
+/* The libraries' maxima and minima may drop NaN, so a mark for each element goes along, which wins where it is NaN. */
+static bz_value extreme_of_floats(bz_graph *g, bz_reduction kind, bz_value x) {
+    bz_value rows = x->shape.rank ? x : bz_with_rank(g, x, 1), zero = bz_like(g, x, 0);
+    bz_value marks =
+        bz_select(g, bz_binary(g, BZ_EQUAL, rows, rows), zero, bz_like(g, x, kind == BZ_REDUCE_MAX ? 1 : -1));
+    bz_value both = reduction_node(g, BZ_COLLECTIVE_ALL_REDUCE, kind, bz_concat(g, 2, (bz_value[]){rows, marks}, 0));
+    bz_dim count = bz_size(rows, 0);
+    bz_value is_number = bz_binary(g, BZ_EQUAL, bz_slice(g, both, 0, count, count, 1), zero);
+    return bz_reshape(g, bz_select(g, is_number, bz_slice(g, both, 0, bz_dim_of(0), count, 1), bz_like(g, x, NAN)),
+                      x->shape);
+}
+
 bz_value bz_all_reduce(bz_graph *g, bz_reduction kind, bz_value x) {
     if (kind > BZ_REDUCE_MIN)
         return bz_graph_fail(g, BRAZE_BAD_MODEL, "an all-reduce takes a sum, mean, product, maximum or minimum");
     bz_value wide = bz_cast(g, x, bz_dtype(x->type)->compute);
+    if (kind >= BZ_REDUCE_MAX && bz_is_float(x->type))
+        return bz_cast(g, extreme_of_floats(g, kind, wide), x->type);
     wide = reduction_node(g, BZ_COLLECTIVE_ALL_REDUCE, kind == BZ_REDUCE_MEAN ? BZ_REDUCE_SUM : kind, wide);
     if (kind == BZ_REDUCE_MEAN)
         wide = bz_div(g, wide, bz_like(g, wide, bz_launched_ranks().count));

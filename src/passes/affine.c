@@ -11,15 +11,18 @@ typedef struct affine {
     bz_value bias; /* a vector, or NULL */
 } affine;
 
-/* An infinite factor would turn a sum of products into NaN. */
+/* An infinite factor would turn a sum of products into NaN, and a tiny one the weights into zeros. Tiny factors beside
+ * larger ones are a batch norm's dead channels, which many trained networks have. */
 static bool is_safe_factor(bz_graph *g, bz_function function, bz_value c) {
     bz_tensor t;
+    double limit = sqrt(bz_dtype(c->type)->largest), largest = 0;
     bool safe = bz_known_tensor(g, c, &t);
     for (int64_t i = 0; safe && i < bz_tensor_count(&t); i++) {
-        double factor = function == BZ_DIV ? 1 / bz_tensor_real(&t, i) : bz_tensor_real(&t, i);
-        safe = fabs(factor) <= sqrt(bz_dtype(c->type)->largest);
+        double factor = fabs(function == BZ_DIV ? 1 / bz_tensor_real(&t, i) : bz_tensor_real(&t, i));
+        safe = factor <= limit;
+        largest = fmax(largest, factor);
     }
-    return safe;
+    return safe && (largest == 0 || largest >= 1 / limit);
 }
 
 /* The product with each of its channels multiplied or divided by the vector `c`, or NULL. */
@@ -84,11 +87,14 @@ static bz_value fold_map(bz_rewriter *r, bz_value node, const bz_value *inputs, 
     return bz_reshape(g, after.bias ? bz_add(g, after.product, after.bias) : after.product, node->shape);
 }
 
-/* A number that scales a product's input, and nothing else, can scale its weights instead. Else NULL. */
+/* A number that scales a product's input, and nothing else, can scale its weights instead. Else NULL.
+ * One that is far from 1 brings the input into range, which float16 will need if the precision is lowered. */
 static bz_value fold_input_scale(bz_rewriter *r, bz_value node, bz_value product) {
+    const double widest = 256;
     double number;
     bz_value x = bz_operand_beside_number(product->inputs[0], BZ_MUL, &number);
-    if (!x || r->uses[node->inputs[0]->id] != 1 || !bz_shape_same(&x->shape, &product->inputs[0]->shape))
+    if (!x || fabs(number) > widest || fabs(number) < 1 / widest || r->uses[node->inputs[0]->id] != 1 ||
+        !bz_shape_same(&x->shape, &product->inputs[0]->shape))
         return NULL;
     bz_value scaled = scale_weights(r->graph, product, BZ_MUL, bz_like(r->graph, x, number));
     return scaled ? bz_copy_node(r->graph, product, (bz_value[]){x, scaled->inputs[1]}) : NULL;

@@ -10,13 +10,13 @@ static const struct pass {
     bool (*run)(bz_graph **g, bz_error *err);
     bool only_if_narrow, only_for_cpu;
 } passes[] = {
-    {"simplify", bz_simplify}, /* gives the recognisers fewer spellings to know */
+    {"simplify", .run = bz_simplify}, /* gives the recognisers fewer spellings to know */
     {"recognise activations", bz_recognise_activation},
     {"recognise norms", bz_recognise_norm},
     {"recognise attention", bz_recognise_attention},
     {"sink transpositions", bz_sink_transposition},
     {"recognise norms again", bz_recognise_norm}, /* a norm over the channels now has them last */
-    {"simplify again", bz_simplify},              /* a pad now meets its convolution */
+    {"simplify again", .run = bz_simplify},       /* a pad now meets its convolution */
     {"keep codes", .run = bz_keep_codes, .only_for_cpu = true},
     {"fold scales and biases", .run = bz_fold_affine},
     {"merge sibling products", .run = bz_merge_sibling_products},

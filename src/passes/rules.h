@@ -5,13 +5,14 @@
 #include "ir/build.h"
 
 /* These need no state, so each is a rule for bz_graph_rewrite. */
-bz_rule bz_simplify, bz_recognise_activation, bz_recognise_norm, bz_recognise_attention, bz_sink_transposition;
+bz_rule bz_recognise_activation, bz_recognise_norm, bz_recognise_attention, bz_sink_transposition;
 
 /* These fit 16-bit products to the tensor cores. */
 bz_rule bz_split_phases, bz_widen_columns, bz_deepen_stem;
 enum { BZ_TENSOR_CORE_VECTOR = 8 };
 
 /* These replace *g, as bz_graph_rewrite does. */
+bool bz_simplify(bz_graph **g, bz_error *err);
 bool bz_keep_codes(bz_graph **g, bz_error *err);
 bool bz_fold_affine(bz_graph **g, bz_error *err);
 bool bz_merge_sibling_products(bz_graph **g, bz_error *err);

@@ -21,6 +21,32 @@ static bz_value simplify_division(bz_graph *g, bz_value v) {
     return exact && bz_dtype(v->type)->bits >= 16 ? bz_mul(g, x, bz_like(g, x, 1 / divisor)) : NULL;
 }
 
+/* Whether each element is NaN or has no minus sign, as those of a variance plus its epsilon. */
+static bool is_unsigned(bz_value v, int depth) {
+    enum { DEEPEST = 6 };
+    double number;
+    if (bz_is_uniform(v, &number))
+        return !signbit(number);
+    if (bz_is_map(v, BZ_ABS) || bz_is_map(v, BZ_EXP) || (bz_is_map(v, BZ_MUL) && v->inputs[0] == v->inputs[1]))
+        return true;
+    bool keeps = bz_op_is_view(v->op) || v->op == BZ_OP_REDUCE || v->op == BZ_OP_POOL || bz_is_map(v, BZ_ADD) ||
+                 bz_is_map(v, BZ_MUL) || bz_is_map(v, BZ_DIV) || bz_is_map(v, BZ_CAST);
+    keeps = keeps && bz_is_float(v->type) && depth < DEEPEST &&
+            (v->op != BZ_OP_REDUCE || v->as.reduce.kind != BZ_REDUCE_MAX) && /* of nothing, it is -infinity */
+            (v->op != BZ_OP_POOL || v->as.window.reduction != BZ_REDUCE_MAX);
+    for (int i = 0; keeps && i < v->input_count; i++)
+        keeps = is_unsigned(v->inputs[i], depth + 1);
+    return keeps;
+}
+
+/* A square root differs from the power of 0.5 at -0 and -infinity, which the power takes to 0 and infinity. */
+static bz_value half_power(bz_graph *g, bz_value x) {
+    if (!is_unsigned(x, 0))
+        x = bz_select(g, bz_binary(g, BZ_EQUAL, x, bz_like(g, x, -INFINITY)), bz_like(g, x, INFINITY),
+                      bz_add(g, x, bz_like(g, x, 0)));
+    return bz_unary(g, BZ_SQRT, x);
+}
+
 static bz_value simplify_power(bz_graph *g, bz_value v) {
     double p;
     bz_value x = bz_operand_beside_number(v, BZ_POW, &p);
@@ -30,8 +56,18 @@ static bz_value simplify_power(bz_graph *g, bz_value v) {
         return p == 2 ? bz_mul(g, x, x) : bz_mul(g, bz_mul(g, x, x), x);
     if (!bz_is_float(v->type) || (fabs(p) != 0.5 && p != -1))
         return NULL;
-    x = p == -1 ? x : bz_unary(g, BZ_SQRT, x);
+    x = p == -1 ? x : half_power(g, x);
     return p < 0 ? bz_div(g, bz_like(g, x, 1), x) : x;
+}
+
+/* -0 + 0 is 0, so that sum stays where the sign of a zero can show. */
+static bz_value simplify_sum(bz_value v, bool shows_sign) {
+    double number;
+    bz_value x = bz_operand_beside_number(v, v->as.function, &number);
+    if (!x || number != 0)
+        return NULL;
+    bool clears_sign = bz_is_float(v->type) && (signbit(number) != 0) == (v->as.function == BZ_SUB);
+    return clears_sign && shows_sign && !is_unsigned(x, 0) ? NULL : x;
 }
 
 static bz_value simplify_logic(bz_value v) {
@@ -103,11 +139,11 @@ static bz_value simplify_minimum(bz_graph *g, bz_value v) {
     return bz_clamp(g, x->inputs[0], bz_like(g, x, 0), bz_like(g, x, high));
 }
 
-static bz_value simplify_map(bz_graph *g, bz_value v) {
+static bz_value simplify_map(bz_graph *g, bz_value v, bool shows_sign) {
     double condition;
     switch (v->as.function) {
     case BZ_ADD:
-    case BZ_SUB: return beside(v, v->as.function, 0);
+    case BZ_SUB: return simplify_sum(v, shows_sign);
     case BZ_MUL: return beside(v, BZ_MUL, 1);
     case BZ_DIV: return simplify_division(g, v);
     case BZ_POW: return simplify_power(g, v);
@@ -182,9 +218,9 @@ static bz_value simplify_matmul(bz_graph *g, bz_value v) {
     return outer ? bz_mul(g, v->inputs[0], v->inputs[1]) : NULL;
 }
 
-static bz_value simpler(bz_graph *g, bz_value v) {
+static bz_value simpler(bz_graph *g, bz_value v, bool shows_sign) {
     switch (v->op) {
-    case BZ_OP_MAP: return simplify_map(g, v);
+    case BZ_OP_MAP: return simplify_map(g, v, shows_sign);
     case BZ_OP_SLICE: return simplify_slice(g, v);
     case BZ_OP_GATHER: return simplify_gather(g, v);
     case BZ_OP_CONV: return simplify_conv(g, v);
@@ -193,7 +229,36 @@ static bz_value simpler(bz_graph *g, bz_value v) {
     }
 }
 
-bz_value bz_simplify(bz_rewriter *r, bz_value node, const bz_value *inputs) {
-    bz_value copy = bz_copy_node(r->graph, node, inputs), better = simpler(r->graph, bz_unbroadcast(copy));
+static bz_value rule(bz_rewriter *r, bz_value node, const bz_value *inputs) {
+    const bool *shows_sign = r->state;
+    bz_value copy = bz_copy_node(r->graph, node, inputs);
+    bz_value better = simpler(r->graph, bz_unbroadcast(copy), shows_sign[node->id]);
     return better ? bz_broadcast(r->graph, better, copy->shape) : copy;
+}
+
+/* Whether it makes no difference to the result, or none that is promised, which sign a zero among its inputs has. */
+static bool hides_sign(bz_value v) {
+    return bz_op_is_composite(v->op) || (v->op >= BZ_OP_MATMUL && v->op <= BZ_OP_ATTENTION) || v->op == BZ_OP_REDUCE ||
+           !bz_is_float(v->type) || bz_is_map(v, BZ_EXP) || bz_is_map(v, BZ_SIGMOID) || bz_is_map(v, BZ_ABS);
+}
+
+/* Marks the nodes whose zeros can reach an output, a divisor, a power's base or a bit cast with their sign. */
+static void trace_signs(const bz_graph *g, bool *shows_sign) {
+    for (size_t i = 0; i < g->outputs.count; i++)
+        shows_sign[g->outputs.items[i]->id] = true;
+    for (size_t id = g->nodes.count; id-- > 0;) {
+        bz_value v = g->nodes.items[id];
+        for (int i = 0; i < v->input_count; i++)
+            shows_sign[v->inputs[i]->id] |=
+                (shows_sign[id] && !hides_sign(v)) || bz_is_map(v, BZ_BITCAST) || bz_is_map(v, i ? BZ_DIV : BZ_POW);
+    }
+}
+
+bool bz_simplify(bz_graph **g, bz_error *err) {
+    bool *shows_sign = bz_allocate((*g)->nodes.count, sizeof *shows_sign, err);
+    if (shows_sign)
+        trace_signs(*g, shows_sign);
+    bool done = shows_sign && bz_graph_rewrite(g, rule, shows_sign, err);
+    bz_free(shows_sign);
+    return done;
 }

@@ -99,6 +99,17 @@ def test_ranks_run_different_graphs(setting, tmp_path):
 
 
 @ranks.needs_mpi
+def test_nan_passes_through_max_and_min(setting, tmp_path):
+    source = model("""(float[4] x) => (float[4] most, float[4] least) {
+        most = braze.AllReduce<reduction = "max">(x)  least = braze.AllReduce<reduction = "min">(x) }""")
+    x = np.float32([[np.nan, 1, 2, -np.inf], [1, np.nan, 3, np.inf]])
+    result, found = run_job(tmp_path, [(source, {"x": own}, None) for own in x], setting[0], env=setting[1])
+    assert (result.returncode, result.stderr) == (0, "")
+    for own in found:
+        np.testing.assert_array_equal([own["most"], own["least"]], [x.max(0), x.min(0)])
+
+
+@ranks.needs_mpi
 def test_gradients_are_those_of_all_ranks_outputs(tmp_path):
     source = model("""(double[3] x) => (double[3] mean, double[3] second, double[2,3] all) {
         square = Mul(x, x)  mean = braze.AllReduce<reduction = "mean">(square)

@@ -1,5 +1,6 @@
 /* Caffe2's products, normalisations and LSTM cell, with their gradients. */
 #include "lower/ops/caffe2/caffe2.h"
+#include "lower/ops/common/moments.h"
 
 #include <math.h>
 
@@ -83,9 +84,14 @@ static void batch_norm(bz_graph *g, bz_site *n) {
     if (trains && !bz_rejected(n)) {
         bz_value count = bz_times(g, count_per_channel(g, x), (double)batches);
         double momentum = bz_attribute_float(n, "momentum", 0.9F);
-        mean = bz_div(g, batches > 1 ? per_channel(g, n, 5, x) : bz_channel_sums(g, x), count);
-        variance = batches > 1 ? bz_sub(g, bz_div(g, per_channel(g, n, 6, x), count), bz_square(g, mean))
-                               : bz_div(g, bz_channel_sums(g, bz_square(g, bz_sub(g, x, mean))), count);
+        if (batches > 1) { /* from the net's own sums, whose rounding must not make the variance negative */
+            mean = bz_div(g, per_channel(g, n, 5, x), count);
+            variance = bz_unary(g, BZ_RELU, bz_sub(g, bz_div(g, per_channel(g, n, 6, x), count), bz_square(g, mean)));
+        } else {
+            bz_moments batch = bz_batch_moments(g, x, bz_axes_from(0, x->shape.rank - 1));
+            mean = bz_reshape(g, batch.mean, mean->shape);
+            variance = bz_reshape(g, batch.variance, variance->shape);
+        }
         bz_value unbiased = bz_mul(g, variance, bz_div(g, count, bz_plus(g, count, -1)));
         bz_out(n, 1, blended(g, bz_in(n, 3), mean, momentum));
         bz_out(n, 2, blended(g, bz_in(n, 4), unbiased, momentum));
@@ -93,7 +99,9 @@ static void batch_norm(bz_graph *g, bz_site *n) {
     }
     bz_value deviation = bz_unary(g, BZ_SQRT, bz_plus(g, variance, bz_attribute_float(n, "epsilon", 1e-5F)));
     bz_value factor = bz_div(g, per_channel(g, n, 1, x), deviation);
-    bz_value y = bz_add(g, bz_mul(g, x, factor), bz_sub(g, per_channel(g, n, 2, x), bz_mul(g, mean, factor)));
+    bz_value bias = per_channel(g, n, 2, x);
+    bz_value y = trains ? bz_add(g, bz_mul(g, bz_sub(g, x, mean), factor), bias)
+                        : bz_add(g, bz_mul(g, x, factor), bz_sub(g, bias, bz_mul(g, mean, factor))); /* which folds */
     bz_out(n, 0, bz_to_order(g, n, bz_cast(g, y, bz_in(n, 0)->type)));
     bz_out(n, 4, bz_div(g, bz_like(g, x, 1), deviation));
 }

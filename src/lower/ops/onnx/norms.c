@@ -1,40 +1,15 @@
 /* ONNX's normalisations. */
 #include "ir/collective.h"
 #include "lower/idioms.h"
+#include "lower/ops/common/moments.h"
 #include "lower/whole.h"
 
 #include <math.h>
 
 static double epsilon_of(bz_site *n) { return bz_attribute_float(n, "epsilon", 1e-5F); }
 
-typedef struct moments {
-    bz_value mean, variance;
-} moments;
-
-static moments moments_of(bz_graph *g, bz_value x, unsigned axes) {
-    bz_value mean = bz_reduce(g, BZ_REDUCE_MEAN, x, axes);
-    return (moments){mean, bz_reduce(g, BZ_REDUCE_MEAN, bz_square(g, bz_sub(g, x, mean)), axes)};
-}
-
-/* The same in one pass over x. The sums are taken about a sample, so that a large mean does not cancel the variance.
- * The results do not depend on which, so it has no gradient. */
-static moments moments_in_one_pass(bz_graph *g, bz_value x, unsigned axes) {
-    bz_value sample = x;
-    for (int axis = 0; axis < x->shape.rank; axis++) {
-        bz_dim size = bz_size(x, axis);
-        if (!bz_is_float(x->type) || !bz_dim_less(g, bz_dim_of(0), size))
-            return moments_of(g, x, axes);
-        if (axes >> axis & 1)
-            sample = bz_part(g, sample, axis, size.scale ? 0 : size.constant / 2, 1);
-    }
-    sample = bz_detached(g, sample);
-    bz_value shifted = bz_sub(g, x, sample), offset = bz_reduce(g, BZ_REDUCE_MEAN, shifted, axes);
-    bz_value squares = bz_reduce(g, BZ_REDUCE_MEAN, bz_square(g, shifted), axes);
-    return (moments){bz_add(g, sample, offset), bz_unary(g, BZ_RELU, bz_sub(g, squares, bz_square(g, offset)))};
-}
-
 /* Those of all ranks' samples, from each rank's own and the number of samples behind them. One exchange does. */
-static moments moments_over_ranks(bz_graph *g, moments own, bz_value x) {
+static bz_moments moments_over_ranks(bz_graph *g, bz_moments own, bz_value x) {
     enum { MEAN, VARIANCE, SIZE, COUNT };
     bz_value size = bz_dim_as(g, bz_shape_product(g, &x->shape, 0, x->shape.rank), x->type);
     bz_value parts[COUNT] = {own.mean, own.variance, bz_broadcast(g, size, own.mean->shape)};
@@ -46,7 +21,7 @@ static moments moments_over_ranks(bz_graph *g, moments own, bz_value x) {
     bz_value mean = bz_sum_along(g, bz_mul(g, shares, means), 0);
     bz_value spreads = bz_add(g, bz_pick(g, all, 1, VARIANCE), bz_square(g, bz_sub(g, means, mean)));
     bz_value variance = bz_sum_along(g, bz_mul(g, shares, spreads), 0);
-    return (moments){bz_reshape(g, mean, own.mean->shape), bz_reshape(g, variance, own.mean->shape)};
+    return (bz_moments){bz_reshape(g, mean, own.mean->shape), bz_reshape(g, variance, own.mean->shape)};
 }
 
 static bz_value deviation(bz_graph *g, bz_site *n, bz_value variance) {
@@ -66,7 +41,7 @@ static bz_value like_input(bz_graph *g, bz_site *n, int index, bz_value v) {
 
 static void batch_norm_training(bz_graph *g, bz_site *n, bz_value x) {
     unsigned axes = bz_attribute_int(n, "spatial", 1) ? bz_axes_from(2, x->shape.rank) | 1 : 1;
-    moments batch = moments_in_one_pass(g, x, axes);
+    bz_moments batch = bz_batch_moments(g, x, axes);
     if (bz_shares_batch_norm(n))
         batch = moments_over_ranks(g, batch, x);
     bz_value factor = bz_div(g, per_channel(g, n, 1, x), deviation(g, n, batch.variance));
@@ -134,7 +109,7 @@ static void layer_norm(bz_graph *g, bz_site *n) {
     if (!bz_has_output(n, 1) && !bz_has_output(n, 2))
         return;
     braze_dtype stash = bz_attribute_dtype(n, "stash_type", BRAZE_FLOAT32);
-    moments row = moments_of(g, bz_widen(g, x), bz_axes_from(axis, x->shape.rank));
+    bz_moments row = bz_moments_of(g, bz_widen(g, x), bz_axes_from(axis, x->shape.rank));
     bz_out(n, 1, bz_cast(g, row.mean, stash));
     bz_out(n, 2, bz_cast(g, bz_div(g, bz_like(g, row.mean, 1), deviation(g, n, row.variance)), stash));
 }
@@ -173,7 +148,8 @@ static void mean_variance_norm(bz_graph *g, bz_site *n) {
     bz_int_list listed = {all_but_channels, BZ_COUNT(all_but_channels)};
     if (bz_attribute_find(n, "axes", BZ_ATTRIBUTE_INTS))
         listed = bz_ints_from(n, "axes", 1);
-    moments m = moments_of(g, x, listed.count ? bz_axis_set(g, listed, x->shape.rank) : bz_axes_from(0, x->shape.rank));
+    bz_moments m =
+        bz_moments_of(g, x, listed.count ? bz_axis_set(g, listed, x->shape.rank) : bz_axes_from(0, x->shape.rank));
     bz_value spread =
         bz_add(g, bz_unary(g, BZ_SQRT, m.variance), bz_like(g, x, bz_attribute_float(n, "epsilon", 1e-9F)));
     bz_out(n, 0, like_input(g, n, 0, bz_div(g, bz_sub(g, x, m.mean), spread)));

@@ -1,0 +1,111 @@
+"""Special values and outliers, on every engine: what docs/numbers.md promises of single operators."""
+
+import graphs
+import nets
+import numpy as np
+import pytest
+from nodes import Node
+
+import braze
+
+SPECIAL = [-np.inf, -4, -1, -0.0, 0.0, 0.25, 1, 4, np.inf, np.nan]
+
+
+@pytest.fixture(params=[None, "fuser", "reference", "cc"])
+def options(request, device):
+    if device != "cpu" and request.param in ("reference", "cc"):
+        pytest.skip("an engine of the CPU")
+    return {"device": device} | ({"engines": [request.param]} if request.param else {})
+
+
+def assert_identical(found, expected):
+    """Zeros must have the same sign too."""
+    np.testing.assert_allclose(found, expected, rtol=4 * np.finfo(found.dtype).eps)
+    np.testing.assert_array_equal(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_powers_of_special_values(options, dtype):
+    exponents = [0.5, -0.5, 0, 1, -1, 2, -2, 3, 1.5]
+    kind = {np.float16: "float16", np.float32: "float", np.float64: "double"}[dtype]
+    outputs = ", ".join(f"{kind}[n] y{i}" for i in range(len(exponents)))
+    body = " ".join(f"y{i} = Pow(x, p{i})" for i in range(len(exponents)))
+    weights = {f"p{i}": np.array(p, dtype) for i, p in enumerate(exponents)}
+    model = braze.load(graphs.model(f"({kind}[n] x) => ({outputs}) {{ {body} }}", **weights), **options)
+    x = np.array(SPECIAL * 5, dtype)
+    for found, p in zip(model.run({"x": x}).values(), exponents, strict=True):
+        with np.errstate(all="ignore"):  # an array of exponents, or NumPy too takes a square root
+            assert_identical(found, np.power(x.astype("d"), np.full(len(x), p)).astype(dtype))
+
+
+@pytest.mark.parametrize(("op", "zero"), [("Add", 0.0), ("Add", -0.0), ("Sub", 0.0), ("Sub", -0.0)])
+def test_adding_zero_keeps_its_effect_on_a_divisor(options, op, zero):
+    text = f"(float[n] x) => (float[n] y) {{ s = {op}(x, zero)  r = Reciprocal(s)  y = Sigmoid(r) }}"
+    x, zero = np.array([-0.0, 0.0], np.float32), np.array(zero, np.float32)
+    found = braze.load(graphs.model(text, zero=zero), **options).run({"x": x})["y"]
+    assert found.tolist() == (~np.signbit(x + zero if op == "Add" else x - zero)).tolist()
+
+
+def test_a_tiny_scale_does_not_flush_the_weights(options):
+    text = "(float[2, 16] x) => (float[2, 16] y) { p = MatMul(x, w)  y = Mul(p, scale) }"
+    x, w = np.full((2, 16), 1e30, np.float32), np.full((16, 16), 1.234e-10, np.float32)
+    model = braze.load(graphs.model(text, w=w, scale=np.array(1e-35, np.float32)), **options)
+    np.testing.assert_allclose(model.run({"x": x})["y"], 16 * 1.234e-15, rtol=1e-5)
+
+
+def test_a_scale_that_brings_an_input_into_range_stays_before_the_product(device):
+    text = "(float[2, 16] x) => (float[2, 16] y) { s = Mul(x, scale)  y = MatMul(s, w) }"
+    source = graphs.model(text, w=np.full((16, 16), 0.01, np.float32), scale=np.array(1e-6, np.float32))
+    found = braze.load(source, device=device, precision="fp16").run({"x": np.full((2, 16), 1e6, np.float32)})["y"]
+    np.testing.assert_allclose(found, 0.16, rtol=2e-3)
+
+
+def awkward_batch(shape):
+    """A channel each for outliers at the start, in the middle and at the end, a first image apart, and a large mean."""
+    x = graphs.random(shape[0], 5, *shape[1:])
+    x[0, 0].flat[0] = x[-1, 2].flat[-1] = 1e4
+    x[(shape[0] // 2, 1, *(size // 2 for size in shape[1:]))] = 1e4
+    x[0, 3] += 1e3
+    x[:, 4] += 1e4
+    return x, (0, *range(2, x.ndim))
+
+
+ONES, ZEROS = np.ones(5, np.float32), np.zeros(5, np.float32)
+SHAPES = [(16, 40, 40), (3, 50, 7), (1, 2000), (600, 1)]
+
+
+def training_batch_norm(x, options):
+    node = Node("BatchNormalization", x, ONES, ZEROS, ZEROS, ONES, outputs=3, training_mode=1, momentum=0.0)
+    model = braze.load(node.source, **options)
+    return lambda x: list(model.run(node.inputs | {"x0": x}).values())
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_batch_norm_with_outliers(options, shape):
+    x, axes = awkward_batch(shape)
+    run = training_batch_norm(x, options)
+    for batch in (x, x[..., :-1] if shape[-1] > 1 else x[:-1]):  # the second has an extent
+        _, mean, variance = run(batch)
+        np.testing.assert_allclose(variance, batch.astype("d").var(axes), rtol=3e-5)
+        np.testing.assert_allclose(mean, batch.astype("d").mean(axes), rtol=1e-5, atol=1e-4)
+
+
+def test_batch_norm_keeps_special_values_in_their_channels(options):
+    x = graphs.random(4, 5, 8, 8)
+    x[0, :3, 0, 0] = [np.inf, -np.inf, np.nan]
+    x[:, 3] = 0
+    y, mean, variance = training_batch_norm(x, options)(x)
+    np.testing.assert_array_equal(mean[:4], [np.inf, -np.inf, np.nan, 0])
+    np.testing.assert_array_equal(variance[:4], [np.nan, np.nan, np.nan, 0])
+    assert not y[:, 3].any()
+    assert np.isfinite(y[:, 4]).all()
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_caffe2_batch_norm_with_outliers(options, shape, tmp_path):
+    x, axes = awkward_batch(shape)
+    norm = nets.op("SpatialBN", "x scale bias mean var", "y mean var batch_mean shrink", is_test=0)
+    nets.write(tmp_path / "net.pbtxt", [norm])
+    inputs = {"x": x, "scale": ONES, "bias": ZEROS, "mean": ZEROS, "var": ONES}
+    found = braze.load(tmp_path / "net.pbtxt", **options).run(inputs)
+    np.testing.assert_allclose(found["shrink"], (x.astype("d").var(axes) + 1e-5) ** -0.5, rtol=3e-5)
