@@ -165,15 +165,16 @@ static double tolerance_of(const test_case *c, braze_dtype type) {
 }
 
 static void compare(const test_case *c, const bz_plan *plan, size_t output, const bz_tensor *found,
-                    const bz_tensor *expected) {
+                    const bz_tensor *expected, const double *allowed) {
     int64_t count = bz_tensor_count(expected), wrong = 0, first = 0;
     double largest = 0;
     for (int64_t i = 0; i < count; i++)
         largest = isfinite(bz_tensor_real(expected, i)) ? fmax(largest, fabs(bz_tensor_real(expected, i))) : largest;
     for (int64_t i = 0; i < count; i++) {
         double a = bz_tensor_real(found, i), b = bz_tensor_real(expected, i);
+        double limit = allowed ? allowed[i] : tolerance_of(c, found->type) * largest;
         bool agree = bz_is_float(found->type)
-                         ? a == b || (isnan(a) && isnan(b)) || fabs(a - b) <= tolerance_of(c, found->type) * largest
+                         ? a == b || (isnan(a) && isnan(b)) || fabs(a - b) <= limit || (allowed && isinf(limit))
                          : bz_tensor_integer(found, i) == bz_tensor_integer(expected, i);
         first = agree || wrong++ ? first : i;
     }
@@ -183,9 +184,10 @@ static void compare(const test_case *c, const bz_plan *plan, size_t output, cons
     }
     if (wrong)
         fail_msg("%s: output %zu of shape %s has %" PRId64 " wrong elements; element %" PRId64
-                 " is %.9g, not %.9g (the largest is %.3g)",
+                 " is %.9g, not %.9g (the %s is %.3g)",
                  c->name, output, bz_dims_label(found->rank, found->dims).text, wrong, first,
-                 bz_tensor_real(found, first), bz_tensor_real(expected, first), largest);
+                 bz_tensor_real(found, first), bz_tensor_real(expected, first), allowed ? "error allowed" : "largest",
+                 allowed ? allowed[first] : largest);
 }
 
 /* Inputs and the evaluator's results at one set of extents, kept from one choice to the next. */
@@ -193,6 +195,7 @@ typedef struct sample {
     bool is_made;
     int64_t extents[BZ_MAX_VARIABLES];
     bz_tensor tensors[MOST_OPERANDS];
+    const double *allowed[MOST_OPERANDS]; /* by output, from an oracle */
 } sample;
 
 static void make_sample(const test_case *c, const bz_graph *g, const int64_t *extents, sample *s, bz_arena *arena) {
@@ -206,7 +209,9 @@ static void make_sample(const test_case *c, const bz_graph *g, const int64_t *ex
         fill_randomly(t, i + 1, 1, c->lowest, c->lowest || c->highest ? c->highest : 3);
     }
     s->is_made = true;
-    if (!c->fault)
+    if (c->oracle)
+        c->oracle(g, c->argument, extents, s->tensors, s->allowed, arena);
+    else if (!c->fault)
         need(bz_evaluate(g, extents, s->tensors, (int)g->outputs.count, g->outputs.items, s->tensors + g->inputs.count,
                          arena, &err),
              c->name);
@@ -243,7 +248,7 @@ static void run_sample(const test_case *c, bz_plan *plan, bz_stream *stream, con
             size_t bytes = bz_tensor_bytes(&tensors[i]);
             tensors[i].data = read_back(stream, memory[i], bytes, &arena, c->name);
             if (!c->fault)
-                compare(c, plan, i - inputs, &tensors[i], &s->tensors[i]);
+                compare(c, plan, i - inputs, &tensors[i], &s->tensors[i], s->allowed[i - inputs]);
             need(!bytes || calls->copy(stream, memory[i], memset(tensors[i].data, JUNK, bytes), bytes,
                                        BZ_HOST_TO_DEVICE, &err),
                  c->name);

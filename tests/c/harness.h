@@ -15,6 +15,11 @@
 /* Adds inputs, nodes and outputs to an empty graph. It is called several times, and may add variables. */
 typedef void test_builder(bz_graph *g, const void *argument);
 
+/* Fills the dense inputs in `tensors`, and makes the expected outputs that follow them there. For each output it also
+ * gives the error that each element may have; an infinite one allows any value. */
+typedef void test_oracle(const bz_graph *g, const void *argument, const int64_t *extents, bz_tensor *tensors,
+                         const double **allowed, bz_arena *arena);
+
 typedef struct test_case {
     const char *name;
     test_builder *build;
@@ -26,6 +31,7 @@ typedef struct test_case {
     int64_t lowest, highest; /* integer inputs lie in [lowest, highest], or [0, 3] when both are 0; floats in [-1, 1) */
     bz_fault fault;          /* the fault that the run must end with */
     bool only_if_claimed;    /* nothing is run when `engine` takes no step */
+    test_oracle *oracle;     /* in place of uniform inputs, the evaluator and `tolerance` */
 } test_case;
 
 typedef struct test_outcome {
