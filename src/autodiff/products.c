@@ -42,41 +42,66 @@ static bz_value by_position(bz_graph *g, bz_value gradient, bz_value x, bz_dim g
     return bz_reshape(g, bz_move_axis(g, gradient, 3, 1), x->shape);
 }
 
+/* `x`, with `fill` where `condition` holds, if there is one. */
+static bz_value filled(bz_graph *g, bz_value x, bz_value condition, double fill) {
+    return condition ? bz_select(g, condition, bz_like(g, x, fill), x) : x;
+}
+
+/* The bias, with -infinity for what causality hides. NULL if there is neither. */
+static bz_value whole_bias(bz_graph *g, bz_value y) {
+    bz_value bias = y->input_count > 3 ? y->inputs[3] : NULL;
+    if (!y->as.attention.causal)
+        return bias;
+    bz_dim queries = bz_size(y, 1), keys = bz_size(y->inputs[1], 1);
+    bz_value lead = bz_sub(g, bz_extent(g, keys), bz_extent(g, queries));
+    bz_value last_seen = bz_add(g, bz_iota_along(g, 4, 2, queries), lead);
+    bz_value unseen = bz_binary(g, BZ_LESS, last_seen, bz_iota_along(g, 4, 3, keys));
+    return filled(g, bias ? bias : bz_like(g, y, 0), unseen, -INFINITY);
+}
+
+/* Where the bias is at most `limit`. NULL without a bias. */
+static bz_value down_to(bz_graph *g, bz_value bias, double limit) {
+    return bias ? bz_binary(g, BZ_LESS_EQUAL, bias, bz_like(g, bias, limit)) : NULL;
+}
+
 /* The forward pass does not keep the weights of [B, H, S, T], so they are computed again. */
-static bz_value attention_weights(bz_graph *g, bz_value y, bz_value products) {
-    bz_dim queries = bz_size(products, 3), keys = bz_size(products, 4);
-    bz_shape by_head = BZ_DIMS(bz_size(y, 0), bz_size(y, 2), queries, keys);
+static bz_value attention_weights(bz_graph *g, bz_value y, bz_value products, bz_value bias) {
+    bz_shape by_head = BZ_DIMS(bz_size(y, 0), bz_size(y, 2), bz_size(products, 3), bz_size(products, 4));
     bz_value scores = bz_scaled(g, bz_reshape(g, products, by_head), y->as.attention.scale);
-    if (y->input_count > 3)
-        scores = bz_add(g, scores, y->inputs[3]);
-    if (y->as.attention.causal) {
-        bz_value lead = bz_sub(g, bz_extent(g, keys), bz_extent(g, queries));
-        bz_value last_seen = bz_add(g, bz_iota_along(g, 4, 2, queries), lead);
-        bz_value seen = bz_binary(g, BZ_LESS_EQUAL, bz_iota_along(g, 4, 3, keys), last_seen);
-        scores = bz_select(g, seen, scores, bz_like(g, scores, -INFINITY));
-    }
+    if (bias)
+        scores = bz_select(g, down_to(g, bias, bz_hiding_bias(y->type)), bias, bz_add(g, scores, bias));
     bz_value weights = bz_softmax(g, scores, 3, false);
+    if (y->as.attention.zeroes_nan)
+        return bz_select(g, bz_binary(g, BZ_EQUAL, weights, weights), weights, bz_like(g, weights, 0));
     if (!y->as.attention.guarded)
         return weights;
-    bz_value blind =
-        bz_binary(g, BZ_EQUAL, bz_reduce(g, BZ_REDUCE_MAX, scores, 1U << 3), bz_like(g, scores, -INFINITY));
-    return bz_select(g, blind, bz_like(g, weights, 0), weights);
+    return filled(g, weights, down_to(g, bz_reduce(g, BZ_REDUCE_MAX, scores, 1U << 3), -INFINITY), 0);
+}
+
+/* A query or key that is not finite has already spoilt the gradients of the scores that depend on it. The others are
+ * zero, and must stay so when they are multiplied by it. */
+static bz_value finite_part(bz_graph *g, bz_value x) {
+    return bz_select(g, bz_binary(g, BZ_LESS, bz_unary(g, BZ_ABS, x), bz_like(g, x, INFINITY)), x, bz_like(g, x, 0));
 }
 
 bz_value bz_attention_gradient(bz_graph *g, bz_value y, bz_value dy, int which) {
     const bz_value *inputs = y->inputs;
     bz_dim groups = bz_size(inputs[1], 2);
     bz_value q = by_group(g, inputs[0], groups), k = by_group(g, inputs[1], groups), v = by_group(g, inputs[2], groups);
-    bz_value products = bz_matmul(g, q, transposed(g, k)), by_head = attention_weights(g, y, products);
-    bz_value weights = bz_reshape(g, by_head, products->shape), out = by_group(g, dy, groups);
+    bz_value products = bz_matmul(g, q, transposed(g, k)), bias = whole_bias(g, y), out = by_group(g, dy, groups);
+    bz_value weights = attention_weights(g, y, products, bias);
     if (which == 2)
-        return by_position(g, bz_matmul(g, transposed(g, weights), out), inputs[2], groups);
+        return by_position(g, bz_matmul(g, transposed(g, bz_reshape(g, weights, products->shape)), out), inputs[2],
+                           groups);
 
     bz_value expected = by_group(g, bz_reduce(g, BZ_REDUCE_SUM, bz_mul(g, dy, y), 1U << 3), groups);
-    bz_value scores = bz_mul(g, weights, bz_sub(g, bz_matmul(g, out, transposed(g, v)), expected));
+    bz_value excess = bz_sub(g, bz_matmul(g, out, transposed(g, v)), expected);
+    bz_value scores = bz_mul(g, weights, bz_reshape(g, excess, weights->shape));
     if (which == 3)
-        return bz_reshape(g, scores, by_head->shape);
-    scores = bz_scaled(g, scores, y->as.attention.scale);
-    bz_value gradient = which == 0 ? bz_matmul(g, scores, k) : bz_matmul(g, transposed(g, scores), q);
-    return by_position(g, gradient, inputs[which], groups);
+        return filled(g, scores, down_to(g, bias, -INFINITY), 0);
+    scores = bz_scaled(g, filled(g, scores, down_to(g, bias, bz_hiding_bias(y->type)), 0), y->as.attention.scale);
+    scores = bz_reshape(g, scores, products->shape);
+    bz_value other = inputs[1 - which];
+    other = by_group(g, bias || y->as.attention.zeroes_nan ? finite_part(g, other) : other, groups);
+    return by_position(g, bz_matmul(g, which == 0 ? scores : transposed(g, scores), other), inputs[which], groups);
 }

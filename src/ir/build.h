@@ -79,7 +79,7 @@ bz_value bz_conv_transpose(bz_graph *g, bz_value dy, bz_value w, const bz_window
 bz_value bz_conv_weights(bz_graph *g, bz_value dy, bz_value x, const bz_window *window);
 bz_value bz_pool_windows(bz_graph *g, bz_value x, const bz_window *window, const bz_dim *spatial);
 /* `bias` may be NULL. `options` is a set of these. */
-enum { BZ_ATTENTION_CAUSAL = 1, BZ_ATTENTION_GUARDED = 2 };
+enum { BZ_ATTENTION_CAUSAL = 1, BZ_ATTENTION_GUARDED = 2, BZ_ATTENTION_ZEROES_NAN = 4 };
 bz_value bz_attention(bz_graph *g, bz_value q, bz_value k, bz_value v, bz_value bias, double scale, unsigned options);
 
 /* The operation of `node`, which may belong to another graph, on other inputs of the same shapes. The result's type

@@ -159,7 +159,8 @@ bz_value bz_attention(bz_graph *g, bz_value q, bz_value k, bz_value v, bz_value 
     bz_parameters p = bz_no_parameters();
     p.attention.scale = scale;
     p.attention.causal = options & BZ_ATTENTION_CAUSAL;
-    p.attention.guarded = options & BZ_ATTENTION_GUARDED;
+    p.attention.guarded = options & (BZ_ATTENTION_GUARDED | BZ_ATTENTION_ZEROES_NAN);
+    p.attention.zeroes_nan = options & BZ_ATTENTION_ZEROES_NAN;
     bz_shape shape = BZ_DIMS(bz_size(q, 0), bz_size(q, 1), bz_size(q, 2), bz_size(v, 3));
     return bz_make_node(g, BZ_OP_ATTENTION, q->type, shape, count, inputs, &p);
 }

@@ -162,27 +162,33 @@ static bz_scalar *row_of(const bz_tensor *t, int64_t b, int64_t i, int64_t j) {
     return at(t, offset);
 }
 
+static double bias_at(const bz_tensor *bias, int64_t b, int64_t h, int64_t s, int64_t t) {
+    return bias ? row_of(bias, b, h, s)[bias->dims[3] > 1 ? t : 0].real : 0;
+}
+
 static void attend(bz_value node, const bz_tensor *operands, int64_t b, int64_t s, int64_t h, double *scores) {
     const bz_tensor *q = &operands[0], *k = &operands[1], *v = &operands[2], *y = &operands[node->input_count];
     const bz_tensor *bias = node->input_count > 3 ? &operands[3] : NULL;
     int64_t T = k->dims[1], group = h / (q->dims[2] / k->dims[2]);
     int64_t seen = node->as.attention.causal ? bz_min(T, s + T - q->dims[1] + 1) : T;
     double largest = -INFINITY, sum = 0;
-    bool blind = true;
+    bool blind = true, spoilt = false;
     for (int64_t t = 0; t < seen; t++) {
         bz_scalar dot = {.real = 0};
         add_dot(true, &dot, row_of(q, b, s, h), row_of(k, b, t, group), q->dims[3]);
-        scores[t] =
-            node->as.attention.scale * dot.real + (bias ? row_of(bias, b, h, s)[bias->dims[3] > 1 ? t : 0].real : 0);
+        double added = bias_at(bias, b, h, s, t);
+        scores[t] = added <= bz_hiding_bias(node->type) ? added : node->as.attention.scale * dot.real + added;
+        spoilt |= !(scores[t] < INFINITY);
         largest = fmax(largest, scores[t]);
         blind &= scores[t] == -INFINITY;
     }
-    if (blind && node->as.attention.guarded)
+    if ((blind && node->as.attention.guarded) || (spoilt && node->as.attention.zeroes_nan))
         return;
     bz_scalar *out = row_of(y, b, s, h);
     for (int64_t t = 0; t < seen; t++) {
         bz_scalar weight = {.real = exp(scores[t] - largest)};
-        add_scaled(true, out, weight, row_of(v, b, t, group), y->dims[3]);
+        if (bias_at(bias, b, h, s, t) != -INFINITY)
+            add_scaled(true, out, weight, row_of(v, b, t, group), y->dims[3]);
         sum += weight.real;
     }
     for (int64_t i = 0; T > 0 && i < y->dims[3]; i++) /* with no keys at all, the product is an empty sum */

@@ -42,7 +42,9 @@ typedef enum bz_op {
     BZ_OP_CONV_WEIGHTS,   /* (dy, x): the gradient of that convolution for its w */
     BZ_OP_POOL,           /* .window over x [N, spatial.., C] */
     /* q [B, S, H, D], k [B, T, G, D], v [B, T, G, E] and perhaps a bias that broadcasts to [B, H, S, T], all of one
-     * type, give softmax(scale * q k + bias) v as [B, S, H, E]. Head h uses group h / (H / G). */
+     * type, give softmax(scale * q k + bias) v as [B, S, H, E]. Head h uses group h / (H / G).
+     * A bias at or below bz_hiding_bias takes the place of its score, whatever the key holds. Where the bias is
+     * -infinity, or .attention.causal hides the key, the value is not read either. */
     BZ_OP_ATTENTION,
     /* (data, int64 indices, updates): data, with updates[.., i, ..] combined into [.., indices[.., i, ..], ..] along
      * .scatter.axis. The indices broadcast to the updates, whose other axes are no longer than those of data, and are
@@ -55,6 +57,9 @@ typedef enum bz_op {
     BZ_OP_COLLECTIVE,
     BZ_OP_END
 } bz_op;
+
+/* A bias so low that adding a score to it would leave no trace, or else the lowest that the type has. */
+static inline double bz_hiding_bias(braze_dtype type) { return type == BRAZE_FLOAT16 ? -65504 : -0x1p59; }
 
 typedef enum bz_reduction {
     BZ_REDUCE_SUM,
@@ -121,6 +126,7 @@ typedef union bz_parameters {
         double scale;
         bool causal;  /* query s sees the keys up to s + T - S. A query that sees no key gives NaN, as softmax does, */
         bool guarded; /* or zeros if this is set. A bias of -infinity hides a key too. */
+        bool zeroes_nan; /* implies guarded: a query whose softmax is NaN for any reason gives zeros */
     } attention;
     struct {
         int axis;

@@ -52,7 +52,9 @@ static void print_parameters(bz_value v, bz_text *out) {
     case BZ_OP_SOFTMAX: bz_print(out, " axis %d", v->as.softmax.axis); break;
     case BZ_OP_ATTENTION:
         bz_print(out, " scale %g%s%s", v->as.attention.scale, v->as.attention.causal ? " causal" : "",
-                 v->as.attention.guarded ? " guarded" : "");
+                 v->as.attention.zeroes_nan ? " zeroes NaN"
+                 : v->as.attention.guarded  ? " guarded"
+                                            : "");
         break;
     case BZ_OP_COLLECTIVE: bz_print(out, " %s", bz_collective_name(v->as.collective.kind)); break;
     case BZ_OP_POOL:

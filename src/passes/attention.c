@@ -1,8 +1,7 @@
 /* Recognises softmax(scale * q k + bias) v, wherever the scale is applied and however the mask is.
  *
- * The rewrite takes the products q k to be finite, and far smaller than a bias that hides a key. PyTorch's export
- * replaces NaN probabilities by zero; with finite products that only concerns queries whose bias hides every key, and
- * guarded attention gives those zeros too. */
+ * A select that hides keys becomes a bias so low that it takes the place of their scores, as the select did. PyTorch's
+ * export replaces NaN probabilities by zero, which becomes a flag. */
 #include "passes/layout.h"
 #include "passes/masks.h"
 #include "passes/rules.h"
@@ -15,6 +14,7 @@ enum { WIDEST_HEAD = 256 /* beyond it, two plain products are faster than a fuse
 typedef struct scores {
     bz_value product, bias;
     double scale;
+    double fill; /* the highest number that a select puts in the place of a score, after scaling; or -infinity */
 } scores;
 
 static bool keeps_matrices(bz_value v) {
@@ -61,12 +61,13 @@ static bool match_masked(bz_rewriter *r, bz_value v, int depth, scores *s) {
         if (bz_is_map(v, BZ_ADD) && match_operand(r, v, side, depth, s)) {
             bz_value added = r->mapped[v->inputs[1 - side]->id];
             s->bias = s->bias ? bz_add(g, s->bias, added) : added;
-            return true;
+            return isinf(s->fill) || v->type != BRAZE_FLOAT16; /* whose lowest number stops hiding if it is raised */
         }
-        if (bz_is_map(v, BZ_SELECT) && bz_is_uniform(v->inputs[2 - side], &number) && number <= BZ_HIDING_BIAS &&
-            match_operand(r, v, 1 + side, depth, s)) {
+        if (bz_is_map(v, BZ_SELECT) && bz_is_uniform(v->inputs[2 - side], &number) &&
+            number <= bz_hiding_bias(v->type) && match_operand(r, v, 1 + side, depth, s)) {
             bz_value kept = s->bias ? s->bias : bz_like(g, v, 0), hidden = bz_like(g, v, number);
             s->bias = bz_select(g, r->mapped[v->inputs[0]->id], side ? hidden : kept, side ? kept : hidden);
+            s->fill = fmax(s->fill, number);
             return true;
         }
     }
@@ -78,7 +79,7 @@ static bool match_scores(bz_rewriter *r, bz_value v, int depth, scores *s) {
     if (r->uses[v->id] != 1 || depth == DEEPEST)
         return false;
     if (v->op == BZ_OP_MATMUL) {
-        *s = (scores){v, NULL, 1};
+        *s = (scores){v, NULL, 1, -INFINITY};
         return true;
     }
     double factor = 1;
@@ -88,6 +89,7 @@ static bool match_scores(bz_rewriter *r, bz_value v, int depth, scores *s) {
     if (!match_scores(r, inner, depth + 1, s))
         return false;
     s->scale *= factor;
+    s->fill *= factor;
     if (s->bias)
         s->bias = v->op == BZ_OP_RESHAPE ? regroup_bias(g, s->bias, &inner->shape, &v->shape)
                                          : bz_mul(g, s->bias, bz_like(g, v, factor));
@@ -166,9 +168,7 @@ static bz_value build_attention(bz_graph *g, bz_value q, bz_value k, bz_value v,
         v = v_groups;
     }
     bz_mask mask = s->bias ? bz_classify_mask(g, s->bias, bz_size(q, 2), bz_size(k, 2)) : BZ_MASK_ZERO;
-    unsigned options = mask == BZ_MASK_CAUSAL             ? BZ_ATTENTION_CAUSAL
-                       : mask == BZ_MASK_OTHER && guarded ? BZ_ATTENTION_GUARDED
-                                                          : 0;
+    unsigned options = (mask == BZ_MASK_CAUSAL) * BZ_ATTENTION_CAUSAL | guarded * BZ_ATTENTION_ZEROES_NAN;
     bz_value bias = mask == BZ_MASK_OTHER ? s->bias : NULL;
     return swap_heads(g,
                       bz_attention(g, swap_heads(g, q), swap_heads(g, k), swap_heads(g, v), bias, s->scale, options));
@@ -193,7 +193,7 @@ static bz_value match_attention(bz_rewriter *r, bz_value node, bz_value v) {
     if (bz_is_map(logits, BZ_CAST) && logits->type == BRAZE_FLOAT32 && r->uses[logits->id] == 1)
         logits = logits->inputs[0];
     scores s;
-    if (logits->type != node->type || !match_scores(r, logits, 0, &s))
+    if (logits->type != node->type || !match_scores(r, logits, 0, &s) || s.fill > bz_hiding_bias(node->type))
         return NULL;
     bz_value q = unscaled(g, r->mapped[s.product->inputs[0]->id], &s.scale, 0);
     bz_value k = unscaled(g, r->mapped[s.product->inputs[1]->id], &s.scale, 0);

@@ -7,6 +7,9 @@
 
 enum { MOST_ELEMENTS = 1 << 22, DEEPEST = 8 };
 
+/* The causal flag hides a key from every score, so the lowest float16, which a score can fall below, does not count. */
+#define HIDING bz_hiding_bias(BRAZE_FLOAT32)
+
 static bz_mask classify_elements(bz_graph *g, bz_value bias, bz_dim queries, bz_dim keys) {
     bz_tensor t;
     if (!bz_known_tensor(g, bias, &t))
@@ -16,7 +19,7 @@ static bz_mask classify_elements(bz_graph *g, bz_value bias, bz_dim queries, bz_
     for (int64_t i = 0; i < count && (zero || causal); i++) {
         double element = bz_tensor_real(&t, i);
         zero &= element == 0;
-        causal &= i % columns <= i / columns % rows + columns - rows ? element == 0 : element <= BZ_HIDING_BIAS;
+        causal &= i % columns <= i / columns % rows + columns - rows ? element == 0 : element <= HIDING;
     }
     return zero ? BZ_MASK_ZERO : causal ? BZ_MASK_CAUSAL : BZ_MASK_OTHER;
 }
@@ -106,7 +109,7 @@ static bool is_causal_formula(bz_value bias, bz_dim queries, bz_dim keys) {
     if (!enough_keys || !bz_is_map(bias, BZ_SELECT) || !bz_is_uniform(bias->inputs[1], &chosen) ||
         !bz_is_uniform(bias->inputs[2], &otherwise))
         return false;
-    return (chosen == 0 || otherwise == 0) && chosen + otherwise <= BZ_HIDING_BIAS &&
+    return (chosen == 0 || otherwise == 0) && chosen + otherwise <= HIDING &&
            is_causal_condition(bias->inputs[0], chosen == 0, queries, keys);
 }
 

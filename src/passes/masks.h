@@ -4,9 +4,6 @@
 
 #include "ir/build.h"
 
-/* A bias at or below this leaves no trace of the score that it is added to, and so hides its key. */
-#define BZ_HIDING_BIAS (-1e18)
-
 typedef enum bz_mask {
     BZ_MASK_ZERO,   /* changes nothing */
     BZ_MASK_CAUSAL, /* does what the causal flag does, and leaves every query a key */

@@ -46,8 +46,10 @@ static void normalise(const float *x, float *y, int64_t count, const bz_norm *no
 
 BZ_INLINE bz_floats prepare_vector(const float *x, float *y, int64_t i, int64_t left, float scale, const float *bias) {
     bz_floats v = bz_vload_up_to(x + i, left) * scale;
-    if (bias)
-        v += bz_vload_up_to(bias + i, left);
+    if (bias) {
+        bz_floats added = bz_vload_up_to(bias + i, left);
+        v = bz_vselect(bz_vless_equal(added, bz_vsplat((float)bz_hiding_bias(BRAZE_FLOAT32))), added, v + added);
+    }
     bz_vstore_up_to(y + i, v, left);
     return filled(v, left, -INFINITY);
 }

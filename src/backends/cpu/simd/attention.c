@@ -1,6 +1,7 @@
 /* Attention. The queries of all groups of heads are dealt evenly among the tasks, and the scores of a block of them
  * never leave the cache. A task packs a group's keys and values, unless its queries are too few to repay that, as when
  * decoding. */
+#include "backends/cpu/simd/attention.h"
 #include "backends/cpu/simd/product.h"
 
 #include <math.h>
@@ -59,17 +60,11 @@ static int64_t keys_seen(const job *j, int64_t position) {
     return j->k->p->anchor->as.attention.causal ? bz_max(position + 1 + j->length - j->queries, 0) : j->length;
 }
 
-static bool hides_all(const float *bias, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        if (bias[i] != -INFINITY)
-            return false;
-    return true;
-}
-
 /* One query of one head. */
 typedef struct query {
     int64_t head, position;
-    int64_t seen; /* its first keys; none when a guarded bias hides them all */
+    int64_t seen; /* its first keys */
+    const float *bias;
     float *scores, *y;
     float largest, sum;
 } query;
@@ -78,18 +73,17 @@ typedef struct query {
 static query find_query(const job *j, const group *g, int64_t row, float *scores) {
     query q = {g->index * j->heads + row % j->heads, row / j->heads, .scores = scores};
     q.seen = keys_seen(j, q.position);
+    q.bias = j->bias ? row_of(j->bias, g->batch, q.head, q.position) : NULL;
     q.y = (float *)j->y->data + offset_of(j->y, g->batch, q.position, q.head);
     return q;
 }
 
-static void add_bias(const job *j, const group *g, query *q) {
+static void add_bias(const job *j, query *q) {
     float scale = (float)j->k->p->anchor->as.attention.scale;
-    const float *bias = j->bias ? row_of(j->bias, g->batch, q->head, q->position) : NULL;
-    if (bias && j->k->p->anchor->as.attention.guarded && hides_all(bias, bz_min(q->seen, j->bias->dims[3])))
-        q->seen = 0;
+    const float *bias = q->bias;
     if (bias && j->bias->dims[3] == 1) {
         for (int64_t i = 0; i < q->seen; i++)
-            q->scores[i] = q->scores[i] * scale + *bias;
+            q->scores[i] = *bias <= bz_hiding_bias(BRAZE_FLOAT32) ? *bias : q->scores[i] * scale + *bias;
         scale = 1;
         bias = NULL;
     }
@@ -98,14 +92,23 @@ static void add_bias(const job *j, const group *g, query *q) {
 
 /* Turns scores into weights that are yet to be divided by their sum, with zeros for the unseen keys up to `length`.
  * Each pass ends in a slow reduction, which overlaps the next query's same pass. */
-static void weigh(const job *j, const group *g, query *queries, int64_t count, int64_t length) {
+static void weigh(const job *j, query *queries, int64_t count, int64_t length) {
     for (query *q = queries; q < queries + count; q++)
-        add_bias(j, g, q);
+        add_bias(j, q);
     for (query *q = queries; q < queries + count; q++) {
-        q->sum = q->seen ? j->rows->exponentiate(q->scores, q->seen, q->largest) : 1;
+        q->sum = j->rows->exponentiate(q->scores, q->seen, q->largest == -INFINITY ? 0 : q->largest);
         if (q->seen < length)
             memset(q->scores + q->seen, 0, (size_t)(length - q->seen) * sizeof(float));
     }
+}
+
+/* `suspect` says that the product may have taken in a hidden value that is not finite. */
+static void finish(const job *j, const group *g, const query *q, bool suspect) {
+    bz_unpacked values = g->values;
+    values.rows = q->seen;
+    if (suspect && !bz_row_is_finite(q->y, values.columns))
+        bz_mix_visible(q->scores, q->bias, q->bias && j->bias->dims[3] > 1, &values, q->y);
+    bz_finish_query(j->rows, j->k->p->anchor, q->y, values.columns, q->sum);
 }
 
 static void attend_one(const job *j, const group *g, int64_t row) {
@@ -113,9 +116,9 @@ static void attend_one(const job *j, const group *g, int64_t row) {
     bz_unpacked keys = g->keys, values = g->values;
     keys.columns = values.rows = q.seen;
     j->k->products->multiply_row(row_of(j->q, g->batch, q.position, q.head), &keys, q.scores, NULL);
-    weigh(j, g, &q, 1, keys.columns);
+    weigh(j, &q, 1, keys.columns);
     j->k->products->multiply_row(q.scores, &values, q.y, NULL);
-    j->rows->multiply(q.y, values.columns, 1 / q.sum);
+    finish(j, g, &q, q.bias != NULL);
 }
 
 static void attend_block(const job *j, const group *g, int64_t first, int64_t count) {
@@ -133,7 +136,7 @@ static void attend_block(const job *j, const group *g, int64_t first, int64_t co
         starts[i] = row_of(j->q, g->batch, queries[i].position, queries[i].head);
     }
     bz_product_multiply(kernels, &block);
-    weigh(j, g, queries, count, length);
+    weigh(j, queries, count, length);
 
     block = (bz_block){block.a, .run = length, g->packed_values, g->values.rows * kernels->strip, .c = j->y->data,
                        places,  count,         g->values.columns};
@@ -142,8 +145,12 @@ static void attend_block(const job *j, const group *g, int64_t first, int64_t co
         starts[i] = queries[i].scores;
     }
     bz_product_multiply(kernels, &block);
-    for (int64_t i = 0; i < count; i++)
-        j->rows->multiply(queries[i].y, block.columns, 1 / queries[i].sum);
+    /* Every query was multiplied by the same values, so the first shows whether all of those are finite. */
+    bool suspect = j->bias || j->k->p->anchor->as.attention.causal;
+    for (int64_t i = 0; i < count; i++) {
+        suspect = suspect && (i > 0 || !bz_row_is_finite(queries[i].y, block.columns));
+        finish(j, g, &queries[i], suspect);
+    }
 }
 
 static group open_group(const job *j, int64_t index, int64_t length, int thread) {

@@ -1,7 +1,7 @@
 /* Attention for one query, as when decoding. A cache has all the heads of a position together, so the keys are cut into
  * runs, and a task takes every head through one run while it fetches the next. The runs' softmaxes are then joined. */
+#include "backends/cpu/simd/attention.h"
 #include "backends/cpu/simd/decode.h"
-#include "backends/cpu/simd/simd.h"
 
 #include <math.h>
 #include <string.h>
@@ -62,10 +62,13 @@ static void attend_run(const job *j, int64_t index) {
         bz_head_rows keys = rows_for(j, j->keys, batch, first, head),
                      values = rows_for(j, j->values, batch, first, head);
         j->decode->score(row_of(j->q, batch, 0, head), &keys, scores);
-        part[LARGEST] = j->rows->prepare(scores, scores, keys.count, (float)j->k->p->anchor->as.attention.scale,
-                                         j->bias ? row_of(j->bias, batch, head, 0) + first : NULL);
+        const float *bias = j->bias ? row_of(j->bias, batch, head, 0) + first : NULL;
+        part[LARGEST] = j->rows->prepare(scores, scores, keys.count, (float)j->k->p->anchor->as.attention.scale, bias);
         part[TOTAL] = j->rows->exponentiate(scores, keys.count, part[LARGEST] == -INFINITY ? 0 : part[LARGEST]);
         j->decode->mix(scores, &values, part + MIXED);
+        if (bias && !bz_row_is_finite(part + MIXED, values.size))
+            bz_mix_visible(scores, bias, 1, &(bz_unpacked){values.data, values.count, values.pitch, values.size, 1, 1},
+                           part + MIXED);
     }
 }
 
@@ -89,7 +92,7 @@ static void join_runs(const job *j, const float *parts, float *weights, float *y
     for (int64_t i = 0; i < j->runs; i++)
         total += weights[i] * parts[i * pitch + TOTAL];
     j->decode->mix(weights, &(bz_head_rows){parts + MIXED, j->runs, pitch, size}, y);
-    j->rows->multiply(y, size, total == 0 && j->k->p->anchor->as.attention.guarded ? 0 : 1 / total);
+    bz_finish_query(j->rows, j->k->p->anchor, y, size, total);
 }
 
 static void run(const bz_simd *k, const bz_launch *launch) {

@@ -184,8 +184,9 @@ typedef struct bz_norm {
 /* Each works on one row of `count` floats, at least one. `y` may be `x`. */
 typedef struct bz_row_kernels {
     void (*normalise)(const float *x, float *y, int64_t count, const bz_norm *norm);
-    /* A softmax is the next three in turn. The first stores scale * x + bias, where `bias` may be NULL, and returns the
-     * largest; the second replaces y by exp(y - largest), and returns the sum. */
+    /* A softmax is the next three in turn. The first stores scale * x + bias, where `bias` may be NULL, or the bias
+     * alone where it hides, as in attention, and returns the largest; the second replaces y by exp(y - largest), and
+     * returns the sum. */
     float (*prepare)(const float *x, float *y, int64_t count, float scale, const float *bias);
     float (*exponentiate)(float *y, int64_t count, float largest);
     void (*multiply)(float *y, int64_t count, float factor);

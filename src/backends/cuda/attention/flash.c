@@ -103,17 +103,19 @@ static void print_strides(bz_text *out, const bz_problem *p, int input, int coun
 static void print_recipe(bz_text *out, const bz_problem *p, const bz_flash_recipe *r) {
     const char *type = bz_dtype(p->anchor->type)->name;
     int64_t heads = bz_flash_bound(p, 0, 2);
-    bz_print(
-        out,
-        "  struct recipe {\n"
-        "    enum { HEADS = %" PRId64 ", HEADS_PER_GROUP = %" PRId64 ", WIDTH = %" PRId64
-        ", WARPS = %d, BLOCKS = %d, STAGES = %d,\n"
-        "           KEYS = %d, BIAS_PACKET = %d, IS_BFLOAT = %d, HAS_BIAS = %d, IS_CAUSAL = %d, IS_GUARDED = %d };\n"
-        "    static __device__ float decode(bz_u32 bits) { return bz_decode_%s(bits); }\n"
-        "    static __device__ bz_u32 encode(float a, float b) { return bz_encode_pair_%s(a, b); }\n",
-        heads, heads / bz_flash_bound(p, 1, 2), bz_flash_bound(p, 0, 3), r->warps, r->blocks, r->stages, r->keys,
-        p->input_count > 3 ? bz_view_packet(p->graph, &p->inputs[3], 2) : 1, p->anchor->type == BRAZE_BFLOAT16,
-        p->input_count > 3, p->anchor->as.attention.causal, p->anchor->as.attention.guarded, type, type);
+    bz_print(out,
+             "  struct recipe {\n"
+             "    enum { HEADS = %" PRId64 ", HEADS_PER_GROUP = %" PRId64 ", WIDTH = %" PRId64
+             ", WARPS = %d, BLOCKS = %d, STAGES = %d,\n"
+             "           KEYS = %d, BIAS_PACKET = %d, IS_BFLOAT = %d, HAS_BIAS = %d, IS_CAUSAL = %d, IS_GUARDED = %d,\n"
+             "           ZEROES_NAN = %d };\n"
+             "    static __device__ bool hides(float bias) { return bias <= %.1ff; }\n"
+             "    static __device__ float decode(bz_u32 bits) { return bz_decode_%s(bits); }\n"
+             "    static __device__ bz_u32 encode(float a, float b) { return bz_encode_pair_%s(a, b); }\n",
+             heads, heads / bz_flash_bound(p, 1, 2), bz_flash_bound(p, 0, 3), r->warps, r->blocks, r->stages, r->keys,
+             p->input_count > 3 ? bz_view_packet(p->graph, &p->inputs[3], 2) : 1, p->anchor->type == BRAZE_BFLOAT16,
+             p->input_count > 3, p->anchor->as.attention.causal, p->anchor->as.attention.guarded,
+             p->anchor->as.attention.zeroes_nan, bz_hiding_bias(p->anchor->type), type, type);
     if (r->resident)
         bz_flash_hopper_print(out, p, r);
     bz_print(out, "  };\n");

@@ -98,6 +98,10 @@ template <class C> struct bz_flash {
 
     /* Through the warp's own rows of shared memory, so that the stores are whole lines. */
     __device__ void store() const {
+        float checksum = 0;
+        BZ_UNROLL for (int i = 0; i < 8 * SQUARES * C::BLOCKS; i++) checksum += sums[i / (8 * SQUARES)][i / 4 % (2 * SQUARES)][i % 4];
+        if (bz_redo_if_nan<C>(p, checksum, first_query, 16 * C::BLOCKS))
+            return;
         __syncwarp(); /* the queries were read from there */
         BZ_UNROLL for (int row = 0; row < 2 * C::BLOCKS; row++) {
             float inverse = bz_invert_total<C>(sums[row / 2][2 * SQUARES][row % 2 * 2]);

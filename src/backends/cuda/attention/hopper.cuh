@@ -116,6 +116,10 @@ template <class C> struct bz_flash_hopper {
             totals[half] = bz_invert_total<C>(totals[half] + __shfl_xor_sync(~0u, totals[half], 2));
         }
         asm volatile("bar.sync %0, 128;" ::"r"(1 + warp / 4) : "memory");
+        float checksum = 0;
+        BZ_UNROLL for (int i = 0; i < 32 * PANELS; i++) checksum += sums[i / 32][i % 32];
+        if (bz_redo_if_nan<C>(p, checksum, first + 16 * warp, 16))
+            return;
         BZ_UNROLL for (int square = 0; square < (C::WIDTH + 15) / 16; square++) {
             const float *d = sums[square / 4] + square % 4 * 8;
             bz_u32 words[4];

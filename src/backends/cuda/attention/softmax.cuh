@@ -5,7 +5,8 @@
  *   WARPS, BLOCKS
  *   KEYS, STAGES                    shared memory holds STAGES tiles of KEYS keys and values
  *   BIAS_PACKET                     2 if the bias of two neighbouring keys can be read at once, else 1
- *   IS_BFLOAT, HAS_BIAS, IS_CAUSAL, IS_GUARDED */
+ *   IS_BFLOAT, HAS_BIAS, IS_CAUSAL, IS_GUARDED, ZEROES_NAN
+ * Its function `hides` tells whether a bias takes the place of its score: see ir/graph.h. */
 
 /* Strides are in elements, for the axes batch, position and head; those of the bias for batch, head, query and key. */
 struct bz_flash_arguments {
@@ -26,6 +27,10 @@ template <class C> BZ_FUNCTION int bz_key_end(const bz_flash_arguments &p, int q
     return C::IS_CAUSAL ? min(p.keys, query + 1 + p.keys - p.queries) : p.keys;
 }
 
+template <class C> BZ_FUNCTION float bz_biased(float product, float scale, float bias) {
+    return C::hides(bias) ? bias : fmaf(product, scale, bias);
+}
+
 /* Turns a query's scores for KEYS keys into weights, and returns the factor for what it has summed so far.
  * As the tensor cores leave them, four threads share the scores, and each has two of them in every four registers. */
 template <class C, int KEYS, bool IS_EDGE>
@@ -41,9 +46,9 @@ BZ_FUNCTION float bz_soften(const bz_flash_arguments &p, float *scores, float &l
         if (IS_EDGE && key >= seen)
             score = -BZ_INFINITY;
         else if (C::HAS_BIAS && C::BIAS_PACKET == 2)
-            score = fmaf(score, p.scale, C::decode(((const bz_u32 *)bias)[key / 2] >> key % 2 * 16));
+            score = bz_biased<C>(score, p.scale, C::decode(((const bz_u32 *)bias)[key / 2] >> key % 2 * 16));
         else if (C::HAS_BIAS)
-            score = fmaf(score, p.scale, C::decode(bias[key * p.bias_strides[3]]));
+            score = bz_biased<C>(score, p.scale, C::decode(bias[key * p.bias_strides[3]]));
         tops[i % 2] = fmaxf(tops[i % 2], score);
     }
     float top = fmaxf(tops[0], tops[1]);
@@ -61,4 +66,41 @@ BZ_FUNCTION float bz_soften(const bz_flash_arguments &p, float *scores, float &l
 
 template <class C> BZ_FUNCTION float bz_invert_total(float total) {
     return C::IS_GUARDED && total == 0 ? 0 : __fdividef(1, total);
+}
+
+/* The tensor cores multiply a hidden value by its weight of zero, which gives NaN if it is not finite. So a warp that finds
+ * NaN in `checksum`, each thread's sum of its results, redoes its `count` queries key by key, stores them and returns true. */
+template <class C> BZ_FUNCTION bool bz_redo_if_nan(const bz_flash_arguments &p, float checksum, int first_query, int count) {
+    if (!(C::HAS_BIAS || C::IS_CAUSAL || C::ZEROES_NAN) || !__any_sync(~0u, checksum != checksum))
+        return false;
+    constexpr int EACH = (C::WIDTH + 31) / 32;
+    int lane = threadIdx.x % 32, group = blockIdx.y / C::HEADS_PER_GROUP;
+    for (int query = first_query; query < min(first_query + count, p.queries); query++) {
+        const bz_u16 *q = p.q + blockIdx.z * p.q_strides[0] + query * p.q_strides[1] + blockIdx.y * p.q_strides[2];
+        const bz_u16 *biases = p.bias + blockIdx.z * p.bias_strides[0] + blockIdx.y * p.bias_strides[1] + query * p.bias_strides[2];
+        float sums[EACH] = {}, largest = -BZ_INFINITY, total = 0;
+        _Pragma("unroll 1") for (int key = 0; key < bz_key_end<C>(p, query); key++) {
+            float bias = C::HAS_BIAS ? C::decode(biases[key * p.bias_strides[3]]) : 0, product = 0;
+            if (bias == -BZ_INFINITY)
+                continue;
+            const bz_u16 *k = p.k + blockIdx.z * p.k_strides[0] + key * p.k_strides[1] + group * p.k_strides[2];
+            const bz_u16 *v = p.v + blockIdx.z * p.v_strides[0] + key * p.v_strides[1] + group * p.v_strides[2];
+            BZ_UNROLL for (int i = 0; i < EACH; i++)
+                if (32 * i + lane < C::WIDTH)
+                    product += C::decode(q[32 * i + lane]) * C::decode(k[32 * i + lane]);
+            BZ_UNROLL for (int step = 1; step < 32; step *= 2) product += __shfl_xor_sync(~0u, product, step);
+            float score = bz_biased<C>(product, p.scale, bias), top = fmaxf(largest, score), shift = top == -BZ_INFINITY ? 0 : top;
+            float decay = __expf(largest - shift), weight = __expf(score - shift);
+            largest = top;
+            total = total * decay + weight;
+            BZ_UNROLL for (int i = 0; i < EACH; i++)
+                if (32 * i + lane < C::WIDTH)
+                    sums[i] = sums[i] * decay + weight * C::decode(v[32 * i + lane]);
+        }
+        bz_u16 *result = p.result + (((bz_i64)blockIdx.z * p.queries + query) * C::HEADS + blockIdx.y) * C::WIDTH;
+        BZ_UNROLL for (int i = 0; i < EACH; i++)
+            if (32 * i + lane < C::WIDTH)
+                result[32 * i + lane] = (bz_u16)C::encode(C::ZEROES_NAN && !(total > 0) ? 0 : sums[i] * bz_invert_total<C>(total), 0);
+    }
+    return true;
 }

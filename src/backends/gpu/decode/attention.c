@@ -71,8 +71,10 @@ void bz_add_one_query(bz_pipeline *pipeline, const bz_choice *choice) {
     bz_define(pipeline, "SPLITS", "%d", r.splits);
     bz_define(pipeline, "SCALE", "%s", bz_say_constant(node->type, (bz_scalar){.real = node->as.attention.scale}).text);
     /* With no keys at all, the result is an empty sum. */
-    bz_define(pipeline, "RESULT(sum, total)", "ENCODE(SIZE_T == 0 || (%d && total == 0) ? 0 : sum / total)",
-              node->as.attention.guarded);
+    bz_define(pipeline, "RESULT(sum, total)",
+              "ENCODE(SIZE_T == 0 || (total == 0 ? %d : %d && total != total) ? 0 : sum / total)",
+              node->as.attention.guarded, node->as.attention.zeroes_nan);
+    bz_define(pipeline, "HIDING_BIAS", "%.1ff", bz_hiding_bias(node->type));
     bz_define(pipeline, "SHIFT(largest)", "(largest == -BZ_INFINITY ? 0 : largest)");
     /* A split's sums, and then its largest score and its total weight. */
     bz_define(pipeline, "PART(head, split)", "((bz_f32 *)workspace + ((head) * SPLITS + (split)) * (WIDTH + 2))");

@@ -19,7 +19,7 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     }
     for (bz_index first = blockIdx.y * TEAMS * KEYS; first < SIZE_T; first += SPLITS * TEAMS * KEYS) {
         PACKET keys[KEYS][EACH], values[KEYS][EACH];
-        bz_f32 scores[KEYS], top = largest;
+        bz_f32 biases[KEYS], scores[KEYS], top = largest;
         BZ_FOR (i, KEYS) {
             const bz_index t = bz_clamp(first + i * TEAMS + team, SIZE_T);
             BZ_FOR (e, EACH) {
@@ -27,9 +27,9 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
                 values[i][e] = ((const PACKET *)AT2(b, t, g, 0))[bz_clamp(e * TEAM + member, PACKETS)];
             }
 #ifdef AT3
-            scores[i] = DECODE(*AT3(b, h, 0, t));
+            biases[i] = DECODE(*AT3(b, h, 0, t));
 #else
-            scores[i] = 0;
+            biases[i] = 0;
 #endif
         }
         BZ_FOR (i, KEYS) {
@@ -40,7 +40,8 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
             BZ_UNROLL
             for (int step = 1; step < TEAM; step *= 2)
                 product += bz_shuffle_f32(product, step);
-            scores[i] = first + i * TEAMS + team < SIZE_T ? product * SCALE + scores[i] : -BZ_INFINITY;
+            biases[i] = first + i * TEAMS + team < SIZE_T ? biases[i] : -BZ_INFINITY;
+            scores[i] = biases[i] <= HIDING_BIAS ? biases[i] : product * SCALE + biases[i];
             top = bz_max_f32(top, scores[i]);
         }
         const bz_f32 decay = bz_exp_f32(largest - SHIFT(top));
@@ -52,7 +53,7 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
             BZ_FOR (l, LANES) {
                 sums[e][l] *= decay;
                 BZ_FOR (i, KEYS)
-                    sums[e][l] += scores[i] * TAKE(values[i][e], l);
+                    sums[e][l] = biases[i] == -BZ_INFINITY ? sums[e][l] : sums[e][l] + scores[i] * TAKE(values[i][e], l);
             }
     }
     if (member == 0)

@@ -2,11 +2,13 @@
  * 64 * PANELS elements of their results, and goes through the keys 64 at a time. The 16 threads that share a query are
  * neighbours in a wave. `left` holds the queries and then their weights; `right`, the keys and then their values. Its
  * rows are a packet longer than they need be, so that neighbouring threads read from different banks. */
+#define BIAS(s, t) ((s < SIZE_S) & (t < SIZE_T) & (!CAUSAL || t + SIZE_S <= s + SIZE_T) ? AT3(b, h, s, t) : lowest)
 BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     INDEX_TYPES
     enum { SIDE = 16, EACH = 4, BLOCK = SIDE * EACH, BLOCK_S = SIDE * ROWS };
     BZ_SHARED HELD left[BLOCK_S][BLOCK + 4];
     BZ_SHARED HELD right[BLOCK][BLOCK + 4];
+    BZ_SHARED int met_non_finite; /* among the values; from then on, hidden ones are skipped and not multiplied by zero */
     BZ_AWAIT_PREVIOUS();
     READ_EXTENTS
     const bz_index tiles = (SIZE_S + BLOCK_S - 1) / BLOCK_S, first_e = blockIdx.y * BLOCK * PANELS;
@@ -16,6 +18,9 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     const bz_index b = blockIdx.x / tiles / SIZE_H, g = h / (SIZE_H / SIZE_G);
     const bz_index fast = threadIdx.x % SIDE, slow = threadIdx.x / SIDE;
     const HELD lowest = -BZ_INFINITY;
+    if (threadIdx.x == 0)
+        met_non_finite = 0;
+    __syncthreads();
     HELD largest[ROWS], total[ROWS], sums[PANELS][ROWS][EACH];
     BZ_FOR (i, ROWS) {
         largest[i] = lowest;
@@ -53,9 +58,8 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
             HELD top = largest[i];
             BZ_FOR (j, EACH) {
                 const bz_index t = first_t + fast + j * SIDE;
-                const int seen = (s < SIZE_S) & (t < SIZE_T) & (!CAUSAL || t + SIZE_S <= s + SIZE_T);
-                const HELD bias = seen ? AT3(b, h, s, t) : 0;
-                scores[i][j] = seen ? scores[i][j] * SCALE + bias : lowest;
+                const HELD bias = BIAS(s, t);
+                scores[i][j] = bias <= HIDING_BIAS ? bias : scores[i][j] * SCALE + bias;
                 top = MAX(top, scores[i][j]);
             }
             BZ_FOR (step, 4)
@@ -73,10 +77,21 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
             BZ_FOR (i, EACH)
                 BZ_FOR (j, EACH) {
                     const bz_index t = first_t + slow + i * SIDE, e = first_e + panel * BLOCK + fast + j * SIDE;
-                    right[slow + i * SIDE][fast + j * SIDE] = (t < SIZE_T) & (e < SIZE_E) ? AT2(b, t, g, e) : 0;
+                    const HELD value = (t < SIZE_T) & (e < SIZE_E) ? AT2(b, t, g, e) : 0;
+                    right[slow + i * SIDE][fast + j * SIDE] = value;
+                    if (MASKED && value - value != 0)
+                        met_non_finite = 1;
                 }
             __syncthreads();
-            for (int part = 0; part < BLOCK && first_t + part < SIZE_T; part += SIDE)
+            const int skips = MASKED && met_non_finite;
+            for (int k = 0; skips && k < BLOCK; k++)
+                BZ_FOR (i, ROWS) {
+                    const bz_index s = first_s + slow + i * SIDE, t = first_t + k;
+                    if (BIAS(s, t) != lowest)
+                        BZ_FOR (j, EACH)
+                            sums[panel][i][j] += left[slow + i * SIDE][k] * right[k][fast * EACH + j];
+                }
+            for (int part = 0; !skips && part < BLOCK && first_t + part < SIZE_T; part += SIDE)
                 BZ_FOR (k, SIDE)
                     BZ_FOR (i, ROWS)
                         BZ_FOR (j, EACH) {
@@ -89,12 +104,14 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
         BZ_FOR (step, 4)
             total[i] += SHUFFLE(total[i], 1 << step);
         /* With no keys at all, the result is an empty sum. */
-        const HELD inverse = SIZE_T == 0 || (GUARDED && total[i] == 0) ? 0 : 1 / total[i];
+        const int is_zero = SIZE_T == 0 || (GUARDED && total[i] == 0) || (ZEROES_NAN && total[i] != total[i]);
+        const HELD inverse = 1 / total[i];
         BZ_FOR (panel, PANELS)
             BZ_FOR (j, EACH) {
                 const bz_index s = first_s + slow + i * SIDE, e = first_e + panel * BLOCK + fast * EACH + j;
                 if (s < SIZE_S && e < SIZE_E)
-                    out0[((b * SIZE_S + s) * SIZE_H + h) * SIZE_E + e] = ENCODE(sums[panel][i][j] * inverse);
+                    out0[((b * SIZE_S + s) * SIZE_H + h) * SIZE_E + e] = ENCODE(is_zero ? 0 : sums[panel][i][j] * inverse);
             }
     }
 }
+#undef BIAS

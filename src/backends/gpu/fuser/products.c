@@ -222,6 +222,9 @@ void bz_add_attention(bz_pipeline *pipeline) {
     bz_define(pipeline, "PANELS", "%d", panels);
     bz_define(pipeline, "CAUSAL", "%d", node->as.attention.causal);
     bz_define(pipeline, "GUARDED", "%d", node->as.attention.guarded);
+    bz_define(pipeline, "ZEROES_NAN", "%d", node->as.attention.zeroes_nan);
+    bz_define(pipeline, "MASKED", "%d", node->as.attention.causal || node->input_count > 3);
+    bz_define(pipeline, "HIDING_BIAS", "%.1ff", bz_hiding_bias(node->type));
     bz_define(pipeline, "SCALE", "%s", bz_say_constant(node->type, (bz_scalar){.real = node->as.attention.scale}).text);
     bz_define(pipeline, "MAX", "bz_max_%s", held);
     bz_define(pipeline, "EXP", "bz_exp_%s", held);

@@ -55,18 +55,34 @@ static bz_value sees_any(bz_graph *g, const bz_attending *a) {
     return bz_unary(g, BZ_NOT, bz_equal(g, highest, bz_like(g, highest, -INFINITY)));
 }
 
+static bz_value biased(bz_graph *g, bz_value scores, bz_value bias) {
+    bz_value hides = bz_at_most(g, bias, bz_like(g, bias, bz_hiding_bias(bias->type)));
+    bias = bz_cast(g, bias, scores->type);
+    return bz_select(g, hides, bias, bz_add(g, scores, bias));
+}
+
+/* The values, with zeros for those that no query reads: a weight of zero would not keep NaN out of a product. */
+static bz_value values_read(bz_graph *g, const bz_attending *a, bz_value bias) {
+    int64_t groups = bz_dim_is(bz_size(bias, 1), 1) ? 1 : bz_dim_number(g, bz_size(a->v, 2));
+    bz_value highest = bz_reduce(g, BZ_REDUCE_MAX, bz_split_axis(g, bias, 1, groups), 3U << 2);
+    highest = bz_move_axis(g, bz_squeeze(g, highest, 2), 3, 1);
+    return bz_select(g, bz_equal(g, highest, bz_like(g, highest, -INFINITY)), bz_like(g, a->v, 0), a->v);
+}
+
 static bz_value attend_in_stages(bz_graph *g, const bz_attending *a, bz_value sees) {
     bz_value stages[BZ_SCORES_WEIGHTS + 1], bias = whole_bias(g, a);
     bz_value x = stages[BZ_SCORES_RAW] = bz_attention_scores(g, a);
     if (a->softcap > 0)
         x = bz_times(g, bz_unary(g, BZ_TANH, bz_times(g, x, 1 / a->softcap)), a->softcap);
     stages[BZ_SCORES_CAPPED] = x;
-    x = stages[BZ_SCORES_BIASED] = bias ? bz_add(g, x, bz_cast(g, bias, x->type)) : x;
+    x = stages[BZ_SCORES_BIASED] = bias ? biased(g, x, bias) : x;
     x = bz_softmax(g, sees ? bz_where(g, sees, x, 0) : x, -1, false);
     x = stages[BZ_SCORES_WEIGHTS] = sees ? bz_where(g, sees, x, 0) : x;
     if (a->scores)
         *a->scores = bz_cast(g, stages[a->stage], a->q->type);
-    return bz_attention_mix(g, a, x);
+    bz_attending read = *a;
+    read.v = bias && a->bias ? values_read(g, a, bias) : a->v;
+    return bz_attention_mix(g, &read, x);
 }
 
 bz_value bz_attend(bz_graph *g, const bz_attending *a) {

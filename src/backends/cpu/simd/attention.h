@@ -1,0 +1,39 @@
+/* What the two attention kernels share: the cases in which a softmax or a hidden value is not a number. */
+#ifndef BZ_BACKENDS_CPU_SIMD_ATTENTION_H
+#define BZ_BACKENDS_CPU_SIMD_ATTENTION_H
+
+#include "backends/cpu/simd/simd.h"
+
+#include <math.h>
+#include <string.h>
+
+static inline bool bz_row_is_finite(const float *row, int64_t count) {
+    int finite = 1;
+    for (int64_t i = 0; i < count; i++)
+        finite &= fabsf(row[i]) < INFINITY;
+    return finite;
+}
+
+/* y = weights * values, without the rows whose bias is -infinity. A plain product multiplies those by zero, which
+ * serves unless its result is not finite. `bias` may be NULL. */
+static inline void bz_mix_visible(const float *weights, const float *bias, int64_t bias_step, const bz_unpacked *values,
+                                  float *restrict y) {
+    memset(y, 0, (size_t)values->columns * sizeof *y);
+    for (int64_t row = 0; row < values->rows; row++) {
+        if (bias && bias[row * bias_step] == -INFINITY)
+            continue;
+        const float *value = values->data + row * values->row_stride;
+        for (int64_t i = 0; i < values->columns; i++)
+            y[i] += weights[row] * value[i * values->column_stride];
+    }
+}
+
+/* Divides a query's result by the total of its weights, or clears it where the node guards against that total. */
+static inline void bz_finish_query(const bz_row_kernels *rows, bz_value node, float *y, int64_t count, float total) {
+    if (total == 0 ? node->as.attention.guarded : isnan(total) && node->as.attention.zeroes_nan)
+        memset(y, 0, (size_t)count * sizeof *y);
+    else
+        rows->multiply(y, count, 1 / total);
+}
+
+#endif
