@@ -154,6 +154,9 @@ BRAZE_API braze_status braze_trainer_set_input(braze_trainer *trainer, const cha
 BRAZE_API braze_status braze_trainer_step(braze_trainer *trainer, braze_value *labels, double *loss);
 /* The loss with no update, no dropout, and batch norm's running statistics. */
 BRAZE_API braze_status braze_trainer_evaluate(braze_trainer *trainer, braze_value *labels, double *loss);
+/* As braze_context_cancel and braze_context_watch. A step that has begun its update finishes it. */
+BRAZE_API void braze_trainer_cancel(braze_trainer *trainer);
+BRAZE_API void braze_trainer_watch(braze_trainer *trainer, int (*should_stop)(void *state), void *state);
 /* The updates so far, with those of a loaded checkpoint. */
 BRAZE_API int64_t braze_trainer_steps(braze_trainer *trainer);
 /* Under mpirun, the trainers of all ranks train one model, each on the samples that it is given. Every rank must create

@@ -59,7 +59,9 @@ class Model:
         if not self._state:
             return self._own_context().run(inputs, wanted)
         with self._turn:
-            return self._own_context().run(inputs, wanted)
+            context = self._own_context()
+            c.context_watch(context, _interrupts.should_stop if _interrupts.reach_this_thread() else None, None)
+            return context.run(inputs, wanted)
 
     def cancel(self) -> None:
         """Makes the runs that other threads have in progress raise `CancelledError`."""

@@ -45,6 +45,14 @@ braze_status braze_trainer_set_input(braze_trainer *trainer, const char *name, b
                            : bz_status_of_null(__func__);
 }
 
+void braze_trainer_cancel(braze_trainer *trainer) {
+    braze_context_cancel(trainer ? bz_trainer_context(trainer) : NULL);
+}
+
+void braze_trainer_watch(braze_trainer *trainer, int (*should_stop)(void *state), void *state) {
+    braze_context_watch(trainer ? bz_trainer_context(trainer) : NULL, should_stop, state);
+}
+
 typedef bool scorer(braze_trainer *trainer, braze_value *labels, bz_score *score, bz_error *err);
 
 static braze_status give_loss(scorer *run, braze_trainer *trainer, braze_value *labels, double *loss) {

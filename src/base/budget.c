@@ -2,7 +2,8 @@
  * own memory comes straight from the C library, since the library's allocator calls here. */
 #include "base/budget.h"
 
-#include <pthread.h>
+#include "os/lock.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -27,10 +28,6 @@ static atomic_size_t budgets_alive;
 static pthread_mutex_t ledger_lock = PTHREAD_MUTEX_INITIALIZER;
 static bz_charge *ledger[1 << BUCKET_BITS];
 
-static void lock_ledger(void) { pthread_mutex_lock(&ledger_lock); }
-static void unlock_ledger(void) { pthread_mutex_unlock(&ledger_lock); }
-static void guard_against_forks(void) { pthread_atfork(lock_ledger, unlock_ledger, unlock_ledger); }
-
 static bz_charge **bucket_of(const void *memory) {
     return &ledger[(uint64_t)(uintptr_t)memory * 0x9e3779b97f4a7c15U >> (64 - BUCKET_BITS)];
 }
@@ -43,8 +40,6 @@ static void *allocate_record(size_t size, bz_error *err) {
 }
 
 bz_budget *bz_budget_create(size_t limit, bz_error *err) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, guard_against_forks);
     bz_budget *budget = allocate_record(sizeof *budget, err);
     if (!budget)
         return NULL;
@@ -97,10 +92,10 @@ bool bz_charge_begin(size_t bytes, braze_place place, bz_charge **charge, bz_err
 void bz_charge_end(bz_charge *charge, const void *memory) {
     if (charge && memory) {
         charge->memory = memory;
-        lock_ledger();
+        bz_lock(&ledger_lock);
         charge->next = *bucket_of(memory);
         *bucket_of(memory) = charge;
-        unlock_ledger();
+        bz_unlock(&ledger_lock);
     } else if (charge) {
         atomic_fetch_sub(&charge->budget->used[charge->place], cost_of(charge->bytes, charge->place));
         bz_budget_release(charge->budget);
@@ -111,13 +106,13 @@ void bz_charge_end(bz_charge *charge, const void *memory) {
 bz_charge *bz_charge_untie(const void *memory) {
     if (!memory || !atomic_load_explicit(&budgets_alive, memory_order_relaxed))
         return NULL;
-    lock_ledger();
+    bz_lock(&ledger_lock);
     bz_charge **link = bucket_of(memory);
     while (*link && (*link)->memory != memory)
         link = &(*link)->next;
     bz_charge *charge = *link;
     if (charge)
         *link = charge->next;
-    unlock_ledger();
+    bz_unlock(&ledger_lock);
     return charge;
 }

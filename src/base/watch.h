@@ -17,7 +17,13 @@ typedef struct bz_watch {
 
 /* Begins a run, which an earlier cancellation does not concern. A `time_limit` of 0 is none. */
 void bz_watch_start(bz_watch *watch, double time_limit);
-/* Fails with BRAZE_CANCELLED when the run is to stop. Accepts NULL. */
+/* Fails with BRAZE_CANCELLED when the run is to stop, and then does so until the next run. Accepts NULL. */
 bool bz_watch_check(bz_watch *watch, bz_error *err);
+
+/* Makes `watch`, which may be NULL, the one that this thread's planning heeds. Returns the one before, to be put back.
+ */
+bz_watch *bz_watch_use(bz_watch *watch);
+bz_watch *bz_watch_in_use(void);
+static inline bool bz_may_go_on(bz_error *err) { return bz_watch_check(bz_watch_in_use(), err); }
 
 #endif

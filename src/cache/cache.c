@@ -5,11 +5,11 @@
 #include "cache/sqlite_api.h"
 #include "os/file.h"
 #include "os/library.h"
+#include "os/lock.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
@@ -110,11 +110,11 @@ void bz_cache_destroy(bz_cache *cache) {
 const char *bz_cache_path(const bz_cache *cache) { return cache->path; }
 
 bool bz_cache_is_sound(bz_cache *cache, bz_error *err) {
-    pthread_mutex_lock(&cache->lock);
+    bz_lock(&cache->lock);
     bool sound = cache->trouble.status == BRAZE_OK;
     if (!sound)
         *err = cache->trouble;
-    pthread_mutex_unlock(&cache->lock);
+    bz_unlock(&cache->lock);
     return sound;
 }
 
@@ -303,7 +303,7 @@ void *bz_cache_get(bz_cache *cache, bz_hash key, size_t *size) {
     if (!cache)
         return NULL;
     void *copy = NULL;
-    pthread_mutex_lock(&cache->lock);
+    bz_lock(&cache->lock);
     if (connect_to(cache, false)) {
         bz_cache_entry e;
         bz_error ignored;
@@ -318,7 +318,7 @@ void *bz_cache_get(bz_cache *cache, bz_hash key, size_t *size) {
         if (is_old)
             mark_used(cache, key);
     }
-    pthread_mutex_unlock(&cache->lock);
+    bz_unlock(&cache->lock);
     return copy;
 }
 
@@ -360,10 +360,10 @@ static bool store(bz_cache *c, const bz_cache_entry *entries, size_t count) {
 void bz_cache_put(bz_cache *cache, const bz_cache_entry *entries, size_t count) {
     if (!cache)
         return;
-    pthread_mutex_lock(&cache->lock);
+    bz_lock(&cache->lock);
     if (!store(cache, entries, count) && cache->is_damaged)
         store(cache, entries, count);
-    pthread_mutex_unlock(&cache->lock);
+    bz_unlock(&cache->lock);
 }
 
 void bz_cache_note_refusal(bz_cache *cache, const bz_error *reason) {
@@ -371,13 +371,13 @@ void bz_cache_note_refusal(bz_cache *cache, const bz_error *reason) {
         return;
     bz_error told = *reason;
     bz_error_prefix(&told, "an entry was refused");
-    pthread_mutex_lock(&cache->lock);
+    bz_lock(&cache->lock);
     miss(cache, told.message);
-    pthread_mutex_unlock(&cache->lock);
+    bz_unlock(&cache->lock);
 }
 
 void bz_cache_visit(bz_cache *cache, bz_cache_visitor *visit, void *state) {
-    pthread_mutex_lock(&cache->lock);
+    bz_lock(&cache->lock);
     if (connect_to(cache, false)) {
         void *row = prepare(cache, SELECT_ENTRIES " ORDER BY rowid");
         for (bz_cache_entry e; next_row(cache, row);)
@@ -385,7 +385,7 @@ void bz_cache_visit(bz_cache *cache, bz_cache_visitor *visit, void *state) {
                 visit(state, &e);
         sql.sqlite3_finalize(row);
     }
-    pthread_mutex_unlock(&cache->lock);
+    bz_unlock(&cache->lock);
 }
 
 bool bz_cache_clear(bz_cache *cache, bz_error *err) {

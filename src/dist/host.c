@@ -1,8 +1,8 @@
 #include "dist/host.h"
 
 #include "dist/find_mpi.h"
+#include "os/lock.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -15,6 +15,8 @@ static struct {
     bz_error failure; /* after which nothing works */
     bool failed_together, leaves_together;
 } job = {PTHREAD_MUTEX_INITIALIZER};
+
+BZ_FREE_IN_CHILDREN(job.lock)
 
 /* What a rank brings to a meeting. The largest of each counts, so a rank is named by its distance from the end. */
 enum { FIRST_FAILED, FIRST_ENDED, ANY_WELL, ANY_RUNNING, MOST, LEAST_INVERTED, NOTE_COUNT };

@@ -3,8 +3,8 @@
 #include "dist/find_mpi.h"
 #include "dist/host.h"
 #include "dist/nccl.h"
+#include "os/lock.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,6 +16,8 @@ static struct {
     bz_error why_not_nccl;
     bz_location location; /* of the device that the communicator is for */
 } choice = {PTHREAD_MUTEX_INITIALIZER};
+
+BZ_FREE_IN_CHILDREN(choice.lock)
 
 static wish read_wish(bz_error *err) {
     const char *word = secure_getenv("BRAZE_COLLECTIVES");

@@ -1,9 +1,10 @@
 #include "engine/weights.h"
 
+#include "base/watch.h"
 #include "engine/slabs.h"
 #include "ir/growth.h"
+#include "os/lock.h"
 
-#include <pthread.h>
 #include <string.h>
 
 enum { SHED_AFTER = 8 << 20 };
@@ -87,9 +88,9 @@ void bz_weight_store_destroy(bz_weight_store *store) {
 }
 
 static size_t read_locked(bz_weight_store *store, const size_t *counter) {
-    pthread_mutex_lock(&store->lock);
+    bz_lock(&store->lock);
     size_t value = *counter;
-    pthread_mutex_unlock(&store->lock);
+    bz_unlock(&store->lock);
     return value;
 }
 
@@ -109,7 +110,7 @@ void bz_weights_release(bz_weights *weights) {
         return;
     bz_weight_store *store = weights->store;
     size_t bytes = 0;
-    pthread_mutex_lock(&store->lock);
+    bz_lock(&store->lock);
     for (size_t i = 0; i < weights->held.capacity; i++) {
         form *f = weights->held.slots[i].item;
         bytes += f ? f->bytes : 0;
@@ -118,7 +119,7 @@ void bz_weights_release(bz_weights *weights) {
     }
     store->largest_hold = bytes > store->largest_hold ? bytes : store->largest_hold;
     drop_idle_past(store, store->largest_hold + 1);
-    pthread_mutex_unlock(&store->lock);
+    bz_unlock(&store->lock);
     bz_table_free(&weights->held);
     bz_free(weights);
 }
@@ -196,13 +197,15 @@ static void *fetch(bz_build_env *env, bz_graph *g, bz_value constant, const bz_p
     form *f = bz_table_get(&weights->held, key);
     if (f)
         return f->data;
-    pthread_mutex_lock(&weights->store->lock);
+    if (!bz_may_go_on(err))
+        return NULL;
+    bz_lock(&weights->store->lock);
     f = bz_table_get(&weights->store->forms, key);
     f = f ? f : make(env, g, constant, packing, key, err);
     bool held = f && bz_table_put(&weights->held, key, f, err);
     if (held && f->holders++ == 0)
         leave_idle(weights->store, f);
-    pthread_mutex_unlock(&weights->store->lock);
+    bz_unlock(&weights->store->lock);
     return held ? f->data : NULL;
 }
 

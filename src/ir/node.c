@@ -1,6 +1,7 @@
 /* Adding a node to a graph: checks, sharing of equal nodes, and folding of small constants. */
 #include "ir/node.h"
 
+#include "base/watch.h"
 #include "ir/evaluate.h"
 
 enum { FOLD_RESULT_LIMIT = 64, FOLD_INPUT_LIMIT = 4096, FOLD_INPUT_COUNT = 16 };
@@ -78,8 +79,10 @@ static bz_value add(bz_graph *g, const bz_node *draft) {
         size_t bytes = (size_t)(bz_shape_bound(g, &n->shape) * bz_dtype_size(n->type));
         n->data = bz_arena_copy(&g->arena, draft->data, bytes, &g->error);
     }
-    bool added =
-        !bz_graph_failed(g) && bz_push(&g->nodes, &g->error, n) && bz_table_put(&g->by_hash, n->hash, n, &g->error);
+    /* Lowerings and passes all come by here, so this is where they are stopped. */
+    enum { NODES_BETWEEN_CHECKS = 64 };
+    bool added = !bz_graph_failed(g) && (n->id % NODES_BETWEEN_CHECKS || bz_may_go_on(&g->error)) &&
+                 bz_push(&g->nodes, &g->error, n) && bz_table_put(&g->by_hash, n->hash, n, &g->error);
     return added ? n : bz_failed_value();
 }
 

@@ -45,7 +45,8 @@ bool bz_fold_constant(void *options, const bz_graph *g, bz_value constant, void 
     extract(piece, constant);
     bz_plan *plan = bz_plan_create(piece, &folding, err);
     bz_bindings bindings = {.outputs = &result,
-                            .arena = plan ? bz_allocate_aligned(bz_plan_arena_bytes(plan), err) : NULL};
+                            .arena = plan ? bz_allocate_aligned(bz_plan_arena_bytes(plan), err) : NULL,
+                            .watch = bz_watch_in_use()};
     bool done = bindings.arena && bz_plan_enqueue(plan, &bindings, err) && bz_plan_check(plan, err);
     bz_free(bindings.arena);
     bz_plan_destroy(plan);

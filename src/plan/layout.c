@@ -89,10 +89,14 @@ static bool find_place(layout *l, bz_value v, bool aligned, bz_place *place) {
     return place->space != BZ_IN_STORE || place->data;
 }
 
+static bool is_state(const layout *l, size_t output) {
+    return l->plan->options.updates && l->plan->options.updates[output] >= 0;
+}
+
 /* State may be written straight over its old value once no other step will read that. */
 static bool may_write_directly(const layout *l, size_t output, const root *result) {
     const int *updates = l->plan->options.updates;
-    if (!updates || updates[output] < 0)
+    if (!is_state(l, output))
         return true;
     bz_value old = l->plan->graph->inputs.items[updates[output]];
     int last_reader = l->roots[old->id].last_reader;
@@ -121,11 +125,14 @@ static bool place_outputs(layout *l) {
     for (size_t i = 0; i < plan->graph->outputs.count; i++) {
         root *r = &l->roots[plan->outputs[i].root->id];
         r->last_reader = INT_MAX;
+        plan->writes_state |= is_state(l, i);
         if (r->writer >= 0 && !r->is_placed && covers_root(plan->graph, &plan->outputs[i]) &&
             may_write_directly(l, i, r)) {
             r->place = (bz_place){BZ_IN_OUTPUT, i};
             r->is_placed = true;
-        } else if (!bz_push(&plan->copies, l->err, (bz_final_copy){plan->outputs[i], .to = {BZ_IN_OUTPUT, i}})) {
+            plan->steps.items[r->writer].writes_state |= is_state(l, i);
+        } else if (!bz_push(&plan->copies, l->err,
+                            (bz_final_copy){plan->outputs[i], .to = {BZ_IN_OUTPUT, i}, is_state(l, i)})) {
             return false;
         }
     }

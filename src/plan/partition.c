@@ -83,6 +83,8 @@ static void note_decline(partition *t, const bz_engine *engine, const char *how,
 
 /* Copies what the step's problem points to into the plan. */
 static bool add_step(partition *t, bz_step *step) {
+    if (!bz_may_go_on(t->err))
+        return false;
     bz_problem *p = &step->problem;
     const char *declined = bz_text_get(&t->declined, t->err);
     step->report.declined = declined ? keep(t, declined, t->declined.size, 1) : NULL;

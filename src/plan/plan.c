@@ -10,6 +10,8 @@ static void destroy_kernels(bz_plan *plan) {
 
 /* An engine that cannot build is passed over next time. Running out of memory or a fault is no such matter. */
 static bool pass_over(bz_plan *plan, const bz_step *step, const bz_error *reason, bz_error *err) {
+    if (!bz_may_go_on(err))
+        return false;
     if (!plan->options.strict && reason->status != BRAZE_NO_MEMORY && reason->status != BRAZE_BAD_INPUT)
         return bz_plan_note_failure(plan, step, reason->message, err);
     *err = *reason;
@@ -31,6 +33,8 @@ static bool build_kernels(bz_plan *plan, int varying, bool *all_built, bz_error 
         return false;
     for (size_t i = 0; i < plan->steps.count && count_varying(plan->graph) == varying; i++) {
         bz_step *step = &plan->steps.items[i];
+        if (!bz_may_go_on(err))
+            return false;
         step->kernel = step->engine->build(&plan->env, &step->problem, &step->choice, &reason);
         *all_built &= step->kernel != NULL;
         if (!step->kernel && !pass_over(plan, step, &reason, err))

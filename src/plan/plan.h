@@ -5,6 +5,7 @@
 
 #include "base/watch.h"
 #include "engine/weights.h"
+#include "plan/journal.h"
 #include "plan/preference.h"
 #include "plan/tune/tuner.h"
 
@@ -51,6 +52,9 @@ typedef struct bz_bindings {
     void *arena;
     bz_watch *watch;     /* looked at before each launch; may be NULL */
     bz_meeting *meeting; /* may be NULL */
+    /* May be NULL. Once state has been written that it does not keep, the run goes on to its end if it can: the watch
+     * is no longer looked at, and a launch that fails is made once more. */
+    bz_journal *journal;
 } bz_bindings;
 
 bool bz_plan_enqueue(bz_plan *plan, const bz_bindings *bindings, bz_error *err);

@@ -59,24 +59,72 @@ bool bz_plan_launch_step(bz_plan *plan, size_t index, const bz_bindings *binding
            bz_fail_in(err, "node \"%s\" on %s", step->report.origin, step->engine->name);
 }
 
-static bool launch_copies(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
-    for (size_t i = 0; i < plan->copies.count; i++) {
-        const bz_final_copy *copy = &plan->copies.items[i];
-        bz_tensor from = bz_view_tensor(&copy->view, plan->extents, address(&copy->from, bindings));
-        void *to = address(&copy->to, bindings);
-        if (to != from.data && bz_tensor_bytes(&from) &&
-            !plan->env.device->calls->copy(plan->env.stream, to, from.data, bz_tensor_bytes(&from), BZ_WITHIN_DEVICE,
-                                           err))
+static bool keeps_state(const bz_bindings *bindings) { return bindings->journal && bindings->journal->old_bytes; }
+
+/* Whether stopping now would leave the state half written. */
+static bool is_committed(const bz_bindings *bindings) {
+    return bindings->journal && bindings->journal->has_written && !keeps_state(bindings);
+}
+
+static void note_writing(const bz_bindings *bindings, bool writes_state) {
+    if (bindings->journal)
+        bindings->journal->has_written |= writes_state;
+}
+
+static bool keep_overwritten(bz_plan *plan, size_t index, const bz_bindings *bindings, bz_error *err) {
+    const bz_step *step = &plan->steps.items[index];
+    const bz_problem *p = &step->problem;
+    bz_launch launch = bz_plan_address_step(plan, index, bindings);
+    for (int i = 0; i < p->output_count; i++) {
+        const bz_place *place = &step->places[p->input_count + i];
+        size_t old_bytes = place->space == BZ_IN_OUTPUT ? bindings->journal->old_bytes[place->at] : 0;
+        bool scatters = p->anchor && p->anchor->op == BZ_OP_SCATTER &&
+                        launch.inputs[0].data == launch.outputs[i].data && bz_tensor_is_dense(launch.inputs);
+        if (old_bytes && !(scatters ? bz_journal_keep_scattered(bindings->journal, &launch.outputs[i], old_bytes,
+                                                                p->anchor->as.scatter.axis, &launch.inputs[1], err)
+                                    : bz_journal_keep(bindings->journal, address(place, bindings), old_bytes, err)))
             return false;
     }
     return true;
 }
 
-static bool launch_all(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
-    for (size_t index = 0; index < plan->steps.count; index++)
-        if (!bz_watch_check(bindings->watch, err) || !bz_plan_launch_step(plan, index, bindings, err))
+static bool launch_steps(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
+    for (size_t index = 0; index < plan->steps.count; index++) {
+        bool writes_state = plan->steps.items[index].writes_state && !plan->steps.items[index].is_empty;
+        if ((!is_committed(bindings) && !bz_watch_check(bindings->watch, err)) ||
+            (writes_state && keeps_state(bindings) && !keep_overwritten(plan, index, bindings, err)))
             return false;
-    return launch_copies(plan, bindings, err);
+        note_writing(bindings, writes_state);
+        for (int tries = is_committed(bindings) ? 2 : 1; !bz_plan_launch_step(plan, index, bindings, err);)
+            if (--tries == 0)
+                return false;
+    }
+    return true;
+}
+
+static bool launch_copies(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
+    const bz_device_calls *calls = plan->env.device->calls;
+    for (size_t i = 0; i < plan->copies.count; i++) {
+        const bz_final_copy *copy = &plan->copies.items[i];
+        bz_tensor from = bz_view_tensor(&copy->view, plan->extents, address(&copy->from, bindings));
+        size_t bytes = bz_tensor_bytes(&from);
+        void *to = address(&copy->to, bindings);
+        if (to == from.data || bytes == 0)
+            continue;
+        if (copy->writes_state && keeps_state(bindings) &&
+            !bz_journal_keep(bindings->journal, to, bindings->journal->old_bytes[copy->to.at], err))
+            return false;
+        note_writing(bindings, copy->writes_state);
+        for (int tries = is_committed(bindings) ? 2 : 1;
+             !calls->copy(plan->env.stream, to, from.data, bytes, BZ_WITHIN_DEVICE, err);)
+            if (--tries == 0)
+                return false;
+    }
+    return true;
+}
+
+static bool launch_all(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
+    return launch_steps(plan, bindings, err) && launch_copies(plan, bindings, err);
 }
 
 /* Of all that a recording holds. */
@@ -96,7 +144,9 @@ static bz_recording *record(bz_plan *plan, const bz_bindings *bindings, bz_error
     bz_error later;
     if (!calls->record_begin(plan->env.stream, err))
         return NULL;
-    bool launched = launch_all(plan, bindings, err);
+    bz_bindings unrun = *bindings;
+    unrun.journal = NULL;
+    bool launched = launch_all(plan, &unrun, err);
     bz_recording *recording = calls->record_end(plan->env.stream, launched ? err : &later);
     if (recording && !launched)
         calls->recording_destroy(plan->env.stream, recording);
@@ -151,7 +201,9 @@ bool bz_plan_enqueue(bz_plan *plan, const bz_bindings *bindings, bz_error *err) 
             return err->status == BRAZE_DEVICE_FAILED && !plan->graph->collectives && launch_all(plan, bindings, err);
     }
     plan->replays++;
-    return calls->replay(plan->env.stream, run->recording, err);
+    bool is_launched = calls->replay(plan->env.stream, run->recording, err); /* whole, or not at all */
+    note_writing(bindings, is_launched && plan->writes_state);
+    return is_launched;
 }
 
 bool bz_plan_check(bz_plan *plan, bz_error *err) {

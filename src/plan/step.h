@@ -24,6 +24,7 @@ typedef struct bz_step {
     bz_tensor *tensors; /* likewise */
     size_t workspace_at;
     bool backwards;
+    bool writes_state;      /* over its old value */
     bool is_done_by_others; /* a concat whose parts are written in place */
     bool is_empty;          /* it has nothing to do at the present extents */
 } bz_step;
@@ -32,6 +33,7 @@ typedef struct bz_step {
 typedef struct bz_final_copy {
     bz_view view; /* dense */
     bz_place from, to;
+    bool writes_state;
 } bz_final_copy;
 
 enum { BZ_RECORDINGS = 16, BZ_SIGHTINGS = 128 };
@@ -59,6 +61,7 @@ struct bz_plan {
     int64_t extents[BZ_MAX_VARIABLES];
     bool is_sized; /* the tensors and `device_extents` follow `extents` */
     bool has_empty_steps;
+    bool writes_state;        /* some output is given an input's memory */
     bool needs_host;          /* some kernel does */
     unsigned baked_variables; /* those whose values a recording holds */
     bz_recorded_run recorded[BZ_RECORDINGS];

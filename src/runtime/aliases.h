@@ -12,8 +12,10 @@ const bz_alias *bz_alias_of(const braze_model *model, int id, bool is_output);
 
 /* Before a run: gives the state that has no value its first one, and finds context->growth. */
 bool bz_begin_state(braze_context *context, bz_error *err);
-/* After it: the outputs become the state. If `done` is false, the state stays as it was. Returns the outcome. */
-bool bz_end_state(braze_context *context, bool done, bz_error *err);
+/* Once it is enqueued: copies the state that no output replaces to where kernels read it. */
+bool bz_keep_state(braze_context *context, bz_error *err);
+/* Last: the outputs become the state. If `done` is false, the state is as it was before, or else lost. */
+void bz_end_state(braze_context *context, bool done);
 
 /* Rewrites a program's graph, before the passes, so that it stores state. Fills in program->states. */
 bool bz_plan_state(braze_context *context, bz_program *program, bz_graph **g, bz_error *err);

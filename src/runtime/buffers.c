@@ -1,8 +1,7 @@
 #include "runtime/buffers.h"
 
+#include "os/lock.h"
 #include "runtime/runtime.h"
-
-#include <pthread.h>
 
 enum {
     MOST_IDLE = 512,
@@ -50,7 +49,7 @@ static void unlock(bz_buffers *buffers) {
     if (buffers->is_closed)
         trim(buffers, 0);
     bool is_finished = buffers->is_closed && buffers->lent == 0;
-    pthread_mutex_unlock(&buffers->lock);
+    bz_unlock(&buffers->lock);
     if (!is_finished)
         return;
     pthread_mutex_destroy(&buffers->lock);
@@ -61,7 +60,7 @@ static void unlock(bz_buffers *buffers) {
 void bz_buffers_close(bz_buffers *buffers) {
     if (!buffers)
         return;
-    pthread_mutex_lock(&buffers->lock);
+    bz_lock(&buffers->lock);
     buffers->is_closed = true;
     unlock(buffers);
 }
@@ -71,7 +70,7 @@ static void give_back(void *owner) {
     bz_buffers *buffers = b->home;
     if (atomic_fetch_sub_explicit(&b->values, 1, memory_order_acq_rel) > 1)
         return;
-    pthread_mutex_lock(&buffers->lock);
+    bz_lock(&buffers->lock);
     b->next = buffers->idle;
     buffers->idle = b;
     buffers->lent--;
@@ -122,7 +121,7 @@ braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t 
     braze_value *value = bz_value_borrow(like, err);
     if (!value)
         return NULL;
-    pthread_mutex_lock(&buffers->lock);
+    bz_lock(&buffers->lock);
     buffer *b = reuse(buffers, bytes);
     b = b ? b : make(buffers, bytes, err);
     if (!b && buffers->idle) {
@@ -134,7 +133,7 @@ braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t 
         buffers->lent_bytes += b->bytes;
         buffers->peak_bytes = buffers->lent_bytes > buffers->peak_bytes ? buffers->lent_bytes : buffers->peak_bytes;
     }
-    pthread_mutex_unlock(&buffers->lock);
+    bz_unlock(&buffers->lock);
     if (!b) {
         bz_value_release(value);
         return NULL;
@@ -153,9 +152,9 @@ void bz_buffer_outgrown(bz_buffers *buffers, const braze_value *value) {
     buffer *b = bz_is_buffer(value) ? value->owner : NULL;
     if (!b || b->home != buffers)
         return;
-    pthread_mutex_lock(&buffers->lock);
+    bz_lock(&buffers->lock);
     b->serial = buffers->made++;
-    pthread_mutex_unlock(&buffers->lock);
+    bz_unlock(&buffers->lock);
 }
 
 braze_value *bz_buffer_share(const braze_value *value, const bz_tensor *like, bz_error *err) {

@@ -82,6 +82,7 @@ void bz_context_destroy(braze_context *context) {
     bz_free(context->inputs);
     bz_free(context->is_state);
     bz_free(context->first_values.items);
+    bz_free(context->journal.log.items);
     bz_free(context->slots);
     bz_free(context->filled.items);
     bz_free(context->trail.items);
@@ -200,8 +201,10 @@ static bool enqueue_run(braze_context *context, bz_error *err) {
     context->runs++;
     bz_watch_start(&context->watch, context->model->options.time_limit);
     context->trail.count = 0;
+    bz_watch *outer = bz_watch_use(&context->watch);
     bool done =
         bz_run_graph(context, main_graph(context), results_of(context), context->inputs, context->outputs.items, err);
+    bz_watch_use(outer);
     /* Now, while the inputs that they may share memory with are sure to be there. */
     for (size_t i = 0; done && i < context->results.count; i++) {
         braze_value *shared = context->outputs.items[i];
@@ -220,17 +223,23 @@ static bool run(braze_context *context, void *const *stream, bz_error *err) {
     bz_device *device = context->model->device;
     bz_error later;
     drop_outputs(context);
-    if (!bz_begin_state(context, err) || !bz_check_inputs_set(context, err))
-        return bz_end_state(context, false, err);
+    if (!bz_check_standing(context, err))
+        return bz_fail_in(err, "%s", context->model->source->path);
+    if (!bz_begin_state(context, err) || !bz_check_inputs_set(context, err)) {
+        bz_end_state(context, false);
+        return false;
+    }
+    uint64_t draws = context->random_state[1];
     bool done = bz_device_enter(device, err) &&
                 (!stream || device->calls->order(context->stream, *stream, true, err)) && enqueue_run(context, err) &&
-                (stream || settle_and_check(context, err));
-    /* Keeping an input may copy it. */
-    done = bz_end_state(context, done, err) &&
-           (stream ? device->calls->order(context->stream, *stream, false, err) : bz_settle(context, err));
+                bz_keep_state(context, err) &&
+                (stream ? device->calls->order(context->stream, *stream, false, err) : settle_and_check(context, err));
+    if (!done)
+        bz_settle(context, &later);
+    bz_end_state(context, done);
     if (done)
         return true;
-    bz_settle(context, &later);
+    context->random_state[1] = draws;
     drop_outputs(context);
     return bz_fail_in(err, "%s", context->model->source->path);
 }

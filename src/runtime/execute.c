@@ -83,9 +83,36 @@ static bool bind_output(braze_context *context, bz_program *program, size_t inde
                 : bz_buffers_take(context->buffers, &like, bound_bytes(g, v), err);
     if (value && state)
         value->logical = state->logical;
-    if (extends)
+    if (extends && value) {
+        const bz_tensor *old = &context->slots[program->aliases[index]->input_id]->tensor;
+        program->old_bytes[index] = value->tensor.data == old->data ? bz_tensor_bytes(old) : 0;
         program->held[state->input] = bz_value_retain(value);
+    }
     return value != NULL;
+}
+
+/* A state that grows is written past its end, or where a shorter row of its batch is padded, so nothing of it is lost.
+ */
+static bool overwrites_state(const bz_program *program) {
+    const bz_graph *g = bz_plan_graph(program->plan);
+    for (size_t i = 0; program->old_bytes && i < g->outputs.count; i++)
+        if (program->old_bytes[i] &&
+            program->old_bytes[i] >= bz_tensor_bytes(&program->held[g->inputs.count + i]->tensor))
+            return true;
+    return false;
+}
+
+static bool launch(braze_context *context, const bz_program *program, const int64_t *extents, bz_error *err) {
+    bz_journal *journal = &context->journal;
+    journal->old_bytes = bz_device_is_host(context->model->device) ? program->old_bytes : NULL;
+    journal->has_written = false;
+    bool is_final = !journal->old_bytes && overwrites_state(program);
+    bz_bindings bindings = {
+        extents,        program->addresses, program->addresses + bz_plan_graph(program->plan)->inputs.count,
+        context->arena, &context->watch,    .journal = journal->old_bytes || is_final ? journal : NULL};
+    bool done = (context->is_profiling ? bz_plan_profile : bz_plan_enqueue)(program->plan, &bindings, err);
+    context->overwrote_state |= is_final && journal->has_written;
+    return done;
 }
 
 /* Leaves the plan's inputs and outputs in program->held. */
@@ -108,9 +135,7 @@ static bool enqueue(braze_context *context, bz_program *program, const int64_t *
         return false;
     program->last_run = context->runs;
     program->is_unchecked = context->is_busy = true;
-    bz_bindings bindings = {extents, program->addresses, program->addresses + g->inputs.count, context->arena,
-                            &context->watch};
-    return (context->is_profiling ? bz_plan_profile : bz_plan_enqueue)(program->plan, &bindings, err);
+    return launch(context, program, extents, err);
 }
 
 static braze_value *exported(braze_context *context, const bz_program *program, const bz_export *export,

@@ -1,6 +1,7 @@
 #include "runtime/guards.h"
 
-#include <pthread.h>
+#include "os/lock.h"
+
 #include <string.h>
 
 enum { GUARD = BZ_ALIGNMENT, JUNK = 0xff /* NaN in every float type */, JUNK_BYTES = 4096 };
@@ -38,9 +39,9 @@ static void *allocate(bz_device *device, size_t bytes, bool shared, bz_error *er
     char *memory = g->inner->allocate(device, shared ? bytes : whole, shared, err);
     if (shared || !memory)
         return memory;
-    pthread_mutex_lock(&g->lock);
+    bz_lock(&g->lock);
     bool done = fill(g, memory, whole, err) && bz_push(&g->allocations, err, (allocation){memory + GUARD, bytes});
-    pthread_mutex_unlock(&g->lock);
+    bz_unlock(&g->lock);
     if (!done)
         g->inner->release(device, memory, false);
     return done ? memory + GUARD : NULL;
@@ -49,11 +50,11 @@ static void *allocate(bz_device *device, size_t bytes, bool shared, bz_error *er
 static void release(bz_device *device, void *memory, bool shared) {
     guards *g = guards_of(device);
     if (memory && !shared) {
-        pthread_mutex_lock(&g->lock);
+        bz_lock(&g->lock);
         for (size_t i = 0; i < g->allocations.count; i++)
             if (g->allocations.items[i].start == memory)
                 g->allocations.items[i] = g->allocations.items[--g->allocations.count];
-        pthread_mutex_unlock(&g->lock);
+        bz_unlock(&g->lock);
         memory = (char *)memory - GUARD;
     }
     g->inner->release(device, memory, shared);
@@ -99,10 +100,10 @@ bool bz_check_guards(bz_device *device, bz_error *err) {
         return true;
     guards *g = guards_of(device);
     bool sound = true;
-    pthread_mutex_lock(&g->lock);
+    bz_lock(&g->lock);
     for (size_t i = 0; sound && i < g->allocations.count; i++)
         sound =
             check_guard(g, &g->allocations.items[i], false, err) && check_guard(g, &g->allocations.items[i], true, err);
-    pthread_mutex_unlock(&g->lock);
+    bz_unlock(&g->lock);
     return sound;
 }

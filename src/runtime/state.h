@@ -53,7 +53,8 @@ typedef struct bz_program {
     const bz_alias **aliases;
     bz_state_output *states;
     int *updates;
-    int64_t serial; /* the order in which those at one place were made */
+    size_t *old_bytes; /* in this run: how much of its memory is the old state's */
+    int64_t serial;    /* the order in which those at one place were made */
     int64_t last_run;
     bool is_unchecked;
 } bz_program;
@@ -70,17 +71,27 @@ typedef struct bz_whole_plan {
 } bz_whole_plan;
 enum { BZ_WHOLE_PLANS = 16 };
 
+/* Of a context's state, or of the weights that its jobs update. */
+typedef enum bz_state_standing {
+    BZ_STATE_SOUND,
+    BZ_STATE_AT_RISK, /* it has been changed for good by work that may yet fail */
+    BZ_STATE_LOST,    /* and that did */
+    BZ_WEIGHTS_LOST,
+} bz_state_standing;
+
 struct braze_context {
     braze_model *model;
     bz_stream *stream;
     bz_buffers *buffers;
     void *arena; /* shared by all plans */
     size_t arena_bytes;
-    bz_value_facts *facts;              /* the model's, or a copy once a value is exposed */
-    BZ_LIST(int) results;               /* the main graph's outputs, then the exposed values */
-    braze_value **inputs;               /* by position */
-    bool *is_state;                     /* likewise */
-    BZ_LIST(int) first_values;          /* the positions of the state that this run began with zeros */
+    bz_value_facts *facts;     /* the model's, or a copy once a value is exposed */
+    BZ_LIST(int) results;      /* the main graph's outputs, then the exposed values */
+    braze_value **inputs;      /* by position */
+    bool *is_state;            /* likewise */
+    BZ_LIST(int) first_values; /* the positions of the state that this run began with zeros */
+    bz_journal journal;        /* of this run */
+    bz_state_standing standing;
     bz_growth growth;                   /* of this run */
     BZ_LIST(braze_value *) outputs;     /* of the last run, as `results` */
     braze_value **slots;                /* by value number; all NULL between runs */
@@ -93,7 +104,8 @@ struct braze_context {
     bz_whole_plan whole_plans[BZ_WHOLE_PLANS];
     uint64_t random_state[2];
     int64_t runs, plans_made;
-    bool is_busy; /* work has been enqueued since the last wait */
+    bool is_busy;         /* work has been enqueued since the last wait */
+    bool overwrote_state; /* in this run, beyond what the journal keeps */
     bool is_profiling;
 };
 
@@ -121,6 +133,8 @@ bool bz_check_inputs_set(const braze_context *context, bz_error *err);
 /* Runs a graph. An input may be NULL if it has a default. Each of `outputs`, one for each result, gets a reference. */
 bool bz_run_graph(braze_context *context, const bz_source_graph *graph, bz_ids results, braze_value *const *inputs,
                   braze_value **outputs, bz_error *err);
+/* Fails if a failure has left the state, or a trainer's weights, half written. */
+bool bz_check_standing(const braze_context *context, bz_error *err);
 /* Waits for the enqueued work, and fails if any of it met a fault. */
 bool bz_settle(braze_context *context, bz_error *err);
 /* A new reference to `value` in host memory, as the model sees it. */

@@ -71,6 +71,7 @@ static bool make_first_value(braze_context *context, const bz_alias *alias, bz_e
 
 bool bz_begin_state(braze_context *context, bz_error *err) {
     context->growth = (bz_growth){0};
+    context->overwrote_state = false;
     EACH_ALIAS (alias, context->model) {
         const braze_value *value = context->inputs[alias->input];
         if (!value && !make_first_value(context, alias, err))
@@ -106,20 +107,49 @@ static braze_value *next_value(const braze_context *context, const bz_alias *ali
     return output && output->kind == BRAZE_TENSOR && bz_tensor_count(&output->tensor) == 0 ? NULL : output;
 }
 
-bool bz_end_state(braze_context *context, bool done, bz_error *err) {
+bool bz_keep_state(braze_context *context, bz_error *err) {
     while (context->first_values.count)
         replace_input(context, context->first_values.items[--context->first_values.count], NULL);
     EACH_ALIAS (alias, context->model)
-        done = done && (next_value(context, alias) || keep(context, alias->input, err));
+        if (!next_value(context, alias) && !keep(context, alias->input, err))
+            return false;
+    return true;
+}
+
+void bz_end_state(braze_context *context, bool done) {
+    if (!context->model->aliases.count)
+        return;
+    if (!done) {
+        bz_journal_undo(&context->journal);
+        while (context->first_values.count)
+            replace_input(context, context->first_values.items[--context->first_values.count], NULL);
+        if (context->overwrote_state)
+            context->standing = BZ_STATE_LOST;
+        return;
+    }
+    bz_journal_forget(&context->journal);
     EACH_ALIAS (alias, context->model)
-        if (done && next_value(context, alias))
+        if (next_value(context, alias))
             replace_input(context, alias->input, bz_value_retain(next_value(context, alias)));
-    return done;
+    if (context->is_busy && !bz_device_is_host(context->model->device))
+        context->standing = BZ_STATE_AT_RISK;
+}
+
+bool bz_check_standing(const braze_context *context, bz_error *err) {
+    if (context->standing == BZ_WEIGHTS_LOST)
+        return bz_fail(err, BRAZE_DEVICE_FAILED,
+                       "an earlier step failed in the middle of its update, so this trainer neither goes on nor saves; "
+                       "make a new one, and load the last checkpoint");
+    return context->standing != BZ_STATE_LOST ||
+           bz_fail(err, BRAZE_DEVICE_FAILED,
+                   "an earlier run failed on the GPU after it had changed the state; reset the state to go on");
 }
 
 void bz_context_reset(braze_context *context) {
     EACH_ALIAS (alias, context->model)
         replace_input(context, alias->input, NULL);
+    if (context->standing != BZ_WEIGHTS_LOST)
+        context->standing = BZ_STATE_SOUND;
 }
 
 /* The input of the core graph that has the old state, if its memory can go to `output`; else -1. */
@@ -146,7 +176,8 @@ bool bz_plan_state(braze_context *context, bz_program *program, bz_graph **g, bz
     program->states = bz_arena_allocate(&segment->arena, count, sizeof *program->states, err);
     program->aliases = bz_arena_allocate(&segment->arena, count, sizeof(bz_alias *), err);
     program->updates = bz_arena_allocate(&segment->arena, count, sizeof *program->updates, err);
-    if (!program->states || !program->aliases || !program->updates)
+    program->old_bytes = bz_arena_allocate(&segment->arena, count, sizeof *program->old_bytes, err);
+    if (!program->states || !program->aliases || !program->updates || !program->old_bytes)
         return false;
     for (size_t i = 0; i < segment->exports.count; i++) {
         const bz_export *e = &segment->exports.items[i];

@@ -18,6 +18,8 @@ bool bz_settle(braze_context *context, bz_error *err) {
         program->is_unchecked = false;
     }
     context->unchecked.count = 0;
+    if (context->standing == BZ_STATE_AT_RISK)
+        context->standing = sound ? BZ_STATE_SOUND : BZ_STATE_LOST;
     return sound;
 }
 
@@ -126,7 +128,8 @@ braze_value *bz_detach(braze_context *context, braze_value *value, bz_error *err
 }
 
 braze_value *bz_context_move(braze_context *context, braze_value *value, braze_place place, bz_error *err) {
-    if (!bz_device_enter(context->model->device, err))
+    if ((context->standing == BZ_WEIGHTS_LOST && !bz_check_standing(context, err)) ||
+        !bz_device_enter(context->model->device, err))
         return NULL;
     braze_value *logical =
         place == BRAZE_ON_HOST || value->logical.type ? bz_to_host(context, value, err) : bz_value_retain(value);

@@ -165,11 +165,39 @@ static bool enqueue(braze_context *context, const bz_job *job, bz_plan *plan, br
         addresses[i] = done ? held[i]->tensor.data : NULL;
     }
     context->is_busy = true;
-    bz_bindings bindings = {g->variables.example, addresses, addresses + inputs, context->arena,
-                            .meeting = job->meeting};
+    /* Ranks that have met wait for one another's launches, so none may stop alone. */
+    bz_bindings bindings = {g->variables.example,
+                            addresses,
+                            addresses + inputs,
+                            context->arena,
+                            job->meeting ? NULL : &context->watch,
+                            job->meeting,
+                            &context->journal};
     done = done && (context->is_profiling ? bz_plan_profile : bz_plan_enqueue)(plan, &bindings, err);
     bz_free(addresses);
     return done;
+}
+
+/* Takes over `value`. After an update nothing may fail for want of memory, so `room` was made before it. */
+static braze_value *deliver(braze_context *context, braze_value *value, braze_value *room, braze_place place,
+                            bz_error *err) {
+    braze_value *moved = room ? NULL : bz_context_move(context, value, place, err);
+    for (int tries = 0; room && !moved && tries < 2; tries++)
+        if (context->model->device->calls->copy(context->stream, room->tensor.data, value->tensor.data,
+                                                bz_tensor_bytes(&room->tensor), BZ_DEVICE_TO_HOST, err))
+            moved = bz_value_retain(room);
+    bz_value_release(value);
+    return moved;
+}
+
+/* NULL in *room where the output needs none. */
+static bool make_room(const braze_context *context, const bz_job *job, const bz_graph *g, braze_place place,
+                      braze_value **room, bz_error *err) {
+    if (!job->state_count || place != BRAZE_ON_HOST || bz_device_is_host(context->model->device))
+        return true;
+    bz_value v = g->outputs.items[job->state_count];
+    bz_tensor like = bz_shape_tensor(&v->shape, g->variables.example, v->type, NULL);
+    return (*room = bz_value_create(like.type, like.rank, like.dims, err)) != NULL;
 }
 
 static bool run_plan(braze_context *context, const bz_job *job, bz_plan *plan, braze_place place, braze_value **outputs,
@@ -180,14 +208,18 @@ static bool run_plan(braze_context *context, const bz_job *job, bz_plan *plan, b
     if (!held)
         return false;
     bz_error later;
-    bool done = enqueue(context, job, plan, held, err);
-    done = bz_settle(context, done ? err : &later) && done;
-    done = bz_plan_check(plan, done ? err : &later) && done && bz_check_guards(context->model->device, err);
-    for (size_t i = first_own; done && i < count; i++) {
-        braze_value *moved = bz_context_move(context, held[i], place, err);
-        bz_value_release(held[i]);
-        done = (held[i] = moved) != NULL;
-    }
+    braze_value *room = NULL;
+    context->journal.old_bytes = NULL;
+    context->journal.has_written = false;
+    bool has_ended = make_room(context, job, g, place, &room, err) && enqueue(context, job, plan, held, err);
+    has_ended = bz_settle(context, has_ended ? err : &later) && has_ended;
+    bool has_fault = !bz_plan_check(plan, has_ended ? err : &later);
+    bool done = has_ended && !has_fault && bz_check_guards(context->model->device, err);
+    for (size_t i = first_own; done && i < count; i++)
+        done = (held[i] = deliver(context, held[i], i == first_own ? room : NULL, place, err)) != NULL;
+    bz_value_release(room);
+    if (!done && context->journal.has_written && !(has_ended && has_fault))
+        context->standing = BZ_WEIGHTS_LOST;
     for (size_t i = 0; i < count; i++)
         if (done && i >= first_own)
             outputs[i - first_own] = held[i];
@@ -198,7 +230,12 @@ static bool run_plan(braze_context *context, const bz_job *job, bz_plan *plan, b
 }
 
 bool bz_job_run(braze_context *context, const bz_job *job, braze_place place, braze_value **outputs, bz_error *err) {
-    bz_plan *plan = bz_device_enter(context->model->device, err) ? find_plan(context, job, err) : NULL;
+    bz_watch_start(&context->watch, context->model->options.time_limit);
+    bz_watch *outer = bz_watch_use(&context->watch);
+    bz_plan *plan = bz_check_standing(context, err) && bz_device_enter(context->model->device, err)
+                        ? find_plan(context, job, err)
+                        : NULL;
+    bz_watch_use(outer);
     return (plan && run_plan(context, job, plan, place, outputs, err)) ||
            bz_fail_in(err, "%s", context->model->source->path);
 }

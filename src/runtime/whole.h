@@ -19,7 +19,9 @@ struct bz_job {
     bz_mode mode;
     bz_ids results;               /* the model's values that `finish` gets */
     BZ_LIST(bz_operand) operands; /* the inputs of the core graph */
-    int state_count;              /* so many first operands are in device memory, and are updated in place */
+    /* So many first operands are in device memory, and are updated in place. A job that has any has one output of its
+     * own, and its graph leaves them alone when a kernel meets a fault. */
+    int state_count;
     /* Gives `g` its outputs: the new value of each piece of state, and then the job's own.
      * `values` are the results, and then what the model's nodes add to each piece of state. */
     void (*finish)(bz_graph *g, const bz_job *job, const bz_value *values);
@@ -35,7 +37,8 @@ bool bz_job_add_inputs(bz_job *job, const braze_context *context, bz_error *err)
 bool bz_job_add_random_state(bz_job *job, uint64_t entropy, uint64_t uses, bz_error *err);
 /* The operand that stands for a value of the model, or BZ_ABSENT. */
 int bz_job_find(const bz_job *job, int source);
-/* Plans if need be, runs and waits. On success each of `outputs`, the job's own, gets a reference. */
+/* Plans if need be, runs and waits. On success each of `outputs`, the job's own, gets a reference. A failure
+ * leaves the state as it was, or else makes the context refuse all further work. */
 bool bz_job_run(braze_context *context, const bz_job *job, braze_place place, braze_value **outputs, bz_error *err);
 /* The plan that the last job ran, or NULL. */
 const bz_plan *bz_last_job_plan(const braze_context *context);

@@ -121,5 +121,8 @@ bool bz_run_in_step(braze_trainer *trainer, bz_job *job, bool is_well, braze_val
     /* After a fault in the data every launch has still run. After anything else, the others may be waiting for one. */
     if (!is_well && meeting.has_agreed && err->status != BRAZE_BAD_INPUT)
         bz_ranks_abandon(err);
-    return bz_ranks_agree(is_well, err);
+    bool is_agreed = bz_ranks_agree(is_well, err);
+    if (is_well && !is_agreed && err->status != BRAZE_BAD_INPUT) /* this rank has updated, perhaps from half a sum */
+        trainer->context->standing = BZ_WEIGHTS_LOST;
+    return is_agreed;
 }

@@ -5,6 +5,7 @@
 #include "allocations.h"
 #include "backends/gpu/device/vendor.h"
 #include "formats/onnx/tensor.h"
+#include "train/trainer.h"
 
 #include <dlfcn.h>
 #include <math.h>
@@ -82,23 +83,46 @@ static void run(braze_model *model, braze_value *x) {
     braze_context_free(context);
 }
 
-/* A step that failed may have made a part of its update, so the next loss is the first or a little less. */
+/* A wait that fails is a lost device, with an update of which nothing is known. */
+static bool is_refused_for_good(braze_trainer *trainer, braze_value *labels) {
+    char path[] = "/tmp/braze-faults-XXXXXX";
+    double loss;
+    if (!strstr(braze_last_error(), "StreamSynchronize") || bz_trainer_context(trainer)->standing != BZ_WEIGHTS_LOST)
+        return false;
+    assert_int_equal(braze_trainer_step(trainer, labels, &loss), BRAZE_DEVICE_FAILED);
+    assert_int_equal(close(mkstemp(path)), 0);
+    assert_int_equal(braze_trainer_save(trainer, path), BRAZE_DEVICE_FAILED);
+    assert_int_equal(braze_trainer_save_checkpoint(trainer, path), BRAZE_DEVICE_FAILED);
+    assert_non_null(strstr(braze_last_error(), "neither goes on nor saves"));
+    assert_int_equal(unlink(path), 0);
+    return true;
+}
+
+/* A step that failed has changed nothing, so the losses are those of the round in which no call failed. */
 static void train(braze_model *model, braze_value *x) {
     static const char *const settings[] = {"loss", "squared_error", "lr", "0.001", NULL};
     static const float zeros[BZ_COUNT(output)];
     braze_trainer *trainer;
     braze_value *labels;
-    double losses[2], expected = 0;
+    static double unharmed[3];
+    double expected = 0;
     for (size_t i = 0; i < BZ_COUNT(output); i++)
         expected += output[i] * output[i] / 6;
     insist(braze_value_wrap(BRAZE_FLOAT32, 3, (int64_t[]){1, 3, 2}, zeros, &labels));
     insist(braze_trainer_create(model, settings, &trainer));
     insist(braze_trainer_set_input(trainer, "x", x));
-    for (int i = 0; i < 2; i++)
-        insist(braze_trainer_step(trainer, labels, &losses[i]));
-    if (!(losses[0] < expected + 1e-4 && losses[1] < losses[0] && losses[1] > 0.9 * expected))
-        fail_msg("with call %ld failing, the losses are %g and %g, from %g", failing_call, losses[0], losses[1],
-                 expected);
+    for (size_t i = 0; i < BZ_COUNT(unharmed); i++) {
+        double loss = 0;
+        braze_status status = braze_trainer_step(trainer, labels, &loss);
+        if (status != BRAZE_OK && is_refused_for_good(trainer, labels))
+            break;
+        for (bool has_tried = false; needs_another_try(status, &has_tried);)
+            status = braze_trainer_step(trainer, labels, &loss);
+        unharmed[i] = failing_call ? unharmed[i] : loss;
+        if (fabs(loss - unharmed[i]) > 1e-5)
+            fail_msg("with call %ld failing, loss %zu is %.9g and not %.9g", failing_call, i + 1, loss, unharmed[i]);
+    }
+    assert_true(fabs(unharmed[0] - expected) < 1e-4 && unharmed[1] < expected - 0.1);
     braze_trainer_free(trainer);
     braze_value_free(labels);
 }

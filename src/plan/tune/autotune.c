@@ -207,7 +207,7 @@ static bool is_admitted(const search *c, candidate *tried) {
 static const candidate *build_candidates(search *c) {
     const candidate *judge = NULL;
     candidate *first = c->candidates.items, *end = first + c->candidates.count;
-    for (candidate *tried = first; tried < end; tried++)
+    for (candidate *tried = first; tried < end && bz_may_go_on(&tried->reason); tried++)
         tried->kernel = tried->engine->build(&c->env, &c->step->problem, &tried->choice, &tried->reason);
     for (candidate *tried = first; tried < end; tried++) {
         if (tried->kernel && !is_admitted(c, tried)) {
@@ -232,7 +232,7 @@ static const candidate *race(search *c) {
     double best = INFINITY;
     for (size_t i = 0; i < c->candidates.count; i++) {
         candidate *tried = &c->candidates.items[i];
-        if (tried->kernel)
+        if (tried->kernel && bz_may_go_on(&tried->reason))
             try_candidate(c, tried, best);
         guess = tried->is_guess && tried->seconds > 0 ? tried : guess;
         if (tried->seconds > 0 && score(c, tried) < best) {

@@ -2,9 +2,9 @@
  * so one that an upgrade of Braze or of a vendor's library has made stale is a miss, and all others stay valid. */
 #include "base/digest.h"
 #include "os/clock.h"
+#include "os/lock.h"
 #include "plan/tune/autotune.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -94,8 +94,9 @@ static bool measure(bz_plan *plan, bz_step *step, bz_hash key, bz_autotune_setti
     bz_tuner *tuner = plan->options.tuner;
     bz_verdict winner = {0};
     double start = bz_seconds();
-    if (!bz_plan_describe(plan, step, err) || !bz_autotune_step(plan, step, &setting, &winner, err))
-        return false;
+    if (!bz_plan_describe(plan, step, err) || !bz_autotune_step(plan, step, &setting, &winner, err) ||
+        !bz_may_go_on(err))
+        return false; /* the winner of a race that was cut short is not remembered */
     tuner->spent += bz_seconds() - start - setting.waited;
     if (!winner.engine[0])
         return true;
@@ -110,14 +111,16 @@ static bool measure(bz_plan *plan, bz_step *step, bz_hash key, bz_autotune_setti
 static bool tune_step(bz_plan *plan, bz_step *step, bz_hash key, int number, bz_error *err) {
     bz_tuner *tuner = plan->options.tuner;
     const bz_tuning *tuning = &tuner->tuning;
-    pthread_mutex_lock(&tuner->lock);
+    if (!bz_may_go_on(err))
+        return false;
+    bz_lock(&tuner->lock);
     const bz_verdict *verdict = recall(tuner, key);
     step->report.basis = !verdict ? BZ_GUESSED : follow(plan, step, verdict) ? BZ_MEASURED : BZ_STALE;
     bool is_due = (tuning->measures || step->preference.measures) && step->report.basis != BZ_MEASURED &&
                   (tuning->budget == 0 || tuner->spent < tuning->budget);
     bool done = !is_due || measure(plan, step, key,
                                    (bz_autotune_setting){tuning, tuner->cache, number, (int)plan->steps.count}, err);
-    pthread_mutex_unlock(&tuner->lock);
+    bz_unlock(&tuner->lock);
     return done;
 }
 

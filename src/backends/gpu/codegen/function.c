@@ -2,6 +2,7 @@
 #include "backends/gpu/codegen/function.h"
 
 #include "base/digest.h"
+#include "base/watch.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +10,7 @@
 
 typedef BZ_LIST(bz_gpu_function *) function_list;
 
+/* A fork need not wait for these locks, since a child is refused the device before it comes to them. */
 struct bz_gpu_functions {
     pthread_mutex_t lock; /* over what follows, up to `pending` */
     bz_table by_text;
@@ -93,6 +95,7 @@ typedef struct program {
     bz_gpu *gpu;
     bz_gpu_function **functions;
     size_t count;
+    atomic_bool *is_stopped; /* shared by those that are compiled side by side */
 } program;
 
 void bz_gpu_function_succeed(bz_gpu_function *f) {
@@ -162,9 +165,15 @@ static void build_program(const program *p) {
             note_failure(p->functions[i], &err);
 }
 
+/* Only the run's own thread has its watch, and tells the others. What is left out stays pending. */
 static void build_task(void *programs, int64_t index, int thread) {
     (void)thread;
-    build_program((const program *)programs + index);
+    const program *p = (const program *)programs + index;
+    bz_error ignored;
+    if (!bz_may_go_on(&ignored))
+        atomic_store(p->is_stopped, true);
+    if (!atomic_load(p->is_stopped))
+        build_program(p);
 }
 
 /* Within a library the order is that of the hashes, which spreads the costly kernels over the programs. */
@@ -179,18 +188,16 @@ static int by_library(const void *left, const void *right) {
 static void build_all(bz_gpu *gpu, function_list *list, program *programs, bz_pool *pool) {
     int64_t count = 0, threads = pool ? bz_pool_size(pool) : 1;
     int64_t most = gpu->folder ? 1 : BZ_GPU_MOST_IN_A_PROGRAM; /* people read kernels one at a time */
+    atomic_bool is_stopped = false;
     qsort((void *)list->items, list->count, sizeof list->items[0], by_library);
     for (size_t first = 0, end = 0; first < list->count; first = end) {
         while (end < list->count && list->items[end]->library == list->items[first]->library)
             end++;
         size_t share = (size_t)bz_min(bz_ceil_div((int64_t)(end - first), threads), most);
         for (size_t at = first; at < end; at += share)
-            programs[count++] = (program){gpu, list->items + at, end - at < share ? end - at : share};
+            programs[count++] = (program){gpu, list->items + at, end - at < share ? end - at : share, &is_stopped};
     }
-    if (pool)
-        bz_pool_run(pool, count, build_task, programs);
-    for (int64_t i = 0; !pool && i < count; i++)
-        build_program(&programs[i]);
+    bz_pool_run(pool, count, build_task, programs);
 }
 
 static void drop_done(function_list *list) {
@@ -218,7 +225,7 @@ static bool build_pending(bz_gpu *gpu, bz_pool *pool, bz_error *err) {
     program *programs = ok ? bz_allocate(list.count, sizeof *programs, err) : NULL;
     if (programs && list.count > 0)
         build_all(gpu, &list, programs, pool);
-    ok = programs != NULL;
+    ok = programs && bz_may_go_on(err);
     bz_free(programs);
     bz_free((void *)list.items);
     return ok;
