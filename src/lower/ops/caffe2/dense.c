@@ -88,7 +88,7 @@ static void batch_norm(bz_graph *g, bz_site *n) {
             mean = bz_div(g, per_channel(g, n, 5, x), count);
             variance = bz_unary(g, BZ_RELU, bz_sub(g, bz_div(g, per_channel(g, n, 6, x), count), bz_square(g, mean)));
         } else {
-            bz_moments batch = bz_batch_moments(g, x, bz_axes_from(0, x->shape.rank - 1));
+            bz_moments batch = bz_moments_of(g, x, bz_axes_from(0, x->shape.rank - 1));
             mean = bz_reshape(g, batch.mean, mean->shape);
             variance = bz_reshape(g, batch.variance, variance->shape);
         }
