@@ -1,4 +1,4 @@
-"""Checks Braze's results on the benchmark set against PyTorch's in fp32 on the CPU, without timing anything."""
+"""Checks Braze's results on the benchmark set against PyTorch's in fp32, without timing anything."""
 
 import argparse
 import os
@@ -34,7 +34,7 @@ def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]
         for size in arguments.batch:
             model = braze.load(folder / models.ONNX_FILE, **options)
             batch = models.Batch.read(folder, size)
-            error = batch.error(model.run({batch.input_name: batch.input}))
+            error = batch.error(model.run(batch.inputs))
             verdict = runner.judge(error, allowed_error(folder, batch, precision, model.device))
             yield {"precision": precision, "batch": size, "device": model.device, **verdict}
 
@@ -46,7 +46,7 @@ def main() -> int:
     parser.add_argument("--batch", nargs="+", type=int, default=[1])
     parser.add_argument("--jobs", type=int, default=max(1, len(os.sched_getaffinity(0)) // 2), help="models at once")
     arguments = parser.parse_args()
-    heading = "Largest error over largest value, against PyTorch in fp32 on the CPU."
+    heading = "Largest error over largest value, against PyTorch in fp32."
     return runner.run(arguments, measure, heading, COLUMNS, arguments.jobs)
 
 

@@ -49,7 +49,12 @@ def load_openvino(path: Path, arguments: argparse.Namespace) -> tuple[Run, str]:
     core = openvino.Core()
     model = core.read_model(path)
     # Told the batch, as Braze is by its first run. Left to itself, OpenVINO picks bf16 where the processor has it.
-    model.reshape([arguments.batch, *(dim.get_length() for dim in list(model.input().partial_shape)[1:])])
+    model.reshape(
+        {
+            port.any_name: [arguments.batch, *(dim.get_length() for dim in list(port.partial_shape)[1:])]
+            for port in model.inputs
+        }
+    )
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": arguments.threads}
     if arguments.threads == len(os.sched_getaffinity(0)):
         settings["ENABLE_HYPER_THREADING"] = True
@@ -105,8 +110,9 @@ def touch_memory(megabytes: float) -> None:
 
 
 def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]:
+    arguments.batch = arguments.batch or models.workload(arguments.worker, arguments.sizes).batch
     batch = models.Batch.read(folder, arguments.batch)
-    inputs = {batch.input_name: batch.input}
+    inputs = batch.inputs
     row: runner.Row = {"batch": arguments.batch, "threads": arguments.threads}
     (folder / models.ONNX_FILE).read_bytes()  # so that the first contestant does not pay for the disk
     silence_peers()
@@ -142,11 +148,11 @@ def main() -> int:
     installed = [name for name in peers if importlib.util.find_spec(name)]
     parser = runner.parser(__doc__)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--batch", type=int, help="default: 1, or the model's own in the wide set")
     parser.add_argument("--rounds", type=int, default=5, help="how often the contestants take turns")
     parser.add_argument("--peers", nargs="*", choices=peers, default=installed)
     arguments = parser.parse_args()
-    columns = [Column("error", "error", ".1e")]
+    columns = [Column("batch", "batch", "d"), Column("error", "error", ".1e")]
     for suffix, title, digits in (("", "Braze", 2), ("_first", "Braze, first", 0)):
         columns.append(Column(f"braze{suffix}_ms", title, f".{digits}f"))
         for peer in arguments.peers:
@@ -155,7 +161,7 @@ def main() -> int:
     for peer in arguments.peers:
         columns += [Column(f"{peer}_mb", peer, ".0f"), Column(f"{peer}_mb_ratio", "ratio", ".2f", is_ratio=True)]
     heading = (
-        f"Milliseconds in fp32 at batch {arguments.batch} on {arguments.threads} threads: the median run, then loading "
+        f"Milliseconds in fp32 on {arguments.threads} threads: the median run, then loading "
         "and the first result.\nThen the share of a core that an idle model uses, and peak memory. "
         "A ratio is the peer's figure over Braze's."
     )

@@ -41,7 +41,7 @@ def prepare_batches(folder: Path, path: Path) -> list[models.Batch]:
     import torch
 
     network = torch.load(folder / models.MODULE_FILE, weights_only=False)
-    export.write_onnx(network, networks.random_input(folder.name, 1), path, {1: "sequence"})
+    export.write_onnx(network, {"input_ids": networks.random_input(folder.name, 1)}, path, {1: "sequence"})
     network.cuda()
     batches = []
     for length in random.Random(0).sample(range(2, LONGEST + 1), LENGTHS):
@@ -49,7 +49,7 @@ def prepare_batches(folder: Path, path: Path) -> list[models.Batch]:
         with torch.no_grad():
             expected = [y.cpu().numpy() for y in network(tokens.cuda())]
         outputs = dict(zip(network.output_names, expected, strict=True))
-        batches.append(models.Batch(network.input_name, tokens.numpy(), outputs))
+        batches.append(models.Batch({"input_ids": tokens.numpy()}, outputs))
     return batches
 
 
@@ -71,10 +71,10 @@ def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[runner.Row]
     model = braze.load(path, device="cuda", precision="fp16", engines=arguments.engines)
     ours, entries, memory = [], [0], []
     for batch in batches:
-        ours.append(milliseconds(partial(model.run, {batch.input_name: batch.input})))
+        ours.append(milliseconds(partial(model.run, batch.inputs)))
         entries.append(count_entries(cache))
         memory.append((free - torch.cuda.mem_get_info()[0]) / MEBIBYTE)
-    error = max(batch.error(model.run({batch.input_name: batch.input})) for batch in batches)
+    error = max(batch.error(model.run(batch.inputs)) for batch in batches)
     half = LENGTHS // 2
     yield runner.judge(error, allowed) | {
         "device": model.device,

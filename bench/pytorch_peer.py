@@ -8,7 +8,7 @@ import models
 import torch
 
 Call = Callable[[], Any]
-TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "tf32": torch.float32, "fp32": torch.float32}
+TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp64": torch.float64}
 
 
 def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
@@ -17,28 +17,35 @@ def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class PeerNetwork:
-    """The newest one decides whether the process uses TF32."""
+    """The newest one decides whether the process uses TF32. The precision "default" has it in convolutions only."""
 
     def __init__(self, folder: Path, device: str, precision: str = "fp16") -> None:
         torch.set_grad_enabled(False)
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
-        self.device, self.precision = device, precision
+        torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+        torch.backends.cudnn.allow_tf32 = precision in ("tf32", "default")
+        self.device, self.precision, self.type = device, precision, TYPES.get(precision, torch.float32)
         self.module = torch.load(folder / models.MODULE_FILE, weights_only=False, mmap=True)
-        self.module.to(device, TYPES[precision])
+        # As transformers loads them, rotary frequencies stay in fp32. In 16 bits, late positions get wrong angles.
+        frequencies = {path: buffer for path, buffer in self.module.named_buffers() if path.endswith("inv_freq")}
+        self.module.to(device, self.type)
+        for path, buffer in frequencies.items():
+            owner, _, name = path.rpartition(".")
+            setattr(self.module.get_submodule(owner), name, buffer.to(device))
         for weight in self.module.parameters():
             weight.data = _channels_last(weight.data)
 
     def call_with(self, batch: models.Batch, compile_mode: str | None = None) -> Call:
-        x = torch.from_numpy(batch.input).to(self.device)
-        x = _channels_last(x.to(TYPES[self.precision])) if x.is_floating_point() else x
+        inputs = [torch.from_numpy(x).to(self.device) for x in batch.inputs.values()]
+        inputs = [_channels_last(x.to(self.type)) if x.is_floating_point() else x for x in inputs]
         module = torch.compile(self.module, mode=compile_mode, dynamic=False) if compile_mode else self.module
-        return lambda: module(x)
+        return lambda: module(*inputs)
 
     def to_numpy(self, outputs: Any) -> dict[str, models.Array]:
-        return {name: y.float().cpu().numpy() for name, y in zip(self.module.output_names, outputs, strict=True)}
+        wide = torch.promote_types(self.type, torch.float32)
+        return {name: y.to(wide).cpu().numpy() for name, y in zip(self.module.output_names, outputs, strict=True)}
 
     def allowed_error(self, batch: models.Batch) -> float:
         """For Braze, in the same precision."""
-        if self.precision == "fp32":
+        if self.precision in ("fp32", "default"):
             return models.FP32_TOLERANCE
         return models.LOW_PRECISION_FACTOR * batch.error(self.to_numpy(self.call_with(batch)()))

@@ -29,8 +29,9 @@ def qdq_model(folder: Path) -> Path:
         return path
     from onnxruntime import quantization
 
-    batch = models.Batch.read(folder, export.SAMPLE_COUNT)
-    samples = ({batch.input_name: sample[None]} for sample in batch.input)
+    count = models.sample_count(folder.name)
+    batch = models.Batch.read(folder, count)
+    samples = ({name: x[row, None] for name, x in batch.inputs.items()} for row in range(count))
     reader = argparse.Namespace(get_next=lambda: next(samples, None))
     partial, unsigned = folder / "partial.onnx", quantization.QuantType.QUInt8
     quantization.quantize_static(folder / models.ONNX_FILE, partial, reader, per_channel=True, activation_type=unsigned)
@@ -47,8 +48,8 @@ def minilm_case(batch: int) -> tuple[Path, cpu.Arrays]:
 
 def cases(arguments: argparse.Namespace) -> Iterator[tuple[str, Path, cpu.Arrays]]:
     for name in arguments.models:
-        batch = models.Batch.read(arguments.dir / name, arguments.batch)
-        yield name, qdq_model(arguments.dir / name), {batch.input_name: batch.input}
+        folder = models.folder(arguments.dir, name, arguments.sizes)
+        yield name, qdq_model(folder), models.Batch.read(folder, arguments.batch).inputs
     if arguments.minilm:
         yield MINILM, *minilm_case(arguments.batch)
 
@@ -85,7 +86,7 @@ def main() -> int:
     arguments = parser.parse_args()
     sys.path.insert(0, str(runner.PACKAGE_FOLDER))
     cpu.silence_peers()
-    if not export.export_missing(arguments.dir, arguments.models):
+    if not export.export_missing(arguments.dir, arguments.models, arguments.sizes):
         return 1
     print(f"Milliseconds in 8 bits at batch {arguments.batch} on {arguments.threads} threads: the median run.")
     columns = [Column("cosine", "cosine", ".4f"), Column("braze_ms", "Braze", ".2f")]

@@ -7,7 +7,6 @@ import argparse
 import copy
 import functools
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -129,10 +128,9 @@ def race(steps: dict[str, Callable[[], float]], clock: Callable[[], float], roun
 
 
 def profile(contest: Contest, count: int) -> None:
-    build = Path(os.environ.get("BRAZE_BUILD", runner.PACKAGE_FOLDER.parent / "build"))
     flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in contest.options.items() if value]
     flags += [f"--momentum={MOMENTUM}", f"--shape=x={'x'.join(map(str, contest.x.shape))}", "--runs=1"]
-    command = [str(build / "braze"), "bench", str(contest.path), "--train", "--profile", "--json", *flags]
+    command = [str(runner.COMMAND), "bench", str(contest.path), "--train", "--profile", "--json", *flags]
     report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     print(f"\n{len(report['steps'])} steps take {sum(step['ms'] for step in report['steps']):.2f} ms, each on its own")
     for total in report["totals"][:count]:
