@@ -159,6 +159,38 @@ static int argsort(bz_translation *t, bz_value v) {
 
 static bool multiplies_codes(bz_value v) { return v->type != v->inputs[0]->type; }
 
+/* For views of bytes that were widened and had one zero point taken off: those views of the bytes. Else NULL. */
+static bz_value codes_in(bz_graph *g, bz_value v, bz_value *zero) {
+    if (bz_op_is_view(v->op)) {
+        bz_value codes = codes_in(g, v->inputs[0], zero);
+        return codes ? bz_copy_node(g, v, &codes) : NULL;
+    }
+    if (!bz_is_map(v, BZ_SUB) || !bz_is_map(v->inputs[0], BZ_CAST) || bz_shape_bound(g, &v->inputs[1]->shape) != 1)
+        return NULL;
+    bz_value codes = v->inputs[0]->inputs[0];
+    *zero = bz_cast(g, bz_reshape(g, v->inputs[1], (bz_shape){0}), codes->type);
+    return codes->type == BRAZE_UINT8 || codes->type == BRAZE_INT8 ? codes : NULL;
+}
+
+/* A convolution in int32, which is always one of centred codes. Its node is the last one added. */
+static int centred_convolution(bz_translation *t, bz_value x, bz_value w) {
+    bz_value x_zero = NULL, w_zero = NULL, x_codes = codes_in(t->g, x, &x_zero), w_codes = codes_in(t->g, w, &w_zero);
+    if (!w_codes && bz_is_constant(w)) { /* so small that it was folded */
+        bz_value lowest = bz_reduce(t->g, BZ_REDUCE_MIN, w, (1U << w->shape.rank) - 1);
+        lowest = bz_reshape(t->g, bz_binary(t->g, BZ_MIN, lowest, bz_like(t->g, w, 0)), (bz_shape){0});
+        w_codes = bz_cast(t->g, bz_sub(t->g, w, lowest), BRAZE_UINT8);
+        w_zero = bz_cast(t->g, bz_unary(t->g, BZ_NEG, lowest), BRAZE_UINT8);
+    }
+    if (!x_codes || !w_codes)
+        return bz_refuse(t, "ONNX convolves no integers but 8-bit codes");
+    int inputs[4];
+    inputs[0] = bz_write_channels_first(t, x_codes);
+    inputs[1] = bz_write_channels_first(t, w_codes);
+    inputs[2] = bz_write(t, x_zero);
+    inputs[3] = bz_write(t, w_zero);
+    return bz_emit(t, "ConvInteger", (bz_ids){inputs, BZ_COUNT(inputs)});
+}
+
 static int convolution(bz_translation *t, bz_value v) {
     bz_sliding s;
     bz_value input;
@@ -166,8 +198,15 @@ static int convolution(bz_translation *t, bz_value v) {
     if (!bz_explicit_window(t, v, &s, &input, extra))
         return BZ_ABSENT;
     bool is_transposed = v->op == BZ_OP_CONV_TRANSPOSE;
-    int x = bz_write_channels_first(t, input), w = bz_write_channels_first(t, v->inputs[1]);
-    int y = bz_emit(t, is_transposed ? "ConvTranspose" : multiplies_codes(v) ? "ConvInteger" : "Conv", BZ_IDS(x, w));
+    int y;
+    if (!is_transposed && input->type == BRAZE_INT32) {
+        y = centred_convolution(t, input, v->inputs[1]);
+    } else {
+        int x = bz_write_channels_first(t, input), w = bz_write_channels_first(t, v->inputs[1]);
+        y = bz_emit(t, is_transposed ? "ConvTranspose" : multiplies_codes(v) ? "ConvInteger" : "Conv", BZ_IDS(x, w));
+    }
+    if (y == BZ_ABSENT)
+        return y;
     bz_with_window(t, "kernel_shape", &s);
     bz_with_pads(t, &s);
     if (is_transposed)

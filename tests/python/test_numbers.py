@@ -109,3 +109,45 @@ def test_caffe2_batch_norm_with_outliers(options, shape, tmp_path):
     inputs = {"x": x, "scale": ONES, "bias": ZEROS, "mean": ZEROS, "var": ONES}
     found = braze.load(tmp_path / "net.pbtxt", **options).run(inputs)
     np.testing.assert_allclose(found["shrink"], (x.astype("d").var(axes) + 1e-5) ** -0.5, rtol=3e-5)
+
+
+def int8_net(folder, kind, x_shape, w_shape, **arguments):
+    """Each sum is 255 * 255 times its number of terms, and the bias leaves 0, 1, 2, ... of it."""
+    rest = np.arange(w_shape[0])
+    bias = rest - 255 * 255 * int(np.prod(w_shape[1:]))
+    codes = "\\377" * int(np.prod(w_shape))
+    operators = [
+        nets.op("Int8GivenTensorFill", "", "w", f'arg {{ name: "values" s: "{codes}" }}', shape=list(w_shape)),
+        nets.op("Int8GivenIntTensorFill", "", "b", shape=[len(bias)], values=bias.tolist()),
+        nets.op("Int8Quantize", "x", "codes"),
+        nets.op(kind, "codes w b", "sums", Y_scale=1.0, **arguments),
+        nets.op("Int8Dequantize", "sums", "y"),
+    ]
+    return nets.write(folder / "net.pbtxt", operators), {"x": np.full(x_shape, 255, np.float32)}, rest
+
+
+@pytest.mark.parametrize(
+    ("kind", "x_shape", "w_shape", "arguments"),
+    [
+        ("Int8FC", (3, 2001), (8, 2001), {}),
+        ("Int8Conv", (1, 6, 6, 129), (8, 3, 3, 129), {"kernel": 3, "order": "NHWC"}),
+        ("Int8Conv", (1, 6, 6, 258), (8, 3, 3, 129), {"kernel": 3, "order": "NHWC", "group": 2}),
+    ],
+)
+def test_caffe2_int8_sums_are_exact(options, tmp_path, kind, x_shape, w_shape, arguments):
+    path, inputs, rest = int8_net(tmp_path, kind, x_shape, w_shape, **arguments)
+    found = braze.load(path, **options).run(inputs)["y"]
+    np.testing.assert_array_equal(found, np.broadcast_to(rest, found.shape))
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize(
+    ("size", "attributes"),
+    [(7, {"antialias": 1}), (4, {"antialias": 1}), (34, {"coordinate_transformation_mode": "align_corners"}), (36, {})],
+)
+def test_resize_spreads_nan_no_further_than_a_number(options, mode, size, attributes):
+    impulses = np.eye(12, dtype=np.float32)
+    node = Node("Resize", impulses, None, None, [12, size], mode=mode, fixed=(3,), **attributes)
+    model = braze.load(node.source, **options)
+    weights, spread = (model.run({"x0": x})["y0"] for x in (impulses, np.where(impulses, np.float32("nan"), impulses)))
+    np.testing.assert_array_equal(np.isnan(spread), abs(weights) > 1e-9)

@@ -1,5 +1,5 @@
 /* Caffe2's quantised operators. The reader lists each input's scale and zero point after the inputs themselves.
- * Sums of products of codes are taken in float32, which is exact up to 2^24. They are then rounded as Caffe2's
+ * Sums of products of codes are exact, in int32. They are then rounded as Caffe2's
  * fixed-point kernels (QNNPACK) round them: in a deep net, codes that are 1 away grow into different results. */
 #include "lower/ops/caffe2/caffe2.h"
 #include "lower/ops/common/quantise.h"
@@ -48,21 +48,30 @@ static bz_value power_of_two_in(bz_graph *g, bz_value x) {
 static void give_products(bz_graph *g, bz_site *n, bz_value sums) {
     bz_value factor = bz_div(g, bz_mul(g, scale_of(g, n, 0), scale_of(g, n, 1)), result_scale(g, n));
     bz_value shift = bz_binary(g, BZ_MIN, bz_times(g, power_of_two_in(g, factor), 2), bz_like(g, factor, 1));
-    bz_value y = bz_mul(g, precise(g, bz_unary(g, BZ_ROUND, sums)), precise(g, bz_div(g, factor, shift)));
+    bz_value y = bz_mul(g, precise(g, sums), precise(g, bz_div(g, factor, shift)));
     give_steps(g, n, round_out_halves(g, n, bz_mul(g, round_up_halves(g, y), precise(g, shift))));
 }
 
 static void quantise(bz_graph *g, bz_site *n) { give_codes(g, n, bz_in(n, 0)); }
 static void dequantise(bz_graph *g, bz_site *n) { bz_out(n, 0, real_in(g, n, 0)); }
 
+/* An operand of a product, less its zero point: in int32, unless the activations are left unrounded. */
+static bz_value operand(bz_graph *g, bz_site *n, int index) {
+    bz_value codes = bz_in(n, index);
+    if (bz_is_float(bz_in(n, 0)->type))
+        return centred(g, n, index);
+    bz_value zero = bz_cast(g, parameter_of(g, n, index, 1), codes->type);
+    return bz_sub(g, bz_cast(g, codes, BRAZE_INT32), bz_cast(g, zero, BRAZE_INT32));
+}
+
 static void conv(bz_graph *g, bz_site *n) {
     if (!bz_is_nhwc(n))
         bz_reject(n, BRAZE_BAD_MODEL, "its order must be NHWC");
-    give_products(g, n, bz_caffe2_conv(g, n, centred(g, n, 0), centred(g, n, 1), centred(g, n, 2)));
+    give_products(g, n, bz_caffe2_conv(g, n, operand(g, n, 0), operand(g, n, 1), operand(g, n, 2)));
 }
 
 static void fully_connected(bz_graph *g, bz_site *n) {
-    give_products(g, n, bz_caffe2_fully_connected(g, n, centred(g, n, 0), centred(g, n, 1), centred(g, n, 2)));
+    give_products(g, n, bz_caffe2_fully_connected(g, n, operand(g, n, 0), operand(g, n, 1), operand(g, n, 2)));
 }
 
 /* The larger of the two factors has 22 bits, and the other as many after the point. */
