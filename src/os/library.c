@@ -16,6 +16,7 @@ typedef struct search {
     const char *file;
     bz_library *library;   /* its failure tells of the first copy that was refused */
     struct survey *survey; /* if set, copies are only noted */
+    bool has_refused;      /* a copy that it had loaded */
 } search;
 
 typedef struct survey {
@@ -27,9 +28,25 @@ typedef bool search_step(search *s, const char *folder);
 
 static bool older(bz_version a, bz_version b) { return a.major != b.major ? a.major < b.major : a.minor < b.minor; }
 
+static bool is_loaded(const char *file) {
+    void *handle = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+    if (handle)
+        dlclose(handle);
+    return handle != NULL;
+}
+
+static bool suits(const bz_library_spec *spec, void *handle, bz_version v, bz_error *reason) {
+    if (older(v, spec->minimum))
+        return bz_fail(reason, BRAZE_NO_DEVICE, "is version %d.%d.%d, but %d.%d or later is needed", v.major, v.minor,
+                       v.patch, spec->minimum.major, spec->minimum.minor);
+    return !spec->suits || spec->suits(handle, reason);
+}
+
 static bool try_file(search *s, const char *name) {
     bz_library *library = s->library;
     bool first_refusal = library->failure.status == BRAZE_OK;
+    if (s->has_refused && s->spec->part && is_loaded(s->spec->part))
+        return false;
     void *handle = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
     if (!handle) {
         const char *reason = dlerror();
@@ -40,12 +57,12 @@ static bool try_file(search *s, const char *name) {
     }
     struct link_map *map = NULL;
     const char *path = dlinfo(handle, RTLD_DI_LINKMAP, (void *)&map) == 0 ? map->l_name : name;
-    bz_version version = s->spec->version(handle), minimum = s->spec->minimum;
-    if (older(version, minimum)) {
+    bz_version version = s->spec->version(handle);
+    bz_error reason;
+    if (!suits(s->spec, handle, version, &reason)) {
         if (first_refusal)
-            bz_error_set(&library->failure, BRAZE_NO_DEVICE,
-                         "%s at %s is version %d.%d.%d, but %d.%d or later is needed", library->title, path,
-                         version.major, version.minor, version.patch, minimum.major, minimum.minor);
+            bz_error_set(&library->failure, BRAZE_NO_DEVICE, "%s at %s %s", library->title, path, reason.message);
+        s->has_refused = true;
         dlclose(handle);
         return false;
     }
@@ -85,9 +102,23 @@ static bz_version guess_version(const search *s, const char *folder, const char 
     return suffix ? parse_version(suffix + strlen(".so")) : version;
 }
 
+static bool is_shunned(const search *s, const char *folder, const char *path) {
+    const bz_library_spec *spec = s->spec;
+    char pattern[PATH_MAX];
+    glob_t records = {0};
+    bool is = spec->shunned_wheel &&
+              snprintf(pattern, sizeof pattern, "%s/../../../nvidia_%s%s-*.dist-info", folder, spec->wheel,
+                       spec->shunned_wheel) < PATH_MAX &&
+              glob(pattern, 0, NULL, &records) == 0;
+    globfree(&records);
+    if (is && s->library->failure.status == BRAZE_OK)
+        bz_error_set(&s->library->failure, BRAZE_NO_DEVICE, "%s at %s is too new for the driver", spec->title, path);
+    return is;
+}
+
 static bool try_folder(search *s, const char *folder) {
     char path[PATH_MAX];
-    if (!join(path, folder, s->file) || access(path, F_OK) != 0)
+    if (!join(path, folder, s->file) || access(path, F_OK) != 0 || is_shunned(s, folder, path))
         return false;
     if (!s->survey)
         return try_file(s, path);
@@ -182,11 +213,8 @@ static bool try_installations(search *s) {
 static bool try_newest(search *s) {
     survey seen = {0};
     search looking = {s->spec, s->file, s->library, &seen};
-    void *loaded = dlopen(s->file, RTLD_LAZY | RTLD_NOLOAD);
-    if (loaded)
-        dlclose(loaded);
     try_list(&looking, try_folder, secure_getenv("LD_LIBRARY_PATH"));
-    if (loaded || seen.path[0])
+    if (is_loaded(s->file) || seen.path[0])
         return false;
     try_matches(&looking, try_folder, "/usr/lib/*-linux-gnu");
     try_root(&looking, "/usr");

@@ -17,7 +17,11 @@ typedef struct bz_library_spec {
     /* Gets the handle from dlopen. Zero when the library does not tell. */
     bz_version (*version)(void *handle);
     bz_version minimum;
-    const char *advice;  /* how to get it */
+    const char *advice; /* how to get it */
+    /* Optional: refuses a copy that is recent enough, with a reason that follows its name and path. */
+    bool (*suits)(void *handle, bz_error *reason);
+    const char *shunned_wheel; /* NULL, or the end of the name of pip's package whose copies cannot suit: "_cu13" */
+    const char *part;    /* NULL, or a file that it loads by name, and that a second copy would take for its own */
     bool prefers_newest; /* of several copies, unless the process has one already or LD_LIBRARY_PATH names one */
     bool is_system;      /* no vendor's, so BRAZE_LIBRARY_PATH does not apply */
 } bz_library_spec;

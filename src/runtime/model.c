@@ -64,7 +64,7 @@ static bool open_devices(braze_model *model, bz_error *err) {
         if (!(model->device = bz_open_target(model->options.target, model->options.kernel_folder, err)))
             return false;
     } else if (strcmp(name, "cpu") != 0) {
-        model->device = bz_open_device(name, 0, is_automatic ? &model->notice : err);
+        model->device = is_automatic ? bz_open_usable_gpu(name, &model->notice) : bz_open_device(name, 0, err);
     }
     if (model->device)
         model->notice.message[0] = 0;

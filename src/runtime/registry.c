@@ -118,6 +118,15 @@ bz_device *bz_open_device(const char *name, int threads, bz_error *err) {
     return open_kind(kind, kind->memory == BZ_MEMORY_HOST ? threads : index, err);
 }
 
+bz_device *bz_open_usable_gpu(const char *name, bz_error *err) {
+    bz_device *device = bz_open_device(name, 0, err);
+    if (!device || bz_gpu_has_compiler(device, err))
+        return device;
+    bz_error_prefix(err, "%s (%s) has no compiler", device->name, device->description);
+    device->calls->close(device);
+    return NULL;
+}
+
 bz_device *bz_open_target(const char *target, const char *folder, bz_error *err) {
     bool is_nvidia = strncmp(target, "sm_", 3) == 0;
     if (!is_nvidia && strncmp(target, "gfx", 3) != 0) {

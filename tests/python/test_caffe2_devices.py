@@ -52,7 +52,7 @@ def test_a_missing_gpu_is_told(plan):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ["CUDNN", "NNPACK,MIOPEN"])
-@pytest.mark.parametrize(("libraries", "expected"), [("cuda cudnn", "cudnn"), ("hip", "miopen")])
+@pytest.mark.parametrize(("libraries", "expected"), [("cuda cublas cudnn", "cudnn"), ("hip", "miopen")])
 def test_either_name_picks_the_gpus_library(plan, engine, libraries, expected):
     fields = f'engine: "{engine}"'
     net = WEIGHTS + op("Conv", "x w", "y", fields, kernel=3) + op("Sigmoid", "y", "y", fields)
@@ -72,7 +72,7 @@ def test_an_engine_that_is_missing_is_passed_over(plan, engine, expected):
 @pytest.mark.parametrize(("search", "basis"), [(0, "guessed"), (1, "measured")])
 def test_exhaustive_search_measures_on_a_gpu(plan, search, basis):
     net = WEIGHTS + op("Conv", "x w", "y", kernel=3, exhaustive_search=search)
-    assert convolution(plan("cuda cudnn", net))["basis"] == basis
+    assert convolution(plan("cuda cublas cudnn", net))["basis"] == basis
 
 
 MOVES = """

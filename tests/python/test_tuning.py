@@ -99,11 +99,11 @@ def test_miopens_find_gives_the_measured_choices(project, tmp_path):
     project.model.write_bytes(RESIDUAL)
     project.environment["MIOPEN_USER_DB_PATH"] = str(tmp_path)
     flags = ["--node-engines", "a=miopen", "--node-engines", "b=miopen", "--strict"]
-    assert choices() == {("85", "guessed")}
+    assert choices() == {("11", "guessed")}
     tried = {trial["choice"] for trial in project.tune(*flags)["trials"] if trial["engine"] == "miopen"}
-    assert tried == {"direct, solution 1085", "GEMM, solution 1107"}
-    assert choices(STAND_IN_NO_COMPILING="1") in ({("1085", "measured")}, {("1107", "measured")})
-    assert choices(MIOPEN_USER_DB_PATH="/nowhere") == {("85", "guessed, since the measured choice is stale")}
+    assert tried == {"direct, solution 1011", "GEMM, solution 1107"}
+    assert choices(STAND_IN_NO_COMPILING="1") in ({("1011", "measured")}, {("1107", "measured")})
+    assert choices(MIOPEN_USER_DB_PATH="/nowhere") == {("11", "guessed, since the measured choice is stale")}
 
 
 def test_cudnns_guesses_and_compiled_plans_are_kept_for_its_version(project, only):
@@ -114,7 +114,7 @@ def test_cudnns_guesses_and_compiled_plans_are_kept_for_its_version(project, onl
         return result.stderr
 
     project.model.write_bytes(RESIDUAL)
-    project.environment = only("cuda", "cudnn")
+    project.environment = only("cuda", "cublas", "cudnn")
     steps = project.json("plan", "--format", "json", "--device", "cuda")["steps"]
     assert [step["choice"] for step in steps if step["engine"] == "cudnn"][-1] == "engine 8, compiled at run time"
     assert verify(STAND_IN_NO_COMPILING="1") == ""

@@ -160,8 +160,10 @@ static bool build(program *p) {
 }
 
 EXPORT int VENDOR(nvrtcCompileProgram, hiprtcCompileProgram)(program *p, int option_count, const char *const *options) {
+    char architecture[32];
+    snprintf(architecture, sizeof architecture, "--gpu-architecture=sm_%d", stand_in_capability());
     const char *target =
-        VENDOR("--gpu-architecture=sm_75", stand_in_wave() == 64 ? "--offload-arch=gfx90a" : "--offload-arch=gfx1100");
+        VENDOR(architecture, stand_in_wave() == 64 ? "--offload-arch=gfx90a" : "--offload-arch=gfx1100");
     if (getenv("STAND_IN_NO_COMPILING") || option_count < 1 || strncmp(options[0], target, strlen(target)) != 0)
         return INVALID_OPTION;
     if (stand_in_fails())
@@ -199,19 +201,20 @@ EXPORT const char *VENDOR(nvrtcGetErrorString, hiprtcGetErrorString)(int result)
 }
 
 EXPORT int VENDOR(nvrtcVersion, hiprtcVersion)(int *major, int *minor) {
-    *major = VENDOR(13, 9);
+    *major = VENDOR(STAND_IN_TOOLKIT, 9);
     *minor = 0;
     return 0;
 }
 
 #ifndef STAND_IN_HIP
 EXPORT int nvrtcGetNumSupportedArchs(int *count) {
-    *count = 1;
+    *count = 2;
     return stand_in_fails() ? INTERNAL_ERROR : 0;
 }
 
 EXPORT int nvrtcGetSupportedArchs(int *capabilities) {
-    capabilities[0] = 75;
+    capabilities[0] = STAND_IN_TOOLKIT == 12 ? 61 : 75;
+    capabilities[1] = STAND_IN_TOOLKIT == 12 ? 75 : 120;
     return stand_in_fails() ? INTERNAL_ERROR : 0;
 }
 

@@ -21,7 +21,7 @@ typedef struct convolution {
     tensor tensors[ROLES];
     geometry window;
     void *data[OPERANDS]; /* the addends may be NULL, and suit only channels that come last */
-    bool relu;
+    bool relu, keeps_nan;
 } convolution;
 
 /* For each result, the roles of the first and the second operand. */
@@ -93,7 +93,8 @@ static inline bool convolve(const void *argument) {
     for (int64_t i = 0; i < count; i++) {
         sums[i] += c->data[BIAS] ? load_element(t->type, c->data[BIAS], i % t[Y].dims[1]) : 0;
         sums[i] += c->data[RESIDUAL] ? load_element(t->type, c->data[RESIDUAL], i) : 0;
-        store_element(t->type, c->data[c->result], i, c->relu ? fmax(sums[i], 0) : sums[i]);
+        store_element(t->type, c->data[c->result], i,
+                      c->relu && !(c->keeps_nan && isnan(sums[i])) ? fmax(sums[i], 0) : sums[i]);
     }
     free(sums);
     return true;

@@ -1,5 +1,6 @@
 /* cuBLASLt's product. As with the real one, an algorithm suits only the shape and the alignments that it was chosen
- * for. Of the two that are offered, the second needs a workspace. With STAND_IN_UPGRADED it offers two others. */
+ * for. Of the two that are offered, the second needs a workspace. With STAND_IN_UPGRADED it offers two others, and
+ * for STAND_IN_NO_ALGORITHM columns none. Its ReLU turns NaN into 0. */
 #include "backends/cuda/cublas/api.h"
 #include "product.h"
 
@@ -31,7 +32,7 @@ static int set(object *o, int attribute, int wide_attribute, const void *value, 
     return 0;
 }
 
-EXPORT size_t cublasLtGetVersion(void) { return 130100; }
+EXPORT size_t cublasLtGetVersion(void) { return STAND_IN_TOOLKIT * 10000 + 100; }
 EXPORT const char *cublasLtGetStatusString(int status) { return status ? "refused by the stand-in" : "success"; }
 EXPORT int cublasLtCreate(object **handle) { return create(handle, (object){0}); }
 EXPORT int cublasLtMatmulPreferenceCreate(object **preference) { return create(preference, (object){0}); }
@@ -110,6 +111,8 @@ EXPORT int cublasLtMatmulAlgoGetHeuristic(object *handle, object *operation, obj
     product p;
     if (stand_in_fails() || !handle || wanted < 1 || !describe(&p, operation, a, b, c, d))
         return INVALID_ARGUMENT;
+    if (p.n == stand_in_number("STAND_IN_NO_ALGORITHM", -1))
+        return NOT_SUPPORTED;
     *count = wanted > 1 && preference->attributes[BZ_CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES] >= WORKSPACE ? 2 : 1;
     uint64_t first = getenv("STAND_IN_UPGRADED") ? 2 : 0;
     for (int i = 0; i < *count; i++)
@@ -136,6 +139,8 @@ EXPORT int cublasLtMatmul(object *handle, object *operation, const void *alpha, 
         uint64_t addresses = (uintptr_t)data[i] | (uint64_t)matrices[i]->stride * element_size(p.type);
         suits = suits && (addresses & (algorithm->data[ALIGNMENTS + i] - 1)) == 0;
     }
+    if (STAND_IN_TOOLKIT > 12 && stand_in_capability() < 75)
+        return stand_in_refuse(NOT_SUPPORTED, "there is no code for this card");
     if (!suits)
         return stand_in_refuse(NOT_SUPPORTED, "the algorithm was chosen for another shape, alignment or workspace");
     p.alpha = load_element(type_of(operation->type), alpha, 0);

@@ -1,4 +1,5 @@
-/* What only libcuda has. The device claims capability 7.5, so engines that need newer instructions decline. */
+/* What only libcuda has. Unless STAND_IN_CAPABILITY says otherwise, the device claims capability 7.5, so engines that
+ * need newer instructions decline. */
 #include "backends/cuda/driver_api.h"
 #include "stand_in.h"
 
@@ -28,8 +29,8 @@ EXPORT int cuDeviceGetAttribute(int *value, int attribute, int device) {
     switch (attribute) {
     case BZ_CU_DEVICE_ATTRIBUTE_WARP_SIZE: *value = stand_in_wave(); break;
     case BZ_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 4; break;
-    case BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = 7; break;
-    case BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = 5; break;
+    case BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = stand_in_capability() / 10; break;
+    case BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = stand_in_capability() % 10; break;
     case BZ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = 64 << 10; break;
     default: return INVALID_VALUE;
     }

@@ -1,11 +1,23 @@
-/* cuDNN's graph API, for a convolution and its epilogue. Its heuristic suggests an engine that we must not take, one
- * that is compiled at run time, and one with a knob; but for a residual, only the first two. A plain engine is the
+/* cuDNN's graph API, for a convolution and its epilogue. Its heuristic suggests two engines that we must not take, one
+ * that is compiled at run time, and one with a knob; but for a residual, not the last. A ReLU turns NaN into 0, except
+ * in that engine with STAND_IN_STRICT_NAN. A plain engine is the
  * fallback. Only compiled plans can be serialised, and only the same version reads them. */
 #include "backends/cuda/cudnn/api.h"
 #include "convolution.h"
 
+#include <dlfcn.h>
+
 enum { BAD_PARAMETER = 2000, NOT_SUPPORTED = 3000, INTERNAL_ERROR = 4000, COMPILATION_FAILED = 4001 };
-enum { FFT = 7, COMPILED = 8, WITH_KNOB = 9, PLAIN = 10, KNOB_TYPE = 3, KNOB_VALUE = 5, WORKSPACE = 2048 };
+enum {
+    WINOGRAD = 6,
+    FFT = 7,
+    COMPILED = 8,
+    WITH_KNOB = 9,
+    PLAIN = 10,
+    KNOB_TYPE = 3,
+    KNOB_VALUE = 5,
+    WORKSPACE = 2048
+};
 enum { MOST_ATTRIBUTES = 8, MOST_VALUES = 8, HANDLE = -1 };
 
 /* All that a plan knows. */
@@ -35,8 +47,10 @@ typedef struct descriptor {
     void *stream; /* of a handle */
 } descriptor;
 
-EXPORT size_t cudnnGetVersion(void) { return getenv("STAND_IN_UPGRADED") ? 92000 : 91900; }
-EXPORT size_t cudnnGetCudartVersion(void) { return 13000; }
+EXPORT size_t cudnnGetVersion(void) {
+    return (size_t)stand_in_number("STAND_IN_CUDNN", getenv("STAND_IN_UPGRADED") ? 92000 : 91900);
+}
+EXPORT size_t cudnnGetCudartVersion(void) { return (size_t)stand_in_number("STAND_IN_CUDNN_TOOLKIT", 13000); }
 EXPORT const char *cudnnGetErrorString(int status) { return status ? "refused by the stand-in" : "success"; }
 EXPORT void cudnnGetLastErrorString(char *message, size_t size) { memset(message, 0, size); }
 
@@ -160,7 +174,24 @@ static bool read_graph(recipe *r, const attribute *operations) {
     return tensors_fit(&r->conv);
 }
 
+/* As the real one does when its own toolkit's cuBLASLt is not to be had by name. */
+static void abort_without_cublas(void) {
+    void *cublas =
+        dlopen(cudnnGetCudartVersion() < 13000 ? "libcublasLt.so.12" : "libcublasLt.so.13", RTLD_LAZY | RTLD_NOLOAD);
+    if (!cublas)
+        abort();
+    dlclose(cublas);
+}
+
+static bool has_code_for_card(void) {
+    int card = stand_in_capability();
+    return card < 75 ? cudnnGetVersion() < 91100 : card < 100 || cudnnGetCudartVersion() >= 12080;
+}
+
+static bool keeps_nan(const recipe *r) { return r->engine == WITH_KNOB && getenv("STAND_IN_STRICT_NAN"); }
+
 static int finish_plan(descriptor *d) {
+    abort_without_cublas();
     const descriptor *config = child(d, BZ_CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
     if (!child(d, BZ_CUDNN_ATTR_EXECUTION_PLAN_HANDLE) || (!config && d->recipe.version != cudnnGetVersion()))
         return stand_in_refuse(BAD_PARAMETER, "a plan has no handle, or was serialised by another version");
@@ -211,9 +242,9 @@ static void fill(descriptor *d, const recipe *r, int64_t engine) {
 
 static int64_t suggest(const descriptor *heuristic, int64_t room, descriptor **configs) {
     bool is_fallback = find(heuristic, BZ_CUDNN_ATTR_ENGINEHEUR_MODE)->number == BZ_CUDNN_HEUR_MODE_FALLBACK;
-    int64_t count = is_fallback ? 1 : heuristic->recipe.ids[RESIDUAL] ? 2 : 3;
+    int64_t count = is_fallback ? 1 : heuristic->recipe.ids[RESIDUAL] ? 3 : 4;
     for (int i = 0; i < count && i < room; i++)
-        fill(configs[i], &heuristic->recipe, is_fallback ? PLAIN : FFT + i);
+        fill(configs[i], &heuristic->recipe, is_fallback ? PLAIN : WINOGRAD + i);
     return count;
 }
 
@@ -243,7 +274,10 @@ EXPORT int cudnnBackendGetAttribute(descriptor *d, int name, int type, int64_t r
     case BZ_CUDNN_ATTR_ENGINE_GLOBAL_INDEX: answer.integers[0] = r->engine; break;
     case BZ_CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE: answer.integers[0] = workspace_of(r); break;
     case BZ_CUDNN_ATTR_ENGINE_NUMERICAL_NOTE:
-        answer = (attribute){name, r->engine == FFT, .number = BZ_CUDNN_NUMERICAL_NOTE_FFT};
+        answer = (attribute){name, r->engine <= FFT || keeps_nan(r),
+                             .number = r->engine == FFT        ? BZ_CUDNN_NUMERICAL_NOTE_FFT
+                                       : r->engine == WINOGRAD ? BZ_CUDNN_NUMERICAL_NOTE_WINOGRAD
+                                                               : BZ_CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP};
         break;
     case BZ_CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE:
         answer = (attribute){name, r->engine == COMPILED, .number = BZ_CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION};
@@ -279,5 +313,8 @@ EXPORT int cudnnBackendExecute(descriptor *handle, descriptor *plan, descriptor 
     if (!plan->is_final || !pack->is_final || child(plan, BZ_CUDNN_ATTR_EXECUTION_PLAN_HANDLE) != handle ||
         found != expected || ids->count != expected || (workspace_of(r) && !stand_in_owns(workspace, WORKSPACE)))
         return stand_in_refuse(BAD_PARAMETER, "a plan has another handle, other tensors or too small a workspace");
+    if (!has_code_for_card())
+        return stand_in_refuse(INTERNAL_ERROR, "there is no code for this card");
+    c.keeps_nan = keeps_nan(r);
     return enqueue_convolution(handle->stream, &c) ? INTERNAL_ERROR : 0;
 }

@@ -1,5 +1,6 @@
 /* MIOpen's convolutions. Immediate mode offers two solutions, of which the second needs a workspace; and two others
- * once Find has noted the problem under $MIOPEN_USER_DB_PATH, as the real one does. */
+ * once Find has noted the problem under $MIOPEN_USER_DB_PATH, as the real one does. Before them come a
+ * Winograd and a naive one, which are all that there is with STAND_IN_RADEON. */
 #include "backends/hip/miopen_api.h"
 #include "convolution.h"
 
@@ -8,7 +9,15 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum { BAD_PARAMETER = 3, INTERNAL_ERROR = 5, DIRECT = 85, WITH_WORKSPACE = 107, WORKSPACE = 1000 };
+enum {
+    BAD_PARAMETER = 3,
+    INTERNAL_ERROR = 5,
+    DIRECT = 11,
+    WINOGRAD = 84,
+    NAIVE = 85,
+    WITH_WORKSPACE = 107,
+    WORKSPACE = 1000
+};
 enum { GREEDY_WORKSPACE = 20000000, FOUND = 1000 /* added to the number of a solution */ };
 
 typedef struct session {
@@ -113,19 +122,25 @@ static size_t workspace_of(uint64_t id) {
 static int list(int role, BZ_MIOPEN_LIST_PARAMETERS) {
     convolution c;
     char record[PATH_MAX];
-    if (stand_in_fails() || !handle || room < 2 || !describe(&c, role, a, b, window, result))
+    if (stand_in_fails() || !handle || room < 4 || !describe(&c, role, a, b, window, result))
         return BAD_PARAMETER;
     uint64_t more = name_record(&c, record) && access(record, F_OK) == 0 ? FOUND : 0;
-    solutions[0] = (bz_miopen_solution){1, 0, DIRECT + more, BZ_miopenConvolutionAlgoDirect};
-    solutions[1] =
+    solutions[0] = (bz_miopen_solution){1, 0, WINOGRAD, BZ_miopenConvolutionAlgoWinograd};
+    solutions[1] = (bz_miopen_solution){1, 0,
+                                        NAIVE + (role == Y   ? 0
+                                                 : role == X ? 1
+                                                             : 2),
+                                        BZ_miopenConvolutionAlgoDirect};
+    solutions[2] = (bz_miopen_solution){1, 0, DIRECT + more, BZ_miopenConvolutionAlgoDirect};
+    solutions[3] =
         (bz_miopen_solution){2, workspace_of(WITH_WORKSPACE), WITH_WORKSPACE + more, BZ_miopenConvolutionAlgoGEMM};
-    *count = 2;
+    *count = getenv("STAND_IN_RADEON") ? 2 : 4;
     return 0;
 }
 
 static int compile(int role, BZ_MIOPEN_COMPILE_PARAMETERS) {
     convolution c;
-    bool is_known = id % FOUND == DIRECT || id % FOUND == WITH_WORKSPACE;
+    bool is_known = (id >= WINOGRAD && id <= NAIVE + 2) || id % FOUND == DIRECT || id % FOUND == WITH_WORKSPACE;
     return !stand_in_fails() && handle && is_known && describe(&c, role, a, b, window, result) ? 0 : BAD_PARAMETER;
 }
 

@@ -70,6 +70,17 @@ EXPORT void *stand_in_create(size_t size);
 /* Returns 0. */
 EXPORT int stand_in_destroy(void *object);
 
+static inline int stand_in_number(const char *variable, int otherwise) {
+    const char *text = getenv(variable);
+    return text ? (int)strtol(text, NULL, 10) : otherwise;
+}
+
+static inline int stand_in_capability(void) { return stand_in_number("STAND_IN_CAPABILITY", 75); }
+
+#ifndef STAND_IN_TOOLKIT
+#define STAND_IN_TOOLKIT 13
+#endif
+
 /* With STAND_IN_THREE_CARDS set, CUDA's one device goes by three numbers. */
 static inline int stand_in_cards(void) { return VENDOR(getenv("STAND_IN_THREE_CARDS") ? 3 : 1, 1); }
 

@@ -16,8 +16,16 @@ const bz_cuda_calls *bz_cuda_driver(void);
 /* bz_cuda_call(err, cuTensorMapEncodeTiled, &map, ...) */
 #define bz_cuda_call(err, call, ...) bz_gpu_check(&bz_cuda_vendor, #call, bz_cuda_driver()->call(__VA_ARGS__), err)
 
-/* Opens libSTEM.so from the newest toolkit that the driver can serve. This sets the spec's files and folders. */
-bool bz_cuda_open_toolkit_library(bz_library *library, bz_library_spec spec, const char *stem);
+/* Driver 580 reports CUDA 13 on older cards too, though no library of CUDA 13 has code for them. */
+enum { BZ_CUDA_13_OLDEST = 75 };
+
+/* The newest CUDA that the driver serves; 0 without a driver. */
+int bz_cuda_driver_major(void);
+/* Opens libSTEM.so from toolkit `major`, or with 0 from the newest that the driver and the cards can serve.
+ * This sets the spec's files and folders. */
+bool bz_cuda_open_toolkit_library(bz_library *library, bz_library_spec spec, const char *stem, int major);
+/* Leaves that toolkit's cuBLASLt open, for a library that will ask for it by name. */
+bool bz_cublas_preload(int major, bz_error *err);
 
 /* Each opens its library on the first call. */
 const bz_library *bz_nvrtc_library(void);

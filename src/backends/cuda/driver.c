@@ -45,6 +45,7 @@ static struct {
     bz_gpu_driver_calls shared;
     bz_cuda_calls own;
     bool overlaps, overlaps_recorded; /* whether a launch may start before the previous one has ended */
+    atomic_bool has_attached;
 } driver;
 
 static bz_version driver_version(void *handle) {
@@ -80,13 +81,37 @@ static const bz_library *open_driver(void) {
 
 const bz_cuda_calls *bz_cuda_driver(void) { return &driver.own; }
 
-bool bz_cuda_open_toolkit_library(bz_library *library, bz_library_spec spec, const char *stem) {
-    static const char *const versions[] = {"13", "12", "11", "11.2"};
-    char files[BZ_COUNT(versions)][40];
-    size_t skipped = open_driver()->version.major == 12;
-    for (size_t i = skipped; i < BZ_COUNT(versions); i++) {
+/* Only once a device is open does the driver list its cards. */
+static bool has_card_before_turing(void) {
+    int count = 0;
+    if (!open_driver()->handle || !atomic_load(&driver.has_attached) || driver.shared.device_count(&count) != 0)
+        return false;
+    for (int index = 0; index < count; index++) {
+        int card = 0, major = 0, minor = 0;
+        if (driver.own.cuDeviceGet(&card, index) == 0 &&
+            driver.shared.device_attribute(&major, BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, card) == 0 &&
+            driver.shared.device_attribute(&minor, BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, card) == 0 &&
+            major * 10 + minor < BZ_CUDA_13_OLDEST)
+            return true;
+    }
+    return false;
+}
+
+int bz_cuda_driver_major(void) { return open_driver()->version.major; }
+
+bool bz_cuda_open_toolkit_library(bz_library *library, bz_library_spec spec, const char *stem, int major) {
+    char asked[16], files[BZ_COUNT(spec.files)][40];
+    snprintf(asked, sizeof asked, "%d", major);
+    const char *const only[] = {asked, NULL}, *const newest[] = {"13", "12", "11", "11.2"},
+                      *const for_driver_12[] = {"12", "11", "11.2", NULL},
+                      *const for_old_card[] = {"12", "13", "11", "11.2"};
+    const char *const *versions = major                          ? only
+                                  : bz_cuda_driver_major() == 12 ? for_driver_12
+                                  : has_card_before_turing()     ? for_old_card
+                                                                 : newest;
+    for (size_t i = 0; i < BZ_COUNT(files) && versions[i]; i++) {
         snprintf(files[i], sizeof files[i], "lib%s.so.%s", stem, versions[i]);
-        spec.files[i - skipped] = files[i];
+        spec.files[i] = files[i];
     }
     spec.variable = "CUDA_HOME";
     spec.root = "/usr/local/cuda";
@@ -117,6 +142,7 @@ static bool attach(bz_gpu *gpu, bz_error *err) {
         !attribute(gpu, BZ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &p->shared_bytes, err))
         return false;
     p->capability = major * 10 + minor;
+    atomic_store(&driver.has_attached, true);
     snprintf(p->target, sizeof p->target, "sm_%d", p->capability);
     /* Never released, as in the CUDA runtime: the vendor libraries keep state in it, and it is slow to make again. */
     return bz_cuda_call(err, cuDevicePrimaryCtxRetain, &gpu->context, gpu->ordinal);

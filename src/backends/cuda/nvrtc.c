@@ -40,7 +40,7 @@ static void load(void) {
         .version = version,
         .advice = "pip install nvidia-cuda-nvrtc (for CUDA 12, nvidia-cuda-nvrtc-cu12), or set CUDA_HOME",
     };
-    if (!bz_cuda_open_toolkit_library(&nvrtc.library, spec, "nvrtc"))
+    if (!bz_cuda_open_toolkit_library(&nvrtc.library, spec, "nvrtc", 0))
         return;
     bz_library_bind(&nvrtc.library, &shared_names, &nvrtc.shared, sizeof nvrtc.shared);
     bz_library_bind(&nvrtc.library, (const void *)own_names, &nvrtc.own, sizeof nvrtc.own);
@@ -93,7 +93,9 @@ bool bz_nvrtc_open(const bz_gpu_properties *target, bz_gpu_compiler *compiler, b
         return false;
     int capability = nearest_known(target->capability);
     if (capability == 0)
-        return bz_fail(err, BRAZE_NO_DEVICE, "NVRTC %d.%d at %s no longer compiles for %s; use that of CUDA 12",
+        return bz_fail(err, BRAZE_NO_DEVICE,
+                       "NVRTC %d.%d at %s no longer compiles for %s; pip install nvidia-cuda-nvrtc-cu12, or set "
+                       "CUDA_HOME to CUDA 12",
                        library->version.major, library->version.minor, library->path, target->target);
     *compiler = (bz_gpu_compiler){nvrtc.shared, shared_names, library->version,
                                   .options = {"--std=c++17", "-default-device", "-w"}};

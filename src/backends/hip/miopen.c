@@ -134,9 +134,16 @@ static const char *algorithm_name(int algorithm) {
     switch (algorithm) {
     case BZ_miopenConvolutionAlgoGEMM: return "GEMM";
     case BZ_miopenConvolutionAlgoDirect: return "direct";
-    case BZ_miopenConvolutionAlgoWinograd: return "Winograd";
     default: return "implicit GEMM";
     }
+}
+
+/* FFT and Winograd carry a NaN or an outlier to results whose windows do not hold it. ConvDirectNaiveConvFwd, Bwd and
+ * Wrw are MIOpen's reference, which sums in double and is far slower than our own kernel. A solver keeps its number. */
+static bool is_wanted(const bz_miopen_solution *s) {
+    enum { FIRST_NAIVE = 85, LAST_NAIVE = 87 };
+    return s->algorithm != BZ_miopenConvolutionAlgoFFT && s->algorithm != BZ_miopenConvolutionAlgoWinograd &&
+           (s->id < FIRST_NAIVE || s->id > LAST_NAIVE);
 }
 
 static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
@@ -154,10 +161,10 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
     if (!ok)
         return bz_decline(err, "%s", err->message);
     for (const bz_miopen_solution *s = solutions; s < solutions + count; s++)
-        if (s->algorithm != BZ_miopenConvolutionAlgoFFT)
+        if (is_wanted(s))
             bz_choices_add(choices, &(recipe){s->id, s->workspace}, sizeof(recipe), "%s, solution %" PRIu64,
                            algorithm_name(s->algorithm), s->id);
-    return choices->count > 0 || bz_decline(err, "it has no solution for these shapes");
+    return choices->count > 0 || bz_decline(err, "it has no solution for these shapes but naive, Winograd or FFT ones");
 }
 
 /* `memory` has the tensors by their roles, and then the workspace. Their contents do not matter to a timing. */

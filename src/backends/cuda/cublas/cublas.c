@@ -3,6 +3,7 @@
  * cuBLAS is column-major, so it computes our transposed result: its A is our second operand, and its B our first. */
 #include "backends/backends.h"
 #include "backends/cuda/cublas/api.h"
+#include "backends/cuda/cublas/backup.h"
 #include "backends/cuda/cuda.h"
 #include "backends/operands/product.h"
 
@@ -22,15 +23,19 @@ static bz_version version(void *handle) {
     return (bz_version){number / 10000, number / 100 % 100, number % 100};
 }
 
-static void load(void) {
-    static const char *const names[] = {BZ_CUBLAS_CALLS(BZ_CALL_NAME)};
+static bool open_copy(bz_library *copy, int major) {
     bz_library_spec spec = {
         .title = "cuBLASLt",
         .wheel = "cublas",
         .version = version,
         .advice = "pip install nvidia-cublas (for CUDA 12, nvidia-cublas-cu12), or set CUDA_HOME",
     };
-    bz_cuda_open_toolkit_library(&library, spec, "cublasLt");
+    return bz_cuda_open_toolkit_library(copy, spec, "cublasLt", major);
+}
+
+static void load(void) {
+    static const char *const names[] = {BZ_CUBLAS_CALLS(BZ_CALL_NAME)};
+    open_copy(&library, 0);
     bz_library_bind(&library, (const void *)names, &lt, sizeof lt);
 }
 
@@ -38,6 +43,13 @@ const bz_library *bz_cublas_library(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
     return &library;
+}
+
+bool bz_cublas_preload(int major, bz_error *err) {
+    bz_library copy = *bz_cublas_library();
+    if (!copy.handle || copy.version.major != major)
+        open_copy(&copy, major);
+    return bz_library_ready(&copy, err);
 }
 
 static bool check(const char *name, int status, bz_error *err) {
@@ -48,9 +60,14 @@ static bool check(const char *name, int status, bz_error *err) {
 #define set(err, name, object, attribute, type, value) call(err, name, object, attribute, &(type){value}, sizeof(type))
 
 static void *create_handle(bz_gpu_stream *stream, bz_error *err) {
-    (void)stream;
+    const bz_gpu_properties *card = bz_gpu_properties_of(stream->stream.device);
     void *handle = NULL;
-    return bz_library_ready(bz_cublas_library(), err) && call(err, cublasLtCreate, &handle) ? handle : NULL;
+    bool done =
+        bz_library_ready(bz_cublas_library(), err) &&
+        (library.version.major < 13 || card->capability >= BZ_CUDA_13_OLDEST ||
+         bz_decline(err, "cuBLASLt %d has no code for %s; use that of CUDA 12", library.version.major, card->target)) &&
+        call(err, cublasLtCreate, &handle);
+    return done ? handle : NULL;
 }
 
 static void destroy_handle(void *handle) { lt.cublasLtDestroy(handle); }
@@ -92,7 +109,7 @@ static int data_type(braze_dtype type) {
 static uint32_t epilogue_code(const bz_epilogue *e) {
     uint32_t code = e->bias ? BZ_CUBLASLT_EPILOGUE_BIAS : 0;
     if (e->activation != BZ_ACTIVATION_NONE)
-        code |= e->activation == BZ_ACTIVATION_RELU ? BZ_CUBLASLT_EPILOGUE_RELU : BZ_CUBLASLT_EPILOGUE_GELU;
+        code |= BZ_CUBLASLT_EPILOGUE_GELU;
     return code ? code : BZ_CUBLASLT_EPILOGUE_DEFAULT;
 }
 
@@ -141,6 +158,13 @@ static bool prefer_alignment(void *preference, int attribute, const bz_view *ope
     return set(err, cublasLtMatmulPreferenceSetAttribute, preference, attribute, uint32_t, (uint32_t)(bytes & -bytes));
 }
 
+/* It has two ways to say that it has no answer. */
+static bool check_heuristic(int status, int *count, bz_error *err) {
+    if (status == BZ_CUBLAS_STATUS_NOT_SUPPORTED)
+        *count = 0;
+    return status == BZ_CUBLAS_STATUS_NOT_SUPPORTED || check("cublasLtMatmulAlgoGetHeuristic", status, err);
+}
+
 /* Fills up to *count results, the best first, and at least one. Partial sums stay in the type of the sums. */
 static bool ask_heuristic(void *handle, const bz_problem *p, const descriptors *d, size_t workspace,
                           bz_cublas_result *results, int *count, bz_error *err) {
@@ -164,8 +188,9 @@ static bool ask_heuristic(void *handle, const bz_problem *p, const descriptors *
                          err) &&
         prefer_alignment(preference, BZ_CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, addend, result_stride, err) &&
         prefer_alignment(preference, BZ_CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, p->outputs, result_stride, err) &&
-        call(err, cublasLtMatmulAlgoGetHeuristic, handle, d->operation, d->b, d->a, d->result, d->result, preference,
-             *count, results, count);
+        check_heuristic(lt.cublasLtMatmulAlgoGetHeuristic(handle, d->operation, d->b, d->a, d->result, d->result,
+                                                          preference, *count, results, count),
+                        count, err);
     lt.cublasLtMatmulPreferenceDestroy(preference);
     return ok && ((*count > 0 && results[0].status == 0) ||
                   bz_decline(err,
@@ -182,7 +207,9 @@ static bool accepts_activation(const bz_problem *p, bz_error *err) {
     if (activation == BZ_ACTIVATION_GELU_TANH && bz_dtype_size(p->anchor->type) > 2 && p->precision == BZ_FP32)
         return bz_decline(err, "its GELU may use a tanh that is not exact enough in %s",
                           bz_dtype(p->anchor->type)->name);
-    return activation == BZ_ACTIVATION_NONE || activation == BZ_ACTIVATION_RELU || activation == BZ_ACTIVATION_GELU ||
+    if (activation == BZ_ACTIVATION_RELU)
+        return bz_decline(err, "its ReLU turns NaN into 0");
+    return activation == BZ_ACTIVATION_NONE || activation == BZ_ACTIVATION_GELU ||
            activation == BZ_ACTIVATION_GELU_TANH ||
            bz_decline(err, "it has no epilogue for %s", bz_activation_name(activation));
 }
@@ -241,6 +268,7 @@ typedef struct kernel {
     bz_blas_product chosen_for; /* the product that the recipe's algorithm suits */
     descriptors current;
     bz_cublas_algorithm algorithm; /* for `current` */
+    bz_cublas_backup backup;
 } kernel;
 
 /* Other extents than the example's take the heuristic's first answer, which cuBLASLt keeps in a cache of its own. */
@@ -264,7 +292,9 @@ static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
     const bz_epilogue *e = &k->problem->epilogue;
     const descriptors *d = &k->current;
     bz_blas_product product = bz_blas_product_at(k->problem, k->recipe.weights, l->extents);
-    if (!adapt(k, &product, err) || (e->bias && !set_bias(d, (uintptr_t)l->inputs[e->bias].data, err)))
+    if (!adapt(k, &product, err))
+        return err->status == BRAZE_UNSUPPORTED && bz_cublas_launch_backup(&k->backup, l, err);
+    if (e->bias && !set_bias(d, (uintptr_t)l->inputs[e->bias].data, err))
         return false;
     bool adds = e->residual != 0;
     const void *alpha = bz_blas_scale(k->problem->anchor->type, true),
@@ -278,6 +308,7 @@ static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
 
 static void destroy(bz_kernel *base) {
     forget(&((kernel *)base)->current);
+    bz_cublas_backup_free(&((kernel *)base)->backup);
     bz_free(base);
 }
 
@@ -290,6 +321,7 @@ static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice 
     memcpy(&k->recipe, choice->recipe, sizeof k->recipe);
     k->chosen_for = bz_blas_product_at(p, k->recipe.weights, p->graph->variables.example);
     k->base.workspace = (size_t)bz_max((int64_t)k->recipe.workspace, bz_problem_varies(p) ? VARYING_WORKSPACE : 0);
+    k->backup = (bz_cublas_backup){*env, p, k->base.workspace};
     bool holds = k->recipe.weights != BZ_BLAS_AS_GIVEN;
     k->base.held_inputs = holds ? 1U << 1 : 0;
     if (holds)

@@ -16,9 +16,20 @@ static bz_version version(void *handle) {
     return (bz_version){number / major_unit, number % major_unit / 100, number % 100};
 }
 
+/* The builds for CUDA 12 and 13 have one name. Each opens its own toolkit's cuBLASLt by name, at some later call, and
+ * aborts the process if that is missing. */
+static bool suits(void *handle, bz_error *reason) {
+    size_t (*get)(void) = (size_t(*)(void))bz_library_symbol(handle, "cudnnGetCudartVersion");
+    int toolkit = get ? (int)(get() / 1000) : 0, driver = bz_cuda_driver_major();
+    if (driver && toolkit > driver)
+        return bz_fail(reason, BRAZE_NO_DEVICE, "is built for CUDA %d, but the driver is of CUDA %d", toolkit, driver);
+    return !toolkit || bz_cublas_preload(toolkit, reason) ||
+           bz_fail(reason, BRAZE_NO_DEVICE, "needs the cuBLASLt of CUDA %d: %s", toolkit, reason->message);
+}
+
 static void load(void) {
     static const char *const names[] = {BZ_CUDNN_CALLS(BZ_CALL_NAME)};
-    static const bz_library_spec spec = {
+    bz_library_spec spec = {
         .title = "cuDNN",
         .files = {"libcudnn.so.9", "libcudnn.so.8", "libcudnn.so.7"},
         .variable = "CUDA_HOME",
@@ -26,15 +37,16 @@ static void load(void) {
         .wheel = "cudnn",
         .version = version,
         .minimum = {9},
+        .suits = suits,
+        .shunned_wheel = bz_cuda_driver_major() == 12 ? "_cu13" : NULL,
+        .part = "libcudnn_graph.so.9",
         .prefers_newest = true,
         .advice = "pip install nvidia-cudnn-cu13 (for CUDA 12, nvidia-cudnn-cu12), or set CUDA_HOME",
     };
     bz_library_open(&library, &spec);
-    /* cuDNN finds its own parts beside it. These two it opens by name, which works wherever they are once we have. */
-    if (bz_library_bind(&library, (const void *)names, &dnn, sizeof dnn)) {
-        bz_cublas_library();
+    /* cuDNN finds its own parts beside it. NVRTC it opens by name, which works wherever that is once we have. */
+    if (bz_library_bind(&library, (const void *)names, &dnn, sizeof dnn))
         bz_nvrtc_library();
-    }
 }
 
 const bz_library *bz_cudnn_library(void) {
@@ -60,9 +72,23 @@ static bool check(const char *what, int status, bz_error *err) {
 
 size_t bz_cudnn_toolkit(void) { return dnn.cudnnGetCudartVersion(); }
 
-void *bz_cudnn_handle_create(void *stream, bz_error *err) {
+/* Such a pair plans without complaint, and fails at launch. Release 9.11 dropped the cards before Turing, and Blackwell
+ * came with 9.7, in the builds for CUDA 12.8. */
+static bool has_code_for(const bz_gpu_properties *card, bz_error *err) {
+    enum { BLACKWELL = 100 };
+    int release = library.version.major * 100 + library.version.minor, toolkit = (int)bz_cudnn_toolkit();
+    const char *needed =
+        card->capability < BZ_CUDA_13_OLDEST && (release >= 911 || toolkit >= 13000) ? "9.10 or earlier, for CUDA 12"
+        : card->capability >= BLACKWELL && (release < 907 || toolkit < 12080) ? "9.7 or later, for CUDA 12.8 or later"
+                                                                              : NULL;
+    return !needed || bz_fail(err, BRAZE_UNSUPPORTED, "cuDNN %d.%d has no code for %s, which needs %s",
+                              library.version.major, library.version.minor, card->target, needed);
+}
+
+void *bz_cudnn_handle_create(const bz_device *device, void *stream, bz_error *err) {
     void *handle = NULL;
-    if (!bz_library_ready(bz_cudnn_library(), err) || !call(err, cudnnCreate, &handle))
+    if (!bz_library_ready(bz_cudnn_library(), err) || !has_code_for(bz_gpu_properties_of(device), err) ||
+        !call(err, cudnnCreate, &handle))
         return NULL;
     if (call(err, cudnnSetStream, handle, stream))
         return handle;

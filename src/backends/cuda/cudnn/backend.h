@@ -5,6 +5,7 @@
 #include "backends/cuda/cudnn/api.h"
 #include "backends/operands/convolution.h"
 #include "cache/cache.h"
+#include "engine/device.h"
 
 /* A convolution's tensors go by their bz_dnn_role, and these follow. */
 enum { BZ_CUDNN_BIAS = BZ_DNN_ROLES, BZ_CUDNN_RESIDUAL, BZ_CUDNN_TENSORS };
@@ -36,7 +37,7 @@ typedef BZ_LIST(void *) bz_cudnn_descriptors;
 
 /* The version of CUDA that the open library was built for. */
 size_t bz_cudnn_toolkit(void);
-void *bz_cudnn_handle_create(void *stream, bz_error *err);
+void *bz_cudnn_handle_create(const bz_device *device, void *stream, bz_error *err);
 void bz_cudnn_handle_destroy(void *handle);
 void bz_cudnn_descriptors_free(bz_cudnn_descriptors *owner);
 

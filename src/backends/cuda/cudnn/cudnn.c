@@ -49,7 +49,7 @@ static void free_problem(problem *q) {
 static void *create_session(bz_gpu_stream *stream, bz_error *err) {
     session *s = bz_allocate(1, sizeof *s, err);
     if (s)
-        *s = (session){stream->stream.device, bz_cudnn_handle_create(stream->handle, err)};
+        *s = (session){stream->stream.device, bz_cudnn_handle_create(stream->stream.device, stream->handle, err)};
     if (s && s->handle)
         return s;
     bz_free(s);
@@ -133,14 +133,15 @@ static bool describe(const bz_problem *p, bz_cudnn_graph *graph, bz_error *err) 
     return true;
 }
 
+/* FFT and Winograd carry a NaN or an outlier to results whose windows do not hold it. */
 static uint32_t forbidden_numerics(const bz_problem *p) {
     uint32_t notes = 1U << BZ_CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS |
                      1U << BZ_CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION | 1U << BZ_CUDNN_NUMERICAL_NOTE_FFT |
+                     1U << BZ_CUDNN_NUMERICAL_NOTE_WINOGRAD | 1U << BZ_CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4 |
+                     1U << BZ_CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6 |
                      1U << BZ_CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13;
     if (p->anchor->type == BRAZE_FLOAT32 && p->precision == BZ_FP32)
         notes |= 1U << BZ_CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
-    if (bz_dtype_size(p->anchor->type) == 2)
-        notes |= 1U << BZ_CUDNN_NUMERICAL_NOTE_WINOGRAD;
     if (p->deterministic)
         notes |= 1U << BZ_CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
     return notes;
@@ -148,6 +149,14 @@ static uint32_t forbidden_numerics(const bz_problem *p) {
 
 static bool is_compiled(const bz_cudnn_candidate *c) {
     return c->behaviour >> BZ_CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION & 1;
+}
+
+/* A ReLU may turn NaN into 0 whatever its descriptor asks, unless the engine promises otherwise. One that must first be
+ * compiled is not worth it, since a kernel of ours can do the ReLU. */
+static bool is_sound(const bz_problem *p, const bz_cudnn_candidate *c) {
+    bool keeps_nan = c->numerics >> BZ_CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP & 1;
+    return !(c->numerics & forbidden_numerics(p)) &&
+           (p->epilogue.activation != BZ_ACTIVATION_RELU || (keeps_nan && !is_compiled(c)));
 }
 
 static void add_choice(bz_choices *choices, const bz_problem *p, const bz_cudnn_candidate *c) {
@@ -178,7 +187,7 @@ static void offer(problem *q, const bz_problem *p, bool fallback, bz_choices *ch
         for (size_t i = 0; i < list->count && choices->count < end; i++) {
             const bz_cudnn_candidate *c = &list->items[i];
             plan found;
-            if (is_compiled(c) == compiled && c->config.engine != suspect && !(c->numerics & forbidden_numerics(p)) &&
+            if (is_compiled(c) == compiled && c->config.engine != suspect && is_sound(p, c) &&
                 find_plan(q, &c->config, compiled, &found, err) && found.workspace <= most_workspace)
                 add_choice(choices, p, c);
         }
@@ -193,7 +202,8 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
     problem *q = s ? find_problem(s, &graph, err) : NULL;
     if (!q)
         return bz_decline(err, "%s", err->message);
-    bz_error_set(err, BRAZE_UNSUPPORTED, "none of its engines runs this with the precision asked for");
+    bz_error_set(err, BRAZE_UNSUPPORTED, "none of its engines runs this with the precision asked for%s",
+                 graph.relu ? ", and keeps NaN in a ReLU" : "");
     offer(q, p, false, choices, err);
     /* The fallbacks are slow: rather than fuse with one, we are asked again for the bare convolution. */
     if (choices->count < choices->wanted && !has_epilogue(&p->epilogue))

@@ -165,6 +165,12 @@ bz_device *bz_gpu_open(const bz_gpu_vendor *vendor, int index, bz_error *err) {
     return &gpu->device;
 }
 
+bool bz_gpu_has_compiler(bz_device *device, bz_error *err) {
+    bz_gpu *gpu = bz_gpu_of(device);
+    bz_gpu_compiler compiler;
+    return gpu->vendor->open_compiler(&gpu->properties, &compiler, err);
+}
+
 static void report_device(const bz_gpu_vendor *vendor, int index, bz_text *out) {
     bz_error err;
     size_t available = 0, total = 0;
