@@ -97,7 +97,7 @@ BRAZE_API braze_status braze_options_create(braze_options **options);
 BRAZE_API braze_status braze_options_set(braze_options *options, const char *name, const char *value);
 BRAZE_API void braze_options_free(braze_options *options);
 
-/* `options` may be NULL. The file is mapped, and must not change while the model lives. */
+/* `options` may be NULL. The model keeps its own copy of its files, which may then change or go. */
 BRAZE_API braze_status braze_model_load(const char *path, const braze_options *options, braze_model **model);
 /* Copies `bytes`. Such a model cannot have external data. */
 BRAZE_API braze_status braze_model_load_bytes(const void *bytes, size_t size, const braze_options *options,
@@ -159,13 +159,17 @@ BRAZE_API void braze_trainer_cancel(braze_trainer *trainer);
 BRAZE_API void braze_trainer_watch(braze_trainer *trainer, int (*should_stop)(void *state), void *state);
 /* The updates so far, with those of a loaded checkpoint. */
 BRAZE_API int64_t braze_trainer_steps(braze_trainer *trainer);
+/* The float tensors that are left as they are, since they are not known to be parameters; NULL past the last. The
+ * setting "also_train" adds them. */
+BRAZE_API const char *braze_trainer_untrained_name(const braze_trainer *trainer, size_t index);
 /* Under mpirun, the trainers of all ranks train one model, each on the samples that it is given. Every rank must create
  * one, and take each step and load each checkpoint; only rank 0 writes files. With no launcher, this is rank 0 of 1. */
 BRAZE_API int braze_rank(void);
 BRAZE_API int braze_rank_count(void);
 /* Writes the trained model as ONNX, set for inference. */
 BRAZE_API braze_status braze_trainer_save(braze_trainer *trainer, const char *path);
-/* A checkpoint holds all that a trainer with the same model and settings needs in order to go on. */
+/* A checkpoint holds all that a trainer with the same model and settings needs in order to go on. After
+ * loading one, the trainer also trains any further tensors that it holds. */
 BRAZE_API braze_status braze_trainer_save_checkpoint(braze_trainer *trainer, const char *path);
 BRAZE_API braze_status braze_trainer_load_checkpoint(braze_trainer *trainer, const char *path);
 
@@ -177,7 +181,8 @@ BRAZE_API braze_status braze_workspace_feed(braze_workspace *workspace, const ch
 /* A quantised blob gives its codes, or float32 numbers if `real` is not 0. The caller frees the value. */
 BRAZE_API braze_status braze_workspace_fetch(braze_workspace *workspace, const char *name, int real, braze_place place,
                                              braze_value **value);
-/* Runs a net, or loads a checkpoint. Plans are kept for the next run. A failure changes no blob. */
+/* Runs a net, or loads a checkpoint. Plans are kept for the next run. A failure changes no blob. A Save
+ * replaces a checkpoint that its net did not write only under the option "overwrite". */
 BRAZE_API braze_status braze_workspace_run(braze_workspace *workspace, const char *path);
 BRAZE_API braze_status braze_workspace_run_bytes(braze_workspace *workspace, const void *bytes, size_t size);
 /* As for a context. They also stop a job's run, and a fetch that has to compute its blob. */

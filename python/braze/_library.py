@@ -83,6 +83,7 @@ trainer_set_input = _declare(_holding, "trainer_set_input", c_int, c_void_p, c_c
 trainer_step = _declare(_releasing, "trainer_step", c_int, c_void_p, c_void_p, POINTER(c_double))
 trainer_evaluate = _declare(_releasing, "trainer_evaluate", c_int, c_void_p, c_void_p, POINTER(c_double))
 trainer_steps = _declare(_holding, "trainer_steps", c_int64, c_void_p)
+trainer_untrained_name = _declare(_holding, "trainer_untrained_name", c_char_p, c_void_p, c_size_t)
 rank = _declare(_holding, "rank", c_int)
 rank_count = _declare(_holding, "rank_count", c_int)
 trainer_save = _declare(_releasing, "trainer_save", c_int, c_void_p, c_char_p)

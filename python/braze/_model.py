@@ -160,8 +160,9 @@ def load(
     cache: str | os.PathLike[str] | None = None,
     strict: bool = False,
     init: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
 ) -> Model:
-    """Loads an ONNX model or a Caffe2 net from a file, which must not change while the model lives, or from its bytes.
+    """Loads an ONNX model or a Caffe2 net from its bytes, or from a file, which may then change or go.
 
     device: "cpu", "cuda[:N]", "hip[:N]", "gpu", or "auto", which alone may settle for the CPU.
     threads: for the CPU; by default as many as this process may use.
@@ -178,6 +179,7 @@ def load(
     cache: the file of measured choices and compiled kernels, or "off"; by default $BRAZE_CACHE, or in ~/.cache.
     strict: fail rather than fall back to an engine that is not among `engines`, or after a failed build.
     init: the init net or checkpoint that holds a Caffe2 net's weights.
+    overwrite: let a Caffe2 Save replace a checkpoint that this net did not write.
     """
     options = make_options(
         device=device,
@@ -194,6 +196,7 @@ def load(
         cache=cache,
         strict=strict,
         init=init,
+        overwrite=overwrite,
     )
     if isinstance(path, str | os.PathLike):
         return Model(c.Handle(c.model_free, c.model_load, os.fsencode(path), options))

@@ -1,8 +1,10 @@
 """Training a model."""
 
 import ctypes
+import itertools
 import os
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -48,6 +50,7 @@ class Trainer:
         clip_norm: float | None = None,
         embeddings: str | None = None,
         freeze: str | Sequence[str] = (),
+        also_train: str | Sequence[str] = (),
         batch_norm: str | None = None,
         seed: int | None = None,
         **options: Any,
@@ -71,6 +74,7 @@ class Trainer:
             "clip_norm": clip_norm,
             "embeddings": embeddings,
             "freeze": freeze if isinstance(freeze, str) else ",".join(freeze),
+            "also_train": also_train if isinstance(also_train, str) else ",".join(also_train),
             "batch_norm": batch_norm,
             "seed": seed,
         }
@@ -78,6 +82,15 @@ class Trainer:
         self._model = model if isinstance(model, Model) else load(model, **options)
         self._handle = c.Handle(c.trainer_free, c.trainer_create, self._model._handle, c.names(words))
         self._lock = threading.Lock()
+        if not also_train and self.untrained:
+            warnings.warn(f"not trained, unless also_train names them: {', '.join(self.untrained)}", stacklevel=2)
+
+    @property
+    def untrained(self) -> list[str]:
+        """The float tensors that are left as they are, since they are not known to be parameters."""
+        with self._lock:
+            names = (c.trainer_untrained_name(self._handle, i) for i in itertools.count())
+            return [c.decode(name) for name in itertools.takewhile(bool, names)]
 
     @property
     def steps(self) -> int:

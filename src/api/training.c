@@ -74,6 +74,10 @@ braze_status braze_trainer_evaluate(braze_trainer *trainer, braze_value *labels,
 
 int64_t braze_trainer_steps(braze_trainer *trainer) { return trainer ? bz_trainer_progress(trainer)->steps : 0; }
 
+const char *braze_trainer_untrained_name(const braze_trainer *trainer, size_t index) {
+    return trainer ? bz_trainer_untrained_name(trainer, index) : NULL;
+}
+
 typedef bool file_user(braze_trainer *trainer, const char *path, bz_error *err);
 
 static braze_status use_file(file_user *use, braze_trainer *trainer, const char *path) {

@@ -403,10 +403,21 @@ int bz_cache_enter_timing(bz_cache *cache) {
     if (!cache || !cache->path[0] || !make_folder(cache, &ignored))
         return -1;
     snprintf(path, sizeof path, "%s-timing", cache->path);
-    int file = open(path, O_RDONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
-    while (file >= 0 && flock(file, LOCK_EX) != 0 && errno == EINTR)
+    /* NFS grants an exclusive lock only on a file that is open for writing. */
+    int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600), locked = -1;
+    while (file >= 0 && (locked = flock(file, LOCK_EX)) != 0 && errno == EINTR)
         continue;
-    return file;
+    if (locked == 0)
+        return file;
+    char reason[256];
+    snprintf(reason, sizeof reason, "cannot take turns at timing, so other processes may disturb it: %s",
+             strerror(errno));
+    if (file >= 0)
+        close(file);
+    pthread_mutex_lock(&cache->lock);
+    miss(cache, reason);
+    pthread_mutex_unlock(&cache->lock);
+    return -1;
 }
 
 void bz_cache_leave_timing(int token) {

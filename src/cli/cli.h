@@ -48,6 +48,7 @@ typedef enum cli_flag {
     CLI_CLIP_NORM,
     CLI_EMBEDDINGS,
     CLI_FREEZE,
+    CLI_ALSO_TRAIN,
     CLI_BATCH_NORM,
     CLI_SEED,
     CLI_DEVICE, /* from here on, the library's options */
@@ -63,6 +64,7 @@ typedef enum cli_flag {
     CLI_MEMORY_LIMIT,
     CLI_STRICT,
     CLI_INIT,
+    CLI_OVERWRITE,
     CLI_FLAG_END,
 } cli_flag;
 

@@ -6,7 +6,7 @@
 #include "formats/model_file.h"
 
 static bool info(const cli_request *request, bz_error *err) {
-    bz_model *model = bz_model_open_with(request->operands.items[0], request->options.init, err);
+    bz_model *model = bz_model_peek(request->operands.items[0], request->options.init, err);
     if (!model)
         return false;
     bz_text out = {0};

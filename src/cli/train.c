@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { USUAL_BATCH = 32, BAR_WIDTH = 24, SETTING_COUNT = CLI_SEED - CLI_LOSS + 1 };
+enum { USUAL_BATCH = 32, BAR_WIDTH = 24, NAMES_WIDTH = 200, SETTING_COUNT = CLI_SEED - CLI_LOSS + 1 };
 #define SECONDS_BETWEEN_DRAWS 0.1
 
 static volatile sig_atomic_t is_signalled;
@@ -210,7 +210,9 @@ static bool run_epochs(training *t, bz_error *err) {
     struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGUSR1, &action, NULL); /* mpirun passes this one on, and does not follow it with SIGKILL */
+    sigaction(SIGUSR1, &action, NULL);      /* mpirun passes this one on, and does not follow it with SIGKILL */
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) /* a closed terminal, unless under nohup */
+        sigaction(SIGHUP, &action, NULL);
     const bz_progress *progress = bz_trainer_progress(t->trainer);
     while (progress->position / t->data.count < t->epochs) {
         if (!run_epoch(t, err))
@@ -227,6 +229,42 @@ static bool check_writable(const training *t, const char *path, bz_error *err) {
     return t->ranks.rank > 0 || bz_file_check_writable(path, err) || bz_fail_in(err, "%s", path);
 }
 
+/* No write of this run may cost another's checkpoint, or its own data. */
+static bool check_nothing_is_lost(const training *t, const cli_request *request, bz_error *err) {
+    const char *checkpoint = t->checkpoint.bytes;
+    const char *const sources[] = {cli_value(request, CLI_DATA), cli_value(request, CLI_VALIDATE)};
+    uint64_t output = bz_file_stamp(t->output), earlier = bz_file_stamp(checkpoint);
+    if (t->ranks.rank > 0)
+        return true;
+    if (strcmp(t->output, checkpoint) == 0 || (output && output == earlier))
+        return bz_fail(err, BRAZE_BAD_FILE, "%s: it cannot be both the output and the checkpoint", t->output);
+    for (size_t i = 0; i < BZ_COUNT(sources); i++) {
+        uint64_t source = sources[i] ? bz_file_stamp(sources[i]) : 0;
+        if (source && (source == output || source == earlier))
+            return bz_fail(err, BRAZE_BAD_FILE, "%s: it holds the samples, so it cannot be written too", sources[i]);
+    }
+    return !earlier || cli_value(request, CLI_RESUME) || request->options.overwrite ||
+           bz_fail(err, BRAZE_BAD_FILE,
+                   "%s exists: add --resume to go on from it, or --overwrite to start afresh and replace it",
+                   checkpoint);
+}
+
+static bool list_untrained(const braze_trainer *trainer, bz_error *err) {
+    bz_text names = {0};
+    bool ok = true;
+    const char *name;
+    for (size_t i = 0; ok && (name = bz_trainer_untrained_name(trainer, i)); i++) {
+        bz_print(&names, "%s%s", names.size ? ", " : "", name);
+        ok = bz_text_get(&names, err);
+        if (ok && (names.size > NAMES_WIDTH || !bz_trainer_untrained_name(trainer, i + 1))) {
+            cli_notice("not trained, unless --also-train names them: %s", names.bytes);
+            names.size = 0;
+        }
+    }
+    bz_text_free(&names);
+    return ok;
+}
+
 /* Before the long part, which one may then prefer not to wait for. */
 static bool give_notice(const training *t, bz_error *err) {
     bz_route route;
@@ -234,6 +272,8 @@ static bool give_notice(const training *t, bz_error *err) {
         return false;
     if (t->ranks.rank == 0)
         cli_session_notice(&t->session);
+    if (t->ranks.rank == 0 && !list_untrained(t->trainer, err))
+        return false;
     if (t->ranks.rank == 0 && route.why_not_nccl.status)
         cli_notice("gradients go through host memory: %s", route.why_not_nccl.message);
     return true;
@@ -258,7 +298,7 @@ static bool train(const cli_request *request, bz_error *err) {
         return bz_fail(err, BRAZE_BAD_ARGUMENT, "train needs --data and --output, as in: %s", cli_train.example);
     bz_print(&t.checkpoint, "%s%s", checkpoint ? checkpoint : t.output, checkpoint ? "" : ".checkpoint");
     bool ok = bz_text_get(&t.checkpoint, err) && check_writable(&t, t.output, err) &&
-              check_writable(&t, t.checkpoint.bytes, err) &&
+              check_writable(&t, t.checkpoint.bytes, err) && check_nothing_is_lost(&t, request, err) &&
               cli_session_open(&t.session, request->operands.items[0], &request->options, err) &&
               read_data(&t, request, err) && create_trainer(&t, request, err) &&
               (!cli_value(request, CLI_RESUME) || bz_trainer_load_checkpoint(t.trainer, t.checkpoint.bytes, err));

@@ -4,7 +4,6 @@
 #include "formats/onnx/reader.h"
 
 #include <stdio.h>
-#include <sys/mman.h>
 
 typedef struct model_file {
     bz_model model;        /* first, so that the two share an address */
@@ -37,10 +36,11 @@ static model_file *file_create(const char *init, bz_error *err) {
     return file;
 }
 
-static bool read_mapped(model_file *file, const char *path, bz_error *err) {
-    if (!bz_file_map(path, &file->mapping, err))
+static bool read_mapped(model_file *file, const char *path, bool peeks, bz_error *err) {
+    if (!(peeks ? bz_file_peek : bz_file_map)(path, &file->mapping, err))
         return false;
     file->storage = bz_storage_create(path, file->mapping.size);
+    file->storage.peeks = peeks;
     file->model.path = bz_storage_string(&file->storage, bz_span_of(path), err);
     return file->model.path && read_model(file, file->mapping, err);
 }
@@ -61,7 +61,12 @@ bz_model *bz_model_open(const char *path, bz_error *err) { return bz_model_open_
 
 bz_model *bz_model_open_with(const char *path, const char *init, bz_error *err) {
     model_file *file = file_create(init, err);
-    return file && read_mapped(file, path, err) ? &file->model : give_up(file, path, err);
+    return file && read_mapped(file, path, false, err) ? &file->model : give_up(file, path, err);
+}
+
+bz_model *bz_model_peek(const char *path, const char *init, bz_error *err) {
+    model_file *file = file_create(init, err);
+    return file && read_mapped(file, path, true, err) ? &file->model : give_up(file, path, err);
 }
 
 bz_model *bz_model_parse(const void *bytes, size_t size, bz_error *err) {
@@ -99,18 +104,15 @@ bz_model *bz_caffe2_empty_net(const char *device, bz_error *err) {
 
 const bz_caffe2_notes *bz_caffe2_notes_of(const bz_model *model) { return &((const model_file *)model)->notes; }
 
-static void shed(bz_span mapping) {
-    if (mapping.size)
-        madvise((void *)mapping.bytes, mapping.size, MADV_DONTNEED);
-}
+void bz_caffe2_allow_overwrite(bz_model *model) { ((model_file *)model)->notes.may_overwrite = true; }
 
 void bz_model_shed_pages(const bz_model *model) {
     const model_file *file = (const model_file *)model;
-    shed(file->mapping);
-    shed(file->init_mapping);
+    bz_file_shed(file->mapping);
+    bz_file_shed(file->init_mapping);
     for (size_t i = 0; i < file->storage.neighbours.capacity; i++)
         if (file->storage.neighbours.slots[i].item)
-            shed(*(const bz_span *)file->storage.neighbours.slots[i].item);
+            bz_file_shed(*(const bz_span *)file->storage.neighbours.slots[i].item);
 }
 
 bz_span bz_model_bytes(const bz_model *model) {

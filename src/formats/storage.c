@@ -70,9 +70,8 @@ static bool resolve(const char *beside, const char *location, char real[PATH_MAX
     if (location[0] == '/' || climbs(location))
         return bz_fail(err, BRAZE_BAD_MODEL, "found %s, but expected a path within the model's folder",
                        location[0] == '/' ? "an absolute path" : "\"..\"");
-    const char *slash = strrchr(beside, '/');
     char folder[PATH_MAX], joined[2 * PATH_MAX];
-    snprintf(joined, sizeof joined, "%.*s.", slash ? (int)(slash + 1 - beside) : 0, beside);
+    bz_folder_of(beside, joined);
     if (!realpath(joined, folder))
         return bz_fail(err, BRAZE_BAD_FILE, "cannot open the model's folder: %s", strerror(errno));
     snprintf(joined, sizeof joined, "%s/%s", folder, location);
@@ -113,7 +112,7 @@ bool bz_storage_map(bz_storage *storage, bz_span location, bz_span *contents, bz
     bz_span *mapping = bz_table_get(&storage->neighbours, key);
     if (!mapping) {
         mapping = bz_storage_allocate(storage, 1, sizeof *mapping, err);
-        if (!mapping || !bz_file_map(real, mapping, err))
+        if (!mapping || !(storage->peeks ? bz_file_peek : bz_file_map)(real, mapping, err))
             return false;
         if (!bz_table_put(&storage->neighbours, key, mapping, err)) {
             bz_file_unmap(*mapping);

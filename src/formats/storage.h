@@ -11,6 +11,7 @@ typedef struct bz_storage {
     size_t allowance;    /* bytes that reading may still take, so that a small file cannot ask for much */
     const char *path;    /* of the file being read; NULL when the bytes came from memory */
     bz_table neighbours; /* mappings by their real path */
+    bool peeks;          /* at the neighbours themselves, and makes no copies */
 } bz_storage;
 
 /* For a file of `size` bytes. `path` is borrowed. */

@@ -1,41 +1,134 @@
+/* Reading files. A mapping of the file itself would follow every later write to it, and fault once it is cut. So what
+ * is mapped is a copy that has no name. A large one lies on a disk, where its pages can leave memory as the file's own
+ * could. */
 #include "os/file.h"
+
+#include "base/hash.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/fs.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { TEMPORARY_NAMES = 1000 };
+enum { LARGEST_IN_MEMORY = 4 << 20 };
 
 static bool fail_with_errno(const char *action, bz_error *err) {
     return bz_fail(err, BRAZE_BAD_FILE, "cannot %s: %s", action, strerror(errno));
 }
 
-static bool map_descriptor(int file, bz_span *contents, bz_error *err) {
+static uint64_t stamp_of(const struct stat *s) {
+    uint64_t facts[] = {s->st_dev, s->st_ino, (uint64_t)s->st_size, (uint64_t)s->st_mtim.tv_sec,
+                        (uint64_t)s->st_mtim.tv_nsec};
+    return bz_hash_bytes((bz_hash){0}, facts, sizeof facts).low | 1;
+}
+
+uint64_t bz_file_stamp(const char *path) {
     struct stat status;
-    if (fstat(file, &status) != 0)
-        return fail_with_errno("read", err);
-    if (!S_ISREG(status.st_mode))
-        return bz_fail(err, BRAZE_BAD_FILE, "found %s, but expected a regular file",
-                       S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
-    size_t size = (size_t)status.st_size;
-    const void *bytes = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0) : "";
-    if (bytes == MAP_FAILED)
-        return fail_with_errno("map", err);
-    *contents = (bz_span){bytes, size};
+    return stat(path, &status) == 0 ? stamp_of(&status) : 0;
+}
+
+/* Into `memory`, or if that is NULL into the file `copy`. Holes stay holes. */
+static bool copy_data(int file, off_t size, char *memory, int copy) {
+    for (off_t at = 0, end = 0; at < size;) {
+        if (at == end) {
+            off_t data = lseek(file, at, SEEK_DATA), hole = data < 0 ? -1 : lseek(file, data, SEEK_HOLE);
+            if (data < 0 && errno == ENXIO)
+                break;
+            at = data < 0 ? at : data;
+            end = hole > at && hole < size ? hole : size;
+            continue;
+        }
+        size_t wanted = (size_t)(end - at);
+        ssize_t count = memory                          ? pread(file, memory + at, wanted, at)
+                        : lseek(copy, at, SEEK_SET) < 0 ? -1
+                                                        : sendfile(copy, file, &(off_t){at}, wanted);
+        if (count == 0)
+            errno = ENODATA;
+        if (count <= 0 && errno != EINTR)
+            return false;
+        at += count > 0 ? count : 0;
+    }
     return true;
 }
 
-bool bz_file_map(const char *path, bz_span *contents, bz_error *err) {
+/* Btrfs, XFS and their like share the blocks until one side is written. */
+static void *copy_to_disk(int file, off_t size, const char *folder) {
+    int copy = open(folder, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+    if (copy < 0)
+        return MAP_FAILED;
+    bool copied = ioctl(copy, FICLONE, file) == 0 || (ftruncate(copy, size) == 0 && copy_data(file, size, NULL, copy));
+    void *bytes = copied ? mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, copy, 0) : MAP_FAILED;
+    close(copy);
+    return bytes;
+}
+
+/* Shared memory, since that keeps its contents through bz_file_shed. */
+static void *copy_to_memory(int file, off_t size) {
+    void *bytes = mmap(NULL, (size_t)size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (bytes == MAP_FAILED || (copy_data(file, size, bytes, -1) && mprotect(bytes, (size_t)size, PROT_READ) == 0))
+        return bytes;
+    munmap(bytes, (size_t)size);
+    return MAP_FAILED;
+}
+
+static void *map_copy(int file, off_t size, const char *path) {
+    char own[PATH_MAX];
+    bz_folder_of(path, own);
+    const char *temporary = secure_getenv("TMPDIR");
+    const char *const folders[] = {own, temporary && *temporary ? temporary : "/var/tmp"};
+    struct rlimit largest; /* to pass it raises SIGXFSZ */
+    bool suits_disk =
+        size > LARGEST_IN_MEMORY && getrlimit(RLIMIT_FSIZE, &largest) == 0 && (rlim_t)size <= largest.rlim_cur;
+    void *bytes = MAP_FAILED;
+    for (size_t i = 0; suits_disk && bytes == MAP_FAILED && i < sizeof folders / sizeof folders[0]; i++)
+        bytes = copy_to_disk(file, size, folders[i]);
+    return bytes == MAP_FAILED ? copy_to_memory(file, size) : bytes;
+}
+
+static bool map_descriptor(int file, const char *path, bool copies, bz_span *contents, bz_error *err) {
+    struct stat before, after;
+    if (fstat(file, &before) != 0)
+        return fail_with_errno("read", err);
+    if (!S_ISREG(before.st_mode))
+        return bz_fail(err, BRAZE_BAD_FILE, "found %s, but expected a regular file",
+                       S_ISDIR(before.st_mode) ? "a folder" : "a pipe or a device");
+    size_t size = (size_t)before.st_size;
+    const void *bytes = !size    ? ""
+                        : copies ? map_copy(file, before.st_size, path)
+                                 : mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
+    bool mapped = bytes != MAP_FAILED || fail_with_errno("read", err);
+    if (fstat(file, &after) != 0 || stamp_of(&after) != stamp_of(&before)) {
+        bz_file_unmap((bz_span){bytes, mapped ? size : 0});
+        return bz_fail(err, BRAZE_BAD_FILE, "it changed while it was being read; try again once it is written");
+    }
+    if (mapped)
+        *contents = (bz_span){bytes, size};
+    return mapped;
+}
+
+static bool map_path(const char *path, bool copies, bz_span *contents, bz_error *err) {
     int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe would wait for its writer */
     if (file < 0)
         return fail_with_errno("open", err);
-    bool mapped = map_descriptor(file, contents, err);
+    bool mapped = map_descriptor(file, path, copies, contents, err);
     close(file);
     return mapped;
+}
+
+bool bz_file_map(const char *path, bz_span *contents, bz_error *err) { return map_path(path, true, contents, err); }
+bool bz_file_peek(const char *path, bz_span *contents, bz_error *err) { return map_path(path, false, contents, err); }
+
+void bz_file_shed(bz_span contents) {
+    if (contents.size)
+        madvise((void *)contents.bytes, contents.size, MADV_DONTNEED);
 }
 
 void bz_file_unmap(bz_span contents) {
@@ -43,67 +136,9 @@ void bz_file_unmap(bz_span contents) {
         munmap((void *)contents.bytes, contents.size);
 }
 
-static int create_beside(const char *path, char name[PATH_MAX]) {
+void bz_folder_of(const char *path, char *folder) {
     const char *slash = strrchr(path, '/');
-    int folder = slash ? (int)(slash + 1 - path) : 0;
-    for (int attempt = 0; attempt < TEMPORARY_NAMES; attempt++) {
-        if (snprintf(name, PATH_MAX, "%.*s.braze-%d-%d", folder, path, (int)getpid(), attempt) >= PATH_MAX) {
-            errno = ENAMETOOLONG;
-            break;
-        }
-        int file = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        if (file >= 0 || errno != EEXIST)
-            return file;
-    }
-    return -1;
-}
-
-static bool write_pieces(int file, const bz_span *pieces, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        for (bz_span rest = pieces[i]; rest.size;) {
-            ssize_t written = write(file, rest.bytes, rest.size);
-            if (written >= 0)
-                rest = bz_span_after(rest, (size_t)written);
-            else if (errno != EINTR)
-                return false;
-        }
-    return fsync(file) == 0;
-}
-
-/* Opens the file that is to take the place of `path`. */
-static bool open_successor(const char *path, char name[PATH_MAX], int *file, bz_error *err) {
-    struct stat status;
-    bool exists = stat(path, &status) == 0;
-    if (exists && !S_ISREG(status.st_mode))
-        return bz_fail(err, BRAZE_BAD_FILE, "cannot write: it exists and is not a regular file");
-    if ((*file = create_beside(path, name)) < 0)
-        return fail_with_errno("write", err);
-    if (exists)
-        fchmod(*file, status.st_mode & ACCESSPERMS); /* a private file stays so, where the file system has modes */
-    return true;
-}
-
-bool bz_file_check_writable(const char *path, bz_error *err) {
-    char temporary[PATH_MAX];
-    int file = -1;
-    if (!open_successor(path, temporary, &file, err))
-        return false;
-    close(file);
-    unlink(temporary);
-    return true;
-}
-
-bool bz_file_write(const char *path, const bz_span *pieces, size_t count, bz_error *err) {
-    char temporary[PATH_MAX];
-    int file = -1;
-    if (!open_successor(path, temporary, &file, err))
-        return false;
-    bool written = write_pieces(file, pieces, count);
-    if (close(file) == 0 && written && rename(temporary, path) == 0)
-        return true;
-    fail_with_errno("write", err);
-    unlink(temporary);
-    return false;
+    snprintf(folder, PATH_MAX, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path);
 }
 
 bool bz_folder_create(const char *path, bz_error *err) {

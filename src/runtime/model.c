@@ -146,6 +146,8 @@ braze_model *bz_runtime_load_beside(bz_model *source, const braze_options *optio
     model->lender = lender ? bz_runtime_retain(lender) : NULL;
     model->budget = bz_budget_retain(bz_budget_in_use());
     model->options = options ? *options : (braze_options){0};
+    if (model->options.overwrite)
+        bz_caffe2_allow_overwrite(source);
     bz_describe_model(source, true, &model->info);
     if (check_operators(source, err) && bz_text_get(&model->info, err) && parse_bounds(model, err) &&
         bz_find_aliases(model, err) && (model->facts = bz_find_facts(source, err)) && open_shared_parts(model, err) &&

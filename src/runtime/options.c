@@ -97,6 +97,10 @@ static bool set_strict(braze_options *options, const char *value, bz_error *err)
     return set_flag(&options->strict, value, err);
 }
 
+static bool set_overwrite(braze_options *options, const char *value, bz_error *err) {
+    return set_flag(&options->overwrite, value, err);
+}
+
 static bool set_state(braze_options *options, const char *value, bz_error *err) {
     return copy_text(options->state, sizeof options->state, value, err);
 }
@@ -137,6 +141,7 @@ static const struct {
     {"memory-limit", set_memory_limit},
     {"strict", set_strict},
     {"state", set_state},
+    {"overwrite", set_overwrite},
 };
 
 bool bz_options_set(braze_options *options, const char *name, const char *value, bz_error *err) {

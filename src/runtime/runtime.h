@@ -24,6 +24,7 @@ struct braze_options {
     char bounds[512];         /* "NAME=LARGEST,...": named input dimensions that are extents from the first run on */
     char state[4096];         /* "INPUT=OUTPUT,...", where a star stands for the same text on both sides */
     char init[4096];          /* the path of a Caffe2 init net or checkpoint */
+    bool overwrite;           /* a Caffe2 Save may replace a checkpoint that was there before */
     bool keep_blobs;          /* a workspace leaves no blob pending */
     const char *target, *kernel_folder; /* for `braze kernels`: see bz_open_target. They replace `device`. */
 };

@@ -1,4 +1,5 @@
 /* Trained models and checkpoints. docs/training.md lists a checkpoint's tensors. */
+#include "dist/host.h"
 #include "formats/onnx/save.h"
 #include "train/ranks.h"
 
@@ -82,53 +83,82 @@ static bool read_counters(const braze_trainer *trainer, const bz_bundle *file, b
     return true;
 }
 
-/* The checkpoint's tensor for a piece of state, if it has one that fits. */
-static const bz_tensor *find_state(const braze_trainer *trainer, const bz_state *state, const bz_bundle *file,
-                                   bz_error *err) {
+/* The checkpoint's tensor for a piece of state. One that does not fit is a failure, and so is none, unless it
+ * `may_lack` it. */
+static bool find_state(const braze_trainer *trainer, const bz_state *state, const bz_bundle *file, bool may_lack,
+                       const bz_tensor **tensor, bz_error *err) {
     bz_text text = {0};
     const char *name = name_of(trainer, state, &text, err);
     const braze_value *value = name ? bz_bundle_find(file, name) : NULL;
     const bz_tensor *found = value ? &value->tensor : NULL, *own = source_of(trainer, state)->initializer;
-    bool fits = found && found->type == trainer->real && found->rank == own->rank &&
-                memcmp(found->dims, own->dims, (size_t)own->rank * sizeof own->dims[0]) == 0;
-    if (name && !found)
+    bool fits = found ? found->type == trainer->real && found->rank == own->rank &&
+                            memcmp(found->dims, own->dims, (size_t)own->rank * sizeof own->dims[0]) == 0
+                      : name && may_lack;
+    if (name && !found && !fits)
         bz_error_set(err, BRAZE_BAD_FILE, "it has no \"%s\", so it is of another model or other settings", name);
     else if (found && !fits)
         bz_error_set(err, BRAZE_BAD_FILE, "\"%s\" is %s %s, but the model has %s %s", name, bz_dtype(found->type)->name,
                      bz_dims_label(found->rank, found->dims).text, bz_dtype(trainer->real)->name,
                      bz_dims_label(own->rank, own->dims).text);
     bz_text_free(&text);
-    return fits ? found : NULL;
+    *tensor = found;
+    return fits;
 }
 
-static bool restore(braze_trainer *trainer, const bz_bundle *file, bz_error *err) {
-    bz_progress progress;
-    size_t count = trainer->state.count;
-    bool done = read_counters(trainer, file, &progress, err);
-    for (size_t i = 0; done && i < count; i++)
-        done = find_state(trainer, &trainer->state.items[i], file, err) != NULL;
-    if (done && file->entries.count != COUNTER_COUNT + count)
-        return bz_fail(err, BRAZE_BAD_FILE, "it has %zu weights and moments, but this trainer has %zu",
-                       file->entries.count - COUNTER_COUNT, count);
-    for (size_t i = 0; done && i < count; i++) {
-        const bz_tensor *found = find_state(trainer, &trainer->state.items[i], file, err);
-        done = found && bz_write_state(trainer, &trainer->state.items[i], found, err);
+/* Sets `resumed` for each candidate that the file has, and checks that it has nothing else. */
+static bool find_resumed(const braze_trainer *trainer, const bz_bundle *file, bool *resumed, bz_error *err) {
+    size_t count = 0;
+    for (size_t i = 0; i < trainer->candidates.count; i++) {
+        const bz_candidate *c = &trainer->candidates.items[i];
+        for (int moment = 0; moment < bz_state_count(trainer, c) && (!moment || resumed[i]); moment++) {
+            const bz_tensor *found;
+            if (!find_state(trainer, &(bz_state){c->source, moment}, file, c->is_optional && !moment, &found, err))
+                return false;
+            resumed[i] = found != NULL;
+            count += resumed[i];
+        }
+    }
+    return file->entries.count == COUNTER_COUNT + count ||
+           bz_fail(err, BRAZE_BAD_FILE, "it has %zu weights and moments, but this trainer has %zu",
+                   file->entries.count - COUNTER_COUNT, count);
+}
+
+static bool read_checkpoint(const braze_trainer *trainer, const char *path, bz_bundle *file, bz_progress *progress,
+                            bool *resumed, bz_error *err) {
+    bz_span contents = {0};
+    bool done = bz_file_map(path, &contents, err) && bz_safetensors_parse(contents, file, err) &&
+                read_counters(trainer, file, progress, err) && find_resumed(trainer, file, resumed, err);
+    bz_file_unmap(contents);
+    return done || bz_fail_in(err, "%s", path);
+}
+
+static bool restore(braze_trainer *trainer, const bz_bundle *file, bz_progress progress, bz_error *err) {
+    bool done = true;
+    for (size_t i = 0; done && i < trainer->state.count; i++) {
+        const bz_state *state = &trainer->state.items[i];
+        const bz_tensor *found;
+        done = find_state(trainer, state, file, true, &found, err) &&
+               (found ? bz_write_state(trainer, state, found, err) : bz_reset_state(trainer, state, err));
     }
     if (done)
         trainer->progress = progress;
     return done && bz_settle(trainer->context, err);
 }
 
-static bool read_checkpoint(braze_trainer *trainer, const char *path, bz_error *err) {
-    bz_span contents = {0};
-    bz_bundle file = {0};
-    bool done =
-        bz_file_map(path, &contents, err) && bz_safetensors_parse(contents, &file, err) && restore(trainer, &file, err);
-    bz_file_unmap(contents);
-    bz_bundle_free(&file);
-    return done || bz_fail_in(err, "%s", path);
-}
-
+/* A run goes on as it began, so the checkpoint has a say in what is trained. Rank 0 tells the others. */
 bool bz_trainer_load_checkpoint(braze_trainer *trainer, const char *path, bz_error *err) {
-    return bz_share_state(trainer, !bz_is_first_rank() || read_checkpoint(trainer, path, err), err);
+    bz_bundle file = {0};
+    bz_progress progress = {0};
+    bool *resumed = bz_allocate(trainer->candidates.count, sizeof *resumed, err);
+    bool done = resumed && (!bz_is_first_rank() || read_checkpoint(trainer, path, &file, &progress, resumed, err));
+    if (bz_launched_ranks().count > 1)
+        done = bz_ranks_agree(done, err) && bz_ranks_broadcast(resumed, trainer->candidates.count, 0, err);
+    if (done) {
+        done =
+            bz_arrange_state(trainer, resumed, err) && (!bz_is_first_rank() || restore(trainer, &file, progress, err));
+        done = bz_share_state(trainer, done, err);
+    }
+    bz_free(resumed);
+    bz_bundle_free(&file);
+    return done;
 }

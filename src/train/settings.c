@@ -35,6 +35,7 @@ static const row rows[] = {
     {SETTING(clip_norm), REAL},
     {SETTING(embeddings), WORD, {"exact", "lazy"}},
     {SETTING(freeze), TEXT},
+    {SETTING(also_train), TEXT},
     {SETTING(batch_norm), WORD, {"local", "shared"}},
     {SETTING(seed), COUNT},
 };

@@ -1,4 +1,5 @@
 /* Which of a model's initializers a trainer changes, and their copies on the device. */
+#include "formats/onnx/parameters.h"
 #include "ir/evaluate.h"
 #include "train/trainer.h"
 
@@ -35,7 +36,7 @@ static const struct {
 /* What the main graph does with a value. */
 typedef struct usage {
     int readers, convolutions; /* the latter read it as their weights */
-    bool is_fixed, is_frozen, is_statistic;
+    bool is_fixed, is_frozen, is_added, is_statistic;
 } usage;
 
 static bool is_batch_norm(const bz_source_node *node) {
@@ -63,21 +64,22 @@ static void note_readers(usage *usages, const bz_source_node *node) {
         usages[node->captures.items[i]].readers++;
 }
 
-/* Patterns as in a shell, separated by commas. One that starts with "!" thaws what earlier ones froze. */
-static bool freeze(usage *usages, const bz_model *source, const char *patterns, bz_error *err) {
+/* Patterns as in a shell, separated by commas. One that starts with "!" takes back what earlier ones matched. */
+static bool mark(usage *usages, const bz_model *source, const char *patterns, bool freezes, bz_error *err) {
     bz_arena arena = {0};
     bool done = true;
     for (const char *rest = patterns; done && rest && *rest; rest += strspn(rest, ",")) {
         size_t length = strcspn(rest, ",");
         const char *pattern = bz_arena_copy(&arena, rest, length, err);
-        bool thaws = *rest == '!', is_used = false;
+        bool takes_back = *rest == '!', is_used = false;
         for (int id = 0; pattern && id < source->value_count; id++)
-            if ((source->values[id].initializer || usages[id].is_fixed) &&
-                fnmatch(pattern + thaws, source->values[id].name, 0) == 0) {
-                usages[id].is_frozen = !thaws;
+            if ((source->values[id].initializer || (freezes && usages[id].is_fixed)) &&
+                fnmatch(pattern + takes_back, source->values[id].name, 0) == 0) {
+                *(freezes ? &usages[id].is_frozen : &usages[id].is_added) = !takes_back;
                 is_used = true;
             }
-        done = pattern && (is_used || bz_fail(err, BRAZE_BAD_INPUT, "freeze: no weight matches \"%s\"", pattern));
+        done = pattern && (is_used || bz_fail(err, BRAZE_BAD_INPUT, "%s: no weight matches \"%s\"",
+                                              freezes ? "freeze" : "also_train", pattern));
         rest += length;
     }
     bz_arena_free(&arena);
@@ -112,7 +114,8 @@ static bool find_usages(usage *usages, const braze_trainer *trainer, bz_error *e
     for (int i = 0; i < model->source->graph_count; i++)
         for (int j = 0; j < model->source->graphs[i]->node_count; j++)
             note_settings(usages, &model->source->graphs[i]->nodes[j]);
-    if (!freeze(usages, model->source, trainer->settings.freeze, err))
+    if (!mark(usages, model->source, trainer->settings.freeze, true, err) ||
+        !mark(usages, model->source, trainer->settings.also_train, false, err))
         return false;
     for (const bz_source_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
         if (is_batch_norm(node) && !note_statistics(usages, model, node, err))
@@ -120,10 +123,69 @@ static bool find_usages(usage *usages, const braze_trainer *trainer, bz_error *e
     return true;
 }
 
-/* Exporters store constants such as an epsilon as scalar initializers. */
-static bool is_weight(const bz_tensor *initializer, const usage *u) {
-    return initializer && bz_is_float(initializer->type) && bz_dtype_size(initializer->type) > 1 &&
-           initializer->rank > 0 && u->readers && !u->is_fixed && !u->is_frozen;
+static bool can_be_trained(const bz_tensor *initializer, const usage *u) {
+    return initializer && bz_is_float(initializer->type) && bz_dtype_size(initializer->type) > 1 && u->readers &&
+           !u->is_fixed && !u->is_frozen;
+}
+
+/* Exporters store constants such as an epsilon as scalar initializers, so a scalar counts only if it is a recorded
+ * parameter or is named. */
+static bool note_candidate(braze_trainer *trainer, int id, const usage *u, bz_recorded recorded, bool is_in_layer,
+                           bz_error *err) {
+    const bz_tensor *stored = trainer->context->model->source->values[id].initializer;
+    bool is_weight = can_be_trained(stored, u);
+    if (!is_weight)
+        return !u->is_statistic ||
+               bz_push(&trainer->candidates, err, (bz_candidate){id, .is_statistic = true, .is_chosen = true});
+    bool is_usual = recorded == BZ_PARAMETER || (recorded != BZ_BUFFER && is_in_layer && stored->rank > 0);
+    if (stored->rank == 0 && !is_usual && !u->is_added)
+        return true;
+    if (stored->type == BRAZE_FLOAT64)
+        trainer->real = BRAZE_FLOAT64;
+    return bz_push(&trainer->candidates, err,
+                   (bz_candidate){id, .channels_last = u->convolutions && stored->rank > 2,
+                                  .is_chosen = is_usual || u->is_added, .is_optional = !is_usual || stored->rank == 0});
+}
+
+static bool find_candidates(braze_trainer *trainer, const usage *usages, bz_error *err) {
+    const bz_model *source = trainer->context->model->source;
+    bz_recorded *recorded = bz_onnx_recorded_kinds(source, err);
+    bool *is_in_layer = recorded ? bz_find_layer_weights(source, err) : NULL, done = is_in_layer != NULL;
+    trainer->real = BRAZE_FLOAT32;
+    /* A model with no layers, such as a formula to fit, can only be meant to have its other tensors trained. */
+    bool has_layers = false;
+    for (int id = 0; done && id < source->value_count; id++) {
+        const bz_tensor *stored = source->values[id].initializer;
+        has_layers |= recorded[id] || (is_in_layer[id] && stored && bz_is_float(stored->type) && stored->rank > 0);
+    }
+    for (int id = 0; done && id < source->value_count; id++)
+        done = note_candidate(trainer, id, &usages[id], recorded[id], is_in_layer[id] || !has_layers, err);
+    bz_free(recorded);
+    bz_free(is_in_layer);
+    return done;
+}
+
+static bool check_some_are_chosen(const braze_trainer *trainer, bz_error *err) {
+    for (size_t i = 0; i < trainer->candidates.count; i++)
+        if (trainer->candidates.items[i].is_chosen && !trainer->candidates.items[i].is_statistic)
+            return true;
+    const char *other = bz_trainer_untrained_name(trainer, 0);
+    if (other)
+        return bz_fail(err, BRAZE_BAD_MODEL,
+                       "there is nothing to train: no layer has a weight that is not frozen; also_train can name other "
+                       "tensors, such as \"%s\"",
+                       other);
+    return bz_fail(err, BRAZE_BAD_MODEL,
+                   "there is nothing to train: every float initializer is frozen, a scalar or a setting");
+}
+
+const char *bz_trainer_untrained_name(const braze_trainer *trainer, size_t index) {
+    for (size_t i = 0; i < trainer->candidates.count; i++) {
+        const bz_candidate *c = &trainer->candidates.items[i];
+        if (!c->is_chosen && !c->is_resumed && index-- == 0)
+            return trainer->context->model->source->values[c->source].name;
+    }
+    return NULL;
 }
 
 braze_value *bz_converted(const bz_tensor *tensor, braze_dtype type, bz_error *err) {
@@ -175,45 +237,61 @@ bool bz_write_state(braze_trainer *trainer, const bz_state *state, const bz_tens
     return upload(trainer, state, bz_converted(&view, trainer->real, err), err);
 }
 
-static bool add_state(braze_trainer *trainer, bz_state state, bz_error *err) {
-    const bz_tensor *stored = trainer->context->model->source->values[state.source].initializer;
-    bz_tensor like = bz_tensor_dense(trainer->real, stored->rank, as_kept(&state, stored).dims, NULL);
-    bool done = (state.value = bz_buffers_take(trainer->context->buffers, &like, 0, err)) &&
-                (state.moment ? upload(trainer, &state, bz_value_create(like.type, like.rank, like.dims, err), err)
-                              : bz_write_state(trainer, &state, stored, err)) &&
-                bz_push(&trainer->state, err, state);
-    if (!done)
-        bz_value_release(state.value);
-    return done;
+bool bz_reset_state(braze_trainer *trainer, const bz_state *state, bz_error *err) {
+    const bz_tensor *stored = trainer->context->model->source->values[state->source].initializer;
+    const bz_tensor *like = &state->value->tensor;
+    return state->moment ? upload(trainer, state, bz_value_create(like->type, like->rank, like->dims, err), err)
+                         : bz_write_state(trainer, state, stored, err);
 }
 
-static bool add_all_state(braze_trainer *trainer, const usage *usages, bz_error *err) {
-    const bz_model *source = trainer->context->model->source;
-    int weights = 0;
-    trainer->real = BRAZE_FLOAT32;
-    for (int id = 0; id < source->value_count; id++)
-        if (is_weight(source->values[id].initializer, &usages[id])) {
-            weights++;
-            trainer->real = source->values[id].initializer->type == BRAZE_FLOAT64 ? BRAZE_FLOAT64 : trainer->real;
+static bool create_value(braze_trainer *trainer, bz_state *state, bz_error *err) {
+    const bz_tensor *stored = trainer->context->model->source->values[state->source].initializer;
+    bz_tensor like = bz_tensor_dense(trainer->real, stored->rank, as_kept(state, stored).dims, NULL);
+    return (state->value = bz_buffers_take(trainer->context->buffers, &like, 0, err)) &&
+           bz_reset_state(trainer, state, err);
+}
+
+static void free_state(bz_state *items, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        bz_value_release(items[i].value);
+    bz_free(items);
+}
+
+bool bz_arrange_state(braze_trainer *trainer, const bool *resumed, bz_error *err) {
+    BZ_LIST(bz_state) all = {0};
+    bool done = true;
+    for (size_t i = 0, old = 0; done && i < trainer->candidates.count; i++) {
+        const bz_candidate *c = &trainer->candidates.items[i];
+        int count = c->is_chosen || (resumed && resumed[i]) ? bz_state_count(trainer, c) : 0;
+        while (old < trainer->state.count && trainer->state.items[old].source < c->source)
+            old++;
+        for (int moment = 0; done && moment < count; moment++) {
+            bz_state state = {c->source, moment, c->is_statistic, c->channels_last};
+            if (old < trainer->state.count && trainer->state.items[old].source == c->source)
+                state.value = bz_value_retain(trainer->state.items[old++].value);
+            done = (state.value || create_value(trainer, &state, err)) && bz_push(&all, err, state);
+            if (!done)
+                bz_value_release(state.value);
         }
-    bool done =
-        weights || bz_fail(err, BRAZE_BAD_MODEL,
-                           "there is nothing to train: every float initializer is frozen, a scalar or a setting");
-    for (int id = 0; done && id < source->value_count; id++) {
-        int count = is_weight(source->values[id].initializer, &usages[id]) ? 1 + trainer->moment_count
-                                                                           : usages[id].is_statistic;
-        bool channels_last = count && usages[id].convolutions && source->values[id].initializer->rank > 2;
-        for (int moment = 0; done && moment < count; moment++)
-            done = add_state(trainer, (bz_state){id, moment, usages[id].is_statistic, channels_last}, err);
     }
-    return done;
+    if (!done || !bz_settle(trainer->context, err)) {
+        free_state(all.items, all.count);
+        return false;
+    }
+    free_state(trainer->state.items, trainer->state.count);
+    trainer->state.items = all.items;
+    trainer->state.count = all.count;
+    trainer->state.capacity = all.capacity;
+    for (size_t i = 0; resumed && i < trainer->candidates.count; i++)
+        trainer->candidates.items[i].is_resumed = resumed[i];
+    return true;
 }
 
 bool bz_create_state(braze_trainer *trainer, bz_error *err) {
     const bz_model *source = trainer->context->model->source;
     usage *usages = bz_allocate((size_t)source->value_count, sizeof *usages, err);
-    bool done = usages && find_usages(usages, trainer, err) && add_all_state(trainer, usages, err) &&
-                bz_settle(trainer->context, err);
+    bool done = usages && find_usages(usages, trainer, err) && find_candidates(trainer, usages, err) &&
+                check_some_are_chosen(trainer, err) && bz_arrange_state(trainer, NULL, err);
     bz_free(usages);
     return done || bz_fail_in(err, "%s", source->path);
 }

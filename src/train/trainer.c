@@ -39,7 +39,7 @@ braze_trainer *bz_trainer_create(braze_model *model, const char *const *settings
     trainer->moment_count = moments_of(&trainer->settings);
     done = done && (trainer->context = bz_context_create(model, err)) && find_output(trainer, err) &&
            bz_create_state(trainer, err);
-    trainer->settings.loss_of = trainer->settings.freeze = NULL;
+    trainer->settings.loss_of = trainer->settings.freeze = trainer->settings.also_train = NULL;
     trainer->scales_loss = done && works_in_float16(trainer);
     trainer->progress = (bz_progress){.seed = trainer->settings.seed, .loss_scale_exponent = FIRST_LOSS_SCALE_EXPONENT};
     if (bz_join_ranks(trainer, settings, done, err))
@@ -54,6 +54,7 @@ void bz_trainer_destroy(braze_trainer *trainer) {
     for (size_t i = 0; i < trainer->state.count; i++)
         bz_value_release(trainer->state.items[i].value);
     bz_free(trainer->state.items);
+    bz_free(trainer->candidates.items);
     bz_context_destroy(trainer->context);
     bz_free(trainer);
 }

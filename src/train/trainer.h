@@ -21,7 +21,7 @@ enum { BZ_LOCAL_STATISTICS, BZ_SHARED_STATISTICS };
 /* docs/training.md describes them. */
 typedef struct bz_training_settings {
     int loss, optimizer, schedule, embeddings, batch_norm;
-    const char *loss_of, *freeze; /* the caller's, and NULL once the trainer is made */
+    const char *loss_of, *freeze, *also_train; /* the caller's, and NULL once the trainer is made */
     double lr, momentum, beta1, beta2, epsilon, weight_decay, clip_norm;
     int64_t class_axis, warmup_steps, total_steps, seed;
 } bz_training_settings;
@@ -37,13 +37,23 @@ typedef struct bz_state {
     braze_value *value;
 } bz_state;
 
+/* An initializer that is trained, or could be. */
+typedef struct bz_candidate {
+    int source;
+    bool is_statistic, channels_last;
+    bool is_chosen;   /* by the rules, or by the settings */
+    bool is_resumed;  /* the loaded checkpoint has it, so it is trained in any case */
+    bool is_optional; /* a checkpoint of this model may lack it */
+} bz_candidate;
+
 struct braze_trainer {
     braze_context *context;
     bz_training_settings settings;
-    int output;       /* the value that the loss is of */
-    braze_dtype real; /* of all state: float64 if a weight is, and otherwise float32 */
-    int moment_count; /* of each weight */
-    bool scales_loss; /* since some gradients are float16 */
+    int output;                       /* the value that the loss is of */
+    braze_dtype real;                 /* of all state: float64 if a weight is, and otherwise float32 */
+    int moment_count;                 /* of each weight */
+    bool scales_loss;                 /* since some gradients are float16 */
+    BZ_LIST(bz_candidate) candidates; /* in the order of the model's values, as is the state */
     BZ_LIST(bz_state) state;
     bz_progress progress;
     uint32_t meetings; /* with the other ranks, at which all would run a step alike */
@@ -62,11 +72,22 @@ bool bz_parse_training_settings(const char *const *words, bz_training_settings *
 /* train/state.c */
 /* Chooses the weights and the statistics, and puts them and their moments on the device. */
 bool bz_create_state(braze_trainer *trainer, bz_error *err);
+/* Makes the state that of the chosen candidates and those set in `resumed`, which may be NULL. What stays keeps its
+ * value, and a failure changes nothing. */
+bool bz_arrange_state(braze_trainer *trainer, const bool *resumed, bz_error *err);
+static inline int bz_state_count(const braze_trainer *trainer, const bz_candidate *candidate) {
+    return candidate->is_statistic ? 1 : 1 + trainer->moment_count;
+}
+/* To what it was when the trainer was made. */
+bool bz_reset_state(braze_trainer *trainer, const bz_state *state, bz_error *err);
 /* These two take and give a piece of state on the host, shaped as the model has it, in any float type. */
 braze_value *bz_read_state(braze_trainer *trainer, const bz_state *state, braze_dtype type, bz_error *err);
 bool bz_write_state(braze_trainer *trainer, const bz_state *state, const bz_tensor *tensor, bz_error *err);
 /* A host copy of a float tensor, as another float type. */
 braze_value *bz_converted(const bz_tensor *tensor, braze_dtype type, bz_error *err);
+
+/* train/layers.c: for each of the model's values, whether a layer uses it as a weight or a bias. For bz_free. */
+bool *bz_find_layer_weights(const bz_model *model, bz_error *err);
 
 /* train/losses.c */
 /* Sets the loss in `report`, and what else the labels tell. */

@@ -33,6 +33,8 @@ typedef struct bz_progress {
 /* `settings` is NULL, or names and values in turn, ended by NULL. */
 braze_trainer *bz_trainer_create(braze_model *model, const char *const *settings, bz_error *err);
 void bz_trainer_destroy(braze_trainer *trainer);
+/* See braze_trainer_untrained_name. */
+const char *bz_trainer_untrained_name(const braze_trainer *trainer, size_t index);
 /* For setting inputs. */
 braze_context *bz_trainer_context(const braze_trainer *trainer);
 bz_progress *bz_trainer_progress(braze_trainer *trainer);

@@ -44,7 +44,7 @@ def test_an_epoch_sees_each_sample_once_in_an_order_of_the_seed(cli, words):
     result = cli(*words, "--lr", 0, "--batch", 7, "--device", "cpu")
     expected = cross_entropy(network(SAMPLES, **initializers("model.onnx")), CLASSES)
     assert float(result.stdout.split()[3].rstrip(",")) == pytest.approx(expected, rel=1e-4)
-    first, again, other = (cli(*words, "--seed", seed, "--device", "cpu").stdout for seed in (1, 1, 2))
+    first, again, other = (cli(*words, "--seed", seed, "--overwrite", "--device", "cpu").stdout for seed in (1, 1, 2))
     assert first == again != other
 
 
@@ -58,12 +58,15 @@ def test_ignored_labels_do_not_count_in_the_scores(cli, words):
     assert [(float(loss), accuracy) for loss, accuracy in scores] == [expected] * 2
 
 
-def test_an_interrupted_run_resumes_to_the_same_bits(cli, build, words, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+def test_an_interrupted_run_resumes_to_the_same_bits(cli, build, words, tmp_path, number):
+    if signal.getsignal(number) == signal.SIG_IGN and number == signal.SIGHUP:
+        pytest.skip("under nohup, SIGHUP stays ignored")
     words += ["--device", "cpu", "--deterministic", "--batch", "1"]
     command = [build / "braze", *words, "--epochs", "1000000"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         process.stdout.readline()
-        process.send_signal(signal.SIGINT)
+        process.send_signal(number)
         _, errors = process.communicate(timeout=120)
     steps = read_safetensors(tmp_path / "out.onnx.checkpoint")["braze/steps"]
     assert process.returncode == 1
@@ -128,3 +131,22 @@ def test_the_example_learns_stripes(root, tmp_path):
         (tmp_path / f"{part}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(bytes(8) + labels.tobytes()))
     command = [sys.executable, root / "examples/fashion_mnist.py", "--data", tmp_path, "--epochs", "8"]
     assert subprocess.check_output(command, cwd=tmp_path, text=True).endswith("test accuracy 100.00%\n")
+
+
+def test_a_checkpoint_is_replaced_only_when_asked(cli, words, tmp_path):
+    checkpoint, words = tmp_path / "out.onnx.checkpoint", [*words, "--device", "cpu"]
+    assert cli(*words, "--epochs", 3).returncode == 0
+    before = checkpoint.read_bytes()
+    refused = cli(*words)
+    assert (refused.returncode, checkpoint.read_bytes()) == (1, before)
+    assert re.search("out.onnx.checkpoint exists: add --resume .* or --overwrite", refused.stderr)
+    assert cli(*words, "--overwrite").returncode == 0
+    assert read_safetensors(checkpoint)["braze/steps"] == len(SAMPLES) // 32
+
+
+@pytest.mark.parametrize("flags", ["-o ./data.npz", "--checkpoint data.npz", "--checkpoint out.onnx"])
+def test_one_file_cannot_serve_two_ends(cli, words, tmp_path, flags):
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    result = cli(*words, *flags.split(), "--overwrite", "--device", "cpu")
+    assert (result.returncode, "it cannot be" in result.stderr) == (1, True)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -18,12 +18,21 @@ typedef struct bz_caffe2_setting {
     void *state;
 } bz_caffe2_setting;
 
+/* A file that a net saves. */
+typedef struct bz_caffe2_target {
+    bz_span location;
+    _Atomic uint64_t stamp; /* of the file as this net last wrote it */
+    struct bz_caffe2_target *next;
+} bz_caffe2_target;
+
 typedef struct bz_caffe2_notes {
     char device[16];  /* what the device options ask for: "", "cpu" or "gpu:N" */
     bool reads_files; /* so that the model is good for one run */
     bool has_effects; /* beyond its blobs, so that a run cannot be repeated */
     bz_ids inner;
     const char *absolute_path; /* of a net that saves blobs */
+    bz_caffe2_target *targets;
+    bool may_overwrite; /* checkpoints that it did not write itself */
 } bz_caffe2_notes;
 
 /* Reads a net, or a checkpoint as the net that loads it. `path` may be NULL. The model does not point into `bytes`. */
@@ -32,6 +41,7 @@ bz_model *bz_caffe2_parse(const char *path, bz_span bytes, const bz_caffe2_setti
 bz_model *bz_caffe2_empty_net(const char *device, bz_error *err);
 /* Zeros for an ONNX model. */
 const bz_caffe2_notes *bz_caffe2_notes_of(const bz_model *model);
+void bz_caffe2_allow_overwrite(bz_model *model);
 
 /* Hears of the node that each operator of a net is placed on: "" for none. */
 typedef bool bz_caffe2_node_visitor(void *state, bz_span node, bz_error *err);
@@ -40,8 +50,9 @@ bool bz_caffe2_visit_nodes(bz_span bytes, bz_caffe2_node_visitor *visit, void *s
 /* Whether a blob is one of the Put operators' counters. */
 bool bz_caffe2_is_counter(const char *name);
 
-/* Writes a minidb checkpoint at `location` within the net's folder. It replaces no other kind of file. `tensors` are on
- * the host: one for each name, and then the scale and zero point of each. */
+/* Writes a minidb checkpoint at `location` within the net's folder. It replaces one that the net wrote, another only
+ * if that is allowed, and no other kind of file. `tensors` are on the host: one for each name, and then the scale and
+ * zero point of each. */
 bool bz_caffe2_save(const bz_model *net, bz_span location, size_t count, const bz_span *names, const bz_tensor *tensors,
                     bz_error *err);
 

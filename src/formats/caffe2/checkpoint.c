@@ -231,22 +231,36 @@ static void put_quantised(bz_text *file, bz_span name, const bz_tensor *codes, c
     put_record(file, name, "", BLOB_QUANTISED, &m);
 }
 
-static bool check_replaceable(const char *path, bz_error *err) {
-    bz_span old;
-    bz_error absent;
-    if (!bz_file_map(path, &old, &absent))
+static bz_caffe2_target *target_at(const bz_caffe2_notes *notes, bz_span location) {
+    bz_caffe2_target *target = notes->targets;
+    while (target->location.size != location.size || memcmp(target->location.bytes, location.bytes, location.size) != 0)
+        target = target->next;
+    return target;
+}
+
+static bool check_replaceable(const bz_caffe2_notes *notes, bz_span location, const char *path, bz_error *err) {
+    uint64_t stamp = bz_file_stamp(path);
+    if (!stamp || stamp == target_at(notes, location)->stamp)
         return true;
-    bool is_checkpoint = !old.size || bz_is_minidb(old);
+    bz_span old;
+    if (!bz_file_peek(path, &old, err))
+        return bz_fail_in(err, "cannot write");
+    bool is_empty = !old.size, is_checkpoint = is_empty || bz_is_minidb(old);
     bz_file_unmap(old);
-    return is_checkpoint || bz_fail(err, BRAZE_BAD_FILE, "cannot write: it exists and is not a checkpoint");
+    if (!is_checkpoint)
+        return bz_fail(err, BRAZE_BAD_FILE, "cannot write: it exists and is not a checkpoint");
+    return is_empty || notes->may_overwrite ||
+           bz_fail(err, BRAZE_BAD_FILE,
+                   "cannot write: a checkpoint is there already; move it, or allow this with the option overwrite");
 }
 
 bool bz_caffe2_save(const bz_model *net, bz_span location, size_t count, const bz_span *names, const bz_tensor *tensors,
                     bz_error *err) {
     char path[PATH_MAX];
     bz_text file = {0};
+    const bz_caffe2_notes *notes = bz_caffe2_notes_of(net);
     bool ok =
-        bz_place_beside(bz_caffe2_notes_of(net)->absolute_path, location, path, err) && check_replaceable(path, err);
+        bz_place_beside(notes->absolute_path, location, path, err) && check_replaceable(notes, location, path, err);
     for (size_t i = 0; ok && i < count; i++) {
         const bz_tensor *t = &tensors[i], *pair = &tensors[count + i];
         if (!bz_caffe2_dtype_number(t->type))
@@ -259,6 +273,8 @@ bool bz_caffe2_save(const bz_model *net, bz_span location, size_t count, const b
             put_tensor(&file, names[i], t);
     }
     ok = ok && bz_text_get(&file, err) && bz_file_write(path, &(bz_span){file.bytes, file.size}, 1, err);
+    if (ok)
+        target_at(notes, location)->stamp = bz_file_stamp(path);
     bz_text_free(&file);
     return ok || bz_fail_in(err, "\"%.*s\"", BZ_SHOW(location));
 }

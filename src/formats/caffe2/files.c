@@ -101,6 +101,16 @@ static bool note_path(bz_caffe2_reader *r) {
     return r->notes->absolute_path != NULL;
 }
 
+static bool note_target(bz_caffe2_reader *r, bz_span db) {
+    bz_caffe2_target *target = bz_caffe2_allocate(r, 1, sizeof *target);
+    if (!target)
+        return false;
+    target->location = db;
+    target->next = r->notes->targets;
+    r->notes->targets = target;
+    return bz_table_put(&r->saved, bz_caffe2_key(db), r, r->err);
+}
+
 /* The node takes the blobs, and then the scale and zero point of each. "#names" has the names to store them under. */
 bool bz_caffe2_read_save(bz_caffe2_reader *r, const bz_message *op, bz_source_node node) {
     size_t count = op->fields[BZ_DEF_INPUTS].count;
@@ -109,7 +119,7 @@ bool bz_caffe2_read_save(bz_caffe2_reader *r, const bz_message *op, bz_source_no
     bz_span *names = inputs ? bz_caffe2_allocate(r, count, sizeof *names) : NULL;
     bz_table seen = {0};
     bool ok = names && check_db_type(r, &node) && check_names(r, overrides, count) && note_path(r) &&
-              bz_table_put(&r->saved, bz_caffe2_key(bz_caffe2_string(&node, "db", bz_span_of(""))), r, r->err);
+              note_target(r, bz_caffe2_string(&node, "db", bz_span_of("")));
     for (bz_cursor c = bz_each(op, BZ_DEF_INPUTS); ok && bz_next(&c);) {
         bz_span pair = bz_caffe2_joined(r, c.bytes, BZ_CAFFE2_QUANTISATION);
         bz_span name = overrides.count ? overrides.strings[c.index] : bz_caffe2_joined(r, stripped(&node, c.bytes), "");

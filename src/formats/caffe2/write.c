@@ -3,12 +3,8 @@
 #include "formats/caffe2/reader.h"
 #include "formats/names.h"
 
-#include <errno.h>
-#include <limits.h>
 #include <math.h>
 #include <stdio.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 enum { ARGUMENT_NAME = 1, FLOAT, INT, STRING, FLOATS, INTS, STRINGS };
 
@@ -138,40 +134,19 @@ bool bz_caffe2_add_model(bz_caffe2_pair *pair, const bz_model *model, bz_error *
     return true;
 }
 
-/* Writes `net` beside `path`, under the name `staged`, which is empty after a failure. */
-static bool stage(const bz_text *net, bz_span head, const char *path, char staged[PATH_MAX], bz_error *err) {
-    struct stat status;
-    bool ok = bz_text_get(net, err);
-    if (ok && net->size + head.size > INT32_MAX)
-        ok = bz_fail(err, BRAZE_UNSUPPORTED, "the net has %zu bytes, but one file holds 2 GiB", net->size);
-    if (ok && stat(path, &status) == 0 && !S_ISREG(status.st_mode))
-        ok = bz_fail(err, BRAZE_BAD_FILE, "cannot write: it exists and is not a regular file");
-    if (ok && snprintf(staged, PATH_MAX, "%s.%d", path, (int)gettid()) >= PATH_MAX)
-        ok = bz_fail(err, BRAZE_BAD_FILE, "cannot write: %s", strerror(ENAMETOOLONG));
-    if (ok && bz_file_write(staged, (bz_span[]){head, {net->bytes, net->size}}, 2, err))
-        return true;
-    *staged = 0;
-    return bz_fail_in(err, "%s", path);
-}
-
-static bool put_in_place(char *staged, const char *path, bz_error *err) {
-    if (rename(staged, path) != 0)
-        return bz_fail(err, BRAZE_BAD_FILE, "%s: cannot write: %s", path, strerror(errno));
-    *staged = 0;
-    return true;
+static bool check_net(const bz_text *net, size_t head_size, const char *path, bz_error *err) {
+    bool ok = bz_text_get(net, err) &&
+              (net->size + head_size <= INT32_MAX ||
+               bz_fail(err, BRAZE_UNSUPPORTED, "the net has %zu bytes, but one file holds 2 GiB", net->size));
+    return ok || bz_fail_in(err, "%s", path);
 }
 
 bool bz_caffe2_pair_write(const bz_caffe2_pair *pair, const char *init_path, const char *predict_path, bz_error *err) {
-    static const char init_name[] = "\x0a\x04init"; /* the field BZ_NET_NAME */
-    char init[PATH_MAX] = "", predict[PATH_MAX] = "";
-    bool ok = stage(&pair->init, bz_span_of(init_name), init_path, init, err) &&
-              stage(&pair->predict, bz_span_of(""), predict_path, predict, err) && put_in_place(init, init_path, err) &&
-              put_in_place(predict, predict_path, err);
-    if (*init)
-        unlink(init);
-    if (*predict)
-        unlink(predict);
-    return ok;
+    const bz_span name = bz_span_of("\x0a\x04init"); /* the field BZ_NET_NAME */
+    const bz_span init[] = {name, {pair->init.bytes, pair->init.size}};
+    const bz_span predict = {pair->predict.bytes, pair->predict.size};
+    return check_net(&pair->init, name.size, init_path, err) && check_net(&pair->predict, 0, predict_path, err) &&
+           bz_file_write_pair((bz_new_file[]){{init_path, init, BZ_COUNT(init)}, {predict_path, &predict, 1}}, err);
 }
 
 void bz_caffe2_pair_free(bz_caffe2_pair *pair) {
