@@ -28,6 +28,24 @@ static void build(bz_graph *g, const void *argument) {
     bz_output(g, test_apply_epilogue(g, bz_matmul(g, x, w), c->epilogue));
 }
 
+/* The product is NaN wherever a row of x has an element below -0.99. */
+static void build_with_nans(bz_graph *g, const void *function) {
+    bz_value x = bz_input(g, BRAZE_FLOAT32, BZ_SHAPE(60, 32));
+    x = bz_unary(g, BZ_SQRT, bz_add(g, x, bz_like(g, x, 0.99)));
+    bz_value y = bz_matmul(g, x, test_weights(g, BRAZE_FLOAT32, BZ_SHAPE(32, 48), 0.5));
+    bz_output(g, bz_unary(g, *(const bz_function *)function, y));
+}
+
+static void activations_pass_nan(void **state) {
+    (void)state;
+    if (!bz_onednn_library()->handle)
+        skip();
+    static const bz_function functions[] = {BZ_RELU,       BZ_SIGMOID, BZ_TANH,     BZ_SILU,
+                                            BZ_HARD_SWISH, BZ_GELU,    BZ_GELU_TANH};
+    for (const bz_function *f = functions; f < functions + BZ_COUNT(functions); f++)
+        test_claimed(test_device("cpu"), &(test_case){bz_function_of(*f)->name, build_with_nans, f, "onednn"});
+}
+
 static void cases_match(void **state) {
     (void)state;
     if (!bz_onednn_library()->handle)
@@ -37,6 +55,6 @@ static void cases_match(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(cases_match)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(cases_match), cmocka_unit_test(activations_pass_nan)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

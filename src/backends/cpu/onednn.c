@@ -105,26 +105,6 @@ static void *layout(kernel *k, int rank, const int64_t *dims, const int64_t *str
                : NULL;
 }
 
-static bool append_activation(void *steps, const bz_epilogue *e, bz_error *err) {
-    const struct {
-        int algorithm;
-        float alpha, beta;
-    } forms[] = {
-        [BZ_ACTIVATION_RELU] = {BZ_dnnl_eltwise_relu},
-        [BZ_ACTIVATION_CLAMP] = {BZ_dnnl_eltwise_clip, e->low, e->high},
-        [BZ_ACTIVATION_LEAKY] = {BZ_dnnl_eltwise_relu, e->low},
-        [BZ_ACTIVATION_SIGMOID] = {BZ_dnnl_eltwise_logistic},
-        [BZ_ACTIVATION_TANH] = {BZ_dnnl_eltwise_tanh},
-        [BZ_ACTIVATION_SILU] = {BZ_dnnl_eltwise_swish, 1},
-        [BZ_ACTIVATION_HARD_SWISH] = {BZ_dnnl_eltwise_hardswish, 1.0F / 6, 0.5F},
-        [BZ_ACTIVATION_GELU] = {BZ_dnnl_eltwise_gelu_erf},
-        [BZ_ACTIVATION_GELU_TANH] = {BZ_dnnl_eltwise_gelu_tanh},
-    };
-    return e->activation == BZ_ACTIVATION_NONE ||
-           call(err, dnnl_post_ops_append_eltwise, steps, forms[e->activation].algorithm, forms[e->activation].alpha,
-                forms[e->activation].beta);
-}
-
 /* Needs the result's layout. In bf16, oneDNN may round the operands, which lets it use AMX. */
 static void *make_settings(kernel *k, const bz_problem *p, bz_error *err) {
     void *settings = NULL, *steps = NULL;
@@ -133,7 +113,6 @@ static void *make_settings(kernel *k, const bz_problem *p, bz_error *err) {
               make(k, err, post_ops, steps, dnnl_post_ops_create, &steps) &&
               (!p->epilogue.residual ||
                call(err, dnnl_post_ops_append_binary, steps, BZ_dnnl_binary_add, k->layouts[RESULT])) &&
-              append_activation(steps, &p->epilogue, err) &&
               call(err, dnnl_primitive_attr_set_post_ops, settings, steps) &&
               call(err, dnnl_primitive_attr_set_scratchpad_mode, settings, BZ_dnnl_scratchpad_mode_user) &&
               call(err, dnnl_primitive_attr_set_deterministic, settings, p->deterministic) &&
@@ -201,6 +180,10 @@ static kernel *plan(bz_build_env *env, const bz_problem *p, bz_error *err) {
     if (!p->anchor || (p->anchor->op != BZ_OP_MATMUL && p->anchor->op != BZ_OP_CONV) ||
         p->anchor->type != BRAZE_FLOAT32) {
         bz_error_set(err, BRAZE_UNSUPPORTED, "it runs only float32 products and convolutions");
+        return NULL;
+    }
+    if (p->epilogue.activation != BZ_ACTIVATION_NONE) {
+        bz_error_set(err, BRAZE_UNSUPPORTED, "its activations may turn NaN into a number");
         return NULL;
     }
     kernel *k = bz_library_ready(bz_onednn_library(), err) ? bz_allocate(1, sizeof *k, err) : NULL;

@@ -18,14 +18,6 @@ enum {
     BZ_dnnl_binary_add = 131056,
     BZ_dnnl_convolution_direct = 1,
     BZ_dnnl_cpu = 1,
-    BZ_dnnl_eltwise_clip = 46,
-    BZ_dnnl_eltwise_gelu_erf = 49,
-    BZ_dnnl_eltwise_gelu_tanh = 43,
-    BZ_dnnl_eltwise_hardswish = 52,
-    BZ_dnnl_eltwise_logistic = 41,
-    BZ_dnnl_eltwise_relu = 32,
-    BZ_dnnl_eltwise_swish = 44,
-    BZ_dnnl_eltwise_tanh = 33,
     BZ_dnnl_f32 = 3,
     BZ_dnnl_format_tag_any = 1,
     BZ_dnnl_forward_inference = 96,
@@ -62,7 +54,6 @@ typedef struct bz_onednn_argument {
     X(int, dnnl_memory_destroy, void *memory)                                                                         \
     X(int, dnnl_post_ops_create, void **steps)                                                                        \
     X(int, dnnl_post_ops_append_binary, void *steps, int algorithm, const void *layout)                               \
-    X(int, dnnl_post_ops_append_eltwise, void *steps, int algorithm, float alpha, float beta)                         \
     X(int, dnnl_post_ops_destroy, void *steps)                                                                        \
     X(int, dnnl_primitive_attr_create, void **settings)                                                               \
     X(int, dnnl_primitive_attr_set_post_ops, void *settings, const void *steps)                                       \
