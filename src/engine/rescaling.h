@@ -15,11 +15,11 @@
 /* Operands are positions among the problem's inputs, or 0 when absent. They are dense, and unless noted have one
  * element, or one for each position of the result's last axis. */
 
-/* code(y) = round(y * factors) + zero, with ties to even, saturated to uint8. */
+/* code(y) = round(y * factors) + zero, or round(y / divisor) + zero, with ties to even, saturated to uint8. */
 typedef struct bz_coding {
     bool is_used;
     int factors;
-    float zero;
+    float zero, divisor; /* the latter is 0 when absent */
 } bz_coding;
 
 typedef struct bz_rescaling {

@@ -4,6 +4,8 @@
 #include "base/watch.h"
 #include "ir/evaluate.h"
 
+#include <stdlib.h>
+
 enum { FOLD_RESULT_LIMIT = 64, FOLD_INPUT_LIMIT = 4096, FOLD_INPUT_COUNT = 16 };
 
 bool bz_settle_shape(bz_graph *g, bz_shape *shape) {
@@ -86,6 +88,17 @@ static bz_value add(bz_graph *g, const bz_node *draft) {
     return added ? n : bz_failed_value();
 }
 
+/* Large int32 that become float32 stay so in the graph: as a quantised layer's bias, they are needed to the last digit.
+ */
+static bool blurs_integers(const bz_node *n, const bz_tensor *input) {
+    bool casts = n->op == BZ_OP_MAP && n->as.function == BZ_CAST && n->type == BRAZE_FLOAT32 &&
+                 input->type == BRAZE_INT32 && input->rank > 0;
+    for (int64_t i = 0; casts && i < bz_tensor_count(input); i++)
+        if (llabs(bz_tensor_integer(input, i)) > 1 << 22)
+            return true;
+    return false;
+}
+
 /* NULL unless the node is small and quick to compute now. A broadcast stays, as it says more than its elements do. */
 static bz_value fold(bz_graph *g, const bz_node *n) {
     if (!bz_is_constant(n) || n->op == BZ_OP_BROADCAST || n->input_count > FOLD_INPUT_COUNT ||
@@ -99,6 +112,8 @@ static bz_value fold(bz_graph *g, const bz_node *n) {
             return NULL;
         inputs[i] = bz_shape_tensor(&input->shape, NULL, input->type, (void *)input->data);
     }
+    if (blurs_integers(n, inputs))
+        return NULL;
     int64_t elements[FOLD_RESULT_LIMIT];
     bz_tensor result = bz_shape_tensor(&n->shape, NULL, n->type, elements);
     bz_fault fault = BZ_NO_FAULT;

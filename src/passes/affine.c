@@ -5,10 +5,12 @@
 
 #include <math.h>
 
-/* What an old node is in the new graph, but for a reshape that keeps the last axis. Both are NULL for other nodes. */
+/* What an old node is in the new graph, but for a reshape that keeps the last axis. The values are NULL for other
+ * nodes. */
 typedef struct affine {
     bz_value product;
-    bz_value bias; /* a vector, or NULL */
+    bz_value bias;   /* a vector, or NULL */
+    bool is_rounded; /* known beforehand, of any old node */
 } affine;
 
 /* An infinite factor would turn a sum of products into NaN, and a tiny one the weights into zeros. Tiny factors beside
@@ -104,7 +106,8 @@ static bz_value fold(bz_rewriter *r, bz_value node, const bz_value *inputs) {
     affine *forms = r->state;
     if (!bz_is_float(node->type) || bz_is_constant(node))
         return bz_copy_node(r->graph, node, inputs);
-    int side = foldable_operand(r, node);
+    /* Divided weights are rounded, which would move a quotient that is then quantised across a tie. */
+    int side = bz_is_map(node, BZ_DIV) && forms[node->id].is_rounded ? -1 : foldable_operand(r, node);
     bz_value v = side < 0 ? NULL : fold_map(r, node, inputs, side);
     if (v)
         return v;
@@ -121,6 +124,11 @@ static bz_value fold(bz_rewriter *r, bz_value node, const bz_value *inputs) {
 
 bool bz_fold_affine(bz_graph **g, bz_error *err) {
     affine *forms = bz_allocate((*g)->nodes.count, sizeof *forms, err);
+    for (size_t id = (*g)->nodes.count; forms && id-- > 0;) {
+        bz_value v = (*g)->nodes.items[id];
+        if (bz_is_map(v, BZ_ROUND) || (bz_op_is_view(v->op) && forms[id].is_rounded))
+            forms[v->inputs[0]->id].is_rounded = true;
+    }
     bool done = forms && bz_graph_rewrite(g, fold, forms, err);
     bz_free(forms);
     return done;

@@ -7,7 +7,8 @@
 enum {
     HALF_RANGE = 128,
     DEEPEST = 8,
-    MOST_TERMS = INT32_MAX / (255 * 255), /* of a sum that cannot wrap */
+    MOST_TERMS = INT32_MAX / (255 * 255),       /* of a sum that cannot wrap */
+    MOST_FLOAT_TERMS = (1 << 24) / (255 * 255), /* and of one that float32 holds exactly */
 };
 
 static bool is_byte(bz_value v) { return v->type == BRAZE_INT8 || v->type == BRAZE_UINT8; }
@@ -158,13 +159,23 @@ static bz_value weights_share(bz_graph *g, bz_value sums, bz_value codes, coded 
     if (sums->op == BZ_OP_MATMUL)
         return bz_mul(g, sum_over(g, codes, 1U << (codes->shape.rank - 1)), as_row(g, w.zero));
     bz_shape shape = w.codes->shape;
-    shape.dims[0] = bz_dim_of(1);
+    if (sums->as.window.groups == 1) /* else each output sums its own group */
+        shape.dims[0] = bz_dim_of(1);
     bz_value plain = bz_conv(g, codes, bz_full(g, BRAZE_INT8, shape, 1), &sums->as.window, sums->shape.dims + 1);
     return bz_mul(g, plain, as_row(g, w.zero));
 }
 
+static bz_value centred_reals(bz_graph *g, coded c) {
+    bz_value reals = bz_cast(g, c.codes, BRAZE_FLOAT32);
+    return c.zero ? bz_sub(g, reals, bz_cast(g, c.zero, BRAZE_FLOAT32)) : reals;
+}
+
 /* The sums of (x.codes - x.zero) (w.codes - w.zero). */
 static bz_value centred_sums(bz_graph *g, bz_value product, coded x, coded w, int64_t terms) {
+    /* Here the weights' share would be a second convolution as large as the first. */
+    if (w.zero && product->op == BZ_OP_CONV && product->as.window.groups > 1 && terms <= MOST_FLOAT_TERMS)
+        return bz_cast(g, bz_copy_node(g, product, (bz_value[]){centred_reals(g, x), centred_reals(g, w)}),
+                       BRAZE_INT32);
     bz_node form = *product;
     if (x.zero && product->op == BZ_OP_CONV)
         x.codes = pad_with_zero(g, product, x, &form.as.window);
@@ -182,7 +193,9 @@ static bz_value centred_sums(bz_graph *g, bz_value product, coded x, coded w, in
 
 static bz_value multiply_codes(bz_graph *g, bz_value product) {
     bz_value left = product->inputs[0], right = product->inputs[1];
-    if (!bz_is_constant(right) || bz_is_constant(left) || (left->type == BRAZE_UINT8 && right->type == BRAZE_INT8))
+    bool takes_weights = bz_is_constant(right) || (product->op == BZ_OP_CONV && product->type == BRAZE_INT32 &&
+                                                   !bz_shape_varies(g, &right->shape));
+    if (!takes_weights || bz_is_constant(left) || (left->type == BRAZE_UINT8 && right->type == BRAZE_INT8))
         return NULL;
     coded w = is_byte(right) ? (coded){right} : decode(g, right, false, 0);
     coded x = is_byte(left) || !w.codes ? (coded){left} : decode(g, left, false, 0);
@@ -191,8 +204,6 @@ static bz_value multiply_codes(bz_graph *g, bz_value product) {
         return NULL;
     x = with_type(g, x, BRAZE_UINT8);
     w = with_type(g, w, BRAZE_INT8);
-    if (w.zero && product->op == BZ_OP_CONV && product->as.window.groups > 1)
-        return NULL; /* each group would need sums of its own */
     int64_t terms = bz_shape_bound(g, &right->shape) / bz_dim_bound(g, bz_size(product, -1));
     if (product->type == BRAZE_INT32)
         return centred_sums(g, product, x, w, terms);
@@ -210,6 +221,67 @@ static bz_value join_offsets(bz_graph *g, bz_value sums, bz_value offset, int de
         return bz_sub(g, sums->inputs[0], bz_add(g, sums->inputs[1], offset));
     bz_value joined = join_offsets(g, sums->inputs[0], offset, depth + 1);
     return joined ? bz_sub(g, joined, sums->inputs[1]) : NULL;
+}
+
+/* For constants of one length, or of one element. Each is evaluated apart, and so rounded to its type. */
+static bool are_same_rows(bz_graph *g, bz_value a, bz_value b) {
+    bz_tensor first, second;
+    if (!bz_known_tensor(g, a, &first) || !bz_known_tensor(g, b, &second))
+        return false;
+    int64_t first_count = bz_tensor_count(&first), second_count = bz_tensor_count(&second);
+    for (int64_t i = 0; i < bz_max(first_count, second_count); i++)
+        if (bz_tensor_real(&first, i % first_count) != bz_tensor_real(&second, i % second_count))
+            return false;
+    return true;
+}
+
+/* Whether the sums of a product, less any zero points' shares, cannot wrap with `bias` added. */
+static bool has_room(bz_graph *g, bz_value sums, bz_value bias) {
+    while (sums->op == BZ_OP_MAP || sums->op == BZ_OP_RESHAPE)
+        sums = sums->inputs[0];
+    bz_tensor t;
+    if ((sums->op != BZ_OP_CONV && sums->op != BZ_OP_MATMUL) || !bz_known_tensor(g, bias, &t))
+        return false;
+    int64_t terms = bz_shape_bound(g, &sums->inputs[1]->shape) / bz_dim_bound(g, bz_size(sums, -1));
+    for (int64_t i = 0; i < bz_tensor_count(&t); i++)
+        if (fabs(bz_tensor_real(&t, i)) + (double)terms * UINT8_MAX * UINT8_MAX > INT32_MAX)
+            return false;
+    return true;
+}
+
+static bool is_constant_row(bz_value v) { return bz_is_constant(v) && bz_has_unit_dims(v, 0, v->shape.rank - 1); }
+
+/* The int32 that give exactly the row `reals` when dequantised by `scale`. Else NULL. */
+static bz_value undo_scale(bz_graph *g, bz_value reals, bz_value scale) {
+    bz_value product = reals->op == BZ_OP_RESHAPE ? reals->inputs[0] : reals;
+    bool is_scaled = bz_is_map(product, BZ_MUL);
+    bz_value whole = is_scaled ? product->inputs[0] : product;
+    if (bz_is_map(whole, BZ_CAST) && whole->inputs[0]->type == BRAZE_INT32 &&
+        bz_shape_same(&whole->shape, &product->shape))
+        return are_same_rows(g, is_scaled ? product->inputs[1] : bz_like(g, whole, 1), scale)
+                   ? as_row(g, whole->inputs[0])
+                   : NULL;
+    /* A short row of small integers has been folded, and a division finds them again. */
+    whole = bz_cast(g, bz_unary(g, BZ_ROUND, bz_div(g, as_row(g, reals), as_row(g, scale))), BRAZE_INT32);
+    bool is_folded = whole->op == BZ_OP_CONSTANT;
+    return is_folded && are_same_rows(g, bz_mul(g, bz_cast(g, whole, BRAZE_FLOAT32), as_row(g, scale)), reals) ? whole
+                                                                                                               : NULL;
+}
+
+/* A bias of int32 that has the sums' own scale, as quantisers write it, is added before the scaling. Else NULL. */
+static bz_value join_bias(bz_graph *g, bz_value scaled, bz_value bias) {
+    if (!bz_is_map(scaled, BZ_MUL) || !bz_is_map(scaled->inputs[0], BZ_CAST) || scaled->type != BRAZE_FLOAT32)
+        return NULL;
+    bz_value sums = scaled->inputs[0]->inputs[0], scale = scaled->inputs[1];
+    if (sums->type != BRAZE_INT32 || !is_constant_row(bias) || !is_constant_row(scale) ||
+        !bz_shape_same(&sums->shape, &scaled->shape) || !bz_dim_same(bz_size(bias, -1), bz_size(sums, -1)))
+        return NULL;
+    bz_value whole = undo_scale(g, bias, scale);
+    if (!whole || !has_room(g, sums, whole))
+        return NULL;
+    bz_value offset = bz_with_rank(g, bz_unary(g, BZ_NEG, whole), sums->shape.rank);
+    bz_value joined = join_offsets(g, sums, offset, 0);
+    return bz_mul(g, bz_cast(g, joined ? joined : bz_sub(g, sums, offset), BRAZE_FLOAT32), scale);
 }
 
 /* Codes. */
@@ -247,15 +319,7 @@ static bz_value same_codes(bz_graph *g, encoding e) {
     return are_numbers && zero == e.zero && scale == divisor && scale > 0x1p-100 && scale < 0x1p100 ? c.codes : NULL;
 }
 
-/* A division would take longer than a short product itself, and after a product the last bit is in doubt anyway. */
-static bz_value without_division(bz_graph *g, bz_value steps) {
-    double divisor;
-    bz_value real = bz_operand_beside_number(steps, BZ_DIV, &divisor);
-    bool suits = real && divisor > 0x1p-100 && divisor < 0x1p100 && bz_shape_same(&real->shape, &steps->shape);
-    return suits ? bz_mul(g, real, bz_like(g, real, 1 / divisor)) : steps;
-}
-
-static bz_value unsigned_codes(bz_graph *g, encoding e, bool follows_product);
+static bz_value unsigned_codes(bz_graph *g, encoding e);
 
 /* Dequantised parts are joined as codes, so that no step writes them as reals. Else NULL. */
 static bz_value joined_codes(bz_graph *g, encoding e) {
@@ -269,26 +333,26 @@ static bz_value joined_codes(bz_graph *g, encoding e) {
     bz_value *parts = (bz_value *)bz_graph_allocate(g, (size_t)joined->input_count, sizeof(bz_value));
     for (int i = 0; parts && i < joined->input_count; i++) {
         bz_value steps = bz_div(g, joined->inputs[i], bz_like(g, joined, divisor));
-        parts[i] = unsigned_codes(g, (encoding){steps, e.zero}, false);
+        parts[i] = unsigned_codes(g, (encoding){steps, e.zero});
     }
     return parts ? bz_concat(g, joined->input_count, parts, joined->as.axis) : NULL;
 }
 
-static bz_value unsigned_codes(bz_graph *g, encoding e, bool follows_product) {
+static bz_value unsigned_codes(bz_graph *g, encoding e) {
     bz_value codes = same_codes(g, e);
     if (codes || (codes = joined_codes(g, e)))
         return codes;
-    bz_value y = bz_unary(g, BZ_ROUND, follows_product ? without_division(g, e.steps) : e.steps);
+    bz_value y = bz_unary(g, BZ_ROUND, e.steps);
     y = e.zero != 0 ? bz_add(g, y, bz_like(g, y, e.zero)) : y;
     return bz_cast(g, bz_clamp(g, y, bz_like(g, y, 0), bz_like(g, y, UINT8_MAX)), BRAZE_UINT8);
 }
 
-static bz_value encode(bz_graph *g, bz_value cast, bool follows_product) {
+static bz_value encode(bz_graph *g, bz_value cast) {
     encoding e = find_encoding(cast);
     if (!e.steps)
         return NULL;
     e.zero += cast->type == BRAZE_INT8 ? HALF_RANGE : 0;
-    bz_value codes = unsigned_codes(g, e, follows_product);
+    bz_value codes = unsigned_codes(g, e);
     return cast->type == BRAZE_INT8 ? to_signed(g, codes) : codes;
 }
 
@@ -321,9 +385,12 @@ static bz_value rule(bz_rewriter *r, bz_value node, const bz_value *inputs) {
         *own = (descent)bz_max(*own, descents[node->inputs[i]->id]);
     if (v->op == BZ_OP_CONV || bz_is_projection(v)) {
         better = multiply_codes(g, v);
-        *own = !better ? FROM_OTHERS : v->type == BRAZE_INT32 ? FROM_INTEGER_SUMS : FROM_REAL_SUMS;
+        *own = v->type == BRAZE_INT32 ? FROM_INTEGER_SUMS : better ? FROM_REAL_SUMS : FROM_OTHERS;
     } else if (bz_is_map(v, BZ_CAST) && is_byte(v)) {
-        better = encode(g, v, *own == FROM_REAL_SUMS);
+        better = encode(g, v);
+    } else if (*own == FROM_REAL_SUMS && bz_is_map(v, BZ_ADD)) {
+        int side = bz_is_constant(v->inputs[0]);
+        better = join_bias(g, v->inputs[side], v->inputs[1 - side]);
     } else if (*own == FROM_INTEGER_SUMS && bz_is_map(v, BZ_SUB) && v->type == BRAZE_INT32) {
         better = join_offsets(g, v->inputs[0], v->inputs[1], 0);
     } else {

@@ -24,7 +24,8 @@ static bool goes_by_row(const bz_chain_walk *w, bz_value v) {
 static bz_value next_map(bz_chain_walk *w, bz_function function) {
     bz_take_reshape(w);
     bz_value node = bz_next_reader(w, 1);
-    return node && bz_is_map(node, function) && (function != BZ_SUB || node->inputs[0] == w->value) ? node : NULL;
+    bool commutes = function != BZ_SUB && function != BZ_DIV;
+    return node && bz_is_map(node, function) && (commutes || node->inputs[0] == w->value) ? node : NULL;
 }
 
 /* Returns the position of the other operand, or 0. */
@@ -55,6 +56,9 @@ static bool take_unary(bz_chain_walk *w, bz_function function, braze_dtype type)
 static bz_coding take_coding(bz_chain_walk *w) {
     bz_chain_walk trial = *w;
     bz_coding c = {true, take_map(&trial, BZ_MUL, goes_by_column)};
+    /* The kernels divide by correcting a product with the reciprocal, which must not overflow or underflow. */
+    if (!c.factors && take_number(&trial, BZ_DIV, &c.divisor) && !(c.divisor > 0x1p-100F && c.divisor < 0x1p100F))
+        return (bz_coding){0};
     bool rounds = take_unary(&trial, BZ_ROUND, BRAZE_FLOAT32);
     take_number(&trial, BZ_ADD, &c.zero);
     float lowest, highest;

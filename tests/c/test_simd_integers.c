@@ -91,7 +91,7 @@ static const layer_case layers[] = {
      .one_scale = true,
      .other_steps = 2,
      .simd_steps = 1},
-    {"groups of unsigned weights stay real",
+    {"groups of unsigned weights are summed as reals",
      {1, 6, 6, 16},
      16,
      {3, 3},

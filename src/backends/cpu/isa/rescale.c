@@ -3,6 +3,8 @@
 #include "backends/cpu/isa/finish.h"
 #include "backends/cpu/vector_bytes.h"
 
+#include <float.h>
+
 /* One vector of each row. */
 typedef struct stripe {
     bz_floats *sums;
@@ -31,13 +33,33 @@ typedef struct numbers {
     int16_t outer_zero;
 } numbers;
 
+BZ_INLINE bz_floats factor_of(const bz_coding *coding, bz_by_column factors, stripe s) {
+    return coding->divisor > 0 ? bz_vsplat(1 / coding->divisor) : fetch(factors, s);
+}
+
+/* What a coding rounds. A product with the reciprocal can cross a tie, so the remainder corrects it to the rounded
+ * quotient. The maximum keeps an infinite quotient from becoming NaN, unless it is negative and gives the same code. */
+BZ_INLINE bz_floats steps_of(const bz_coding *coding, bz_floats factor, bz_floats y) {
+    if (coding->divisor <= 0)
+        return y * factor;
+#if defined(BZ_ISA_AVX2) || defined(BZ_ISA_AVX512)
+    bz_floats guess = y * factor, remainder = bz_vfma(guess, bz_vsplat(-coding->divisor), y);
+    return bz_vfma(bz_vmax(remainder, bz_vsplat(-FLT_MAX)), factor, guess);
+#else
+    return y / coding->divisor;
+#endif
+}
+
+/* Rounded by itself, as DequantizeLinear's result is: the compiler cannot fuse this with a sum that follows. */
+BZ_INLINE bz_floats dequantised(bz_floats steps, float scale) { return bz_vfma(steps, bz_vsplat(scale), bz_vzero()); }
+
 BZ_INLINE numbers numbers_of(const bz_rescale *how, stripe s) {
     return (numbers){
         .offset = (bz_bits)fetch(how->offsets, s),
         .scale = fetch(how->scales, s),
         .bias = fetch(how->bias, s),
-        .inner_factor = fetch(how->inner_factors, s),
-        .outer_factor = fetch(how->outer_factors, s),
+        .inner_factor = factor_of(&how->steps.inner, how->inner_factors, s),
+        .outer_factor = factor_of(&how->steps.outer, how->outer_factors, s),
         .steps = how->steps,
         .finish = how->finish,
         .residual_codes = how->residual_codes,
@@ -55,11 +77,12 @@ BZ_INLINE bz_floats scaled(const numbers *n, bz_floats sum) {
 BZ_INLINE bz_floats joined(const numbers *n, bz_floats y, int64_t place, int64_t left) {
     if (n->steps.inner.is_used) {
         bz_floats low = -bz_vsplat(n->steps.inner.zero);
-        y = bz_vround(bz_vmin(bz_vmax(y * n->inner_factor, low), low + UINT8_MAX)) * n->steps.inner_scale;
+        y = bz_vround(bz_vmin(bz_vmax(steps_of(&n->steps.inner, n->inner_factor, y), low), low + UINT8_MAX));
+        y = dequantised(y, n->steps.inner_scale);
     }
     if (n->has_codes)
-        y += (bz_vfrom_ints(bz_vload_bytes(n->residual_codes + place, left)) - n->steps.residual_zero) *
-             n->steps.residual_scale;
+        y += dequantised(bz_vfrom_ints(bz_vload_bytes(n->residual_codes + place, left)) - n->steps.residual_zero,
+                         n->steps.residual_scale);
     else if (n->finish.residual)
         y += bz_vload_up_to(n->finish.residual + place, left);
     return n->finish.activation == BZ_ACTIVATION_CLAMP ? bz_vclamp(y, n->finish.low, n->finish.high) : y;
@@ -72,7 +95,10 @@ BZ_INLINE void store_pair(const numbers *n, const bz_floats y[2], const int64_t 
         return;
     }
     bz_lane_bytes codes[2];
-    bz_vencode((bz_floats[]){y[0] * n->outer_factor, y[1] * n->outer_factor}, n->outer_zero, (uint8_t *)codes);
+    bz_floats steps[2];
+    BZ_EACH (i, 2)
+        steps[i] = steps_of(&n->steps.outer, n->outer_factor, y[i]);
+    bz_vencode(steps, n->outer_zero, (uint8_t *)codes);
     BZ_EACH (i, 2)
         bz_vstore_bytes((uint8_t *)n->y + places[i], codes[i], left);
 }
@@ -134,7 +160,8 @@ BZ_INLINE void store_two_stripes(bool joins_codes, bz_activation activation, con
         int64_t place = s.place + s.places[r];
         bz_floats y[2];
         BZ_EACH (i, 2)
-            y[i] = joined(&n[i], scaled(&n[i], s.sums[i]), place + i * BZ_LANES, BZ_LANES) * n[i].outer_factor;
+            y[i] = steps_of(&n[i].steps.outer, n[i].outer_factor,
+                            joined(&n[i], scaled(&n[i], s.sums[i]), place + i * BZ_LANES, BZ_LANES));
         bz_vencode(y, n[0].outer_zero, (uint8_t *)n[0].y + place);
     }
 }

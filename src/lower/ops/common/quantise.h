@@ -21,6 +21,7 @@ bz_quantised bz_quantise_dynamically(bz_graph *g, const bz_site *n, bz_value x);
 /* (a.codes - a.zero) times (b.codes - b.zero), exactly, as int32; or in float32 if either is a float. A vector of
  * zero points or of scales has one for each row of `a`, or for each column of `b`. */
 bz_value bz_integer_product(bz_graph *g, bz_quantised a, bz_quantised b);
+bz_value bz_add_integer_bias(bz_graph *g, bz_value sums, bz_value bias); /* `bias` may be NULL */
 /* The same times the scales, as float32. */
 bz_value bz_scaled_product(bz_graph *g, bz_quantised a, bz_quantised b);
 

@@ -71,9 +71,9 @@ static void gemm(bz_graph *g, bz_site *n) {
     a.codes = bz_attribute_int(n, "transA", 0) ? bz_move_axis(g, a.codes, 1, 0) : a.codes;
     b.codes = bz_attribute_int(n, "transB", 0) ? bz_move_axis(g, b.codes, 1, 0) : b.codes;
     bz_value scale = bz_times(g, bz_mul(g, a.scale, b.scale), bz_attribute_float(n, "alpha", 1));
-    bz_value y = bz_mul(g, bz_cast(g, bz_integer_product(g, a, b), BRAZE_FLOAT32), scale);
-    if (bz_has_input(n, 6))
-        y = bz_add(g, y, bz_broadcast(g, bz_mul(g, bz_cast(g, bz_in(n, 6), BRAZE_FLOAT32), scale), y->shape));
+    bz_value sums = bz_integer_product(g, a, b);
+    sums = bz_broadcast(g, bz_add_integer_bias(g, sums, bz_in(n, 6)), sums->shape);
+    bz_value y = bz_mul(g, bz_cast(g, sums, BRAZE_FLOAT32), scale);
     if (bz_has_input(n, 7))
         give_codes(g, n, y, 7, a.codes->type);
     else

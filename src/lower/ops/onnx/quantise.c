@@ -136,38 +136,36 @@ static bz_quantised operand_at(bz_site *n, int first) {
     return (bz_quantised){bz_in(n, first), bz_in(n, first + 1), bz_in(n, first + 2)};
 }
 
-/* The codes of a QLinear operator's result, from the sums of products of its operands' codes, counted in `unit`s. */
-static bz_value requantised(bz_graph *g, bz_site *n, bz_value sums, double unit) {
+/* The codes of a QLinear operator's result, from the sums of products of its operands' codes. */
+static bz_value requantised(bz_graph *g, bz_site *n, bz_value sums) {
     bz_value factor = bz_div(g, joint_scale(g, operand_at(n, 0), operand_at(n, 3)), single(g, bz_in(n, 6)));
-    return bz_to_codes(g, n, bz_mul(g, single(g, sums), bz_times(g, factor, unit)), bz_in(n, 7), bz_in(n, 7)->type);
+    return bz_to_codes(g, n, bz_mul(g, single(g, sums), factor), bz_in(n, 7), bz_in(n, 7)->type);
 }
 
 static void qlinear_matmul(bz_graph *g, bz_site *n) {
-    bz_out(n, 0, requantised(g, n, bz_integer_product(g, operand_at(n, 0), operand_at(n, 3)), 1));
+    bz_out(n, 0, requantised(g, n, bz_integer_product(g, operand_at(n, 0), operand_at(n, 3))));
 }
 
-static bz_value centred_filters(bz_graph *g, bz_value w, bz_value zero, braze_dtype type) {
-    return less_zero(g, w, zero ? bz_place_at(g, zero, 0, w->shape.rank) : NULL, type);
+/* With the channels last. Sums of float32 would round from 2^24 on, and a bias may cancel all but their last digits. */
+static bz_value integer_conv(bz_graph *g, bz_site *n, bz_quantised x, bz_quantised w) {
+    braze_dtype type = bz_is_float(x.codes->type) ? BRAZE_FLOAT32 : BRAZE_INT32; /* unrounded codes are floats */
+    bz_value filters = less_zero(g, w.codes, w.zero ? bz_place_at(g, w.zero, 0, w.codes->shape.rank) : NULL, type);
+    return bz_sliding_conv(g, n, less_zero(g, x.codes, x.zero, type), filters);
 }
 
 static void conv_integer(bz_graph *g, bz_site *n) {
-    braze_dtype type = bz_is_float(bz_in(n, 0)->type) ? BRAZE_FLOAT32 : BRAZE_INT32; /* unrounded codes are floats */
-    bz_value x = less_zero(g, bz_in(n, 0), bz_in(n, 2), type);
-    bz_value filters = centred_filters(g, bz_in(n, 1), bz_in(n, 3), type);
-    bz_out(n, 0, bz_channels_first(g, bz_sliding_conv(g, n, x, filters)));
+    bz_quantised x = {bz_in(n, 0), .zero = bz_in(n, 2)}, w = {bz_in(n, 1), .zero = bz_in(n, 3)};
+    bz_out(n, 0, bz_channels_first(g, integer_conv(g, n, x, w)));
 }
 
-/* The fast float convolutions are exact far beyond the 8 bits that are kept, and for the CPU a pass makes them integer.
- * Scaling the weights by a power of two changes no digit, and keeps the sums in range when the user asks for float16.
- */
+/* It is subtracted, as the zero points' shares are, so that it joins them. */
+bz_value bz_add_integer_bias(bz_graph *g, bz_value sums, bz_value bias) {
+    return bias ? bz_sub(g, sums, bz_unary(g, BZ_NEG, bz_cast(g, bias, sums->type))) : sums;
+}
+
 static void qlinear_conv(bz_graph *g, bz_site *n) {
-    const double headroom = 0x1p14;
-    bz_quantised x = operand_at(n, 0), w = operand_at(n, 3);
-    bz_value filters = bz_times(g, centred_filters(g, w.codes, w.zero, BRAZE_FLOAT32), 1 / headroom);
-    bz_value sums = bz_sliding_conv(g, n, less_zero(g, x.codes, x.zero, BRAZE_FLOAT32), filters);
-    if (bz_has_input(n, 8))
-        sums = bz_add(g, sums, bz_times(g, single(g, bz_in(n, 8)), 1 / headroom));
-    bz_out(n, 0, bz_channels_first(g, requantised(g, n, sums, headroom)));
+    bz_value sums = bz_add_integer_bias(g, integer_conv(g, n, operand_at(n, 0), operand_at(n, 3)), bz_in(n, 8));
+    bz_out(n, 0, bz_channels_first(g, requantised(g, n, sums)));
 }
 
 static const bz_operator rows[] = {
