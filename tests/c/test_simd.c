@@ -280,7 +280,7 @@ static void random_convolutions_match(void **state) {
     }
 }
 
-static void direct_engine_keeps_nan_in_its_windows(void **state) {
+static void direct_engine_has_no_winograd(void **state) {
     (void)state;
     static const window_case c = {"NaN in a 3x3", {1, 16, 16, 16}, {3, 3}, 16, 1, .nans = true};
     assert_int_equal(simd_check((test_case){c.name, build_convolution, &c, "simd-direct"}, 1).choices, 1);
@@ -396,7 +396,7 @@ int main(void) {
         cmocka_unit_test(products_match),
         cmocka_unit_test(convolutions_match),
         cmocka_unit_test(transposed_convolutions_match),
-        cmocka_unit_test(direct_engine_keeps_nan_in_its_windows),
+        cmocka_unit_test(direct_engine_has_no_winograd),
         cmocka_unit_test(random_convolutions_match),
         cmocka_unit_test(bfloat_products_match),
         cmocka_unit_test(pools_match),

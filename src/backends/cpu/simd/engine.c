@@ -215,5 +215,5 @@ static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice 
 }
 
 const bz_engine bz_simd_engine = {.name = "simd", .propose = propose, .build = build};
-/* Without Winograd's transforms, which enlarge the weights and spread a NaN or an infinity over a whole tile. */
+/* Without Winograd's transforms, which enlarge the weights. */
 const bz_engine bz_simd_direct_engine = {.name = "simd-direct", .propose = propose_direct, .build = build};

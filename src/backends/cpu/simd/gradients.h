@@ -2,10 +2,18 @@
 #ifndef BZ_BACKENDS_CPU_SIMD_GRADIENTS_H
 #define BZ_BACKENDS_CPU_SIMD_GRADIENTS_H
 
-#include "backends/cpu/simd/kernels.h"
+#include "backends/cpu/simd/windows.h"
 
 struct bz_simd;
 struct bz_launch;
+
+/* The terms of one tap's gradient, for one output channel and a run of input channels, over the tiles [first, end).
+ * `dy` and `x` have a batch axis and two spatial ones. */
+typedef struct bz_gradient_terms {
+    const bz_windows *dy, *x;
+    int64_t first, end, output, input, inputs;
+    int tap;
+} bz_gradient_terms;
 
 /* The transposes of F(4,3)'s transforms of results and of weights. */
 typedef struct bz_winograd_adjoints {
@@ -13,6 +21,16 @@ typedef struct bz_winograd_adjoints {
     void (*pixels)(const bz_tiles *tiles);
     /* A run of `count` floats for each point becomes one for each of the nine taps. */
     void (*taps)(const float *from, int64_t point_pitch, int64_t count, float *to, int64_t tap_pitch);
+    /* One point for each tile: the square of its largest magnitude, which counts as `floor` if it is between 0 and
+     * that.
+     */
+    void (*peaks)(const bz_tiles *tiles, float floor);
+    /* `squares` has the sums over the tiles of the products of peaks, whose roots the errors of `sums` go by. Replaces
+     * each sum whose own terms are too small beside that with the direct one. Returns how many tiles it had to read, or
+     * -1 if a sum is not finite. */
+    int64_t (*settle)(const bz_gradient_terms *terms, const float *squares, float *sums);
+    /* Whether a channel has only short fixed-point numbers, such as counts, and not only zeros. */
+    bool (*has_counts)(const float *x, int64_t pixels, int64_t pitch, int64_t channels);
 } bz_winograd_adjoints;
 BZ_ISA_DECLARE(bz_winograd_adjoints, bz_winograd_adjoints);
 

@@ -4,13 +4,19 @@
  *
  * F(4,3) multiplies a quarter as much as direct convolution, but its weights are four times as large, so small images
  * wait on memory. Where there are tiles enough, each thread takes a block through all three stages within its cache.
- * Otherwise the stages are loops of their own, and threads divide the weights. */
-#include "backends/cpu/simd/words.h"
+ * Otherwise the stages are loops of their own, and threads divide the weights.
+ *
+ * Windows of floats that winograd_guard.h does not find safe are left out of the last stage, and convolved directly. */
+#include "backends/cpu/simd/winograd_packing.h"
+
+#include <math.h>
 
 enum {
     LEAST_BLOCK = 3 * BZ_TILE_ROWS, /* tiles that repay reading the weights */
     MOST_BLOCK = 16 * BZ_TILE_ROWS,
-    LOCATED = 12, /* tiles transformed at a time */
+    LOCATED = 12,                    /* tiles transformed at a time */
+    DIRECT_ROWS = 24 * BZ_TILE_ROWS, /* windows convolved directly at a time */
+    MOST_WINDOWS = 16,               /* in a tile */
 };
 
 typedef struct job {
@@ -23,20 +29,12 @@ typedef struct job {
     bool staged;   /* all threads work on one block */
     bz_windows x, y;
     const float *weights;
+    bz_winograd_layout layout;
+    float least; /* see bz_guarded_tiles */
     bz_post_ops finish;
     const bz_rescale *rescale; /* of integers */
     int64_t tasks;             /* one for each block */
 } job;
-
-/* The variant of the other two is their m. */
-static bool is_integer(const bz_simd_form *form) { return form->variant == BZ_WORD_PAIR; }
-
-static const bz_winograd_transforms *find_transforms(const bz_simd_form *form) {
-    if (is_integer(form))
-        return BZ_ISA_PICK(bz_integer_transforms, form->isa);
-    const bz_winograd_kernels *kernels = BZ_ISA_PICK(bz_winograd_kernels, form->isa);
-    return form->variant == 2 ? &kernels->two : &kernels->four;
-}
 
 static bool is_plain_3x3(const bz_simd *k, bz_error *err) {
     const bz_window *window = &k->form.window;
@@ -71,12 +69,13 @@ static void make_tiles(bz_windows *w, int64_t m, int64_t taps) {
 static int64_t point_pitch(int64_t tiles, int64_t width) { return (bz_ceil_div(tiles * width, BZ_LINE) | 1) * BZ_LINE; }
 
 static int64_t block_size(const job *j) {
-    return j->points * (point_pitch(j->block, j->depth) + point_pitch(j->block, j->width));
+    return j->points * (point_pitch(j->block, j->depth) + point_pitch(j->block, j->width)) +
+           bz_round_up(j->block, BZ_LINE);
 }
 
 static job describe(const bz_simd *k, const bz_tensor *x, const bz_tensor *y) {
-    int64_t m = is_integer(&k->form) ? 2 : k->form.variant, offset;
-    job j = {k, .transforms = find_transforms(&k->form), .m = m, .points = (m + 2) * (m + 2)};
+    int64_t m = bz_winograd_m(&k->form), offset;
+    job j = {k, .transforms = bz_winograd_transforms_of(&k->form), .m = m, .points = (m + 2) * (m + 2)};
     j.x = bz_phase_windows(k, x, y, 0, &offset);
     make_tiles(&j.x, m, m + 2);
     j.y = (bz_windows){y->data, NULL, j.x.rank};
@@ -88,6 +87,7 @@ static job describe(const bz_simd *k, const bz_tensor *x, const bz_tensor *y) {
     j.depth = bz_windows_taps(&j.x) / j.points * j.channels;
     j.columns = y->dims[y->rank - 1];
     j.width = bz_round_up(j.columns, k->products->lanes);
+    j.layout = bz_winograd_lay_out(&k->form, j.depth, j.columns);
 
     /* Weights that do not stay in a core's cache are read again for each block, which must then be longer. */
     int64_t room = bz_cache_floats(), weights = j.points * j.depth * j.columns;
@@ -98,7 +98,7 @@ static job describe(const bz_simd *k, const bz_tensor *x, const bz_tensor *y) {
 
 static job describe_at(const bz_simd *k, bz_tensor (*sized)(const bz_simd *, const bz_view *)) {
     bz_tensor x = sized(k, &k->p->inputs[0]), y = sized(k, &k->p->outputs[0]);
-    x = is_integer(&k->form) ? bz_words_shape(&k->form, &x) : x;
+    x = bz_winograd_is_integer(&k->form) ? bz_words_shape(&k->form, &x) : x;
     return describe(k, &x, &y);
 }
 
@@ -120,51 +120,9 @@ static double cost(const bz_simd *k) {
     return cycles;
 }
 
-typedef struct packing {
-    const bz_simd_form *form;
-    const bz_product_kernels *products;
-    const bz_winograd_transforms *transforms;
-    bz_matrices matrices;
-    float *packed;
-} packing;
-
-/* A strip is packed as for direct convolution, a few channels at a time, and then transformed. */
-static void pack_strip(void *argument, int64_t index, int thread) {
-    (void)thread;
-    enum { CHANNELS = 32, WIDEST_STRIP = 32 };
-    const packing *p = argument;
-    const bz_tensor *w = &p->matrices.tensor;
-    int run = w->rank - 2;
-    int64_t strip = p->products->strip, width = is_integer(p->form) ? 2 : 1; /* of a word, in weights */
-    int64_t channels = bz_ceil_div(w->dims[run], width), columns = w->dims[run + 1];
-    int64_t layers = bz_count_among(w, 0, run - 2), pitch = bz_packed_size(p->products, layers * channels, columns);
-    bz_matrices part = {*w, .batch_rank = run - 2};
-    _Alignas(64) float plain[9 * CHANNELS * WIDEST_STRIP];
-    for (int64_t channel = 0; channel < channels; channel += CHANNELS) {
-        int64_t count = bz_min(CHANNELS, channels - channel);
-        part.tensor.dims[run] = bz_min(count * width, w->dims[run] - channel * width);
-        part.tensor.data = (char *)w->data + channel * width * w->strides[run] * bz_dtype_size(w->type);
-        for (int64_t layer = 0; layer < layers; layer++) {
-            if (is_integer(p->form))
-                bz_words_pack_strip(p->form, &part, layer, index * strip, plain);
-            else
-                bz_pack_columns(p->products, &part, layer, index * strip, bz_min(strip, columns - index * strip),
-                                plain);
-            float *to = p->packed + ((index * layers + layer) * channels + channel) * strip;
-            p->transforms->weights(plain, count * strip, count * strip, to, pitch);
-        }
-    }
-}
-
-static void pack(const void *recipe, const bz_tensor *source, void *packed, bz_pool *pool) {
-    const bz_simd_form *form = recipe;
-    packing p = {form, BZ_ISA_PICK(bz_product_kernels, form->isa), find_transforms(form),
-                 bz_phase_weights(form, source, 0), packed};
-    bz_pool_run(pool, bz_ceil_div(p.matrices.tensor.dims[source->rank], p.products->strip), pack_strip, &p);
-}
-
 static int64_t table_size(const job *j) {
-    return bz_table_size(bz_max(bz_windows_taps(&j->x) * LOCATED, 2 * (int64_t)MOST_BLOCK));
+    int64_t taps = bz_windows_taps(&j->x), direct = (taps / j->points * BZ_TAPS + 1) * DIRECT_ROWS + taps;
+    return bz_table_size(bz_max(taps * LOCATED, bz_max(direct, 2 * (int64_t)MOST_BLOCK)));
 }
 
 static bool prepare(bz_simd *k, bz_build_env *env, bz_error *err) {
@@ -174,13 +132,12 @@ static bool prepare(bz_simd *k, bz_build_env *env, bz_error *err) {
     j.block = blocks == 1 && k->threads > 1 ? j.tiles : bz_min(j.block, j.tiles);
     k->shared_size = blocks * block_size(&j);
     k->scratch_size = table_size(&j);
-    if (is_integer(&k->form)) {
+    if (bz_winograd_is_integer(&k->form)) {
         k->products = BZ_ISA_PICK(bz_pair_kernels, k->form.isa);
         bz_words_reserve(k);
     }
-    int64_t size = j.points * bz_packed_size(k->products, j.depth, j.columns);
     return bz_simd_make_padding(k, j.channels, 0, err) &&
-           bz_simd_pack_weights(k, env, "simd winograd", pack, size, err);
+           bz_simd_pack_weights(k, env, "simd winograd", bz_winograd_pack, j.layout.size, err);
 }
 
 /* Tiles on their way through the stages. */
@@ -188,6 +145,7 @@ typedef struct block {
     int64_t first, count;
     float *inputs, *outputs;
     int64_t input_pitch, output_pitch;
+    uint32_t *unsafe; /* for each tile, a bit for each window */
     const float **table;
 } block;
 
@@ -196,14 +154,58 @@ static block open_block(const job *j, int64_t first, int64_t count, int thread) 
     b.input_pitch = point_pitch(count, j->depth);
     b.output_pitch = point_pitch(count, j->width);
     b.outputs = b.inputs + j->points * b.input_pitch;
+    b.unsafe = (uint32_t *)(b.outputs + j->points * b.output_pitch);
     b.table = bz_simd_scratch(j->k, j->launch, thread);
     return b;
+}
+
+/* The bits of a tile's windows that do not overhang the result. */
+static uint32_t windows_inside(const job *j, int64_t tile) {
+    const bz_window_axis *across = &j->y.axes[j->y.rank - 1], *down = across - 1;
+    int64_t columns = bz_min(j->m, across->extent - tile % across->count * j->m);
+    int64_t rows = bz_min(j->m, down->extent - tile / across->count % down->count * j->m);
+    uint32_t bits = 0;
+    for (int64_t row = 0; row < rows; row++)
+        bits |= ((1U << columns) - 1) << row * j->m;
+    return bits;
+}
+
+static void guard(const job *j, const block *b, int64_t tile, const bz_sources *pixels) {
+    bz_guarded_tiles t = {*pixels, pixels->pitch, j->channels, j->weights + j->layout.scales, j->least};
+    BZ_ISA_PICK(bz_winograd_guard, j->k->form.isa)->find_unsafe((int)j->m, &t, b->unsafe + tile);
+    for (int64_t i = tile; i < tile + t.count; i++)
+        if (b->unsafe[i])
+            b->unsafe[i] &= windows_inside(j, b->first + i);
+}
+
+static int64_t count_unsafe(const block *b) {
+    int64_t count = 0;
+    for (int64_t tile = 0; tile < b->count; tile++)
+        count += b->unsafe[tile] ? __builtin_popcount(b->unsafe[tile]) : 0;
+    return count;
+}
+
+/* Marks every window unsafe, if the safe ones do not repay the products of the points. */
+static bool gives_up(const job *j, const block *b) {
+    bool is_hopeless = isinf(j->least);
+    int64_t unsafe = is_hopeless || j->rescale ? 0 : count_unsafe(b), safe = -unsafe;
+    if (!is_hopeless && unsafe == 0)
+        return false;
+    for (int64_t tile = 0; tile < b->count; tile++)
+        safe += __builtin_popcount(windows_inside(j, b->first + tile));
+    if (!is_hopeless && safe * BZ_TAPS > b->count * j->points)
+        return false;
+    for (int64_t tile = 0; tile < b->count; tile++)
+        b->unsafe[tile] = windows_inside(j, b->first + tile);
+    return true;
 }
 
 static void transform_inputs(const job *j, const block *b, int64_t from, int64_t to) {
     for (int64_t tile = from; tile < to; tile += LOCATED) {
         bz_tiles t = {.count = bz_min(LOCATED, to - tile), j->channels, NULL, b->input_pitch, j->depth};
         t.pixels = bz_windows_locate(&j->x, b->first + tile, t.count, b->table, NULL);
+        if (!j->rescale)
+            guard(j, b, tile, &t.pixels);
         for (int64_t at = 0; at < j->depth; at += j->channels, t.pixels.starts += j->points * t.pixels.pitch) {
             t.points = b->inputs + tile * j->depth + at;
             j->transforms->input(&t);
@@ -247,8 +249,58 @@ static void transform_outputs(const job *j, const block *b, int64_t from, int64_
                       j->width,
                       j->rescale};
         t.pixels = bz_windows_locate(&j->y, b->first + tile, t.count, b->table, NULL);
+        for (int64_t i = 0; !j->rescale && i < t.count; i++)
+            for (uint32_t bits = b->unsafe[tile + i]; bits; bits &= bits - 1)
+                t.pixels.starts[__builtin_ctz(bits) * t.pixels.pitch + i] = NULL;
         j->transforms->output(&t, j->launch->outputs[0].data, &j->finish);
     }
+}
+
+/* Adds up the products of the nine taps. The rows of each are `layers` sources further on than the last one's. */
+static void multiply_taps(const job *j, bz_block product, int64_t column) {
+    const float *strips = j->weights + column * j->depth;
+    product.c = (float *)j->launch->outputs[0].data + column;
+    product.finish = bz_post_ops_at(j->finish, column, column);
+    for (int tap = 0; tap < BZ_TAPS; tap++, product.a.starts += product.a.taps * product.a.pitch) {
+        product.b = strips + j->layout.taps[tap];
+        product.next_b = strips + j->layout.taps[(tap + 1) % BZ_TAPS];
+        product.finish.activation = tap == BZ_TAPS - 1 ? j->finish.activation : BZ_ACTIVATION_NONE;
+        bz_product_multiply(j->k->products, &product);
+        product.finish.bias = NULL;
+        product.finish.residual = product.c;
+    }
+}
+
+/* The unsafe windows, for the strips [from, to) of the columns. */
+static void convolve_directly(const job *j, const block *b, int64_t from, int64_t to) {
+    int64_t strip = j->k->products->strip, layers = j->depth / j->channels, side = j->m + 2;
+    int64_t *places = (int64_t *)(b->table + BZ_TAPS * layers * DIRECT_ROWS);
+    const float **pixels = (const float **)(places + DIRECT_ROWS), *results[MOST_WINDOWS];
+    bz_block product = {{b->table, DIRECT_ROWS, layers},
+                        .run = j->channels,
+                        .strip_pitch = j->depth * strip,
+                        .places = places,
+                        .columns = bz_min(to * strip, j->columns) - from * strip};
+    for (int64_t tile = 0; tile < b->count; tile++) {
+        if (b->unsafe[tile]) {
+            bz_windows_locate(&j->x, b->first + tile, 1, pixels, NULL);
+            bz_windows_locate(&j->y, b->first + tile, 1, results, NULL);
+        }
+        for (uint32_t bits = b->unsafe[tile]; bits; bits &= bits - 1) {
+            int window = __builtin_ctz(bits);
+            const float **corner = pixels + window / j->m * side + window % j->m;
+            for (int64_t layer = 0; layer < layers; layer++, corner += j->points)
+                for (int tap = 0; tap < BZ_TAPS; tap++)
+                    b->table[(tap * layers + layer) * DIRECT_ROWS + product.rows] = corner[tap / 3 * side + tap % 3];
+            places[product.rows++] = results[window] - j->y.x;
+            if (product.rows == DIRECT_ROWS) {
+                multiply_taps(j, product, from * strip);
+                product.rows = 0;
+            }
+        }
+    }
+    if (product.rows > 0)
+        multiply_taps(j, product, from * strip);
 }
 
 static int64_t all_strips(const job *j) { return j->points * bz_ceil_div(j->columns, j->k->products->strip); }
@@ -257,9 +309,14 @@ static void run_block(void *argument, int64_t index, int thread) {
     const job *j = argument;
     int64_t first = bz_part_start(j->tiles, j->tasks, index);
     block b = open_block(j, first, bz_part_start(j->tiles, j->tasks, index + 1) - first, thread);
-    transform_inputs(j, &b, 0, b.count);
-    multiply_strips(j, &b, 0, all_strips(j));
-    transform_outputs(j, &b, 0, b.count);
+    if (!isinf(j->least))
+        transform_inputs(j, &b, 0, b.count);
+    if (!gives_up(j, &b)) {
+        multiply_strips(j, &b, 0, all_strips(j));
+        transform_outputs(j, &b, 0, b.count);
+    }
+    if (!j->rescale)
+        convolve_directly(j, &b, 0, all_strips(j) / j->points);
 }
 
 typedef struct stage {
@@ -276,17 +333,22 @@ static void run_stage_part(void *argument, int64_t index, int thread) {
            bz_part_start(units, s->tasks, index + 1) * s->grain);
 }
 
+static void run_stage(stage s) {
+    s.tasks = bz_min(s.tasks, s.count / s.grain);
+    bz_pool_run(s.j->k->pool, s.tasks, run_stage_part, &s);
+}
+
 static void run_stages(const job *j) {
     int64_t threads = j->k->threads, strips = all_strips(j), panel = j->k->products->panel / j->k->products->strip;
-    stage stages[] = {
-        {j, transform_inputs, j->tiles, 1, threads},
-        {j, multiply_strips, strips, strips / j->points % panel ? 1 : panel, 3 * threads},
-        {j, transform_outputs, j->tiles, 1, threads},
-    };
-    for (stage *s = stages; s < stages + BZ_COUNT(stages); s++) {
-        s->tasks = bz_min(s->tasks, s->count / s->grain);
-        bz_pool_run(j->k->pool, s->tasks, run_stage_part, s);
+    block b = open_block(j, 0, j->tiles, 0);
+    if (!isinf(j->least))
+        run_stage((stage){j, transform_inputs, j->tiles, 1, threads});
+    if (!gives_up(j, &b)) {
+        run_stage((stage){j, multiply_strips, strips, strips / j->points % panel ? 1 : panel, 3 * threads});
+        run_stage((stage){j, transform_outputs, j->tiles, 1, threads});
     }
+    if (!j->rescale && count_unsafe(&b) > 0)
+        run_stage((stage){j, convolve_directly, strips / j->points, 1, threads});
 }
 
 static void convolve(const bz_simd *k, const bz_launch *launch, const bz_tensor *x, const bz_rescale *rescale) {
@@ -295,6 +357,8 @@ static void convolve(const bz_simd *k, const bz_launch *launch, const bz_tensor 
     j.launch = launch;
     j.weights = bz_simd_weights(k, launch);
     j.finish = bz_simd_finish(k, launch);
+    for (int64_t at = j.layout.leasts; !rescale && at < j.layout.size; at++)
+        j.least = fmaxf(j.least, j.weights[at]);
     j.staged = needs_stages(&j);
     if (j.staged) {
         run_stages(&j);
