@@ -33,6 +33,10 @@ def fused():
     yield Contrib("FusedConv", *conv, random(1, 4, 5, 5), pads=[1] * 4, activation="Relu")
     for name in ["Clip", "HardSigmoid"]:
         yield Contrib("FusedConv", *conv, activation=name, activation_params=[0.2, 0.6])
+    yield Contrib("FusedConv", *conv, activation="HardSwish")
+    parameters = {"activation_alpha": 0.7, "activation_beta": 0.3, "activation_gamma": 2.0}
+    for name in ["Elu", "Selu", "Celu", "Softplus", "Softsign", "ThresholdedRelu", "ScaledTanh", "ParametricSoftplus"]:
+        yield Contrib("FusedGemm", X[0], random(32, 4) / 3, activation=name, **parameters)
 
 
 def quantised():
@@ -50,6 +54,7 @@ def quantised():
     table = integers(0, 256, 9, 16, dtype=np.uint8)
     yield Contrib("GatherBlockQuantized", table, [[8, 0]], random(9, 2), block_size=16)
     yield Contrib("GatherBlockQuantized", table, [3], random(9, 2), table[:, :1].copy(), block_size=16)
+    yield Contrib("GatherBlockQuantized", table, np.int32([[9, -9, 2], [-10, -1, 999]]), random(9, 2), block_size=16)
 
 
 def between_codes():
@@ -81,17 +86,29 @@ def attentions():
     yield Contrib("MultiHeadAttention", X, k, v, random(96), MASK, random(2, 1, 3, 3), num_heads=2, scale=0.3)
     yield Contrib("MultiHeadAttention", X, PAST, -PAST, random(96), num_heads=2)
     yield Contrib("MultiHeadAttention", X, k, v, *[None] * 3, PAST, -PAST, num_heads=2, unidirectional=1, outputs=3)
+    packed = np.int32([2, 3, 0, 3, 6, 0, 3, 6])
+    yield Contrib("Attention", *projection, packed, num_heads=2)
+    yield Contrib("MultiHeadAttention", X, k, v, None, packed, num_heads=2)
+    yield Contrib("Attention", *projection, np.int32([[0], [1]]), num_heads=2, mask_filter_value=-3e38)
+    yield Contrib("Attention", *projection, np.int32([[0, 0, 1], [0, 0, 0]]), num_heads=2, unidirectional=1)
+    for keys in (1, 2, 6):
+        fresh = random(2, keys, 32, seed=1), random(2, keys, 32, seed=2), *[None] * 3
+        yield Contrib("MultiHeadAttention", X, *fresh[:2], num_heads=2, unidirectional=1)
+        yield Contrib("MultiHeadAttention", X, *fresh, PAST, -PAST, num_heads=2, unidirectional=1, outputs=3)
+    yield Contrib("MultiHeadAttention", X, k, v, *[None] * 3, PAST, -PAST, np.int32([1]), num_heads=2, outputs=3)
+    yield Contrib("RotaryEmbedding", X, integers(0, 40, 2, 3), *TABLES, is_packed_batching=1)
     yield Contrib("RotaryEmbedding", X, [4], *TABLES)
     yield Contrib("RotaryEmbedding", PAST, integers(0, 40, 2, 5), *TABLES, interleaved=1)
     yield Contrib("RotaryEmbedding", X, integers(0, 40, 2, 3), *TABLES, num_heads=1, rotary_embedding_dim=16)
 
 
-def grouped(fresh, last_positions, past, *rest, packed=False, **attributes):
+def grouped(fresh, last_positions, past, *rest, packed=False, shared=False, outputs=3, **attributes):
     batch, total = len(last_positions), np.int32(max(last_positions) + 1)
-    sizes = [128] if packed else [64, 32, 32]
-    parts = [random(batch, fresh, size, seed=i) for i, size in enumerate(sizes)] + [None, None]
+    shapes = [(fresh, 128)] if packed else [(fresh, 64), *[(0 if shared else fresh, 32)] * 2]
+    parts = [random(batch, *shape, seed=i) for i, shape in enumerate(shapes)] + [None, None]
     inputs = [*parts[:3], past, -past, np.int32(last_positions), total, *rest]
-    return Contrib("GroupQueryAttention", *inputs, num_heads=4, kv_num_heads=2, outputs=3, varying=(3, 4), **attributes)
+    attributes |= {"num_heads": 4, "kv_num_heads": 2}
+    return Contrib("GroupQueryAttention", *inputs, outputs=outputs, varying=(3, 4), **attributes)
 
 
 def grouped_attentions():
@@ -100,6 +117,13 @@ def grouped_attentions():
     yield grouped(3, [7], PAST[:1], local_window_size=4, softcap=1.5)
     yield grouped(1, [5, 5], PAST, None, None, None, random(2, 1, 1, 6), random(4))
     yield grouped(1, [5, 5], PAST, smooth_softmax=1)
+    yield grouped(3, [2, 2], PAST[:, :, :0], *TABLES, np.int64([[7, 0, 0], [1, 9, 2]]), do_rotary=1)
+    yield grouped(3, [7], PAST[:1], *TABLES, np.int64([[7, 0, 3]]), do_rotary=1)
+    yield grouped(2, [4], PAST[:1], *TABLES, shared=True, do_rotary=1)
+    yield grouped(5, [4, 4], PAST, shared=True)
+    yield grouped(1, [5, 5], PAST, local_window_size=0)
+    for stage in (1, 2):
+        yield grouped(3, [7], PAST[:1], *[None] * 4, random(4), local_window_size=4, qk_output=stage, outputs=4)
 
 
 @pytest.mark.parametrize(
@@ -115,6 +139,34 @@ def test_grouped_attention_over_sequences_of_unequal_lengths(device):
     for cache in found[1:] + expected[1:]:
         cache[1, :, 3:] = 0  # past the end of the shorter one
     assert_same(found, expected)
+
+
+@pytest.mark.parametrize("window", [-1, 2])
+def test_the_padding_of_a_first_prompt_sees_no_padding(device, window):
+    node = grouped(5, [4, 1], PAST[:, :, :0], local_window_size=window)
+    assert_same(node.run(device)[:1], node.by_onnxruntime()[:1])
+
+
+def test_padded_chunks_of_queries(device):
+    counts = np.int32([3, 1])
+    node = grouped(3, [4, 2], PAST, *TABLES, *[None] * 7, counts, do_rotary=1)
+    found, expected = node.run(device), node.by_onnxruntime()
+    for y, keys, values in (found, expected):
+        y[1, 1:] = keys[1, :, 3:] = values[1, :, 3:] = 0  # unspecified
+    assert_same(found, expected)
+
+
+def test_grouped_attention_normalises_heads(device):
+    """onnxruntime's CPU kernel lacks this, so it is given heads that are normalised already."""
+    weights = random(16), random(16, seed=1)
+    ours = grouped(
+        1, [5, 5], PAST, *TABLES, *[None] * 5, *weights, do_rotary=1, qk_norm_epsilon=0.5, k_norm_epsilon=2.0
+    )
+    plain = grouped(1, [5, 5], PAST, *TABLES, do_rotary=1)
+    for name, weight, epsilon in zip(["x0", "x1"], weights, [0.5, 2.0], strict=True):
+        heads = plain.inputs[name].reshape(2, -1, 16)
+        plain.inputs[name] = (heads / np.sqrt((heads**2).mean(-1, keepdims=True) + epsilon) * weight).reshape(2, 1, -1)
+    assert_same(ours.run(device), plain.by_onnxruntime())
 
 
 def test_grouped_attention_over_a_growing_cache(device):

@@ -49,6 +49,13 @@ static bz_value whole_bias(bz_graph *g, const bz_attending *a) {
     return masked.bias ? bz_with_rank(g, masked.bias, 4) : NULL;
 }
 
+void bz_attending_harden(bz_graph *g, bz_attending *a) {
+    enum { BEYOND_ANY_SCORE = 5000 };
+    bz_value bias = whole_bias(g, a), shortfall = bz_sub(g, bz_reduce(g, BZ_REDUCE_MAX, bias, 1U << 3), bias);
+    a->bias =
+        bz_select(g, bz_less(g, bz_like(g, bias, BEYOND_ANY_SCORE), shortfall), bz_like(g, bias, -INFINITY), bias);
+}
+
 /* Whether each query, [B, H, S, 1], sees any key. */
 static bz_value sees_any(bz_graph *g, const bz_attending *a) {
     bz_value highest = bz_reduce(g, BZ_REDUCE_MAX, whole_bias(g, a), 1U << 3);

@@ -24,6 +24,8 @@ void bz_attending_mask(bz_graph *g, bz_attending *a, bz_value mask);
 bz_value bz_attending_distance(bz_graph *g, const bz_attending *a, bz_value offset);
 /* Hides the keys from position `lengths` [B] on. */
 void bz_attending_limit(bz_graph *g, bz_attending *a, bz_value lengths);
+/* Makes a finite penalty hide its key, NaN and all, from each query that has a key without it. There must be a bias. */
+void bz_attending_harden(bz_graph *g, bz_attending *a);
 bz_value bz_attend(bz_graph *g, const bz_attending *a);
 
 /* The two products of attention, when something else happens between them. Scores and weights are [B, H, S, T]. */

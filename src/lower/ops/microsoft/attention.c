@@ -3,8 +3,8 @@
 
 #include <math.h>
 
-static void refuse_inputs_from(bz_site *n, int first) {
-    for (int i = first; i < n->node->inputs.count; i++)
+static void refuse_inputs(bz_site *n, int first, int end) {
+    for (int i = first; i < bz_min(end, n->node->inputs.count); i++)
         if (bz_has_input(n, i))
             bz_reject(n, BRAZE_UNSUPPORTED, "input %d is not supported", i);
 }
@@ -14,37 +14,54 @@ static void refuse_flag(bz_site *n, const char *name) {
         bz_reject(n, BRAZE_UNSUPPORTED, "attribute \"%s\" is not supported", name);
 }
 
-/* `mask` is [B] lengths, [2 B] ends and then starts, [B, T] or [B, S, T]. What it hides gets a finite penalty. */
+/* Which keys a mask of [B] lengths keeps. [2 B] holds ends and then starts. [3 B + 2] holds the lengths and then
+ * offsets into packed queries and keys, which say nothing more. */
+static bz_value kept_by_lengths(bz_graph *g, const bz_attending *a, bz_value mask) {
+    bz_dim batch = bz_size(a->q, 0), count = bz_size(mask, 0), twice = bz_dim_add(g, batch, batch);
+    bz_value keys = bz_iota(g, bz_size(a->k, 1)), limits = bz_place_at(g, bz_cast(g, mask, BRAZE_INT64), 0, 4);
+    bool has_starts = !bz_dim_equal(g, count, batch) &&
+                      !bz_dim_equal(g, count, bz_dim_add(g, twice, bz_dim_add(g, batch, bz_dim_of(2))));
+    if (has_starts)
+        bz_expect_shape(g, mask, BZ_DIMS(twice), "the mask");
+    bz_value kept = bz_less(g, keys, bz_slice(g, limits, 0, bz_dim_of(0), batch, 1));
+    return has_starts ? bz_and(g, kept, bz_at_most(g, bz_slice(g, limits, 0, batch, batch, 1), keys)) : kept;
+}
+
+/* `mask` holds lengths, or is [B, T] or [B, S, T]. What it hides gets a finite penalty. */
 static void mask_padding(bz_graph *g, bz_site *n, bz_attending *a, bz_value mask) {
-    bz_value kept, keys = bz_iota(g, bz_size(a->k, 1));
-    if (mask->shape.rank == 1) {
-        bz_dim batch = bz_size(a->q, 0);
-        mask = bz_place_at(g, bz_cast(g, mask, BRAZE_INT64), 0, 4);
-        kept = bz_less(g, keys, bz_slice(g, mask, 0, bz_dim_of(0), batch, 1));
-        if (!bz_dim_equal(g, bz_size(mask, 0), batch) &&
-            bz_expect_shape(g, bz_merge_axes(g, mask, 0, 4), BZ_DIMS(bz_dim_add(g, batch, batch)), "the mask"))
-            kept = bz_and(g, kept, bz_at_most(g, bz_slice(g, mask, 0, batch, batch, 1), keys));
-    } else {
-        kept = bz_unsqueeze(g, bz_less(g, bz_like(g, mask, 0), mask), 1);
-        kept = mask->shape.rank == 2 ? bz_unsqueeze(g, kept, 1) : kept;
-    }
+    if (mask->shape.rank > 3)
+        bz_reject(n, BRAZE_UNSUPPORTED, "a mask of %d dimensions is not supported", mask->shape.rank);
+    bz_value kept =
+        mask->shape.rank == 1 ? kept_by_lengths(g, a, mask) : bz_unsqueeze(g, bz_less(g, bz_like(g, mask, 0), mask), 1);
+    kept = mask->shape.rank == 2 ? bz_unsqueeze(g, kept, 1) : kept;
     double penalty = fmax(bz_attribute_float(n, "mask_filter_value", -10000), -bz_dtype(a->q->type)->largest);
     bz_attending_mask(g, a, bz_where(g, kept, bz_like(g, a->q, 0), penalty));
 }
 
-/* What Attention and MultiHeadAttention do once they have their queries, keys and values. */
-static void attend_padded(bz_graph *g, bz_site *n, bz_attending *a, bz_value mask, bz_value bias) {
+/* What Attention and MultiHeadAttention do once they have their queries, keys and values. `fresh` counts the keys that
+ * are not from the past. Under a causal mask the first query sits at the first of those, and the last sees all. */
+static void attend_padded(bz_graph *g, bz_site *n, bz_attending *a, bz_dim fresh, bz_value mask, bz_value bias) {
     a->scale = bz_attribute_float(n, "scale", 0);
-    a->causal = bz_attribute_int(n, "unidirectional", 0);
+    bool unidirectional = bz_attribute_int(n, "unidirectional", 0);
+    a->causal = unidirectional && bz_dim_equal(g, fresh, bz_size(a->q, 1));
     if (mask)
         mask_padding(g, n, a, mask);
     if (bias)
         bz_attending_mask(g, a, bias);
+    if (unidirectional && !a->causal) {
+        bz_dim queries = bz_size(a->q, 1);
+        bz_value past = bz_sub(g, bz_extent(g, bz_size(a->k, 1)), bz_extent(g, fresh));
+        bz_value is_last = bz_equal(g, bz_plus(g, bz_iota_along(g, 2, 0, queries), 1), bz_extent(g, queries));
+        bz_value is_behind = bz_at_most(g, bz_like(g, past, 0), bz_attending_distance(g, a, past));
+        bz_attending_mask(g, a, bz_binary(g, BZ_OR, is_last, is_behind));
+    }
+    if (mask && !a->scores)
+        bz_attending_harden(g, a);
     bz_out(n, 0, bz_merge_axes(g, bz_attend(g, a), 2, 4));
 }
 
 static void attention(bz_graph *g, bz_site *n) {
-    refuse_inputs_from(n, 6);
+    refuse_inputs(n, 6, BZ_MANY);
     refuse_flag(n, "do_rotary");
     refuse_flag(n, "past_present_share_buffer");
     bz_value all = bz_matmul(g, bz_in(n, 0), bz_in(n, 1)), past = bz_in(n, 4), parts[3];
@@ -62,7 +79,10 @@ static void attention(bz_graph *g, bz_site *n) {
         bz_out(n, 1,
                bz_join(g, bz_unsqueeze(g, bz_swap_heads(g, parts[1]), 0),
                        bz_unsqueeze(g, bz_swap_heads(g, parts[2]), 0), 0));
-    attend_padded(g, n, &(bz_attending){parts[0], parts[1], parts[2]}, bz_in(n, 3), bz_in(n, 5));
+    bz_value mask = bz_in(n, 3);
+    if (mask && mask->shape.rank == 2 && bz_dim_is(bz_size(mask, 1), 1)) /* a placeholder, whatever it holds */
+        mask = NULL;
+    attend_padded(g, n, &(bz_attending){parts[0], parts[1], parts[2]}, bz_size(parts[0], 1), mask, bz_in(n, 5));
 }
 
 /* Queries, keys or values: on their own, or packed along axis 3 of the last input of rank 5 before them. */
@@ -76,8 +96,34 @@ static bz_value multi_head_input(bz_graph *g, bz_site *n, int index) {
     return bz_heads_of(g, x, bz_attribute_int(n, "num_heads", 0));
 }
 
+/* Writes `x` at `positions` [B, S] of `cache`, which may be NULL and grows to `total` if it is shorter. That is the
+ * node's output `present`, and its first `total` rows are the result. If `x` is NULL, nothing is written. */
+static bz_value write_cache(bz_graph *g, bz_site *n, bz_value cache, bz_value x, bz_value positions, bz_dim total,
+                            int present) {
+    cache = cache ? cache : bz_part(g, bz_swap_heads(g, x), 2, 0, 0);
+    if (bz_dim_less(g, bz_size(cache, 2), total))
+        cache = bz_pad_axis(g, cache, 2, bz_dim_of(0), bz_dim_sub(g, total, bz_size(cache, 2)), 0);
+    if (x)
+        cache = bz_scatter(g, BZ_REDUCE_LAST, cache, bz_unsqueeze(g, bz_unsqueeze(g, positions, 1), 3),
+                           bz_swap_heads(g, x), 2);
+    bz_out(n, present, cache);
+    return bz_swap_heads(g, bz_slice(g, cache, 2, bz_dim_of(0), total, 1));
+}
+
+/* With past_sequence_length, the past is a buffer of which only so many rows are written. */
+static bz_value multi_head_cache(bz_graph *g, bz_site *n, bz_value x, int present) {
+    bz_value past = bz_in(n, 5 + present);
+    if (!past || !bz_has_input(n, 8))
+        return bz_extend_cache(g, n, past, x, present);
+    bz_dim_list used = bz_demand_dims(n, bz_only_element(g, bz_in(n, 8), "past_sequence_length"));
+    if (used.count != 1)
+        return x;
+    bz_value positions = bz_add(g, bz_iota_along(g, 2, 1, bz_size(x, 1)), bz_extent(g, used.items[0]));
+    return write_cache(g, n, past, x, positions, bz_dim_add(g, used.items[0], bz_size(x, 1)), present);
+}
+
 static void multi_head_attention(bz_graph *g, bz_site *n) {
-    refuse_inputs_from(n, 8);
+    refuse_inputs(n, 9, BZ_MANY);
     bz_value parts[3], scores = NULL;
     int64_t start = 0;
     for (int i = 0; i < 3; i++) {
@@ -86,13 +132,12 @@ static void multi_head_attention(bz_graph *g, bz_site *n) {
         bool from_cache = bz_has_input(n, i) && bz_in(n, i)->shape.rank == 4; /* and so has its bias already */
         if (bz_has_input(n, 3) && !from_cache)
             parts[i] = bz_add(g, parts[i], bz_split_axis(g, bz_part(g, bz_in(n, 3), 0, start, size), 0, heads));
-        if (i > 0)
-            parts[i] = bz_extend_cache(g, n, bz_in(n, 5 + i), parts[i], i);
         start += size;
     }
-    bz_attending a = {parts[0], parts[1], parts[2], .stage = BZ_SCORES_BIASED,
-                      .scores = bz_has_output(n, 3) ? &scores : NULL};
-    attend_padded(g, n, &a, bz_in(n, 4), bz_in(n, 5));
+    bz_attending a = {parts[0], .stage = BZ_SCORES_BIASED, .scores = bz_has_output(n, 3) ? &scores : NULL};
+    a.k = multi_head_cache(g, n, parts[1], 1);
+    a.v = multi_head_cache(g, n, parts[2], 2);
+    attend_padded(g, n, &a, bz_size(parts[1], 1), bz_in(n, 4), bz_in(n, 5));
     bz_out(n, 3, scores);
 }
 
@@ -102,7 +147,6 @@ static bz_value token_positions(bz_graph *g, bz_value ids, bz_dim length) {
 }
 
 static void rotary_embedding(bz_graph *g, bz_site *n) {
-    refuse_flag(n, "is_packed_batching");
     int64_t pairs = bz_dim_number(g, bz_size(bz_in(n, 2), -1)), heads = bz_attribute_int(n, "num_heads", 0);
     heads = heads || pairs == 0 ? heads : bz_dim_number(g, bz_size(bz_in(n, 0), -1)) / (2 * pairs);
     int64_t turned = bz_attribute_size(n, "rotary_embedding_dim", 0, 0);
@@ -114,18 +158,6 @@ static void rotary_embedding(bz_graph *g, bz_site *n) {
            bz_heads_as(g, bz_rotate(g, x, tables[0], tables[1], bz_attribute_int(n, "interleaved", 0)), bz_in(n, 0)));
 }
 
-/* Writes `x` at `positions` [B, S] of a cache that is at least `total` long, which is the node's output `present`. */
-static bz_value write_cache(bz_graph *g, bz_site *n, bz_value x, bz_value positions, bz_dim total, int present) {
-    bz_value cache = bz_in(n, 2 + present);
-    x = bz_swap_heads(g, x);
-    cache = cache ? cache : bz_part(g, x, 2, 0, 0);
-    if (bz_dim_less(g, bz_size(cache, 2), total))
-        cache = bz_pad_axis(g, cache, 2, bz_dim_of(0), bz_dim_sub(g, total, bz_size(cache, 2)), 0);
-    cache = bz_scatter(g, BZ_REDUCE_LAST, cache, bz_unsqueeze(g, bz_unsqueeze(g, positions, 1), 3), x, 2);
-    bz_out(n, present, cache);
-    return bz_swap_heads(g, bz_slice(g, cache, 2, bz_dim_of(0), total, 1));
-}
-
 /* A sink takes its share of the softmax and gives nothing: it is one more key, all zeros, with a bias for each head. */
 static void add_sink(bz_graph *g, bz_attending *a, bz_value sinks) {
     bz_shape scores = BZ_DIMS(bz_size(a->q, 0), bz_size(a->q, 2), bz_size(a->q, 1), bz_size(a->k, 1)), one = scores;
@@ -135,54 +167,118 @@ static void add_sink(bz_graph *g, bz_attending *a, bz_value sinks) {
     a->v = bz_pad_axis(g, a->v, 1, bz_dim_of(0), bz_dim_of(1), 0);
 }
 
+/* The inputs of GroupQueryAttention. */
+enum {
+    PAST_KEYS = 3,
+    PAST_VALUES,
+    LAST_POSITIONS,
+    TOTAL,
+    COSINES,
+    SINES,
+    POSITION_IDS,
+    BIAS,
+    SINKS,
+    KEY_SCALE,
+    VALUE_SCALE,
+    QUERY_NORM,
+    KEY_NORM,
+    QUERY_LENGTHS
+};
+
+/* A layer that shares another's cache has no keys or values of its own. They are then NULL. */
 static void split_grouped(bz_graph *g, bz_site *n, bz_attending *a) {
     int64_t heads = bz_attribute_size(n, "num_heads", 0, 1), groups = bz_attribute_size(n, "kv_num_heads", 0, 1);
     bool packed = !bz_has_input(n, 1) || !bz_has_input(n, 2);
     bz_value first = bz_heads_of(g, bz_in(n, 0), packed ? heads + 2 * groups : heads);
     a->q = bz_part(g, first, 2, 0, heads);
+    bool has_past = bz_has_input(n, PAST_KEYS) && bz_has_input(n, PAST_VALUES);
+    if (!packed && has_past && bz_dim_is(bz_size(bz_in(n, 1), 1), 0))
+        return;
     a->k = packed ? bz_part(g, first, 2, heads, groups) : bz_heads_of(g, bz_in(n, 1), groups);
     a->v = packed ? bz_part(g, first, 2, heads + groups, groups) : bz_heads_of(g, bz_in(n, 2), groups);
 }
 
+/* Normalises and rotates the heads of the queries or keys, if the node asks for either. */
+static bz_value prepare_heads(bz_graph *g, bz_site *n, bz_value x, int norm, bz_value positions) {
+    double epsilon = bz_attribute_float(n, norm == QUERY_NORM ? "q_norm_epsilon" : "k_norm_epsilon",
+                                        bz_attribute_float(n, "qk_norm_epsilon", 1e-6));
+    if (bz_has_input(n, norm))
+        x = bz_layer_norm(g, x, bz_in(n, norm), NULL, -1, epsilon, false);
+    if (!bz_attribute_int(n, "do_rotary", 0))
+        return x;
+    return bz_rotate(g, x, bz_take(g, bz_in(n, COSINES), positions, 0), bz_take(g, bz_in(n, SINES), positions, 0),
+                     bz_attribute_int(n, "rotary_interleaved", 0));
+}
+
+/* A first prompt counts on from the first of the position_ids, and ignores the rest. */
+static bz_value given_positions(bz_graph *g, bz_value ids, bz_value is_first_prompt, bz_dim count) {
+    bz_value counted = bz_add(g, bz_part(g, bz_part(g, ids, 0, 0, 1), 1, 0, 1), bz_iota(g, count));
+    return bz_select(g, is_first_prompt, counted, ids);
+}
+
+/* Which keys each query sees, [B, 1, S, T], when `before` [B] keys precede the first and there are `lengths` in all. */
+static bz_value visible_keys(bz_graph *g, bz_site *n, const bz_attending *a, bz_value before, bz_value lengths) {
+    bz_value distance = bz_attending_distance(g, a, bz_place_at(g, before, 0, 4));
+    bz_value visible = bz_less(g, bz_iota(g, bz_size(a->k, 1)), bz_place_at(g, lengths, 0, 4));
+    int64_t window = bz_attribute_int(n, "local_window_size", -1);
+    if (bz_attribute_int(n, "causal", 1))
+        visible = bz_and(g, visible, bz_at_most(g, bz_like(g, distance, 0), distance));
+    return window < 0 ? visible : bz_and(g, visible, bz_less(g, distance, bz_like(g, distance, (double)window)));
+}
+
+/* output_qk has zeros for the hidden keys, before the softmax as after it. */
+static void attend_grouped(bz_graph *g, bz_site *n, bz_attending a, bz_value visible) {
+    bz_dim keys = bz_size(a.k, 1);
+    bz_value scores = NULL;
+    int64_t stage = bz_attribute_int(n, "qk_output", 0);
+    if (bz_has_output(n, 3) && stage != 1 && stage != 2)
+        bz_reject(n, BRAZE_BAD_MODEL, "output_qk needs qk_output to be 1 or 2");
+    a.scores = bz_has_output(n, 3) ? &scores : NULL;
+    a.stage = stage == 1 ? BZ_SCORES_BIASED : BZ_SCORES_WEIGHTS;
+    a.guarded = bz_attribute_int(n, "local_window_size", -1) >= 0; /* the window of padding may hold no key */
+    if (bz_has_input(n, BIAS))
+        bz_attending_mask(g, &a, bz_slice(g, bz_in(n, BIAS), -1, bz_dim_of(0), keys, 1));
+    bz_attending_mask(g, &a, visible);
+    if (bz_has_input(n, SINKS) || bz_attribute_int(n, "smooth_softmax", 0) == 1)
+        add_sink(g, &a, bz_has_input(n, SINKS) ? bz_in(n, SINKS) : bz_like(g, a.q, 0));
+    bz_out(n, 0, bz_merge_axes(g, bz_attend(g, &a), 2, 4));
+    if (scores)
+        bz_out(n, 3, bz_where(g, visible, bz_slice(g, scores, 3, bz_dim_of(0), keys, 1), 0));
+}
+
+static bz_value as_lengths(bz_graph *g, bz_value x) {
+    return bz_merge_axes(g, bz_cast(g, x, BRAZE_INT64), 0, x->shape.rank);
+}
+
 static void group_query_attention(bz_graph *g, bz_site *n) {
-    enum { LAST_POSITIONS = 5, TOTAL, COSINES, SINES, POSITION_IDS, BIAS, SINKS };
-    refuse_inputs_from(n, SINKS + 1);
+    refuse_inputs(n, KEY_SCALE, VALUE_SCALE + 1);
+    refuse_inputs(n, QUERY_LENGTHS + 1, BZ_MANY);
     refuse_flag(n, "sliding_window_cache");
-    bool rotary = bz_attribute_int(n, "do_rotary", 0);
     if (!bz_has_input(n, LAST_POSITIONS) || !bz_has_input(n, TOTAL) ||
-        (rotary && !(bz_has_input(n, COSINES) && bz_has_input(n, SINES))))
+        (bz_attribute_int(n, "do_rotary", 0) && !(bz_has_input(n, COSINES) && bz_has_input(n, SINES))))
         bz_reject(n, BRAZE_BAD_MODEL, "it needs seqlens_k and total_sequence_length, and both tables if it rotates");
     bz_dim_list total = bz_demand_dims(n, bz_in(n, TOTAL));
     if (total.count != 1)
         return;
     bz_attending a = {.scale = bz_attribute_float(n, "scale", 0), .softcap = bz_attribute_float(n, "softcap", 0)};
     split_grouped(g, n, &a);
-    bz_value fresh = bz_extent(g, bz_size(a.q, 1)), last = bz_cast(g, bz_in(n, LAST_POSITIONS), BRAZE_INT64);
-    bz_value lengths = bz_plus(g, bz_merge_axes(g, last, 0, last->shape.rank), 1);
-    /* A first prompt starts at 0 and may be padded at its end. */
-    bz_value before = bz_where(g, bz_less(g, fresh, bz_extent(g, total.items[0])), bz_sub(g, lengths, fresh), 0);
-    bz_value positions = bz_add(g, bz_unsqueeze(g, before, 1), bz_iota(g, bz_size(a.q, 1)));
-    if (rotary) {
-        bz_value ids = bz_has_input(n, POSITION_IDS) ? bz_in(n, POSITION_IDS) : positions;
-        bz_value cosines = bz_take(g, bz_in(n, COSINES), ids, 0), sines = bz_take(g, bz_in(n, SINES), ids, 0);
-        a.q = bz_rotate(g, a.q, cosines, sines, bz_attribute_int(n, "rotary_interleaved", 0));
-        a.k = bz_rotate(g, a.k, cosines, sines, bz_attribute_int(n, "rotary_interleaved", 0));
-    }
-    a.k = write_cache(g, n, a.k, positions, total.items[0], 1);
-    a.v = write_cache(g, n, a.v, positions, total.items[0], 2);
-    if (bz_has_input(n, BIAS))
-        bz_attending_mask(g, &a, bz_slice(g, bz_in(n, BIAS), -1, bz_dim_of(0), total.items[0], 1));
-    bz_value distance = bz_attending_distance(g, &a, bz_place_at(g, before, 0, 4));
-    int64_t window = bz_attribute_int(n, "local_window_size", -1);
-    if (bz_attribute_int(n, "causal", 1))
-        bz_attending_mask(g, &a, bz_at_most(g, bz_like(g, distance, 0), distance));
-    else
-        bz_attending_limit(g, &a, lengths);
-    if (window > 0)
-        bz_attending_mask(g, &a, bz_less(g, distance, bz_like(g, distance, (double)window)));
-    if (bz_has_input(n, SINKS) || bz_attribute_int(n, "smooth_softmax", 0) == 1)
-        add_sink(g, &a, bz_has_input(n, SINKS) ? bz_in(n, SINKS) : bz_like(g, a.q, 0));
-    bz_out(n, 0, bz_merge_axes(g, bz_attend(g, &a), 2, 4));
+    bz_dim queries = bz_size(a.q, 1);
+    bz_value lengths = bz_plus(g, as_lengths(g, bz_in(n, LAST_POSITIONS)), 1), counts = bz_in(n, QUERY_LENGTHS);
+    /* A first prompt starts at 0 and may be padded at its end. With query_seqlens, any step may be padded. */
+    bz_value is_first_prompt =
+        counts ? bz_integer(g, BRAZE_BOOL, 0) : bz_at_most(g, bz_extent(g, total.items[0]), bz_extent(g, queries));
+    bz_value before = bz_sub(g, lengths, counts ? as_lengths(g, counts) : bz_extent(g, queries));
+    before = bz_select(g, is_first_prompt, bz_like(g, before, 0), before);
+    bz_value positions = bz_add(g, bz_unsqueeze(g, before, 1), bz_iota(g, queries)), ids = positions;
+    if (bz_has_input(n, POSITION_IDS))
+        ids = given_positions(g, bz_in(n, POSITION_IDS), is_first_prompt, queries);
+    if (counts) /* the tables need not reach as far as the padding */
+        ids = bz_where(g, bz_less(g, positions, bz_unsqueeze(g, lengths, 1)), ids, 0);
+    a.q = prepare_heads(g, n, a.q, QUERY_NORM, ids);
+    a.k = a.k ? prepare_heads(g, n, a.k, KEY_NORM, ids) : NULL;
+    a.k = write_cache(g, n, bz_in(n, PAST_KEYS), a.k, positions, total.items[0], 1);
+    a.v = write_cache(g, n, bz_in(n, PAST_VALUES), a.v, positions, total.items[0], 2);
+    attend_grouped(g, n, a, visible_keys(g, n, &a, before, lengths));
 }
 
 static const bz_operator rows[] = {

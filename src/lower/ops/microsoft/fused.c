@@ -1,6 +1,10 @@
 /* The fused and quantised operators that onnxruntime's tools write. They are taken apart, for the passes to fuse. */
+#include "lower/ops/common/activation.h"
 #include "lower/ops/common/quantise.h"
 #include "lower/ops/common/window.h"
+
+#include <math.h>
+#include <string.h>
 
 static bz_value plus_input(bz_graph *g, bz_site *n, bz_value x, int index) {
     return bz_has_input(n, index) ? bz_add(g, x, bz_in(n, index)) : x;
@@ -63,28 +67,28 @@ static void fused_matmul(bz_graph *g, bz_site *n) {
     bz_out(n, 0, bz_times(g, y, bz_attribute_float(n, "alpha", 1)));
 }
 
-static bz_value activated(bz_graph *g, bz_site *n, bz_value x, double first, double second) {
-    enum { RELU, SIGMOID, TANH, LEAKY_RELU, CLIP, HARD_SIGMOID };
-    static const char *const names[] = {"Relu", "Sigmoid", "Tanh", "LeakyRelu", "Clip", "HardSigmoid", NULL};
-    if (!*bz_attribute_string(n, "activation", ""))
+/* A parameter that is NaN takes its default. */
+static bz_value activated(bz_graph *g, bz_site *n, bz_value x, double alpha, double beta) {
+    const char *name = bz_attribute_string(n, "activation", "");
+    const bz_named_activation *found = bz_find_activation(name);
+    if (!found) {
+        if (*name)
+            bz_reject(n, BRAZE_UNSUPPORTED, "activation \"%s\" is not supported", name);
         return x;
-    switch (bz_attribute_word(n, "activation", names)) {
-    case RELU: return bz_unary(g, BZ_RELU, x);
-    case SIGMOID: return bz_unary(g, BZ_SIGMOID, x);
-    case TANH: return bz_unary(g, BZ_TANH, x);
-    case LEAKY_RELU: return bz_select(g, bz_less(g, x, bz_like(g, x, 0)), bz_times(g, x, first), x);
-    case CLIP: return bz_clamp(g, x, bz_like(g, x, first), bz_like(g, x, second));
-    default: return bz_clamp(g, bz_plus(g, bz_times(g, x, first), second), bz_like(g, x, 0), bz_like(g, x, 1));
     }
+    bz_named_activation a = *found;
+    a.alpha = isnan(alpha) ? a.alpha : alpha;
+    a.beta = isnan(beta) ? a.beta : beta;
+    return bz_apply_activation(g, &a, x);
 }
 
 static void fused_gemm(bz_graph *g, bz_site *n) {
     bz_value y = bz_matmul(g, operand(g, n, 0, "transBatchA", "transA"), operand(g, n, 1, "transBatchB", "transB"));
     y = bz_times(g, y, bz_attribute_float(n, "alpha", 1));
     y = bz_has_input(n, 2) ? bz_add(g, y, bz_times(g, bz_in(n, 2), bz_attribute_float(n, "beta", 1))) : y;
-    bz_out(
-        n, 0,
-        activated(g, n, y, bz_attribute_float(n, "activation_alpha", 0), bz_attribute_float(n, "activation_beta", 0)));
+    bool is_selu = strcmp(bz_attribute_string(n, "activation", ""), "Selu") == 0;
+    double second = bz_attribute_float(n, is_selu ? "activation_gamma" : "activation_beta", NAN);
+    bz_out(n, 0, activated(g, n, y, bz_attribute_float(n, "activation_alpha", NAN), second));
 }
 
 static void fused_conv(bz_graph *g, bz_site *n) {
@@ -92,9 +96,9 @@ static void fused_conv(bz_graph *g, bz_site *n) {
     size_t count = given ? given->count : 0;
     bz_value y = plus_input(g, n, bz_sliding_conv(g, n, bz_in(n, 0), bz_in(n, 1)), 2);
     y = bz_has_input(n, 3) ? bz_add(g, y, bz_channels_last(g, bz_in(n, 3))) : y;
-    bz_out(
-        n, 0,
-        bz_channels_first(g, activated(g, n, y, count > 0 ? given->floats[0] : 0, count > 1 ? given->floats[1] : 0)));
+    bz_out(n, 0,
+           bz_channels_first(
+               g, activated(g, n, y, count > 0 ? given->floats[0] : NAN, count > 1 ? given->floats[1] : NAN)));
 }
 
 static void dynamic_matmul(bz_graph *g, bz_site *n) {
@@ -176,16 +180,20 @@ static void matmul_n_bits(bz_graph *g, bz_site *n) {
     bz_out(n, 0, plus_input(g, n, bz_numpy_matmul(g, bz_in(n, 0), w), 5));
 }
 
-/* Only the rows that are gathered are unpacked. */
+/* Only the rows that are gathered are unpacked. Unlike in Gather, an index out of range gives zeros. */
 static void gather_quantised(bz_graph *g, bz_site *n) {
-    bz_value data = bz_in(n, 0), indices = bz_in(n, 1);
+    bz_value data = bz_in(n, 0), indices = bz_cast(g, bz_in(n, 1), BRAZE_INT64);
     int rank = data->shape.rank, axis = bz_axis(g, bz_attribute_int(n, "gather_axis", 0), rank);
     if (bz_axis(g, bz_attribute_int(n, "quantize_axis", 1), rank) != rank - 1 || axis == rank - 1)
         bz_reject(n, BRAZE_UNSUPPORTED, "blocks must lie along the last axis, and be gathered along another");
     int64_t bits = bits_of(n), count = bz_dim_number(g, bz_size(data, -1)) * (data->type == BRAZE_UINT8 ? 8 / bits : 1);
+    bz_value rows = bz_extent(g, bz_size(data, axis));
+    bz_value exists = bz_and(g, bz_at_most(g, bz_times(g, rows, -1), indices), bz_less(g, indices, rows));
+    indices = bz_where(g, exists, indices, 0);
     bz_quantised w = {bz_take(g, data, indices, axis), bz_take(g, bz_in(n, 2), indices, axis),
                       bz_has_input(n, 3) ? bz_take(g, bz_in(n, 3), indices, axis) : NULL};
-    bz_out(n, 0, dequantised_rows(g, n, w, bits, count, NULL));
+    bz_value y = dequantised_rows(g, n, w, bits, count, NULL);
+    bz_out(n, 0, bz_where(g, bz_place_at(g, exists, axis, y->shape.rank), y, 0));
 }
 
 static const bz_operator rows[] = {

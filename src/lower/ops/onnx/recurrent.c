@@ -1,65 +1,12 @@
 /* RNN, GRU and LSTM: one product projects the inputs of all steps, and the steps are then unrolled. */
-#include "lower/idioms.h"
+#include "lower/ops/common/activation.h"
 
 #include <math.h>
-#include <strings.h>
 
 /* Each is also its number of gates. */
 typedef enum cell { RNN = 1, GRU = 3, LSTM = 4 } cell;
 enum { INPUT_X, INPUT_W, INPUT_R, INPUT_B, INPUT_LENGTHS, INPUT_H, INPUT_C, INPUT_PEEPHOLES };
 enum { FORWARD, REVERSE, BOTH_WAYS };
-
-typedef enum curve {
-    SIGMOID,
-    TANH,
-    RELU,
-    SOFTSIGN,
-    SOFTPLUS,
-    LEAKY_RELU,
-    THRESHOLDED_RELU,
-    ELU,
-    AFFINE,
-    SCALED_TANH,
-    HARD_SIGMOID
-} curve;
-
-/* A parameter that a curve lacks is NaN. */
-static const struct activation {
-    const char *name;
-    double alpha, beta;
-    curve curve;
-} activations[] = {
-    {"Sigmoid", NAN, NAN, SIGMOID},
-    {"Tanh", NAN, NAN, TANH},
-    {"Relu", NAN, NAN, RELU},
-    {"Softsign", NAN, NAN, SOFTSIGN},
-    {"Softplus", NAN, NAN, SOFTPLUS},
-    {"LeakyRelu", 0.01, NAN, LEAKY_RELU},
-    {"ThresholdedRelu", 1, NAN, THRESHOLDED_RELU},
-    {"Elu", 1, NAN, ELU},
-    {"Affine", 1, 0, AFFINE},
-    {"ScaledTanh", 1, 1, SCALED_TANH},
-    {"HardSigmoid", 0.2, 0.5, HARD_SIGMOID},
-};
-typedef struct activation activation;
-
-static bz_value activate(bz_graph *g, const activation *a, bz_value x) {
-    bz_value zero = bz_like(g, x, 0);
-    switch (a->curve) {
-    case SIGMOID: return bz_unary(g, BZ_SIGMOID, x);
-    case TANH: return bz_unary(g, BZ_TANH, x);
-    case RELU: return bz_unary(g, BZ_RELU, x);
-    case SOFTSIGN: return bz_div(g, x, bz_plus(g, bz_unary(g, BZ_ABS, x), 1));
-    case SOFTPLUS: return bz_softplus(g, x);
-    case LEAKY_RELU: return bz_select(g, bz_less(g, x, zero), bz_times(g, x, a->alpha), x);
-    case THRESHOLDED_RELU: return bz_where(g, bz_less(g, bz_like(g, x, a->alpha), x), x, 0);
-    case ELU: return bz_select(g, bz_less(g, x, zero), bz_times(g, bz_unary(g, BZ_EXPM1, x), a->alpha), x);
-    case AFFINE: return bz_plus(g, bz_times(g, x, a->alpha), a->beta);
-    case SCALED_TANH: return bz_times(g, bz_unary(g, BZ_TANH, bz_times(g, x, a->beta)), a->alpha);
-    case HARD_SIGMOID: break;
-    }
-    return bz_clamp(g, bz_plus(g, bz_times(g, x, a->alpha), a->beta), zero, bz_like(g, x, 1));
-}
 
 /* The activations that have this parameter use up its list in order. */
 static void take_parameter(bz_site *n, const char *name, size_t *used, double *parameter) {
@@ -68,18 +15,16 @@ static void take_parameter(bz_site *n, const char *name, size_t *used, double *p
         *parameter = list->floats[(*used)++];
 }
 
-static void read_activations(bz_site *n, int each, int directions, activation *chosen) {
+static void read_activations(bz_site *n, int each, int directions, bz_named_activation *chosen) {
     const bz_attribute *names = bz_attribute_find(n, "activations", BZ_ATTRIBUTE_STRINGS);
     size_t alphas = 0, betas = 0;
     for (int i = 0; i < each * directions; i++) {
         const char *name = i % each == 0 && each > 1 ? "Sigmoid" : "Tanh";
         name = names && (size_t)i < names->count ? names->strings[i].bytes : name;
-        size_t row = 0;
-        while (row + 1 < BZ_COUNT(activations) && strcasecmp(activations[row].name, name) != 0)
-            row++;
-        if (strcasecmp(activations[row].name, name) != 0)
+        const bz_named_activation *found = bz_find_activation(name);
+        if (!found || found->is_fused_only)
             bz_reject(n, BRAZE_BAD_MODEL, "\"%s\" is no activation that a recurrent operator can have", name);
-        chosen[i] = activations[row];
+        chosen[i] = *(found ? found : bz_find_activation("Tanh"));
         take_parameter(n, "activation_alpha", &alphas, &chosen[i].alpha);
         take_parameter(n, "activation_beta", &betas, &chosen[i].beta);
     }
@@ -91,7 +36,7 @@ typedef struct layer {
     int64_t hidden;
     double clip;
     bool reset_after_product, coupled;
-    const activation *activations;
+    const bz_named_activation *activations;
     bz_value recurrence; /* [hidden, gates * hidden] */
     bz_value late_bias;  /* of a GRU that resets after the product; else part of the projected input */
     bz_value peepholes;
@@ -105,7 +50,7 @@ static bz_value gate_of(bz_graph *g, const layer *l, bz_value gates, int index) 
 static bz_value opened(bz_graph *g, const layer *l, int which, bz_value x) {
     if (isfinite(l->clip))
         x = bz_clamp(g, x, bz_like(g, x, -l->clip), bz_like(g, x, l->clip));
-    return activate(g, &l->activations[which], x);
+    return bz_apply_activation(g, &l->activations[which], x);
 }
 
 static void gru_step(bz_graph *g, layer *l, bz_value x) {
@@ -134,7 +79,7 @@ static void lstm_step(bz_graph *g, layer *l, bz_value x) {
     bz_value terms[] = {x, bz_matmul(g, l->h, l->recurrence)}, input = lstm_gate(g, l, terms, INPUT);
     bz_value forget = l->coupled ? bz_sub(g, bz_like(g, input, 1), input) : lstm_gate(g, l, terms, FORGET);
     l->c = bz_add(g, bz_mul(g, forget, l->c), bz_mul(g, input, opened(g, l, 1, joint_gate(g, l, terms, CELL))));
-    l->h = bz_mul(g, lstm_gate(g, l, terms, OUTPUT), activate(g, &l->activations[2], l->c));
+    l->h = bz_mul(g, lstm_gate(g, l, terms, OUTPUT), bz_apply_activation(g, &l->activations[2], l->c));
 }
 
 /* Advances the state by the projected input `x`, where `active` (which may be NULL) holds. Returns the step's output.
@@ -225,7 +170,7 @@ static void recurrent(bz_graph *g, bz_site *n) {
     l.reset_after_product = l.cell == GRU && bz_attribute_int(n, "linear_before_reset", 0);
     l.coupled = bz_attribute_int(n, "input_forget", 0);
     int directions = way == BOTH_WAYS ? 2 : 1, each = l.cell == RNN ? 1 : (int)l.cell - 1;
-    activation chosen[2 * 3];
+    bz_named_activation chosen[2 * 3];
     read_activations(n, each, directions, chosen);
     bz_value x = time_major(g, n, bz_in(n, INPUT_X), 1), results[3] = {0};
     bz_value lengths = bz_has_input(n, INPUT_LENGTHS) ? bz_unsqueeze(g, bz_in(n, INPUT_LENGTHS), 1) : NULL;
