@@ -7,11 +7,16 @@
 #include <math.h>
 #include <string.h>
 
+/* Zero times a finite number is zero. The sums are kept apart, so that the compiler makes one vector of them. */
 static inline bool bz_row_is_finite(const float *row, int64_t count) {
-    int finite = 1;
-    for (int64_t i = 0; i < count; i++)
-        finite &= fabsf(row[i]) < INFINITY;
-    return finite;
+    float zeros[4] = {0};
+    int64_t i = 0;
+    for (; i + 4 <= count; i += 4)
+        for (int lane = 0; lane < 4; lane++)
+            zeros[lane] += 0 * row[i + lane];
+    for (; i < count; i++)
+        zeros[0] += 0 * row[i];
+    return zeros[0] + zeros[1] + zeros[2] + zeros[3] == 0;
 }
 
 /* y = weights * values, without the rows whose bias is -infinity. A plain product multiplies those by zero, which
