@@ -1,5 +1,6 @@
 /* Each call of a vendor's library fails in turn, on the stand-ins. Either the work goes on by another way, or there is
- * an error after which the same handles do it right; and nothing leaks, on the host or on the device. */
+ * an error after which the same handles do it right; and nothing leaks, on the host or on the device. A
+ * time limit that stops a step at each point in turn does no harm either. */
 #include "harness.h"
 
 #include "allocations.h"
@@ -190,10 +191,65 @@ static void training(void **state) {
     fail_each_call(train, &(braze_options){.device = "gpu", .threads = 1, .cache = "off"});
 }
 
+/* The time limit grows until a step gets through, so it ends planning, tuning, compiling and the launches in turn. */
+static double train_impatiently(const char *device, double first_limit, int *stops) {
+    static const char *const settings[] = {"loss", "squared_error", "optimizer", "adam", "lr", "0.01", NULL};
+    static const float zeros[BZ_COUNT(output)];
+    braze_options options = {.threads = 1, .cache = "off", .tuning = {.measures = true}};
+    bz_text file = {0};
+    braze_model *model;
+    braze_trainer *trainer;
+    braze_value *x, *labels;
+    double loss = 0;
+    write_model(&file);
+    assert_int_equal(braze_options_set(&options, "device", device), BRAZE_OK);
+    assert_int_equal(braze_model_load_bytes(file.bytes, file.size, &options, &model), BRAZE_OK);
+    assert_int_equal(braze_value_wrap(BRAZE_FLOAT32, 3, (int64_t[]){1, 1, 3}, input, &x), BRAZE_OK);
+    assert_int_equal(braze_value_wrap(BRAZE_FLOAT32, 3, (int64_t[]){1, 3, 2}, zeros, &labels), BRAZE_OK);
+    assert_int_equal(braze_trainer_create(model, settings, &trainer), BRAZE_OK);
+    assert_int_equal(braze_trainer_set_input(trainer, "x", x), BRAZE_OK);
+    for (int step = 0; step < 6; step++) {
+        model->options.time_limit = first_limit;
+        for (braze_status status; (status = braze_trainer_step(trainer, labels, &loss)) != BRAZE_OK; ++*stops) {
+            if (status != BRAZE_CANCELLED)
+                fail_msg("%s", braze_last_error());
+            model->options.time_limit *= 1.3;
+        }
+    }
+    braze_trainer_free(trainer);
+    braze_model_free(model);
+    braze_value_free(x);
+    braze_value_free(labels);
+    bz_text_free(&file);
+    return loss;
+}
+
+static void check_stopped_steps(const char *device) {
+    int stops = 0;
+    double unharmed = train_impatiently(device, 0, &stops);
+    assert_true(fabs(train_impatiently(device, 1e-8, &stops) - unharmed) < 1e-4);
+    assert_true(stops > 0);
+}
+
+static void stopped_steps_on_the_cpu(void **state) {
+    (void)state;
+    check_stopped_steps("cpu");
+}
+
+static void stopped_steps_on_a_gpu(void **state) {
+    (void)state;
+    test_device("gpu");
+    check_stopped_steps("gpu");
+}
+
 int main(int count, char **arguments) {
     if (count > 1)
         cmocka_set_test_filter(arguments[1]);
-    const struct CMUnitTest tests[] = {cmocka_unit_test(loading_and_running), cmocka_unit_test(running_from_a_cache),
-                                       cmocka_unit_test(tuning), cmocka_unit_test(training)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(loading_and_running),
+                                       cmocka_unit_test(running_from_a_cache),
+                                       cmocka_unit_test(tuning),
+                                       cmocka_unit_test(training),
+                                       cmocka_unit_test(stopped_steps_on_the_cpu),
+                                       cmocka_unit_test(stopped_steps_on_a_gpu)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
