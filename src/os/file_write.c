@@ -1,7 +1,7 @@
 /* Replacing files. A new file has no name until it is whole and flushed, so a process that dies leaves nothing. To
  * replace another it needs a temporary name for a moment, and on a file system without O_TMPFILE, such as NFS, all
  * along. That name follows from the target's and is locked while in use, so the next writer can remove a stale one. */
-#include "base/hash.h"
+#include "base/digest.h"
 #include "os/file.h"
 
 #include <errno.h>
@@ -30,7 +30,7 @@ static bool fail_with(int error, bz_error *err) {
 
 static bool name_beside(const char *path, int number, char name[PATH_MAX]) {
     const char *slash = strrchr(path, '/'), *own = slash ? slash + 1 : path;
-    unsigned long long key = bz_hash_string((bz_hash){0}, own).low;
+    unsigned long long key = bz_digest_string((bz_hash){0}, own).low;
     if (snprintf(name, PATH_MAX, "%.*s.braze-%016llx-%d", (int)(own - path), path, key, number) < PATH_MAX)
         return true;
     errno = ENAMETOOLONG;
