@@ -17,7 +17,7 @@ NEED_FOR_TESTS := $(NEED) python3-venv g++ libcmocka-dev libstb-dev pkg-config
 SANITIZERS := address,undefined
 FUZZ_SANITIZERS := $(SANITIZERS),fuzzer-no-link
 FUZZ_SECONDS ?= 1200
-C_FILES = $(shell find include src tests examples bench -name '*.[ch]')
+C_FILES = $(shell find include src tests examples bench tools -name '*.[ch]')
 configure = cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS)
 compile = cmake --build $(1) --parallel $(JOBS)
 # Installs FOLDER/requirements.txt.

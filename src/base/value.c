@@ -12,7 +12,7 @@ braze_value *bz_value_borrow(const bz_tensor *tensor, bz_error *err) {
     return value;
 }
 
-braze_value *bz_value_create(braze_dtype type, int rank, const int64_t *dims, bz_error *err) {
+braze_value *bz_value_create_unset(braze_dtype type, int rank, const int64_t *dims, bz_error *err) {
     if (!bz_dims_check((size_t)rank, dims, BRAZE_BAD_INPUT, err))
         return NULL;
     bz_tensor tensor = bz_tensor_dense(type, rank, dims, NULL);
@@ -22,8 +22,15 @@ braze_value *bz_value_create(braze_dtype type, int rank, const int64_t *dims, bz
         bz_free(tensor.data);
         return NULL;
     }
-    value->owner = memset(tensor.data, 0, bz_tensor_bytes(&tensor));
+    value->owner = tensor.data;
     value->release = bz_free;
+    return value;
+}
+
+braze_value *bz_value_create(braze_dtype type, int rank, const int64_t *dims, bz_error *err) {
+    braze_value *value = bz_value_create_unset(type, rank, dims, err);
+    if (value)
+        memset(value->tensor.data, 0, bz_tensor_bytes(&value->tensor));
     return value;
 }
 

@@ -41,6 +41,8 @@ struct braze_value {
 
 /* A host tensor of zeros, or of empty strings. Checks the dimensions. */
 braze_value *bz_value_create(braze_dtype type, int rank, const int64_t *dims, bz_error *err);
+/* The same for numbers that the caller will all write. */
+braze_value *bz_value_create_unset(braze_dtype type, int rank, const int64_t *dims, bz_error *err);
 /* A host tensor over memory that another owns; the caller may then set `location`, `release` and `owner`. */
 braze_value *bz_value_borrow(const bz_tensor *tensor, bz_error *err);
 /* Takes a reference to each item. */

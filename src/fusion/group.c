@@ -156,14 +156,18 @@ static pattern rows_of(const former *f, bz_value node) {
 }
 
 /* A kernel that goes on over the whole domain after a reduction cannot share one set among many processors. */
-static bool leaves_enough_rows(const former *f, bz_value reduction) {
-    const bz_shape *shape = bz_folded_shape(reduction);
+static bool has_enough_rows(const former *f, const bz_shape *shape, unsigned folded) {
     int last = shape->rank - 1;
     while (last > 0 && bz_dim_is_one(f->graph, shape->dims[last]))
         last--;
-    int64_t rows = element_count(f, reduction), length = bz_shape_bound(f->graph, shape) / bz_max(rows, 1);
-    bool columns = !(bz_folded_axes(f->graph, reduction) >> last & 1);
-    return columns ? length <= 1024 || rows >= 8192 : length <= 32768 || rows >= 128;
+    int64_t rows = 1, length = 1;
+    for (int d = 0; d < shape->rank; d++)
+        *(folded >> d & 1 ? &length : &rows) *= bz_dim_bound(f->graph, shape->dims[d]);
+    return folded >> last & 1 ? length <= 32768 || rows >= 128 : length <= 1024 || rows >= 8192;
+}
+
+static bool leaves_enough_rows(const former *f, bz_value reduction) {
+    return has_enough_rows(f, bz_folded_shape(reduction), bz_folded_axes(f->graph, reduction));
 }
 
 static bool keeps_order(const former *f, bz_value node) {
@@ -255,7 +259,9 @@ static request pass_on(former *f, bz_value node, int k, request r) {
     unsigned axes = repeated_axes(f, input, node);
     if (!axes)
         return r;
-    return is_whole(&r) ? (request){r.group, pattern_of(f, &node->shape, axes)} : loosened(f, r, true);
+    return is_whole(&r) && has_enough_rows(f, &node->shape, axes)
+               ? (request){r.group, pattern_of(f, &node->shape, axes)}
+               : loosened(f, r, true);
 }
 
 /* Whether the group has no reduction yet, and may take on the one that lets it compute `node` once for each row. */

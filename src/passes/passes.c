@@ -8,7 +8,7 @@ static const struct pass {
     const char *name;
     bz_rule *rule;
     bool (*run)(bz_graph **g, bz_error *err);
-    bool only_if_narrow, only_for_cpu;
+    bool only_if_narrow, only_for_cpu, only_for_tensor_cores;
 } passes[] = {
     {"simplify", .run = bz_simplify}, /* gives the recognisers fewer spellings to know */
     {"recognise activations", bz_recognise_activation},
@@ -20,19 +20,21 @@ static const struct pass {
     {"keep codes", .run = bz_keep_codes, .only_for_cpu = true},
     {"fold scales and biases", .run = bz_fold_affine},
     {"merge sibling products", .run = bz_merge_sibling_products},
-    {"merge sibling convolutions", .run = bz_merge_sibling_convolutions, .only_if_narrow = true},
+    {"merge sibling convolutions", .run = bz_merge_sibling_convolutions, .only_for_tensor_cores = true},
     {"lower precision", .only_if_narrow = true},
-    {"split transposed convolutions", bz_split_phases, .only_if_narrow = true},
-    {"widen ragged products", bz_widen_columns, .only_if_narrow = true},
-    {"deepen the stem", bz_deepen_stem, .only_if_narrow = true},
+    {"split transposed convolutions", bz_split_phases, .only_for_tensor_cores = true},
+    {"widen ragged products", bz_widen_columns, .only_for_tensor_cores = true},
+    {"deepen the stem", bz_deepen_stem, .only_for_tensor_cores = true},
 };
 
 int bz_pass_count(void) { return (int)BZ_COUNT(passes); }
 const char *bz_pass_name(int index) { return passes[index].name; }
 
-bool bz_optimise_partly(bz_graph **g, braze_dtype activations, bool for_cpu, int left_out, bz_error *err) {
+bool bz_optimise_partly(bz_graph **g, braze_dtype activations, bz_pass_target target, int left_out, bz_error *err) {
     for (const struct pass *pass = passes; pass < passes + bz_pass_count() - left_out; pass++) {
-        if ((pass->only_if_narrow && activations == BRAZE_FLOAT32) || (pass->only_for_cpu && !for_cpu))
+        bool is_narrow = activations != BRAZE_FLOAT32;
+        if ((pass->only_if_narrow && !is_narrow) || (pass->only_for_cpu && target != BZ_FOR_CPU) ||
+            (pass->only_for_tensor_cores && !is_narrow && target != BZ_FOR_GPU))
             continue;
         if (!(pass->rule  ? bz_graph_rewrite(g, pass->rule, NULL, err)
               : pass->run ? pass->run(g, err)
@@ -43,7 +45,7 @@ bool bz_optimise_partly(bz_graph **g, braze_dtype activations, bool for_cpu, int
 }
 
 bool bz_optimise(bz_graph **g, braze_dtype activations, bz_error *err) {
-    return bz_optimise_partly(g, activations, false, 0, err);
+    return bz_optimise_partly(g, activations, BZ_FOR_ANY_DEVICE, 0, err);
 }
 
 void bz_copy_early(bz_rewriter *r, bz_value node) {

@@ -7,9 +7,10 @@
 /* Runs every pass in order. `activations` is the type in which float32 products are to work: float32 for no change,
  * float16 or bfloat16. *g is replaced, and is still the caller's to destroy after a failure. */
 bool bz_optimise(bz_graph **g, braze_dtype activations, bz_error *err);
-/* The same without the last `left_out` passes, to find one that is at fault. `for_cpu` adds those that suit only the
- * CPU's kernels, and leave a graph that has no gradient. */
-bool bz_optimise_partly(bz_graph **g, braze_dtype activations, bool for_cpu, int left_out, bz_error *err);
+/* Each kind of device has passes that suit only its kernels. Those of the CPU leave a graph that has no gradient. */
+typedef enum bz_pass_target { BZ_FOR_ANY_DEVICE, BZ_FOR_CPU, BZ_FOR_GPU } bz_pass_target;
+/* The same for a target, and without the last `left_out` passes, to find one that is at fault. */
+bool bz_optimise_partly(bz_graph **g, braze_dtype activations, bz_pass_target target, int left_out, bz_error *err);
 int bz_pass_count(void);
 const char *bz_pass_name(int index);
 

@@ -7,9 +7,9 @@
 /* These need no state, so each is a rule for bz_graph_rewrite. */
 bz_rule bz_recognise_activation, bz_recognise_norm, bz_recognise_attention, bz_sink_transposition;
 
-/* These fit 16-bit products to the tensor cores. */
+/* These fit products to the tensor cores. */
 bz_rule bz_split_phases, bz_widen_columns, bz_deepen_stem;
-enum { BZ_TENSOR_CORE_VECTOR = 8 };
+enum { BZ_TENSOR_CORE_VECTOR = 8 }; /* in any of their types */
 
 /* These replace *g, as bz_graph_rewrite does. */
 bool bz_simplify(bz_graph **g, bz_error *err);
@@ -53,10 +53,14 @@ static inline bool bz_is_projection(bz_value v) {
     return v->op == BZ_OP_MATMUL && bz_has_unit_dims(v->inputs[1], 0, v->shape.rank - 2);
 }
 
-static inline bool bz_is_narrow(bz_value v) { return v->type == BRAZE_FLOAT16 || v->type == BRAZE_BFLOAT16; }
-/* Of a product: whether it is in 16 bits, and its weights can be rearranged once and for all. */
+static inline bool bz_has_tensor_core_type(bz_value v) {
+    return v->type == BRAZE_FLOAT16 || v->type == BRAZE_BFLOAT16 || v->type == BRAZE_FLOAT32;
+}
+/* The elements in the 16 bytes that the tensor cores' kernels move at once. */
+static inline int64_t bz_tensor_core_vector(bz_value v) { return 16 / bz_dtype_size(v->type); }
+/* Of a product: whether the tensor cores take its type, and its weights can be rearranged once and for all. */
 static inline bool bz_suits_tensor_cores(bz_value v) {
-    return bz_is_narrow(v) && !bz_is_constant(v) && bz_is_constant(v->inputs[1]) && !v->inputs[1]->variables;
+    return bz_has_tensor_core_type(v) && !bz_is_constant(v) && bz_is_constant(v->inputs[1]) && !v->inputs[1]->variables;
 }
 
 #endif

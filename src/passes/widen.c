@@ -9,7 +9,7 @@ static bz_value pad_axis(bz_graph *g, bz_value x, int axis, int64_t size) {
     return bz_pad(g, x, none, after, bz_like(g, x, 0));
 }
 
-static int64_t wide_size(bz_value node) { return bz_round_up(bz_size(node, -1).constant, BZ_TENSOR_CORE_VECTOR); }
+static int64_t wide_size(bz_value node) { return bz_round_up(bz_size(node, -1).constant, bz_tensor_core_vector(node)); }
 
 static bz_value cut(bz_graph *g, bz_value wide, bz_value node) {
     return bz_slice(g, wide, -1, bz_dim_of(0), bz_size(node, -1), 1);
@@ -17,7 +17,8 @@ static bz_value cut(bz_graph *g, bz_value wide, bz_value node) {
 
 static bool is_ragged(bz_value node) {
     bool is_conv = node->op == BZ_OP_CONV && node->as.window.groups == 1;
-    bool is_product = bz_is_projection(node) && bz_size(node->inputs[0], -1).constant % BZ_TENSOR_CORE_VECTOR == 0;
+    bool is_product =
+        bz_is_projection(node) && bz_size(node->inputs[0], -1).constant % bz_tensor_core_vector(node) == 0;
     return (is_conv || is_product) && bz_suits_tensor_cores(node) && bz_size(node, -1).scale == 0 &&
            bz_size(node, -1).constant != wide_size(node);
 }
@@ -30,7 +31,7 @@ static bz_value widen_product(bz_graph *g, bz_value node, const bz_value *inputs
 
 /* NULL unless `node` is the only reader of a widened value, and has nothing else but constants. */
 static bz_value widen_map(const bz_rewriter *r, bz_value node, const bz_value *inputs) {
-    if (node->op != BZ_OP_MAP || !bz_is_narrow(node) || bz_is_constant(node))
+    if (node->op != BZ_OP_MAP || !bz_has_tensor_core_type(node) || bz_is_constant(node))
         return NULL;
     for (int i = 0; i < node->input_count; i++) {
         bz_value old = node->inputs[i];

@@ -72,6 +72,7 @@ static bool open_devices(braze_model *model, bz_error *err) {
         model->device = model->host;
     if (!model->device)
         return false;
+    model->device->pool = model->host->pool;
     snprintf(model->device_label, sizeof model->device_label, "%s (%s)", model->device->name,
              model->device->description);
     bool only_named = model->options.strict && *model->options.engines;

@@ -62,7 +62,8 @@ static braze_value *tensor_to_host(braze_context *context, braze_value *value, b
         return bz_value_retain(value);
     const bz_tensor *t = &value->tensor;
     size_t bytes = bz_tensor_bytes(t);
-    braze_value *copy = is_reachable(context, value, err) ? bz_value_create(t->type, t->rank, t->dims, err) : NULL;
+    braze_value *copy =
+        is_reachable(context, value, err) ? bz_value_create_unset(t->type, t->rank, t->dims, err) : NULL;
     if (copy)
         copy->logical = value->logical;
     return discard_unless(copy &&

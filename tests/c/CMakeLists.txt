@@ -62,10 +62,13 @@ set_tests_properties(test_faults_all PROPERTIES LABELS slow)
 add_executable(overhead ${PROJECT_SOURCE_DIR}/bench/overhead.c)
 target_link_libraries(overhead PRIVATE braze_static)
 
-# A benchmark, which borrows the harness.
-add_executable(fused_kernels ${PROJECT_SOURCE_DIR}/bench/fused_kernels.c)
-target_include_directories(fused_kernels PRIVATE .)
-target_link_libraries(fused_kernels PRIVATE test_support)
+# A benchmark and a tool, which borrow the harness.
+foreach(path bench/fused_kernels tools/fit_tiles)
+  get_filename_component(name ${path} NAME)
+  add_executable(${name} ${PROJECT_SOURCE_DIR}/${path}.c)
+  target_include_directories(${name} PRIVATE .)
+  target_link_libraries(${name} PRIVATE test_support)
+endforeach()
 
 # No test touches the user's cache.
 get_property(tests DIRECTORY PROPERTY TESTS)

@@ -97,6 +97,7 @@ static void on_tensor_cores(void **state) {
         skip();
     assert_int_equal(check(gpu, "flash", BRAZE_FLOAT16), BZ_COUNT(cases));
     assert_int_equal(check(gpu, "flash", BRAZE_BFLOAT16), BZ_COUNT(cases));
+    assert_int_equal(check(gpu, "flash", BRAZE_FLOAT32), BZ_COUNT(cases));
 }
 
 /* An argument picks tests by name. */

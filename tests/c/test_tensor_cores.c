@@ -4,6 +4,7 @@
 #include "passes/passes.h"
 
 #include <math.h>
+#include <stdio.h>
 
 static bz_device *device_of_capability(int lowest, int highest) {
     bz_device *device = test_device("cuda");
@@ -21,6 +22,8 @@ typedef struct product_case {
     int64_t dilation, groups;
     int64_t skipped_channels; /* x is a slice of a wider tensor */
     bool is_bfloat, rows_vary, width_varies, is_transposed;
+    bool has_infinities; /* a few elements of x, which must reach only their own windows and groups */
+    bool is_wide;        /* float32 */
 } product_case;
 
 static const product_case products[] = {
@@ -41,11 +44,31 @@ static const product_case products[] = {
     {"one axis", {2, 90, 40}, {48, 5, 40}, {false, false, BZ_TANH}, {2}, {2}, {2}},
     {"three axes", {2, 4, 6, 7, 64}, {64, 3, 2, 3, 64}, {true, true}, {1, 2, 1}, {1, 0, 1}, {1, 1, 0}},
     {"images that vary", {3, 7, 7, 64}, {64, 3, 3, 64}, {true}, .before = {1, 1}, .after = {1, 1}, .rows_vary = true},
+    {"infinities in a product", {300, 136}, {136, 48}, {true, true}, .has_infinities = true},
+    {"infinities in small groups",
+     {2, 10, 10, 96},
+     {96, 3, 3, 4},
+     {true},
+     .before = {1, 1},
+     .after = {1, 1},
+     .groups = 24,
+     .has_infinities = true},
+    {"groups of 48",
+     {2, 70, 144},
+     {144, 9, 48},
+     {true, false, BZ_GELU},
+     .before = {4},
+     .after = {4},
+     .groups = 3,
+     .has_infinities = true},
+    {"groups that widen", {2, 9, 9, 120}, {280, 3, 3, 24}, {true, true}, {2, 2}, .groups = 5, .has_infinities = true},
+    {"groups wider than a tile", {1, 12, 12, 272}, {320, 1, 1, 136}, {true}, .groups = 2},
+    {"a strided row of taps", {2, 21, 22, 4}, {32, 7, 7, 4}, {true}, {2, 2}, .has_infinities = true},
 };
 
 static void build_product(bz_graph *g, const void *argument) {
     const product_case *c = argument;
-    braze_dtype type = c->is_bfloat ? BRAZE_BFLOAT16 : BRAZE_FLOAT16;
+    braze_dtype type = c->is_wide ? BRAZE_FLOAT32 : c->is_bfloat ? BRAZE_BFLOAT16 : BRAZE_FLOAT16;
     bz_shape shape = test_shape(c->x);
     if (c->rows_vary)
         shape.dims[0] = test_extent(g, 1, c->x[0], 9);
@@ -54,6 +77,8 @@ static void build_product(bz_graph *g, const void *argument) {
     bz_dim channels = shape.dims[shape.rank - 1];
     shape.dims[shape.rank - 1].constant += c->skipped_channels;
     bz_value x = bz_slice(g, bz_input(g, type, shape), -1, bz_dim_of(c->skipped_channels), channels, 1);
+    if (c->has_infinities)
+        x = bz_select(g, bz_binary(g, BZ_LESS, x, bz_like(g, x, -0.997)), bz_like(g, x, INFINITY), x);
     bz_value w = test_weights(g, type, test_shape(c->w), 0.2);
     bz_window window = {.groups = c->groups};
     bz_dim spatial[3];
@@ -77,11 +102,25 @@ static void product_matches_reference(void **state) {
     test_claimed(device_of_capability(90, 90), &(test_case){c->name, build_product, c, "hopper"});
 }
 
+/* The tolerance is that of a float32 sum in any order. TF32 alone is 200 times as far off. */
+static void float_product_keeps_its_accuracy(void **state) {
+    product_case c = *(const product_case *)*state;
+    c.is_wide = true;
+    test_claimed(device_of_capability(90, 90), &(test_case){c.name, build_product, &c, "hopper", .tolerance = 1.5e-6});
+}
+
+static void tf32_product_is_rounded(void **state) {
+    (void)state;
+    static const product_case c = {"tf32", {2, 9, 11, 72}, {136, 3, 3, 72}, {true, true, BZ_RELU}, .is_wide = true};
+    test_claimed(device_of_capability(90, 90),
+                 &(test_case){c.name, build_product, &c, "hopper", .precision = BZ_TF32, .tolerance = 6e-4});
+}
+
 typedef struct attention_case {
     const char *name;
     int64_t queries, keys, heads, groups, width;
     int64_t bias[5];
-    bool is_causal, is_bfloat, keys_vary, queries_vary, hides_rows;
+    bool is_causal, is_bfloat, keys_vary, queries_vary, hides_rows, is_wide;
 } attention_case;
 
 static const attention_case attentions[] = {
@@ -96,12 +135,26 @@ static const attention_case attentions[] = {
     {"sentences that vary", 150, 150, 2, 1, 64, .is_causal = true, .keys_vary = true, .queries_vary = true},
     {"causal queries before the first key", 200, 60, 1, 1, 64, .is_causal = true, .hides_rows = true},
     {"queries that see no key", 20, 70, 2, 2, 16, {2, 1, 20, 1}, .hides_rows = true},
+    {"float32 attention: ragged tiles", 197, 197, 2, 2, 64, .is_wide = true},
+    {"float32 attention: causal, with a past", 70, 333, 4, 2, 20, .is_causal = true, .is_wide = true},
+    {"float32 attention: a full bias and wide heads", 33, 81, 2, 1, 160, {1, 2, 33, 81}, .is_wide = true},
+    {"float32 attention: sentences that vary", 150, 150, 2, 1, 32, .is_causal = true, .keys_vary = true,
+     .queries_vary = true, .is_wide = true},
+    {"float32 attention: queries that see no key",
+     20,
+     70,
+     2,
+     2,
+     16,
+     {2, 1, 20, 1},
+     .hides_rows = true,
+     .is_wide = true},
 };
 
 /* Keys and values are halves of one tensor, as a merged projection gives them. */
 static void build_attention(bz_graph *g, const void *argument) {
     const attention_case *c = argument;
-    braze_dtype type = c->is_bfloat ? BRAZE_BFLOAT16 : BRAZE_FLOAT16;
+    braze_dtype type = c->is_wide ? BRAZE_FLOAT32 : c->is_bfloat ? BRAZE_BFLOAT16 : BRAZE_FLOAT16;
     bz_dim keys = c->keys_vary ? test_extent(g, 1, c->keys, 300) : bz_dim_of(c->keys), groups = bz_dim_of(c->groups);
     bz_dim queries = c->queries_vary ? keys : bz_dim_of(c->queries);
     bz_value q = bz_input(g, type, BZ_DIMS(bz_dim_of(2), queries, bz_dim_of(c->heads), bz_dim_of(c->width)));
@@ -116,7 +169,8 @@ static void build_attention(bz_graph *g, const void *argument) {
 
 static void attention_matches_reference(void **state) {
     const attention_case *c = *state;
-    test_claimed(device_of_capability(80, INT32_MAX), &(test_case){c->name, build_attention, c, "flash"});
+    test_claimed(device_of_capability(80, INT32_MAX),
+                 &(test_case){c->name, build_attention, c, "flash", .tolerance = c->is_wide ? 2e-6 : 0});
 }
 
 /* The passes reshape these for the tensor cores. */
@@ -150,7 +204,12 @@ static const product_case misfits[] = {
 
 static void misfit_is_fitted_and_keeps_values(void **state) {
     const product_case *c = *state;
+    product_case infinite = *c;
+    infinite.has_infinities = true;
+    infinite.x[0] = 8;
     test_check(test_device("cpu"), &(test_case){c->name, build_product, c, .optimise = true, .precision = BZ_FP16});
+    test_check(test_device("cpu"),
+               &(test_case){c->name, build_product, &infinite, .optimise = true, .precision = BZ_FP16});
 
     bz_error err;
     bz_graph *g = bz_graph_create(&err);
@@ -160,10 +219,14 @@ static void misfit_is_fitted_and_keeps_values(void **state) {
     int fitted = 0;
     for (size_t id = 0; id < g->nodes.count; id++) {
         bz_value v = g->nodes.items[id];
-        fitted += (v->op == BZ_OP_CONV || v->op == BZ_OP_MATMUL) && bz_size(v, -1).constant % 8 == 0 &&
-                  bz_size(v->inputs[0], -1).constant % 8 == 0;
+        if (v->op != BZ_OP_CONV && v->op != BZ_OP_MATMUL)
+            continue;
+        int64_t step = v->op == BZ_OP_CONV ? v->as.window.strides[v->shape.rank - 3] : 1;
+        assert_int_equal(bz_size(v, -1).constant % 8, 0);
+        assert_int_equal(bz_size(v->inputs[0], -1).constant * step % 8, 0);
+        fitted++;
     }
-    assert_int_equal(fitted, 1);
+    assert_true(fitted > 0);
     assert_int_equal(bz_shape_varies(g, &g->inputs.items[0]->shape), c->rows_vary || c->width_varies);
     bz_graph_destroy(g);
 }
@@ -172,7 +235,8 @@ static void misfit_is_fitted_and_keeps_values(void **state) {
 int main(int count, char **arguments) {
     if (count > 1)
         cmocka_set_test_filter(arguments[1]);
-    struct CMUnitTest tests[BZ_COUNT(products) + BZ_COUNT(attentions) + BZ_COUNT(misfits)], *next = tests;
+    struct CMUnitTest tests[2 * BZ_COUNT(products) + BZ_COUNT(attentions) + BZ_COUNT(misfits) + 1], *next = tests;
+    static char wide_names[BZ_COUNT(products)][80];
     for (size_t i = 0; i < BZ_COUNT(misfits); i++)
         *next++ = (struct CMUnitTest){misfits[i].name, misfit_is_fitted_and_keeps_values,
                                       .initial_state = (void *)&misfits[i]};
@@ -182,5 +246,11 @@ int main(int count, char **arguments) {
     for (size_t i = 0; i < BZ_COUNT(products); i++)
         *next++ =
             (struct CMUnitTest){products[i].name, product_matches_reference, .initial_state = (void *)&products[i]};
+    for (size_t i = 0; i < BZ_COUNT(products); i++) {
+        snprintf(wide_names[i], sizeof wide_names[i], "float32: %s", products[i].name);
+        *next++ =
+            (struct CMUnitTest){wide_names[i], float_product_keeps_its_accuracy, .initial_state = (void *)&products[i]};
+    }
+    *next = (struct CMUnitTest)cmocka_unit_test(tf32_product_is_rounded);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,4 +1,4 @@
-/* The "flash" engine: 16-bit attention on tensor cores. Its kernels are flash.cuh and attention/hopper.cuh. */
+/* The "flash" engine: attention on tensor cores. Its kernels are flash.cuh, floats.cuh and hopper.cuh. */
 #include "backends/cuda/attention/flash.h"
 
 #include "backends/backends.h"
@@ -8,9 +8,9 @@
 
 #include <string.h>
 
-extern const char bz_text_of_attention_flash[], bz_text_of_attention_hopper[];
+extern const char bz_text_of_attention_flash[], bz_text_of_attention_floats[], bz_text_of_attention_hopper[];
 
-enum { VECTOR = 8, WIDEST = 256, KEYS = 64, MOST_BLOCKS = 65535 };
+enum { WIDEST = 256, KEYS = 64, MOST_BLOCKS = 65535 };
 
 typedef struct flash_kernel {
     bz_kernel base;
@@ -20,17 +20,22 @@ typedef struct flash_kernel {
     bz_flash_recipe recipe;
 } flash_kernel;
 
+static bool is_wide(const bz_problem *p) { return p->anchor->type == BRAZE_FLOAT32; }
+/* The elements in 16 bytes. */
+static int vector_of(braze_dtype type) { return BZ_PACKET_BYTES / bz_dtype(type)->size; }
+
 static int shared_bytes(const bz_problem *p, const bz_flash_recipe *r) {
     if (r->resident)
         return bz_flash_hopper_shared_bytes(p, r);
-    return (16 * r->blocks * r->warps + r->stages * 2 * KEYS) *
-           (int)(2 * bz_round_up(bz_flash_bound(p, 0, 3), 16) + 16);
+    int64_t row = bz_round_up(bz_flash_bound(p, 0, 3) * bz_dtype_size(p->anchor->type), 32) + 16;
+    return (16 * r->blocks * r->warps + r->stages * 2 * r->keys) * (int)row;
 }
 
 static bool has_aligned_rows(const bz_view *view) {
-    bool aligned = view->offset % VECTOR == 0 && view->strides[3].factor == 1 && view->strides[3].term_count == 0;
+    int vector = vector_of(view->value->type);
+    bool aligned = view->offset % vector == 0 && view->strides[3].factor == 1 && view->strides[3].term_count == 0;
     for (int axis = 0; axis < 3; axis++)
-        aligned &= view->strides[axis].factor % VECTOR == 0;
+        aligned &= view->strides[axis].factor % vector == 0;
     return aligned;
 }
 
@@ -39,11 +44,12 @@ static bool accepts(const bz_problem *p, const bz_gpu_properties *gpu, bz_error 
         return bz_decline(err, "it runs attention only");
     if (gpu->capability < 80)
         return bz_decline(err, "it needs compute capability 8.0 or later, not %s", gpu->target);
-    if (p->anchor->type != BRAZE_FLOAT16 && p->anchor->type != BRAZE_BFLOAT16)
-        return bz_decline(err, "it takes float16 and bfloat16, not %s", bz_dtype(p->anchor->type)->name);
-    if (bz_flash_bound(p, 0, 3) != bz_flash_bound(p, 2, 3) || bz_flash_bound(p, 0, 3) % VECTOR ||
+    if (p->anchor->type != BRAZE_FLOAT16 && p->anchor->type != BRAZE_BFLOAT16 && !is_wide(p))
+        return bz_decline(err, "it takes float32, float16 and bfloat16, not %s", bz_dtype(p->anchor->type)->name);
+    int vector = vector_of(p->anchor->type);
+    if (bz_flash_bound(p, 0, 3) != bz_flash_bound(p, 2, 3) || bz_flash_bound(p, 0, 3) % vector ||
         bz_flash_bound(p, 0, 3) > WIDEST)
-        return bz_decline(err, "it needs keys and values of one size, a multiple of %d up to %d", VECTOR, WIDEST);
+        return bz_decline(err, "it needs keys and values of one size, a multiple of %d up to %d", vector, WIDEST);
     if (!has_aligned_rows(&p->inputs[0]) || !has_aligned_rows(&p->inputs[1]) || !has_aligned_rows(&p->inputs[2]))
         return bz_decline(err, "its heads are not contiguous and aligned to 16 bytes");
     if (bz_flash_bound(p, 0, 0) > MOST_BLOCKS || bz_flash_bound(p, 0, 2) > MOST_BLOCKS ||
@@ -61,16 +67,17 @@ void bz_flash_offer(bz_choices *choices, bz_flash_recipe r) {
         bz_choices_add(choices, &r, sizeof r, "%d warpgroups, %d stages of %d keys, %d resident", r.warps / 4, r.stages,
                        r.keys, r.resident);
     else
-        bz_choices_add(choices, &r, sizeof r, "%d warps of %d queries, %d stages", r.warps, 16 * r.blocks, r.stages);
+        bz_choices_add(choices, &r, sizeof r, "%d warps of %d queries, %d stages of %d keys", r.warps, 16 * r.blocks,
+                       r.stages, r.keys);
 }
 
 /* Offers blocks of at most `most_warps`, sized to share the queries evenly. */
 static void offer(const bz_problem *p, const bz_gpu_properties *gpu, int most_warps, int blocks, int most_stages,
-                  bz_choices *choices) {
+                  int keys, bz_choices *choices) {
     int64_t warps = bz_max(bz_ceil_div(bz_flash_bound(p, 0, 1), 16 * (int64_t)blocks), 1);
     bz_flash_recipe r = {(int32_t)bz_max(bz_ceil_div(warps, bz_ceil_div(warps, most_warps)), bz_min(most_warps, 4)),
-                         blocks, (int32_t)bz_min(bz_max(bz_ceil_div(bz_flash_bound(p, 1, 1), KEYS), 1), most_stages),
-                         KEYS};
+                         blocks, (int32_t)bz_min(bz_max(bz_ceil_div(bz_flash_bound(p, 1, 1), keys), 1), most_stages),
+                         keys};
     if (shared_bytes(p, &r) <= gpu->shared_bytes && blocks * bz_flash_bound(p, 0, 3) <= WIDEST &&
         (blocks == 1 || bz_flash_bound(p, 0, 3) <= 64))
         bz_flash_offer(choices, r);
@@ -82,14 +89,22 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
         return false;
     bz_tensor q = bz_problem_example(p, &p->inputs[0]);
     bool fills_gpu = q.dims[0] * q.dims[2] * bz_ceil_div(q.dims[1], 64) > 2 * (int64_t)gpu->processors;
+    if (is_wide(p)) {
+        offer(p, gpu, fills_gpu ? 8 : 4, 1, fills_gpu ? 2 : 4, KEYS / 2, choices);
+        for (int keys = KEYS / 2; keys >= KEYS / 4; keys /= 2)
+            for (int warps = 8; warps >= 2; warps /= 2)
+                offer(p, gpu, warps, 1, 2, keys, choices);
+        offer(p, gpu, 4, 1, 2, KEYS, choices);
+        return true;
+    }
     if (q.dims[3] > 32) /* it would pad narrower heads to twice their size or more */
         bz_flash_hopper_offer(p, gpu, choices);
-    offer(p, gpu, 4, fills_gpu && q.dims[1] > 64 ? 2 : 1, fills_gpu ? 2 : 4, choices);
+    offer(p, gpu, 4, fills_gpu && q.dims[1] > 64 ? 2 : 1, fills_gpu ? 2 : 4, KEYS, choices);
     bz_flash_hopper_offer(p, gpu, choices);
     static const bz_flash_recipe others[] = {{4, 1, 2}, {8, 1, 2}, {4, 2, 2}, {8, 2, 4},
                                              {8, 1, 4}, {2, 1, 4}, {4, 1, 4}, {4, 1, 1}};
     for (size_t i = 0; i < BZ_COUNT(others); i++)
-        offer(p, gpu, others[i].warps, others[i].blocks, others[i].stages, choices);
+        offer(p, gpu, others[i].warps, others[i].blocks, others[i].stages, KEYS, choices);
     return true;
 }
 
@@ -110,28 +125,32 @@ static void print_recipe(bz_text *out, const bz_problem *p, const bz_flash_recip
              "           KEYS = %d, BIAS_PACKET = %d, IS_BFLOAT = %d, HAS_BIAS = %d, IS_CAUSAL = %d, IS_GUARDED = %d,\n"
              "           ZEROES_NAN = %d };\n"
              "    static __device__ bool hides(float bias) { return bias <= %.1ff; }\n"
-             "    static __device__ float decode(bz_u32 bits) { return bz_decode_%s(bits); }\n"
-             "    static __device__ bz_u32 encode(float a, float b) { return bz_encode_pair_%s(a, b); }\n",
+             "    static __device__ float decode(bz_u32 bits) { return bz_%s%s(bits); }\n"
+             "    static __device__ bz_u32 encode(float a, float b) { return %s; }\n",
              heads, heads / bz_flash_bound(p, 1, 2), bz_flash_bound(p, 0, 3), r->warps, r->blocks, r->stages, r->keys,
-             p->input_count > 3 ? bz_view_packet(p->graph, &p->inputs[3], 2) : 1, p->anchor->type == BRAZE_BFLOAT16,
-             p->input_count > 3, p->anchor->as.attention.causal, p->anchor->as.attention.guarded,
-             p->anchor->as.attention.zeroes_nan, bz_hiding_bias(p->anchor->type), type, type);
+             p->input_count > 3 && !is_wide(p) ? bz_view_packet(p->graph, &p->inputs[3], 2) : 1,
+             p->anchor->type == BRAZE_BFLOAT16, p->input_count > 3, p->anchor->as.attention.causal,
+             p->anchor->as.attention.guarded, p->anchor->as.attention.zeroes_nan, bz_hiding_bias(p->anchor->type),
+             is_wide(p) ? "f32_of_bits" : "decode_", is_wide(p) ? "" : type,
+             is_wide(p) ? "bz_bits_of_f32(a)" : bz_say("bz_encode_pair_%s(a, b)", type).text);
     if (r->resident)
         bz_flash_hopper_print(out, p, r);
     bz_print(out, "  };\n");
 }
 
 static void print_source(bz_text *out, const bz_problem *p, const bz_flash_recipe *r) {
-    static const char parameters[] = "const bz_u16 *q, const bz_u16 *k, const bz_u16 *v, const bz_u16 *bias, "
-                                     "bz_u16 *result, const bz_i64 *extents";
+    static const char parameters[] =
+        "const bz_element *q, const bz_element *k, const bz_element *v, const bz_element *bias, "
+        "bz_element *result, const bz_i64 *extents";
     const bz_graph *g = p->graph;
     if (r->resident)
         bz_print(out,
                  "extern \"C\" __global__ void __launch_bounds__(%d, %d)\n"
                  "BZ_ENTRY(%s, const __grid_constant__ bz_flash_maps maps) {\n",
                  32 * r->warps, r->resident, parameters);
-    else
-        bz_print(out, "BZ_KERNEL(%d) BZ_ENTRY(%s) {\n", 32 * r->warps, parameters);
+    else /* narrow heads of floats fit in the 128 registers that let an SM hold 16 warps */
+        bz_print(out, "extern \"C\" __global__ void __launch_bounds__(%d, %d) BZ_ENTRY(%s) {\n", 32 * r->warps,
+                 is_wide(p) && bz_flash_bound(p, 0, 3) <= 64 && r->keys < KEYS ? 16 / r->warps : 1, parameters);
     print_recipe(out, p, r);
     if (r->resident)
         bz_print(out, "  bz_u32 memory = bz_flash_hopper<recipe>::prepare(maps);\n");
@@ -145,7 +164,9 @@ static void print_source(bz_text *out, const bz_problem *p, const bz_flash_recip
     uint32_t scale;
     bz_scalar_store(BRAZE_FLOAT32, &scale, (bz_scalar){.real = p->anchor->as.attention.scale});
     bz_print(out, "    bz_f32_of_bits(%" PRIu32 "u)};\n  %s;\n}\n", scale,
-             r->resident ? "bz_flash_hopper<recipe>::run(p, maps, memory)" : "bz_flash<recipe>::run(p)");
+             r->resident  ? "bz_flash_hopper<recipe>::run(p, maps, memory)"
+             : is_wide(p) ? "bz_flash_warps<recipe>::run<bz_flash_floats<recipe>>(p)"
+                          : "bz_flash_warps<recipe>::run<bz_flash<recipe>>(p)");
 }
 
 static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
@@ -182,7 +203,9 @@ static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice 
     memcpy(&r, choice->recipe, sizeof r);
     bz_text source = {0};
     print_source(&source, p, &r);
-    const char *library = r.resident ? bz_text_of_attention_hopper : bz_text_of_attention_flash;
+    const char *library = r.resident   ? bz_text_of_attention_hopper
+                          : is_wide(p) ? bz_text_of_attention_floats
+                                       : bz_text_of_attention_flash;
     bz_gpu_function *function =
         bz_text_get(&source, err) ? bz_gpu_function_create(env->device, "flash", library, source.bytes, err) : NULL;
     bz_text_free(&source);

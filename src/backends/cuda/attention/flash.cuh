@@ -1,23 +1,16 @@
-/* Attention in one pass over the keys, on the warp-wide tensor cores of compute capability 8.0 and later.
+/* 16-bit attention in one pass over the keys, for compute capability 8.0 and later.
  * Each warp keeps its queries, their running maximum and sum, and their results in registers. */
 
-#include "backends/cuda/attention/softmax.cuh"
+typedef bz_u16 bz_element;
+#include "backends/cuda/attention/warps.cuh"
 
-/* A warp has 16 * C::BLOCKS queries. */
-template <class C> struct bz_flash {
-    static constexpr int KEYS = C::KEYS, SQUARES = (C::WIDTH + 15) / 16, QUERIES = 16 * C::BLOCKS * C::WARPS;
-    static constexpr int ROW_BYTES = 32 * SQUARES + 16; /* the odd 16 bytes spread the rows over the banks */
+template <class C> struct bz_flash : bz_flash_warps<C> {
+    BZ_USE_WARPS;
     static constexpr bz_u32 ONES = C::IS_BFLOAT ? 0x3f803f80 : 0x3c003c00;
 
-    const bz_flash_arguments &p;
-    bz_u32 memory;
-    int lane, first_query; /* of this warp */
     bz_u32 q[C::BLOCKS][SQUARES][4];
     /* The last of the sums is over values of 1: the total of the weights as they were rounded, for no more additions. */
     float sums[C::BLOCKS][2 * SQUARES + 1][4], largest[C::BLOCKS][2];
-
-    __device__ bz_u32 keys_at(int tile) const { return memory + (QUERIES + tile % C::STAGES * 2 * KEYS) * ROW_BYTES; }
-    __device__ bz_u32 own_rows() const { return memory + first_query % QUERIES * ROW_BYTES; }
 
     static __device__ void multiply(float *d, const bz_u32 *a, bz_u32 b0, bz_u32 b1) {
 #define BZ_MMA(type)                                                                                                    \
@@ -30,34 +23,10 @@ template <class C> struct bz_flash {
 #undef BZ_MMA
     }
 
-    /* Sixteen rows by sixteen elements, as four matrices: top left, bottom left, top right, bottom right. */
-    template <bool TRANSPOSED> __device__ void read_square(bz_u32 *to, bz_u32 rows, int square) const {
-        bz_u32 address = rows + lane % 16 * ROW_BYTES + square * 32 + lane / 16 * 16;
-        if constexpr (TRANSPOSED)
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address));
-        else
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address));
-    }
-
-    /* Rows from `count` on, and elements past WIDTH, become zeros. */
-    template <int ROWS> static __device__ void request_rows(bz_u32 to, const bz_u16 *from, bz_i64 stride, int count) {
-        constexpr int PIECES = 2 * SQUARES, THREADS = 32 * C::WARPS;
-        BZ_UNROLL for (int base = 0; base < ROWS * PIECES; base += THREADS) {
-            int i = base + threadIdx.x, row = (bz_u32)i / PIECES, piece = (bz_u32)i % PIECES;
-            bool exists = row < count && piece * 8 < C::WIDTH;
-            if (ROWS * PIECES % THREADS == 0 || row < ROWS)
-                asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to + row * ROW_BYTES + piece * 16),
-                             "l"(exists ? from + row * stride + piece * 8 : from), "r"(exists ? 16 : 0) : "memory");
-        }
-    }
-
-    __device__ void request_tile(int tile, int key_end) const {
-        int group = blockIdx.y / C::HEADS_PER_GROUP, key = tile * KEYS;
-        if (key < key_end) {
-            request_rows<KEYS>(keys_at(tile), p.k + blockIdx.z * p.k_strides[0] + key * p.k_strides[1] + group * p.k_strides[2], p.k_strides[1], p.keys - key);
-            request_rows<KEYS>(keys_at(tile) + KEYS * ROW_BYTES, p.v + blockIdx.z * p.v_strides[0] + key * p.v_strides[1] + group * p.v_strides[2], p.v_strides[1], p.keys - key);
-        }
-        asm volatile("cp.async.commit_group;" ::: "memory");
+    __device__ void begin() {
+        BZ_UNROLL for (int row = 0; row < 2 * C::BLOCKS; row++) largest[row / 2][row % 2] = -BZ_INFINITY;
+        BZ_UNROLL for (int i = 0; i < C::BLOCKS * SQUARES; i++)
+            warps::template read_square<false>(q[i / SQUARES][i % SQUARES], own_rows() + i / SQUARES * 16 * ROW_BYTES, i % SQUARES);
     }
 
     template <bool IS_EDGE> __device__ void attend(int tile, int key_count) {
@@ -66,7 +35,7 @@ template <class C> struct bz_flash {
             if (!IS_EDGE || j * 16 < key_count)
                 BZ_UNROLL for (int square = 0; square < SQUARES; square++) {
                     bz_u32 k[4];
-                    read_square<false>(k, keys_at(tile) + j * 16 * ROW_BYTES, square);
+                    warps::template read_square<false>(k, keys_at(tile) + j * 16 * ROW_BYTES, square);
                     BZ_UNROLL for (int block = 0; block < C::BLOCKS; block++) {
                         multiply(scores[block][2 * j], q[block][square], k[0], k[2]);
                         multiply(scores[block][2 * j + 1], q[block][square], k[1], k[3]);
@@ -87,7 +56,7 @@ template <class C> struct bz_flash {
                 BZ_UNROLL for (int block = 0; block < C::BLOCKS; block++) multiply(sums[block][2 * SQUARES], weights[block], ONES, ONES);
                 BZ_UNROLL for (int square = 0; square < SQUARES; square++) {
                     bz_u32 v[4];
-                    read_square<true>(v, keys_at(tile) + (KEYS + j * 16) * ROW_BYTES, square);
+                    warps::template read_square<true>(v, keys_at(tile) + (KEYS + j * 16) * ROW_BYTES, square);
                     BZ_UNROLL for (int block = 0; block < C::BLOCKS; block++) {
                         multiply(sums[block][2 * square], weights[block], v[0], v[1]);
                         multiply(sums[block][2 * square + 1], weights[block], v[2], v[3]);
@@ -121,33 +90,5 @@ template <class C> struct bz_flash {
             if (first_query + row < p.queries && piece * 8 < C::WIDTH)
                 *(bz_packet16 *)(p.result + head * C::WIDTH + piece * 8) = packet;
         }
-    }
-
-    static __device__ void run(const bz_flash_arguments &p) {
-        extern __shared__ __align__(16) unsigned char bz_flash_memory[];
-        int first = blockIdx.x * QUERIES;
-        if (first >= p.queries || blockIdx.z >= p.batch)
-            return;
-        bz_flash f = {p, (bz_u32)__cvta_generic_to_shared(bz_flash_memory), (int)threadIdx.x % 32,
-                      first + __shfl_sync(~0u, (int)threadIdx.x / 32, 0) * 16 * C::BLOCKS};
-        int key_end = bz_key_end<C>(p, first + QUERIES - 1), own_end = bz_key_end<C>(p, f.first_query + 16 * C::BLOCKS - 1);
-        request_rows<QUERIES>(f.memory, p.q + blockIdx.z * p.q_strides[0] + first * p.q_strides[1] + blockIdx.y * p.q_strides[2], p.q_strides[1], p.queries - first);
-        BZ_UNROLL for (int tile = 0; tile < C::STAGES; tile++) f.request_tile(tile, key_end);
-        BZ_UNROLL for (int row = 0; row < 2 * C::BLOCKS; row++) f.largest[row / 2][row % 2] = -BZ_INFINITY;
-        for (int tile = 0; tile == 0 || tile * KEYS < key_end; tile++) {
-            asm volatile("cp.async.wait_group %0;" ::"n"(C::STAGES - 1) : "memory");
-            __syncthreads();
-            if (tile == 0)
-                BZ_UNROLL for (int i = 0; i < C::BLOCKS * SQUARES; i++)
-                    f.template read_square<false>(f.q[i / SQUARES][i % SQUARES], f.own_rows() + i / SQUARES * 16 * ROW_BYTES, i % SQUARES);
-            if (f.first_query < p.queries && (tile + 1) * KEYS <= bz_key_end<C>(p, f.first_query))
-                f.template attend<false>(tile, KEYS);
-            else if (f.first_query < p.queries && tile * KEYS < own_end)
-                f.template attend<true>(tile, own_end - tile * KEYS);
-            if ((tile + C::STAGES) * KEYS < key_end)
-                __syncthreads();
-            f.request_tile(tile + C::STAGES, key_end);
-        }
-        f.store();
     }
 };

@@ -3,6 +3,7 @@
  * A warpgroup has 64 queries, and takes turns at multiplying and at the softmax. Several share a processor, so that one's
  * softmax runs beside another's products. No warp is set aside to feed them: the last to leave a stage refills it. */
 
+typedef bz_u16 bz_element;
 #include "backends/cuda/attention/softmax.cuh"
 #include "backends/cuda/tensor_cores/instructions.cuh"
 

@@ -1,7 +1,8 @@
 /* What the attention kernels share: their arguments, and the softmax that runs along with the keys.
+ * The file that includes this one first names `bz_element`, the unsigned type of an element's bits.
  *
  * A kernel's blocks are numbered by queries, head and batch. Its recipe `C` has the functions `decode` and `encode`, and:
- *   HEADS, HEADS_PER_GROUP, WIDTH   WIDTH is a head's size, a multiple of 8
+ *   HEADS, HEADS_PER_GROUP, WIDTH   WIDTH is a head's size, a multiple of 16 bytes
  *   WARPS, BLOCKS
  *   KEYS, STAGES                    shared memory holds STAGES tiles of KEYS keys and values
  *   BIAS_PACKET                     2 if the bias of two neighbouring keys can be read at once, else 1
@@ -10,8 +11,8 @@
 
 /* Strides are in elements, for the axes batch, position and head; those of the bias for batch, head, query and key. */
 struct bz_flash_arguments {
-    const bz_u16 *q, *k, *v, *bias;
-    bz_u16 *result;
+    const bz_element *q, *k, *v, *bias;
+    bz_element *result;
     int batch, queries, keys;
     bz_i64 q_strides[3], k_strides[3], v_strides[3], bias_strides[4];
     float scale;
@@ -37,7 +38,7 @@ template <class C, int KEYS, bool IS_EDGE>
 BZ_FUNCTION float bz_soften(const bz_flash_arguments &p, float *scores, float &largest, int query, int first_key) {
     constexpr float LOG2_E = 1.4426950409f;
     int own_key = first_key + threadIdx.x % 4 * 2, seen = bz_key_end<C>(p, query) - own_key;
-    const bz_u16 *bias = p.bias + blockIdx.z * p.bias_strides[0] + blockIdx.y * p.bias_strides[1] +
+    const bz_element *bias = p.bias + blockIdx.z * p.bias_strides[0] + blockIdx.y * p.bias_strides[1] +
                          min(query, p.queries - 1) * p.bias_strides[2] + own_key * p.bias_strides[3];
     float before = largest, tops[2] = {before, before};
     BZ_UNROLL for (int i = 0; i < KEYS / 4; i++) {
@@ -55,11 +56,11 @@ BZ_FUNCTION float bz_soften(const bz_flash_arguments &p, float *scores, float &l
     top = fmaxf(top, __shfl_xor_sync(~0u, top, 1));
     largest = top = fmaxf(top, __shfl_xor_sync(~0u, top, 2));
     top = top == -BZ_INFINITY ? 0 : top;
-    /* A mask may be so large that only its difference from the top can be scaled. */
+    /* A mask may be so large that only its difference from the top can be scaled, and float32 needs those digits. */
     float unit = C::HAS_BIAS ? LOG2_E : LOG2_E * p.scale;
     BZ_UNROLL for (int i = 0; i < KEYS / 4; i++) {
         float &score = scores[i / 2 * 4 + i % 2];
-        score = bz_exp2(C::HAS_BIAS ? (score - top) * unit : fmaf(score, unit, -top * unit));
+        score = bz_exp2(C::HAS_BIAS || sizeof(bz_element) == 4 ? (score - top) * unit : fmaf(score, unit, -top * unit));
     }
     return bz_exp2((before - top) * unit);
 }
@@ -68,23 +69,24 @@ template <class C> BZ_FUNCTION float bz_invert_total(float total) {
     return C::IS_GUARDED && total == 0 ? 0 : __fdividef(1, total);
 }
 
-/* The tensor cores multiply a hidden value by its weight of zero, which gives NaN if it is not finite. So a warp that finds
- * NaN in `checksum`, each thread's sum of its results, redoes its `count` queries key by key, stores them and returns true. */
+/* The tensor cores multiply a hidden value by its weight of zero, which gives NaN if it is not finite, as do the parts of
+ * a float32 infinity. So a warp that finds NaN in `checksum`, each thread's sum of its results, redoes its `count`
+ * queries key by key, stores them and returns true. */
 template <class C> BZ_FUNCTION bool bz_redo_if_nan(const bz_flash_arguments &p, float checksum, int first_query, int count) {
-    if (!(C::HAS_BIAS || C::IS_CAUSAL || C::ZEROES_NAN) || !__any_sync(~0u, checksum != checksum))
+    if (!(sizeof(bz_element) == 4 || C::HAS_BIAS || C::IS_CAUSAL || C::ZEROES_NAN) || !__any_sync(~0u, checksum != checksum))
         return false;
     constexpr int EACH = (C::WIDTH + 31) / 32;
     int lane = threadIdx.x % 32, group = blockIdx.y / C::HEADS_PER_GROUP;
     for (int query = first_query; query < min(first_query + count, p.queries); query++) {
-        const bz_u16 *q = p.q + blockIdx.z * p.q_strides[0] + query * p.q_strides[1] + blockIdx.y * p.q_strides[2];
-        const bz_u16 *biases = p.bias + blockIdx.z * p.bias_strides[0] + blockIdx.y * p.bias_strides[1] + query * p.bias_strides[2];
+        const bz_element *q = p.q + blockIdx.z * p.q_strides[0] + query * p.q_strides[1] + blockIdx.y * p.q_strides[2];
+        const bz_element *biases = p.bias + blockIdx.z * p.bias_strides[0] + blockIdx.y * p.bias_strides[1] + query * p.bias_strides[2];
         float sums[EACH] = {}, largest = -BZ_INFINITY, total = 0;
         _Pragma("unroll 1") for (int key = 0; key < bz_key_end<C>(p, query); key++) {
             float bias = C::HAS_BIAS ? C::decode(biases[key * p.bias_strides[3]]) : 0, product = 0;
             if (bias == -BZ_INFINITY)
                 continue;
-            const bz_u16 *k = p.k + blockIdx.z * p.k_strides[0] + key * p.k_strides[1] + group * p.k_strides[2];
-            const bz_u16 *v = p.v + blockIdx.z * p.v_strides[0] + key * p.v_strides[1] + group * p.v_strides[2];
+            const bz_element *k = p.k + blockIdx.z * p.k_strides[0] + key * p.k_strides[1] + group * p.k_strides[2];
+            const bz_element *v = p.v + blockIdx.z * p.v_strides[0] + key * p.v_strides[1] + group * p.v_strides[2];
             BZ_UNROLL for (int i = 0; i < EACH; i++)
                 if (32 * i + lane < C::WIDTH)
                     product += C::decode(q[32 * i + lane]) * C::decode(k[32 * i + lane]);
@@ -97,10 +99,10 @@ template <class C> BZ_FUNCTION bool bz_redo_if_nan(const bz_flash_arguments &p, 
                 if (32 * i + lane < C::WIDTH)
                     sums[i] = sums[i] * decay + weight * C::decode(v[32 * i + lane]);
         }
-        bz_u16 *result = p.result + (((bz_i64)blockIdx.z * p.queries + query) * C::HEADS + blockIdx.y) * C::WIDTH;
+        bz_element *result = p.result + (((bz_i64)blockIdx.z * p.queries + query) * C::HEADS + blockIdx.y) * C::WIDTH;
         BZ_UNROLL for (int i = 0; i < EACH; i++)
             if (32 * i + lane < C::WIDTH)
-                result[32 * i + lane] = (bz_u16)C::encode(C::ZEROES_NAN && !(total > 0) ? 0 : sums[i] * bz_invert_total<C>(total), 0);
+                result[32 * i + lane] = (bz_element)C::encode(C::ZEROES_NAN && !(total > 0) ? 0 : sums[i] * bz_invert_total<C>(total), 0);
     }
     return true;
 }

@@ -5,6 +5,8 @@
 
 /* Large enough to hide the cost of a call, and small enough to stay in the host's cache between memcpy and transfer. */
 enum { HALF_BYTES = 2 << 20 };
+/* One thread moves a fifth of what the bus does, so threads share a half in pieces of this size. */
+enum { PIECE_BYTES = 128 << 10, FEWEST_SHARED_PIECES = 4 };
 
 static const bz_gpu_vendor *vendor_of(const bz_gpu_stream *s) { return bz_gpu_of(s->stream.device)->vendor; }
 
@@ -73,6 +75,24 @@ static char *half_memory(const bz_gpu_stream *s, int half) { return s->staging.m
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
+typedef struct host_copy {
+    char *to;
+    const char *from;
+    size_t bytes;
+} host_copy;
+
+static void copy_piece(void *argument, int64_t index, int thread) {
+    (void)thread;
+    const host_copy *c = argument;
+    size_t at = (size_t)index * PIECE_BYTES;
+    memcpy(c->to + at, c->from + at, smaller(c->bytes - at, PIECE_BYTES));
+}
+
+static void copy_on_host(const bz_gpu_stream *s, host_copy c) {
+    int64_t pieces = bz_ceil_div((int64_t)c.bytes, PIECE_BYTES);
+    bz_pool_run(pieces < FEWEST_SHARED_PIECES ? NULL : s->stream.device->pool, pieces, copy_piece, &c);
+}
+
 /* Small copies share a half, so that they seldom wait for the device. */
 static bool copy_in(bz_gpu_stream *s, char *to, const char *from, size_t bytes, bz_error *err) {
     const bz_gpu_vendor *vendor = vendor_of(s);
@@ -86,7 +106,7 @@ static bool copy_in(bz_gpu_stream *s, char *to, const char *from, size_t bytes, 
             s->staging.used = 0;
         }
         char *staged = half_memory(s, s->staging.half) + s->staging.used;
-        memcpy(staged, from + done, size);
+        copy_on_host(s, (host_copy){staged, from + done, size});
         s->staging.used += (size_t)bz_round_up((int64_t)size, BZ_ALIGNMENT);
         if (!bz_gpu_call(vendor, err, copy_in, to + done, staged, size, s->handle))
             return false;
@@ -109,7 +129,7 @@ static bool copy_out(bz_gpu_stream *s, char *to, const char *from, size_t bytes,
         size_t previous = at - HALF_BYTES;
         if (!bz_gpu_call(vendor, err, event_wait, s->staging.drained[!half]))
             return false;
-        memcpy(to + previous, half_memory(s, !half), smaller(bytes - previous, HALF_BYTES));
+        copy_on_host(s, (host_copy){to + previous, half_memory(s, !half), smaller(bytes - previous, HALF_BYTES)});
     }
     s->staging.used = 0;
     return true;

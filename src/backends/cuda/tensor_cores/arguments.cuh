@@ -1,0 +1,25 @@
+/* What the host hands to the kernels of ring.cuh. Both sides include this file. */
+#ifndef BZ_BACKENDS_CUDA_TENSOR_CORES_ARGUMENTS_CUH
+#define BZ_BACKENDS_CUDA_TENSOR_CORES_ARGUMENTS_CUH
+
+enum { BZ_HOPPER_MOST_STAGES = 24, BZ_HOPPER_HEAD_BYTES = 1024 };
+
+/* Spatial axes are listed from the innermost, and the rest is as in tensor_cores/shape.h. */
+typedef struct __attribute__((aligned(64))) bz_hopper_arguments {
+    unsigned long long x_map[16], weights_map[16], result_map[16], residual_map[16];
+    const void *bias, *residual;
+    void *result;
+    long long result_pitch; /* elements from row to row */
+    int rows, columns, tiles, column_tiles;
+    int leads, follows, backwards; /* see bz_launch */
+    int steps, steps_per_tap, stages;
+    int channels, merged_columns;
+    int sizes[3], kernel[3], strides[3], dilations[3], first[3];
+    float low, high;
+    /* Only for results that are computed again without the tensor cores. */
+    const void *x, *weights;
+    long long x_strides[4]; /* the spatial axes, then images */
+    int x_sizes[3], group_channels, group_columns;
+} bz_hopper_arguments;
+
+#endif
