@@ -30,7 +30,7 @@ include_directories(include src)
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER sources EXCLUDE REGEX "/src/(cli|backends/cpu/isa|dist/mpi)/")
+list(FILTER sources EXCLUDE REGEX "/src/(cli|python|backends/cpu/isa|dist/mpi)/")
 
 # Kernel text that is compiled at run time: FOLDER/NAME.cuh becomes the string bz_text_of_FOLDER_NAME.
 file(GLOB_RECURSE texts CONFIGURE_DEPENDS src/*.cuh)
@@ -82,6 +82,7 @@ if(cli_sources)
 endif()
 
 if(TARGET braze_cli)
+  include(cmake/python.cmake)
   include(cmake/install.cmake)
 endif()
 

@@ -13,7 +13,7 @@ export CMAKE_GENERATOR ?= $(shell command -v ninja >/dev/null && echo Ninja || e
 MAKEFLAGS += --no-print-directory
 
 NEED := sh tools/need.sh gcc libc6-dev cmake
-NEED_FOR_TESTS := $(NEED) python3-venv g++ libcmocka-dev libstb-dev pkg-config
+NEED_FOR_TESTS := $(NEED) python3-venv python3-dev g++ libcmocka-dev libstb-dev pkg-config
 SANITIZERS := address,undefined
 FUZZ_SANITIZERS := $(SANITIZERS),fuzzer-no-link
 FUZZ_SECONDS ?= 1200
@@ -34,7 +34,7 @@ install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)
 
 demo:
-	@$(NEED) python3-venv libstb-dev
+	@$(NEED) python3-venv python3-dev libstb-dev
 	@$(call requirements,examples)
 	@$(MAKE) all
 	@$(PYTHON) examples/fetch_resnet.py $(BUILD)/demo
@@ -42,7 +42,7 @@ demo:
 	$(BUILD)/demo/classify $(BUILD)/demo/resnet50.onnx $(BUILD)/demo/labels.txt $(or $(PHOTO),$(BUILD)/demo/photo.png)
 
 bench:
-	@$(NEED) python3-venv
+	@$(NEED) python3-venv python3-dev
 	@$(call requirements,bench)
 	@$(MAKE) all
 	$(PYTHON) bench/$(BENCH).py $(BENCH_FLAGS)

@@ -38,11 +38,11 @@ def braze_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def bound_run_ms(model: Any, inputs: dict[str, Any]) -> float:
     """Like a CUDA graph's replay, braze_context_run is timed over inputs that are already bound."""
-    from braze import _library as c
+    from braze._extension import c
 
     context = model._context()
-    with model._bind(inputs, c.context_set_input, context):
-        return median_ms(lambda: c.check(c.context_run(context)))
+    with model._bind(inputs, set(), context, c.context_set_input, c.context_follow):
+        return median_ms(lambda: c.context_run(context))
 
 
 @dataclass

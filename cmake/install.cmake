@@ -3,7 +3,7 @@ if(SKBUILD)
   # A wheel cannot hold the links that a versioned library comes with.
   set_property(TARGET braze_shared PROPERTY VERSION)
   set_property(TARGET braze_shared PROPERTY SOVERSION)
-  install(TARGETS braze_shared ${mpi_module} DESTINATION braze)
+  install(TARGETS braze_shared braze_python ${mpi_module} DESTINATION braze)
   install(TARGETS braze_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
   return()
 endif()

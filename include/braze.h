@@ -125,6 +125,9 @@ BRAZE_API braze_status braze_context_run(braze_context *context);
 BRAZE_API braze_status braze_context_enqueue(braze_context *context, void *stream);
 /* Waits for the enqueued runs, and fails if one of them did. Fetching an output to the host does so too. */
 BRAZE_API braze_status braze_context_wait(braze_context *context);
+/* Puts the context's later work behind the work that is now on `stream`, such as that which writes an input. It does
+ * not block, and does nothing on the CPU. */
+BRAZE_API braze_status braze_context_follow(braze_context *context, void *stream);
 /* Unsets every input that is state, so that the next run starts afresh. Plans are kept. */
 BRAZE_API void braze_context_reset(braze_context *context);
 /* Makes the run in progress, if there is one, fail with BRAZE_CANCELLED before its next step. Any thread may call it
@@ -149,6 +152,8 @@ BRAZE_API braze_status braze_trainer_create(braze_model *model, const char *cons
 BRAZE_API void braze_trainer_free(braze_trainer *trainer);
 /* As braze_context_set_input. */
 BRAZE_API braze_status braze_trainer_set_input(braze_trainer *trainer, const char *name, braze_value *value);
+/* As braze_context_follow. */
+BRAZE_API braze_status braze_trainer_follow(braze_trainer *trainer, void *stream);
 /* Updates the weights once, and gives the loss before that. `labels` is NULL when the loss is an output of the model.
  * A loss or a gradient that is not finite is a failure, and changes nothing. */
 BRAZE_API braze_status braze_trainer_step(braze_trainer *trainer, braze_value *labels, double *loss);
@@ -178,6 +183,8 @@ BRAZE_API braze_status braze_workspace_create(const braze_options *options, braz
 BRAZE_API void braze_workspace_free(braze_workspace *workspace);
 /* Copies the tensor `value`. */
 BRAZE_API braze_status braze_workspace_feed(braze_workspace *workspace, const char *name, braze_value *value);
+/* As braze_context_follow, for a GPU tensor that is about to be fed. */
+BRAZE_API braze_status braze_workspace_follow(braze_workspace *workspace, void *stream);
 /* A quantised blob gives its codes, or float32 numbers if `real` is not 0. The caller frees the value. */
 BRAZE_API braze_status braze_workspace_fetch(braze_workspace *workspace, const char *name, int real, braze_place place,
                                              braze_value **value);
@@ -229,12 +236,20 @@ BRAZE_API braze_status braze_value_group(braze_kind kind, size_t count, braze_va
 BRAZE_API braze_status braze_value_from_dlpack(struct DLManagedTensorVersioned *tensor, braze_value **value);
 /* Shares the memory until the receiver calls the deleter. */
 BRAZE_API braze_status braze_value_to_dlpack(braze_value *value, struct DLManagedTensorVersioned **tensor);
+/* Call it before you let go of a GPU output that the work now on `stream` still uses: its memory then serves no later
+ * run until that work is done. It does not block, and does nothing for memory that is not Braze's or not on a GPU. */
+BRAZE_API braze_status braze_value_reuse_after(braze_value *value, void *stream);
+/* Copies a numeric tensor that Braze made, to the host or (BRAZE_ON_DEVICE) within the memory where it is. On a GPU the
+ * copy starts after the work that is now on `stream`. It is complete on return. */
+BRAZE_API braze_status braze_value_copy(const braze_value *value, braze_place place, void *stream, braze_value **copy);
 BRAZE_API void braze_value_free(braze_value *value);
 
 BRAZE_API braze_kind braze_value_kind(const braze_value *value);
 BRAZE_API braze_dtype braze_value_dtype(const braze_value *value);
 BRAZE_API size_t braze_value_rank(const braze_value *value);
 BRAZE_API const int64_t *braze_value_dims(const braze_value *value);
+/* BRAZE_ON_DEVICE for a tensor in a GPU's memory. */
+BRAZE_API braze_place braze_value_place(const braze_value *value);
 /* Row-major elements; a device address when the value is on a GPU. */
 BRAZE_API const void *braze_value_data(const braze_value *value);
 /* An item of a sequence or a map, which lives as long as `value`; NULL past the last. */

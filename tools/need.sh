@@ -16,6 +16,7 @@ present() {
     openmpi-bin) command -v mpirun ;;
     qemu-user) command -v qemu-aarch64 ;;
     python3-venv) python3 -c 'import ensurepip, venv' ;;
+    python3-dev) test -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ;;
     *) command -v "$1" ;;
     esac >/dev/null 2>&1
 }

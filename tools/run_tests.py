@@ -119,7 +119,9 @@ class Sanitized:
 # Under compute-sanitizer, the child of a process that has used the GPU hangs.
 GPU_SUITES = [c_suite("C", BUILD, "-L", "gpu", "-LE", "slow"), python_suite("Python", "-m", "gpu", "-k", "not fork")]
 # The stand-in compiles each kernel with the system's compiler, which is too slow for the larger suites.
-STAND_IN_FILES = [f"tests/python/test_{name}.py" for name in ("design", "dlpack", "model", "session", "values")]
+STAND_IN_FILES = [
+    f"tests/python/test_{name}.py" for name in ("design", "dlpack", "dlpack_streams", "model", "session", "values")
+]
 SANITIZED_STAND_INS = "^test_(gpu_layer|fuser_structured)_hip_64"
 THREAD_TESTS = "pool|runtime$|thread|gpu_layer_cuda"
 
@@ -150,7 +152,13 @@ SUITES: dict[str, list[Suite | Sanitized]] = {
         ),
         python_suite(
             "Python, on the stand-in AMD GPU",
-            *("-m", "gpu", "tests/python/test_dlpack.py", "tests/python/test_session.py"),
+            *(
+                "-m",
+                "gpu",
+                "tests/python/test_dlpack.py",
+                "tests/python/test_dlpack_streams.py",
+                "tests/python/test_session.py",
+            ),
             BRAZE_LIBRARY_PATH=f"{BUILD}/stand_in/hip",
             STAND_IN_WAVE="64",
         ),

@@ -7,9 +7,9 @@ outputs = model.run({"x": array})
 import importlib
 from types import ModuleType
 
+from ._extension import CancelledError, Error
+from ._extension import c as _c
 from ._graph import Graph, convert
-from ._library import CancelledError, Error
-from ._library import version as _version
 from ._model import Model, load
 from ._session import GraphOptimizationLevel, InferenceSession, SessionOptions, get_available_providers
 from ._training import Trainer, rank, rank_count
@@ -34,7 +34,7 @@ __all__ = [
     "rank",
     "rank_count",
 ]
-__version__ = _version()
+__version__ = _c.version()
 
 
 def __getattr__(name: str) -> ModuleType:

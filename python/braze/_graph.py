@@ -1,7 +1,6 @@
 """Looking at a model's nodes, and writing them as a model again."""
 
 import copy
-import ctypes
 import json
 import os
 import threading
@@ -10,8 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from . import _library as c
-from . import _values
+from ._extension import c
 from ._model import Source
 from ._options import make_options
 
@@ -65,16 +63,16 @@ class Graph:
     ) -> None:
         options = make_options(init=init, memory_limit=memory_limit)
         if isinstance(path, str | os.PathLike):
-            self._handle = c.Handle(c.graph_free, c.graph_load, os.fsencode(path), options)
+            self._handle = c.graph_load(os.fsencode(path), options)
         elif isinstance(path, bytes | bytearray | memoryview):
-            data = bytes(path)
-            self._handle = c.Handle(c.graph_free, c.graph_load_bytes, data, len(data), options)
+            self._handle = c.graph_load_bytes(bytes(path), options)
         else:
             raise c.Error(f"the model is a {type(path).__name__}; expected a path or bytes")
         self._lock = threading.Lock()  # shared with its subgraphs, as the handle is
-        self._handle.borrowed = values = {name: _values.to_value(data, None) for name, data in (weights or {}).items()}
+        values = {name: c.input_value(name, data, None, set()) for name, data in (weights or {}).items()}
+        self._handle.kept = values
         for name, value in values.items():
-            c.check(c.graph_set_weight(self._handle, c.encode(name), value))
+            c.graph_set_weight(self._handle, name, value)
         self._choose([])
 
     def subgraph(self, nodes: Node | str | Iterable[Node | str]) -> "Graph":
@@ -109,7 +107,7 @@ class Graph:
         for name, example in (shapes or {}).items():
             settings += ["shape", f"{name}={_spell_shape(example)}"]
         with self._lock:
-            c.check(c.graph_save(self._handle, os.fsencode(path), c.names(settings)))
+            c.graph_save(self._handle, os.fsencode(path), settings)
 
     def _choose(self, choice: list[str]) -> None:
         self._choice = choice
@@ -126,10 +124,8 @@ class Graph:
         self.inputs, self.outputs = tuple(found["inputs"]), tuple(found["outputs"])
 
     def _describe(self, settings: Sequence[str]) -> str:
-        text = ctypes.c_char_p()
         with self._lock:
-            c.check(c.graph_describe(self._handle, c.names(settings), ctypes.byref(text)))
-            return c.decode(text.value or b"")
+            return c.graph_describe(self._handle, settings)
 
     def __repr__(self) -> str:
         return f"<braze.Graph of {len(self.nodes)} nodes: {', '.join(self.inputs)} -> {', '.join(self.outputs)}>"

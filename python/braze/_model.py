@@ -1,7 +1,6 @@
 """Loading a model and running it."""
 
 import contextlib
-import ctypes
 import json
 import os
 import threading
@@ -10,9 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from . import _interrupts, _values
-from . import _library as c
-from ._context import Context
+from ._extension import c
 from ._options import make_options
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -26,20 +23,19 @@ class Model:
     def __init__(self, handle: c.Handle) -> None:
         self._handle = handle
         self._contexts: weakref.WeakValueDictionary[int, c.Handle] = weakref.WeakValueDictionary()
-        self._info = json.loads(c.decode(c.model_info(handle)))
+        self._info = json.loads(c.model_info(handle))
         self._input_types = {entry["name"]: entry["type"] for entry in self._info["inputs"]}
-        sources = {name: c.model_state_source(handle, c.encode(name)) for name in self._input_types}
-        self._state = {name for name, source in sources.items() if source is not None}
-        outputs = ((entry["name"], c.encode(entry["name"])) for entry in self._info["outputs"])
-        self._outputs = tuple((name, key) for name, key in outputs if key not in sources.values())
+        sources = {name: c.model_state_source(handle, name) for name in self._input_types}
+        self._state = frozenset(name for name, source in sources.items() if source is not None)
+        self._outputs = tuple(entry["name"] for entry in self._info["outputs"] if entry["name"] not in sources.values())
         # A state belongs to the model, whichever thread runs it. Without one, each thread has a context.
         self._home = types.SimpleNamespace() if self._state else threading.local()
-        self._turn = threading.Lock()
+        self._turn = threading.RLock()  # a signal handler may run while it is held
 
     @property
     def device(self) -> str:
         """Such as "cpu (AVX2, 8 threads)" or "cuda:0 (NVIDIA H200)"."""
-        return c.decode(c.model_device(self._handle))
+        return c.model_device(self._handle)
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -49,19 +45,16 @@ class Model:
     @property
     def output_names(self) -> tuple[str, ...]:
         """Without those that become state."""
-        return tuple(name for name, _ in self._outputs)
+        return self._outputs
 
     def run(self, inputs: Mapping[str, object], outputs: Iterable[str] | None = None) -> dict[str, Any]:
         """Gives `outputs` by name, or else `output_names`: on the GPU if an input is there, or as NumPy arrays."""
-        if type(inputs) is not dict:
-            self._check_mapping(inputs)
-        wanted = self._outputs if outputs is None else [(name, c.encode(name)) for name in outputs]
+        given = inputs if type(inputs) is dict else self._as_dict(inputs)
+        wanted = self._outputs if outputs is None else tuple(outputs)
         if not self._state:
-            return self._own_context().run(inputs, wanted)
+            return c.run(self._context(), given, wanted, self._input_types, self._state, False)
         with self._turn:
-            context = self._own_context()
-            c.context_watch(context, _interrupts.should_stop if _interrupts.reach_this_thread() else None, None)
-            return context.run(inputs, wanted)
+            return c.run(self._context(), given, wanted, self._input_types, self._state, False)
 
     def cancel(self) -> None:
         """Makes the runs that other threads have in progress raise `CancelledError`."""
@@ -71,15 +64,16 @@ class Model:
     def reset(self) -> None:
         """Empties the state, so that the next run starts afresh. Plans are kept."""
         with self._turn:
-            c.context_reset(self._own_context())
+            c.context_reset(self._context())
 
     def clone(self) -> "Model":
         """Another model with the same weights in the same memory, and an empty state of its own."""
         return Model(self._handle)
 
-    def _check_mapping(self, inputs: object) -> None:
+    def _as_dict(self, inputs: object) -> dict[str, Any]:
         if not isinstance(inputs, Mapping):
             raise c.Error(f"the inputs are a {type(inputs).__name__}; expected a dict with keys {self.input_names}")
+        return dict(inputs)
 
     def gradients(
         self, inputs: Mapping[str, object], output_gradients: Mapping[str, object], wrt: str | Iterable[str]
@@ -88,49 +82,49 @@ class Model:
         names = [wrt] if isinstance(wrt, str) else list(wrt)
         if not isinstance(output_gradients, Mapping):
             raise c.Error(f"the output gradients are a {type(output_gradients).__name__}; expected a dict")
-        seeds = [self._input_value(name, data) for name, data in output_gradients.items()]
-        found = (ctypes.c_void_p * len(names))()
-        context = self._context()
-        with self._bind(inputs, c.context_set_input, context) as bound:
-            place = c.ON_DEVICE if any(map(_values.is_on_gpu, bound)) else c.ON_HOST
-            given = c.names(output_gradients), (ctypes.c_void_p * len(seeds))(*seeds)
-            c.check(c.context_gradients(context, len(seeds), *given, len(names), c.names(names), place, found))
-        values = [c.Handle.adopt(c.value_free, address) for address in found]
-        return {name: _values.from_value(value, value, place) for name, value in zip(names, values, strict=True)}
+        streams: set[int] = set()
+        seeds = [self._input_value(name, data, streams) for name, data in output_gradients.items()]
+        with self._turn if self._state else contextlib.nullcontext():
+            context = self._context()
+            with self._bind(inputs, streams, context, c.context_set_input, c.context_follow) as place:
+                found = c.context_gradients(context, output_gradients, seeds, names, place)
+        return {name: c.from_value(value) for name, value in zip(names, found, strict=True)}
 
     @contextlib.contextmanager
     def _bind(
-        self, inputs: Mapping[str, object], set_input: Callable[..., int], target: c.Handle
-    ) -> Iterator[Iterable[c.Handle]]:
-        """Sets the inputs of a context or a trainer for a while."""
-        self._check_mapping(inputs)
-        bound: dict[bytes, c.Handle] = {}
+        self,
+        inputs: Mapping[str, object],
+        other_streams: set[int],
+        target: c.Handle,
+        set_input: Callable[[c.Handle, str, c.Handle | None], None],
+        follow: Callable[[c.Handle, int], None],
+    ) -> Iterator[int]:
+        """Sets the inputs of a context or a trainer for a while, and has it follow their streams and `other_streams`.
+
+        Gives the place for results: the GPU if an input is there.
+        """
+        streams: set[int] = set()
+        bound: dict[str, c.Handle] = {}
         try:
-            for name, data in inputs.items():
-                key, value = c.encode(name), self._input_value(name, data)
-                c.check(set_input(target, key, value))
-                bound[key] = value
-            yield bound.values()
+            for name, data in self._as_dict(inputs).items():
+                value = self._input_value(name, data, streams)
+                set_input(target, name, value)
+                bound[name] = value
+            for stream in streams | other_streams:
+                follow(target, stream)
+            yield c.ON_DEVICE if streams else c.ON_HOST
         finally:
-            for key in bound:
-                set_input(target, key, None)
+            for name in bound:
+                set_input(target, name, None)
 
-    def _input_value(self, name: str, data: object) -> c.Handle:
-        return _values.input_value(name, data, self._input_types.get(name))
-
-    def _own_context(self) -> Context:
-        context: Context | None = getattr(self._home, "context", None)
-        if context is None:
-            context = self._home.context = Context(self._handle, self._input_types, self._state)
-            self._contexts[id(context)] = context
-            if _interrupts.reach_this_thread() and not self._state:
-                c.context_watch(context, _interrupts.should_stop, None)
-        return context
+    def _input_value(self, name: str, data: object, streams: set[int]) -> c.Handle:
+        return c.input_value(name, data, self._input_types.get(name), streams)
 
     def _context(self) -> c.Handle:
-        """For calling the library directly."""
-        context = self._own_context()
-        context.unset_inputs()
+        context: c.Handle | None = getattr(self._home, "context", None)
+        if context is None:
+            context = self._home.context = c.context_create(self._handle)
+            self._contexts[id(context)] = context
         return context
 
     def _required_inputs(self) -> list[Any]:
@@ -199,8 +193,7 @@ def load(
         overwrite=overwrite,
     )
     if isinstance(path, str | os.PathLike):
-        return Model(c.Handle(c.model_free, c.model_load, os.fsencode(path), options))
+        return Model(c.model_load(os.fsencode(path), options))
     if isinstance(path, bytes | bytearray | memoryview):
-        data = bytes(path)
-        return Model(c.Handle(c.model_free, c.model_load_bytes, data, len(data), options))
+        return Model(c.model_load_bytes(bytes(path), options))
     raise c.Error(f"the model is a {type(path).__name__}; expected a path, or bytes such as SerializeToString() gives")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 
-from . import _library as c
+from ._extension import c
 
 
 def _text(setting: object) -> str:
@@ -22,12 +22,12 @@ def _text(setting: object) -> str:
 
 def make_options(**settings: object) -> c.Handle:
     """None leaves an option as it is. Each entry of `node_engines` is set by itself."""
-    options = c.Handle(c.options_free, c.options_create)
+    options = c.options_create()
     for name, setting in settings.items():
         if name == "node_engines" and isinstance(setting, Mapping):
             texts = [f"{node}={_text(own)}" for node, own in setting.items()]
         else:
             texts = [] if setting is None else [_text(setting)]
         for text in texts:
-            c.check(c.options_set(options, c.encode(name.replace("_", "-")), c.encode(text)))
+            c.options_set(options, name.replace("_", "-"), text)
     return options

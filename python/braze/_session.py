@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from . import _library as c
 from . import _values
+from ._extension import c
 from ._model import Model, Source, load
 
 _PROVIDERS = {"cuda": "CUDAExecutionProvider", "hip": "ROCMExecutionProvider", "cpu": "CPUExecutionProvider"}
@@ -115,7 +115,6 @@ class InferenceSession:
         self._model = (
             _load_on_first(path_or_bytes, providers, **settings) if providers else load(path_or_bytes, **settings)
         )
-        self._output_names = self._model.output_names
         inputs = self._model._info["inputs"]
         self._tensor_types = {entry["name"]: entry["type"] for entry in inputs if entry["kind"] == "tensor"}
 
@@ -136,8 +135,10 @@ class InferenceSession:
     ) -> list[Any]:
         if list in map(type, input_feed.values()):
             input_feed = {name: self._as_input(name, data) for name, data in input_feed.items()}
-        outputs = self._model.run(input_feed, output_names or None)
-        return [outputs[name] for name in output_names or self._output_names]
+        model = self._model
+        given = input_feed if type(input_feed) is dict else model._as_dict(input_feed)
+        wanted = tuple(output_names) if output_names else model._outputs
+        return c.run(model._context(), given, wanted, model._input_types, model._state, True)
 
     def _as_input(self, name: str, data: object) -> object:
         """onnxruntime takes nested lists for a tensor."""

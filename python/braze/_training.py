@@ -1,6 +1,5 @@
 """Training a model."""
 
-import ctypes
 import itertools
 import os
 import threading
@@ -8,18 +7,18 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from . import _library as c
+from ._extension import c
 from ._model import Model, Source, load
 
 
 def rank() -> int:
     """This process's number in a job that mpirun started, or 0. docs/distributed.md describes such jobs."""
-    return int(c.rank())
+    return c.rank()
 
 
 def rank_count() -> int:
     """How many processes that job has, or 1."""
-    return int(c.rank_count())
+    return c.rank_count()
 
 
 class Trainer:
@@ -80,8 +79,8 @@ class Trainer:
         }
         words = [str(word) for setting in settings.items() if setting[1] is not None for word in setting]
         self._model = model if isinstance(model, Model) else load(model, **options)
-        self._handle = c.Handle(c.trainer_free, c.trainer_create, self._model._handle, c.names(words))
-        self._lock = threading.Lock()
+        self._handle = c.trainer_create(self._model._handle, words)
+        self._lock = threading.RLock()  # a signal handler may run while it is held
         if not also_train and self.untrained:
             warnings.warn(f"not trained, unless also_train names them: {', '.join(self.untrained)}", stacklevel=2)
 
@@ -90,13 +89,13 @@ class Trainer:
         """The float tensors that are left as they are, since they are not known to be parameters."""
         with self._lock:
             names = (c.trainer_untrained_name(self._handle, i) for i in itertools.count())
-            return [c.decode(name) for name in itertools.takewhile(bool, names)]
+            return list(iter(lambda: next(names), None))
 
     @property
     def steps(self) -> int:
         """The updates so far, with those of a loaded checkpoint."""
         with self._lock:
-            return int(c.trainer_steps(self._handle))
+            return c.trainer_steps(self._handle)
 
     def step(self, inputs: Mapping[str, object], labels: object = None) -> float:
         """Updates the weights once, and gives the loss before that. If it is not finite, this only raises."""
@@ -117,16 +116,17 @@ class Trainer:
     def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
         self._use_file(c.trainer_load_checkpoint, path)
 
-    def _loss(self, call: Callable[..., int], inputs: Mapping[str, object], labels: object) -> float:
-        value = None if labels is None else self._model._input_value("labels", labels)
-        loss = ctypes.c_double()
-        with self._lock, self._model._bind(inputs, c.trainer_set_input, self._handle):
-            c.check(call(self._handle, value, loss))
-        return loss.value
+    def _loss(
+        self, call: Callable[[c.Handle, c.Handle | None], float], inputs: Mapping[str, object], labels: object
+    ) -> float:
+        streams: set[int] = set()
+        value = None if labels is None else self._model._input_value("labels", labels, streams)
+        with self._lock, self._model._bind(inputs, streams, self._handle, c.trainer_set_input, c.trainer_follow):
+            return call(self._handle, value)
 
-    def _use_file(self, call: Callable[..., int], path: str | os.PathLike[str]) -> None:
+    def _use_file(self, call: Callable[[c.Handle, bytes], None], path: str | os.PathLike[str]) -> None:
         with self._lock:
-            c.check(call(self._handle, os.fsencode(path)))
+            call(self._handle, os.fsencode(path))
 
     def __reduce__(self) -> str:
         raise TypeError("a braze.Trainer cannot be pickled or copied; save a checkpoint")

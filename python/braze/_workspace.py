@@ -1,23 +1,21 @@
 """Caffe2's workspaces and jobs."""
 
-import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _interrupts, _values
-from . import _library as c
+from ._extension import c
 from ._graph import Format, Graph
 from ._model import Source
 from ._options import make_options
 
 
-def _listed(item: Callable[..., bytes | None], *owners: object) -> list[bytes]:
+def _listed(item: Callable[..., str | None], *owners: object) -> list[str]:
     """What a C function gives for each index, up to its NULL."""
     items = (item(*owners, index) for index in itertools.count())
     return list(iter(lambda: next(items), None))
@@ -34,31 +32,33 @@ class Workspace:
     __module__ = "braze"
 
     def __init__(self, device: str = "auto", **options: Any) -> None:
-        self._handle = c.Handle(c.workspace_free, c.workspace_create, make_options(device=device, **options))
+        self._handle = c.workspace_create(make_options(device=device, **options))
         self._lock = threading.RLock()
 
     def feed(self, name: str, array: object) -> None:
         """Copies an array, or any DLPack tensor, into a blob."""
-        value = _values.input_value(name, np.asarray(array) if isinstance(array, list | tuple) else array, None)
+        streams: set[int] = set()
+        value = c.input_value(name, np.asarray(array) if isinstance(array, list | tuple) else array, None, streams)
         with self._lock:
-            c.check(c.workspace_feed(self._handle, c.encode(name), value))
+            for stream in streams:
+                c.workspace_follow(self._handle, stream)
+            c.workspace_feed(self._handle, name, value)
 
     def fetch(self, name: str, real: bool = False) -> NDArray[Any]:
         """A copy of a blob. A quantised one gives its codes, or with `real` the numbers that they stand for."""
-        with self._running():
-            value = c.Handle(c.value_free, c.workspace_fetch, self._handle, c.encode(name), real, c.ON_HOST)
+        with self._lock:
+            value = c.workspace_fetch(self._handle, name, bool(real), c.ON_HOST)
         if c.value_kind(value) != c.TENSOR:
             raise c.Error(f'blob "{name}" is not a tensor')
-        return np.array(_values.from_value(value, value, c.ON_HOST))
+        return np.array(c.from_value(value))
 
     def run(self, net: Source) -> None:
         """Runs a net, or loads a checkpoint, from a file or from its bytes. A failure changes no blob."""
-        with self._running():
+        with self._lock:
             if isinstance(net, str | os.PathLike):
-                c.check(c.workspace_run(self._handle, os.fsencode(net)))
+                c.workspace_run(self._handle, os.fsencode(net))
             elif isinstance(net, bytes | bytearray | memoryview):
-                data = bytes(net)
-                c.check(c.workspace_run_bytes(self._handle, data, len(data)))
+                c.workspace_run_bytes(self._handle, bytes(net))
             else:
                 raise c.Error(f"the net is a {type(net).__name__}; expected a path, or bytes")
 
@@ -69,12 +69,12 @@ class Workspace:
     def blobs(self) -> list[str]:
         """The names, in the order of their making."""
         with self._lock:
-            return [c.decode(name) for name in _listed(c.workspace_blob_name, self._handle)]
+            return _listed(c.workspace_blob_name, self._handle)
 
     def counters(self) -> dict[str, int]:
         """The Put operators' counters, by their keys."""
         with self._lock:
-            keys = map(c.decode, _listed(c.workspace_counter_name, self._handle))
+            keys = _listed(c.workspace_counter_name, self._handle)
             return {key: self.fetch(key).item() for key in keys}
 
     def export(
@@ -96,13 +96,6 @@ class Workspace:
         to = to or ("onnx" if os.fspath(out).endswith(".onnx") else "caffe2")
         Graph(net, weights=weights).save(out, to=to, shapes=shapes)
 
-    @contextlib.contextmanager
-    def _running(self) -> Iterator[c.Handle]:
-        """Takes this thread's turn for a call that Ctrl-C may stop."""
-        with self._lock:
-            c.workspace_watch(self._handle, _interrupts.should_stop if _interrupts.reach_this_thread() else None, None)
-            yield self._handle
-
     def __reduce__(self) -> str:
         raise TypeError("a braze.Workspace cannot be pickled or copied; run a net that saves its blobs")
 
@@ -113,28 +106,30 @@ class Job:
     __module__ = "braze"
 
     def __init__(self) -> None:
-        self._handle = c.Handle(c.job_free, c.job_create)
+        self._handle = c.job_create()
         self._lock = threading.Lock()
 
     def add(self, net: str | os.PathLike[str], node: str | None = None) -> None:
         """Places a net's file on `node`, or else each operator on its `node_name`. One with none runs on every node."""
         with self._lock:
-            c.check(c.job_add(self._handle, os.fsencode(net), None if node is None else c.encode(node)))
+            c.job_add(self._handle, os.fsencode(net), node)
 
     def nodes(self) -> list[str]:
         """By rank, which is the order of their first mention."""
         with self._lock:
-            return [c.decode(node) for node in _listed(c.job_node, self._handle)]
+            return _listed(c.job_node, self._handle)
 
     def nets(self, node: str) -> list[str]:
         """The files that a node runs, in order."""
         with self._lock:
-            return [os.fsdecode(path) for path in _listed(c.job_net, self._handle, c.encode(node))]
+            return [
+                os.fsdecode(path.encode("utf-8", "surrogateescape")) for path in _listed(c.job_net, self._handle, node)
+            ]
 
     def run(self, workspace: Workspace) -> None:
         """Runs the nets of this process's node, once each."""
-        with self._lock, workspace._running() as handle:
-            c.check(c.job_run(self._handle, handle))
+        with self._lock, workspace._lock:
+            c.job_run(self._handle, workspace._handle)
 
     def __reduce__(self) -> str:
         raise TypeError("a braze.Job cannot be pickled or copied; build it in each process")

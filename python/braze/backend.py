@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from ._library import Error
+from ._extension import Error
 from ._model import Model, load
 from ._session import has_device
 

@@ -75,6 +75,9 @@ static bool read_tensor(const dl_managed *managed, bz_tensor *tensor, bz_error *
         return false;
     char *data = managed->tensor.data ? (char *)managed->tensor.data + managed->tensor.byte_offset : NULL;
     bz_tensor given = *tensor = bz_tensor_dense(type, managed->tensor.rank, managed->tensor.shape, data);
+    if (!data && bz_tensor_count(&given))
+        return bz_fail(err, BRAZE_BAD_INPUT, "a tensor of shape %s has no data",
+                       bz_dims_label(given.rank, given.dims).text);
     for (int axis = 0; managed->tensor.strides && axis < given.rank; axis++)
         given.strides[axis] = managed->tensor.strides[axis];
     return bz_tensor_is_dense(&given) ||

@@ -65,6 +65,10 @@ size_t braze_value_rank(const braze_value *value) { return value ? (size_t)value
 const int64_t *braze_value_dims(const braze_value *value) { return value ? value->tensor.dims : NULL; }
 const void *braze_value_data(const braze_value *value) { return value ? value->tensor.data : NULL; }
 
+braze_place braze_value_place(const braze_value *value) {
+    return value && value->location.kind != BZ_MEMORY_HOST ? BRAZE_ON_DEVICE : BRAZE_ON_HOST;
+}
+
 braze_value *braze_value_item(const braze_value *value, size_t index) {
     return value && index < value->item_count ? value->items[index] : NULL;
 }

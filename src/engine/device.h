@@ -37,6 +37,11 @@ typedef struct bz_device_calls {
     void (*recording_destroy)(bz_stream *stream, bz_recording *recording);
     /* Makes what comes later on one stream wait for what is now on the other, which is the vendor's own. */
     bool (*order)(bz_stream *stream, void *other, bool other_first, bz_error *err);
+    /* Makes `*event`, which is created if NULL, stand for the work that is now on the vendor's stream `other`. */
+    bool (*event_record)(bz_device *device, void **event, void *other, bz_error *err);
+    /* Makes what comes later on `stream` wait for that work. With NULL, this thread waits. */
+    bool (*event_wait)(bz_device *device, void *event, bz_stream *stream, bz_error *err);
+    void (*event_destroy)(bz_device *device, void *event);
 } bz_device_calls;
 
 struct bz_device {

@@ -8,12 +8,22 @@ enum {
     SPARE_BYTES = 4 << 20, /* so that a mix of small shapes keeps its addresses, and thus its recordings */
 };
 
+/* A stream of the host program's that has used a buffer. */
+typedef struct reader {
+    void *stream; /* only compared, since it may be gone */
+    void *event;
+    bool is_pending;
+} reader;
+
 typedef struct buffer {
     bz_buffers *home;
     void *data;
     size_t bytes, serial;
     atomic_int values;   /* that lie in it */
     struct buffer *next; /* among the idle, the latest first */
+    BZ_LIST(reader) readers;
+    atomic_bool has_readers; /* that nothing has waited for yet */
+    bool is_retired;         /* one of them could not be tracked */
 } buffer;
 
 struct bz_buffers {
@@ -23,13 +33,42 @@ struct bz_buffers {
     buffer *idle;
     size_t made, lent, lent_bytes, peak_bytes;
     bool is_closed;
+    bz_stream *stream; /* the context's, until it closes */
+    pthread_mutex_t copy_lock;
+    bz_stream *copy_stream; /* made for the first copy, since the context's belongs to its thread */
 };
 
-bz_buffers *bz_buffers_create(braze_model *model, bz_device *device, bz_error *err) {
+bz_buffers *bz_buffers_create(braze_model *model, bz_stream *stream, bz_error *err) {
     bz_buffers *buffers = bz_allocate(1, sizeof *buffers, err);
     if (buffers)
-        *buffers = (bz_buffers){bz_runtime_retain(model), device, PTHREAD_MUTEX_INITIALIZER};
+        *buffers = (bz_buffers){bz_runtime_retain(model), stream->device, PTHREAD_MUTEX_INITIALIZER, .stream = stream,
+                                .copy_lock = PTHREAD_MUTEX_INITIALIZER};
     return buffers;
+}
+
+/* Makes `stream`, or with NULL this thread, wait for the readers. */
+static bool follow_readers(buffer *b, bz_stream *stream, bz_error *err) {
+    bz_device *device = b->home->device;
+    for (size_t i = 0; i < b->readers.count; i++) {
+        reader *r = &b->readers.items[i];
+        if (r->is_pending && !device->calls->event_wait(device, r->event, stream, err))
+            return false;
+        r->is_pending = false;
+    }
+    atomic_store_explicit(&b->has_readers, false, memory_order_relaxed);
+    return true;
+}
+
+/* The vendors' own release waits for the device, which covers a reader that could not be tracked. */
+static void destroy(buffer *b) {
+    bz_device *device = b->home->device;
+    bz_error ignored;
+    follow_readers(b, NULL, &ignored);
+    for (size_t i = 0; i < b->readers.count; i++)
+        device->calls->event_destroy(device, b->readers.items[i].event);
+    device->calls->release(device, b->data, false);
+    bz_free(b->readers.items);
+    bz_free(b);
 }
 
 /* Keeps the latest idle buffers, up to `limit` bytes. */
@@ -40,8 +79,7 @@ static void trim(bz_buffers *buffers, size_t limit) {
     while (*link) {
         buffer *b = *link;
         *link = b->next;
-        buffers->device->calls->release(buffers->device, b->data, false);
-        bz_free(b);
+        destroy(b);
     }
 }
 
@@ -52,6 +90,9 @@ static void unlock(bz_buffers *buffers) {
     bz_unlock(&buffers->lock);
     if (!is_finished)
         return;
+    if (buffers->copy_stream)
+        buffers->device->calls->stream_destroy(buffers->copy_stream);
+    pthread_mutex_destroy(&buffers->copy_lock);
     pthread_mutex_destroy(&buffers->lock);
     bz_runtime_release(buffers->model);
     bz_free(buffers);
@@ -71,10 +112,14 @@ static void give_back(void *owner) {
     if (atomic_fetch_sub_explicit(&b->values, 1, memory_order_acq_rel) > 1)
         return;
     bz_lock(&buffers->lock);
-    b->next = buffers->idle;
-    buffers->idle = b;
     buffers->lent--;
     buffers->lent_bytes -= b->bytes;
+    if (b->is_retired) {
+        destroy(b);
+    } else {
+        b->next = buffers->idle;
+        buffers->idle = b;
+    }
     unlock(buffers);
 }
 
@@ -115,7 +160,8 @@ static braze_value *lend(buffer *b, braze_value *value) {
     return value;
 }
 
-braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t capacity, bz_error *err) {
+static braze_value *take(bz_buffers *buffers, bz_stream *stream, const bz_tensor *like, size_t capacity,
+                         bz_error *err) {
     size_t bytes =
         (size_t)bz_round_up(bz_max(bz_max((int64_t)capacity, (int64_t)bz_tensor_bytes(like)), 1), BZ_ALIGNMENT);
     braze_value *value = bz_value_borrow(like, err);
@@ -134,18 +180,21 @@ braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t 
         buffers->peak_bytes = buffers->lent_bytes > buffers->peak_bytes ? buffers->lent_bytes : buffers->peak_bytes;
     }
     bz_unlock(&buffers->lock);
-    if (!b) {
-        bz_value_release(value);
-        return NULL;
-    }
-    return lend(b, value);
+    if (b && lend(b, value) && follow_readers(b, stream, err))
+        return value;
+    bz_value_release(value);
+    return NULL;
+}
+
+braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t capacity, bz_error *err) {
+    return take(buffers, buffers->stream, like, capacity, err);
 }
 
 bool bz_is_buffer(const braze_value *value) { return value->release == give_back; }
 
 size_t bz_buffer_room(const bz_buffers *buffers, const braze_value *value) {
     buffer *b = bz_is_buffer(value) ? value->owner : NULL;
-    return b && b->home == buffers && atomic_load(&b->values) == 1 ? b->bytes : 0;
+    return b && b->home == buffers && atomic_load(&b->values) == 1 && !atomic_load(&b->has_readers) ? b->bytes : 0;
 }
 
 void bz_buffer_outgrown(bz_buffers *buffers, const braze_value *value) {
@@ -160,4 +209,46 @@ void bz_buffer_outgrown(bz_buffers *buffers, const braze_value *value) {
 braze_value *bz_buffer_share(const braze_value *value, const bz_tensor *like, bz_error *err) {
     braze_value *shared = bz_value_borrow(like, err);
     return shared ? lend(value->owner, shared) : NULL;
+}
+
+bool bz_buffer_reuse_after(const braze_value *value, void *other, bz_error *err) {
+    buffer *b = value->owner;
+    bz_device *device = b->home->device;
+    bz_lock(&b->home->lock);
+    size_t at = 0;
+    while (at < b->readers.count && b->readers.items[at].is_pending && b->readers.items[at].stream != other)
+        at++;
+    bool done = (at < b->readers.count || bz_push(&b->readers, err, (reader){0})) &&
+                device->calls->event_record(device, &b->readers.items[at].event, other, err);
+    if (done)
+        b->readers.items[at] = (reader){other, b->readers.items[at].event, true};
+    b->is_retired |= !done;
+    atomic_store(&b->has_readers, true);
+    bz_unlock(&b->home->lock);
+    return done;
+}
+
+braze_value *bz_buffer_copy(const braze_value *value, braze_place place, void *other, bz_error *err) {
+    bz_buffers *buffers = ((buffer *)value->owner)->home;
+    const bz_device_calls *calls = buffers->device->calls;
+    const bz_tensor *t = &value->tensor;
+    size_t bytes = bz_tensor_bytes(t);
+    braze_value *copy = NULL;
+    if (!bz_device_enter(buffers->device, err))
+        return NULL;
+    bz_budget_use(bz_runtime_budget(buffers->model));
+    bz_lock(&buffers->copy_lock);
+    if (!buffers->copy_stream)
+        buffers->copy_stream = calls->stream_create(buffers->device, err);
+    bz_stream *stream = buffers->copy_stream;
+    if (stream && calls->order(stream, other, true, err))
+        copy =
+            place == BRAZE_ON_HOST ? bz_value_create(t->type, t->rank, t->dims, err) : take(buffers, stream, t, 0, err);
+    bz_direction direction = place == BRAZE_ON_HOST ? BZ_DEVICE_TO_HOST : BZ_WITHIN_DEVICE;
+    bool done = copy && (!bytes || calls->copy(stream, copy->tensor.data, t->data, bytes, direction, err)) &&
+                calls->wait(stream, err);
+    bz_unlock(&buffers->copy_lock);
+    if (!done)
+        bz_value_release(copy);
+    return done ? copy : NULL;
 }

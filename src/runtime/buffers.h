@@ -7,17 +7,22 @@
 
 typedef struct bz_buffers bz_buffers;
 
-/* Keeps `model`, which owns the device, alive until the last buffer is back. */
-bz_buffers *bz_buffers_create(braze_model *model, bz_device *device, bz_error *err);
+/* For buffers that are written on `stream`. Keeps `model`, which owns the device, alive until the last one is back. */
+bz_buffers *bz_buffers_create(braze_model *model, bz_stream *stream, bz_error *err);
 void bz_buffers_close(bz_buffers *buffers);
 /* An uninitialised tensor of the type and dimensions of `like`, in a buffer of at least `capacity` bytes. */
 braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t capacity, bz_error *err);
 bool bz_is_buffer(const braze_value *value);
-/* The size of the buffer, if it is one of these and `value` has it to itself; else 0. */
+/* The size of the buffer, if it is one of these and `value` has it to itself, with no other stream using it; else 0. */
 size_t bz_buffer_room(const bz_buffers *buffers, const braze_value *value);
 /* A tensor of the type and dimensions of `like` in the buffer of `value`, which must have the room. */
 braze_value *bz_buffer_share(const braze_value *value, const bz_tensor *like, bz_error *err);
 /* Once idle it is the last choice of its size, so that the tensors of later runs stay where they are. */
 void bz_buffer_outgrown(bz_buffers *buffers, const braze_value *value);
+/* Whoever takes the GPU buffer of `value` next first waits for the work that is now on the vendor's stream `other`.
+ * After a failure the buffer is never taken again. */
+bool bz_buffer_reuse_after(const braze_value *value, void *other, bz_error *err);
+/* A finished copy of a value in a GPU buffer, made after the work that is now on `other`. Any thread may ask. */
+braze_value *bz_buffer_copy(const braze_value *value, braze_place place, void *other, bz_error *err);
 
 #endif

@@ -36,7 +36,7 @@ braze_context *bz_context_create(braze_model *model, bz_error *err) {
     const bz_source_graph *graph = main_graph(context);
     bool done = bz_device_enter(model->device, err) &&
                 (context->stream = model->device->calls->stream_create(model->device, err)) &&
-                (context->buffers = bz_buffers_create(model, model->device, err)) &&
+                (context->buffers = bz_buffers_create(model, context->stream, err)) &&
                 (context->inputs = bz_allocate((size_t)graph->inputs.count, sizeof(braze_value *), err)) &&
                 (context->is_state = bz_allocate((size_t)graph->inputs.count, sizeof(bool), err)) &&
                 (context->slots = bz_allocate((size_t)model->source->value_count, sizeof(braze_value *), err));

@@ -78,12 +78,12 @@ def listed_by(failure):
 
 def option_lines():
     import braze
-    from braze import _library as c
+    from braze._extension import c
 
-    options = c.Handle(c.options_free, c.options_create)
-    yield from (f"option {name}" for name in listed_by(lambda: c.check(c.options_set(options, b"?", b""))))
+    options = c.options_create()
+    yield from (f"option {name}" for name in listed_by(lambda: c.options_set(options, "?", "")))
     model = braze.load(ROOT / "tests/fuzz/seeds/model/attention.onnx", device="cpu", cache="off")
-    names = listed_by(lambda: c.Handle(c.trainer_free, c.trainer_create, model._handle, c.names(["?", ""])))
+    names = listed_by(lambda: c.trainer_create(model._handle, ["?", ""]))
     yield from (f"trainer setting {name}" for name in names)
     for path in (ROOT / "src").rglob("*.c"):
         yield from (f"variable {name}" for name in re.findall(r'\("(BRAZE_\w+)"\)', path.read_text()))

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import braze
-from braze import _library, _values
+from braze._extension import c
 
 NEGATE = graphs.model("(float[] x) => (float[] y) { y = Neg(x) }")
 
@@ -56,8 +56,8 @@ def test_a_host_tensor_goes_in(producer, view, device):
 def test_an_input_is_shared_and_then_given_back(producer):
     x = graphs.random(5)
     watched = weakref.ref(x)
-    value = _values.to_value(producer(x), None)
-    assert _library.value_data(value) == x.ctypes.data
+    value = c.input_value("x", producer(x), None, set())
+    assert c.value_data(value) == x.ctypes.data
     del x
     assert watched() is not None
     del value
@@ -69,12 +69,12 @@ def test_a_result_outlives_its_lender(producer):
     """Uses a host value, so that the lending is tested without a GPU too."""
     model = braze.load(NEGATE, device="cpu")
     model.run({"x": graphs.random(2, 3)})
-    value = _library.Handle(_library.value_free, _library.context_get_output, model._context(), b"y", _library.ON_HOST)
-    tensor = braze.DeviceTensor(value, value)
+    value = c.context_get_output(model._context(), "y", c.ON_HOST)
+    tensor = braze.DeviceTensor(value)
     assert (tensor.shape, tensor.dtype) == ((2, 3), np.float32)
     producer(tensor).__dlpack__()  # a capsule that nobody takes
     shared = np.from_dlpack(producer(tensor))
-    assert shared.ctypes.data == _library.value_data(value)
+    assert shared.ctypes.data == c.value_data(value)
     del model, value, tensor
     gc.collect()
     np.testing.assert_array_equal(shared, -graphs.random(2, 3))
@@ -82,8 +82,73 @@ def test_a_result_outlives_its_lender(producer):
 
 def fetch(model, place):
     """The last run's output, wherever it is wanted: a way to and from the GPU that needs no other library."""
-    value = _library.Handle(_library.value_free, _library.context_get_output, model._context(), b"y", place)
-    return _values.from_value(value, value, place)
+    return c.from_value(c.context_get_output(model._context(), "y", place))
+
+
+def lent(device):
+    """A model, and its output for `graphs.random(2, 3)` as a DeviceTensor, which on the CPU wraps host memory."""
+    model = braze.load(NEGATE, device=device)
+    model.run({"x": graphs.random(2, 3)})
+    return model, braze.DeviceTensor(c.context_get_output(model._context(), "y", c.ON_DEVICE))
+
+
+@pytest.mark.parametrize("max_version", [None, (1, 0)])
+def test_a_capsule_that_dies_with_an_exception_on_its_way_keeps_it_and_frees_the_tensor(max_version, device):
+    model, tensor = lent(device)
+    address = c.value_data(tensor._value)
+    with pytest.raises(ZeroDivisionError):
+        print(tensor.__dlpack__(max_version=max_version), 1 / 0)
+    del tensor
+    model.run({"x": graphs.random(2, 3)})
+    assert c.value_data(c.context_get_output(model._context(), "y", c.ON_DEVICE)) == address
+
+
+@pytest.mark.gpu
+def test_a_consumers_refusal_reaches_the_caller():
+    with pytest.raises((BufferError, RuntimeError), match="device"):
+        np.from_dlpack(lent("gpu")[1])
+
+
+@pytest.mark.parametrize("copy", [None, True])
+def test_a_consumer_may_ask_for_the_cpu(copy, device):
+    tensor = lent(device)[1]
+    array = np.from_dlpack(tensor, device="cpu", copy=copy)
+    np.testing.assert_array_equal(array, -graphs.random(2, 3), strict=True)
+    assert (array.ctypes.data == c.value_data(tensor._value)) == (device == "cpu" and not copy)
+
+
+@pytest.mark.gpu
+def test_a_copy_stays_on_the_gpu_and_what_cannot_be_done_is_refused():
+    model, tensor = lent("gpu")
+
+    class Copier(Producer):
+        def __dlpack__(self, **options):
+            return self.tensor.__dlpack__(**options, copy=True)
+
+    streams = set()
+    assert c.value_data(c.input_value("x", Copier(tensor), None, streams)) != c.value_data(tensor._value)
+    assert streams == {0}
+    y = model.run({"x": Copier(tensor)})["y"]
+    np.testing.assert_array_equal(np.from_dlpack(y, device="cpu"), graphs.random(2, 3))
+    with pytest.raises(BufferError, match="without a copy"):
+        tensor.__dlpack__(dl_device=(1, 0), copy=False)
+    with pytest.raises(BufferError, match=r"not to \(2, 7\)"):
+        tensor.__dlpack__(dl_device=(2, 7))
+
+
+def test_a_pytorch_tensor_goes_in_without_its_python_methods():
+    torch = pytest.importorskip("torch", minversion="2.10")
+
+    class Silent(torch.Tensor):
+        def __dlpack__(self, **options):
+            raise AssertionError("the C exchange functions were not used")
+
+    x = torch.randn(4, 6)
+    y = braze.load(NEGATE, device="cpu").run({"x": x.as_subclass(Silent)})["y"]
+    np.testing.assert_array_equal(y, -x.numpy())
+    np.testing.assert_array_equal(braze.load(NEGATE, device="cpu").run({"x": x.T})["y"], -x.numpy().T)
+    with pytest.raises(braze.Error, match='input "x"'):
+        braze.load(NEGATE, device="cpu").run({"x": x.to_sparse()})
 
 
 @pytest.mark.gpu
@@ -91,12 +156,11 @@ def fetch(model, place):
 def test_a_gpu_result_feeds_the_next_run(producer):
     model, x = braze.load(NEGATE, device="gpu"), graphs.random(3, 5)
     model.run({"x": x})
-    y = model.run({"x": producer(fetch(model, _library.ON_DEVICE))})["y"]
+    y = model.run({"x": producer(fetch(model, c.ON_DEVICE))})["y"]
     place = (2 if model.device.startswith("cuda") else 10, 0)
     assert (type(y), y.shape, y.__dlpack_device__()) == (braze.DeviceTensor, (3, 5), place)
-    _values.input_value("x", producer(y), None, waits=True)
     model.run({"x": producer(y)})
-    np.testing.assert_array_equal(fetch(model, _library.ON_HOST), -x)
+    np.testing.assert_array_equal(fetch(model, c.ON_HOST), -x)
     with pytest.raises(braze.Error, match="GPU"):
         braze.load(NEGATE, device="cpu").run({"x": y})
 
@@ -128,15 +192,15 @@ def test_a_run_waits_for_the_producer(own_stream, torch):
 @pytest.mark.gpu
 def test_a_run_is_enqueued_in_the_callers_stream(torch):
     model, x, stream = braze.load(NEGATE, device="cuda"), torch.zeros(1000, device="cuda"), torch.cuda.Stream()
-    context, value = model._context(), model._input_value("x", x)
-    _library.check(_library.context_set_input(context, b"x", value))
+    context, value = model._context(), model._input_value("x", x, set())
+    c.context_set_input(context, "x", value)
     with torch.cuda.stream(stream):
         for number in range(4):  # the first turns plan, record and allocate, any of which may wait
             stream.synchronize()
             torch.cuda._sleep(200_000_000)
             x.fill_(number)
-            _library.check(_library.context_enqueue(context, stream.cuda_stream))
-            y = fetch(model, _library.ON_DEVICE)
+            c.context_enqueue(context, stream.cuda_stream)
+            y = fetch(model, c.ON_DEVICE)
             is_pending = not stream.query()
             assert torch.from_dlpack(y).eq(-number).all()
     assert is_pending
@@ -146,10 +210,12 @@ def test_a_run_is_enqueued_in_the_callers_stream(torch):
 def test_a_fault_in_an_enqueued_run_fails_the_wait():
     model = braze.load(graphs.model("(float[2] x, int64[1] at) => (float[1] y) { y = Gather(x, at) }"), device="gpu")
     context = model._context()
-    with model._bind({"x": graphs.random(2), "at": np.array([2])}, _library.context_set_input, context):
-        _library.check(_library.context_enqueue(context, None))
+    with model._bind(
+        {"x": graphs.random(2), "at": np.array([2])}, set(), context, c.context_set_input, c.context_follow
+    ):
+        c.context_enqueue(context, 0)
         with pytest.raises(braze.Error, match="out of range"):
-            _library.check(_library.context_wait(context))
+            c.context_wait(context)
 
 
 @pytest.mark.gpu

@@ -12,7 +12,7 @@ LAYERS = [
     {"runtime"},
     {"train", "workspace", "convert"},
     {"api"},
-    {"cli"},
+    {"cli", "python"},
 ]
 LEVEL = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}
 KNOW_ONNX = ("formats/", "lower/", "ir/model.h")
@@ -35,6 +35,12 @@ def test_includes_point_leftwards(root):
     ]
     assert {path.parts[0] for path, _ in includes} == set(LEVEL)
     assert [f"{path} includes {header}" for path, header in includes if not is_allowed(path.parts[0], header)] == []
+
+
+def test_the_python_extension_sees_only_the_public_header(root):
+    texts = [path.read_text() for path in (root / "src/python").glob("*.[ch]")]
+    headers = {header for text in texts for header in re.findall(r'#\s*include ["<](.+/.+)[">]', text)}
+    assert headers == {"python/extension.h"}
 
 
 def test_the_rule_refuses_what_it_should():

@@ -102,6 +102,25 @@ static void recording_destroy(bz_stream *stream, bz_recording *recording) {
     vendor_of(stream)->calls->executable_destroy(recording);
 }
 
+static bool event_record(bz_device *device, void **event, void *other, bz_error *err) {
+    const bz_gpu_vendor *vendor = bz_gpu_of(device)->vendor;
+    return enter(device, err) &&
+           (*event || bz_gpu_call(vendor, err, event_create, event, BZ_GPU_EVENT_WITHOUT_TIMING)) &&
+           bz_gpu_call(vendor, err, event_record, *event, other);
+}
+
+static bool event_wait(bz_device *device, void *event, bz_stream *stream, bz_error *err) {
+    const bz_gpu_vendor *vendor = bz_gpu_of(device)->vendor;
+    return enter(device, err) &&
+           (stream ? bz_gpu_call(vendor, err, stream_follow, bz_gpu_stream_of(stream)->handle, event, 0)
+                   : bz_gpu_call(vendor, err, event_wait, event));
+}
+
+static void event_destroy(bz_device *device, void *event) {
+    if (event && bz_gpu_enter_to_free(device))
+        bz_gpu_of(device)->vendor->calls->event_destroy(event);
+}
+
 static void close_device(bz_device *device) {
     bz_gpu *gpu = bz_gpu_of(device);
     bz_gpu_functions_destroy(gpu);
@@ -122,6 +141,9 @@ static const bz_device_calls device_calls = {
     .replay = replay,
     .recording_destroy = recording_destroy,
     .order = bz_gpu_order,
+    .event_record = event_record,
+    .event_wait = event_wait,
+    .event_destroy = event_destroy,
 };
 
 /* At least one, or a failure. */
