@@ -414,9 +414,9 @@ int bz_cache_enter_timing(bz_cache *cache) {
              strerror(errno));
     if (file >= 0)
         close(file);
-    pthread_mutex_lock(&cache->lock);
+    bz_lock(&cache->lock);
     miss(cache, reason);
-    pthread_mutex_unlock(&cache->lock);
+    bz_unlock(&cache->lock);
     return -1;
 }
 

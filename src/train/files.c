@@ -154,9 +154,11 @@ bool bz_trainer_load_checkpoint(braze_trainer *trainer, const char *path, bz_err
     if (bz_launched_ranks().count > 1)
         done = bz_ranks_agree(done, err) && bz_ranks_broadcast(resumed, trainer->candidates.count, 0, err);
     if (done) {
+        bool has_begun = bz_arrange_state(trainer, resumed, err);
         done =
-            bz_arrange_state(trainer, resumed, err) && (!bz_is_first_rank() || restore(trainer, &file, progress, err));
-        done = bz_share_state(trainer, done, err);
+            bz_share_state(trainer, has_begun && (!bz_is_first_rank() || restore(trainer, &file, progress, err)), err);
+        if (has_begun) /* half a checkpoint must not be trained on or saved, and a whole one mends that */
+            trainer->context->standing = done ? BZ_STATE_SOUND : BZ_WEIGHTS_LOST;
     }
     bz_free(resumed);
     bz_bundle_free(&file);

@@ -70,17 +70,18 @@ static bool is_in_mapping_of(const void *address, const char *file) {
     return found;
 }
 
-static void weights_stay_in_the_mapped_file(void **state) {
+static void weights_stay_in_a_mapped_copy_of_the_file(void **state) {
     (void)state;
     bz_error err;
     bz_model *model = bz_model_open(SEEDS "/model/attention.onnx", &err);
     assert_non_null(model);
     const bz_tensor *w = model->values[model->graphs[0]->nodes[0].inputs.items[0]].initializer;
     assert_true(bz_tensor_real(w, 5) == 6);
-    assert_true(is_in_mapping_of(w->data, "attention.onnx"));
+    assert_true(is_in_mapping_of(w->data, "(deleted)"));
+    assert_false(is_in_mapping_of(w->data, "attention.onnx"));
     const void *address = w->data;
     bz_model_close(model);
-    assert_false(is_in_mapping_of(address, "attention.onnx"));
+    assert_false(is_in_mapping_of(address, "(deleted)"));
 }
 
 static void captures_come_from_any_depth(void **state) {
@@ -127,7 +128,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(packed_and_single_numbers_read_as_one_list),
         cmocka_unit_test(malformed_messages_are_refused),
-        cmocka_unit_test(weights_stay_in_the_mapped_file),
+        cmocka_unit_test(weights_stay_in_a_mapped_copy_of_the_file),
         cmocka_unit_test(captures_come_from_any_depth),
         cmocka_unit_test(a_failed_write_leaves_the_earlier_file),
     };

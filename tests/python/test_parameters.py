@@ -4,7 +4,8 @@ import graphs
 import numpy as np
 import onnx
 import pytest
-from learning import assert_near, read_safetensors, saved
+import ranks
+from learning import assert_near, initializers, read_safetensors, saved
 
 import braze
 
@@ -165,3 +166,20 @@ def test_the_command_lists_them(cli, tmp_path, monkeypatch):
         ]
     )
     assert (result.returncode, result.stderr) == (0, "braze: note: not trained, unless --also-train names them: mask\n")
+
+
+@ranks.needs_mpi
+def test_all_ranks_take_up_the_buffers_of_a_checkpoint(root, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(MODEL)
+    old, output = root / "tests/data/format1-buffers.checkpoint", tmp_path / "out.onnx"
+    (tmp_path / "out.onnx.checkpoint").write_bytes(old.read_bytes())
+    np.savez(tmp_path / "data.npz", **BATCH[0], labels=BATCH[1])
+    flags = ["--batch", 2, "--optimizer", "adam", "--lr", 0.25, "--device", "cpu", "--threads", 1]
+    command = ranks.braze("train", tmp_path / "m.onnx", "--data", tmp_path / "data.npz", "-o", output, *flags)
+    refused = ranks.run(command, command)
+    assert (refused.returncode, refused.stderr.count("add --resume")) == (1, 1)
+    assert ranks.run(*[[*command, "--resume"]] * 2).returncode == 0
+    alone = adam(MODEL, "cpu")
+    alone.load_checkpoint(old)
+    alone.step(*BATCH)
+    assert_near(initializers(output), saved(alone, tmp_path))
