@@ -18,10 +18,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { LARGEST_IN_MEMORY = 4 << 20 };
+/* A workspace reads its net for each run, and for a small one a mapping would cost more than the rest of the call. */
+enum { LARGEST_ON_HEAP = 128 << 10, LARGEST_IN_MEMORY = 4 << 20 };
 
 static bool fail_with_errno(const char *action, bz_error *err) {
-    return bz_fail(err, BRAZE_BAD_FILE, "cannot %s: %s", action, strerror(errno));
+    return bz_fail(err, errno == ENOMEM ? BRAZE_NO_MEMORY : BRAZE_BAD_FILE, "cannot %s: %s", action, strerror(errno));
 }
 
 static uint64_t stamp_of(const struct stat *s) {
@@ -33,6 +34,11 @@ static uint64_t stamp_of(const struct stat *s) {
 uint64_t bz_file_stamp(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 ? stamp_of(&status) : 0;
+}
+
+static void *map(size_t size, int protection, int flags, int file) {
+    void *bytes = mmap(NULL, size, protection, flags, file, 0);
+    return bytes == MAP_FAILED ? NULL : bytes;
 }
 
 /* Into `memory`, or if that is NULL into the file `copy`. Holes stay holes. */
@@ -63,20 +69,28 @@ static bool copy_data(int file, off_t size, char *memory, int copy) {
 static void *copy_to_disk(int file, off_t size, const char *folder) {
     int copy = open(folder, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
     if (copy < 0)
-        return MAP_FAILED;
+        return NULL;
     bool copied = ioctl(copy, FICLONE, file) == 0 || (ftruncate(copy, size) == 0 && copy_data(file, size, NULL, copy));
-    void *bytes = copied ? mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, copy, 0) : MAP_FAILED;
+    void *bytes = copied ? map((size_t)size, PROT_READ, MAP_PRIVATE, copy) : NULL;
     close(copy);
     return bytes;
 }
 
 /* Shared memory, since that keeps its contents through bz_file_shed. */
 static void *copy_to_memory(int file, off_t size) {
-    void *bytes = mmap(NULL, (size_t)size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (bytes == MAP_FAILED || (copy_data(file, size, bytes, -1) && mprotect(bytes, (size_t)size, PROT_READ) == 0))
+    void *bytes = map((size_t)size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+    if (!bytes || (copy_data(file, size, bytes, -1) && mprotect(bytes, (size_t)size, PROT_READ) == 0))
         return bytes;
     munmap(bytes, (size_t)size);
-    return MAP_FAILED;
+    return NULL;
+}
+
+static void *copy_to_heap(int file, off_t size) {
+    char *bytes = calloc((size_t)size, 1);
+    if (bytes && copy_data(file, size, bytes, -1))
+        return bytes;
+    free(bytes);
+    return NULL;
 }
 
 static void *map_copy(int file, off_t size, const char *path) {
@@ -87,10 +101,10 @@ static void *map_copy(int file, off_t size, const char *path) {
     struct rlimit largest; /* to pass it raises SIGXFSZ */
     bool suits_disk =
         size > LARGEST_IN_MEMORY && getrlimit(RLIMIT_FSIZE, &largest) == 0 && (rlim_t)size <= largest.rlim_cur;
-    void *bytes = MAP_FAILED;
-    for (size_t i = 0; suits_disk && bytes == MAP_FAILED && i < sizeof folders / sizeof folders[0]; i++)
+    void *bytes = NULL;
+    for (size_t i = 0; suits_disk && !bytes && i < sizeof folders / sizeof folders[0]; i++)
         bytes = copy_to_disk(file, size, folders[i]);
-    return bytes == MAP_FAILED ? copy_to_memory(file, size) : bytes;
+    return bytes ? bytes : copy_to_memory(file, size);
 }
 
 static bool map_descriptor(int file, const char *path, bool copies, bz_span *contents, bz_error *err) {
@@ -101,17 +115,22 @@ static bool map_descriptor(int file, const char *path, bool copies, bz_span *con
         return bz_fail(err, BRAZE_BAD_FILE, "found %s, but expected a regular file",
                        S_ISDIR(before.st_mode) ? "a folder" : "a pipe or a device");
     size_t size = (size_t)before.st_size;
-    const void *bytes = !size    ? ""
-                        : copies ? map_copy(file, before.st_size, path)
-                                 : mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
-    bool mapped = bytes != MAP_FAILED || fail_with_errno("read", err);
-    if (fstat(file, &after) != 0 || stamp_of(&after) != stamp_of(&before)) {
-        bz_file_unmap((bz_span){bytes, mapped ? size : 0});
-        return bz_fail(err, BRAZE_BAD_FILE, "it changed while it was being read; try again once it is written");
-    }
-    if (mapped)
+    const void *bytes = !size                     ? ""
+                        : size <= LARGEST_ON_HEAP ? copy_to_heap(file, before.st_size)
+                        : copies                  ? map_copy(file, before.st_size, path)
+                                                  : map(size, PROT_READ, MAP_PRIVATE, file);
+    int error = errno;
+    bool is_unchanged = fstat(file, &after) == 0 && stamp_of(&after) == stamp_of(&before);
+    if (bytes && is_unchanged) {
         *contents = (bz_span){bytes, size};
-    return mapped;
+        return true;
+    }
+    if (bytes)
+        bz_file_unmap((bz_span){bytes, size});
+    errno = error;
+    return is_unchanged
+               ? fail_with_errno("read", err)
+               : bz_fail(err, BRAZE_BAD_FILE, "it changed while it was being read; try again once it is written");
 }
 
 static bool map_path(const char *path, bool copies, bz_span *contents, bz_error *err) {
@@ -127,13 +146,15 @@ bool bz_file_map(const char *path, bz_span *contents, bz_error *err) { return ma
 bool bz_file_peek(const char *path, bz_span *contents, bz_error *err) { return map_path(path, false, contents, err); }
 
 void bz_file_shed(bz_span contents) {
-    if (contents.size)
+    if (contents.size > LARGEST_ON_HEAP)
         madvise((void *)contents.bytes, contents.size, MADV_DONTNEED);
 }
 
 void bz_file_unmap(bz_span contents) {
-    if (contents.size)
+    if (contents.size > LARGEST_ON_HEAP)
         munmap((void *)contents.bytes, contents.size);
+    else if (contents.size)
+        free((void *)contents.bytes);
 }
 
 void bz_folder_of(const char *path, char *folder) {

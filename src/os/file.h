@@ -30,7 +30,7 @@ bool bz_file_peek(const char *path, bz_span *contents, bz_error *err);
 void bz_file_shed(bz_span contents);
 /* Accepts a zeroed span. */
 void bz_file_unmap(bz_span contents);
-/* Tells files apart, and a file from what it was before a write. 0 if there is none. */
+/* Tells files apart, and a file from what it was before a write, within one process. 0 if there is none. */
 uint64_t bz_file_stamp(const char *path);
 /* `folder` has PATH_MAX bytes. */
 void bz_folder_of(const char *path, char *folder);

@@ -58,30 +58,16 @@ static void malformed_messages_are_refused(void **state) {
     }
 }
 
-static bool is_in_mapping_of(const void *address, const char *file) {
-    FILE *maps = fopen("/proc/self/maps", "r");
-    assert_non_null(maps);
-    bool found = false;
-    for (char line[4096], *end; fgets(line, sizeof line, maps);) {
-        uintptr_t low = strtoull(line, &end, 16), high = strtoull(end + 1, NULL, 16);
-        found |= (uintptr_t)address >= low && (uintptr_t)address < high && strstr(line, file);
-    }
-    fclose(maps);
-    return found;
-}
-
-static void weights_stay_in_a_mapped_copy_of_the_file(void **state) {
+static void weights_stay_in_the_copy_of_the_file(void **state) {
     (void)state;
     bz_error err;
     bz_model *model = bz_model_open(SEEDS "/model/attention.onnx", &err);
     assert_non_null(model);
     const bz_tensor *w = model->values[model->graphs[0]->nodes[0].inputs.items[0]].initializer;
     assert_true(bz_tensor_real(w, 5) == 6);
-    assert_true(is_in_mapping_of(w->data, "(deleted)"));
-    assert_false(is_in_mapping_of(w->data, "attention.onnx"));
-    const void *address = w->data;
+    braze_string copy = bz_model_bytes(model);
+    assert_in_range((uintptr_t)w->data, (uintptr_t)copy.bytes, (uintptr_t)copy.bytes + copy.size - 1);
     bz_model_close(model);
-    assert_false(is_in_mapping_of(address, "(deleted)"));
 }
 
 static void captures_come_from_any_depth(void **state) {
@@ -126,10 +112,8 @@ static void a_failed_write_leaves_the_earlier_file(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(packed_and_single_numbers_read_as_one_list),
-        cmocka_unit_test(malformed_messages_are_refused),
-        cmocka_unit_test(weights_stay_in_a_mapped_copy_of_the_file),
-        cmocka_unit_test(captures_come_from_any_depth),
+        cmocka_unit_test(packed_and_single_numbers_read_as_one_list), cmocka_unit_test(malformed_messages_are_refused),
+        cmocka_unit_test(weights_stay_in_the_copy_of_the_file),       cmocka_unit_test(captures_come_from_any_depth),
         cmocka_unit_test(a_failed_write_leaves_the_earlier_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

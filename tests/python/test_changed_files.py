@@ -17,8 +17,8 @@ from learning import initializers
 import braze
 
 LOOKUP = "(int64[n] x) => (float[n, 8] y) { rows = Gather(table, x)  y = MatMul(rows, w) }"
-X = np.arange(900, 920)
-SIZES = {"copied to memory": 1000, "copied to disk": 20_000}
+X = np.arange(300, 320)
+SIZES = {"copied to the heap": 400, "copied to memory": 1000, "copied to disk": 20_000}
 
 
 def weights(rows, seed=0):
