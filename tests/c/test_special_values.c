@@ -105,6 +105,13 @@ static void cpu_without_tuned_kernels(void **state) {
     check_seeds("cpu", "fuser", BZ_FP32, 3000, 5);
 }
 
+/* The passes that only a GPU gets, so that they are checked where there is none. */
+static void cpu_with_narrow_passes(void **state) {
+    (void)state;
+    check_seeds("cpu", NULL, BZ_FP16, 7000, 5);
+    check_seeds("cpu", NULL, BZ_BF16, 8000, 5);
+}
+
 static void gpu_fp32(void **state) {
     (void)state;
     check_seeds("gpu", NULL, BZ_FP32, 4000, 1);
@@ -124,6 +131,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cpu_with_every_choice),
         cmocka_unit_test(cpu_without_tuned_kernels),
+        cmocka_unit_test(cpu_with_narrow_passes),
         cmocka_unit_test(gpu_fp32),
         cmocka_unit_test(gpu_fp16),
         cmocka_unit_test(gpu_bf16),

@@ -213,7 +213,9 @@ def test_batch_norm_takes_two_passes_each_way_and_small_updates_share_a_kernel(c
     (tmp_path / "model.onnx").write_bytes(graphs.model(text, **filters, **NORM, **STATISTICS))
     result = cli("bench", tmp_path / "model.onnx", "--train", "--device", "cpu", "--runs", 1, "--profile", "--json")
     fused = [step for step in json.loads(result.stdout)["steps"] if step["engine"] == "fuser"]
-    assert sum(step["node"] in ("n", "r") and "8x16x16x3" in step["shapes"] for step in fused) == 4
+    readers = [step["what"] for step in fused if step["node"] in ("n", "r") and "8x16x16x3" in step["shapes"]]
+    sample, *passes = readers
+    assert (sample, len(passes)) == ("slice + reduce", 4)  # the sample is the sixteenth that centres the sums
     assert sum(step["node"] in (*NORM, *STATISTICS) for step in fused) == 1
 
 
