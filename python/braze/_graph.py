@@ -3,7 +3,6 @@
 import copy
 import json
 import os
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +11,7 @@ import numpy as np
 from ._extension import c
 from ._model import Source
 from ._options import make_options
+from ._turns import Turn
 
 Path = str | os.PathLike[str]
 Format = Literal["onnx", "caffe2"]
@@ -68,7 +68,7 @@ class Graph:
             self._handle = c.graph_load_bytes(bytes(path), options)
         else:
             raise c.Error(f"the model is a {type(path).__name__}; expected a path or bytes")
-        self._lock = threading.Lock()  # shared with its subgraphs, as the handle is
+        self._turn = Turn()  # shared with its subgraphs, as the handle is
         values = {name: c.input_value(name, data, None, set()) for name, data in (weights or {}).items()}
         self._handle.kept = values
         for name, value in values.items():
@@ -106,7 +106,7 @@ class Graph:
         settings = [*self._choice, *(["format", to] if to else [])]
         for name, example in (shapes or {}).items():
             settings += ["shape", f"{name}={_spell_shape(example)}"]
-        with self._lock:
+        with self._turn.lock:
             c.graph_save(self._handle, os.fsencode(path), settings)
 
     def _choose(self, choice: list[str]) -> None:
@@ -124,7 +124,7 @@ class Graph:
         self.inputs, self.outputs = tuple(found["inputs"]), tuple(found["outputs"])
 
     def _describe(self, settings: Sequence[str]) -> str:
-        with self._lock:
+        with self._turn.lock:
             return c.graph_describe(self._handle, settings)
 
     def __repr__(self) -> str:

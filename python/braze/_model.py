@@ -11,6 +11,7 @@ from typing import Any
 
 from ._extension import c
 from ._options import make_options
+from ._turns import Turn
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -30,7 +31,7 @@ class Model:
         self._outputs = tuple(entry["name"] for entry in self._info["outputs"] if entry["name"] not in sources.values())
         # A state belongs to the model, whichever thread runs it. Without one, each thread has a context.
         self._home = types.SimpleNamespace() if self._state else threading.local()
-        self._turn = threading.RLock()  # a signal handler may run while it is held
+        self._turn = Turn()
 
     @property
     def device(self) -> str:
@@ -53,7 +54,7 @@ class Model:
         wanted = self._outputs if outputs is None else tuple(outputs)
         if not self._state:
             return c.run(self._context(), given, wanted, self._input_types, self._state, False)
-        with self._turn:
+        with self._turn.lock:
             return c.run(self._context(), given, wanted, self._input_types, self._state, False)
 
     def cancel(self) -> None:
@@ -63,7 +64,7 @@ class Model:
 
     def reset(self) -> None:
         """Empties the state, so that the next run starts afresh. Plans are kept."""
-        with self._turn:
+        with self._turn.lock:
             c.context_reset(self._context())
 
     def clone(self) -> "Model":
@@ -84,7 +85,7 @@ class Model:
             raise c.Error(f"the output gradients are a {type(output_gradients).__name__}; expected a dict")
         streams: set[int] = set()
         seeds = [self._input_value(name, data, streams) for name, data in output_gradients.items()]
-        with self._turn if self._state else contextlib.nullcontext():
+        with self._turn.lock if self._state else contextlib.nullcontext():
             context = self._context()
             with self._bind(inputs, streams, context, c.context_set_input, c.context_follow) as place:
                 found = c.context_gradients(context, output_gradients, seeds, names, place)

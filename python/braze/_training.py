@@ -2,13 +2,13 @@
 
 import itertools
 import os
-import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ._extension import c
 from ._model import Model, Source, load
+from ._turns import Turn
 
 
 def rank() -> int:
@@ -80,21 +80,21 @@ class Trainer:
         words = [str(word) for setting in settings.items() if setting[1] is not None for word in setting]
         self._model = model if isinstance(model, Model) else load(model, **options)
         self._handle = c.trainer_create(self._model._handle, words)
-        self._lock = threading.RLock()  # a signal handler may run while it is held
+        self._turn = Turn()
         if not also_train and self.untrained:
             warnings.warn(f"not trained, unless also_train names them: {', '.join(self.untrained)}", stacklevel=2)
 
     @property
     def untrained(self) -> list[str]:
         """The float tensors that are left as they are, since they are not known to be parameters."""
-        with self._lock:
+        with self._turn.lock:
             names = (c.trainer_untrained_name(self._handle, i) for i in itertools.count())
             return list(iter(lambda: next(names), None))
 
     @property
     def steps(self) -> int:
         """The updates so far, with those of a loaded checkpoint."""
-        with self._lock:
+        with self._turn.lock:
             return c.trainer_steps(self._handle)
 
     def step(self, inputs: Mapping[str, object], labels: object = None) -> float:
@@ -121,11 +121,11 @@ class Trainer:
     ) -> float:
         streams: set[int] = set()
         value = None if labels is None else self._model._input_value("labels", labels, streams)
-        with self._lock, self._model._bind(inputs, streams, self._handle, c.trainer_set_input, c.trainer_follow):
+        with self._turn.lock, self._model._bind(inputs, streams, self._handle, c.trainer_set_input, c.trainer_follow):
             return call(self._handle, value)
 
     def _use_file(self, call: Callable[[c.Handle, bytes], None], path: str | os.PathLike[str]) -> None:
-        with self._lock:
+        with self._turn.lock:
             call(self._handle, os.fsencode(path))
 
     def __reduce__(self) -> str:

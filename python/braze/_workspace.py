@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,6 +12,7 @@ from ._extension import c
 from ._graph import Format, Graph
 from ._model import Source
 from ._options import make_options
+from ._turns import Turn
 
 
 def _listed(item: Callable[..., str | None], *owners: object) -> list[str]:
@@ -33,20 +33,20 @@ class Workspace:
 
     def __init__(self, device: str = "auto", **options: Any) -> None:
         self._handle = c.workspace_create(make_options(device=device, **options))
-        self._lock = threading.RLock()
+        self._turn = Turn()
 
     def feed(self, name: str, array: object) -> None:
         """Copies an array, or any DLPack tensor, into a blob."""
         streams: set[int] = set()
         value = c.input_value(name, np.asarray(array) if isinstance(array, list | tuple) else array, None, streams)
-        with self._lock:
+        with self._turn.lock:
             for stream in streams:
                 c.workspace_follow(self._handle, stream)
             c.workspace_feed(self._handle, name, value)
 
     def fetch(self, name: str, real: bool = False) -> NDArray[Any]:
         """A copy of a blob. A quantised one gives its codes, or with `real` the numbers that they stand for."""
-        with self._lock:
+        with self._turn.lock:
             value = c.workspace_fetch(self._handle, name, bool(real), c.ON_HOST)
         if c.value_kind(value) != c.TENSOR:
             raise c.Error(f'blob "{name}" is not a tensor')
@@ -54,7 +54,7 @@ class Workspace:
 
     def run(self, net: Source) -> None:
         """Runs a net, or loads a checkpoint, from a file or from its bytes. A failure changes no blob."""
-        with self._lock:
+        with self._turn.lock:
             if isinstance(net, str | os.PathLike):
                 c.workspace_run(self._handle, os.fsencode(net))
             elif isinstance(net, bytes | bytearray | memoryview):
@@ -68,12 +68,12 @@ class Workspace:
 
     def blobs(self) -> list[str]:
         """The names, in the order of their making."""
-        with self._lock:
+        with self._turn.lock:
             return _listed(c.workspace_blob_name, self._handle)
 
     def counters(self) -> dict[str, int]:
         """The Put operators' counters, by their keys."""
-        with self._lock:
+        with self._turn.lock:
             keys = _listed(c.workspace_counter_name, self._handle)
             return {key: self.fetch(key).item() for key in keys}
 
@@ -89,7 +89,7 @@ class Workspace:
         for name in data:
             if name not in read:
                 raise c.Error(f'the net does not read "{name}": it reads {", ".join(read)}')
-        with self._lock:
+        with self._turn.lock:
             weights = {name: self.fetch(name) for name in read if name not in data}
             examples = {name: self.fetch(name) for name in self.blobs() if name in data}
         shapes = {name: _with_rows(example) for name, example in examples.items()}
@@ -107,28 +107,28 @@ class Job:
 
     def __init__(self) -> None:
         self._handle = c.job_create()
-        self._lock = threading.Lock()
+        self._turn = Turn()
 
     def add(self, net: str | os.PathLike[str], node: str | None = None) -> None:
         """Places a net's file on `node`, or else each operator on its `node_name`. One with none runs on every node."""
-        with self._lock:
+        with self._turn.lock:
             c.job_add(self._handle, os.fsencode(net), node)
 
     def nodes(self) -> list[str]:
         """By rank, which is the order of their first mention."""
-        with self._lock:
+        with self._turn.lock:
             return _listed(c.job_node, self._handle)
 
     def nets(self, node: str) -> list[str]:
         """The files that a node runs, in order."""
-        with self._lock:
+        with self._turn.lock:
             return [
                 os.fsdecode(path.encode("utf-8", "surrogateescape")) for path in _listed(c.job_net, self._handle, node)
             ]
 
     def run(self, workspace: Workspace) -> None:
         """Runs the nets of this process's node, once each."""
-        with self._lock, workspace._lock:
+        with self._turn.lock, workspace._turn.lock:
             c.job_run(self._handle, workspace._handle)
 
     def __reduce__(self) -> str:

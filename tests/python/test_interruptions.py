@@ -150,3 +150,28 @@ def test_every_lock_is_one_that_a_fork_knows(root):
     plain = {name for name, text in texts.items() if re.search(r"pthread_mutex_lock\(", text)}
     unknown = {name for name in plain if "BZ_FREE_IN_CHILDREN" not in texts[name]}
     assert unknown == {"os/lock.c", "backends/gpu/codegen/function.c"}
+
+
+FORKING_WITH_STATE = """
+import os, signal, threading, time, warnings, braze, pytest
+from test_interruptions import WRITES, cached, turn
+warnings.simplefilter("ignore", DeprecationWarning)
+model = braze.load(cached(WRITES["rows"]), device="cpu", state={"cache": "next"})
+thread = threading.Thread(target=pytest.raises, args=(braze.CancelledError, model.run, turn(1, turns=2**62)))
+thread.start()
+while not model._contexts:
+    time.sleep(0.01)
+if (child := os.fork()) == 0:
+    signal.alarm(20)
+    with pytest.raises(braze.Error, match="when the process forked"):
+        model.run(turn(1))
+    os._exit(int(model.clone().run(turn(1))["seen"].sum() != -6))
+while thread.is_alive():
+    model.cancel()
+    thread.join(0.01)
+assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+def test_a_child_is_refused_a_state_that_another_thread_was_changing(root):
+    run_script(FORKING_WITH_STATE, root)
