@@ -92,15 +92,16 @@ def test_an_output_is_not_overwritten_while_its_consumer_still_reads_it(stream, 
         assert numbers(seen) == (-X * turn).tolist()
 
 
-def test_state_is_not_updated_in_place_while_a_consumer_still_reads_it(stream):
+def test_state_is_not_overwritten_while_a_consumer_still_reads_it(stream):
     source = graphs.model("(float[4] x, float[4] total) => (float[4] next) { next = Add(total, x) }")
     model, seen, x = braze.load(source, device="gpu", state={"total": "next"}), on_gpu(0 * X), on_gpu(X)
-    for turn in range(1, 8, 2):
+    for turn in range(1, 12, 3):
         total = model.run({"x": x}, ["next"])["next"]
         capsule = total.__dlpack__(stream=stream.handle.value)
         stream.copy(address(seen), address(total))
         del total, capsule
-        model.run({"x": x})
+        for _ in range(2):  # state is updated in place, or takes two buffers in turn
+            model.run({"x": x})
         stream.wait()
         assert numbers(seen) == (X * turn).tolist()
 
