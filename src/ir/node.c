@@ -112,7 +112,7 @@ static bz_value fold(bz_graph *g, const bz_node *n) {
             return NULL;
         inputs[i] = bz_shape_tensor(&input->shape, NULL, input->type, (void *)input->data);
     }
-    if (blurs_integers(n, inputs))
+    if (n->input_count == 1 && blurs_integers(n, inputs))
         return NULL;
     int64_t elements[FOLD_RESULT_LIMIT];
     bz_tensor result = bz_shape_tensor(&n->shape, NULL, n->type, elements);

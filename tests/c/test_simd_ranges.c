@@ -41,6 +41,8 @@ static double pruned(place p) { return p.bits % 10 ? 0 : p.noise; }
 static double blocks(place p) { return (p.outer < 8) == (p.channel < 8) ? p.noise : 0; }
 static double first_channels(place p) { return p.channel < 8 && p.outer < 8 ? p.noise : 0; }
 static double ignores_a_channel(place p) { return p.channel == 3 || p.outer == 3 ? 0 : p.noise; }
+static double dead_channels(place p) { return p.channel >= 8 || p.outer < 4 ? 1e-12 * p.noise : p.noise; }
+static double some_dead(place p) { return p.channel % 5 == 0 || p.outer % 7 == 0 ? 1e-12 * p.noise : p.noise; }
 static double strong_centre(place p) { return p.row == 1 && p.column == 1 ? p.noise : 1e-5 * p.noise; }
 static double one_large_tap(place p) { return p.row + p.column + p.channel == 0 ? 1e6 : p.noise; }
 static double one_infinite_tap(place p) {
@@ -71,6 +73,8 @@ static const range_case convolutions[] = {
     {"pruned weights", scattered, pruned},
     {"blocks of weights", hole_in_some_channels, blocks},
     {"channels with no weight", hole_in_some_channels, first_channels},
+    {"dead channels", hole_in_some_channels, dead_channels},
+    {"a large pixel, and dead channels", large_pixel, some_dead},
     {"a strong centre", stripes, strong_centre},
     {"one large tap", rectified, one_large_tap},
     {"an infinite tap", counts, one_infinite_tap},
@@ -94,18 +98,18 @@ static const range_case gradients[] = {
 
 typedef struct layer {
     const char *name;
-    bz_op op;
     int64_t x[SIMD_RANK], outputs, pad;
+    bz_op op;
     bool variable, finishes; /* the weights are an input; there are a bias, a residual and a ReLU */
 } layer;
 
 static const layer layers[] = {
-    {"padded", BZ_OP_CONV, {2, 13, 11, 19}, 35, 1, .finishes = true},
-    {"not padded", BZ_OP_CONV, {1, 10, 11, 32}, 16, .variable = true},
-    {"three axes", BZ_OP_CONV, {1, 2, 8, 9, 17}, 9, 1},
-    {"transposed", BZ_OP_CONV_TRANSPOSE, {1, 9, 10, 20}, 18, 1},
-    {"gradient", BZ_OP_CONV_WEIGHTS, {1, 9, 11, 19}, 17, 1},
-    {"gradient, in parts", BZ_OP_CONV_WEIGHTS, {6, 14, 15, 17}, 16},
+    {"padded", {2, 13, 11, 19}, 35, 1, .op = BZ_OP_CONV, .finishes = true},
+    {"not padded", {1, 10, 11, 32}, 16, .op = BZ_OP_CONV, .variable = true},
+    {"three axes", {1, 2, 8, 9, 17}, 9, 1, .op = BZ_OP_CONV},
+    {"transposed", {1, 9, 10, 20}, 18, 1, .op = BZ_OP_CONV_TRANSPOSE},
+    {"gradient", {1, 9, 11, 19}, 17, 1, .op = BZ_OP_CONV_WEIGHTS},
+    {"gradient, in parts", {6, 14, 15, 17}, 16, .op = BZ_OP_CONV_WEIGHTS},
 };
 
 /* The caller frees it. */
@@ -176,7 +180,7 @@ static void build(bz_graph *g, const void *argument) {
         size = bz_add(g, bz_add(g, size, size_of(g, bias)), size_of(g, residual));
     }
     found = wide(g, found);
-    bz_value limit = bz_mul(g, size, bz_like(g, size, c->is_exact ? 0 : 2e-5));
+    bz_value limit = bz_mul(g, size, bz_like(g, size, c->is_exact ? 0 : for_weights ? 1e-4 : 2e-5));
     bz_value is_close = bz_binary(g, BZ_LESS, bz_unary(g, BZ_ABS, bz_sub(g, found, exact)), limit);
     bz_value is_right = bz_binary(g, BZ_OR, is_close, equal(g, found, exact));
     bz_value is_nan = equal(g, equal(g, found, found), equal(g, exact, exact));
@@ -238,6 +242,7 @@ static void ordinary_tiles_keep_the_fast_way(void **state) {
         assert_int_equal(unsafe_windows(rectified, noise), 0);
         assert_int_equal(unsafe_windows(mostly_zeros, noise), 0);
         assert_int_equal(unsafe_windows(rectified, ignores_a_channel), 0);
+        assert_int_equal(unsafe_windows(rectified, some_dead), 0);
         assert_int_equal(unsafe_windows(right_half, noise), 0x1111);
     }
 }

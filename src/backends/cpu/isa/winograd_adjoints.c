@@ -84,57 +84,107 @@ static void peaks(const bz_tiles *t, float floor) {
     }
 }
 
-typedef struct direct_sums {
-    bz_floats values, sizes;
-} direct_sums;
+/* A vector of one tap's sums, of which the `lanes` are in doubt, with their terms so far. */
+typedef struct doubt {
+    bz_floats values, sizes, least;
+    bz_mask lanes;
+    int tap;
+    int64_t input, offset; /* the latter in x, from a window's corner */
+} doubt;
 
-/* The terms of the tile whose first pixel of dy is at `top` and `start` of that image. */
-BZ_INLINE void add_tile(const bz_gradient_terms *t, int64_t image, int64_t top, int64_t start, int64_t input,
-                        direct_sums *s) {
-    const bz_window_axis *dy = t->dy->axes, *x = t->x->axes;
-    int64_t down = t->tap / TAPS - x[1].before, across = t->tap % TAPS - x[2].before;
-    int64_t bottom = bz_min(bz_min(top + TILE, dy[1].extent), x[1].extent - down);
-    int64_t end = bz_min(bz_min(start + TILE, dy[2].extent), x[2].extent - across);
-    for (int64_t i = bz_max(top, -down); i < bottom; i++) {
-        int64_t dy_row = image * dy[0].x_pitch + i * dy[1].x_pitch + t->output;
-        int64_t x_row = image * x[0].x_pitch + (i + down) * x[1].x_pitch + t->input + input;
-        for (int64_t j = bz_max(start, -across); j < end; j++) {
-            bz_floats term = t->dy->x[dy_row + j * dy[2].x_pitch] *
-                             bz_vload_up_to(t->x->x + x_row + (j + across) * x[2].x_pitch, t->inputs - input);
-            s->values += term;
-            s->sizes += bz_vabs(term);
+typedef struct doubts {
+    int count;
+    doubt items[TAPS * TAPS * BZ_MOST_GRADIENT_INPUTS / BZ_LANES];
+} doubts;
+
+/* False if a sum is not finite. */
+static bool find_doubts(const bz_gradient_terms *t, const float *squares, const float *sums, int64_t tap_pitch,
+                        doubts *d) {
+    const float share = 0x1p-8F; /* of the root, that the terms must reach */
+    const bz_window_axis *x = t->x->axes;
+    d->count = 0;
+    for (int64_t at = 0; at < t->inputs; at += BZ_LANES) {
+        bz_floats least = bz_vsqrt(bz_vload_up_to(squares + at, t->inputs - at)) * share;
+        for (int tap = 0; tap < TAPS * TAPS; tap++) {
+            bz_floats size = bz_vabs(bz_vload_up_to(sums + tap * tap_pitch + at, t->inputs - at));
+            if (bz_vany((bz_mask)~bz_vless(size + least, bz_vsplat(INFINITY))))
+                return false;
+            bz_mask lanes = bz_vless(size, least);
+            int64_t offset = tap / TAPS * x[1].x_pitch + tap % TAPS * x[2].x_pitch + t->input + at;
+            if (bz_vany(lanes))
+                d->items[d->count++] = (doubt){bz_vzero(), bz_vzero(), least, lanes, tap, at, offset};
         }
+    }
+    return true;
+}
+
+/* Of three taps from `start` on, a bit every `step` for those inside the input. */
+BZ_INLINE unsigned taps_inside(const bz_window_axis *a, int64_t start, int step) {
+    unsigned bits = 0;
+    BZ_EACH (i, TAPS)
+        bits |= (unsigned)((uint64_t)(start + i) < (uint64_t)a->extent) << i * step;
+    return bits;
+}
+
+/* Adds the terms of the tile at this place of dy. Returns how many of its pixels are not zero. */
+static int add_tile(const bz_gradient_terms *t, int64_t image, int64_t top, int64_t left, doubts *d) {
+    const bz_window_axis *dy = t->dy->axes, *x = t->x->axes;
+    const float *factors = t->dy->x + image * dy[0].x_pitch + top * dy[1].x_pitch + left * dy[2].x_pitch + t->output;
+    unsigned live = 0; /* found with no branch, as a ReLU's zeros cannot be predicted */
+    for (int64_t i = 0; i < bz_min(TILE, dy[1].extent - top); i++)
+        for (int64_t j = 0; j < bz_min(TILE, dy[2].extent - left); j++)
+            live |= (unsigned)(factors[i * dy[1].x_pitch + j * dy[2].x_pitch] != 0) << (i * TILE + j);
+    for (unsigned bits = live; bits; bits &= bits - 1) {
+        int64_t i = __builtin_ctz(bits) / TILE, j = __builtin_ctz(bits) % TILE;
+        float factor = factors[i * dy[1].x_pitch + j * dy[2].x_pitch];
+        int64_t row = top + i - x[1].before, column = left + j - x[2].before, inputs = t->inputs;
+        int64_t corner = image * x[0].x_pitch + row * x[1].x_pitch + column * x[2].x_pitch;
+        unsigned inside = taps_inside(&x[1], row, TAPS) * taps_inside(&x[2], column, 1);
+        const float *data = t->x->x;
+        for (doubt *s = d->items, *end = s + d->count; s < end; s++) {
+            if (inside >> s->tap & 1) {
+                bz_floats term = factor * bz_vload_up_to(data + (corner + s->offset), inputs - s->input);
+                s->values += term;
+                s->sizes += bz_vabs(term);
+            }
+        }
+    }
+    return __builtin_popcount(live);
+}
+
+static void drop_cleared(doubts *d) {
+    for (int i = d->count - 1; i >= 0; i--) {
+        d->items[i].lanes &= bz_vless(d->items[i].sizes, d->items[i].least);
+        if (!bz_vany(d->items[i].lanes))
+            d->items[i] = d->items[--d->count];
     }
 }
 
 /* A sum is at most the size of its terms, so nearly all are cleared at once. For the others, terms are added until
  * their sizes are enough; if they never are, the direct sum is then at hand. */
-static int64_t settle(const bz_gradient_terms *t, const float *squares, float *sums) {
-    const float share = 0x1p-8F; /* of the root, that the terms must reach */
+static int64_t settle(const bz_gradient_terms *t, const float *squares, float *sums, int64_t tap_pitch) {
+    doubts d;
+    if (!find_doubts(t, squares, sums, tap_pitch, &d))
+        return -1;
     const bz_window_axis *axes = t->dy->axes;
-    int64_t read = 0;
-    for (int64_t at = 0; at < t->inputs; at += BZ_LANES) {
-        bz_floats sum = bz_vload_up_to(sums + at, t->inputs - at);
-        bz_floats least = bz_vsqrt(bz_vload_up_to(squares + at, t->inputs - at)) * share;
-        if (bz_vany((bz_mask)~bz_vless(bz_vabs(sum) + least, bz_vsplat(INFINITY))))
-            return -1;
-        bz_mask doubtful = bz_vless(bz_vabs(sum), least);
-        if (!bz_vany(doubtful))
-            continue;
-        direct_sums s = {bz_vzero(), bz_vzero()};
-        int64_t column = t->first % axes[2].count, row = t->first / axes[2].count % axes[1].count;
-        int64_t image = t->first / axes[2].count / axes[1].count;
-        for (int64_t tile = t->first; tile < t->end && bz_vany(doubtful); tile++, read++) {
-            add_tile(t, image, row * TILE, column * TILE, at, &s);
-            doubtful &= bz_vless(s.sizes, least);
-            if (++column == axes[2].count)
-                column = 0, row++;
-            if (row == axes[1].count)
-                row = 0, image++;
-        }
-        bz_vstore_up_to(sums + at, bz_vselect(doubtful, s.values, sum), t->inputs - at);
+    int64_t column = t->first % axes[2].count, row = t->first / axes[2].count % axes[1].count;
+    int64_t image = t->first / axes[2].count / axes[1].count, added = 0;
+    for (int64_t tile = t->first; tile < t->end && d.count > 0; tile++) {
+        int64_t live = add_tile(t, image, row * TILE, column * TILE, &d);
+        added += live * d.count + TILE * TILE;
+        if (live)
+            drop_cleared(&d);
+        if (++column == axes[2].count)
+            column = 0, row++;
+        if (row == axes[1].count)
+            row = 0, image++;
     }
-    return read;
+    for (const doubt *s = d.items; s < d.items + d.count; s++) {
+        float *sum = sums + s->tap * tap_pitch + s->input;
+        int64_t left = t->inputs - s->input;
+        bz_vstore_up_to(sum, bz_vselect(s->lanes, s->values, bz_vload_up_to(sum, left)), left);
+    }
+    return added;
 }
 
 static bool has_counts(const float *x, int64_t pixels, int64_t pitch, int64_t channels) {

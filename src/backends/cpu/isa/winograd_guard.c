@@ -38,7 +38,7 @@ static float survey_vector(const bz_tap_matrices *w, int64_t at, const float *sc
             sum += size;
             most = bz_vmax(most, size);
         }
-        total += sum * (1 / scales[row]);
+        total += sum * (1 / fabsf(scales[row]));
         largest = bz_vmax(largest, most);
         terms += BZ_TAPS;
     }
@@ -50,7 +50,7 @@ static float survey_vector(const bz_tap_matrices *w, int64_t at, const float *sc
     bz_floats step = (bz_floats)((bz_ints)largest & EXPONENT_BITS) * SHORT_STEP;
     bz_floats per_step = 1 / bz_vmin(bz_vmax(step, bz_vsplat(FLT_MIN)), bz_vsplat(1));
     for (int64_t row = 0; row < w->depth; row++) {
-        if (scales[row] == 0)
+        if (scales[row] <= 0)
             continue;
         bz_floats sum = bz_vzero();
         float inverse = 1 / scales[row];
@@ -80,12 +80,12 @@ BZ_INLINE void measure_vector(int side, const float *const *pixels, const float 
     bz_floats scale = bz_vload_up_to(scales + channel, left), sizes[MOST_SIDE];
     BZ_EACH (j, side) {
         sizes[j] = bz_vabs(bz_vload_up_to(pixels[j] + channel, left));
-        r->sums[j] = bz_vfma(sizes[j], scale, r->sums[j]);
+        r->sums[j] = bz_vfma(sizes[j], bz_vmax(scale, bz_vzero()), r->sums[j]);
     }
     bz_floats most = bz_vmax(sizes[0], sizes[1]);
     BZ_EACH (j, side / 2 - 1)
         most = bz_vmax(most, bz_vmax(sizes[2 * j + 2], sizes[2 * j + 3]));
-    r->largest = bz_vmax(r->largest, most * scale);
+    r->largest = bz_vmax(r->largest, most * bz_vabs(scale));
     r->largest_unscaled = bz_vmax(r->largest_unscaled, most);
 }
 

@@ -7,13 +7,13 @@
 struct bz_simd;
 struct bz_launch;
 
-/* The terms of one tap's gradient, for one output channel and a run of input channels, over the tiles [first, end).
- * `dy` and `x` have a batch axis and two spatial ones. */
+/* The terms of the nine taps' gradients, for one output channel and a run of input channels, over the tiles [first,
+ * end). `dy` and `x` have a batch axis and two spatial ones. */
 typedef struct bz_gradient_terms {
     const bz_windows *dy, *x;
     int64_t first, end, output, input, inputs;
-    int tap;
 } bz_gradient_terms;
+enum { BZ_MOST_GRADIENT_INPUTS = 128 };
 
 /* The transposes of F(4,3)'s transforms of results and of weights. */
 typedef struct bz_winograd_adjoints {
@@ -26,9 +26,9 @@ typedef struct bz_winograd_adjoints {
      */
     void (*peaks)(const bz_tiles *tiles, float floor);
     /* `squares` has the sums over the tiles of the products of peaks, whose roots the errors of `sums` go by. Replaces
-     * each sum whose own terms are too small beside that with the direct one. Returns how many tiles it had to read, or
-     * -1 if a sum is not finite. */
-    int64_t (*settle)(const bz_gradient_terms *terms, const float *squares, float *sums);
+     * each sum whose own terms are too small beside that with the direct one. Returns how many vectors of terms it had
+     * to add, counting one for each pixel that it read, or -1 if a sum is not finite. */
+    int64_t (*settle)(const bz_gradient_terms *terms, const float *squares, float *sums, int64_t tap_pitch);
     /* Whether a channel has only short fixed-point numbers, such as counts, and not only zeros. */
     bool (*has_counts)(const float *x, int64_t pixels, int64_t pitch, int64_t channels);
 } bz_winograd_adjoints;

@@ -162,8 +162,9 @@ static block open_block(const job *j, int64_t first, int64_t count, int thread) 
 /* The bits of a tile's windows that do not overhang the result. */
 static uint32_t windows_inside(const job *j, int64_t tile) {
     const bz_window_axis *across = &j->y.axes[j->y.rank - 1], *down = across - 1;
-    int64_t columns = bz_min(j->m, across->extent - tile % across->count * j->m);
-    int64_t rows = bz_min(j->m, down->extent - tile / across->count % down->count * j->m);
+    int64_t line = tile / bz_max(across->count, 1);
+    int64_t columns = bz_min(j->m, across->extent - (tile - line * across->count) * j->m);
+    int64_t rows = bz_min(j->m, down->extent - line % bz_max(down->count, 1) * j->m);
     uint32_t bits = 0;
     for (int64_t row = 0; row < rows; row++)
         bits |= ((1U << columns) - 1) << row * j->m;

@@ -9,7 +9,10 @@
  *     sum|w||x| >= f (sum|x| - M faint),   where faint = sum max(0, 1 - |w| / f) counts the weights near zero.
  *
  * So a window is safe if its sum|x| is at least (faint + BZ_SPARE) M. Windows of zeros, neighbours of an outlier, and
- * sparse inputs under sparse weights all fail this, and are computed directly. */
+ * sparse inputs under sparse weights all fail this, and are computed directly.
+ *
+ * Trained networks have dead channels, whose weights are tiny but not zero. Those take the mean of all scales, marked
+ * by a minus sign: they count towards M and r, but not towards sum|x| or faint. */
 #ifndef BZ_BACKENDS_CPU_SIMD_WINOGRAD_GUARD_H
 #define BZ_BACKENDS_CPU_SIMD_WINOGRAD_GUARD_H
 

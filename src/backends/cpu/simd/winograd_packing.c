@@ -76,6 +76,15 @@ static void scale_rows(void *argument, int64_t index, int thread) {
     BZ_ISA_PICK(bz_winograd_guard, p->form->isa)->scale_rows(&p->taps, first, end, p->packed + p->layout.scales);
 }
 
+static void mark_dead_rows(float *scales, int64_t count) {
+    const float dead_share = 0x1p-8F;
+    float mean = 0;
+    for (int64_t i = 0; i < count; i++)
+        mean += scales[i] / (float)count;
+    for (int64_t i = 0; i < count; i++)
+        scales[i] = scales[i] > 0 && scales[i] < mean * dead_share ? -mean : scales[i];
+}
+
 static void survey_strip(void *argument, int64_t index, int thread) {
     (void)thread;
     const packing *p = argument;
@@ -99,5 +108,6 @@ void bz_winograd_pack(const void *recipe, const bz_tensor *source, void *packed,
     for (int tap = 0; tap < BZ_TAPS; tap++)
         p.taps.taps[tap] = p.packed + p.layout.taps[tap];
     bz_pool_run(pool, bz_ceil_div(p.taps.depth, CHANNELS), scale_rows, &p);
+    mark_dead_rows(p.packed + p.layout.scales, p.taps.depth);
     bz_pool_run(pool, strips, survey_strip, &p);
 }

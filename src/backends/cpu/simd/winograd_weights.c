@@ -13,7 +13,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-enum { TILE = 4, SIDE = 6, POINTS = SIDE * SIDE, TAPS = 9, CHUNK = 64, MOST_BLOCK = 128 };
+enum { TILE = 4, SIDE = 6, POINTS = SIDE * SIDE, TAPS = 9, CHUNK = 64, MOST_BLOCK = BZ_MOST_GRADIENT_INPUTS };
 enum { PEAKS = POINTS, PRODUCTS }; /* the peaks follow the points */
 
 /* Smaller peaks count as these, so that a product of their squares does not underflow. */
@@ -160,21 +160,23 @@ static void add_chunk(const job *j, const room *r, span tiles, span inputs, span
 
 /* Transforms a task's sums into taps, and settles them. False if the direct method is needed, or would be quicker. */
 static bool store_taps(const job *j, const room *r, bz_gradient_terms terms, span outputs, float *result) {
-    enum { SLOWNESS = 8 }; /* of reading a tile again, against the direct method's time for it */
+    enum { CREDIT = 8 }; /* outputs' worth of terms, so that the first few do not decide */
+    /* A term takes about ten times as long as in the direct method. Other blocks have their transforms still to pay.
+     */
+    int64_t slowness = j->input_blocks * j->output_blocks > 1 ? 40 : 10;
     const bz_simd *k = j->sums.k;
     const bz_winograd_adjoints *adjoints = BZ_ISA_PICK(bz_winograd_adjoints, k->form.isa);
     int64_t pitch = point_pitch(j, j->block), vectors = bz_ceil_div(terms.inputs, k->products->lanes);
-    int64_t budget = (terms.end - terms.first + SLOWNESS) * outputs.count * TAPS * vectors / SLOWNESS;
-    for (int64_t i = 0; i < outputs.count; i++) {
+    int64_t allowance = (terms.end - terms.first) * TILE * TILE * TAPS * vectors / slowness,
+            budget = CREDIT * allowance;
+    for (int64_t i = 0; i < outputs.count; i++, result += TAPS * j->inputs) {
         const float *sums = r->sums + i * j->block;
         adjoints->taps(sums, pitch, terms.inputs, result, j->inputs);
         terms.output = outputs.first + i;
-        for (terms.tap = 0; terms.tap < TAPS; terms.tap++, result += j->inputs) {
-            int64_t read = adjoints->settle(&terms, sums + PEAKS * pitch, result);
-            budget -= read;
-            if (read < 0 || budget < 0)
-                return false;
-        }
+        int64_t added = adjoints->settle(&terms, sums + PEAKS * pitch, result, j->inputs);
+        budget += allowance - added;
+        if (added < 0 || budget < 0)
+            return false;
     }
     return true;
 }
