@@ -2,8 +2,9 @@
 
 #include <string.h>
 
-braze_value *bz_value_borrow(const bz_tensor *tensor, bz_error *err) {
-    braze_value *value = bz_allocate(1, sizeof *value, err);
+/* With room for `item_count` items behind it, so that a group takes one allocation. */
+static braze_value *make(const bz_tensor *tensor, size_t item_count, bz_error *err) {
+    braze_value *value = bz_allocate(1, sizeof *value + item_count * sizeof(braze_value *), err);
     if (!value)
         return NULL;
     atomic_init(&value->references, 1);
@@ -27,6 +28,8 @@ braze_value *bz_value_create_unset(braze_dtype type, int rank, const int64_t *di
     return value;
 }
 
+braze_value *bz_value_borrow(const bz_tensor *tensor, bz_error *err) { return make(tensor, 0, err); }
+
 braze_value *bz_value_create(braze_dtype type, int rank, const int64_t *dims, bz_error *err) {
     braze_value *value = bz_value_create_unset(type, rank, dims, err);
     if (value)
@@ -35,14 +38,11 @@ braze_value *bz_value_create(braze_dtype type, int rank, const int64_t *dims, bz
 }
 
 braze_value *bz_value_group(braze_kind kind, size_t count, braze_value *const *items, bz_error *err) {
-    braze_value *value = bz_value_borrow(&(bz_tensor){.type = count ? items[0]->tensor.type : BRAZE_NO_TYPE}, err);
+    braze_value *value = make(&(bz_tensor){.type = count ? items[0]->tensor.type : BRAZE_NO_TYPE}, count, err);
     if (!value)
         return NULL;
     value->kind = kind;
-    if (count && !(value->items = bz_arena_allocate(&value->arena, count, sizeof(braze_value *), err))) {
-        bz_value_release(value);
-        return NULL;
-    }
+    value->items = count ? (braze_value **)(value + 1) : NULL;
     for (; value->item_count < count; value->item_count++)
         value->items[value->item_count] = bz_value_retain(items[value->item_count]);
     return value;

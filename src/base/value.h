@@ -34,7 +34,7 @@ struct braze_value {
     bool from_shapes; /* a few host integers that shapes decided, so later plans may be keyed by them */
     size_t item_count;
     braze_value **items;
-    bz_arena arena; /* the items array, and the bytes of strings */
+    bz_arena arena; /* the bytes of strings */
     void (*release)(void *owner);
     void *owner; /* of the tensor's data */
 };
