@@ -25,7 +25,7 @@ struct bz_charge {
 
 static _Thread_local bz_budget *in_use;
 static atomic_size_t budgets_alive;
-static pthread_mutex_t ledger_lock = PTHREAD_MUTEX_INITIALIZER;
+static bz_mutex ledger_lock;
 static bz_charge *ledger[1 << BUCKET_BITS];
 
 static bz_charge **bucket_of(const void *memory) {

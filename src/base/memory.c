@@ -1,12 +1,11 @@
 #include "base/memory.h"
 
 #include "base/budget.h"
+#include "os/heap.h"
 
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
-enum { HUGE_PAGE = 2 << 20, FIRST_BLOCK = 1 << 10, ARENA_BLOCK = 64 << 10 };
+enum { FIRST_BLOCK = 1 << 10, ARENA_BLOCK = 64 << 10 };
 static const size_t largest_allocation = (size_t)1 << 46;
 
 struct bz_arena_block {
@@ -32,7 +31,7 @@ void *bz_allocate(size_t count, size_t size, bz_error *err) {
     bz_charge *charge;
     if (!admit(count, size, &charge, err))
         return NULL;
-    void *memory = calloc(count ? count : 1, size ? size : 1);
+    void *memory = bz_heap_allocate(count ? count : 1, size ? size : 1);
     bz_charge_end(charge, memory);
     return checked(memory, count, size, err);
 }
@@ -41,19 +40,14 @@ void *bz_allocate_aligned(size_t bytes, bz_error *err) {
     bz_charge *charge;
     if (!admit(bytes, 1, &charge, err))
         return NULL;
-    void *memory = NULL;
-    bool huge = bytes >= HUGE_PAGE;
-    if (posix_memalign(&memory, huge ? HUGE_PAGE : BZ_ALIGNMENT, bytes ? bytes : 1) != 0)
-        memory = NULL;
-    if (memory && huge)
-        madvise(memory, bytes, MADV_HUGEPAGE);
+    void *memory = bz_heap_allocate_aligned(bytes ? bytes : 1, BZ_ALIGNMENT);
     bz_charge_end(charge, memory);
     return checked(memory, bytes, 1, err);
 }
 
 void bz_free(void *memory) {
     bz_charge_refund(memory);
-    free(memory);
+    bz_heap_free(memory);
 }
 
 bool bz_reserve(void *items, size_t *capacity, size_t wanted, size_t size, bz_error *err) {
@@ -66,7 +60,7 @@ bool bz_reserve(void *items, size_t *capacity, size_t wanted, size_t size, bz_er
     void *old;
     memcpy(&old, items, sizeof old);
     bz_charge *old_charge = bz_charge_untie(old);
-    void *memory = realloc(old, count * size);
+    void *memory = bz_heap_resize(old, count * size);
     bz_charge_end(old_charge, memory ? NULL : old);
     bz_charge_end(charge, memory);
     if (!checked(memory, count, size, err))

@@ -3,21 +3,16 @@
  *
  * A thread reads the loop only while it holds a claim that it has not reported, and the loop cannot end before that
  * report. So a late thread needs no way to tell loops apart: whatever it claims belongs to the current one. */
-#include "os/pool.h"
+#include "base/pool.h"
 
 #include "base/memory.h"
 #include "os/clock.h"
+#include "os/lock.h"
 #include "os/processors.h"
+#include "os/thread.h"
 
-#include <limits.h>
-#include <linux/futex.h>
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 enum {
     LINE = 128, /* processors fetch cache lines in pairs */
@@ -31,7 +26,7 @@ static const double spin_seconds = 500e-6;
 typedef struct member {
     _Alignas(LINE) _Atomic uint64_t share; /* the unclaimed range: its start, and its end in the high half */
     bz_pool *pool;
-    pthread_t thread;
+    bz_thread thread;
 } member;
 
 /* A number that threads wait on. */
@@ -57,7 +52,7 @@ struct bz_pool {
 /* A child of fork has none of its parent's threads, and tells so by this number. */
 static atomic_uint generation = 1;
 static void count_fork(void) { atomic_fetch_add(&generation, 1); }
-static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
+static void watch_forks(void) { bz_call_in_children(count_fork); }
 
 static void relax(void) {
 #if defined(__x86_64__)
@@ -80,18 +75,18 @@ static unsigned await_change(event_count *b, unsigned seen) {
         double now = bz_seconds();
         deadline = deadline > 0 ? deadline : now + spin_seconds;
         if (now < deadline) {
-            sched_yield(); /* the thread that we wait for may want this very core */
+            bz_thread_yield(); /* the thread that we wait for may want this very core */
         } else {
             atomic_store(&b->has_sleepers, true);
             if (atomic_load(&b->value) == seen)
-                syscall(SYS_futex, &b->value, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+                bz_futex_wait(&b->value, seen);
         }
     }
 }
 
 static void wake(event_count *b) {
     if (atomic_load(&b->has_sleepers) && atomic_exchange(&b->has_sleepers, false))
-        syscall(SYS_futex, &b->value, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+        bz_futex_wake_all(&b->value);
 }
 
 /* The owner claims from the front and others from the back, so that each walks through memory of its own. */
@@ -128,7 +123,7 @@ static void take_part(bz_pool *pool, int thread) {
 static void *work(void *argument) {
     member *self = argument;
     bz_pool *pool = self->pool;
-    pthread_setname_np(pthread_self(), "braze");
+    bz_thread_set_name("braze");
     for (unsigned seen = atomic_load(&pool->loops_begun.value); !atomic_load(&pool->closing);) {
         take_part(pool, (int)(self - pool->members));
         seen = await_change(&pool->loops_begun, seen);
@@ -136,35 +131,27 @@ static void *work(void *argument) {
     return NULL;
 }
 
-/* Where the system refuses a thread, the others take its share. Signals are left to the program's own threads, except
- * those that a thread's own fault raises. */
+/* Where the system refuses a thread, the others take its share. */
 static void start_workers(bz_pool *pool) {
-    sigset_t blocked, before;
-    sigfillset(&blocked);
-    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
-    for (size_t i = 0; i < BZ_COUNT(faults); i++)
-        sigdelset(&blocked, faults[i]);
     for (int i = 0; i < pool->size; i++) {
         pool->members[i].pool = pool;
         atomic_store(&pool->members[i].share, 0); /* a fork may have come in the middle of a loop */
     }
-    pthread_sigmask(SIG_SETMASK, &blocked, &before);
     for (pool->workers = 0; pool->workers + 1 < pool->size; pool->workers++) {
         member *worker = &pool->members[pool->workers + 1];
-        if (pthread_create(&worker->thread, NULL, work, worker) != 0)
+        if (!bz_thread_start(&worker->thread, work, worker))
             break;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 bz_pool *bz_pool_create(int threads, bz_error *err) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static bz_once once;
     if (threads < 0 || threads > MOST_THREADS) {
         bz_error_set(err, BRAZE_BAD_ARGUMENT, "%d threads asked for, expected 1 to %d, or 0 for one on each processor",
                      threads, MOST_THREADS);
         return NULL;
     }
-    pthread_once(&once, watch_forks);
+    bz_call_once(&once, watch_forks);
     int size = threads ? threads : (int)bz_min(bz_processors_usable(), MOST_THREADS);
     size_t bytes = sizeof(bz_pool) + (size_t)size * sizeof(member);
     bz_pool *pool = bz_allocate_aligned(bytes, err);
@@ -181,7 +168,7 @@ void bz_pool_destroy(bz_pool *pool) {
         atomic_fetch_add(&pool->loops_begun.value, 1);
         wake(&pool->loops_begun);
         for (int i = 1; i <= pool->workers; i++)
-            pthread_join(pool->members[i].thread, NULL);
+            bz_thread_join(pool->members[i].thread);
     }
     bz_free(pool);
 }

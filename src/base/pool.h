@@ -1,6 +1,6 @@
 /* Threads that share a loop. They spin briefly between loops and then sleep. */
-#ifndef BZ_OS_POOL_H
-#define BZ_OS_POOL_H
+#ifndef BZ_BASE_POOL_H
+#define BZ_BASE_POOL_H
 
 #include "base/error.h"
 

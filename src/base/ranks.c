@@ -1,6 +1,7 @@
 #include "base/ranks.h"
 
 #include "base/error.h"
+#include "os/process.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -17,14 +18,14 @@ static const struct launcher {
 
 /* Negative unless the variable holds a natural number. */
 static int number_in(const char *variable) {
-    const char *text = variable ? secure_getenv(variable) : NULL;
+    const char *text = variable ? bz_getenv(variable) : NULL;
     char *end = NULL;
     long number = text ? strtol(text, &end, 10) : -1;
     return text && end != text && !*end && number >= 0 && number <= INT_MAX ? (int)number : -1;
 }
 
 static bool is_switched_off(void) {
-    const char *word = secure_getenv("BRAZE_COLLECTIVES");
+    const char *word = bz_getenv("BRAZE_COLLECTIVES");
     return word && strcmp(word, "off") == 0;
 }
 

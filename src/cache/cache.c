@@ -6,16 +6,13 @@
 #include "os/file.h"
 #include "os/library.h"
 #include "os/lock.h"
+#include "os/path.h"
+#include "os/process.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 #include <time.h>
-#include <unistd.h>
 
 enum {
     FORMAT = 1,
@@ -27,13 +24,13 @@ enum {
 };
 
 struct bz_cache {
-    pthread_mutex_t lock;
-    char path[PATH_MAX];
+    bz_mutex lock;
+    char path[BZ_PATH_MAX];
     bool is_default; /* so whatever lies there is ours to replace */
     int64_t limit;   /* in bytes */
     void *db;
-    pid_t opener;
-    struct stat opened;
+    int64_t opener;
+    bz_path_status opened;
     bool is_refused, is_damaged, was_replaced;
     bz_error trouble;
 };
@@ -67,7 +64,7 @@ static bool miss(bz_cache *c, const char *reason) {
 }
 
 static const char *variable(const char *name) {
-    const char *value = secure_getenv(name);
+    const char *value = bz_getenv(name);
     return value ? value : "";
 }
 
@@ -75,7 +72,6 @@ bz_cache *bz_cache_create(const char *path, bz_error *err) {
     bz_cache *c = bz_allocate(1, sizeof *c, err);
     if (!c)
         return NULL;
-    pthread_mutex_init(&c->lock, NULL);
     int64_t mebibytes = strtoll(variable("BRAZE_CACHE_MIB"), NULL, 10);
     c->limit = (mebibytes > 0 ? bz_min(mebibytes, INT32_MAX) : DEFAULT_MEBIBYTES) << 20;
     path = *path ? path : variable("BRAZE_CACHE");
@@ -89,12 +85,12 @@ bz_cache *bz_cache_create(const char *path, bz_error *err) {
                           *folder == '/' ? "" : "/.cache");
     else if (c->is_default)
         bz_error_set(&c->trouble, BRAZE_BAD_FILE, "there is no cache, since neither XDG_CACHE_HOME nor HOME is set");
-    c->is_refused = length == 0 || (length > PATH_MAX - 16 && !miss(c, "the path is too long"));
+    c->is_refused = length == 0 || (length > BZ_PATH_MAX - 16 && !miss(c, "the path is too long"));
     return c;
 }
 
 static void disconnect(bz_cache *c) {
-    if (c->db && c->opener == getpid()) /* a connection must not be touched on the far side of a fork */
+    if (c->db && c->opener == bz_process_id()) /* a connection must not be touched on the far side of a fork */
         sql.sqlite3_close(c->db);
     c->db = NULL;
 }
@@ -103,7 +99,6 @@ void bz_cache_destroy(bz_cache *cache) {
     if (!cache)
         return;
     disconnect(cache);
-    pthread_mutex_destroy(&cache->lock);
     bz_free(cache);
 }
 
@@ -152,29 +147,30 @@ static int64_t ask(bz_cache *c, const char *text) {
 }
 
 static bool make_folder(const bz_cache *c, bz_error *err) {
-    char folder[PATH_MAX];
+    char folder[BZ_PATH_MAX];
     snprintf(folder, sizeof folder, "%.*s", (int)(strrchr(c->path, '/') - c->path), c->path);
     return !*folder || bz_folder_create(folder, err);
 }
 
-/* Without opening it: closing a descriptor drops every lock that the process has on the file, SQLite's included. */
 static bool create_file(bz_cache *c) {
     bz_error err;
     if (!make_folder(c, &err))
         return miss(c, err.message);
-    return mknod(c->path, S_IFREG | 0600, 0) == 0 || errno == EEXIST || miss(c, strerror(errno));
+    return bz_file_create_private(c->path) || errno == EEXIST || miss(c, strerror(errno));
 }
 
-static bool is_trusted(uid_t owner) { return owner == geteuid() || owner == 0; }
-static bool others_can_write(const struct stat *file) { return file->st_mode & (S_IWGRP | S_IWOTH); }
+static bool examine(const char *path, bz_path_status *file) {
+    *file = bz_path_examine(path);
+    return file->kind != BZ_NO_FILE;
+}
 
 /* The file holds code that we run. */
-static bool is_private(bz_cache *c, const struct stat *file) {
-    if (!S_ISREG(file->st_mode))
+static bool is_private(bz_cache *c, const bz_path_status *file) {
+    if (file->kind != BZ_REGULAR_FILE)
         return miss(c, "it is not a regular file");
-    if (!is_trusted(file->st_uid))
+    if (!file->has_trusted_owner)
         return miss(c, "it belongs to another user, so it is not used");
-    return !others_can_write(file) || miss(c, "others can write it, so it is not used; chmod go-w mends that");
+    return !file->others_can_write || miss(c, "others can write it, so it is not used; chmod go-w mends that");
 }
 
 /* An empty file becomes a cache. In a transaction, since another process may be doing the same. */
@@ -200,16 +196,12 @@ static bool check_format(bz_cache *c) {
 
 static bool is_ours(const bz_cache *c) {
     unsigned char id[4] = {0};
-    int file = open(c->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    ssize_t size = file >= 0 ? pread(file, id, sizeof id, APPLICATION_OFFSET) : 0;
-    if (file >= 0)
-        close(file);
-    return c->is_default ||
-           (size == sizeof id && ((uint32_t)id[0] << 24 | id[1] << 16 | id[2] << 8 | id[3]) == APPLICATION);
+    return c->is_default || (bz_file_read_at(c->path, APPLICATION_OFFSET, id, sizeof id) &&
+                             ((uint32_t)id[0] << 24 | id[1] << 16 | id[2] << 8 | id[3]) == APPLICATION);
 }
 
 typedef struct journal {
-    char path[PATH_MAX + 16];
+    char path[BZ_PATH_MAX + 16];
 } journal;
 
 static journal journal_of(const bz_cache *c) {
@@ -220,26 +212,24 @@ static journal journal_of(const bz_cache *c) {
 
 /* SQLite copies a journal that it finds beside the file into the file. */
 static bool has_no_strange_journal(bz_cache *c) {
-    struct stat file;
-    return stat(journal_of(c).path, &file) != 0 || (is_trusted(file.st_uid) && !others_can_write(&file)) ||
+    bz_path_status file;
+    return !examine(journal_of(c).path, &file) || (file.has_trusted_owner && !file.others_can_write) ||
            miss(c, "others can write the journal beside it, so it is not used");
 }
 
 static bool remove_file(const bz_cache *c) {
-    unlink(journal_of(c).path);
-    return unlink(c->path) == 0 || errno == ENOENT;
+    bz_file_remove(journal_of(c).path);
+    return bz_file_remove(c->path) || errno == ENOENT;
 }
 
 /* A connection to a file that has been removed would take the journal of the new one for its own. */
 static bool is_current(const bz_cache *c) {
-    struct stat file;
-    return c->opener == getpid() && stat(c->path, &file) == 0 && file.st_dev == c->opened.st_dev &&
-           file.st_ino == c->opened.st_ino;
+    return c->opener == bz_process_id() && bz_same_file(bz_path_examine(c->path), c->opened);
 }
 
 static bool has_sqlite(bz_cache *c) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    static bz_once once;
+    bz_call_once(&once, load);
     if (!library.handle)
         return miss(c, library.failure.message);
     return sql.sqlite3_threadsafe() || miss(c, "the system's SQLite was built for one thread only");
@@ -247,7 +237,7 @@ static bool has_sqlite(bz_cache *c) {
 
 /* A damaged file of ours makes way, once, when there is something to store. */
 static bool connect_to(bz_cache *c, bool to_store) {
-    struct stat *file = &c->opened;
+    bz_path_status *file = &c->opened;
     if (!c->is_refused && !has_no_strange_journal(c))
         return false;
     if (c->is_damaged || (c->db && !is_current(c)))
@@ -258,11 +248,11 @@ static bool connect_to(bz_cache *c, bool to_store) {
     }
     if (c->db || c->is_refused || c->is_damaged)
         return c->db != NULL;
-    if (stat(c->path, file) != 0 && !to_store)
+    if (!examine(c->path, file) && !to_store)
         return errno != ENOENT && miss(c, strerror(errno));
-    c->opener = getpid();
+    c->opener = bz_process_id();
     c->is_refused =
-        !(has_sqlite(c) && (!to_store || create_file(c)) && (stat(c->path, file) == 0 || miss(c, strerror(errno))) &&
+        !(has_sqlite(c) && (!to_store || create_file(c)) && (examine(c->path, file) || miss(c, strerror(errno))) &&
           is_private(c, file) && check(c, sql.sqlite3_open_v2(c->path, &c->db, BZ_SQLITE_OPEN_READWRITE, NULL)) &&
           check(c, sql.sqlite3_busy_timeout(c->db, PATIENCE_MILLISECONDS)) && check_format(c));
     if (c->is_refused)
@@ -389,31 +379,26 @@ void bz_cache_visit(bz_cache *cache, bz_cache_visitor *visit, void *state) {
 }
 
 bool bz_cache_clear(bz_cache *cache, bz_error *err) {
-    struct stat file;
-    if (stat(cache->path, &file) != 0)
+    bz_path_status file;
+    if (!examine(cache->path, &file))
         return errno == ENOENT || bz_fail(err, BRAZE_BAD_FILE, "cache %s: %s", cache->path, strerror(errno));
-    if (!S_ISREG(file.st_mode) || (file.st_size > 0 && !is_ours(cache)))
+    if (file.kind != BZ_REGULAR_FILE || (file.size > 0 && !is_ours(cache)))
         return bz_fail(err, BRAZE_BAD_FILE, "%s is not a cache of Braze's, so it stays", cache->path);
     return remove_file(cache) || bz_fail(err, BRAZE_BAD_FILE, "cache %s: %s", cache->path, strerror(errno));
 }
 
 int bz_cache_enter_timing(bz_cache *cache) {
-    char path[PATH_MAX + 16];
+    char path[BZ_PATH_MAX + 16];
     bz_error ignored;
     if (!cache || !cache->path[0] || !make_folder(cache, &ignored))
         return -1;
     snprintf(path, sizeof path, "%s-timing", cache->path);
-    /* NFS grants an exclusive lock only on a file that is open for writing. */
-    int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600), locked = -1;
-    while (file >= 0 && (locked = flock(file, LOCK_EX)) != 0 && errno == EINTR)
-        continue;
-    if (locked == 0)
-        return file;
+    int token = bz_file_lock(path);
+    if (token >= 0)
+        return token;
     char reason[256];
     snprintf(reason, sizeof reason, "cannot take turns at timing, so other processes may disturb it: %s",
              strerror(errno));
-    if (file >= 0)
-        close(file);
     bz_lock(&cache->lock);
     miss(cache, reason);
     bz_unlock(&cache->lock);
@@ -421,8 +406,6 @@ int bz_cache_enter_timing(bz_cache *cache) {
 }
 
 void bz_cache_leave_timing(int token) {
-    if (token < 0)
-        return;
-    flock(token, LOCK_UN); /* a child may have inherited it */
-    close(token);
+    if (token >= 0)
+        bz_file_unlock(token);
 }

@@ -1,8 +1,7 @@
 /* braze cache: lists, clears, exports and imports the cache. */
 #include "cli/session.h"
 #include "os/file.h"
-
-#include <sys/stat.h>
+#include "os/path.h"
 
 typedef struct walk {
     bz_cache *to; /* NULL to print */
@@ -28,11 +27,10 @@ static bool list(bz_cache *cache, bz_error *err) {
 }
 
 static bool copy(bz_cache *from, bz_cache *to, bz_error *err) {
-    struct stat source, target;
-    if (stat(bz_cache_path(from), &source) != 0)
+    bz_path_status source = bz_path_examine(bz_cache_path(from));
+    if (source.kind == BZ_NO_FILE)
         return bz_fail(err, BRAZE_BAD_FILE, "there is no cache at %s", bz_cache_path(from));
-    if (!*bz_cache_path(to) ||
-        (stat(bz_cache_path(to), &target) == 0 && source.st_dev == target.st_dev && source.st_ino == target.st_ino))
+    if (!*bz_cache_path(to) || bz_same_file(source, bz_path_examine(bz_cache_path(to))))
         return bz_fail(err, BRAZE_BAD_ARGUMENT, "%s needs another file to be copied to", bz_cache_path(from));
     walk w = {to};
     bz_cache_visit(from, visit, &w);

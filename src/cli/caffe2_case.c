@@ -39,7 +39,7 @@ static const char *next_fact(const test_case *c, const char *word, const char *a
 static bool read_facts(test_case *c, bz_error *err) {
     cli_path name = cli_path_of("%s/case.txt", c->folder);
     bz_span text = {0};
-    if (cli_exists(name.text, S_IFREG) && !bz_file_map(name.text, &text, err))
+    if (cli_exists(name.text, BZ_REGULAR_FILE) && !bz_file_map(name.text, &text, err))
         return bz_fail_in(err, "%s", name.text);
     for (size_t i = 0; i < text.size; i++)
         bz_text_append(&c->facts, text.bytes[i] == '\n' ? "" : text.bytes + i, 1);
@@ -51,10 +51,10 @@ typedef bool array_user(test_case *c, const char *blob, braze_value *value, bz_e
 
 static bool for_each_array(test_case *c, const char *subfolder, array_user *use, bz_error *err) {
     cli_path folder = cli_path_of("%s/%s", c->folder, subfolder);
-    cli_listing list = {0};
-    bool ok = !cli_exists(folder.text, S_IFDIR) || cli_list_folder(folder.text, &list, err);
+    bz_listing list = {0};
+    bool ok = !cli_exists(folder.text, BZ_FOLDER) || cli_list_folder(folder.text, &list, err);
     for (int i = 0; ok && i < list.count; i++) {
-        const char *name = list.entries[i]->d_name;
+        const char *name = list.names[i];
         size_t size = strlen(name);
         if (size < strlen(".npy") || strcmp(name + size - strlen(".npy"), ".npy") != 0)
             continue;
@@ -66,7 +66,7 @@ static bool for_each_array(test_case *c, const char *subfolder, array_user *use,
               bz_fail_in(err, "%s: blob \"%s\"", subfolder, blob.text));
         bz_bundle_free(&file);
     }
-    cli_listing_free(&list);
+    bz_listing_free(&list);
     return ok;
 }
 
@@ -117,7 +117,9 @@ static bool check_facts(const test_case *c, bz_error *err) {
 /* The binary form, or else the text; "" if there is neither. */
 static cli_path net_file(const char *folder, const char *net) {
     cli_path binary = cli_path_of("%s/%s.pb", folder, net), text = cli_path_of("%s/%s.pbtxt", folder, net);
-    return cli_exists(binary.text, S_IFREG) ? binary : cli_exists(text.text, S_IFREG) ? text : (cli_path){{0}};
+    return cli_exists(binary.text, BZ_REGULAR_FILE) ? binary
+           : cli_exists(text.text, BZ_REGULAR_FILE) ? text
+                                                    : (cli_path){{0}};
 }
 
 static bool run_net(test_case *c, const char *net, bz_error *err) {
@@ -142,7 +144,7 @@ static bool check(test_case *c, bz_error *err) {
         return bz_fail(err, BRAZE_BAD_INPUT, "the net ran, but should fail (\"%s\")", failure);
     if (failure)
         return err->status != BRAZE_NO_DEVICE && err->status != BRAZE_BAD_ARGUMENT && err->status != BRAZE_NO_MEMORY;
-    bool expects = cli_exists(cli_path_of("%s/expected", c->folder).text, S_IFDIR) || next_fact(c, "stat ", NULL);
+    bool expects = cli_exists(cli_path_of("%s/expected", c->folder).text, BZ_FOLDER) || next_fact(c, "stat ", NULL);
     return ran && (expects || bz_fail(err, BRAZE_BAD_FILE, "it has no folder \"expected\"")) &&
            for_each_array(c, "expected", check_blob, err) && check_facts(c, err);
 }

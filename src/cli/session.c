@@ -1,8 +1,7 @@
 #include "cli/session.h"
 
 #include "formats/model_file.h"
-
-#include <unistd.h>
+#include "os/path.h"
 
 bool cli_session_open(cli_session *s, const char *path, const braze_options *options, bz_error *err) {
     *s = (cli_session){0};
@@ -152,7 +151,7 @@ static bool read_input(cli_session *s, const char *argument, bz_error *err) {
         input = cli_find_input(s, (bz_span){argument, (size_t)(equals - argument)});
         path = input ? equals + 1 : argument;
     }
-    if (first && !input && access(argument, F_OK) != 0)
+    if (first && !input && bz_path_examine(argument).kind == BZ_NO_FILE)
         return cli_no_such_input(s, (bz_span){argument, (size_t)(first - argument)}, err);
     const bz_source_value *likely = input ? input : sole_input(s);
     bz_bundle file = {0};

@@ -3,6 +3,7 @@
 #include "cli/cases.h"
 #include "cli/session.h"
 #include "cli/values.h"
+#include "os/path.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -19,28 +20,16 @@ cli_path cli_path_of(const char *format, ...) {
     cli_path p;
     va_list arguments;
     va_start(arguments, format);
-    if (vsnprintf(p.text, sizeof p.text, format, arguments) >= PATH_MAX)
+    if (vsnprintf(p.text, sizeof p.text, format, arguments) >= BZ_PATH_MAX)
         p.text[0] = 0;
     va_end(arguments);
     return p;
 }
 
-bool cli_exists(const char *name, mode_t kind) {
-    struct stat status;
-    return stat(name, &status) == 0 && (status.st_mode & S_IFMT) == kind;
-}
+bool cli_exists(const char *name, bz_path_kind kind) { return bz_path_examine(name).kind == kind; }
 
-bool cli_list_folder(const char *folder, cli_listing *list, bz_error *err) {
-    *list = (cli_listing){0};
-    int count = scandir(folder, &list->entries, NULL, versionsort);
-    list->count = count > 0 ? count : 0;
-    return count >= 0 || bz_fail(err, BRAZE_BAD_FILE, "cannot open the folder: %s", strerror(errno));
-}
-
-void cli_listing_free(cli_listing *list) {
-    for (int i = 0; i < list->count; i++)
-        free(list->entries[i]);
-    free((void *)list->entries);
+bool cli_list_folder(const char *folder, bz_listing *list, bz_error *err) {
+    return bz_folder_list(folder, list) || bz_fail(err, BRAZE_BAD_FILE, "cannot open the folder: %s", strerror(errno));
 }
 
 static cli_path input_file(const char *set, int position) { return cli_path_of("%s/input_%d.pb", set, position); }
@@ -51,7 +40,7 @@ static bool counts_defaults(const cli_session *s, const char *set) {
     for (int k = 0; k < cli_inputs(s).count; k++)
         needed += !cli_input(s, k)->initializer;
     for (int k = needed; k < cli_inputs(s).count; k++)
-        if (cli_exists(input_file(set, k).text, S_IFREG))
+        if (cli_exists(input_file(set, k).text, BZ_REGULAR_FILE))
             return true;
     return false;
 }
@@ -82,7 +71,7 @@ static bool set_inputs(const cli_session *s, const char *set, bz_error *err) {
         if (!all && cli_input(s, k)->initializer)
             continue;
         cli_path name = input_file(set, position++);
-        ok = !cli_exists(name.text, S_IFREG) || set_input(s, name.text, cli_input(s, k), err);
+        ok = !cli_exists(name.text, BZ_REGULAR_FILE) || set_input(s, name.text, cli_input(s, k), err);
     }
     return ok;
 }
@@ -101,7 +90,7 @@ static bool check_output(const cli_session *s, const char *set, int k, bz_error 
 
 static bool check_none_beyond(const char *set, const char *role, int count, bz_error *err) {
     cli_path name = cli_path_of("%s/%s_%d.pb", set, role, count);
-    return !cli_exists(name.text, S_IFREG) ||
+    return !cli_exists(name.text, BZ_REGULAR_FILE) ||
            bz_fail(err, BRAZE_BAD_INPUT, "%s: the model has only %d %ss", name.text, count, role);
 }
 
@@ -114,11 +103,9 @@ static bool check_data_set(const cli_session *s, const char *set, bz_error *err)
     return ok;
 }
 
-static bool is_data_set(const struct dirent *entry) {
-    return bz_span_starts(bz_span_of(entry->d_name), "test_data_set");
-}
+static bool is_data_set(const char *name) { return bz_span_starts(bz_span_of(name), "test_data_set"); }
 
-static bool check_case(tester *t, const char *folder, const cli_listing *list, bz_error *err) {
+static bool check_case(tester *t, const char *folder, const bz_listing *list, bz_error *err) {
     cli_session s;
     bool ok = cli_session_open(&s, cli_path_of("%s/model.onnx", folder).text, t->options, err);
     if (ok && !t->noticed)
@@ -126,9 +113,9 @@ static bool check_case(tester *t, const char *folder, const cli_listing *list, b
     t->noticed |= ok;
     int sets = 0;
     for (int i = 0; ok && i < list->count; i++)
-        if (is_data_set(list->entries[i])) {
+        if (is_data_set(list->names[i])) {
             sets++;
-            ok = check_data_set(&s, cli_path_of("%s/%s", folder, list->entries[i]->d_name).text, err);
+            ok = check_data_set(&s, cli_path_of("%s/%s", folder, list->names[i]).text, err);
         }
     cli_session_close(&s);
     return ok && (sets || bz_fail(err, BRAZE_BAD_FILE, "it has no test_data_set_N folder"));
@@ -143,14 +130,14 @@ static void record(tester *t, const char *folder, const bz_error *failure) {
 
 /* Runs the case in `folder`, or else those below it. Fails only on what would fail every case. */
 static bool visit(tester *t, const char *folder, int depth, bz_error *err) {
-    cli_listing list;
+    bz_listing list;
     bool ok = cli_list_folder(folder, &list, err), is_case = false;
     if (!ok) {
         record(t, folder, err);
         return true;
     }
     for (int i = 0; i < list.count; i++)
-        is_case |= is_data_set(list.entries[i]) || strcmp(list.entries[i]->d_name, "model.onnx") == 0;
+        is_case |= is_data_set(list.names[i]) || strcmp(list.names[i], "model.onnx") == 0;
     bool is_caffe2 = !is_case && cli_is_caffe2_case(folder);
     is_case |= is_caffe2;
     if (is_case) {
@@ -160,11 +147,11 @@ static bool visit(tester *t, const char *folder, int depth, bz_error *err) {
             record(t, folder, passed ? NULL : err);
     }
     for (int i = 0; ok && !is_case && depth < DEEPEST_SEARCH && i < list.count; i++) {
-        cli_path inner = cli_path_of("%s/%s", folder, list.entries[i]->d_name);
-        if (list.entries[i]->d_name[0] != '.' && cli_exists(inner.text, S_IFDIR))
+        cli_path inner = cli_path_of("%s/%s", folder, list.names[i]);
+        if (list.names[i][0] != '.' && cli_exists(inner.text, BZ_FOLDER))
             ok = visit(t, inner.text, depth + 1, err);
     }
-    cli_listing_free(&list);
+    bz_listing_free(&list);
     return ok;
 }
 

@@ -4,16 +4,15 @@
 #include "dist/dist.h"
 #include "dist/host.h"
 #include "os/clock.h"
+#include "os/process.h"
 
 #include <math.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum { USUAL_BATCH = 32, BAR_WIDTH = 24, NAMES_WIDTH = 200, SETTING_COUNT = CLI_SEED - CLI_LOSS + 1 };
 #define SECONDS_BETWEEN_DRAWS 0.1
 
-static volatile sig_atomic_t is_signalled;
+static atomic_bool is_signalled;
 
 typedef struct training {
     cli_session session;
@@ -110,7 +109,7 @@ static bool create_trainer(training *t, const cli_request *request, bz_error *er
 static void draw(training *t, int64_t epoch, int64_t step, double loss) {
     double now = bz_seconds();
     t->timed_from = t->timed_steps++ ? t->timed_from : now;
-    if (now - t->drawn_at < SECONDS_BETWEEN_DRAWS || t->ranks.rank > 0 || !isatty(STDERR_FILENO))
+    if (now - t->drawn_at < SECONDS_BETWEEN_DRAWS || t->ranks.rank > 0 || !bz_stderr_is_terminal())
         return;
     t->drawn_at = now;
     char bar[BAR_WIDTH + 1] = {0};
@@ -207,12 +206,7 @@ static void note_interrupt(int number) {
 
 /* A second signal ends the process at once, and the checkpoint on disk is then an earlier one, but whole. */
 static bool run_epochs(training *t, bz_error *err) {
-    struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGUSR1, &action, NULL);      /* mpirun passes this one on, and does not follow it with SIGKILL */
-    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) /* a closed terminal, unless under nohup */
-        sigaction(SIGHUP, &action, NULL);
+    bz_catch_stop_requests(note_interrupt);
     const bz_progress *progress = bz_trainer_progress(t->trainer);
     while (progress->position / t->data.count < t->epochs) {
         if (!run_epoch(t, err))

@@ -1,10 +1,10 @@
 /* braze tune: measures the choices for a model's steps, and keeps the winners in the cache. */
 #include "cli/session.h"
 #include "cli/steps.h"
+#include "os/process.h"
 
 #include <math.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 typedef struct tally {
     bool shows_progress;
@@ -72,7 +72,7 @@ static bool report(const cli_session *s, const cli_steps *steps, const tally *su
 static bool tune(const cli_request *request, bz_error *err) {
     const char *budget = cli_value(request, CLI_BUDGET);
     char *end = NULL;
-    tally sum = {.shows_progress = isatty(STDERR_FILENO)};
+    tally sum = {.shows_progress = bz_stderr_is_terminal()};
     braze_options options = request->options;
     options.tuning = (bz_tuning){true, budget ? strtod(budget, &end) : 0, options.tuning.most_workspace, observe, &sum};
     if (budget && (*end || !isfinite(options.tuning.budget) || options.tuning.budget <= 0))

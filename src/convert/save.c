@@ -2,16 +2,11 @@
 #include "convert/copy.h"
 #include "convert/translation.h"
 #include "formats/onnx/write.h"
+#include "os/path.h"
 
-#include <limits.h>
 #include <stdio.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-static bool is_folder(const char *path) {
-    struct stat status;
-    return bz_ends_with(path, "/") || (stat(path, &status) == 0 && S_ISDIR(status.st_mode));
-}
+static bool is_folder(const char *path) { return bz_ends_with(path, "/") || bz_path_examine(path).kind == BZ_FOLDER; }
 
 /* What is asked, else what the path suggests, else the other format. */
 static bool choose_format(const braze_graph *graph, const char *format, const char *path, bool *to_caffe2,
@@ -24,33 +19,34 @@ static bool choose_format(const braze_graph *graph, const char *format, const ch
 
 static bool spares_sources(const braze_graph *graph, const char *path, bz_error *err) {
     const char *const sources[] = {graph->model.path, graph->init};
-    struct stat target, source;
-    for (size_t i = 0; i < BZ_COUNT(sources) && stat(path, &target) == 0; i++)
-        if (stat(sources[i], &source) == 0 && source.st_dev == target.st_dev && source.st_ino == target.st_ino)
+    for (size_t i = 0; i < BZ_COUNT(sources); i++)
+        if (bz_same_file(bz_path_examine(path), bz_path_examine(sources[i])))
             return bz_fail(err, BRAZE_BAD_FILE, "%s: it is being read, so it cannot be written too", path);
     return true;
 }
 
 /* In a folder, the usual two names. A path that ends in .pb is the predict net's, and the init net goes beside it. */
-static bool name_pair(const char *path, bool in_folder, char init[PATH_MAX], char predict[PATH_MAX], bz_error *err) {
-    if (strlen(path) + sizeof "/predict_net.pb" > PATH_MAX)
+static bool name_pair(const char *path, bool in_folder, char init[BZ_PATH_MAX], char predict[BZ_PATH_MAX],
+                      bz_error *err) {
+    if (strlen(path) + sizeof "/predict_net.pb" > BZ_PATH_MAX)
         return bz_fail(err, BRAZE_BAD_FILE, "the path has %zu characters, which is too long", strlen(path));
     const char *slash = strrchr(path, '/'), *word = strstr(slash ? slash : path, "predict");
     const char *separator = bz_ends_with(path, "/") ? "" : "/";
-    snprintf(predict, PATH_MAX, "%s%s%s", path, in_folder ? separator : "", in_folder ? "predict_net.pb" : "");
+    snprintf(predict, BZ_PATH_MAX, "%s%s%s", path, in_folder ? separator : "", in_folder ? "predict_net.pb" : "");
     if (in_folder)
-        snprintf(init, PATH_MAX, "%s%sinit_net.pb", path, separator);
+        snprintf(init, BZ_PATH_MAX, "%s%sinit_net.pb", path, separator);
     else if (word)
-        snprintf(init, PATH_MAX, "%.*sinit%s", (int)(word - path), path, word + strlen("predict"));
+        snprintf(init, BZ_PATH_MAX, "%.*sinit%s", (int)(word - path), path, word + strlen("predict"));
     else
-        snprintf(init, PATH_MAX, "%.*s.init.pb", (int)(strlen(path) - strlen(".pb")), path);
+        snprintf(init, BZ_PATH_MAX, "%.*s.init.pb", (int)(strlen(path) - strlen(".pb")), path);
     return true;
 }
 
 static bool write_pair(const braze_graph *graph, const bz_caffe2_pair *pair, const char *path, bz_text *report,
                        bz_error *err) {
-    char init[PATH_MAX], predict[PATH_MAX];
-    bool in_folder = is_folder(path) || !bz_ends_with(path, ".pb"), is_new = in_folder && access(path, F_OK) != 0;
+    char init[BZ_PATH_MAX], predict[BZ_PATH_MAX];
+    bool in_folder = is_folder(path) || !bz_ends_with(path, ".pb"),
+         is_new = in_folder && bz_path_examine(path).kind == BZ_NO_FILE;
     if (!name_pair(path, in_folder, init, predict, err) || !spares_sources(graph, init, err) ||
         !spares_sources(graph, predict, err))
         return false;
@@ -58,7 +54,7 @@ static bool write_pair(const braze_graph *graph, const bz_caffe2_pair *pair, con
         return bz_fail_in(err, "%s", path);
     if (!bz_caffe2_pair_write(pair, init, predict, err)) {
         if (is_new)
-            rmdir(path);
+            bz_folder_remove(path);
         return false;
     }
     bz_print(report, "%s\n%s\n", init, predict);

@@ -1,13 +1,12 @@
 /* Choosing nodes of the main graph, and finding the values that enter and leave them. */
 #include "convert/graph.h"
 #include "lower/segment.h"
-
-#include <fnmatch.h>
+#include "os/match.h"
 
 static bool choose_matches(const bz_source_graph *graph, const char *pattern, bool exactly, bool *chosen) {
     bool any = false;
     for (int i = 0; i < graph->node_count; i++)
-        if ((exactly ? strcmp(pattern, graph->nodes[i].name) : fnmatch(pattern, graph->nodes[i].name, 0)) == 0)
+        if (exactly ? strcmp(pattern, graph->nodes[i].name) == 0 : bz_matches_wildcard(pattern, graph->nodes[i].name))
             any = chosen[i] = true;
     return any;
 }

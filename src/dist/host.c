@@ -2,19 +2,20 @@
 
 #include "dist/find_mpi.h"
 #include "os/lock.h"
+#include "os/path.h"
+#include "os/process.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 /* MPI is one thing for the whole process, and so is this. */
 static struct {
-    pthread_mutex_t lock; /* held from `enter` to `leave` */
+    bz_mutex lock; /* held from `enter` to `leave` */
     const bz_mpi_calls *mpi;
     bz_ranks ranks;
-    pid_t process;    /* that joined, or 0 */
+    int64_t process;  /* that joined, or 0 */
     bz_error failure; /* after which nothing works */
     bool failed_together, leaves_together;
-} job = {PTHREAD_MUTEX_INITIALIZER};
+} job;
 
 BZ_FREE_IN_CHILDREN(job.lock)
 
@@ -36,7 +37,7 @@ static int exchange(int64_t notes[NOTE_COUNT]) {
 /* MPI_Finalize waits for every rank, and would hang the job if another were waiting for this one. */
 static void end_job(int status, void *unused) {
     (void)unused;
-    if (job.process != getpid() || pthread_mutex_trylock(&job.lock) != 0)
+    if (job.process != bz_process_id() || !bz_mutex_try_acquire(&job.lock))
         return;
     bool waits = !job.failure.status && (status == 0 || job.leaves_together);
     for (bool any_running = true; waits && any_running;) {
@@ -47,14 +48,14 @@ static void end_job(int status, void *unused) {
     if (waits)
         job.mpi->finalize();
     bz_error_set(&job.failure, BRAZE_DEVICE_FAILED, "the job has ended");
-    pthread_mutex_unlock(&job.lock);
+    bz_mutex_release(&job.lock);
 }
 
 static bool join(bz_error *err) {
-    char path[PATH_MAX];
+    char path[BZ_PATH_MAX];
     int rank = 0, count = 0;
     bool has_initialized = false;
-    job.process = getpid();
+    job.process = bz_process_id();
     job.ranks = bz_launched_ranks();
     if (!(job.mpi = bz_find_mpi(path, err)) || !check(job.mpi->join(&rank, &count, &has_initialized), "start", err))
         return bz_fail_in(err, "this is rank %d of %d", job.ranks.rank, job.ranks.count);
@@ -68,17 +69,17 @@ static bool join(bz_error *err) {
 static bool is_alone(void) { return bz_launched_ranks().count == 1; }
 
 static bool leave(bool result) {
-    pthread_mutex_unlock(&job.lock);
+    bz_mutex_release(&job.lock);
     return result;
 }
 
 /* On success the caller must `leave`. */
 static bool enter(bz_error *err) {
-    pthread_mutex_lock(&job.lock);
+    bz_mutex_acquire(&job.lock);
     job.failed_together = false;
     if (!job.process)
         join(&job.failure);
-    if (job.process != getpid())
+    if (job.process != bz_process_id())
         bz_error_set(&job.failure, BRAZE_NO_DEVICE, "a process that was forked from a rank is no part of the job");
     if (!job.failure.status)
         return true;
@@ -177,18 +178,18 @@ bool bz_ranks_compare(bool is_well, int64_t number, bz_spread *spread, bz_error 
 }
 
 bool bz_ranks_failed_together(void) {
-    pthread_mutex_lock(&job.lock);
+    bz_mutex_acquire(&job.lock);
     return leave(job.failed_together);
 }
 
 void bz_ranks_leave_together(void) {
-    pthread_mutex_lock(&job.lock);
+    bz_mutex_acquire(&job.lock);
     job.leaves_together = true;
-    pthread_mutex_unlock(&job.lock);
+    bz_mutex_release(&job.lock);
 }
 
 void bz_ranks_abandon(const bz_error *reason) {
-    pthread_mutex_lock(&job.lock);
+    bz_mutex_acquire(&job.lock);
     bz_error_set(&job.failure, reason->status, "the job cannot go on, after: %s", reason->message);
-    pthread_mutex_unlock(&job.lock);
+    bz_mutex_release(&job.lock);
 }

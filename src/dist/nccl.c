@@ -4,6 +4,7 @@
 #include "backends/hip/hip.h"
 #include "dist/host.h"
 #include "dist/nccl_api.h"
+#include "os/lock.h"
 
 typedef struct nccl_library {
     bz_library library;
@@ -58,9 +59,9 @@ static void load_amd(void) {
 }
 
 static const nccl_library *library_of(bz_memory_kind vendor) {
-    static pthread_once_t nvidia_once = PTHREAD_ONCE_INIT, amd_once = PTHREAD_ONCE_INIT;
+    static bz_once nvidia_once, amd_once;
     bool is_amd = vendor == BZ_MEMORY_HIP;
-    pthread_once(is_amd ? &amd_once : &nvidia_once, is_amd ? load_amd : load_nvidia);
+    bz_call_once(is_amd ? &amd_once : &nvidia_once, is_amd ? load_amd : load_nvidia);
     return is_amd ? &amd : &nvidia;
 }
 

@@ -4,6 +4,8 @@
 #include "dist/host.h"
 #include "dist/nccl.h"
 #include "os/lock.h"
+#include "os/path.h"
+#include "os/process.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,16 +13,16 @@
 typedef enum wish { AUTOMATIC, ONLY_MPI, ONLY_NCCL, UNKNOWN } wish;
 
 static struct {
-    pthread_mutex_t lock;
+    bz_mutex lock;
     bool is_settled;
     bz_error why_not_nccl;
     bz_location location; /* of the device that the communicator is for */
-} choice = {PTHREAD_MUTEX_INITIALIZER};
+} choice;
 
 BZ_FREE_IN_CHILDREN(choice.lock)
 
 static wish read_wish(bz_error *err) {
-    const char *word = secure_getenv("BRAZE_COLLECTIVES");
+    const char *word = bz_getenv("BRAZE_COLLECTIVES");
     if (!word || !*word || strcmp(word, "off") == 0) /* base/ranks.c sees to that one */
         return AUTOMATIC;
     if (strcmp(word, "mpi") == 0)
@@ -55,13 +57,13 @@ bool bz_find_route(const bz_device *device, bz_route *route, bz_error *err) {
     if (!bz_is_distributed())
         return true;
     wish wished = read_wish(err);
-    pthread_mutex_lock(&choice.lock);
+    bz_mutex_acquire(&choice.lock);
     bool is_settled = choice.is_settled || settle(device, wished, err);
     bz_error reason = choice.why_not_nccl;
     if (!reason.status &&
         (choice.location.kind != device->location.kind || choice.location.index != device->location.index))
         bz_error_set(&reason, BRAZE_NO_DEVICE, "this rank began with another device than %s", device->name);
-    pthread_mutex_unlock(&choice.lock);
+    bz_mutex_release(&choice.lock);
     if (is_settled && reason.status && wished == ONLY_NCCL)
         return bz_fail(err, BRAZE_NO_DEVICE, "BRAZE_COLLECTIVES asks for NCCL or RCCL, but: %s", reason.message);
     route->transport = reason.status ? BZ_BY_MPI : BZ_BY_NCCL;
@@ -71,7 +73,7 @@ bool bz_find_route(const bz_device *device, bz_route *route, bz_error *err) {
 }
 
 void bz_dist_report(bz_text *out) {
-    char path[PATH_MAX], name[BZ_MPI_TEXT_SIZE];
+    char path[BZ_PATH_MAX], name[BZ_MPI_TEXT_SIZE];
     bz_error err;
     const bz_mpi_calls *mpi = bz_find_mpi(path, &err);
     bz_print(out, "several ranks: %s\n", mpi ? "available" : "not available");

@@ -2,8 +2,8 @@
 #ifndef BZ_ENGINE_DEVICE_H
 #define BZ_ENGINE_DEVICE_H
 
+#include "base/pool.h"
 #include "base/value.h"
-#include "os/pool.h"
 
 typedef struct bz_device bz_device;
 typedef struct bz_engine bz_engine;

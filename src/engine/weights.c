@@ -21,7 +21,7 @@ struct bz_weight_store {
     bz_slabs memory;
     bz_folder *fold;
     void *state;
-    pthread_mutex_t lock; /* recursive, since folding a product fetches its operands */
+    bz_mutex lock; /* recursive, since folding a product fetches its operands */
     bz_table forms;
     form idle; /* the head of a ring */
     size_t bytes, idle_bytes, largest_hold, made;
@@ -40,11 +40,7 @@ bz_weight_store *bz_weight_store_create(bz_device *device, bz_folder *fold, void
     if (!store)
         return NULL;
     *store = (bz_weight_store){{device}, fold, state, .idle = {.older = &store->idle, .newer = &store->idle}};
-    pthread_mutexattr_t recursive;
-    pthread_mutexattr_init(&recursive);
-    pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
-    pthread_mutex_init(&store->lock, &recursive);
-    pthread_mutexattr_destroy(&recursive);
+    bz_mutex_make_recursive(&store->lock);
     return store;
 }
 
@@ -83,7 +79,6 @@ void bz_weight_store_destroy(bz_weight_store *store) {
     drop_idle_past(store, 0);
     bz_free(store->memory.list.items);
     bz_table_free(&store->forms);
-    pthread_mutex_destroy(&store->lock);
     bz_free(store);
 }
 

@@ -1,6 +1,5 @@
 #include "formats/file_kind.h"
-
-#include <strings.h>
+#include "os/match.h"
 
 typedef struct file_kind {
     const char *name, *advice;
@@ -40,7 +39,7 @@ static bz_span head_of(bz_span contents) {
 }
 
 static bool head_holds(bz_span contents, const char *word) {
-    return memmem(contents.bytes, head_of(contents).size, word, strlen(word)) != NULL;
+    return bz_find_bytes(contents.bytes, head_of(contents).size, word, strlen(word)) != NULL;
 }
 
 bool bz_is_npy(bz_span contents) { return bz_span_starts(contents, "\x93NUMPY"); }
@@ -64,7 +63,7 @@ static file_kind kind_of_text(bz_span contents) {
     memcpy(head, contents.bytes, head_of(contents).size);
     if (bz_is_lfs_pointer(contents))
         return (file_kind){"a Git LFS pointer", "; fetch the real file with `git lfs pull`"};
-    if (strcasestr(head, "<!doctype html") || strcasestr(head, "<html"))
+    if (bz_contains_caseless(head, "<!doctype html") || bz_contains_caseless(head, "<html"))
         return (file_kind){"an HTML page", "; download the raw file, not the page that shows it"};
     return (file_kind){head[strspn(head, " \t\r\n")] == '{' ? "JSON text" : "a text file", ""};
 }

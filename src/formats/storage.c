@@ -1,7 +1,7 @@
 #include "formats/storage.h"
+#include "os/path.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -66,16 +66,16 @@ static bool is_cache_blob(const char *file, const char *folder) {
     return false;
 }
 
-static bool resolve(const char *beside, const char *location, char real[PATH_MAX], bz_error *err) {
+static bool resolve(const char *beside, const char *location, char real[BZ_PATH_MAX], bz_error *err) {
     if (location[0] == '/' || climbs(location))
         return bz_fail(err, BRAZE_BAD_MODEL, "found %s, but expected a path within the model's folder",
                        location[0] == '/' ? "an absolute path" : "\"..\"");
-    char folder[PATH_MAX], joined[2 * PATH_MAX];
+    char folder[BZ_PATH_MAX], joined[2 * BZ_PATH_MAX];
     bz_folder_of(beside, joined);
-    if (!realpath(joined, folder))
+    if (!bz_path_resolve(joined, folder))
         return bz_fail(err, BRAZE_BAD_FILE, "cannot open the model's folder: %s", strerror(errno));
     snprintf(joined, sizeof joined, "%s/%s", folder, location);
-    if (!realpath(joined, real))
+    if (!bz_path_resolve(joined, real))
         return bz_fail(err, BRAZE_BAD_FILE, "cannot open: %s; it is expected in %s", strerror(errno), folder);
     bool inside = strcmp(folder, "/") == 0 || strcmp(real, folder) == 0 || lies_in(real, folder, strlen(folder), "/");
     if (!inside && !is_cache_blob(real, folder))
@@ -83,29 +83,29 @@ static bool resolve(const char *beside, const char *location, char real[PATH_MAX
     return true;
 }
 
-static bool copy_location(const char *beside, bz_span location, char relative[PATH_MAX], bz_error *err) {
+static bool copy_location(const char *beside, bz_span location, char relative[BZ_PATH_MAX], bz_error *err) {
     if (!beside)
         return bz_fail(err, BRAZE_BAD_MODEL, "only a model that is loaded by its path can have it");
-    if (location.size == 0 || location.size >= PATH_MAX || memchr(location.bytes, 0, location.size))
+    if (location.size == 0 || location.size >= BZ_PATH_MAX || memchr(location.bytes, 0, location.size))
         return bz_fail(err, BRAZE_BAD_MODEL, "the location is not a valid path");
-    snprintf(relative, PATH_MAX, "%.*s", (int)location.size, location.bytes);
+    snprintf(relative, BZ_PATH_MAX, "%.*s", (int)location.size, location.bytes);
     return true;
 }
 
 /* Links are followed up to the file's folder. The file itself is replaced, so a link there leads nowhere. */
 bool bz_place_beside(const char *beside, bz_span location, char *path, bz_error *err) {
-    char relative[PATH_MAX], folder[PATH_MAX], real[PATH_MAX];
+    char relative[BZ_PATH_MAX], folder[BZ_PATH_MAX], real[BZ_PATH_MAX];
     if (!copy_location(beside, location, relative, err))
         return false;
     const char *slash = strrchr(relative, '/'), *name = slash ? slash + 1 : relative;
     snprintf(folder, sizeof folder, "%.*s", (int)(name - relative), relative);
     return resolve(beside, folder, real, err) &&
-           (snprintf(path, PATH_MAX, "%s/%s", real, name) < PATH_MAX ||
+           (snprintf(path, BZ_PATH_MAX, "%s/%s", real, name) < BZ_PATH_MAX ||
             bz_fail(err, BRAZE_BAD_FILE, "cannot write: %s", strerror(ENAMETOOLONG)));
 }
 
 bool bz_storage_map(bz_storage *storage, bz_span location, bz_span *contents, bz_error *err) {
-    char relative[PATH_MAX], real[PATH_MAX];
+    char relative[BZ_PATH_MAX], real[BZ_PATH_MAX];
     if (!copy_location(storage->path, location, relative, err) || !resolve(storage->path, relative, real, err))
         return false;
     bz_hash key = bz_hash_string((bz_hash){0}, real);

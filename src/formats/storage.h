@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/memory.h"
 #include "os/file.h"
+#include "os/path.h"
 
 typedef struct bz_storage {
     bz_arena arena;
@@ -25,7 +26,8 @@ void *bz_storage_allocate(bz_storage *storage, size_t count, size_t size, bz_err
 const char *bz_storage_string(bz_storage *storage, bz_span bytes, bz_error *err);
 /* Maps the file at `location` within the folder of `path`, once. Anything outside that folder is refused. */
 bool bz_storage_map(bz_storage *storage, bz_span location, bz_span *contents, bz_error *err);
-/* The path for a new file at `location` within the folder of `beside`, which may be NULL. `path` has PATH_MAX bytes. */
+/* The path for a new file at `location` within the folder of `beside`, which may be NULL. `path` has BZ_PATH_MAX bytes.
+ */
 bool bz_place_beside(const char *beside, bz_span location, char *path, bz_error *err);
 
 #endif

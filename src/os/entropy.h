@@ -3,10 +3,9 @@
 #define BZ_OS_ENTROPY_H
 
 #include <stdbool.h>
-#include <sys/random.h>
-#include <unistd.h>
+#include <stddef.h>
 
 /* Up to 256 bytes. False, with the bytes unchanged, where a sandbox forbids it. */
-static inline bool bz_entropy(void *bytes, size_t size) { return getentropy(bytes, size) == 0; }
+bool bz_entropy(void *bytes, size_t size);
 
 #endif

@@ -32,7 +32,7 @@ void bz_file_shed(bz_span contents);
 void bz_file_unmap(bz_span contents);
 /* Tells files apart, and a file from what it was before a write, within one process. 0 if there is none. */
 uint64_t bz_file_stamp(const char *path);
-/* `folder` has PATH_MAX bytes. */
+/* `folder` has BZ_PATH_MAX bytes. */
 void bz_folder_of(const char *path, char *folder);
 
 /* Replaces the file in one step. A failure or a kill leaves it as it was or whole, and leaves nothing else. */

@@ -36,7 +36,7 @@ typedef struct bz_library {
 
 /* Takes the first copy that loads and is recent enough, from: the loader's path, the vendor's root folder, and the
  * Python environments around this library, this process and the python3 on PATH. When BRAZE_LIBRARY_PATH is set, its
- * folders are searched instead. A failure stays in `library`, so that this suits a pthread_once. */
+ * folders are searched instead. A failure stays in `library`, so that this suits bz_call_once. */
 bool bz_library_open(bz_library *library, const bz_library_spec *spec);
 /* `calls` is a struct of function pointers, and `names` lists their symbols in the same order. */
 bool bz_library_bind(bz_library *library, const void *names, void *calls, size_t size_of_calls);

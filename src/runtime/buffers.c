@@ -29,20 +29,19 @@ typedef struct buffer {
 struct bz_buffers {
     braze_model *model;
     bz_device *device;
-    pthread_mutex_t lock;
+    bz_mutex lock;
     buffer *idle;
     size_t made, lent, lent_bytes, peak_bytes;
     bool is_closed;
     bz_stream *stream; /* the context's, until it closes */
-    pthread_mutex_t copy_lock;
+    bz_mutex copy_lock;
     bz_stream *copy_stream; /* made for the first copy, since the context's belongs to its thread */
 };
 
 bz_buffers *bz_buffers_create(braze_model *model, bz_stream *stream, bz_error *err) {
     bz_buffers *buffers = bz_allocate(1, sizeof *buffers, err);
     if (buffers)
-        *buffers = (bz_buffers){bz_runtime_retain(model), stream->device, PTHREAD_MUTEX_INITIALIZER, .stream = stream,
-                                .copy_lock = PTHREAD_MUTEX_INITIALIZER};
+        *buffers = (bz_buffers){bz_runtime_retain(model), stream->device, .stream = stream};
     return buffers;
 }
 
@@ -92,8 +91,6 @@ static void unlock(bz_buffers *buffers) {
         return;
     if (buffers->copy_stream)
         buffers->device->calls->stream_destroy(buffers->copy_stream);
-    pthread_mutex_destroy(&buffers->copy_lock);
-    pthread_mutex_destroy(&buffers->lock);
     bz_runtime_release(buffers->model);
     bz_free(buffers);
 }

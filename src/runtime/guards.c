@@ -14,7 +14,7 @@ typedef struct allocation {
 typedef struct guards {
     bz_device_calls calls; /* first, so that the device's calls lead here */
     const bz_device_calls *inner;
-    pthread_mutex_t lock;
+    bz_mutex lock;
     bz_stream *stream;
     BZ_LIST(allocation) allocations;
     unsigned char junk[JUNK_BYTES];
@@ -65,7 +65,6 @@ static void close_device(bz_device *device) {
     device->calls = g->inner;
     g->inner->stream_destroy(g->stream);
     g->inner->close(device);
-    pthread_mutex_destroy(&g->lock);
     bz_free(g->allocations.items);
     bz_free(g);
 }
@@ -77,7 +76,7 @@ bool bz_guard_memory(bz_device *device, bz_error *err) {
         bz_free(g);
         return false;
     }
-    *g = (guards){*device->calls, device->calls, PTHREAD_MUTEX_INITIALIZER, stream};
+    *g = (guards){*device->calls, device->calls, {{0}}, stream};
     memset(g->junk, JUNK, sizeof g->junk);
     g->calls.allocate = allocate;
     g->calls.release = release;

@@ -1,8 +1,8 @@
 /* Nodes' own engine lists. The option "node-engines" gives them by name; a reader gives them in the attributes
  * "#engines" (a string of names, separated by commas) and "#measure". The option wins, and its last entry most. */
+#include "os/match.h"
 #include "runtime/state.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 static const bz_attribute *find_attribute(const bz_source_node *node, const char *name, bz_attribute_kind kind) {
@@ -60,7 +60,7 @@ static bool visit_nodes(braze_model *model, const char *pattern, const bz_engine
     for (int index = 0; index < model->source->graph_count; index++) {
         const bz_source_graph *graph = model->source->graphs[index];
         for (const bz_source_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-            if (pattern && strcmp(pattern, node->name) != 0 && fnmatch(pattern, node->name, 0) != 0)
+            if (pattern && strcmp(pattern, node->name) != 0 && !bz_matches_wildcard(pattern, node->name))
                 continue;
             bz_engine_list list = *own;
             *matched = true;

@@ -3,11 +3,11 @@
 #include "backends/backends.h"
 #include "backends/cpu/onednn.h"
 #include "base/ranks.h"
+#include "os/match.h"
 #include "os/processors.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 typedef struct device_kind {
     const char *name;
@@ -140,7 +140,7 @@ bz_device *bz_open_target(const char *target, const char *folder, bz_error *err)
 }
 
 static bool is_named(const char *known, const char *name, size_t length) {
-    return strlen(known) == length && strncasecmp(known, name, length) == 0;
+    return strlen(known) == length && bz_equal_caseless(known, name, length);
 }
 
 static bool answers_to(const bz_engine *engine, const char *name, size_t length) {

@@ -1,9 +1,9 @@
 /* Which of a model's initializers a trainer changes, and their copies on the device. */
 #include "formats/onnx/parameters.h"
 #include "ir/evaluate.h"
+#include "os/match.h"
 #include "train/trainer.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 enum { MEAN_INPUT = 3, VARIANCE_INPUT = 4, MOST_INPUTS = 32 };
@@ -74,7 +74,7 @@ static bool mark(usage *usages, const bz_model *source, const char *patterns, bo
         bool takes_back = *rest == '!', is_used = false;
         for (int id = 0; pattern && id < source->value_count; id++)
             if ((source->values[id].initializer || (freezes && usages[id].is_fixed)) &&
-                fnmatch(pattern + takes_back, source->values[id].name, 0) == 0) {
+                bz_matches_wildcard(pattern + takes_back, source->values[id].name)) {
                 *(freezes ? &usages[id].is_frozen : &usages[id].is_added) = !takes_back;
                 is_used = true;
             }

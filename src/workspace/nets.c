@@ -1,9 +1,8 @@
 /* Running nets over a workspace's blobs, and keeping them with their plans. */
 #include "formats/caffe2/caffe2.h"
 #include "formats/model_file.h"
+#include "os/path.h"
 #include "workspace/state.h"
-
-#include <sys/stat.h>
 
 enum { MOST_NETS = 64, HASHED_BYTES = 1 << 20, KEPT_ON_DEVICE = 1024 };
 
@@ -241,12 +240,11 @@ static bool run_net(bz_kept_net *net, bz_error *err) {
 
 /* Of a large file, the identity and the time of its last change stand for what is not hashed. */
 static bz_hash key_of(const char *path, bz_span bytes, const char *node) {
-    struct stat file;
+    bz_path_status file = path ? bz_path_examine(path) : (bz_path_status){0};
     bz_hash key = bz_hash_string(bz_hash_string((bz_hash){node != NULL}, node ? node : ""), path ? path : "");
-    if (!path || stat(path, &file) != 0)
+    if (file.kind == BZ_NO_FILE)
         return bz_hash_bytes(key, bytes.bytes, bytes.size);
-    uint64_t facts[] = {file.st_dev, file.st_ino, bytes.size, (uint64_t)file.st_mtim.tv_sec,
-                        (uint64_t)file.st_mtim.tv_nsec};
+    uint64_t facts[] = {file.volume, file.number, bytes.size, file.changed};
     bool is_large = bytes.size > HASHED_BYTES;
     key = bz_hash_bytes(key, facts, is_large ? sizeof facts : 2 * sizeof facts[0]);
     return bz_hash_bytes(key, bytes.bytes, is_large ? HASHED_BYTES : bytes.size);

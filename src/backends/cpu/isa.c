@@ -1,10 +1,11 @@
 /* Finding out what the processor offers. */
 #include "backends/cpu/isa.h"
 
-#include <pthread.h>
+#include "os/lock.h"
+#include "os/match.h"
+#include "os/processors.h"
+
 #include <stdlib.h>
-#include <strings.h>
-#include <unistd.h>
 
 static const char *const keywords[] = {[BZ_BASELINE] = "baseline", [BZ_AVX2] = "avx2", [BZ_AVX512] = "avx512"};
 static bz_processor processor;
@@ -12,7 +13,6 @@ static bool has_amx;
 
 #ifdef __x86_64__
 #include <cpuid.h>
-#include <sys/syscall.h>
 
 static const char baseline_name[] = "SSE2";
 
@@ -35,47 +35,39 @@ static void find_instruction_sets(void) {
 }
 
 static void ask_for_amx(void) {
-    enum { BF16_TILE_INT8 = 1 << 22 | 1 << 24 | 1 << 25, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    enum { BF16_TILE_INT8 = 1 << 22 | 1 << 24 | 1 << 25 };
     unsigned features = 0, unused;
     __get_cpuid_count(7, 0, &unused, &unused, &unused, &features);
-    has_amx =
-        (features & BF16_TILE_INT8) == BF16_TILE_INT8 && syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+    has_amx = (features & BF16_TILE_INT8) == BF16_TILE_INT8 && bz_processor_request_amx();
 }
 #else
-#include <sys/auxv.h>
-
 static const char baseline_name[] = "NEON";
 
-static void find_instruction_sets(void) {
-#ifdef __aarch64__
-    processor.has_byte_dots[BZ_BASELINE] = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
-#endif
-}
+static void find_instruction_sets(void) { processor.has_byte_dots[BZ_BASELINE] = bz_processor_has_arm_dots(); }
 
 static void ask_for_amx(void) {}
 #endif
 
-/* Virtual machines and Arm kernels may not tell. */
-static int64_t cache_size(int name, int64_t usual) {
-    long bytes = sysconf(name);
+static int64_t cache_size(int level, int64_t usual) {
+    int64_t bytes = bz_processor_cache_size(level);
     return bytes >= usual / 4 && bytes <= usual * 8 ? bytes : usual;
 }
 
 static void examine(void) {
     find_instruction_sets();
-    processor.l1 = cache_size(_SC_LEVEL1_DCACHE_SIZE, 32 << 10);
-    processor.l2 = cache_size(_SC_LEVEL2_CACHE_SIZE, processor.best == BZ_AVX512 ? 1 << 20 : 512 << 10);
+    processor.l1 = cache_size(1, 32 << 10);
+    processor.l2 = cache_size(2, processor.best == BZ_AVX512 ? 1 << 20 : 512 << 10);
 }
 
 const bz_processor *bz_processor_info(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, examine);
+    static bz_once once;
+    bz_call_once(&once, examine);
     return &processor;
 }
 
 bool bz_processor_grants_amx(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, ask_for_amx);
+    static bz_once once;
+    bz_call_once(&once, ask_for_amx);
     return has_amx;
 }
 
@@ -86,7 +78,7 @@ static int wanted_isa(void) {
     if (!keyword || !*keyword)
         return best;
     for (int isa = 0; isa < (int)BZ_COUNT(keywords) && isa <= best; isa++)
-        if (strcasecmp(keyword, keywords[isa]) == 0)
+        if (bz_equal_caseless(keyword, keywords[isa], SIZE_MAX))
             return isa;
     return -1;
 }

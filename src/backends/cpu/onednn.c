@@ -5,8 +5,8 @@
 #include "backends/operands/product.h"
 #include "engine/weights.h"
 #include "ir/evaluate.h"
+#include "os/lock.h"
 
-#include <pthread.h>
 #include <string.h>
 
 static bz_library library;
@@ -41,8 +41,8 @@ static void load(void) {
 }
 
 const bz_library *bz_onednn_library(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    static bz_once once;
+    bz_call_once(&once, load);
     return &library;
 }
 

@@ -1,6 +1,7 @@
 /* NVIDIA's driver under the shared GPU layer. */
 #include "backends/backends.h"
 #include "backends/cuda/cuda.h"
+#include "os/lock.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -74,8 +75,8 @@ static void load_driver(void) {
 }
 
 static const bz_library *open_driver(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_driver);
+    static bz_once once;
+    bz_call_once(&once, load_driver);
     return &driver.library;
 }
 

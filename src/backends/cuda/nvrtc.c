@@ -1,5 +1,6 @@
 /* NVRTC: finding it, and choosing what it compiles for. */
 #include "backends/cuda/cuda.h"
+#include "os/lock.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,8 +52,8 @@ static void load(void) {
 }
 
 const bz_library *bz_nvrtc_library(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    static bz_once once;
+    bz_call_once(&once, load);
     return &nvrtc.library;
 }
 

@@ -2,6 +2,7 @@
 #include "backends/backends.h"
 #include "backends/hip/hip.h"
 #include "backends/hip/hip_api.h"
+#include "os/lock.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -75,8 +76,8 @@ static void load_driver(void) {
 }
 
 static const bz_library *open_driver(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_driver);
+    static bz_once once;
+    bz_call_once(&once, load_driver);
     return &driver.library;
 }
 

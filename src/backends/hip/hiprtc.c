@@ -1,5 +1,6 @@
 /* hipRTC: finding it, and the targets that it knows. */
 #include "backends/hip/hip.h"
+#include "os/lock.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -39,8 +40,8 @@ static void load(void) {
 }
 
 const bz_library *bz_hiprtc_library(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    static bz_once once;
+    bz_call_once(&once, load);
     return &library;
 }
 

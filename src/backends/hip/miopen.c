@@ -6,6 +6,7 @@
 #include "backends/hip/hip.h"
 #include "backends/hip/miopen_api.h"
 #include "backends/operands/convolution.h"
+#include "os/lock.h"
 
 #include <string.h>
 
@@ -35,8 +36,8 @@ static void load(void) {
 }
 
 const bz_library *bz_miopen_library(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    static bz_once once;
+    bz_call_once(&once, load);
     return &library;
 }
 

@@ -5,6 +5,7 @@
 #include "backends/hip/hip.h"
 #include "backends/hip/rocblas_api.h"
 #include "backends/operands/product.h"
+#include "os/lock.h"
 
 #include <stdlib.h>
 
@@ -38,8 +39,8 @@ static void load(void) {
 }
 
 const bz_library *bz_rocblas_library(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    static bz_once once;
+    bz_call_once(&once, load);
     return &library;
 }
 

@@ -1,7 +1,8 @@
 /* Caffe2's minidb checkpoints: records of a key and a BlobProto, each a chunk of a tensor. */
 #include "formats/caffe2/reader.h"
+#include "os/match.h"
+#include "os/path.h"
 
-#include <limits.h>
 #include <stdio.h>
 
 enum { BLOB_NAME = 1, BLOB_TYPE, BLOB_TENSOR, BLOB_QUANTISED = 5 };
@@ -149,7 +150,7 @@ bool bz_caffe2_read_checkpoint(bz_caffe2_reader *r, bz_span bytes, bz_caffe2_che
     for (bz_span key, value; bytes.size;) {
         if (!next_record(&bytes, &key, &value))
             return bz_fail(r->err, BRAZE_BAD_MODEL, "the checkpoint is truncated or damaged");
-        const char *suffix = memmem(key.bytes, key.size, "#%", 2);
+        const char *suffix = bz_find_bytes(key.bytes, key.size, "#%", 2);
         key.size = suffix ? (size_t)(suffix - key.bytes) : key.size;
         if (!read_record(r, key, value, checkpoint))
             return bz_fail_in(r->err, "blob \"%.*s\"", BZ_SHOW(key));
@@ -256,7 +257,7 @@ static bool check_replaceable(const bz_caffe2_notes *notes, bz_span location, co
 
 bool bz_caffe2_save(const bz_model *net, bz_span location, size_t count, const bz_span *names, const bz_tensor *tensors,
                     bz_error *err) {
-    char path[PATH_MAX];
+    char path[BZ_PATH_MAX];
     bz_text file = {0};
     const bz_caffe2_notes *notes = bz_caffe2_notes_of(net);
     bool ok =

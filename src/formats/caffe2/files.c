@@ -1,8 +1,9 @@
 /* Caffe2's Load, which happens as the net is read, and Save, which happens as it runs. */
 #include "formats/caffe2/reader.h"
+#include "os/match.h"
+#include "os/path.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <stdlib.h>
 
 static bool check_db_type(bz_caffe2_reader *r, const bz_source_node *node) {
@@ -14,7 +15,7 @@ static bool check_db_type(bz_caffe2_reader *r, const bz_source_node *node) {
 /* What follows the argument strip_prefix, wherever in `name` that is. */
 static bz_span stripped(const bz_source_node *node, bz_span name) {
     bz_span prefix = bz_caffe2_string(node, "strip_prefix", bz_span_of(""));
-    const char *at = memmem(name.bytes, name.size, prefix.bytes, prefix.size);
+    const char *at = bz_find_bytes(name.bytes, name.size, prefix.bytes, prefix.size);
     return at ? bz_span_after(name, (size_t)(at - name.bytes) + prefix.size) : name;
 }
 
@@ -91,11 +92,11 @@ bool bz_caffe2_read_load(bz_caffe2_reader *r, const bz_message *op, bz_source_no
 
 /* Taken now, since the process may be in another folder when the net runs. */
 static bool note_path(bz_caffe2_reader *r) {
-    char folder[PATH_MAX];
+    char folder[BZ_PATH_MAX];
     const char *path = r->storage->path;
     if (!path || r->in_init)
         return bz_fail(r->err, BRAZE_BAD_MODEL, "only a net that is run by its path can save, and not as an init net");
-    if (!realpath(*path == '/' ? "/" : ".", folder))
+    if (!bz_path_resolve(*path == '/' ? "/" : ".", folder))
         return bz_fail(r->err, BRAZE_BAD_FILE, "cannot find the current folder: %s", strerror(errno));
     r->notes->absolute_path = bz_caffe2_joined(r, bz_caffe2_joined(r, bz_span_of(folder), "/"), path).bytes;
     return r->notes->absolute_path != NULL;

@@ -1,7 +1,6 @@
 /* Caffe2's element types, and the tensors in the arguments of its fills. */
 #include "formats/caffe2/reader.h"
-
-#include <strings.h>
+#include "os/match.h"
 
 enum { BYTE = 3 }; /* an older name for uint8 */
 static const braze_dtype types[] = {
@@ -27,8 +26,9 @@ braze_dtype bz_caffe2_cast_target(const bz_source_node *node) {
         [7] = "int8",  [8] = "uint16", [9] = "int16",   [10] = "int64", [12] = "float16", [13] = "double"};
     bz_span name = bz_caffe2_string(node, "to", (bz_span){0});
     for (size_t i = 1; i < BZ_COUNT(types); i++)
-        if (names[i] && (name.bytes ? name.size == strlen(names[i]) && strncasecmp(name.bytes, names[i], name.size) == 0
-                                    : bz_caffe2_number(node, "to", 1) == (double)i))
+        if (names[i] &&
+            (name.bytes ? name.size == strlen(names[i]) && bz_equal_caseless(name.bytes, names[i], name.size)
+                        : bz_caffe2_number(node, "to", 1) == (double)i))
             return types[i];
     return 0;
 }

@@ -1,9 +1,9 @@
 /* Turns a NetDef in the text format of protocol buffers into the binary one, so that one reader serves both. */
 #include "formats/caffe2/reader.h"
+#include "os/locale.h"
 
 #include <ctype.h>
 #include <errno.h>
-#include <locale.h>
 #include <stdlib.h>
 
 typedef enum field_kind { UNUSED, STRING, INTEGER, REAL, NET, OPERATOR, ARGUMENT, DEVICE } field_kind;
@@ -62,7 +62,6 @@ static const field fields[] = {
 typedef struct parser {
     const char *start, *at, *end;
     bz_error *err;
-    locale_t locale; /* in which the decimal point is a point */
     int depth;
 } parser;
 
@@ -163,7 +162,7 @@ static bool read_number(parser *p, const field *f, bz_text *out) {
     if (f->kind == INTEGER) {
         bz_put_varint(out, f->number, strtoll(text, &end, 0));
     } else {
-        float real = strtof_l(text, &end, p->locale);
+        float real = strtof(text, &end);
         end += end > text && tolower((unsigned char)*end) == 'f';
         bz_text_append(out, &(char){(char)(f->number << 3 | 5)}, 1);
         bz_text_append(out, &real, sizeof real);
@@ -263,9 +262,8 @@ bool bz_is_caffe2_text(bz_span text) {
 
 bool bz_caffe2_encode_text(bz_span text, bz_text *binary, bz_error *err) {
     parser p = parser_of(text, err);
-    if (!(p.locale = newlocale(LC_ALL_MASK, "C", (locale_t)0)))
-        return bz_fail(err, BRAZE_NO_MEMORY, "out of memory");
+    bz_locale previous = bz_enter_c_locale();
     bool ok = read_fields(&p, NET, 0, binary) && bz_text_get(binary, err);
-    freelocale(p.locale);
+    bz_leave_c_locale(previous);
     return ok;
 }

@@ -1,6 +1,8 @@
 /* ONNX's GraphProto, and the scopes of names. */
 #include "formats/onnx/reader.h"
 
+#include <stdio.h>
+
 enum { NODES = 1, INITIALIZERS = 5, INPUTS = 11, OUTPUTS = 12, VALUE_INFOS = 13, SPARSE_INITIALIZERS = 15 };
 static const bz_schema graph_schema = {"GraphProto",
                                        {[NODES] = BZ_BYTES,
@@ -18,7 +20,7 @@ const char *bz_onnx_full_name(bz_onnx_reader *r, const bz_onnx_scope *scope, bz_
         return bz_storage_string(r->storage, name, r->err);
     char *full = bz_storage_allocate(r->storage, strlen(scope->call->name) + name.size + 2, 1, r->err);
     if (full)
-        memcpy(stpcpy(stpcpy(full, scope->call->name), "/"), name.bytes, name.size);
+        memcpy(full + sprintf(full, "%s/", scope->call->name), name.bytes, name.size);
     return full;
 }
 

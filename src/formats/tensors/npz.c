@@ -2,8 +2,8 @@
 #include "formats/file_kind.h"
 #include "formats/tensors/tensor_file.h"
 #include "os/library.h"
+#include "os/module.h"
 
-#include <dlfcn.h>
 #include <limits.h>
 
 enum { END_SIZE = 22, LOCATOR_SIZE = 20, END64_SIZE = 56, ENTRY_SIZE = 46, LOCAL_SIZE = 30, LONGEST_COMMENT = 0xffff };
@@ -131,7 +131,7 @@ static char *inflate_member(const member *m, bz_error *err) {
         damaged("the member claims more bytes than it can inflate to", err);
         return NULL;
     }
-    void *zlib = dlopen("libz.so.1", RTLD_NOW | RTLD_NODELETE);
+    void *zlib = bz_module_open("libz.so.1", false); /* it stays, for the next member */
     if (!zlib) {
         bz_error_set(err, BRAZE_UNSUPPORTED,
                      "it is compressed, and libz.so.1 is missing: install zlib, or use numpy.savez");
@@ -142,7 +142,6 @@ static char *inflate_member(const member *m, bz_error *err) {
         bz_free(out);
         out = NULL;
     }
-    dlclose(zlib);
     return out;
 }
 

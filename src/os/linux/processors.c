@@ -1,19 +1,21 @@
 #include "os/processors.h"
 
-#include "base/memory.h"
-
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+static int at_least_one(double count) { return count > 1 ? (int)count : 1; }
 
 static int allowed_to(pid_t process) {
     cpu_set_t sets[8]; /* the kernel refuses a mask smaller than its own */
     if (sched_getaffinity(process, sizeof sets, sets) == 0)
         return CPU_COUNT_S(sizeof sets, sets);
-    return (int)bz_max(sysconf(_SC_NPROCESSORS_ONLN), 1);
+    return at_least_one((double)sysconf(_SC_NPROCESSORS_ONLN));
 }
 
 int bz_processors_allowed(void) { return allowed_to(0); }
@@ -82,13 +84,45 @@ double bz_processors_quota(const char *membership, const char *mount) {
 int bz_processors_usable(void) {
     int allowed = bz_processors_allowed();
     double quota = bz_processors_quota("/proc/self/cgroup", "/sys/fs/cgroup");
-    return quota > 0 && quota < allowed ? (int)bz_max((int64_t)(quota + 0.5), 1) : allowed;
+    return quota > 0 && quota < allowed ? at_least_one(quota + 0.5) : allowed;
 }
 
 /* The first process has all the processors of the machine, or of the container. */
 int bz_processors_shared(int processes) {
     int allowed = bz_processors_allowed();
-    double total = (double)bz_max(allowed_to(1), allowed);
-    total = tighter(total, bz_processors_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
-    return (int)bz_min(bz_max((int64_t)(total / processes), 1), allowed);
+    int first = allowed_to(1);
+    double total =
+        tighter(first > allowed ? first : allowed, bz_processors_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
+    return at_least_one(tighter(total / processes, allowed));
+}
+
+int64_t bz_processor_cache_size(int level) {
+    return sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+}
+
+bool bz_processor_features(char *line, size_t size) {
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    bool found = false;
+    while (file && !found && fgets(line, (int)size, file))
+        found = strncmp(line, "flags", strlen("flags")) == 0 || strncmp(line, "Features", strlen("Features")) == 0;
+    if (file)
+        (void)fclose(file);
+    return found;
+}
+
+bool bz_processor_request_amx(void) {
+#ifdef __x86_64__
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+#else
+    return false;
+#endif
+}
+
+bool bz_processor_has_arm_dots(void) {
+#ifdef __aarch64__
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+    return false;
+#endif
 }

@@ -2,6 +2,8 @@
  * waiting for the pool's threads, and those for another mutex. */
 #include "os/lock.h"
 
+#include <pthread.h>
+
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER;
 static _Thread_local int held;
 
@@ -25,14 +27,14 @@ static void renew_gate(void) {
 
 __attribute__((constructor)) static void gate_forks(void) { pthread_atfork(close_gate, open_gate, renew_gate); }
 
-void bz_lock(pthread_mutex_t *mutex) {
+void bz_lock(bz_mutex *mutex) {
     if (held++ == 0)
         pthread_rwlock_rdlock(&gate);
-    pthread_mutex_lock(mutex);
+    bz_mutex_acquire(mutex);
 }
 
-void bz_unlock(pthread_mutex_t *mutex) {
-    pthread_mutex_unlock(mutex);
+void bz_unlock(bz_mutex *mutex) {
+    bz_mutex_release(mutex);
     if (--held == 0)
         pthread_rwlock_unlock(&gate);
 }

@@ -10,7 +10,7 @@
 #include <string.h>
 
 struct bz_tuner {
-    pthread_mutex_t lock; /* held while measuring too, so that trials do not disturb one another */
+    bz_mutex lock; /* held while measuring too, so that trials do not disturb one another */
     bz_tuning tuning;
     bz_cache *cache;
     double spent;
@@ -21,7 +21,7 @@ struct bz_tuner {
 bz_tuner *bz_tuner_create(const bz_tuning *tuning, bz_cache *cache, bz_error *err) {
     bz_tuner *tuner = bz_allocate(1, sizeof *tuner, err);
     if (tuner)
-        *tuner = (bz_tuner){PTHREAD_MUTEX_INITIALIZER, *tuning, cache};
+        *tuner = (bz_tuner){{{0}}, *tuning, cache};
     return tuner;
 }
 
@@ -30,7 +30,6 @@ void bz_tuner_destroy(bz_tuner *tuner) {
         return;
     bz_table_free(&tuner->verdicts);
     bz_arena_free(&tuner->arena);
-    pthread_mutex_destroy(&tuner->lock);
     bz_free(tuner);
 }
 

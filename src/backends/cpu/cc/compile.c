@@ -4,17 +4,14 @@
 #include "base/digest.h"
 #include "base/memory.h"
 #include "os/file.h"
+#include "os/module.h"
+#include "os/path.h"
+#include "os/process.h"
 
-#include <dlfcn.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #define FLAGS                                                                                          \
     "-std=c11", "-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", \
@@ -25,11 +22,11 @@ static const char *const file_names[FILE_COUNT] = {"kernels.c", "kernels.so", "l
 
 typedef struct workplace {
     const char *compiler;
-    char folder[PATH_MAX], paths[FILE_COUNT][PATH_MAX + 16];
+    char folder[BZ_PATH_MAX], paths[FILE_COUNT][BZ_PATH_MAX + 16];
 } workplace;
 
 static const char *setting(const char *variable, const char *otherwise) {
-    const char *value = secure_getenv(variable);
+    const char *value = bz_getenv(variable);
     return value && *value ? value : otherwise;
 }
 
@@ -52,39 +49,21 @@ static bool fail_with_log(const workplace *w, bz_error *err) {
                    line);
 }
 
-static int start_compiler(const workplace *w, pid_t *child) {
-    const char *const arguments[] = {w->compiler, FLAGS, "-o", w->paths[LIBRARY], w->paths[SOURCE], "-lm", NULL};
-    posix_spawn_file_actions_t actions;
-    int error = posix_spawn_file_actions_init(&actions);
-    if (error)
-        return error;
-    error = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    if (!error)
-        error = posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, w->paths[LOG], O_WRONLY | O_CREAT, 0600);
-    if (!error)
-        error = posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-    if (!error)
-        error = posix_spawnp(child, w->compiler, &actions, NULL, (char *const *)arguments, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    return error;
-}
-
-/* A program that ignores SIGCHLD gets no status, and then only the missing library tells of a failure. */
+/* Where no status comes back, only the missing library tells of a failure. */
 static bool run_compiler(const workplace *w, bz_error *err) {
-    pid_t child = 0;
-    int status = 0, error = start_compiler(w, &child);
+    const char *const arguments[] = {w->compiler, FLAGS, "-o", w->paths[LIBRARY], w->paths[SOURCE], "-lm", NULL};
+    bool failed;
+    int error = bz_run_program(arguments, w->paths[LOG], &failed);
     if (error)
         return bz_fail(err, BRAZE_UNSUPPORTED, "cannot start the compiler \"%s\": %s; set CC to one", w->compiler,
                        strerror(error));
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR)
-        continue;
-    return (status == 0 && access(w->paths[LIBRARY], R_OK) == 0) || fail_with_log(w, err);
+    return (!failed && bz_path_examine(w->paths[LIBRARY]).kind == BZ_REGULAR_FILE) || fail_with_log(w, err);
 }
 
 static void *load(const workplace *w, bz_error *err) {
-    void *handle = dlopen(w->paths[LIBRARY], RTLD_NOW | RTLD_LOCAL);
+    void *handle = bz_module_open(w->paths[LIBRARY], false);
     if (!handle)
-        bz_error_set(err, BRAZE_UNSUPPORTED, "cannot load the compiled kernels: %s", dlerror());
+        bz_error_set(err, BRAZE_UNSUPPORTED, "cannot load the compiled kernels: %s", bz_module_failure());
     return handle;
 }
 
@@ -95,7 +74,7 @@ static void *recall(const workplace *w, bz_cache *cache, bz_hash key) {
     void *handle = code && write_file(w->paths[LIBRARY], code, size, &reason) ? load(w, &reason) : NULL;
     if (code && !handle) {
         bz_cache_note_refusal(cache, &reason);
-        unlink(w->paths[LIBRARY]);
+        bz_file_remove(w->paths[LIBRARY]);
     }
     bz_free(code);
     return handle;
@@ -127,7 +106,7 @@ void *bz_cc_compile(const char *source, bz_cache *cache, bz_error *err) {
     workplace w = {setting("CC", "cc")};
     const char *parent = setting("TMPDIR", "/tmp");
     (void)snprintf(w.folder, sizeof w.folder, "%s%s/braze-XXXXXX", *parent == '/' ? "" : "./", parent);
-    if (!mkdtemp(w.folder)) {
+    if (!bz_folder_create_temporary(w.folder)) {
         bz_error_set(err, BRAZE_BAD_FILE, "cannot make a folder in %s: %s", parent, strerror(errno));
         return NULL;
     }
@@ -135,7 +114,7 @@ void *bz_cc_compile(const char *source, bz_cache *cache, bz_error *err) {
         (void)snprintf(w.paths[i], sizeof w.paths[i], "%s/%s", w.folder, file_names[i]);
     void *handle = recall_or_compile(&w, source, cache, err);
     for (int i = 0; i < FILE_COUNT; i++)
-        unlink(w.paths[i]);
-    rmdir(w.folder);
+        bz_file_remove(w.paths[i]);
+    bz_folder_remove(w.folder);
     return handle;
 }

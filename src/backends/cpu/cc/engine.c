@@ -6,8 +6,8 @@
 #include "backends/cpu/tile/program.h"
 #include "base/digest.h"
 #include "os/library.h"
+#include "os/module.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 
 enum { CACHED_POINTS = 1 << 16 }; /* up to here, the order of the loops hardly matters */
@@ -116,7 +116,7 @@ static void destroy(bz_kernel *base) {
     if (k->batch && --k->batch->kernels == 0) {
         close_batch(k->batch);
         if (k->batch->handle)
-            dlclose(k->batch->handle);
+            bz_module_close(k->batch->handle);
         bz_free(k->batch);
     }
     bz_nest_free(&k->nest);

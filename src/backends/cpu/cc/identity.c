@@ -1,19 +1,19 @@
 /* What decides the code that a source compiles to, found without starting the compiler. */
 #include "backends/cpu/cc/cc.h"
 #include "base/digest.h"
+#include "os/path.h"
+#include "os/process.h"
+#include "os/processors.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 static bool hash_program(const char *path, bz_hash *key) {
-    struct stat file;
-    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode) || access(path, X_OK) != 0)
+    if (!bz_path_is_program(path))
         return false;
-    *key = bz_hash_word(bz_hash_word(*key, (uint64_t)file.st_size), (uint64_t)file.st_mtime);
+    bz_path_status file = bz_path_examine(path);
+    *key = bz_hash_word(bz_hash_word(*key, file.size), file.changed / 1000000000);
     return true;
 }
 
@@ -21,12 +21,12 @@ static bool hash_program(const char *path, bz_hash *key) {
 static bool hash_compiler(const char *compiler, bz_hash *key) {
     if (strchr(compiler, '/'))
         return hash_program(compiler, key);
-    const char *folders = secure_getenv("PATH");
+    const char *folders = bz_getenv("PATH");
     for (size_t length; folders && *folders; folders += length + (folders[length] != 0)) {
-        char path[PATH_MAX];
+        char path[BZ_PATH_MAX];
         length = strcspn(folders, ":");
         if (snprintf(path, sizeof path, "%.*s/%s", length ? (int)length : 1, length ? folders : ".", compiler) <
-                PATH_MAX &&
+                BZ_PATH_MAX &&
             hash_program(path, key))
             return true;
     }
@@ -35,13 +35,8 @@ static bool hash_compiler(const char *compiler, bz_hash *key) {
 
 /* The code may use every instruction that the processor has, and a cache may move to another. */
 static bool hash_processor(bz_hash *key) {
-    FILE *file = fopen("/proc/cpuinfo", "re");
     char line[8192];
-    bool found = false;
-    while (file && !found && fgets(line, sizeof line, file))
-        found = strncmp(line, "flags", strlen("flags")) == 0 || strncmp(line, "Features", strlen("Features")) == 0;
-    if (file)
-        (void)fclose(file);
+    bool found = bz_processor_features(line, sizeof line);
     if (found)
         *key = bz_digest_string(*key, line);
     return found;

@@ -6,6 +6,7 @@
 #include "backends/cuda/cublas/backup.h"
 #include "backends/cuda/cuda.h"
 #include "backends/operands/product.h"
+#include "os/lock.h"
 
 #include <string.h>
 
@@ -40,8 +41,8 @@ static void load(void) {
 }
 
 const bz_library *bz_cublas_library(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    static bz_once once;
+    bz_call_once(&once, load);
     return &library;
 }
 

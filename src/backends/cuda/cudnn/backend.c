@@ -2,6 +2,7 @@
 #include "backends/cuda/cudnn/backend.h"
 
 #include "backends/cuda/cuda.h"
+#include "os/lock.h"
 
 #include <string.h>
 
@@ -50,8 +51,8 @@ static void load(void) {
 }
 
 const bz_library *bz_cudnn_library(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    static bz_once once;
+    bz_call_once(&once, load);
     return &library;
 }
 

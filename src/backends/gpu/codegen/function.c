@@ -3,6 +3,7 @@
 
 #include "base/digest.h"
 #include "base/watch.h"
+#include "os/lock.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,20 +13,18 @@ typedef BZ_LIST(bz_gpu_function *) function_list;
 
 /* A fork need not wait for these locks, since a child is refused the device before it comes to them. */
 struct bz_gpu_functions {
-    pthread_mutex_t lock; /* over what follows, up to `pending` */
+    bz_mutex lock; /* over what follows, up to `pending` */
     bz_table by_text;
     const char *last_library; /* which is long, and as a rule the next kernel's too */
     bz_hash last_digest;
     function_list pending;
-    pthread_mutex_t compiling; /* held while one thread compiles for all; over `compiler` */
+    bz_mutex compiling; /* held while one thread compiles for all; over `compiler` */
     bz_gpu_compiler compiler;
 };
 
 bz_gpu_functions *bz_gpu_functions_create(bz_error *err) {
     bz_gpu_functions *all = bz_allocate(1, sizeof *all, err);
     if (all) {
-        pthread_mutex_init(&all->lock, NULL);
-        pthread_mutex_init(&all->compiling, NULL);
     }
     return all;
 }
@@ -50,8 +49,6 @@ void bz_gpu_functions_destroy(bz_gpu *gpu) {
     }
     bz_table_free(&all->by_text);
     bz_free((void *)all->pending.items);
-    pthread_mutex_destroy(&all->lock);
-    pthread_mutex_destroy(&all->compiling);
     bz_free(all);
 }
 
@@ -82,11 +79,11 @@ bz_gpu_function *bz_gpu_function_create(bz_device *device, const char *name, con
     bz_gpu_functions *all = bz_gpu_of(device)->functions;
     library = library ? library : "";
     bz_hash key = bz_hash_string(bz_hash_string((bz_hash){0}, library), source);
-    pthread_mutex_lock(&all->lock);
+    bz_mutex_acquire(&all->lock);
     bz_gpu_function *f = bz_table_get(&all->by_text, key);
     if (!f)
         f = add_function(all, key, name, library, source, err);
-    pthread_mutex_unlock(&all->lock);
+    bz_mutex_release(&all->lock);
     return f;
 }
 
@@ -214,11 +211,11 @@ static bool build_pending(bz_gpu *gpu, bz_pool *pool, bz_error *err) {
         return false;
     function_list list = {0};
     bool ok = true;
-    pthread_mutex_lock(&all->lock);
+    bz_mutex_acquire(&all->lock);
     drop_done(&all->pending);
     for (size_t i = 0; ok && i < all->pending.count; i++)
         ok = bz_push(&list, err, all->pending.items[i]);
-    pthread_mutex_unlock(&all->lock);
+    bz_mutex_release(&all->lock);
 
     bz_gpu_load_stored(gpu, &all->compiler, list.items, list.count);
     drop_done(&list);
@@ -243,9 +240,9 @@ bool bz_gpu_function_wait(bz_device *device, bz_gpu_function *function, bz_pool 
     bz_gpu *gpu = bz_gpu_of(device);
     if (atomic_load(&function->done))
         return tell_outcome(function, err);
-    pthread_mutex_lock(&gpu->functions->compiling);
+    bz_mutex_acquire(&gpu->functions->compiling);
     bool ok = (atomic_load(&function->done) || build_pending(gpu, pool, err)) && tell_outcome(function, err);
-    pthread_mutex_unlock(&gpu->functions->compiling);
+    bz_mutex_release(&gpu->functions->compiling);
     return ok;
 }
 

@@ -4,9 +4,9 @@
 #include "backends/backends.h"
 #include "base/budget.h"
 #include "base/ranks.h"
+#include "os/process.h"
 
 #include <stdio.h>
-#include <unistd.h>
 
 bool bz_gpu_check(const bz_gpu_vendor *vendor, const char *call, int result, bz_error *err) {
     return result == 0 || bz_fail(err, result == BZ_GPU_OUT_OF_MEMORY ? BRAZE_NO_MEMORY : BRAZE_DEVICE_FAILED,
@@ -19,7 +19,7 @@ static const bz_gpu_vendor *vendor_of(bz_stream *stream) { return bz_gpu_of(stre
 
 static bool enter(bz_device *device, bz_error *err) {
     bz_gpu *gpu = bz_gpu_of(device);
-    if (gpu->process != getpid())
+    if (gpu->process != bz_process_id())
         return bz_fail(err, BRAZE_NO_DEVICE, "%s cannot be used after a fork; start the process afresh (\"spawn\")",
                        device->name);
     return gpu->vendor->enter(gpu, err);
@@ -56,7 +56,7 @@ static void *allocate(bz_device *device, size_t bytes, bool shared, bz_error *er
 bool bz_gpu_enter_to_free(bz_device *device) {
     bz_error ignored;
     bz_device_enter(device, &ignored);
-    return bz_gpu_of(device)->process == getpid();
+    return bz_gpu_of(device)->process == bz_process_id();
 }
 
 static void release(bz_device *device, void *memory, bool shared) {
@@ -179,7 +179,7 @@ bz_device *bz_gpu_open(const bz_gpu_vendor *vendor, int index, bz_error *err) {
         bz_free(gpu);
         return NULL;
     }
-    gpu->process = getpid();
+    gpu->process = bz_process_id();
     if (!enter(&gpu->device, err) || !(gpu->functions = bz_gpu_functions_create(err))) {
         close_device(&gpu->device);
         return NULL;

@@ -3,8 +3,8 @@
 #include "backends/gpu/device/vendor.h"
 
 #include "os/file.h"
+#include "os/path.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -78,8 +78,8 @@ bz_device *bz_gpu_open_target(const bz_gpu_vendor *vendor, const char *target, c
 
 bool bz_gpu_keep_file(const bz_gpu *gpu, const char *name, const char *suffix, const void *bytes, size_t size,
                       bz_error *err) {
-    char path[PATH_MAX];
-    if (snprintf(path, sizeof path, "%s/%s.%s", gpu->folder, name, suffix) >= PATH_MAX)
+    char path[BZ_PATH_MAX];
+    if (snprintf(path, sizeof path, "%s/%s.%s", gpu->folder, name, suffix) >= BZ_PATH_MAX)
         return bz_fail(err, BRAZE_BAD_FILE, "the path is too long: %s", gpu->folder);
     return bz_file_write(path, &(bz_span){bytes, size}, 1, err);
 }

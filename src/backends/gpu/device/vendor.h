@@ -7,8 +7,6 @@
 #include "cache/cache.h"
 #include "os/library.h"
 
-#include <pthread.h>
-
 typedef struct bz_gpu bz_gpu;
 typedef struct bz_gpu_stream bz_gpu_stream;
 
@@ -53,9 +51,9 @@ struct bz_gpu {
     bz_device device;
     const bz_gpu_vendor *vendor;
     bz_gpu_properties properties;
-    int ordinal;   /* the driver's handle for it */
-    void *context; /* the vendor's own */
-    int process;   /* that opened it */
+    int ordinal;     /* the driver's handle for it */
+    void *context;   /* the vendor's own */
+    int64_t process; /* that opened it */
     bz_gpu_functions *functions;
     char *folder; /* set in a device that only compiles */
 };

@@ -1,7 +1,7 @@
 #include "lower/ops/common/activation.h"
+#include "os/match.h"
 
 #include <math.h>
-#include <strings.h>
 
 typedef enum curve {
     SIGMOID,
@@ -43,7 +43,7 @@ static const bz_named_activation activations[] = {
 
 const bz_named_activation *bz_find_activation(const char *name) {
     for (size_t i = 0; i < BZ_COUNT(activations); i++)
-        if (strcasecmp(activations[i].name, name) == 0)
+        if (bz_equal_caseless(activations[i].name, name, SIZE_MAX))
             return &activations[i];
     return NULL;
 }

@@ -6,17 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-locale_t bz_enter_utf8(void) {
-    locale_t locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
-    locale = locale ? locale : newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    return locale ? uselocale(locale) : (locale_t)0;
-}
-
-void bz_leave_utf8(locale_t previous) {
-    if (previous)
-        freelocale(uselocale(previous));
-}
-
 const char *bz_terminated(bz_site *n, bz_text *buffer, braze_string string) {
     buffer->size = 0;
     bz_text_append(buffer, string.size ? string.bytes : "", string.size);
@@ -60,7 +49,7 @@ static bz_label number_text(const bz_tensor *x, int64_t index) {
 braze_value *bz_host_convert(bz_site *n, const bz_tensor *x, braze_dtype type) {
     braze_value *y = bz_host_create(n, type, x->rank, x->dims);
     bz_text buffer = {0};
-    locale_t previous = bz_enter_utf8();
+    bz_locale previous = bz_enter_utf8();
     for (int64_t i = 0; y && i < bz_tensor_count(x) && !bz_rejected(n); i++) {
         if ((x->type == BRAZE_STRING) == (type == BRAZE_STRING)) {
             bz_host_move(n, y, i, x, i);

@@ -3,13 +3,7 @@
 #define BZ_LOWER_OPS_COMMON_STRINGS_H
 
 #include "lower/host.h"
-
-#include <locale.h>
-
-/* Makes the C library, on this thread, read UTF-8 and write numbers with a point, whatever the program's locale is.
- * Returns what bz_leave_utf8 takes. */
-locale_t bz_enter_utf8(void);
-void bz_leave_utf8(locale_t previous);
+#include "os/locale.h"
 
 /* The terminated bytes of `string`, kept in `buffer`. Empty after rejecting. */
 const char *bz_terminated(bz_site *n, bz_text *buffer, braze_string string);

@@ -1,8 +1,8 @@
 /* RegexFullMatch. Its RE2 pattern is put into POSIX's extended syntax, for the C library to run. */
 #include "lower/ops/common/strings.h"
+#include "os/match.h"
 
 #include <ctype.h>
-#include <regex.h>
 #include <stdlib.h>
 
 /* RE2 has the same limit on repetition. The C library writes each repetition out, recurses on the result, and takes
@@ -162,7 +162,7 @@ static void translate(translator *t) {
     bz_print(&t->out, ")$");
 }
 
-static bool compile(bz_site *n, regex_t *regex) {
+static bool compile(bz_site *n, bz_regex *regex) {
     translator t = {n, bz_attribute_string(n, "pattern", "")};
     if (strlen(t.at) > LONGEST_PATTERN)
         bz_reject(n, BRAZE_UNSUPPORTED, "the pattern has %zu bytes, but the limit is %d", strlen(t.at),
@@ -171,31 +171,28 @@ static bool compile(bz_site *n, regex_t *regex) {
     t.dot_is_all = both || skip(&t, "(?s)");
     translate(&t);
     const char *pattern = bz_rejected(n) ? NULL : bz_text_get(&t.out, n->error);
-    int status = pattern ? regcomp(regex, pattern, REG_EXTENDED | REG_NOSUB | (any_case ? REG_ICASE : 0)) : 0;
-    if (status != 0) {
-        bz_label reason;
-        regerror(status, regex, reason.text, sizeof reason.text);
+    bz_label reason;
+    bool compiled = pattern && bz_regex_compile(regex, pattern, any_case, reason.text, sizeof reason.text);
+    if (pattern && !compiled)
         bz_reject(n, BRAZE_BAD_MODEL, "the pattern is wrong: %s", reason.text);
-    }
     bz_text_free(&t.out);
-    return pattern && status == 0;
+    return compiled;
 }
 
 void bz_host_regex_match(bz_site *n) {
     const bz_tensor *x = bz_host_tensor(n, 0, BZ_STRINGS);
     braze_value *y = x ? bz_host_create(n, BRAZE_BOOL, x->rank, x->dims) : NULL;
-    locale_t previous = bz_enter_utf8();
-    regex_t regex;
+    bz_locale previous = bz_enter_utf8();
+    bz_regex regex;
     if (y && compile(n, &regex)) {
         bz_text buffer = {0};
         for (int64_t i = 0; i < bz_tensor_count(x); i++) {
-            regmatch_t whole = {0, (regoff_t)bz_min((int64_t)bz_strings(x)[i].size, INT32_MAX)};
             const char *text = bz_terminated(n, &buffer, bz_strings(x)[i]);
             bz_tensor_set_integer(&y->tensor, i,
-                                  !bz_rejected(n) && regexec(&regex, text, 1, &whole, REG_STARTEND) == 0);
+                                  !bz_rejected(n) && bz_regex_matches(&regex, text, bz_strings(x)[i].size));
         }
         bz_text_free(&buffer);
-        regfree(&regex);
+        bz_regex_free(&regex);
     }
     bz_leave_utf8(previous);
     bz_host_out(n, 0, y);

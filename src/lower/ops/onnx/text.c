@@ -1,5 +1,6 @@
 /* ONNX's operators on text. */
 #include "lower/ops/common/strings.h"
+#include "os/match.h"
 
 #include <limits.h>
 #include <wchar.h>
@@ -59,7 +60,7 @@ static int64_t split_string(braze_string s, braze_string delimiter, int64_t most
             at++;
         if (!delimiter.size && at == end)
             break;
-        const char *stop = delimiter.size ? memmem(at, (size_t)(end - at), delimiter.bytes, delimiter.size) : at;
+        const char *stop = delimiter.size ? bz_find_bytes(at, (size_t)(end - at), delimiter.bytes, delimiter.size) : at;
         while (!delimiter.size && stop < end && !is_blank(*stop))
             stop++;
         more = stop && count != most_splits;
@@ -134,7 +135,7 @@ static void normalize(bz_site *n) {
         return;
     bz_table stops = {0};
     bz_text buffer = {0};
-    locale_t previous = bz_enter_utf8();
+    bz_locale previous = bz_enter_utf8();
     for (int64_t i = 0; i < stopwords.dims[0]; i++)
         bz_host_remember(n, &stops, key_in_case(n, &buffer, bz_strings(&stopwords)[i], compared), i);
     for (int64_t i = 0; i < count && !bz_rejected(n); i++)
