@@ -1,4 +1,4 @@
-/* 16-bit attention in one pass over the keys, for compute capability 8.0 and later.
+/* 16-bit attention in one pass over the keys, for compute capability 7.5 and later.
  * Each warp keeps its queries, their running maximum and sum, and their results in registers. */
 
 typedef bz_u16 bz_element;
@@ -12,16 +12,7 @@ template <class C> struct bz_flash : bz_flash_warps<C> {
     /* The last of the sums is over values of 1: the total of the weights as they were rounded, for no more additions. */
     float sums[C::BLOCKS][2 * SQUARES + 1][4], largest[C::BLOCKS][2];
 
-    static __device__ void multiply(float *d, const bz_u32 *a, bz_u32 b0, bz_u32 b1) {
-#define BZ_MMA(type)                                                                                                    \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-        if constexpr (C::IS_BFLOAT != 0)
-            BZ_MMA("bf16");
-        else
-            BZ_MMA("f16");
-#undef BZ_MMA
-    }
+    static __device__ void multiply(float *d, const bz_u32 *a, bz_u32 b0, bz_u32 b1) { bz_mma_halves<C::IS_BFLOAT>(d, a, b0, b1); }
 
     __device__ void begin() {
         BZ_UNROLL for (int row = 0; row < 2 * C::BLOCKS; row++) largest[row / 2][row % 2] = -BZ_INFINITY;
@@ -76,16 +67,14 @@ template <class C> struct bz_flash : bz_flash_warps<C> {
             float inverse = bz_invert_total<C>(sums[row / 2][2 * SQUARES][row % 2 * 2]);
             BZ_UNROLL for (int j = 0; j < 2 * SQUARES; j++) {
                 const float *pair = sums[row / 2][j] + row % 2 * 2;
-                asm volatile("st.shared.b32 [%0], %1;" ::"r"(own_rows() + (row * 8 + lane / 4) * ROW_BYTES + j * 16 + lane % 4 * 4),
-                             "r"(C::encode(pair[0] * inverse, pair[1] * inverse)) : "memory");
+                bz_store_shared_word(own_rows() + (row * 8 + lane / 4) * ROW_BYTES + j * 16 + lane % 4 * 4, C::encode(pair[0] * inverse, pair[1] * inverse));
             }
         }
         __syncwarp();
         BZ_UNROLL for (int base = 0; base < 32 * C::BLOCKS * SQUARES; base += 32) {
             int row = (bz_u32)(base + lane) / (2 * SQUARES), piece = (bz_u32)(base + lane) % (2 * SQUARES);
             bz_packet16 packet;
-            asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];" : "=r"(packet.w[0]), "=r"(packet.w[1]), "=r"(packet.w[2]), "=r"(packet.w[3])
-                         : "r"(own_rows() + row * ROW_BYTES + piece * 16) : "memory");
+            bz_load_shared(packet.w, own_rows() + row * ROW_BYTES + piece * 16);
             bz_i64 head = ((bz_i64)blockIdx.z * p.queries + first_query + row) * C::HEADS + blockIdx.y;
             if (first_query + row < p.queries && piece * 8 < C::WIDTH)
                 *(bz_packet16 *)(p.result + head * C::WIDTH + piece * 8) = packet;

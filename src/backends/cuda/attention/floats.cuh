@@ -18,17 +18,12 @@ template <class C> struct bz_flash_floats : bz_flash_warps<C> {
         }
     };
 
-    static __device__ void multiply(float *d, const bz_u32 *a, bz_u32 b0, bz_u32 b1) {
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-            : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-    }
-
     /* By the 8 x 8 matrix in words `first` and `second` of b. */
     template <int COUNT>
     static __device__ void multiply(float *large, float *small, const parts<4> &a, const parts<COUNT> &b, int first, int second) {
-        multiply(small, a.low, b.high[first], b.high[second]);
-        multiply(large, a.high, b.high[first], b.high[second]);
-        multiply(small, a.high, b.low[first], b.low[second]);
+        bz_mma_tf32(small, a.low, b.high[first], b.high[second]);
+        bz_mma_tf32(large, a.high, b.high[first], b.high[second]);
+        bz_mma_tf32(small, a.high, b.low[first], b.low[second]);
     }
 
     __device__ void begin() { largest[0] = largest[1] = -BZ_INFINITY; }
@@ -74,7 +69,7 @@ template <class C> struct bz_flash_floats : bz_flash_warps<C> {
                 BZ_UNROLL for (int n = 0; n < TOGETHER && (!IS_EDGE || j * 8 < key_count); n++) {
                     parts<2> v;
                     BZ_UNROLL for (int i = 0; i < 2; i++)
-                        asm volatile("ld.shared.b32 %0, [%1];" : "=r"(v.high[i]) : "r"(values + (j * 8 + i) * ROW_BYTES + (first + n) * 32));
+                        v.high[i] = bz_load_shared_word(values + (j * 8 + i) * ROW_BYTES + (first + n) * 32);
                     v.split();
                     multiply(large[n], small[n], weights[j], v, 0, 1);
                 }

@@ -18,10 +18,12 @@ struct bz_flash_arguments {
     float scale;
 };
 
+#if BZ_CUDA_ARCH
 BZ_FUNCTION float bz_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
+#endif
 
 /* One past the last key that a query sees. */
 template <class C> BZ_FUNCTION int bz_key_end(const bz_flash_arguments &p, int query) {

@@ -2,6 +2,7 @@
  * over them. A warp has 16 * C::BLOCKS queries. */
 
 #include "backends/cuda/attention/softmax.cuh"
+#include "backends/cuda/tensor_cores/warp.cuh"
 
 template <class C> struct bz_flash_warps {
     static constexpr int KEYS = C::KEYS, QUERIES = 16 * C::BLOCKS * C::WARPS, PIECE = 16 / sizeof(bz_element);
@@ -19,20 +20,26 @@ template <class C> struct bz_flash_warps {
     template <bool TRANSPOSED> __device__ void read_square(bz_u32 *to, bz_u32 rows, int square) const {
         bz_u32 address = rows + lane % 16 * ROW_BYTES + square * 32 + lane / 16 * 16;
         if constexpr (TRANSPOSED)
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address));
+            bz_load_square_transposed(to, address);
         else
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address));
+            bz_load_square(to, address);
     }
 
     /* Rows from `count` on, and elements past WIDTH, become zeros. */
     template <int ROWS> static __device__ void request_rows(bz_u32 to, const bz_element *from, bz_i64 stride, int count) {
-        constexpr int PIECES = ROW_BYTES / 16 - 1, THREADS = 32 * C::WARPS;
-        BZ_UNROLL for (int base = 0; base < ROWS * PIECES; base += THREADS) {
-            int i = base + threadIdx.x, row = (bz_u32)i / PIECES, piece = (bz_u32)i % PIECES;
-            bool exists = row < count && piece * PIECE < C::WIDTH;
-            if (ROWS * PIECES % THREADS == 0 || row < ROWS)
-                asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to + row * ROW_BYTES + piece * 16),
-                             "l"(exists ? from + row * stride + piece * PIECE : from), "r"(exists ? 16 : 0) : "memory");
+        constexpr int PIECES = ROW_BYTES / 16 - 1, THREADS = 32 * C::WARPS, TOGETHER = 4; /* copies that may wait in registers */
+        BZ_UNROLL for (int first = 0; first < ROWS * PIECES; first += TOGETHER * THREADS) {
+            bz_copy copies[TOGETHER];
+            BZ_UNROLL for (int j = 0; j < 2 * TOGETHER; j++) {
+                int base = first + j % TOGETHER * THREADS, i = base + threadIdx.x, row = (bz_u32)i / PIECES, piece = (bz_u32)i % PIECES;
+                bool exists = row < count && piece * PIECE < C::WIDTH;
+                if (base >= ROWS * PIECES || (base + THREADS > ROWS * PIECES && row >= ROWS))
+                    continue;
+                if (j < TOGETHER)
+                    copies[j].request(to + row * ROW_BYTES + piece * 16, exists ? from + row * stride + piece * PIECE : from, exists ? 16 : 0);
+                else
+                    copies[j - TOGETHER].land(to + row * ROW_BYTES + piece * 16);
+            }
         }
     }
 
@@ -42,22 +49,21 @@ template <class C> struct bz_flash_warps {
             request_rows<KEYS>(keys_at(tile), p.k + blockIdx.z * p.k_strides[0] + key * p.k_strides[1] + group * p.k_strides[2], p.k_strides[1], p.keys - key);
             request_rows<KEYS>(keys_at(tile) + KEYS * ROW_BYTES, p.v + blockIdx.z * p.v_strides[0] + key * p.v_strides[1] + group * p.v_strides[2], p.v_strides[1], p.keys - key);
         }
-        asm volatile("cp.async.commit_group;" ::: "memory");
+        bz_commit_copies();
     }
 
     /* `Kernel` adds the functions `begin`, for when the queries have arrived, `attend` and `store` to this struct. */
     template <class Kernel> static __device__ void run(const bz_flash_arguments &p) {
-        extern __shared__ __align__(16) unsigned char bz_flash_memory[];
         int first = blockIdx.x * QUERIES;
         if (first >= p.queries || blockIdx.z >= p.batch)
             return;
-        Kernel f = {{p, (bz_u32)__cvta_generic_to_shared(bz_flash_memory), (int)threadIdx.x % 32,
+        Kernel f = {{p, bz_dynamic_shared(), (int)threadIdx.x % 32,
                      first + __shfl_sync(~0u, (int)threadIdx.x / 32, 0) * 16 * C::BLOCKS}};
         int key_end = bz_key_end<C>(p, first + QUERIES - 1), own_end = bz_key_end<C>(p, f.first_query + 16 * C::BLOCKS - 1);
         request_rows<QUERIES>(f.memory, p.q + blockIdx.z * p.q_strides[0] + first * p.q_strides[1] + blockIdx.y * p.q_strides[2], p.q_strides[1], p.queries - first);
         BZ_UNROLL for (int tile = 0; tile < C::STAGES; tile++) f.request_tile(tile, key_end);
         for (int tile = 0; tile == 0 || tile * KEYS < key_end; tile++) {
-            asm volatile("cp.async.wait_group %0;" ::"n"(C::STAGES - 1) : "memory");
+            bz_await_copies<C::STAGES - 1>();
             __syncthreads();
             if (tile == 0)
                 f.begin();

@@ -1,9 +1,12 @@
 /* The activations of an epilogue whose result has 16 bits or fewer. */
 
+#if BZ_CUDA_ARCH
 BZ_FUNCTION float bz_quick_tanh(float x) {
     asm("tanh.approx.f32 %0, %0;" : "+f"(x));
     return x;
 }
+#endif
+#if BZ_CUDA_ARCH >= 800
 BZ_FUNCTION float bz_at_least(float x, float low) {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(low));
     return x;
@@ -12,6 +15,10 @@ BZ_FUNCTION float bz_at_most(float x, float high) {
     asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(high));
     return x;
 }
+#else
+BZ_FUNCTION float bz_at_least(float x, float low) { return x < low ? low : x; }
+BZ_FUNCTION float bz_at_most(float x, float high) { return x > high ? high : x; }
+#endif
 BZ_FUNCTION float bz_gate(float x, float argument) { return fmaf(0.5f * x, bz_quick_tanh(argument), 0.5f * x); }
 
 /* Named as by bz_activation_name, and accurate to the last place or so of a 16-bit result. */

@@ -1,12 +1,9 @@
-/* What the host hands to the kernels of ring.cuh. Both sides include this file. */
+/* What the host hands to the kernels of an implicit GEMM. Both sides include this file. */
 #ifndef BZ_BACKENDS_CUDA_TENSOR_CORES_ARGUMENTS_CUH
 #define BZ_BACKENDS_CUDA_TENSOR_CORES_ARGUMENTS_CUH
 
-enum { BZ_HOPPER_MOST_STAGES = 24, BZ_HOPPER_HEAD_BYTES = 1024 };
-
 /* Spatial axes are listed from the innermost, and the rest is as in tensor_cores/shape.h. */
-typedef struct __attribute__((aligned(64))) bz_hopper_arguments {
-    unsigned long long x_map[16], weights_map[16], result_map[16], residual_map[16];
+typedef struct bz_gemm_arguments {
     const void *bias, *residual;
     void *result;
     long long result_pitch; /* elements from row to row */
@@ -16,10 +13,25 @@ typedef struct __attribute__((aligned(64))) bz_hopper_arguments {
     int channels, merged_columns;
     int sizes[3], kernel[3], strides[3], dilations[3], first[3];
     float low, high;
-    /* Only for results that are computed again without the tensor cores. */
+    /* For what is read without TMA. */
     const void *x, *weights;
     long long x_strides[4]; /* the spatial axes, then images */
-    int x_sizes[3], group_channels, group_columns;
+    int x_sizes[3], x_channels, group_channels, group_columns;
+} bz_gemm_arguments;
+
+enum { BZ_HOPPER_MOST_STAGES = 24, BZ_HOPPER_HEAD_BYTES = 1024 };
+
+typedef struct __attribute__((aligned(64))) bz_hopper_maps {
+    unsigned long long x_map[16], weights_map[16], result_map[16], residual_map[16];
+} bz_hopper_maps;
+
+#ifdef __cplusplus
+struct bz_hopper_arguments : bz_hopper_maps, bz_gemm_arguments {};
+#else
+typedef struct bz_hopper_arguments {
+    bz_hopper_maps maps;
+    bz_gemm_arguments gemm;
 } bz_hopper_arguments;
+#endif
 
 #endif

@@ -51,7 +51,7 @@ template <class C> struct bz_hopper_floats : bz_ring<C> {
         BZ_UNROLL for (int first = 0; C::HAS_RESIDUAL && first < COLUMNS; first += 64) {
             int at = first + lane / 16 * 32;
             if (row + lane % 16 < p.rows && at < COLUMNS && column + at < p.columns)
-                asm volatile("prefetch.global.L2 [%0];" ::"l"(line + at));
+                bz_prefetch(line + at);
         }
     }
 

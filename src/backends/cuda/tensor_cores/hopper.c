@@ -3,7 +3,6 @@
 
 #include "backends/backends.h"
 #include "backends/cuda/tensor_cores/operands.h"
-#include "backends/gpu/codegen/pipeline.h"
 #include "engine/weights.h"
 
 #include <string.h>
@@ -24,10 +23,8 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
     bz_gemm_shape shape, largest;
     if (gpu->capability != 90)
         return bz_decline(err, "it needs compute capability 9.0, not %s", gpu->target);
-    if (!bz_gemm_describe(p, p->graph->variables.example, &shape, err) ||
-        !bz_gemm_describe(p, p->graph->variables.highest, &largest, err))
+    if (!bz_gemm_describe_range(p, &shape, &largest, err))
         return false;
-    shape.rows = bz_max(shape.rows, largest.rows / 2); /* one recipe serves the whole range */
     bz_hopper_candidate candidates[BZ_HOPPER_MOST_RECIPES];
     int count = bz_hopper_rank(&shape, largest.rows, &p->epilogue, gpu, candidates);
     for (const bz_hopper_candidate *c = candidates; c < candidates + count; c++) {
@@ -46,12 +43,7 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
 
 static void print_source(bz_text *out, const bz_problem *p, const bz_gemm_shape *shape, const bz_hopper_recipe *r,
                          const bz_hopper_tiling *t) {
-    const struct {
-        const char *name;
-        int value;
-    } constants[] = {
-        {"ELEMENT", shape->element},
-        {"PARTS", shape->parts},
+    const bz_gemm_constant constants[] = {
         {"BLOCKS", r->blocks},
         {"COLUMNS", r->columns},
         {"DEPTH", t->depth},
@@ -62,30 +54,13 @@ static void print_source(bz_text *out, const bz_problem *p, const bz_gemm_shape 
         {"PANEL", t->panel},
         {"RING_OFFSET", t->ring_offset},
         {"TAKES_REGISTERS", t->takes_registers},
-        {"SPATIAL", shape->spatial},
-        {"IS_GROUPED", shape->merged_columns < shape->columns},
-        {"HAS_BIAS", p->epilogue.bias != 0},
-        {"HAS_RESIDUAL", p->epilogue.residual != 0},
-        {"RECOMPUTES", bz_gemm_spreads_nan(shape)},
     };
     braze_dtype type = p->anchor->type;
     bz_print(out,
              "extern \"C\" __global__ void __launch_bounds__(%d, %d)\n"
-             "BZ_ENTRY(const __grid_constant__ bz_hopper_arguments p) {\n  struct recipe {\n    enum {",
+             "BZ_ENTRY(const __grid_constant__ bz_hopper_arguments p) {\n",
              t->threads, r->resident);
-    for (size_t i = 0; i < BZ_COUNT(constants); i++)
-        bz_print(out, "%s %s = %d,", i % 6 ? "" : "\n     ", constants[i].name, constants[i].value);
-    bz_print(out, "\n    };\n");
-    if (type == BRAZE_FLOAT32)
-        bz_print(out, "    static __device__ float activate(float x) { return %s; }\n",
-                 bz_say_activation(&p->epilogue, type, "x").text);
-    else
-        bz_print(out,
-                 "    static __device__ float activate(float x, float low, float high) { return bz_activate_%s(x, low, "
-                 "high); }\n"
-                 "    static __device__ float decode(bz_u32 bits) { return bz_decode_%s(bits); }\n"
-                 "    static __device__ bz_u32 encode(float a, float b) { return bz_encode_pair_%s(a, b); }\n",
-                 bz_activation_name(p->epilogue.activation), bz_dtype(type)->name, bz_dtype(type)->name);
+    bz_gemm_print_recipe(out, p, shape, constants, BZ_COUNT(constants));
     bz_hopper_print_multiply(out, r->columns, type);
     bz_print(out, "  };\n  bz_ring<recipe>::run<bz_hopper_%s<recipe>>(p);\n}\n",
              type == BRAZE_FLOAT32 ? "floats" : "halves");
@@ -126,50 +101,6 @@ static bool map_x(void *to, braze_dtype type, const void *x, const bz_gemm_shape
            memcpy(to, &map, sizeof map);
 }
 
-static int64_t row_pitch(const bz_tensor *t) {
-    for (int axis = t->rank - 2; axis >= 0; axis--)
-        if (t->dims[axis] > 1)
-            return t->strides[axis];
-    return t->dims[t->rank - 1];
-}
-
-static bz_hopper_arguments arguments_for(const bz_gemm_shape *s, const bz_hopper_tiling *t, const bz_epilogue *e,
-                                         const bz_launch *l) {
-    bz_hopper_arguments a = {
-        .bias = e->bias ? l->inputs[e->bias].data : NULL,
-        .residual = e->residual ? l->inputs[e->residual].data : NULL,
-        .result = l->outputs[0].data,
-        .result_pitch = row_pitch(&l->outputs[0]),
-        .rows = (int)s->rows,
-        .columns = (int)s->columns,
-        .tiles = (int)t->tiles,
-        .column_tiles = (int)t->column_tiles,
-        .leads = l->overlap == BZ_LEADS,
-        .follows = l->overlap == BZ_FOLLOWS,
-        .backwards = l->backwards,
-        .steps = (int)t->steps,
-        .steps_per_tap = (int)(t->steps / s->taps),
-        .stages = t->stages,
-        .channels = (int)s->channels,
-        .merged_columns = (int)s->merged_columns,
-        .low = e->low,
-        .high = e->high,
-        .x = l->inputs[0].data,
-        .group_channels = (int)s->group_channels,
-        .group_columns = (int)s->group_columns,
-    };
-    memcpy(a.x_strides, s->x_strides + 1, sizeof a.x_strides);
-    for (int i = 0; i < s->spatial; i++) {
-        a.sizes[i] = (int)s->sizes[i];
-        a.kernel[i] = (int)s->kernel[i];
-        a.strides[i] = (int)s->strides[i];
-        a.dilations[i] = (int)s->dilations[i];
-        a.first[i] = (int)s->first[i];
-        a.x_sizes[i] = (int)s->x_dims[i + 1];
-    }
-    return a;
-}
-
 static bool fit(const hopper_kernel *k, const int64_t *extents, bz_gemm_shape *shape, bz_hopper_tiling *tiling,
                 bz_error *err) {
     return bz_gemm_describe(k->problem, extents, shape, err) &&
@@ -186,22 +117,28 @@ static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
         return false;
     if (bz_gpu_of(l->stream->device)->folder)
         return true; /* a device that only compiles has no driver to make tensor maps */
-    bz_hopper_arguments a = arguments_for(&s, &t, &k->problem->epilogue, l);
-    a.weights = k->weights;
+    bz_hopper_arguments all = {.gemm = bz_gemm_arguments_for(&s, t.steps, &k->problem->epilogue, l)};
+    bz_gemm_arguments *a = &all.gemm;
+    a->weights = k->weights;
+    a->tiles = (int)t.tiles;
+    a->column_tiles = (int)t.column_tiles;
+    a->stages = t.stages;
     braze_dtype type = k->problem->anchor->type;
     int64_t length = s.parts * t.steps * t.depth;
     bool stores_directly = r->split || s.element != 2;
     bz_gpu_grid grid = {{(unsigned)t.blocks}, {(unsigned)t.threads}, .shared_bytes = (unsigned)t.shared_bytes};
     if (t.cluster > 1)
         memcpy(grid.cluster, (unsigned[]){(unsigned)t.cluster, 1, 1}, sizeof grid.cluster);
-    return map_x(a.x_map, type, l->inputs[0].data, &s, &t, err) &&
-           map_matrix(a.weights_map, (matrix){type, k->weights, s.columns, length, length}, r->columns / r->pair,
+    return map_x(all.maps.x_map, type, l->inputs[0].data, &s, &t, err) &&
+           map_matrix(all.maps.weights_map, (matrix){type, k->weights, s.columns, length, length}, r->columns / r->pair,
                       t.depth, err) &&
            (stores_directly ||
-            map_matrix(a.result_map, (matrix){type, a.result, s.rows, s.columns, a.result_pitch}, 16, t.panel, err)) &&
-           (stores_directly || !a.residual ||
-            map_matrix(a.residual_map, (matrix){type, a.residual, s.rows, s.columns, s.columns}, 16, t.panel, err)) &&
-           bz_gpu_launch(l->stream, k->function, &grid, (void *[]){&a}, err);
+            map_matrix(all.maps.result_map, (matrix){type, a->result, s.rows, s.columns, a->result_pitch}, 16, t.panel,
+                       err)) &&
+           (stores_directly || !a->residual ||
+            map_matrix(all.maps.residual_map, (matrix){type, a->residual, s.rows, s.columns, s.columns}, 16, t.panel,
+                       err)) &&
+           bz_gpu_launch(l->stream, k->function, &grid, (void *[]){&all}, err);
 }
 
 static bool finish(bz_kernel *kernel, bz_error *err) {
@@ -210,13 +147,6 @@ static bool finish(bz_kernel *kernel, bz_error *err) {
 }
 
 static void destroy(bz_kernel *kernel) { bz_free(kernel); }
-
-/* Only the number of rows may vary: the other dimensions decide the weights' layout. */
-static void fix_all_but_rows(const bz_problem *p) {
-    const bz_shape *x = &p->inputs[0].value->shape;
-    for (int axis = p->anchor->op == BZ_OP_CONV ? 1 : x->rank - 1; axis < x->rank; axis++)
-        bz_dim_number(p->graph, x->dims[axis]);
-}
 
 static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
     hopper_kernel *k = bz_allocate(1, sizeof *k, err);
@@ -228,7 +158,7 @@ static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice 
     k->base.overlaps =
         !p->epilogue.residual && (!p->epilogue.bias || bz_is_constant(p->inputs[p->epilogue.bias].value));
     memcpy(&k->recipe, choice->recipe, sizeof k->recipe);
-    fix_all_but_rows(p);
+    bz_gemm_fix_all_but_rows(p);
     bz_gemm_shape shape;
     bz_hopper_tiling tiling;
     bz_cuda_tensor_map trial; /* so that a map that the driver refuses passes the problem on to another engine */

@@ -3,8 +3,7 @@
 #define BZ_BACKENDS_CUDA_TENSOR_CORES_HOPPER_H
 
 #include "backends/cuda/cuda.h"
-#include "backends/cuda/tensor_cores/arguments.cuh"
-#include "backends/cuda/tensor_cores/shape.h"
+#include "backends/cuda/tensor_cores/gemm.h"
 
 /* The fields are those that ring.cuh explains. */
 typedef struct bz_hopper_recipe {

@@ -1,5 +1,7 @@
 /* Hopper's barriers, TMA copies and tile layouts. Addresses of 32 bits are in shared memory. */
 
+#include "backends/cuda/tensor_cores/warp.cuh"
+
 BZ_FUNCTION void bz_barrier_init(bz_u32 barrier, int count) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
 }
@@ -45,15 +47,6 @@ BZ_FUNCTION void bz_await_stores_read() { asm volatile("cp.async.bulk.wait_group
 template <int WIDTH> BZ_FUNCTION bz_u64 bz_describe_tile(bz_u32 address) {
     constexpr bz_u64 swizzle = WIDTH == 64 ? 1 : WIDTH == 32 ? 2 : 3;
     return (address & 0x3ffff) >> 4 | 1 << 16 | (bz_u64)WIDTH << 32 | swizzle << 62;
-}
-/* A lane's part in moving sixteen rows by sixteen columns of such a tile. */
-template <int WIDTH> BZ_FUNCTION bz_u32 bz_square_offset(int square, int lane) {
-    bz_u32 offset = lane % 16 * WIDTH * 2 + square * 32 + lane / 16 * 16;
-    return offset ^ (offset >> 7 & (WIDTH / 8 - 1)) << 4;
-}
-BZ_FUNCTION void bz_load_square(bz_u32 *words, bz_u32 address) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(address));
 }
 BZ_FUNCTION void bz_store_square(bz_u32 address, const bz_u32 *words) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words[0]),

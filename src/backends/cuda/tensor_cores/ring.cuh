@@ -1,10 +1,9 @@
-/* Products and convolutions on Hopper's warpgroup tensor cores, as one implicit GEMM:
- * result[pixel, n] = sum over taps and channels of x[pixel moved by the tap, channel] * weights[n, tap, channel].
+/* The implicit GEMM of gemm.cuh on Hopper's warpgroup tensor cores.
  *
  * One thread feeds a ring of shared-memory stages through TMA, which also does the padding, and up to three warpgroups
  * multiply. A "step" is one stage's worth of the sum. This file has what does not depend on the element type. */
 
-#include "backends/cuda/tensor_cores/arguments.cuh"
+#include "backends/cuda/tensor_cores/gemm.cuh"
 #include "backends/cuda/tensor_cores/instructions.cuh"
 
 /* `at` is the first window's corner, then its image; `offset` is the tap's place in a window. */
@@ -25,15 +24,13 @@ BZ_FUNCTION void bz_load_pixels(bz_u32 to, const void *map, bz_u32 barrier, int 
                      "h"((bz_u16)offset[0]), "h"((bz_u16)offset[1]), "h"((bz_u16)offset[2]) : "memory");
 }
 
-/* `C` is the recipe. It has the function `multiply`, which is one wgmma, and:
- *   ELEMENT, PARTS          the bytes of an operand's element, and how many of them add up to one weight
+/* `C` is the recipe. Beyond what gemm.cuh lists, it has the function `multiply`, which is one wgmma, and:
  *   BLOCKS, COLUMNS, DEPTH  a warpgroup sums 64 * BLOCKS rows by COLUMNS, over DEPTH channels in a step
  *   GROUPS, IN_TURNS        the warpgroups share a tile, or take tiles in turns so that one's epilogue is hidden
  *   PAIR                    2 when two blocks with the same columns each load half of the weights for both
  *   SPLIT                   0 for blocks that loop over tiles; else one tile, whose steps SPLIT blocks share (split-K)
  *   RING_OFFSET             where the stages begin in shared memory
- *   TAKES_REGISTERS         the producer is a whole warpgroup, which gives its registers to the others
- *   SPATIAL, IS_GROUPED, HAS_BIAS, HAS_RESIDUAL, RECOMPUTES */
+ *   TAKES_REGISTERS         the producer is a whole warpgroup, which gives its registers to the others */
 template <class C> struct bz_ring {
     static constexpr int SHARERS = C::IN_TURNS ? 1 : C::GROUPS, ROWS = 64 * C::BLOCKS * SHARERS, WARPS = 4 * C::GROUPS;
     static constexpr int CLUSTER = C::SPLIT ? C::SPLIT : C::PAIR, ROW_BYTES = C::DEPTH * C::ELEMENT;
@@ -84,41 +81,14 @@ template <class C> struct bz_ring {
         }
     }
 
-    __device__ int first_channel(int column) const { return C::IS_GROUPED ? (bz_u32)column / p.merged_columns * p.channels : 0; }
-
-    /* Where a step reads x. */
-    struct cursor {
-        int at[4], tap[3], chunk;
-    };
-
-    __device__ cursor start_of(int row, int step) const {
-        cursor c = {};
-        bz_u32 pixel = min(row, p.rows - 1), tap = C::SPLIT > 1 ? (bz_u32)step / p.steps_per_tap : 0;
-        c.chunk = C::SPLIT > 1 ? step - tap * p.steps_per_tap : 0;
-        BZ_UNROLL for (int axis = 0; axis < C::SPATIAL; axis++) {
-            c.at[axis] = (int)(pixel % p.sizes[axis]) * p.strides[axis] + p.first[axis];
-            pixel /= p.sizes[axis];
-            c.tap[axis] = tap % p.kernel[axis];
-            tap /= p.kernel[axis];
-        }
-        c.at[C::SPATIAL] = pixel;
-        return c;
-    }
-
-    __device__ void next_tap(cursor &c, bool carry) const {
-        BZ_UNROLL for (int axis = 0; axis < C::SPATIAL; axis++) {
-            c.tap[axis] += carry;
-            carry = c.tap[axis] == p.kernel[axis];
-            c.tap[axis] = carry ? 0 : c.tap[axis];
-        }
-    }
+    typedef bz_cursor cursor;
+    __device__ int first_channel(int column) const { return bz_first_channel<C>(p, column); }
+    __device__ cursor start_of(int row, int step) const { return bz_cursor_at<C, (C::SPLIT > 1)>(p, row, step); }
 
     __device__ void load_x(cursor &c, int channel) const {
         int offset[3] = {c.tap[0] * p.dilations[0], c.tap[1] * p.dilations[1], c.tap[2] * p.dilations[2]};
         bz_load_pixels<C::SPATIAL>(x_tile(stage), p.x_map, full(stage), channel + c.chunk * C::DEPTH, c.at, offset);
-        bool carry = ++c.chunk == p.steps_per_tap;
-        c.chunk = carry ? 0 : c.chunk;
-        next_tap(c, carry);
+        bz_next_step<C>(p, c);
     }
 
     /* Weights are constants, so they are on their way while the kernel before this one still runs. */
@@ -172,53 +142,11 @@ template <class C> struct bz_ring {
         }
     }
 
-    static __device__ float element(const void *data, bz_i64 index) {
-        if constexpr (C::ELEMENT == 4)
-            return ((const float *)data)[index];
-        else
-            return C::decode(((const bz_u16 *)data)[index]);
-    }
-
-    /* One result's sum, from the elements that the operator reads for it and no others. */
-    __device__ float plain_sum(int row, int column) const {
-        cursor c = start_of(row, 0);
-        int channel = column / p.group_columns * p.group_channels, length = p.steps * C::DEPTH;
-        bz_i64 weight = (bz_i64)column * C::PARTS * length + channel - first_channel(column);
-        float sum = 0;
-        _Pragma("unroll 1") for (int step = 0; step < p.steps && sum == sum; step += p.steps_per_tap, next_tap(c, true)) {
-            bz_i64 at = c.at[C::SPATIAL] * p.x_strides[C::SPATIAL] + channel;
-            bool is_inside = true;
-            BZ_UNROLL for (int axis = 0; axis < C::SPATIAL; axis++) {
-                int position = c.at[axis] + c.tap[axis] * p.dilations[axis];
-                is_inside &= (bz_u32)position < (bz_u32)p.x_sizes[axis];
-                at += position * p.x_strides[axis];
-            }
-            _Pragma("unroll 1") for (int k = 0; k < p.group_channels && sum == sum; k++) {
-                bz_i64 own = weight + step * C::DEPTH + k;
-                float whole = element(p.weights, own) + (C::PARTS > 1 ? element(p.weights, own + length) : 0);
-                sum = fmaf(is_inside ? element(p.x, at + k) : 0, whole, sum);
-            }
-        }
-        return sum;
-    }
-
-    /* The zeros between merged groups, and the small parts of split operands, turn an infinity or a NaN into a NaN in
-     * sums that exact arithmetic keeps it from. They spoil a sum in no other way, so only NaNs are computed again.
-     * `d` has COUNT sums as the tensor cores leave them, for the warp's 16 rows from `row` on. */
+    /* `d` has COUNT sums, for the warp's 16 rows from `row` on. */
     template <int COUNT> __device__ void recompute_nans(float *d, int row, int column) const {
-        if constexpr (C::RECOMPUTES) {
-            float probes[4] = {d[0], d[1], d[2], d[3]};
-            BZ_UNROLL for (int i = 4; i < COUNT; i++) probes[i % 4] += d[i];
-            float probe = probes[0] + probes[1] + (probes[2] + probes[3]);
-            /* The sums move round through the first register, since registers cannot be indexed. */
-            _Pragma("unroll 1") for (int i = 0; probe != probe && i < COUNT; i++) {
-                int own_row = row + lane / 4 + (i & 2) * 4, own_column = column + i / 4 * 8 + lane % 4 * 2 + i % 2;
-                float sum = d[0] != d[0] && own_row < p.rows && own_column < p.columns ? plain_sum(own_row, own_column) : d[0];
-                BZ_UNROLL for (int j = 1; j < COUNT; j++) d[j - 1] = d[j];
-                d[COUNT - 1] = sum;
-            }
-            __syncwarp();
-        }
+        bz_recompute_nans<C, COUNT>(p, d, [&](int i, int &own_row, int &own_column) {
+            own_row = row + lane / 4 + (i & 2) * 4, own_column = column + i / 4 * 8 + lane % 4 * 2 + i % 2;
+        });
     }
 
     __device__ void prepare_barriers() const {

@@ -1,0 +1,115 @@
+/* The instructions of the warp-wide tensor cores, from compute capability 7.5 on. Addresses of 32 bits are in shared
+ * memory. Each function with PTX in it has a twin in tests/stand_in/twins.cuh. */
+#ifndef BZ_BACKENDS_CUDA_TENSOR_CORES_WARP_CUH
+#define BZ_BACKENDS_CUDA_TENSOR_CORES_WARP_CUH
+
+#if BZ_CUDA_ARCH
+#define BZ_WARP_ARCH BZ_CUDA_ARCH
+
+BZ_FUNCTION bz_u32 bz_dynamic_shared() {
+    extern __shared__ __align__(128) unsigned char bz_warp_memory[];
+    return (bz_u32)__cvta_generic_to_shared(bz_warp_memory);
+}
+BZ_FUNCTION bz_u32 bz_load_shared_word(bz_u32 address) {
+    bz_u32 word;
+    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(address));
+    return word;
+}
+BZ_FUNCTION void bz_store_shared_word(bz_u32 address, bz_u32 word) {
+    asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
+}
+BZ_FUNCTION void bz_load_shared(bz_u32 *w, bz_u32 address) {
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "r"(address) : "memory");
+}
+BZ_FUNCTION void bz_store_shared(bz_u32 address, const bz_u32 *w) {
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
+}
+/* Past the first-level cache, so that it sees what other blocks have written. */
+BZ_FUNCTION void bz_load_fresh(bz_u32 *w, const void *from) {
+    asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(from) : "memory");
+}
+/* Adds one, or goes round to 0 from `last`, and returns the old count. It releases and acquires for the whole GPU. */
+BZ_FUNCTION bz_u32 bz_count_arrival(bz_u32 *counter, bz_u32 last) {
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %0;" : "+r"(last) : "l"(counter) : "memory");
+    return last;
+}
+BZ_FUNCTION void bz_prefetch(const void *from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+
+/* Four matrices of eight rows by 16 bytes. Each lane gives the address of one row. */
+BZ_FUNCTION void bz_load_square(bz_u32 *w, bz_u32 address) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "r"(address));
+}
+BZ_FUNCTION void bz_load_square_transposed(bz_u32 *w, bz_u32 address) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "r"(address));
+}
+
+BZ_FUNCTION void bz_mma_float16_k8(float *d, bz_u32 a0, bz_u32 a1, bz_u32 b) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a0), "r"(a1), "r"(b));
+}
+
+#if BZ_CUDA_ARCH >= 800
+/* Adds to 16 x 8 sums the products over 32 bytes. */
+#define BZ_MMA(name, shape, type)                                                                                         \
+    BZ_FUNCTION void bz_mma_##name(float *d, const bz_u32 *a, bz_u32 b0, bz_u32 b1) {                                      \
+        asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+            : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1)); \
+    }
+BZ_MMA(float16, "m16n8k16", "f16")
+BZ_MMA(bfloat16, "m16n8k16", "bf16")
+BZ_MMA(tf32, "m16n8k8", "tf32")
+#undef BZ_MMA
+
+BZ_FUNCTION void bz_copy_async(bz_u32 to, const void *from, int bytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+}
+BZ_FUNCTION void bz_commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int PENDING> BZ_FUNCTION void bz_await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
+#endif
+#endif
+
+/* Sixteen bytes on their way to shared memory, of which those from `bytes` on are zeros and are not read. They have
+ * arrived after `land`, bz_commit_copies and bz_await_copies. Before capability 8.0 they wait in registers. */
+#if BZ_WARP_ARCH >= 800
+struct bz_copy {
+    template <bool IS_RAGGED = false> __device__ void request(bz_u32 to, const void *from, int bytes) { bz_copy_async(to, from, bytes); }
+    __device__ void land(bz_u32 to) const {}
+};
+#else
+struct bz_copy {
+    bz_packet16 held;
+    /* `bytes` is 0 or 16 unless IS_RAGGED. */
+    template <bool IS_RAGGED = false> __device__ void request(bz_u32 to, const void *from, int bytes) {
+        held = {};
+        if (bytes == 16)
+            held = *(const bz_packet16 *)from;
+        else if (IS_RAGGED)
+            BZ_UNROLL for (int i = 0; i < 7; i++) held.w[i / 2] |= 2 * i < bytes ? (bz_u32)((const bz_u16 *)from)[i] << i % 2 * 16 : 0;
+    }
+    __device__ void land(bz_u32 to) const { bz_store_shared(to, held.w); }
+};
+BZ_FUNCTION void bz_commit_copies() {}
+template <int PENDING> BZ_FUNCTION void bz_await_copies() {}
+
+BZ_FUNCTION void bz_mma_float16(float *d, const bz_u32 *a, bz_u32 b0, bz_u32 b1) {
+    bz_mma_float16_k8(d, a[0], a[1], b0);
+    bz_mma_float16_k8(d, a[2], a[3], b1);
+}
+#endif
+
+template <bool IS_BFLOAT> BZ_FUNCTION void bz_mma_halves(float *d, const bz_u32 *a, bz_u32 b0, bz_u32 b1) {
+#if BZ_WARP_ARCH >= 800
+    if constexpr (IS_BFLOAT)
+        return bz_mma_bfloat16(d, a, b0, b1);
+#endif
+    bz_mma_float16(d, a, b0, b1);
+}
+
+/* Where a byte lies in a tile whose rows are 2 * WIDTH bytes, swizzled over their whole length. */
+template <int WIDTH> BZ_FUNCTION bz_u32 bz_swizzle(bz_u32 offset) { return offset ^ (offset >> 7 & (WIDTH / 8 - 1)) << 4; }
+/* A lane's part in moving sixteen rows by 32 bytes of such a tile. */
+template <int WIDTH> BZ_FUNCTION bz_u32 bz_square_offset(int square, int lane) {
+    return bz_swizzle<WIDTH>(lane % 16 * WIDTH * 2 + square * 32 + lane / 16 * 16);
+}
+
+#endif
