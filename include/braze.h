@@ -84,40 +84,69 @@ typedef struct braze_workspace braze_workspace;
 typedef struct braze_job braze_job;
 typedef struct braze_graph braze_graph;
 typedef struct braze_value braze_value;
+typedef struct braze_type braze_type;
 struct DLManagedTensorVersioned;
 
 BRAZE_API const char *braze_version(void);
 /* The calling thread's last failure. Valid until that thread's next call. */
 BRAZE_API const char *braze_last_error(void);
 
-/* Options are named as the command line's flags, without their dashes: "device", "threads", "precision", "engines",
- * "node-engines", "init", "deterministic", "bounds", "time-limit", "tune", "cache", "memory-limit", "strict".
- * "state" has no flag. */
+/* Options are named as the command line's flags, without their dashes, such as "device" and "threads". */
 BRAZE_API braze_status braze_options_create(braze_options **options);
 BRAZE_API braze_status braze_options_set(braze_options *options, const char *name, const char *value);
+/* Stands in for the file of external data that a model calls `location`. The bytes must last until the model is
+ * loaded, which copies them. */
+BRAZE_API braze_status braze_options_add_file(braze_options *options, const char *location, const void *bytes,
+                                              size_t size);
 BRAZE_API void braze_options_free(braze_options *options);
 
 /* `options` may be NULL. The model keeps its own copy of its files, which may then change or go. */
 BRAZE_API braze_status braze_model_load(const char *path, const braze_options *options, braze_model **model);
-/* Copies `bytes`. Such a model cannot have external data. */
+/* Copies `bytes`. External data comes from braze_options_add_file, or the folder in the option "external-data". */
 BRAZE_API braze_status braze_model_load_bytes(const void *bytes, size_t size, const braze_options *options,
                                               braze_model **model);
 BRAZE_API void braze_model_free(braze_model *model);
 /* Such as "cpu (AVX2, 8 threads)" or "cuda:0 (NVIDIA H200)". */
 BRAZE_API const char *braze_model_device(const braze_model *model);
+/* Why the device "auto" took the CPU; otherwise "". */
+BRAZE_API const char *braze_model_device_notice(const braze_model *model);
 /* Names in the file's order, and NULL past the last. Inputs that have a default value are listed too. */
 BRAZE_API const char *braze_model_input_name(const braze_model *model, size_t index);
 BRAZE_API const char *braze_model_output_name(const braze_model *model, size_t index);
+/* What the file declares of each, and NULL past the last. A type lives as long as the model. */
+BRAZE_API const braze_type *braze_model_input_type(const braze_model *model, size_t index);
+BRAZE_API const braze_type *braze_model_output_type(const braze_model *model, size_t index);
+BRAZE_API int braze_model_input_has_default(const braze_model *model, size_t index);
+/* `name` is "producer", "producer-version", "graph-name", "graph-description", "domain", "description" or "version" (a
+ * decimal number). What the file does not say is "", or the version "0". NULL for any other name. */
+BRAZE_API const char *braze_model_metadata(const braze_model *model, const char *name);
+/* The key of one of the model's own properties (ONNX's metadata_props), and its value. Both are NULL past the last. */
+BRAZE_API const char *braze_model_property(const braze_model *model, size_t index, const char **value);
 /* Inputs, outputs, operators and weights as JSON, the same as `braze info --json`. Lives as long as the model. */
 BRAZE_API const char *braze_model_info(const braze_model *model);
 /* With the option "state": the output that replaces this input after a run, or "" if the input is only kept. NULL for
  * an input that is no state. */
 BRAZE_API const char *braze_model_state_source(const braze_model *model, const char *input);
 
+/* BRAZE_NONE stands for an optional. */
+BRAZE_API braze_kind braze_type_kind(const braze_type *type);
+/* Of a tensor's elements or of a map's keys. BRAZE_NO_TYPE for other kinds, and where the file does not say. */
+BRAZE_API braze_dtype braze_type_dtype(const braze_type *type);
+/* A tensor's rank and dimensions are -1 where the file leaves them open. A dimension with no name gives NULL. */
+BRAZE_API int braze_type_rank(const braze_type *type);
+BRAZE_API int64_t braze_type_dim(const braze_type *type, size_t axis);
+BRAZE_API const char *braze_type_dim_name(const braze_type *type, size_t axis);
+/* The type of a sequence's items, of a map's values, or of what an optional holds. NULL for a tensor. */
+BRAZE_API const braze_type *braze_type_item(const braze_type *type);
+
 BRAZE_API braze_status braze_context_create(braze_model *model, braze_context **context);
 BRAZE_API void braze_context_free(braze_context *context);
 /* The context keeps `value` until the input is set again. NULL unsets it. */
 BRAZE_API braze_status braze_context_set_input(braze_context *context, const char *name, braze_value *value);
+/* Has every run write this output into `value`, a numeric tensor on the host or the model's device, and fail if their
+ * shapes differ. Kernels write there directly if it is where they run and overlaps no input. After a failed run its
+ * elements are undefined. The context keeps `value` until the output is set again. NULL unsets it. */
+BRAZE_API braze_status braze_context_set_output(braze_context *context, const char *name, braze_value *value);
 /* Returns when the outputs are complete. The first run with new input shapes also plans them. */
 BRAZE_API braze_status braze_context_run(braze_context *context);
 /* Runs in the order of `stream`, a cudaStream_t or hipStream_t of the model's device: after the work that is there now,
@@ -227,9 +256,20 @@ BRAZE_API braze_status braze_graph_describe(braze_graph *graph, const char *cons
  * "data=1x3x224x224". A failure lists all that the format cannot express, and leaves no file. */
 BRAZE_API braze_status braze_graph_save(braze_graph *graph, const char *path, const char *const *settings);
 
-/* A row-major tensor over the caller's host memory, which is only read and must outlive the value. */
+/* A row-major tensor over the caller's host memory, which must outlive the value. Only braze_context_set_output and
+ * braze_value_assign make Braze write to it. */
 BRAZE_API braze_status braze_value_wrap(braze_dtype type, size_t rank, const int64_t *dims, const void *data,
                                         braze_value **value);
+/* The same over the memory of `device`: "cpu", "cuda:N", "hip:N", or what braze_model_device gives. */
+BRAZE_API braze_status braze_value_wrap_on(const char *device, braze_dtype type, size_t rank, const int64_t *dims,
+                                           const void *data, braze_value **value);
+/* A tensor that owns its memory, which the caller may write through braze_value_data. On "cpu" it holds zeros or empty
+ * strings; on a GPU its elements are undefined. */
+BRAZE_API braze_status braze_value_create(const char *device, braze_dtype type, size_t rank, const int64_t *dims,
+                                          braze_value **value);
+/* Copies the elements of a tensor into another of its type and shape, between the host and a GPU or within either. On a
+ * GPU the copy starts after the work that is now on `stream`. It is complete on return. Strings are copied whole. */
+BRAZE_API braze_status braze_value_assign(braze_value *to, const braze_value *from, void *stream);
 /* A sequence, a map or an empty optional. It shares the items, which the caller still frees. */
 BRAZE_API braze_status braze_value_group(braze_kind kind, size_t count, braze_value *const *items, braze_value **value);
 /* A row-major DLPack tensor on the host or a GPU, without a copy. On success the value calls its deleter. */

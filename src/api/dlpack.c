@@ -115,10 +115,16 @@ static void delete_exported(dl_managed *managed) {
     bz_device_leave();
 }
 
-/* Memory that the value only borrows is its owner's to write, unless a DLPack producer has allowed it. */
-static bool is_read_only(const braze_value *value) {
-    return !value->release || (value->release == call_deleter && ((dl_managed *)value->owner)->flags & DL_READ_ONLY);
+static bool is_marked_read_only(const braze_value *value) {
+    return value->release == call_deleter && ((dl_managed *)value->owner)->flags & DL_READ_ONLY;
 }
+
+bool bz_check_writable(const braze_value *value, bz_error *err) {
+    return !is_marked_read_only(value) || bz_fail(err, BRAZE_BAD_INPUT, "the tensor to write into is read-only");
+}
+
+/* Memory that the value only borrows is its owner's to write, unless a DLPack producer has allowed it. */
+static bool is_read_only(const braze_value *value) { return !value->release || is_marked_read_only(value); }
 
 braze_status braze_value_to_dlpack(braze_value *value, dl_managed **tensor) {
     bz_error err;

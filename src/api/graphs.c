@@ -6,7 +6,7 @@ static braze_status load(const char *path, bz_span bytes, const braze_options *o
     bz_error err;
     bz_budget *budget;
     if (bz_options_open_budget(options, &budget, &err))
-        *graph = bz_source_open(path, bytes, options ? options->init : "", &err);
+        *graph = bz_source_open(path, bytes, bz_options_parts(options), &err);
     braze_status status = bz_status_of(*graph != NULL, &err);
     bz_budget_release(budget);
     return status;

@@ -16,9 +16,23 @@ braze_status braze_options_set(braze_options *options, const char *name, const c
                                     : bz_status_of_null(__func__);
 }
 
-void braze_options_free(braze_options *options) { bz_free(options); }
+braze_status braze_options_add_file(braze_options *options, const char *location, const void *bytes, size_t size) {
+    bz_error err;
+    if (!options || !location || (size && !bytes))
+        return bz_status_of_null(__func__);
+    bz_given_file file = {
+        bz_arena_copy(&options->arena, location, strlen(location), &err), {bytes, size}, options->files};
+    const bz_given_file *kept = file.location ? bz_arena_copy(&options->arena, &file, sizeof file, &err) : NULL;
+    if (kept)
+        options->files = kept;
+    return bz_status_of(kept != NULL, &err);
+}
 
-static const char *init_of(const braze_options *options) { return options ? options->init : ""; }
+void braze_options_free(braze_options *options) {
+    if (options)
+        bz_arena_free(&options->arena);
+    bz_free(options);
+}
 
 /* From `path`, or else from `bytes`. */
 static braze_status load(const char *path, bz_span bytes, const braze_options *options, braze_model **model) {
@@ -26,8 +40,7 @@ static braze_status load(const char *path, bz_span bytes, const braze_options *o
     bz_budget *budget;
     if (!bz_options_open_budget(options, &budget, &err))
         return bz_status_of(false, &err);
-    bz_model *source = path ? bz_model_open_with(path, init_of(options), &err)
-                            : bz_model_parse_with(bytes.bytes, bytes.size, init_of(options), &err);
+    bz_model *source = bz_model_read(path, bytes, bz_options_parts(options), &err);
     *model = source ? bz_runtime_load(source, options, &err) : NULL;
     braze_status status = bz_status_of(*model != NULL, &err);
     bz_budget_release(budget);
@@ -52,24 +65,11 @@ void braze_model_free(braze_model *model) {
 }
 
 const char *braze_model_device(const braze_model *model) { return model ? bz_runtime_device_label(model) : NULL; }
+const char *braze_model_device_notice(const braze_model *model) { return model ? bz_runtime_notice(model) : NULL; }
 const char *braze_model_info(const braze_model *model) { return model ? bz_runtime_info(model) : NULL; }
 
 const char *braze_model_state_source(const braze_model *model, const char *input) {
     return model && input ? bz_runtime_state_source(model, input) : NULL;
-}
-
-static const char *name_at(const bz_model *source, bz_ids ids, size_t index) {
-    return index < (size_t)ids.count ? source->values[ids.items[index]].name : NULL;
-}
-
-const char *braze_model_input_name(const braze_model *model, size_t index) {
-    const bz_model *source = model ? bz_runtime_source(model) : NULL;
-    return source ? name_at(source, source->graphs[0]->inputs, index) : NULL;
-}
-
-const char *braze_model_output_name(const braze_model *model, size_t index) {
-    const bz_model *source = model ? bz_runtime_source(model) : NULL;
-    return source ? name_at(source, source->graphs[0]->outputs, index) : NULL;
 }
 
 braze_status braze_context_create(braze_model *model, braze_context **context) {
@@ -90,6 +90,14 @@ void braze_context_free(braze_context *context) {
 braze_status braze_context_set_input(braze_context *context, const char *name, braze_value *value) {
     bz_error err;
     return context && name ? bz_status_of(bz_context_set_input(context, name, value, &err), &err)
+                           : bz_status_of_null(__func__);
+}
+
+braze_status braze_context_set_output(braze_context *context, const char *name, braze_value *value) {
+    bz_error err;
+    return context && name ? bz_status_of((!value || bz_check_writable(value, &err)) &&
+                                              bz_context_set_output(context, name, value, &err),
+                                          &err)
                            : bz_status_of_null(__func__);
 }
 

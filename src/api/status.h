@@ -13,5 +13,7 @@ braze_status bz_status_of(bool done, const bz_error *err);
 void bz_set_last_error(const char *message);
 /* For a call that was given a NULL pointer. */
 braze_status bz_status_of_null(const char *function);
+/* Fails for memory that its DLPack producer has marked read-only. */
+bool bz_check_writable(const braze_value *value, bz_error *err);
 
 #endif

@@ -1,10 +1,9 @@
 /* The public functions that order Braze's work against the GPU streams of the host program. */
 #include "api/status.h"
+#include "runtime/device_values.h"
 #include "runtime/state.h"
 #include "train/training.h"
 #include "workspace/state.h"
-
-#include <string.h>
 
 static bool follow(braze_context *context, void *stream, bz_error *err) {
     bz_device *device = context->model->device;
@@ -59,14 +58,16 @@ static braze_value *copy_of(const braze_value *value, braze_place place, void *s
     const bz_tensor *t = &value->tensor;
     if (is_gpu_buffer(value))
         return bz_buffer_copy(value, place, stream, err);
-    if (!bz_value_is_numeric(value) || braze_value_place(value) != BRAZE_ON_HOST) {
+    if (!bz_value_is_numeric(value) || (braze_value_place(value) != BRAZE_ON_HOST && !bz_is_made_on_gpu(value))) {
         bz_error_set(err, BRAZE_BAD_ARGUMENT, "only a numeric tensor on the host, or in Braze's memory, can be copied");
         return NULL;
     }
-    braze_value *copy = bz_value_create(t->type, t->rank, t->dims, err);
-    if (copy && bz_tensor_bytes(t))
-        memcpy(copy->tensor.data, t->data, bz_tensor_bytes(t));
-    return copy;
+    bz_location location = place == BRAZE_ON_HOST ? (bz_location){BZ_MEMORY_HOST} : value->location;
+    braze_value *copy = bz_value_create_at(location, t->type, t->rank, t->dims, err);
+    if (copy && bz_value_assign(copy, value, stream, err))
+        return copy;
+    bz_value_release(copy);
+    return NULL;
 }
 
 braze_status braze_value_copy(const braze_value *value, braze_place place, void *stream, braze_value **copy) {

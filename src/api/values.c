@@ -1,18 +1,20 @@
 /* The public functions of values. */
 #include "api/status.h"
-#include "engine/device.h"
+#include "runtime/device_values.h"
+#include "runtime/registry.h"
+
+static bool check_tensor(braze_dtype type, size_t rank, const int64_t *dims, bz_error *err) {
+    return bz_dims_check(rank, dims, BRAZE_BAD_INPUT, err) &&
+           (bz_dtype_size(type) || bz_fail(err, BRAZE_BAD_ARGUMENT, "%d is no element type", (int)type));
+}
 
 static braze_value *wrap(braze_dtype type, size_t rank, const int64_t *dims, const void *data, bz_error *err) {
-    if (!bz_dims_check(rank, dims, BRAZE_BAD_INPUT, err))
+    if (!check_tensor(type, rank, dims, err))
         return NULL;
     bz_tensor tensor = bz_tensor_dense(type, (int)rank, dims, (void *)data);
-    if (bz_dtype_size(type) == 0)
-        bz_error_set(err, BRAZE_BAD_ARGUMENT, "%d is no element type", (int)type);
-    else if (!data && bz_tensor_count(&tensor))
-        bz_error_set(err, BRAZE_BAD_ARGUMENT, "a tensor of shape %s has no data",
-                     bz_dims_label(tensor.rank, dims).text);
-    else
+    if (data || !bz_tensor_count(&tensor))
         return bz_value_borrow(&tensor, err);
+    bz_error_set(err, BRAZE_BAD_ARGUMENT, "a tensor of shape %s has no data", bz_dims_label(tensor.rank, dims).text);
     return NULL;
 }
 
@@ -24,6 +26,38 @@ braze_status braze_value_wrap(braze_dtype type, size_t rank, const int64_t *dims
     if (!value || (rank && !dims))
         return bz_status_of_null(__func__);
     return bz_status_of((*value = wrap(type, rank, dims, data, &err)) != NULL, &err);
+}
+
+braze_status braze_value_wrap_on(const char *device, braze_dtype type, size_t rank, const int64_t *dims,
+                                 const void *data, braze_value **value) {
+    bz_error err;
+    bz_location location;
+    if (value)
+        *value = NULL;
+    if (!device || !value || (rank && !dims))
+        return bz_status_of_null(__func__);
+    if (bz_locate_device(device, &location, &err) && (*value = wrap(type, rank, dims, data, &err)))
+        (*value)->location = location;
+    return bz_status_of(*value != NULL, &err);
+}
+
+braze_status braze_value_create(const char *device, braze_dtype type, size_t rank, const int64_t *dims,
+                                braze_value **value) {
+    bz_error err;
+    bz_location location;
+    if (value)
+        *value = NULL;
+    if (!device || !value || (rank && !dims))
+        return bz_status_of_null(__func__);
+    if (check_tensor(type, rank, dims, &err) && bz_locate_device(device, &location, &err))
+        *value = bz_value_create_at(location, type, (int)rank, dims, &err);
+    return bz_status_of(*value != NULL, &err);
+}
+
+braze_status braze_value_assign(braze_value *to, const braze_value *from, void *stream) {
+    bz_error err;
+    return to && from ? bz_status_of(bz_check_writable(to, &err) && bz_value_assign(to, from, stream, &err), &err)
+                      : bz_status_of_null(__func__);
 }
 
 static bool check_group(braze_kind kind, size_t count, braze_value *const *items, bz_error *err) {

@@ -14,7 +14,8 @@ static bool graph(const cli_request *request, bz_error *err) {
     const char *format = cli_value(request, CLI_FORMAT);
     bz_graph_request asked = {format ? format : "text"};
     bz_text out = {0};
-    braze_graph *source = bz_source_open(request->operands.items[0], (bz_span){0}, request->options.init, err);
+    braze_graph *source =
+        bz_source_open(request->operands.items[0], (bz_span){0}, bz_options_parts(&request->options), err);
     bool ok = source && add_settings(&request->flags[CLI_NODES], "node", &asked, err) &&
               bz_source_describe(source, &asked, &out, err) && cli_print_text(&out, err);
     bz_text_free(&out);
@@ -82,7 +83,8 @@ static bool convert(const cli_request *request, bz_error *err) {
     bz_graph_request asked = {cli_value(request, CLI_TO)};
     bz_bundle examples = {0};
     bz_text report = {0};
-    braze_graph *source = bz_source_open(request->operands.items[0], (bz_span){0}, request->options.init, err);
+    braze_graph *source =
+        bz_source_open(request->operands.items[0], (bz_span){0}, bz_options_parts(&request->options), err);
     bool ok = source && add_settings(&request->flags[CLI_NODES], "node", &asked, err) &&
               add_settings(&request->flags[CLI_SHAPE], "shape", &asked, err);
     for (size_t i = 0; ok && i < files->count; i++)

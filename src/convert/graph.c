@@ -7,14 +7,13 @@
 #include <errno.h>
 #include <stdlib.h>
 
-braze_graph *bz_source_open(const char *path, bz_span bytes, const char *init, bz_error *err) {
+braze_graph *bz_source_open(const char *path, bz_span bytes, bz_model_parts parts, bz_error *err) {
     braze_graph *graph = bz_allocate(1, sizeof *graph, err);
     if (!graph)
         return NULL;
     graph->budget = bz_budget_retain(bz_budget_in_use());
-    if ((graph->init = bz_arena_copy(&graph->arena, init, strlen(init), err)))
-        graph->file = path ? bz_model_open_with(path, graph->init, err)
-                           : bz_model_parse_with(bytes.bytes, bytes.size, graph->init, err);
+    if ((graph->init = bz_arena_copy(&graph->arena, parts.init, strlen(parts.init), err)))
+        graph->file = bz_model_read(path, bytes, (bz_model_parts){graph->init, parts.folder, parts.files}, err);
     if (graph->file)
         graph->values = bz_arena_copy(&graph->arena, graph->file->values,
                                       (size_t)graph->file->value_count * sizeof *graph->values, err);

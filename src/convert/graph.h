@@ -6,6 +6,7 @@
 #include "base/budget.h"
 #include "base/text.h"
 #include "base/value.h"
+#include "formats/storage.h"
 #include "ir/model.h"
 #include "os/file.h"
 
@@ -22,7 +23,7 @@ struct braze_graph {
 };
 
 /* From `path`, or else from `bytes`. */
-braze_graph *bz_source_open(const char *path, bz_span bytes, const char *init, bz_error *err);
+braze_graph *bz_source_open(const char *path, bz_span bytes, bz_model_parts parts, bz_error *err);
 void bz_source_close(braze_graph *graph);
 bool bz_source_set_weight(braze_graph *graph, const char *name, braze_value *value, bz_error *err);
 

@@ -9,7 +9,7 @@ typedef struct model_file {
     bz_model model;        /* first, so that the two share an address */
     bz_span mapping, copy; /* one of them is empty */
     bz_span init_mapping;
-    const char *init;
+    bz_model_parts parts;
     bz_storage storage;
     bz_caffe2_notes notes;
 } model_file;
@@ -17,22 +17,24 @@ typedef struct model_file {
 static const char in_memory[] = "model in memory";
 
 static bool read_model(model_file *file, bz_span bytes, bz_error *err) {
-    if (!*file->init && !bz_is_caffe2_net(bytes))
+    const char *init = file->parts.init ? file->parts.init : "";
+    file->storage.parts = file->parts;
+    if (!*init && !bz_is_caffe2_net(bytes))
         return bz_onnx_read_model(&file->storage, bytes, &file->model, err);
-    if (*file->init && !bz_is_caffe2_net(bytes))
+    if (*init && !bz_is_caffe2_net(bytes))
         return bz_fail(err, BRAZE_BAD_MODEL, "not a Caffe2 net, and only those take an init net");
-    if (*file->init && !bz_file_map(file->init, &file->init_mapping, err))
-        return bz_fail_in(err, "%s", file->init);
+    if (*init && !bz_file_map(init, &file->init_mapping, err))
+        return bz_fail_in(err, "%s", init);
     file->storage.allowance +=
         bz_storage_create(NULL, file->init_mapping.size).allowance - bz_storage_create(NULL, 0).allowance;
-    return bz_caffe2_read_model(&file->storage, bytes, *file->init ? file->init : NULL, file->init_mapping, NULL,
-                                &file->model, &file->notes, err);
+    return bz_caffe2_read_model(&file->storage, bytes, *init ? init : NULL, file->init_mapping, NULL, &file->model,
+                                &file->notes, err);
 }
 
-static model_file *file_create(const char *init, bz_error *err) {
+static model_file *file_create(bz_model_parts parts, bz_error *err) {
     model_file *file = bz_allocate(1, sizeof *file, err);
     if (file)
-        *file = (model_file){.init = init};
+        *file = (model_file){.parts = parts};
     return file;
 }
 
@@ -60,30 +62,29 @@ static bz_model *give_up(model_file *file, const char *path, bz_error *err) {
 bz_model *bz_model_open(const char *path, bz_error *err) { return bz_model_open_with(path, "", err); }
 
 bz_model *bz_model_open_with(const char *path, const char *init, bz_error *err) {
-    model_file *file = file_create(init, err);
-    return file && read_mapped(file, path, false, err) ? &file->model : give_up(file, path, err);
+    return bz_model_read(path, (bz_span){0}, (bz_model_parts){init}, err);
 }
 
 bz_model *bz_model_peek(const char *path, const char *init, bz_error *err) {
-    model_file *file = file_create(init, err);
+    model_file *file = file_create((bz_model_parts){init}, err);
     return file && read_mapped(file, path, true, err) ? &file->model : give_up(file, path, err);
 }
 
 bz_model *bz_model_parse(const void *bytes, size_t size, bz_error *err) {
-    return bz_model_parse_with(bytes, size, "", err);
+    return bz_model_read(NULL, (bz_span){bytes, size}, (bz_model_parts){0}, err);
 }
 
-bz_model *bz_model_parse_with(const void *bytes, size_t size, const char *init, bz_error *err) {
-    const char *path = in_memory;
-    model_file *file = file_create(init, err);
-    if (!file || !read_copied(file, bytes, size, err))
-        return give_up(file, path, err);
-    file->model.path = path;
+bz_model *bz_model_read(const char *path, bz_span bytes, bz_model_parts parts, bz_error *err) {
+    model_file *file = file_create(parts, err);
+    if (!file || !(path ? read_mapped(file, path, false, err) : read_copied(file, bytes.bytes, bytes.size, err)))
+        return give_up(file, path ? path : in_memory, err);
+    if (!path)
+        file->model.path = in_memory;
     return &file->model;
 }
 
 bz_model *bz_caffe2_parse(const char *path, bz_span bytes, const bz_caffe2_setting *setting, bz_error *err) {
-    model_file *file = file_create("", err);
+    model_file *file = file_create((bz_model_parts){0}, err);
     if (file) {
         file->storage = bz_storage_create(path, bytes.size);
         file->model.path = path ? bz_storage_string(&file->storage, bz_span_of(path), err) : in_memory;

@@ -2,15 +2,17 @@
 #ifndef BZ_FORMATS_MODEL_FILE_H
 #define BZ_FORMATS_MODEL_FILE_H
 
+#include "formats/storage.h"
 #include "ir/model.h"
 
 /* Maps private copies of the file and its external data, into which weights point. Messages begin with the path. */
 bz_model *bz_model_open(const char *path, bz_error *err);
+/* From `path`, or else from a copy of `bytes`. */
+bz_model *bz_model_read(const char *path, bz_span bytes, bz_model_parts parts, bz_error *err);
 /* Unless `init` is "", the model is a Caffe2 net, and comes after the init net or checkpoint there. */
 bz_model *bz_model_open_with(const char *path, const char *init, bz_error *err);
 /* The same without the copies, to describe a model and close it at once. */
 bz_model *bz_model_peek(const char *path, const char *init, bz_error *err);
-bz_model *bz_model_parse_with(const void *bytes, size_t size, const char *init, bz_error *err);
 /* From a copy of `bytes`. */
 bz_model *bz_model_parse(const void *bytes, size_t size, bz_error *err);
 /* Takes the mapped pages out of this process's memory. They come back from the page cache when next read. */

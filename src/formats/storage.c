@@ -18,6 +18,7 @@ void bz_storage_free(bz_storage *storage) {
         if (storage->neighbours.slots[i].item)
             bz_file_unmap(*(bz_span *)storage->neighbours.slots[i].item);
     bz_table_free(&storage->neighbours);
+    bz_table_free(&storage->given);
     bz_arena_free(&storage->arena);
 }
 
@@ -104,9 +105,47 @@ bool bz_place_beside(const char *beside, bz_span location, char *path, bz_error 
             bz_fail(err, BRAZE_BAD_FILE, "cannot write: %s", strerror(ENAMETOOLONG)));
 }
 
+static bz_span without_dots(bz_span location) {
+    while (bz_span_starts(location, "./"))
+        location = (bz_span){location.bytes + 2, location.size - 2};
+    return location;
+}
+
+/* Leaves `*copy` NULL if no given file has that location. */
+static bool copy_given(bz_storage *storage, bz_span location, bz_span **copy, bz_error *err) {
+    bz_hash key = bz_hash_bytes((bz_hash){0}, location.bytes, location.size);
+    const bz_given_file *file = (*copy = bz_table_get(&storage->given, key)) ? NULL : storage->parts.files;
+    while (file && !bz_span_is(location, without_dots(bz_span_of(file->location)).bytes))
+        file = file->next;
+    if (!file)
+        return true;
+    if (!(*copy = bz_storage_allocate(storage, 1, sizeof **copy, err)))
+        return false;
+    **copy =
+        (bz_span){bz_arena_copy(&storage->arena, file->contents.bytes, file->contents.size, err), file->contents.size};
+    storage->allowance += NEIGHBOUR_GROWTH * file->contents.size;
+    return (*copy)->bytes && bz_table_put(&storage->given, key, *copy, err);
+}
+
 bool bz_storage_map(bz_storage *storage, bz_span location, bz_span *contents, bz_error *err) {
-    char relative[BZ_PATH_MAX], real[BZ_PATH_MAX];
-    if (!copy_location(storage->path, location, relative, err) || !resolve(storage->path, relative, real, err))
+    char relative[BZ_PATH_MAX], real[BZ_PATH_MAX], folder[BZ_PATH_MAX];
+    bz_span *given;
+    if (!copy_given(storage, without_dots(location), &given, err))
+        return false;
+    if (given) {
+        *contents = *given;
+        return true;
+    }
+    const char *beside = storage->path;
+    if (storage->parts.folder && *storage->parts.folder) {
+        snprintf(folder, sizeof folder, "%s/", storage->parts.folder);
+        beside = folder;
+    }
+    if (!beside)
+        return bz_fail(err, BRAZE_BAD_MODEL,
+                       "only a model that is loaded by its path can have it, unless the option "
+                       "\"external-data\" names its folder");
+    if (!copy_location(beside, location, relative, err) || !resolve(beside, relative, real, err))
         return false;
     bz_hash key = bz_hash_string((bz_hash){0}, real);
     bz_span *mapping = bz_table_get(&storage->neighbours, key);

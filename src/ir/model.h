@@ -10,14 +10,17 @@ enum { BZ_ABSENT = -1 }; /* an optional input or output that is left out; an unk
 
 typedef struct bz_source_graph bz_source_graph;
 
-/* What the file declares of a value. Any part may be unknown. */
-typedef struct bz_declared {
+/* What the file declares of a value. Any part may be unknown. Of a nested type, `kind` is that of the outermost
+ * sequence or map, and the type and shape are those of the innermost tensors. */
+typedef struct braze_type {
     braze_kind kind;
     bool optional;
     braze_dtype type; /* of the elements */
     int rank;
     const int64_t *dims;
-    const char *const *dim_names; /* NULL entries for the unnamed */
+    const char *const *dim_names;  /* NULL entries for the unnamed */
+    braze_dtype key_type;          /* of a map */
+    const struct braze_type *item; /* what the optional holds, or else the sequence or map; may be NULL */
 } bz_declared;
 
 typedef struct bz_source_value {
@@ -75,13 +78,25 @@ struct bz_source_graph {
     bz_ids inputs, outputs; /* before IR version 4, initializers are not among the inputs */
 };
 
+typedef struct bz_property {
+    const char *key, *value;
+} bz_property;
+
+/* What a file says of itself. NULL where it says nothing. */
+typedef struct bz_metadata {
+    const char *producer, *producer_version, *graph_name, *graph_description, *domain, *description, *version;
+    const bz_property *properties; /* with distinct keys */
+    size_t property_count;
+} bz_metadata;
+
 typedef struct bz_model {
-    const char *path; /* for messages */
-    const char *producer;
+    const char *path;     /* for messages */
+    const char *producer; /* with its version */
     const bz_source_graph *const *graphs;
     int graph_count;
     const bz_source_value *values;
     int value_count;
+    bz_metadata metadata;
 } bz_model;
 
 #endif

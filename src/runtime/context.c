@@ -2,6 +2,7 @@
 #include "os/clock.h"
 #include "runtime/aliases.h"
 #include "runtime/guards.h"
+#include "runtime/targets.h"
 
 #include <limits.h>
 #include <string.h>
@@ -69,6 +70,7 @@ void bz_context_destroy(braze_context *context) {
     drop_outputs(context);
     for (int i = 0; context->inputs && i < main_graph(context)->inputs.count; i++)
         bz_value_release(context->inputs[i]);
+    bz_free_targets(context);
     bz_free_programs(context);
     if (context->arena)
         device->calls->release(device, context->arena, false);
@@ -208,10 +210,12 @@ static bool enqueue_run(braze_context *context, bz_error *err) {
     /* Now, while the inputs that they may share memory with are sure to be there. */
     for (size_t i = 0; done && i < context->results.count; i++) {
         braze_value *shared = context->outputs.items[i];
+        if (shared == bz_target_of(context, i))
+            continue;
         done = (context->outputs.items[i] = bz_detach(context, shared, err)) != NULL;
         bz_value_release(shared);
     }
-    return done;
+    return done && bz_fill_targets(context, err);
 }
 
 static bool settle_and_check(braze_context *context, bz_error *err) {
@@ -262,8 +266,9 @@ braze_value *bz_context_output(braze_context *context, const char *name, braze_p
     braze_value *value = at == BZ_ABSENT ? NULL : context->outputs.items[at];
     if (at != BZ_ABSENT && !value)
         bz_error_set(err, BRAZE_BAD_ARGUMENT, "output \"%s\" needs a successful run first", name);
-    if (!value)
+    if (!value || !bz_leave_target(context, (size_t)at, err))
         return NULL;
+    value = context->outputs.items[at];
     /* What is in its place already needs no waiting for. */
     bool is_there = place == BRAZE_ON_DEVICE || bz_device_is_host(context->model->device);
     return is_there && bz_buffer_room(context->buffers, value) && !value->logical.type

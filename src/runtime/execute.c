@@ -2,6 +2,7 @@
 #include "autodiff/autodiff.h"
 #include "runtime/aliases.h"
 #include "runtime/services.h"
+#include "runtime/targets.h"
 
 enum { KEPT_ON_DEVICE = 1024 }; /* bytes past which an uploaded value is not uploaded again */
 
@@ -78,9 +79,13 @@ static bool bind_output(braze_context *context, bz_program *program, size_t inde
     bz_tensor like = bz_shape_tensor(&v->shape, extents, v->type, NULL);
     const bz_state_output *state = program->states ? &program->states[index] : NULL;
     bool extends = state && state->input >= 0;
+    braze_value *target = context->targets.count && !(state && program->aliases[index])
+                              ? bz_direct_target(context, &program->segment, index, &like)
+                              : NULL;
     braze_value *value = program->held[g->inputs.count + index] =
-        extends ? bz_extend_state(context, program->aliases[index], &like, err)
-                : bz_buffers_take(context->buffers, &like, bound_bytes(g, v), err);
+        target    ? bz_value_retain(target)
+        : extends ? bz_extend_state(context, program->aliases[index], &like, err)
+                  : bz_buffers_take(context->buffers, &like, bound_bytes(g, v), err);
     if (value && state)
         value->logical = state->logical;
     if (extends && value) {

@@ -123,6 +123,10 @@ static bool set_init(braze_options *options, const char *value, bz_error *err) {
     return copy_text(options->init, sizeof options->init, value, err);
 }
 
+static bool set_external_data(braze_options *options, const char *value, bz_error *err) {
+    return copy_text(options->external_data, sizeof options->external_data, value, err);
+}
+
 static const struct {
     const char *name;
     bool (*set)(braze_options *options, const char *value, bz_error *err);
@@ -142,6 +146,7 @@ static const struct {
     {"strict", set_strict},
     {"state", set_state},
     {"overwrite", set_overwrite},
+    {"external-data", set_external_data},
 };
 
 bool bz_options_set(braze_options *options, const char *name, const char *value, bz_error *err) {
@@ -155,6 +160,10 @@ bool bz_options_set(braze_options *options, const char *name, const char *value,
         bz_error_set(err, BRAZE_BAD_ARGUMENT, "unknown option \"%s\": the options are %s", name, known.bytes);
     bz_text_free(&known);
     return false;
+}
+
+bz_model_parts bz_options_parts(const braze_options *options) {
+    return options ? (bz_model_parts){options->init, options->external_data, options->files} : (bz_model_parts){""};
 }
 
 bool bz_options_open_budget(const braze_options *options, bz_budget **budget, bz_error *err) {

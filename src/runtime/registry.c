@@ -6,6 +6,7 @@
 #include "os/match.h"
 #include "os/processors.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -76,12 +77,14 @@ bool bz_check_device_name(const char *name, bz_error *err) {
     return false;
 }
 
-static const device_kind *kind_of(const bz_device *device) {
+static const device_kind *kind_at(bz_location location) {
     const device_kind *kind = kinds;
-    while (kind->memory != device->location.kind)
+    while (kind->memory != location.kind)
         kind++;
     return kind;
 }
+
+static const device_kind *kind_of(const bz_device *device) { return kind_at(device->location); }
 
 static bz_device *open_kind(const device_kind *kind, int number, bz_error *err) {
     bz_device *device = kind->open(number, err);
@@ -116,6 +119,21 @@ bz_device *bz_open_device(const char *name, int threads, bz_error *err) {
     if (threads == 0 && neighbours > 1)
         threads = bz_processors_shared(neighbours);
     return open_kind(kind, kind->memory == BZ_MEMORY_HOST ? threads : index, err);
+}
+
+bool bz_locate_device(const char *name, bz_location *location, bz_error *err) {
+    char word[16];
+    int index;
+    snprintf(word, sizeof word, "%.*s", (int)strcspn(name, " "), name);
+    const device_kind *kind = parse_name(word, &index);
+    if (!kind)
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "found the device \"%s\", but expected cpu, cuda:N or hip:N", name);
+    *location = (bz_location){kind->memory, index == BZ_OWN_GPU ? 0 : index};
+    return true;
+}
+
+bz_device *bz_open_device_at(bz_location location, bz_error *err) {
+    return open_kind(kind_at(location), location.index, err);
 }
 
 bz_device *bz_open_usable_gpu(const char *name, bz_error *err) {

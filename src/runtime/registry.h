@@ -14,6 +14,10 @@ typedef struct bz_engine_list {
 bool bz_check_device_name(const char *name, bz_error *err);
 /* `name` is "cpu", or "gpu" or a vendor's name with perhaps ":N". */
 bz_device *bz_open_device(const char *name, int threads, bz_error *err);
+/* The memory of "cpu", or of a vendor's name with perhaps ":N". What follows a space, as in a label, is ignored. */
+bool bz_locate_device(const char *name, bz_location *location, bz_error *err);
+/* The GPU that has this memory. */
+bz_device *bz_open_device_at(bz_location location, bz_error *err);
 /* For "auto": a GPU as above, but not one for which kernels cannot be compiled. */
 bz_device *bz_open_usable_gpu(const char *name, bz_error *err);
 /* A device that runs nothing, and writes to `folder` the kernels that it compiles for a GPU such as "sm_90". */

@@ -3,6 +3,7 @@
 #define BZ_RUNTIME_RUNTIME_H
 
 #include "base/budget.h"
+#include "formats/storage.h"
 #include "ir/model.h"
 #include "plan/plan.h"
 
@@ -16,20 +17,25 @@ struct braze_options {
     size_t memory_limit;
     bool strict; /* only `engines` are used, if any are named, and nothing is a fallback */
     bz_tuning tuning;
-    char cache[1024];         /* as for bz_cache_create */
-    int passes_left_out;      /* for `braze verify`: so many of the last */
-    bool is_unrounded;        /* likewise: see bz_is_unrounded */
-    char engines[128];        /* names, separated by commas, to prefer over the device's own order */
-    char node_engines[16384]; /* each "PATTERN=A,B" with its terminator, and then an empty one */
-    char bounds[512];         /* "NAME=LARGEST,...": named input dimensions that are extents from the first run on */
-    char state[4096];         /* "INPUT=OUTPUT,...", where a star stands for the same text on both sides */
-    char init[4096];          /* the path of a Caffe2 init net or checkpoint */
-    bool overwrite;           /* a Caffe2 Save may replace a checkpoint that was there before */
-    bool keep_blobs;          /* a workspace leaves no blob pending */
+    char cache[1024];           /* as for bz_cache_create */
+    int passes_left_out;        /* for `braze verify`: so many of the last */
+    bool is_unrounded;          /* likewise: see bz_is_unrounded */
+    char engines[128];          /* names, separated by commas, to prefer over the device's own order */
+    char node_engines[16384];   /* each "PATTERN=A,B" with its terminator, and then an empty one */
+    char bounds[512];           /* "NAME=LARGEST,...": named input dimensions that are extents from the first run on */
+    char state[4096];           /* "INPUT=OUTPUT,...", where a star stands for the same text on both sides */
+    char init[4096];            /* the path of a Caffe2 init net or checkpoint */
+    char external_data[4096];   /* the folder */
+    const bz_given_file *files; /* only for loading, since copies of the options do not own them */
+    bz_arena arena;             /* owns those */
+    bool overwrite;             /* a Caffe2 Save may replace a checkpoint that was there before */
+    bool keep_blobs;            /* a workspace leaves no blob pending */
     const char *target, *kernel_folder; /* for `braze kernels`: see bz_open_target. They replace `device`. */
 };
 
 bool bz_options_set(braze_options *options, const char *name, const char *value, bz_error *err);
+/* `options` may be NULL. */
+bz_model_parts bz_options_parts(const braze_options *options);
 /* Makes this thread use a new budget for the memory limit, or none. The caller releases `budget` after its use. */
 bool bz_options_open_budget(const braze_options *options, bz_budget **budget, bz_error *err);
 
@@ -56,6 +62,7 @@ void bz_context_destroy(braze_context *context);
 braze_model *bz_context_model(const braze_context *context);
 bz_watch *bz_context_watch(braze_context *context);
 bool bz_context_set_input(braze_context *context, const char *name, braze_value *value, bz_error *err);
+bool bz_context_set_output(braze_context *context, const char *name, braze_value *value, bz_error *err);
 /* Makes a value of the main graph readable as an output. Call it before the first run. */
 bool bz_context_expose(braze_context *context, const char *name, bz_error *err);
 bool bz_context_run(braze_context *context, bz_error *err);

@@ -94,6 +94,7 @@ struct braze_context {
     bz_state_standing standing;
     bz_growth growth;                   /* of this run */
     BZ_LIST(braze_value *) outputs;     /* of the last run, as `results` */
+    BZ_LIST(braze_value *) targets;     /* likewise, as far as any is set: see runtime/targets.h */
     braze_value **slots;                /* by value number; all NULL between runs */
     BZ_LIST(int) filled;                /* the slots to clear when each running graph ends */
     bz_table places;                    /* of bz_programs */
@@ -137,6 +138,10 @@ bool bz_run_graph(braze_context *context, const bz_source_graph *graph, bz_ids r
 bool bz_check_standing(const braze_context *context, bz_error *err);
 /* Waits for the enqueued work, and fails if any of it met a fault. */
 bool bz_settle(braze_context *context, bz_error *err);
+/* Fails for a tensor on another GPU than the model's. */
+bool bz_check_reachable(const braze_context *context, const braze_value *value, bz_error *err);
+/* Whether kernels can read and write a numeric tensor where it is. */
+bool bz_suits_kernels(const braze_context *context, const braze_value *value);
 /* A new reference to `value` in host memory, as the model sees it. */
 braze_value *bz_to_host(braze_context *context, braze_value *value, bz_error *err);
 /* A new reference to a numeric tensor where kernels can read it, with room for at least `capacity` bytes if copied. */

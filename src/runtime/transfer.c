@@ -25,7 +25,7 @@ bool bz_settle(braze_context *context, bz_error *err) {
 
 static bool is_on_host(const braze_value *value) { return value->location.kind == BZ_MEMORY_HOST; }
 
-static bool is_reachable(const braze_context *context, const braze_value *value, bz_error *err) {
+bool bz_check_reachable(const braze_context *context, const braze_value *value, bz_error *err) {
     const bz_device *device = context->model->device;
     if (is_on_host(value) ||
         (value->location.kind == device->location.kind && value->location.index == device->location.index))
@@ -63,7 +63,7 @@ static braze_value *tensor_to_host(braze_context *context, braze_value *value, b
     const bz_tensor *t = &value->tensor;
     size_t bytes = bz_tensor_bytes(t);
     braze_value *copy =
-        is_reachable(context, value, err) ? bz_value_create_unset(t->type, t->rank, t->dims, err) : NULL;
+        bz_check_reachable(context, value, err) ? bz_value_create_unset(t->type, t->rank, t->dims, err) : NULL;
     if (copy)
         copy->logical = value->logical;
     return discard_unless(copy &&
@@ -85,8 +85,9 @@ braze_value *bz_to_host(braze_context *context, braze_value *value, bz_error *er
 
 braze_value *bz_copy_to_device(braze_context *context, const braze_value *value, size_t capacity, bz_error *err) {
     size_t bytes = bz_tensor_bytes(&value->tensor);
-    braze_value *copy =
-        is_reachable(context, value, err) ? bz_buffers_take(context->buffers, &value->tensor, capacity, err) : NULL;
+    braze_value *copy = bz_check_reachable(context, value, err)
+                            ? bz_buffers_take(context->buffers, &value->tensor, capacity, err)
+                            : NULL;
     if (copy)
         copy->logical = value->logical;
     bz_direction direction = is_on_host(value) ? BZ_HOST_TO_DEVICE : BZ_WITHIN_DEVICE;
@@ -97,12 +98,16 @@ braze_value *bz_copy_to_device(braze_context *context, const braze_value *value,
         copy);
 }
 
-braze_value *bz_to_device(braze_context *context, braze_value *value, size_t capacity, bz_error *err) {
+bool bz_suits_kernels(const braze_context *context, const braze_value *value) {
     const bz_device *device = context->model->device;
     uintptr_t alignment = bz_device_is_host(device) ? (uintptr_t)bz_dtype_size(value->tensor.type) : DEVICE_ALIGNMENT;
-    if (!is_reachable(context, value, err))
+    return value->location.kind == device->location.kind && (uintptr_t)value->tensor.data % alignment == 0;
+}
+
+braze_value *bz_to_device(braze_context *context, braze_value *value, size_t capacity, bz_error *err) {
+    if (!bz_check_reachable(context, value, err))
         return NULL;
-    if (value->location.kind == device->location.kind && (uintptr_t)value->tensor.data % alignment == 0)
+    if (bz_suits_kernels(context, value))
         return bz_value_retain(value);
     return bz_copy_to_device(context, value, capacity, err);
 }

@@ -9,7 +9,7 @@ enum { MOST_MEMORY = 8 << 20 };
 
 /* Into the other format. `pair` gets the result if that is Caffe2. */
 static bool translate(bz_span bytes, bz_caffe2_pair *pair, bz_error *err) {
-    braze_graph *graph = bz_source_open(NULL, bytes, "", err);
+    braze_graph *graph = bz_source_open(NULL, bytes, (bz_model_parts){""}, err);
     if (!graph)
         return false;
     bz_translation t = {graph->is_caffe2 ? &bz_onnx_dialect : &bz_caffe2_dialect};

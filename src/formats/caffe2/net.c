@@ -172,7 +172,7 @@ bool bz_caffe2_read_model(bz_storage *storage, bz_span bytes, const char *init_p
     bz_text binary = {0};
     bz_message net;
     r.scope = &r.main;
-    model->producer = "Caffe2";
+    model->metadata.producer = model->producer = "Caffe2";
     bool ok = (r.main.graph = bz_draft_add_graph(&r.draft, err)) && (!init_path || read_init(&r, init_path, init)) &&
               read_net(&r, bytes, &binary, &net) && set_outputs(&r, &net) && set_inputs(&r) &&
               bz_model_draft_finish_graph(&r.draft, r.main.graph, err) && bz_model_draft_finish(&r.draft, model, err);

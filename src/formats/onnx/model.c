@@ -4,14 +4,9 @@
 
 #include <limits.h>
 
-enum { IR_VERSION = 1, PRODUCER = 2, PRODUCER_VERSION = 3, GRAPH = 7, OPSETS = 8, FUNCTIONS = 25 };
-static const bz_schema model_schema = {"ModelProto",
-                                       {[IR_VERSION] = BZ_VARINT,
-                                        [PRODUCER] = BZ_BYTES,
-                                        [PRODUCER_VERSION] = BZ_BYTES,
-                                        [GRAPH] = BZ_BYTES,
-                                        [OPSETS] = BZ_BYTES,
-                                        [FUNCTIONS] = BZ_BYTES}};
+enum { IR_VERSION = 1, GRAPH = 7, OPSETS = 8, FUNCTIONS = 25 };
+static const bz_schema model_schema = {
+    "ModelProto", {[IR_VERSION] = BZ_VARINT, [GRAPH] = BZ_BYTES, [OPSETS] = BZ_BYTES, [FUNCTIONS] = BZ_BYTES}};
 enum { DOMAIN = 1, VERSION = 2 };
 static const bz_schema opset_schema = {"OperatorSetIdProto", {[DOMAIN] = BZ_BYTES, [VERSION] = BZ_VARINT}};
 enum { FIRST_IR_WITH_OPSETS = 3 };
@@ -41,16 +36,6 @@ bool bz_onnx_read_opsets(bz_onnx_reader *r, const bz_message *m, int field, bz_t
             return false;
     }
     return true;
-}
-
-static bool read_producer(bz_onnx_reader *r, const bz_message *m, bz_model *model) {
-    bz_span name = m->fields[PRODUCER].bytes, version = m->fields[PRODUCER_VERSION].bytes;
-    bz_text text = {0};
-    bz_print(&text, "%.*s%s%.*s", BZ_SHOW(name), name.size && version.size ? " " : "", BZ_SHOW(version));
-    const char *joined = bz_text_get(&text, r->err);
-    model->producer = joined ? bz_storage_string(r->storage, bz_span_of(joined), r->err) : NULL;
-    bz_text_free(&text);
-    return model->producer != NULL;
 }
 
 static const bz_source_graph *read_main_graph(bz_onnx_reader *r, const bz_message *m) {
@@ -98,8 +83,8 @@ static void free_tables(bz_onnx_reader *r) {
 bool bz_onnx_read_model(bz_storage *storage, bz_span bytes, bz_model *model, bz_error *err) {
     bz_message m;
     bz_onnx_reader r = {storage, err, .draft.storage = storage};
-    bool ok = open_or_explain(&m, bytes, err) && read_producer(&r, &m, model) && read_main_graph(&r, &m) &&
-              bz_model_draft_finish(&r.draft, model, err);
+    bool ok = open_or_explain(&m, bytes, err) && read_main_graph(&r, &m) &&
+              bz_onnx_read_metadata(storage, bytes, model, err) && bz_model_draft_finish(&r.draft, model, err);
     bz_model_draft_free(&r.draft);
     free_tables(&r);
     return ok;

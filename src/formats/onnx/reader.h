@@ -56,6 +56,9 @@ bool bz_onnx_descend(bz_onnx_reader *r);
 static inline bz_hash bz_onnx_key(bz_span name) { return bz_hash_bytes((bz_hash){0}, name.bytes, name.size); }
 static inline bz_span bz_onnx_domain(bz_span name) { return bz_span_is(name, "ai.onnx") ? bz_span_of("") : name; }
 
+/* onnx/metadata.c. From a ModelProto. */
+bool bz_onnx_read_metadata(bz_storage *storage, bz_span bytes, bz_model *model, bz_error *err);
+
 /* onnx/graph.c. `outer` is NULL for the main graph. */
 const bz_source_graph *bz_onnx_read_graph(bz_onnx_reader *r, const bz_onnx_scope *outer, bz_span bytes);
 /* The name that the model gets for one in this scope. */

@@ -5,10 +5,10 @@ enum { TENSOR = 1, SEQUENCE = 4, MAP = 5, SPARSE_TENSOR = 8, OPTIONAL = 9 };
 static const bz_schema type_schema = {
     "TypeProto",
     {[TENSOR] = BZ_BYTES, [SEQUENCE] = BZ_BYTES, [MAP] = BZ_BYTES, [SPARSE_TENSOR] = BZ_BYTES, [OPTIONAL] = BZ_BYTES}};
-enum { ELEMENT = 1, SHAPE = 2, MAP_VALUE = 2 };
+enum { ELEMENT = 1, SHAPE = 2, MAP_KEY = 1, MAP_VALUE = 2, MAX_NESTING = 32 };
 static const bz_schema tensor_schema = {"TypeProto.Tensor", {[ELEMENT] = BZ_VARINT, [SHAPE] = BZ_BYTES}};
 static const bz_schema holder_schema = {"TypeProto.Sequence or Optional", {[ELEMENT] = BZ_BYTES}};
-static const bz_schema map_schema = {"TypeProto.Map", {[MAP_VALUE] = BZ_BYTES}};
+static const bz_schema map_schema = {"TypeProto.Map", {[MAP_KEY] = BZ_VARINT, [MAP_VALUE] = BZ_BYTES}};
 enum { DIM = 1, DIM_VALUE = 1, DIM_NAME = 2 };
 static const bz_schema shape_schema = {"TensorShapeProto", {[DIM] = BZ_BYTES}};
 static const bz_schema dim_schema = {"TensorShapeProto.Dimension", {[DIM_VALUE] = BZ_VARINT, [DIM_NAME] = BZ_BYTES}};
@@ -49,20 +49,31 @@ static bool read_tensor_type(bz_storage *storage, bz_span bytes, bz_declared *de
            (!m.fields[SHAPE].count || read_shape(storage, m.fields[SHAPE].bytes, declared, err));
 }
 
-bool bz_onnx_read_type(bz_storage *storage, bz_span bytes, bz_declared *declared, bz_error *err) {
+static bool read_type(bz_storage *storage, bz_span bytes, int depth, bz_declared *declared, bz_error *err) {
+    bz_message type, inner;
     *declared = (bz_declared){.rank = BZ_ABSENT};
-    for (bz_message type, inner; bz_message_open(&type, &type_schema, bytes, err);) {
-        int holder = type.fields[SEQUENCE].count ? SEQUENCE : type.fields[MAP].count ? MAP : OPTIONAL;
-        if (!type.fields[holder].count)
-            return read_tensor_type(storage, type.fields[type.fields[TENSOR].count ? TENSOR : SPARSE_TENSOR].bytes,
-                                    declared, err);
-        if (declared->kind == BRAZE_TENSOR && holder == OPTIONAL)
-            declared->optional = true;
-        else if (declared->kind == BRAZE_TENSOR)
-            declared->kind = holder == MAP ? BRAZE_MAP : BRAZE_SEQUENCE;
-        if (!bz_message_open(&inner, holder == MAP ? &map_schema : &holder_schema, type.fields[holder].bytes, err))
-            break;
-        bytes = inner.fields[holder == MAP ? MAP_VALUE : ELEMENT].bytes;
-    }
-    return false;
+    if (depth > MAX_NESTING)
+        return bz_fail(err, BRAZE_UNSUPPORTED, "types nest more than %d deep", MAX_NESTING);
+    if (!bz_message_open(&type, &type_schema, bytes, err))
+        return false;
+    int holder = type.fields[SEQUENCE].count ? SEQUENCE : type.fields[MAP].count ? MAP : OPTIONAL;
+    if (!type.fields[holder].count)
+        return read_tensor_type(storage, type.fields[type.fields[TENSOR].count ? TENSOR : SPARSE_TENSOR].bytes,
+                                declared, err);
+    bz_declared *item = bz_storage_allocate(storage, 1, sizeof *item, err);
+    if (!item ||
+        !bz_message_open(&inner, holder == MAP ? &map_schema : &holder_schema, type.fields[holder].bytes, err) ||
+        !read_type(storage, inner.fields[holder == MAP ? MAP_VALUE : ELEMENT].bytes, depth + 1, item, err))
+        return false;
+    *declared = *item;
+    declared->item = item;
+    declared->optional = holder == OPTIONAL;
+    declared->kind = holder == OPTIONAL ? item->kind : holder == MAP ? BRAZE_MAP : BRAZE_SEQUENCE;
+    declared->key_type = BRAZE_NO_TYPE;
+    return holder != MAP || !inner.fields[MAP_KEY].value ||
+           bz_onnx_read_dtype(inner.fields[MAP_KEY].value, &declared->key_type, err);
+}
+
+bool bz_onnx_read_type(bz_storage *storage, bz_span bytes, bz_declared *declared, bz_error *err) {
+    return read_type(storage, bytes, 0, declared, err);
 }
