@@ -6,7 +6,7 @@
  *   s  str or bytes as .text; as a result, str, or None for NULL     S  a list of those as .texts, ended by NULL
  *   y  bytes as .text and .count                                     V  a list of value handles as .values
  *   n  an int as .number                                             p  an int as .pointer, such as a stream
- *   d  (result) a float from .real                                   N  (result) a tuple of the .count ints at .numbers
+ *   d  (result) a float from .real                                   N  a tuple of the .count ints at .numbers
  *   -  (result) None                                                 o m c t w j g v  a handle; see PY_HANDLE_KINDS
  *
  * A list also sets .count. After `?` an argument may be None, which is NULL. */
@@ -21,6 +21,7 @@ typedef struct slot {
         const int64_t *numbers;
         double real;
         braze_value **values;
+        const braze_type *type;
         PY_HANDLE_KINDS(HANDLE_FIELD)
     };
     size_t count;
@@ -67,15 +68,26 @@ static braze_status gradients(const slot *a, slot *r) {
     \
     X(options_create, "", 'o', HOLD, braze_options_create(&r->options)) \
     X(options_set, "oss", '-', HOLD, braze_options_set(a[0].options, a[1].text, a[2].text)) \
+    X(options_add_file, "osy", '-', HOLD, braze_options_add_file(a[0].options, a[1].text, a[2].text, a[2].count)) \
     \
     X(model_load, "so", 'm', RELEASE, braze_model_load(a[0].text, a[1].options, &r->model)) \
     X(model_load_bytes, "yo", 'm', RELEASE, braze_model_load_bytes(a[0].text, a[0].count, a[1].options, &r->model)) \
     X(model_device, "m", 's', HOLD, OK(r->text = braze_model_device(a[0].model))) \
     X(model_info, "m", 's', HOLD, OK(r->text = braze_model_info(a[0].model))) \
     X(model_state_source, "ms", 's', HOLD, OK(r->text = braze_model_state_source(a[0].model, a[1].text))) \
+    X(model_metadata, "ms", 's', HOLD, OK(r->text = braze_model_metadata(a[0].model, a[1].text))) \
+    X(model_property_key, "mn", 's', HOLD, OK(r->text = braze_model_property(a[0].model, a[1].number, &r->text))) \
+    X(model_property_value, "mn", 's', HOLD, OK(braze_model_property(a[0].model, a[1].number, &r->text))) \
+    X(model_input_type, "mn", 'p', HOLD, OK(r->type = braze_model_input_type(a[0].model, a[1].number))) \
+    X(model_output_type, "mn", 'p', HOLD, OK(r->type = braze_model_output_type(a[0].model, a[1].number))) \
+    \
+    X(type_kind, "p", 'n', HOLD, OK(r->number = braze_type_kind(a[0].type))) \
+    X(type_dtype, "p", 'n', HOLD, OK(r->number = braze_type_dtype(a[0].type))) \
+    X(type_item, "p", 'p', HOLD, OK(r->type = braze_type_item(a[0].type))) \
     \
     X(context_create, "m", 'c', RELEASE, watched_context(a[0].model, &r->context)) \
     X(context_set_input, "cs?v", '-', HOLD, braze_context_set_input(a[0].context, a[1].text, a[2].value)) \
+    X(context_set_output, "cs?v", '-', HOLD, braze_context_set_output(a[0].context, a[1].text, a[2].value)) \
     X(context_follow, "cp", '-', HOLD, braze_context_follow(a[0].context, a[1].pointer)) \
     X(context_run, "c", '-', RELEASE, braze_context_run(a[0].context)) \
     X(context_enqueue, "cp", '-', RELEASE, braze_context_enqueue(a[0].context, a[1].pointer)) \
@@ -122,6 +134,12 @@ static braze_status gradients(const slot *a, slot *r) {
     X(graph_describe, "gS", 's', RELEASE, braze_graph_describe(a[0].graph, a[1].texts, &r->text)) \
     X(graph_save, "gsS", '-', RELEASE, braze_graph_save(a[0].graph, a[1].text, a[2].texts)) \
     \
+    X(value_wrap_on, "snNp", 'v', HOLD, \
+      braze_value_wrap_on(a[0].text, (braze_dtype)a[1].number, a[2].count, a[2].numbers, a[3].pointer, &r->value)) \
+    X(value_create, "snN", 'v', RELEASE, \
+      braze_value_create(a[0].text, (braze_dtype)a[1].number, a[2].count, a[2].numbers, &r->value)) \
+    X(value_assign, "vvp", '-', RELEASE, braze_value_assign(a[0].value, a[1].value, a[2].pointer)) \
+    X(value_place, "v", 'n', HOLD, OK(r->number = braze_value_place(a[0].value))) \
     X(value_kind, "v", 'n', HOLD, OK(r->number = braze_value_kind(a[0].value))) \
     X(value_dtype, "v", 'n', HOLD, OK(r->number = braze_value_dtype(a[0].value))) \
     X(value_dims, "v", 'N', HOLD, \
@@ -151,15 +169,22 @@ static struct row {
 /* `kept` gets the array and the items, so that another thread cannot free them by changing the list. */
 static bool read_list(PyObject *list, char letter, slot *to, PyObject **kept) {
     PyObject *items = PySequence_Tuple(list);
-    Py_ssize_t count = items ? PyTuple_Size(items) : 0;
-    PyObject *memory = items ? PyByteArray_FromStringAndSize(NULL, (count + 1) * (Py_ssize_t)sizeof(void *)) : NULL;
+    Py_ssize_t count = items ? PyTuple_Size(items) : 0, size = (count + 1) * (Py_ssize_t)sizeof(int64_t);
+    PyObject *memory = items ? PyByteArray_FromStringAndSize(NULL, size) : NULL;
     bool done = memory && (*kept || (*kept = PyList_New(0))) && PyList_Append(*kept, items) == 0 &&
                 PyList_Append(*kept, memory) == 0;
     if (done)
-        *to = (slot){.pointer = memset(PyByteArray_AsString(memory), 0, (count + 1) * sizeof(void *)), .count = count};
-    for (Py_ssize_t i = 0; done && i < count; i++)
-        done = letter == 'S' ? (to->texts[i] = py_utf8(PyTuple_GetItem(items, i), NULL, kept)) != NULL
-                             : (to->values[i] = py_handle_pointer(PyTuple_GetItem(items, i), 'v')) != NULL;
+        *to = (slot){.pointer = memset(PyByteArray_AsString(memory), 0, (size_t)size), .count = count};
+    for (Py_ssize_t i = 0; done && i < count; i++) {
+        PyObject *item = PyTuple_GetItem(items, i);
+        if (letter == 'S')
+            to->texts[i] = py_utf8(item, NULL, kept);
+        else if (letter == 'V')
+            to->values[i] = py_handle_pointer(item, 'v');
+        else
+            ((int64_t *)to->pointer)[i] = PyLong_AsLongLong(item);
+        done = !PyErr_Occurred();
+    }
     Py_XDECREF(items);
     Py_XDECREF(memory);
     return done;
@@ -175,6 +200,7 @@ static bool read_argument(PyObject *given, char letter, slot *to, PyObject **kep
         break;
     case 'n': to->number = PyLong_AsLongLong(given); break;
     case 'p': to->pointer = PyLong_AsVoidPtr(given); break;
+    case 'N':
     case 'S':
     case 'V': return read_list(given, letter, to, kept);
     default: to->pointer = py_handle_pointer(given, letter);
@@ -225,6 +251,7 @@ static PyObject *result_of(char letter, const slot *r) {
     case '-': return py_none();
     case 's': return r->text ? py_text(r->text, strlen(r->text)) : py_none();
     case 'n': return PyLong_FromLongLong(r->number);
+    case 'p': return PyLong_FromVoidPtr(r->pointer);
     case 'd': return PyFloat_FromDouble(r->real);
     case 'N': return numbers_of(r);
     case 'V': return handles_of(r);

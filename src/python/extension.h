@@ -51,7 +51,7 @@ extern struct py_globals {
 static inline PyObject *py_none(void) { return Py_NewRef(Py_None); }
 
 /* module.c */
-/* False after a failure, and after a signal handler has raised during the call. */
+/* False after a failure, whose exception has it as `_status`, and after a signal handler has raised during the call. */
 bool py_check(braze_status status);
 /* Sets braze.Error, with the formats of PyErr_Format. Gives NULL. */
 PyObject *py_fail(const char *format, ...);

@@ -96,6 +96,8 @@ static bool is_a(PyObject *data, PyObject *type) { return PyObject_TypeCheck(dat
 static PyObject *from_usual(PyObject *data, PyObject *declared, PyObject *streams) {
     if (is_a(data, py.ndarray))
         return from_array(data);
+    if (is_a(data, py.Handle))
+        return py_handle_pointer(data, 'v') ? Py_NewRef(data) : NULL;
     if (data == Py_None)
         return from_items(BRAZE_NONE, NULL, declared, streams);
     if (!is_a(data, py.generic) && PyObject_HasAttr(data, py.names.__dlpack__))

@@ -14,7 +14,12 @@ bool py_check(braze_status status) {
     PyObject *kind = status == BRAZE_NO_DEVICE   ? py.NoDeviceError
                      : status == BRAZE_CANCELLED ? py.CancelledError
                                                  : py.Error;
-    PyErr_Format(kind, "%s", braze_last_error());
+    PyObject *error = PyObject_CallFunction(kind, "N", PyUnicode_FromFormat("%s", braze_last_error()));
+    PyObject *number = error ? PyLong_FromLong(status) : NULL;
+    if (number && PyObject_SetAttrString(error, "_status", number) == 0)
+        PyErr_SetObject(kind, error);
+    Py_XDECREF(number);
+    Py_XDECREF(error);
     return false;
 }
 
@@ -136,7 +141,9 @@ static bool fill(PyObject *module) {
                      "The device, or a library that it needs, is missing.") &&
            add_error(module, &py.CancelledError, "braze.CancelledError", py.Error,
                      "A run was stopped by `Model.cancel`, or by its time limit.") &&
-           CONSTANT(ON_HOST) && CONSTANT(ON_DEVICE) && CONSTANT(TENSOR) && CONSTANT(STRING) && py_add_calls(module);
+           CONSTANT(ON_HOST) && CONSTANT(ON_DEVICE) && CONSTANT(TENSOR) && CONSTANT(SEQUENCE) && CONSTANT(MAP) &&
+           CONSTANT(NONE) && CONSTANT(STRING) && CONSTANT(BAD_FILE) && CONSTANT(BAD_MODEL) && CONSTANT(BAD_INPUT) &&
+           CONSTANT(BAD_ARGUMENT) && CONSTANT(UNSUPPORTED) && CONSTANT(DEVICE_FAILED) && py_add_calls(module);
 }
 
 __attribute__((visibility("default"))) PyObject *PyInit__braze(void);
