@@ -8,22 +8,28 @@ function(add_stand_in set name version)
   target_compile_options(${target} PRIVATE -Wno-missing-prototypes -fno-sanitize=thread) # it cannot follow fibres
   target_compile_definitions(${target} PRIVATE $<$<STREQUAL:${set},hip>:STAND_IN_HIP> STAND_IN_CC="${CMAKE_C_COMPILER}"
                              $<$<STREQUAL:${set},cuda12>:STAND_IN_TOOLKIT=12>
+                             STAND_IN_DRIVER="${PROJECT_BINARY_DIR}/stand_in/cuda/libcuda.so.1"
                              STAND_IN_FOLDER="${PROJECT_BINARY_DIR}/stand_in/kernels")
   target_link_libraries(${target} PRIVATE ${system_libraries})
   add_dependencies(stand_ins ${target})
 endfunction()
 
-add_stand_in(cuda cuda 1 cuda.c driver.c faults.c fibres.c)
-add_stand_in(cuda nvrtc 13 compiler.c)
+set(twins ${CMAKE_CURRENT_BINARY_DIR}/twins_text.c)
+add_custom_command(OUTPUT ${twins} DEPENDS twins.cuh
+  COMMAND ${CMAKE_COMMAND} -DINPUT=${CMAKE_CURRENT_SOURCE_DIR}/twins.cuh -DOUTPUT=${twins} -DNAME=stand_in_twins
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+
+add_stand_in(cuda cuda 1 cuda.c driver.c faults.c fibres.c twins.c)
+add_stand_in(cuda nvrtc 13 compiler.c ${twins})
 add_stand_in(cublas cublasLt 13 cublas.c)
 add_stand_in(cudnn cudnn 9 cudnn.c)
-add_stand_in(cuda12 nvrtc 12 compiler.c)
+add_stand_in(cuda12 nvrtc 12 compiler.c ${twins})
 add_stand_in(cuda12 cublasLt 12 cublas.c)
 foreach(name cuda_nvrtc cublas_cublasLt cudnn_cudnn cuda12_nvrtc cuda12_cublasLt)
   target_link_libraries(stand_in_${name} PRIVATE stand_in_cuda_cuda)
 endforeach()
 add_stand_in(hip amdhip64 6 hip.c driver.c faults.c fibres.c)
-add_stand_in(hip hiprtc 6 compiler.c)
+add_stand_in(hip hiprtc 6 compiler.c ${twins})
 add_stand_in(hip rocblas 4 rocblas.c)
 add_stand_in(hip MIOpen 1 miopen.c)
 foreach(name hiprtc rocblas MIOpen)

@@ -1,5 +1,5 @@
-/* NVRTC and hipRTC: builds the kernel source as C for the host. The result is a shared library in STAND_IN_FOLDER,
- * named by the hash of its source so that it is built once, and the "code" is its path. */
+/* NVRTC and hipRTC: builds the kernel source for the host, as C unless it has templates. The result is a shared library
+ * in STAND_IN_FOLDER, named by the hash of its source so that it is built once, and the "code" is its path. */
 #include "stand_in.h"
 
 #include <ctype.h>
@@ -19,8 +19,12 @@ enum { INVALID_INPUT = 3, INVALID_OPTION = 5, COMPILATION_FAILED = 6, INTERNAL_E
 typedef struct program {
     char *source;
     size_t size;
+    bool has_templates;
+    char architecture[40]; /* the option that tells it to the source */
     char path[PATH_MAX], log[4096];
 } program;
+
+extern const char stand_in_twins[];
 
 static const char preamble[] =
     "typedef struct { unsigned x, y, z; } stand_in_triple;\n"
@@ -65,7 +69,8 @@ static void write_entry(FILE *out, span kernel, const char *list) {
         fprintf(out, "%.*s;", length, at);
         at += length + 1;
     }
-    fprintf(out, "} K(_parameters);\nstatic void K(_run)(const void *bytes) { const K(_parameters) *p = bytes; K()(");
+    fprintf(out, "} K(_parameters);\nstatic void K(_run)(const void *bytes) { const K(_parameters) *p = (const "
+                 "K(_parameters) *)bytes; K()(");
     for (int i = 0; i < count; i++)
         fprintf(out, "%sp->%.*s", i ? ", " : "", names[i].length, names[i].start);
     fprintf(out, "); }\nstatic const __SIZE_TYPE__ K(_layout)[] = {");
@@ -73,7 +78,8 @@ static void write_entry(FILE *out, span kernel, const char *list) {
         fprintf(out, "__builtin_offsetof(K(_parameters), %.*s), sizeof ((K(_parameters) *)0)->%.*s, ", names[i].length,
                 names[i].start, names[i].length, names[i].start);
     fprintf(out,
-            "};\n__attribute__((visibility(\"default\"))) const stand_in_entry K(_entry) =\n"
+            "};\nextern __attribute__((visibility(\"default\"))) const stand_in_entry K(_entry);\n"
+            "const stand_in_entry K(_entry) =\n"
             "{K(_run), &stand_in_thread, sizeof(K(_parameters)), %d, K(_layout)};\n#undef K\n",
             count);
 }
@@ -87,7 +93,8 @@ EXPORT int VENDOR(nvrtcCreateProgram, hiprtcCreateProgram)(program **result, con
         stand_in_destroy(p);
         return INVALID_INPUT;
     }
-    fprintf(out, "%s%s", preamble, source);
+    p->has_templates = strstr(source, "\ntemplate <") != NULL;
+    fprintf(out, "%s%s%s", p->has_templates ? stand_in_twins : "", preamble, source);
     for (const char *at = source; (at = strstr(at, marker));) {
         at += strlen(marker);
         const char *list = strstr(at, opening);
@@ -107,22 +114,26 @@ EXPORT int VENDOR(nvrtcDestroyProgram, hiprtcDestroyProgram)(program **p) {
 }
 
 /* Its messages go to the file `log`. */
-static bool run_compiler(const char *source, const char *output, int log) {
+static bool run_compiler(const program *p, const char *source, const char *output, int log) {
     const char *words[] = {STAND_IN_CC,
-                           "-std=gnu11",
-                           "-O1",
+                           p->has_templates ? "-std=gnu++17" : "-std=gnu11",
+                           p->has_templates ? "-Og" : "-O1",
+                           p->architecture,
+                           "-fno-exceptions",
                            "-shared",
                            "-fPIC",
                            "-fvisibility=hidden",
                            "-fno-strict-aliasing",
                            "-fno-math-errno",
-                           "-Werror=implicit-function-declaration",
+                           p->has_templates ? "-w" : "-Werror=implicit-function-declaration",
                            "-pipe",
-                           "-xc",
+                           p->has_templates ? "-xc++" : "-xc",
                            source,
                            "-o",
                            output,
                            "-lm",
+                           "-xnone",
+                           p->has_templates ? STAND_IN_DRIVER : "-lc",
 #ifdef __SANITIZE_ADDRESS__
                            "-fsanitize=address",
                            "--param=asan-stack=0",
@@ -147,7 +158,7 @@ static bool build(program *p) {
     FILE *log = tmpfile();
     snprintf(output, sizeof output, "%s.so", source);
     bool ok = file >= 0 && log && write(file, p->source, p->size) == (ssize_t)p->size &&
-              run_compiler(source, output, fileno(log)) && rename(output, p->path) == 0;
+              run_compiler(p, source, output, fileno(log)) && rename(output, p->path) == 0;
     if (ok)
         unlink(source);
     if (log && fseek(log, 0, SEEK_SET) == 0)
@@ -159,16 +170,29 @@ static bool build(program *p) {
     return ok;
 }
 
+/* The capability that the option names, 0 on AMD; or -1 if the device could not run the code. */
+static int capability_of(const char *option) {
+#ifdef STAND_IN_HIP
+    const char *target = stand_in_wave() == 64 ? "--offload-arch=gfx90a" : "--offload-arch=gfx1100";
+    return strncmp(option, target, strlen(target)) == 0 ? 0 : -1;
+#else
+    static const char real[] = "--gpu-architecture=sm_", ptx[] = "--gpu-architecture=compute_";
+    bool is_real = strncmp(option, real, strlen(real)) == 0;
+    if (!is_real && strncmp(option, ptx, strlen(ptx)) != 0)
+        return -1;
+    int capability = (int)strtol(strchr(option, '_') + 1, NULL, 10);
+    return capability == stand_in_capability() || (!is_real && capability < stand_in_capability()) ? capability : -1;
+#endif
+}
+
 EXPORT int VENDOR(nvrtcCompileProgram, hiprtcCompileProgram)(program *p, int option_count, const char *const *options) {
-    char architecture[32];
-    snprintf(architecture, sizeof architecture, "--gpu-architecture=sm_%d", stand_in_capability());
-    const char *target =
-        VENDOR(architecture, stand_in_wave() == 64 ? "--offload-arch=gfx90a" : "--offload-arch=gfx1100");
-    if (getenv("STAND_IN_NO_COMPILING") || option_count < 1 || strncmp(options[0], target, strlen(target)) != 0)
+    int capability = option_count > 0 ? capability_of(options[0]) : -1;
+    if (getenv("STAND_IN_NO_COMPILING") || capability < 0)
         return INVALID_OPTION;
     if (stand_in_fails())
         return INTERNAL_ERROR;
-    uint64_t hash = 0xcbf29ce484222325U; /* FNV-1a */
+    snprintf(p->architecture, sizeof p->architecture, "-DBZ_WARP_ARCH=%d", p->has_templates ? 10 * capability : 0);
+    uint64_t hash = 0xcbf29ce484222325U + (uint64_t)(p->has_templates * capability); /* FNV-1a */
     for (size_t i = 0; i < p->size; i++)
         hash = (hash ^ (unsigned char)p->source[i]) * 0x100000001b3U;
     snprintf(p->path, sizeof p->path, "%s/%016llx.so", STAND_IN_FOLDER, (unsigned long long)hash);
@@ -207,17 +231,18 @@ EXPORT int VENDOR(nvrtcVersion, hiprtcVersion)(int *major, int *minor) {
 }
 
 #ifndef STAND_IN_HIP
+static const int known[] = {STAND_IN_TOOLKIT == 12 ? 61 : 120, 75, 80, 86};
+
 EXPORT int nvrtcGetNumSupportedArchs(int *count) {
-    *count = 2;
+    *count = sizeof known / sizeof *known;
     return stand_in_fails() ? INTERNAL_ERROR : 0;
 }
 
 EXPORT int nvrtcGetSupportedArchs(int *capabilities) {
-    capabilities[0] = STAND_IN_TOOLKIT == 12 ? 61 : 75;
-    capabilities[1] = STAND_IN_TOOLKIT == 12 ? 75 : 120;
+    memcpy(capabilities, known, sizeof known);
     return stand_in_fails() ? INTERNAL_ERROR : 0;
 }
 
-EXPORT int nvrtcGetPTXSize(void) { return INVALID_INPUT; }
-EXPORT int nvrtcGetPTX(void) { return INVALID_INPUT; }
+EXPORT int nvrtcGetPTXSize(const program *p, size_t *size) { return nvrtcGetCUBINSize(p, size); }
+EXPORT int nvrtcGetPTX(const program *p, char *text) { return nvrtcGetCUBIN(p, text); }
 #endif

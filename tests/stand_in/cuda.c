@@ -1,5 +1,4 @@
-/* What only libcuda has. Unless STAND_IN_CAPABILITY says otherwise, the device claims capability 7.5, so engines that
- * need newer instructions decline. */
+/* What only libcuda has. Unless STAND_IN_CAPABILITY says otherwise, the device claims capability 7.5. */
 #include "backends/cuda/driver_api.h"
 #include "stand_in.h"
 
@@ -25,13 +24,17 @@ EXPORT int cuDeviceGet(int *device, int index) {
     return index >= stand_in_cards() || stand_in_fails() ? INVALID_DEVICE : 0;
 }
 
+static int shared_limit(void) {
+    return stand_in_capability() < 80 ? 64 << 10 : stand_in_capability() == 80 ? MOST_SHARED_BYTES : 99 << 10;
+}
+
 EXPORT int cuDeviceGetAttribute(int *value, int attribute, int device) {
     switch (attribute) {
     case BZ_CU_DEVICE_ATTRIBUTE_WARP_SIZE: *value = stand_in_wave(); break;
     case BZ_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 4; break;
     case BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = stand_in_capability() / 10; break;
     case BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = stand_in_capability() % 10; break;
-    case BZ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = 64 << 10; break;
+    case BZ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = shared_limit(); break;
     default: return INVALID_VALUE;
     }
     return device || stand_in_fails() ? INVALID_DEVICE : 0;
@@ -66,14 +69,24 @@ EXPORT int cuCtxPopCurrent_v2(void **context) {
 
 EXPORT int cuLaunchKernelEx(const bz_cuda_launch_config *config, void *function, void **arguments, void **extra) {
     const unsigned *blocks = config->blocks, *threads = config->threads;
-    if (config->attribute_count || config->shared_bytes || extra)
-        return stand_in_refuse(NOT_SUPPORTED,
-                               "there are no clusters, dependent launches or dynamic shared memory here");
-    return stand_in_launch(config->stream, function, (triple){blocks[0], blocks[1], blocks[2]},
-                           (triple){threads[0], threads[1], threads[2]}, arguments);
+    if (config->attribute_count || extra)
+        return stand_in_refuse(NOT_SUPPORTED, "there are no clusters or dependent launches here");
+    if (config->shared_bytes > (unsigned)shared_limit())
+        return stand_in_refuse(INVALID_VALUE, "a launch asks for more shared memory than the card has");
+    grid g = {{blocks[0], blocks[1], blocks[2]}, {threads[0], threads[1], threads[2]}, config->shared_bytes};
+    return stand_in_launch(config->stream, function, g, arguments);
 }
 
-EXPORT int cuFuncGetAttribute(void) { return NOT_SUPPORTED; }
-EXPORT int cuFuncSetAttribute(void) { return NOT_SUPPORTED; }
+EXPORT int cuFuncGetAttribute(int *value, int attribute) {
+    *value = 0;
+    return attribute != BZ_CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES || stand_in_fails() ? INVALID_VALUE : 0;
+}
+
+EXPORT int cuFuncSetAttribute(const void *function, int attribute, int value) {
+    bool is_valid =
+        function && attribute == BZ_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= shared_limit();
+    return !is_valid || stand_in_fails() ? INVALID_VALUE : 0;
+}
+
 EXPORT int cuTensorMapEncodeTiled(void) { return NOT_SUPPORTED; }
 EXPORT int cuTensorMapEncodeIm2col(void) { return NOT_SUPPORTED; }

@@ -439,21 +439,22 @@ enum { MOST_PARAMETER_BYTES = 4096 };
 
 typedef struct launch {
     const kernel_entry *kernel;
-    triple blocks, threads;
+    grid grid;
     _Alignas(16) char parameters[MOST_PARAMETER_BYTES];
 } launch;
 
 static bool run_launch(const void *argument) {
     const launch *l = argument;
-    return stand_in_run_grid(l->kernel, l->parameters, l->blocks, l->threads);
+    return stand_in_run_grid(l->kernel, l->parameters, &l->grid);
 }
 
-int stand_in_launch(void *s, const kernel_entry *kernel, triple blocks, triple threads, void **arguments) {
+int stand_in_launch(void *s, const kernel_entry *kernel, grid g, void **arguments) {
+    triple blocks = g.blocks, threads = g.threads;
     size_t count = (size_t)threads.x * threads.y * threads.z;
     if (count == 0 || count > 1024 || threads.z > 64 || (size_t)blocks.x * blocks.y * blocks.z == 0 || blocks.x >> 31 ||
         blocks.y > 65535 || blocks.z > 65535 || kernel->size > MOST_PARAMETER_BYTES)
         return stand_in_refuse(INVALID_VALUE, "a launch's grid or parameters are beyond the limits");
-    launch l = {kernel, blocks, threads};
+    launch l = {kernel, g};
     for (size_t i = 0; i < kernel->count; i++)
         memcpy(l.parameters + kernel->layout[2 * i], arguments[i], kernel->layout[2 * i + 1]);
     return stand_in_enqueue(s, run_launch, &l, sizeof l);

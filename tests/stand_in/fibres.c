@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { MOST_THREADS = 1024, STACK_BYTES = 256 << 10, JUNK = 0x7fc07fc0 };
+enum { MOST_THREADS = 1024, WIDEST_WAVE = 64, STACK_BYTES = 256 << 10, JUNK = 0x7fc07fc0 };
 
 #ifdef __x86_64__
 /* swapcontext makes a system call, and is 30 times slower than this. */
@@ -37,13 +37,15 @@ static void prepare(context *c, char *stack, size_t bytes, void (*start)(void)) 
 }
 #endif
 
-typedef enum state { READY, AT_SHUFFLE, AT_BARRIER, DONE } state;
+typedef enum state { READY, AT_SHUFFLE, AT_INSTRUCTION, AT_BARRIER, DONE } state;
 
 typedef struct fibre {
     context context;
     state state;
     int detail; /* the barrier's line, or the shuffle's mask */
     unsigned given, taken;
+    wave_instruction *instruction;
+    void *operands;
     triple index;
 } fibre;
 
@@ -57,6 +59,10 @@ static struct {
     int wave;
 } block;
 
+static running_block visible;
+
+running_block *stand_in_block(void) { return &visible; }
+
 static void pause_at(state where, int detail) {
     block.running->state = where;
     block.running->detail = detail;
@@ -69,6 +75,12 @@ static unsigned shuffle(unsigned word, int mask) {
     block.running->given = word;
     pause_at(AT_SHUFFLE, mask);
     return block.running->taken;
+}
+
+void stand_in_together(wave_instruction *instruction, void *operands) {
+    block.running->instruction = instruction;
+    block.running->operands = operands;
+    pause_at(AT_INSTRUCTION, 0);
 }
 
 /* A fibre serves the same thread of every block in turn. */
@@ -91,16 +103,33 @@ static bool complain(const char *problem) {
     return false;
 }
 
+static bool run_instruction(const fibre *lanes, int count) {
+    void *operands[WIDEST_WAVE];
+    for (int i = 0; i < block.wave; i++) {
+        if (i >= count || lanes[i].state != AT_INSTRUCTION || lanes[i].instruction != lanes[0].instruction)
+            return complain("only some lanes of a wave reached an instruction that needs all");
+        operands[i] = lanes[i].operands;
+    }
+    lanes[0].instruction(operands);
+    return true;
+}
+
 /* Until each lane is at a barrier or done. */
 static bool run_wave(fibre *lanes, int count) {
     for (;;) {
-        int shuffling = 0;
+        int shuffling = 0, meeting = 0;
         for (int i = 0; i < count; i++) {
             block.running = &lanes[in_order(i, count)];
             block.kernel->view->thread = block.running->index;
+            visible.thread = (int)(block.running - block.fibres);
             stand_in_switch(&block.scheduler, &block.running->context);
             shuffling += block.running->state == AT_SHUFFLE;
+            meeting += block.running->state == AT_INSTRUCTION;
         }
+        if (meeting && !run_instruction(lanes, count))
+            return false;
+        if (meeting)
+            continue;
         if (shuffling == 0)
             return true;
         if (shuffling < count)
@@ -128,7 +157,8 @@ static bool run_block(int count) {
     return true;
 }
 
-bool stand_in_run_grid(const kernel_entry *kernel, const void *parameters, triple blocks, triple threads) {
+bool stand_in_run_grid(const kernel_entry *kernel, const void *parameters, const grid *g) {
+    triple blocks = g->blocks, threads = g->threads;
     const char *order = getenv("STAND_IN_ORDER");
     if (!block.stacks)
         block.stacks = mmap(NULL, (size_t)MOST_THREADS * STACK_BYTES, PROT_READ | PROT_WRITE,
@@ -150,6 +180,8 @@ bool stand_in_run_grid(const kernel_entry *kernel, const void *parameters, tripl
     }
     for (int64_t i = 0; i < block_count; i++) {
         kernel->view->block = position(in_order(i, block_count), blocks);
+        visible.number++;
+        memset(visible.shared, 0xff, visible.shared_bytes = g->shared_bytes);
         if (!run_block(count))
             return false;
     }

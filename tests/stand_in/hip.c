@@ -51,6 +51,6 @@ EXPORT int hipModuleLaunchKernel(void *function, unsigned blocks_x, unsigned blo
                                  void *stream, void **arguments, void **extra) {
     if ((uint64_t)blocks_x * threads_x > UINT32_MAX || shared_bytes || extra)
         return stand_in_refuse(INVALID_VALUE, "a launch has 2^32 threads along x, or dynamic shared memory");
-    return stand_in_launch(stream, function, (triple){blocks_x, blocks_y, blocks_z},
-                           (triple){threads_x, threads_y, threads_z}, arguments);
+    return stand_in_launch(stream, function, (grid){{blocks_x, blocks_y, blocks_z}, {threads_x, threads_y, threads_z}},
+                           arguments);
 }

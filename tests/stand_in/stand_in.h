@@ -10,6 +10,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -85,8 +86,27 @@ static inline int stand_in_capability(void) { return stand_in_number("STAND_IN_C
 static inline int stand_in_cards(void) { return VENDOR(getenv("STAND_IN_THREE_CARDS") ? 3 : 1, 1); }
 
 /* fibres.c */
+typedef struct grid {
+    triple blocks, threads;
+    unsigned shared_bytes; /* dynamic */
+} grid;
+
 /* False when the threads do not meet at a barrier or a shuffle. */
-bool stand_in_run_grid(const kernel_entry *kernel, const void *parameters, triple blocks, triple threads);
+bool stand_in_run_grid(const kernel_entry *kernel, const void *parameters, const grid *g);
+
+enum { MOST_SHARED_BYTES = 163 << 10 };
+typedef struct running_block {
+    uint64_t number; /* another for every block that runs */
+    int thread;
+    unsigned shared_bytes;
+    _Alignas(16) char shared[MOST_SHARED_BYTES];
+} running_block;
+running_block *stand_in_block(void);
+
+/* For a kernel's thread: once all lanes of its wave have come with the same instruction, that runs on their operands.
+ */
+typedef void wave_instruction(void *const *lanes);
+void stand_in_together(wave_instruction *instruction, void *operands);
 
 /* driver.c */
 typedef bool stand_in_work(const void *argument);
@@ -95,7 +115,7 @@ EXPORT int stand_in_enqueue(void *stream, stand_in_work *work, const void *argum
 EXPORT bool stand_in_captures(const void *stream);
 /* Whether the bytes lie within one allocation. */
 EXPORT bool stand_in_owns(const void *memory, size_t bytes);
-int stand_in_launch(void *stream, const kernel_entry *kernel, triple blocks, triple threads, void **arguments);
+int stand_in_launch(void *stream, const kernel_entry *kernel, grid g, void **arguments);
 EXPORT int stand_in_refuse(int code, const char *reason);
 const char *stand_in_error_text(int code);
 
