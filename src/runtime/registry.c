@@ -27,7 +27,7 @@ static const device_kind kinds[] = {
     {"cuda",
      BZ_MEMORY_CUDA,
      bz_cuda_open,
-     {{&bz_depthwise_engine, &bz_decode_engine, &bz_low_bit_engine, &bz_hopper_engine, &bz_flash_engine,
+     {{&bz_depthwise_engine, &bz_decode_engine, &bz_low_bit_engine, &bz_hopper_engine, &bz_mma_engine, &bz_flash_engine,
        &bz_cublas_engine, &bz_cudnn_engine, &bz_gpu_fuser_engine}}},
     {"hip",
      BZ_MEMORY_HIP,

@@ -273,6 +273,13 @@ static bz_plan *make_plan(const test_case *c, const bz_plan_options *options) {
     return plan;
 }
 
+/* With TEST_CHOICE_STEP=N, the best guess is followed by every Nth choice, from one that depends on the case. */
+static int choice_of_turn(const test_case *c, int turn) {
+    const char *text = getenv("TEST_CHOICE_STEP");
+    int step = text ? (int)bz_max(strtol(text, NULL, 10), 1) : 1;
+    return turn ? 1 + (int)(bz_hash_string((bz_hash){0}, c->name).low % (uint64_t)step) + (turn - 1) * step : 0;
+}
+
 test_outcome test_check(bz_device *device, const test_case *c) {
     test_outcome outcome = {0};
     test_bench bench;
@@ -282,14 +289,15 @@ test_outcome test_check(bz_device *device, const test_case *c) {
     bz_arena arena = {0};
     sample *samples = bz_arena_allocate(&arena, 3, sizeof *samples, &err);
     need(samples != NULL, c->name);
-    for (bool is_new = true; is_new && (c->engine || outcome.choices == 0) && outcome.choices < BZ_MAX_CHOICES;) {
-        bench.options.choice = outcome.choices;
+    for (bool is_new = true;
+         is_new && (c->engine || outcome.choices == 0) && choice_of_turn(c, outcome.choices) < BZ_MAX_CHOICES;) {
+        bench.options.choice = choice_of_turn(c, outcome.choices);
         bz_plan *plan = make_plan(c, &bench.options);
         is_new = outcome.choices == 0;
         for (int i = 0; i < bz_plan_step_count(plan); i++) {
             const bz_step_report *step = bz_plan_step(plan, i);
             bool is_claimed = c->engine && strcmp(step->engine, c->engine) == 0;
-            bool has_new_choice = is_claimed && step->choice_count > outcome.choices;
+            bool has_new_choice = is_claimed && step->choice_count > bench.options.choice;
             is_new |= has_new_choice;
             outcome.steps += outcome.choices == 0;
             outcome.claimed += outcome.choices == 0 && is_claimed;

@@ -1,15 +1,18 @@
-/* Our own tensor-core kernels, on every choice. They need a real "cuda" device. */
+/* Our own tensor-core kernels, on every choice. The stand-in runs those of mma.sync, and only a real card those of
+ * wgmma. */
 #include "vendor_cases.h"
 
 #include "passes/passes.h"
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
-static bz_device *device_of_capability(int lowest, int highest) {
-    bz_device *device = test_device("cuda");
-    int capability = bz_gpu_properties_of(device)->capability;
-    if (capability < lowest || capability > highest)
+/* Skips the test unless the tensor cores take its type, which before capability 8.0 is float16 alone. */
+static bz_device *device_for(bool is_float16) {
+    bz_device *device = test_device(getenv("TEST_TARGET") ? "gpu" : "cuda");
+    const bz_gpu_properties *gpu = bz_gpu_properties_of(device);
+    if (!gpu->has_mma || (!is_float16 && gpu->capability < 80))
         skip();
     return device;
 }
@@ -97,23 +100,26 @@ static void build_product(bz_graph *g, const void *argument) {
     bz_output(g, test_apply_epilogue(g, y, c->epilogue));
 }
 
-static void product_matches_reference(void **state) {
-    const product_case *c = *state;
-    test_claimed(device_of_capability(90, 90), &(test_case){c->name, build_product, c, "hopper"});
+static void check_product(const product_case *c, bz_precision precision, double tolerance) {
+    bz_device *device = device_for(!c->is_wide && !c->is_bfloat);
+    const char *engine = bz_gpu_properties_of(device)->capability == 90 ? "hopper" : "mma";
+    test_claimed(device,
+                 &(test_case){c->name, build_product, c, engine, .precision = precision, .tolerance = tolerance});
 }
+
+static void product_matches_reference(void **state) { check_product(*state, BZ_FP32, 0); }
 
 /* The tolerance is that of a float32 sum in any order. TF32 alone is 200 times as far off. */
 static void float_product_keeps_its_accuracy(void **state) {
     product_case c = *(const product_case *)*state;
     c.is_wide = true;
-    test_claimed(device_of_capability(90, 90), &(test_case){c.name, build_product, &c, "hopper", .tolerance = 1.5e-6});
+    check_product(&c, BZ_FP32, 1.5e-6);
 }
 
 static void tf32_product_is_rounded(void **state) {
     (void)state;
     static const product_case c = {"tf32", {2, 9, 11, 72}, {136, 3, 3, 72}, {true, true, BZ_RELU}, .is_wide = true};
-    test_claimed(device_of_capability(90, 90),
-                 &(test_case){c.name, build_product, &c, "hopper", .precision = BZ_TF32, .tolerance = 6e-4});
+    check_product(&c, BZ_TF32, 6e-4);
 }
 
 typedef struct attention_case {
@@ -169,7 +175,7 @@ static void build_attention(bz_graph *g, const void *argument) {
 
 static void attention_matches_reference(void **state) {
     const attention_case *c = *state;
-    test_claimed(device_of_capability(80, INT32_MAX),
+    test_claimed(device_for(false),
                  &(test_case){c->name, build_attention, c, "flash", .tolerance = c->is_wide ? 2e-6 : 0});
 }
 

@@ -19,6 +19,13 @@ const bz_cuda_calls *bz_cuda_driver(void);
 /* Driver 580 reports CUDA 13 on older cards too, though no library of CUDA 13 has code for them. */
 enum { BZ_CUDA_13_OLDEST = 75 };
 
+/* All but its target's name. */
+bz_gpu_properties bz_cuda_typical_card(int capability);
+/* Sets what follows from a card's `own` capability, or from the lower one that BRAZE_CUDA_CAPABILITY asks for. */
+bool bz_cuda_set_capability(bz_gpu *gpu, int own, bz_error *err);
+/* Whether the card's tensor cores take a floating-point type of 16 or 32 bits; or declines. */
+bool bz_cuda_multiplies(const bz_gpu_properties *gpu, braze_dtype type, bz_error *err);
+
 /* The newest CUDA that the driver serves; 0 without a driver. */
 int bz_cuda_driver_major(void);
 /* Opens libSTEM.so from toolkit `major`, or with 0 from the newest that the driver and the cards can serve.

@@ -140,11 +140,10 @@ static bool attach(bz_gpu *gpu, bz_error *err) {
         !attribute(gpu, BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &minor, err) ||
         !attribute(gpu, BZ_CU_DEVICE_ATTRIBUTE_WARP_SIZE, &p->wave, err) ||
         !attribute(gpu, BZ_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &p->processors, err) ||
-        !attribute(gpu, BZ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &p->shared_bytes, err))
+        !attribute(gpu, BZ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &p->shared_bytes, err) ||
+        !bz_cuda_set_capability(gpu, major * 10 + minor, err))
         return false;
-    p->capability = major * 10 + minor;
     atomic_store(&driver.has_attached, true);
-    snprintf(p->target, sizeof p->target, "sm_%d", p->capability);
     /* Never released, as in the CUDA runtime: the vendor libraries keep state in it, and it is slow to make again. */
     return bz_cuda_call(err, cuDevicePrimaryCtxRetain, &gpu->context, gpu->ordinal);
 }

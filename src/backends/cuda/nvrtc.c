@@ -79,12 +79,7 @@ bool bz_nvrtc_describe_target(const char *name, bz_gpu_properties *target, bz_er
         return false;
     if (nearest_known(capability) != capability)
         return bz_fail(err, BRAZE_BAD_ARGUMENT, "NVRTC at %s does not know the target %s", nvrtc.library.path, name);
-    int shared_kibibytes = capability < 80                        ? 64
-                           : capability == 80                     ? 163
-                           : capability >= 90 && capability < 120 ? 227
-                                                                  : 99;
-    *target = (bz_gpu_properties){
-        .capability = capability, .wave = 32, .processors = 132, .shared_bytes = shared_kibibytes << 10};
+    *target = bz_cuda_typical_card(capability);
     return true;
 }
 
@@ -100,14 +95,14 @@ bool bz_nvrtc_open(const bz_gpu_properties *target, bz_gpu_compiler *compiler, b
                        library->version.major, library->version.minor, library->path, target->target);
     *compiler = (bz_gpu_compiler){nvrtc.shared, shared_names, library->version,
                                   .options = {"--std=c++17", "-default-device", "-w"}};
-    if (capability == target->capability) {
+    if (capability == target->card_capability) {
         /* Hopper's warpgroup instructions exist only in the variant sm_90a. */
         snprintf(compiler->target_option, sizeof compiler->target_option, "--gpu-architecture=sm_%d%s", capability,
                  capability == 90 ? "a" : "");
         compiler->suffix = "cubin";
         return true;
     }
-    /* The GPU is newer than the compiler, so its driver finishes the job. */
+    /* The GPU is newer than the compiler or the target, so its driver finishes the job. */
     snprintf(compiler->target_option, sizeof compiler->target_option, "--gpu-architecture=compute_%d", capability);
     compiler->calls.code_size = nvrtc.own.nvrtcGetPTXSize;
     compiler->calls.code = nvrtc.own.nvrtcGetPTX;

@@ -6,9 +6,11 @@
 #include "ir/view.h"
 
 typedef struct bz_gpu_properties {
-    char target[32]; /* "sm_90" */
-    int capability;  /* NVIDIA's compute capability, 90 for 9.0; 0 on other GPUs */
-    int wave;        /* threads that run in step */
+    char target[32];     /* "sm_90" */
+    int capability;      /* NVIDIA's compute capability, 90 for 9.0; 0 on other GPUs */
+    int card_capability; /* the card's own, which is higher when BRAZE_CUDA_CAPABILITY has lowered that */
+    bool has_mma;        /* tensor cores that run mma.sync */
+    int wave;            /* threads that run in step */
     int processors;
     int shared_bytes; /* the most that a block can ask for */
 } bz_gpu_properties;
