@@ -35,6 +35,7 @@ bool bz_cuda_open_toolkit_library(bz_library *library, bz_library_spec spec, con
 bool bz_cublas_preload(int major, bz_error *err);
 
 /* Each opens its library on the first call. */
+const bz_library *bz_cuda_open_driver(void);
 const bz_library *bz_nvrtc_library(void);
 const bz_library *bz_cublas_library(void);
 const bz_library *bz_cudnn_library(void);

@@ -10,6 +10,7 @@ extern const bz_gpu_vendor bz_hip_vendor;
 bool bz_hip_open_rocm_library(bz_library *library, bz_library_spec spec);
 
 /* Each opens its library on the first call. */
+const bz_library *bz_hip_open_driver(void);
 const bz_library *bz_hiprtc_library(void);
 const bz_library *bz_rocblas_library(void);
 const bz_library *bz_miopen_library(void);

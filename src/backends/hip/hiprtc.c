@@ -22,11 +22,11 @@ static bz_gpu_compiler_calls calls;
 /* hiprtcVersion gives the same number in every release, so the runtime's stands for it. */
 static bz_version version(void *handle) {
     (void)handle;
-    return bz_hip_vendor.open_driver()->version;
+    return bz_hip_open_driver()->version;
 }
 
 static void load(void) {
-    const bz_library *runtime = bz_hip_vendor.open_driver();
+    const bz_library *runtime = bz_hip_open_driver();
     if (!bz_library_ready(runtime, &library.failure))
         return;
     char file[32];

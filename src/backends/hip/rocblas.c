@@ -29,7 +29,7 @@ static void load(void) {
     static const char *const names[] = {BZ_ROCBLAS_CALLS(BZ_CALL_NAME)};
     bz_library_spec spec = {
         .title = "rocBLAS",
-        .files = {bz_hip_vendor.open_driver()->version.major == 6 ? "librocblas.so.4" : "librocblas.so.5"},
+        .files = {bz_hip_open_driver()->version.major == 6 ? "librocblas.so.4" : "librocblas.so.5"},
         .version = version,
         .minimum = {4},
         .advice = "install ROCm's rocblas package, or set ROCM_PATH",

@@ -1,5 +1,5 @@
 /* A device's generated kernels: registered one by one, compiled many to a program, and launched. */
-#include "backends/gpu/codegen/function.h"
+#include "backends/gpu/device/function.h"
 
 #include "base/digest.h"
 #include "base/watch.h"

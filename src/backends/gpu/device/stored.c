@@ -1,5 +1,5 @@
 /* Compiled kernels in the cache. A program is stored once, and each of its kernels has an entry that points to it. */
-#include "backends/gpu/codegen/function.h"
+#include "backends/gpu/device/function.h"
 #include "base/digest.h"
 
 #include <string.h>

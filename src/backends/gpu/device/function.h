@@ -1,6 +1,6 @@
 /* A generated kernel, for the files that compile it and keep it. */
-#ifndef BZ_BACKENDS_GPU_CODEGEN_FUNCTION_H
-#define BZ_BACKENDS_GPU_CODEGEN_FUNCTION_H
+#ifndef BZ_BACKENDS_GPU_DEVICE_FUNCTION_H
+#define BZ_BACKENDS_GPU_DEVICE_FUNCTION_H
 
 #include "backends/gpu/device/vendor.h"
 
