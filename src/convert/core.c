@@ -190,3 +190,36 @@ int bz_write(bz_translation *t, bz_value v) {
     int *kept = id == BZ_ABSENT ? NULL : bz_arena_copy(&t->storage.arena, &id, sizeof id, &t->g->error);
     return kept && bz_table_put(known, v->hash, kept, &t->g->error) ? id : BZ_ABSENT;
 }
+
+int bz_emit_ints(bz_translation *t, bz_int_list values) {
+    return bz_write(t, bz_constant(t->g, BRAZE_INT64, BZ_SHAPE(values.count), values.items));
+}
+
+bool bz_needs_no_data(const bz_translation *t, int source) {
+    bz_sketched found = t->sketch->values[source];
+    return found.made ? found.made->dependence != BZ_ON_DATA && !found.free
+                      : t->sketch->scope.model->values[source].initializer && !found.is_data;
+}
+
+int bz_translated(bz_translation *t, int source) {
+    if (source == BZ_ABSENT || t->targets[source])
+        return source == BZ_ABSENT ? BZ_ABSENT : t->targets[source] - 1;
+    if (!bz_needs_no_data(t, source)) /* its node was refused, but this one is still to be tried */
+        return t->refusals.count ? bz_emit(t, "refused", (bz_ids){0})
+                                 : bz_refuse(t, "it reads what has no counterpart");
+    const bz_source_value *value = &t->sketch->scope.model->values[source];
+    bz_value made = t->sketch->values[source].made;
+    if (made && !bz_is_constant(made))
+        return bz_write(t, made);
+    int id = made ? bz_emit_constant(t, value->name, made) : bz_emit_weight(t, value->name, value->initializer);
+    t->targets[source] = id + 1;
+    return id;
+}
+
+int bz_operand(bz_translation *t, int index) { return bz_translated(t, bz_id_at(t->node->inputs, index)); }
+
+bz_value bz_constant_operand(bz_translation *t, int index) {
+    int id = bz_id_at(t->node->inputs, index);
+    bz_value made = id != BZ_ABSENT && bz_needs_no_data(t, id) ? t->sketch->values[id].made : NULL;
+    return made && bz_is_constant(made) ? made : NULL;
+}

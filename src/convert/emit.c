@@ -146,10 +146,6 @@ int bz_emit_constant(bz_translation *t, const char *name, bz_value constant) {
     return bz_emit_weight(t, name, &tensor);
 }
 
-int bz_emit_ints(bz_translation *t, bz_int_list values) {
-    return bz_write(t, bz_constant(t->g, BRAZE_INT64, BZ_SHAPE(values.count), values.items));
-}
-
 static void mark(bool *live, bz_ids ids) {
     for (int i = 0; i < ids.count; i++)
         if (ids.items[i] != BZ_ABSENT)

@@ -1,21 +1,13 @@
 /* Lowering a model node by node, and the search for sizes at which that works. */
 #include "convert/sketch.h"
 
+#include "convert/recurrence.h"
 #include "lower/operators.h"
 
 static bz_hash key_of(const bz_source_node *node) { return bz_hash_word((bz_hash){0}, (uintptr_t)node); }
 
 const char *bz_sketch_failure(const bz_sketch *sketch, const bz_source_node *node) {
     return bz_table_get(&sketch->failures, key_of(node));
-}
-
-bz_value bz_sketch_stand_in(bz_sketch *sketch, int id, braze_dtype type, bz_shape shape) {
-    bz_graph *g = sketch->lowering.g;
-    bz_value v = bz_input(g, type, shape);
-    if (bz_graph_failed(g) || !bz_push(&sketch->sources, &g->error, id))
-        return NULL;
-    bz_bind_source(&sketch->lowering, id, v);
-    return v;
 }
 
 static void note_failure(bz_sketch *s, const bz_source_node *node, const char *reason) {
@@ -117,8 +109,11 @@ static void sketch_node(bz_attempt *a, const bz_source_node *node) {
         note_failure(s, node, "it has no counterpart");
     if (is_branch && bz_sketch_failure(s, node))
         sketch_branches(a, node);
-    if (is_ready && !is_loose && strcmp(node->op, "RecurrentNetwork") == 0)
-        bz_sketch_recurrence(a, node);
+    bz_recurrence r;
+    if (is_ready && !is_loose && strcmp(node->op, "RecurrentNetwork") == 0 && bz_sketch_step_inputs(s, node, &r)) {
+        bz_sketch_graph(a, r.step);
+        bz_sketch_recurrence_outputs(s, node, &r);
+    }
     for (int i = 0; i < node->outputs.count; i++)
         if (node->outputs.items[i] != BZ_ABSENT && !s->values[node->outputs.items[i]].made)
             bz_sketch_assume(a, node->outputs.items[i]);

@@ -57,8 +57,6 @@ typedef struct bz_attempt {
 enum { BZ_LARGEST_BATCH = 4096 };
 
 void bz_sketch_graph(bz_attempt *a, const bz_source_graph *graph);
-/* Sketches a RecurrentNetwork's step and its outputs, if it can be converted. */
-void bz_sketch_recurrence(bz_attempt *a, const bz_source_node *node);
 /* Marks the inputs that are data, and stands in for those whose shapes are given or declared. */
 void bz_sketch_inputs(bz_attempt *a);
 /* Stands in for a value that is not known otherwise, if its example, its declaration or its readers tell enough. */

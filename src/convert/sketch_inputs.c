@@ -220,3 +220,12 @@ void bz_sketch_inputs(bz_attempt *a) {
             stand_in(a, *id, &shape);
     }
 }
+
+bz_value bz_sketch_stand_in(bz_sketch *sketch, int id, braze_dtype type, bz_shape shape) {
+    bz_graph *g = sketch->lowering.g;
+    bz_value v = bz_input(g, type, shape);
+    if (bz_graph_failed(g) || !bz_push(&sketch->sources, &g->error, id))
+        return NULL;
+    bz_bind_source(&sketch->lowering, id, v);
+    return v;
+}

@@ -2,71 +2,13 @@
 #include "convert/translation.h"
 #include "lower/operators.h"
 
-enum { MOST_INPUTS_NAMED = 8 };
-
 /* The reason of a node that may be fine, but follows one that is not. */
 static const char untried[] = "not tried";
 
 static const bz_model *source_of(const bz_translation *t) { return t->sketch->scope.model; }
 
-int bz_refuse(bz_translation *t, const char *format, ...) {
-    if (t->is_refused || bz_graph_failed(t->g))
-        return BZ_ABSENT;
-    t->is_refused = true;
-    bz_error line;
-    va_list arguments;
-    va_start(arguments, format);
-    bz_error_set_list(&line, BRAZE_UNSUPPORTED, format, arguments);
-    va_end(arguments);
-    bool stands_alone = strcmp(t->node->op, "input") == 0 && t->refusals.count < MOST_INPUTS_NAMED;
-    for (bz_refusal *r = t->refusals.items; r && !stands_alone && r < t->refusals.items + t->refusals.count; r++)
-        if (strcmp(r->first->op, t->node->op) == 0 && strcmp(r->reason, line.message) == 0) {
-            r->count++;
-            return BZ_ABSENT;
-        }
-    bz_refusal refusal = {bz_arena_copy(&t->storage.arena, t->node, sizeof *t->node, &t->g->error),
-                          bz_arena_copy(&t->storage.arena, line.message, strlen(line.message), &t->g->error), 1};
-    if (refusal.first && refusal.reason)
-        (void)bz_push(&t->refusals, &t->g->error, refusal);
-    return BZ_ABSENT;
-}
-
-int bz_refuse_guess(bz_translation *t) { return bz_refuse(t, "it needs sizes that only --shape can give"); }
-
-/* Such a value is written only when a node of the target reads it. */
-static bool needs_no_data(const bz_translation *t, int source) {
-    bz_sketched found = t->sketch->values[source];
-    return found.made ? found.made->dependence != BZ_ON_DATA && !found.free
-                      : source_of(t)->values[source].initializer && !found.is_data;
-}
-
-int bz_translated(bz_translation *t, int source) {
-    if (source == BZ_ABSENT || t->targets[source])
-        return source == BZ_ABSENT ? BZ_ABSENT : t->targets[source] - 1;
-    if (!needs_no_data(t, source)) /* its node was refused, but this one is still to be tried */
-        return t->refusals.count ? bz_emit(t, "refused", (bz_ids){0})
-                                 : bz_refuse(t, "it reads what has no counterpart");
-    const bz_source_value *value = &source_of(t)->values[source];
-    bz_value made = t->sketch->values[source].made;
-    if (made && !bz_is_constant(made))
-        return bz_write(t, made);
-    int id = made ? bz_emit_constant(t, value->name, made) : bz_emit_weight(t, value->name, value->initializer);
-    t->targets[source] = id + 1;
-    return id;
-}
-
-static int id_at(bz_ids ids, int index) { return index < ids.count ? ids.items[index] : BZ_ABSENT; }
-
-int bz_operand(bz_translation *t, int index) { return bz_translated(t, id_at(t->node->inputs, index)); }
-
-bz_value bz_constant_operand(bz_translation *t, int index) {
-    int id = id_at(t->node->inputs, index);
-    bz_value made = id != BZ_ABSENT && needs_no_data(t, id) ? t->sketch->values[id].made : NULL;
-    return made && bz_is_constant(made) ? made : NULL;
-}
-
 void bz_give(bz_translation *t, int index, int value) {
-    int source = id_at(t->node->outputs, index);
+    int source = bz_id_at(t->node->outputs, index);
     if (source == BZ_ABSENT || value == BZ_ABSENT || bz_graph_failed(t->g))
         return;
     t->targets[source] = value + 1;
@@ -124,7 +66,7 @@ static bool reads_strings(const bz_translation *t) {
 }
 
 static bool is_owed(const bz_translation *t, int source, bool even_if_unread) {
-    return source != BZ_ABSENT && !t->targets[source] && !needs_no_data(t, source) &&
+    return source != BZ_ABSENT && !t->targets[source] && !bz_needs_no_data(t, source) &&
            (even_if_unread || t->sketch->scope.facts[source].last_use >= 0);
 }
 

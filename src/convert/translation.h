@@ -71,26 +71,26 @@ struct bz_translation {
     int depth;
 };
 
+static inline int bz_id_at(bz_ids ids, int index) { return index < ids.count ? ids.items[index] : BZ_ABSENT; }
+
 /* translate.c */
 
 /* On success `target` has the selection in the dialect's operators. It lives as long as `t` and the sketch. When
  * something cannot be expressed, `refusals` lists it all and `err` says only that. */
 bool bz_translate(bz_translation *t, const bz_selection *selection, bz_model *target, bz_text *refusals, bz_error *err);
 void bz_translation_free(bz_translation *t);
-/* Notes why the node in hand cannot be expressed, and is BZ_ABSENT. */
-BZ_PRINTF(2) int bz_refuse(bz_translation *t, const char *format, ...);
-int bz_refuse_guess(bz_translation *t);
-/* The target's value for a source value, and for an input of the node in hand. BZ_ABSENT stays so. */
-int bz_translated(bz_translation *t, int source);
-int bz_operand(bz_translation *t, int index);
-/* Input `index` of the node in hand, if its elements are known for sure; else NULL. */
-bz_value bz_constant_operand(bz_translation *t, int index);
 void bz_give(bz_translation *t, int index, int value);
 /* Takes a subgraph's nodes in hand, one by one, and then their owner again. */
 void bz_translate_nodes(bz_translation *t, const bz_source_graph *graph);
 
-/* recurrent.c */
+/* scan.c */
 void bz_write_recurrence(bz_translation *t, bz_site *n);
+
+/* refusals.c */
+
+/* Notes why the node in hand cannot be expressed, and is BZ_ABSENT. */
+BZ_PRINTF(2) int bz_refuse(bz_translation *t, const char *format, ...);
+int bz_refuse_guess(bz_translation *t);
 
 /* emit.c */
 
@@ -118,7 +118,6 @@ int bz_emit_moved_axis(bz_translation *t, int x, int rank, int from, int to);
 int bz_emit_weight(bz_translation *t, const char *name, const bz_tensor *tensor);
 /* Computes a core value that needs no data. */
 int bz_emit_constant(bz_translation *t, const char *name, bz_value constant);
-int bz_emit_ints(bz_translation *t, bz_int_list values);
 /* Nodes go into a new graph until it ends. The first gives the outer one, and the last the new one, or NULL. Each of
  * its outputs must be the result of one of its own nodes. */
 bz_draft_graph *bz_begin_subgraph(bz_translation *t);
@@ -131,7 +130,15 @@ void bz_finish_target_graph(bz_translation *t);
 
 /* Writes a core value, with all that lies between it and the inputs of the node in hand. */
 int bz_write(bz_translation *t, bz_value v);
-/* The same with its last axis moved to second place, and the way back for a value of the target. */
+/* Such a value is written only when a node of the target reads it. */
+bool bz_needs_no_data(const bz_translation *t, int source);
+/* The target's value for a source value, and for an input of the node in hand. BZ_ABSENT stays so. */
+int bz_translated(bz_translation *t, int source);
+int bz_operand(bz_translation *t, int index);
+/* Input `index` of the node in hand, if its elements are known for sure; else NULL. */
+bz_value bz_constant_operand(bz_translation *t, int index);
+int bz_emit_ints(bz_translation *t, bz_int_list values);
+/* As bz_write, with its last axis moved to second place, and the way back for a value of the target. */
 int bz_write_channels_first(bz_translation *t, bz_value v);
 int bz_emit_channels_last(bz_translation *t, int x, int rank);
 /* `v` repeated to this shape. */

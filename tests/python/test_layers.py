@@ -106,6 +106,18 @@ def test_headers_form_no_circle(sources):
     assert circle_in(includes_of(sources)) is None
 
 
+@pytest.mark.parametrize("folder", ["convert", "backends/cuda", "backends/hip"])
+def test_files_call_in_no_circle(folder, sources):
+    """One engine's own files may call each other, so a folder inside counts as one."""
+    texts = {path: text for path, text in sources.items() if path.startswith(folder + "/") and path.endswith(".c")}
+    part = {path: path.removeprefix(folder).split("/")[1] for path in texts}
+    definition = re.compile(r"^(?!static|extern|typedef)\w[\w *]*?\b(bz_\w+)(?:\(|\[\] =| =)", re.MULTILINE)
+    homes = {name: part[path] for path, text in texts.items() for name in definition.findall(text)}
+    uses = [(part[path], name) for path, text in texts.items() for name in re.findall(r"\bbz_\w+", text)]
+    assert homes
+    assert circle_in((user, homes[name]) for user, name in uses if name in homes) is None
+
+
 def test_folders_form_no_circle(sources):
     """A file may include from the folders inside its own, as a table of their contents does."""
     edges = [
