@@ -1,6 +1,7 @@
 /* What a training step adds to the forward graph: the loss, its gradients and the optimiser's update. */
 #include "autodiff/autodiff.h"
 #include "lower/idioms.h"
+#include "lower/ops/common/adam.h"
 #include "train/ranks.h"
 
 #include <math.h>
@@ -13,10 +14,6 @@ static bz_value is_finite(bz_graph *g, bz_value x) {
 
 static bz_value factor(bz_graph *g, int which) { return bz_pick(g, g->inputs.items[g->inputs.count - 1], 0, which); }
 
-static bz_value averaged(bz_graph *g, bz_value average, bz_value sample, double decay) {
-    return bz_add(g, bz_times(g, average, decay), bz_times(g, sample, 1 - decay));
-}
-
 /* Replaces a weight, state[0], and the moments that follow it, provided that the step is sound. */
 static void optimise(bz_graph *g, const bz_training_settings *s, bz_value *state, bz_value gradient,
                      bz_value is_sound) {
@@ -28,10 +25,14 @@ static void optimise(bz_graph *g, const bz_training_settings *s, bz_value *state
         moments[0] = bz_add(g, state[1], bz_square(g, gradient));
         direction = bz_div(g, gradient, bz_plus(g, bz_unary(g, BZ_SQRT, moments[0]), s->epsilon));
     } else if (s->optimizer != BZ_SGD) {
-        moments[0] = averaged(g, state[1], gradient, s->beta1);
-        moments[1] = averaged(g, state[2], bz_square(g, gradient), s->beta2);
-        bz_value spread = bz_unary(g, BZ_SQRT, bz_mul(g, moments[1], factor(g, BZ_SECOND_CORRECTION)));
-        direction = bz_div(g, bz_mul(g, moments[0], factor(g, BZ_FIRST_CORRECTION)), bz_plus(g, spread, s->epsilon));
+        bz_adam adam = {s->beta1, s->beta2, s->epsilon, state[1], state[2]};
+        bz_adam_observe(g, &adam, gradient);
+        moments[0] = adam.mean;
+        moments[1] = adam.squares;
+        /* As in PyTorch, each average is corrected before epsilon is added. */
+        adam.mean = bz_mul(g, adam.mean, factor(g, BZ_FIRST_CORRECTION));
+        adam.squares = bz_mul(g, adam.squares, factor(g, BZ_SECOND_CORRECTION));
+        direction = bz_adam_direction(g, &adam);
     } else if (s->momentum > 0) {
         direction = moments[0] = bz_add(g, bz_times(g, state[1], s->momentum), gradient);
     }

@@ -162,9 +162,6 @@ static bool is_sound(const bz_problem *p, const bz_cudnn_candidate *c) {
 static void add_choice(bz_choices *choices, const bz_problem *p, const bz_cudnn_candidate *c) {
     const bz_cudnn_config *config = &c->config;
     char knobs[sizeof choices->items[0].label] = "";
-    for (int i = 0; i < choices->count; i++)
-        if (memcmp(choices->items[i].recipe, config, sizeof *config) == 0)
-            return;
     for (int i = 0; i < config->knob_count; i++)
         snprintf(knobs + strlen(knobs), sizeof knobs - strlen(knobs), " k%d=%" PRId64, config->knobs[i],
                  config->values[i]);

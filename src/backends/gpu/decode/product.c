@@ -41,9 +41,6 @@ static sizes measure(const bz_problem *p) {
 }
 
 static void offer(recipe r, bz_choices *choices) {
-    for (int i = 0; i < choices->count; i++)
-        if (memcmp(choices->items[i].recipe, &r, sizeof r) == 0)
-            return;
     bz_choices_add(choices, &r, sizeof r, "%d threads to %d column%s", r.team, r.columns, r.columns > 1 ? "s" : "");
 }
 

@@ -230,9 +230,6 @@ static void offer(const scheduler *s, bz_choices *choices) {
     static const char *const names[] = {"points", "register tiles", "shared tiles", "rows"};
     const bz_nest *nest = s->nest;
     bz_schedule plan = nest->phases || bz_nest_reduced_axes(nest) ? reduction(s) : transposition(s, points(s));
-    for (int k = 0; k < choices->count; k++)
-        if (!memcmp(choices->items[k].recipe, &plan, sizeof(plan)))
-            return;
     bool rows = plan.layout == BZ_LAYOUT_ROWS;
     bz_choices_add(choices, &plan, sizeof(plan), "%s, %d x %d each%s%s%s",
                    rows && plan.axis < nest->outer_count ? "columns" : names[plan.layout], plan.copies, plan.lanes,

@@ -1,5 +1,6 @@
 /* Caffe2's operators on single elements, their gradients, and the fills. */
 #include "lower/ops/caffe2/caffe2.h"
+#include "lower/ops/common/activation.h"
 
 #include <math.h>
 #include <string.h>
@@ -24,11 +25,12 @@ static void unary_gradient(bz_graph *g, bz_site *n) {
         bz_out(n, 0, bz_mul(g, dy, bz_mul(g, y, bz_one_minus(g, y))));
 }
 
-/* Also its gradient, which treats the last input as this treats the first. */
-static void leaky_relu(bz_graph *g, bz_site *n) {
-    bz_value sign = bz_in(n, 0), x = bz_in(n, n->node->inputs.count - 1);
-    bz_value leak = bz_times(g, x, bz_attribute_float(n, "alpha", 0.01F));
-    bz_out(n, 0, bz_select(g, bz_less(g, bz_like(g, sign, 0), sign), x, leak));
+static void leaky_relu(bz_graph *g, bz_site *n) { bz_out(n, 0, bz_leaky_relu_of(g, n, bz_in(n, 0))); }
+
+static void leaky_relu_gradient(bz_graph *g, bz_site *n) {
+    bz_value y = bz_in(n, 0), dy = bz_in(n, 1);
+    bz_value leak = bz_times(g, dy, bz_attribute_float(n, "alpha", 0.01F));
+    bz_out(n, 0, bz_select(g, bz_less(g, bz_like(g, y, 0), y), dy, leak));
 }
 
 static void clip(bz_graph *g, bz_site *n) {
@@ -232,7 +234,7 @@ static const bz_operator rows[] = {
     {"LE", 1, {2, 2}, binary, .variant = BZ_LESS_EQUAL},
     {"LT", 1, {2, 2}, binary, .variant = BZ_LESS},
     {"LeakyRelu", 1, {1, 1}, leaky_relu},
-    {"LeakyReluGradient", 1, {2, 2}, leaky_relu},
+    {"LeakyReluGradient", 1, {2, 2}, leaky_relu_gradient},
     {"Log", 1, {1, 1}, unary, .variant = BZ_LOG},
     {"MSRAFill", 1, {0, 1}, random_fill, .variant = MSRA, .random = true},
     {"Mul", 1, {2, 2}, binary, .variant = BZ_MUL},

@@ -1,5 +1,6 @@
 /* Caffe2's optimisers. */
 #include "lower/ops/caffe2/caffe2.h"
+#include "lower/ops/common/adam.h"
 
 static bz_value rate(bz_graph *g, bz_site *n, int index) {
     return bz_only_element(g, bz_in(n, index), "the learning rate");
@@ -31,22 +32,15 @@ static void adagrad(bz_graph *g, bz_site *n) {
     bz_out(n, 3, update);
 }
 
-static bz_value as_real(bz_graph *g, bz_value x) { return bz_cast(g, x, BRAZE_FLOAT64); }
-static bz_value power_of(bz_graph *g, double base, bz_value exponent) {
-    return bz_binary(g, BZ_POW, bz_real(g, BRAZE_FLOAT64, base), as_real(g, exponent));
-}
-
 static void adam(bz_graph *g, bz_site *n) {
-    double beta1 = bz_attribute_float(n, "beta1", 0.9F), beta2 = bz_attribute_float(n, "beta2", 0.999F);
-    bz_value gradient = bz_in(n, 3), t = bz_plus(g, bz_caffe2_iteration(g, n, 5), 1);
-    bz_value mean = mixed(g, bz_in(n, 1), beta1, gradient, 1 - beta1);
-    bz_value squares = mixed(g, bz_in(n, 2), beta2, bz_square(g, gradient), 1 - beta2);
-    bz_value correction =
-        bz_div(g, bz_unary(g, BZ_SQRT, bz_one_minus(g, power_of(g, beta2, t))), bz_one_minus(g, power_of(g, beta1, t)));
-    bz_value step = bz_mul(g, bz_cast(g, correction, mean->type), over_root(g, n, mean, squares));
+    bz_adam a = {bz_attribute_float(n, "beta1", 0.9F), bz_attribute_float(n, "beta2", 0.999F),
+                 bz_attribute_float(n, "epsilon", 1e-5F), bz_in(n, 1), bz_in(n, 2)};
+    bz_adam_observe(g, &a, bz_in(n, 3));
+    bz_value steps = bz_cast(g, bz_plus(g, bz_caffe2_iteration(g, n, 5), 1), BRAZE_FLOAT64);
+    bz_value step = bz_mul(g, bz_cast(g, bz_adam_correction(g, &a, steps), a.mean->type), bz_adam_direction(g, &a));
     bz_out(n, 0, bz_add(g, bz_in(n, 0), bz_mul(g, rate(g, n, 4), step)));
-    bz_out(n, 1, mean);
-    bz_out(n, 2, squares);
+    bz_out(n, 1, a.mean);
+    bz_out(n, 2, a.squares);
     bz_out(n, 3, step);
 }
 

@@ -48,6 +48,14 @@ const bz_named_activation *bz_find_activation(const char *name) {
     return NULL;
 }
 
+bz_value bz_leaky_relu(bz_graph *g, bz_value x, bz_value slope) {
+    return bz_select(g, bz_less(g, x, bz_like(g, x, 0)), bz_mul(g, x, slope), x);
+}
+
+bz_value bz_leaky_relu_of(bz_graph *g, bz_site *n, bz_value x) {
+    return bz_leaky_relu(g, x, bz_like(g, x, bz_attribute_float(n, "alpha", 0.01F)));
+}
+
 static bz_value exponential_unit(bz_graph *g, bz_value x, double alpha) {
     return bz_select(g, bz_less(g, x, bz_like(g, x, 0)), bz_times(g, bz_unary(g, BZ_EXPM1, x), alpha), x);
 }
@@ -60,11 +68,13 @@ bz_value bz_apply_activation(bz_graph *g, const bz_named_activation *a, bz_value
     case RELU: return bz_unary(g, BZ_RELU, x);
     case SOFTSIGN: return bz_div(g, x, bz_plus(g, bz_unary(g, BZ_ABS, x), 1));
     case SOFTPLUS: return bz_softplus(g, x);
-    case LEAKY_RELU: return bz_select(g, bz_less(g, x, zero), bz_times(g, x, a->alpha), x);
+    case LEAKY_RELU: return bz_leaky_relu(g, x, bz_like(g, x, a->alpha));
     case THRESHOLDED_RELU: return bz_where(g, bz_less(g, bz_like(g, x, a->alpha), x), x, 0);
     case ELU: return exponential_unit(g, x, a->alpha);
     case SELU: return bz_times(g, exponential_unit(g, x, a->alpha), a->beta);
-    case CELU: return bz_times(g, exponential_unit(g, bz_times(g, x, 1 / a->alpha), 1), a->alpha);
+    case CELU:
+        return bz_select(g, bz_less(g, x, zero),
+                         bz_times(g, bz_unary(g, BZ_EXPM1, bz_div(g, x, bz_like(g, x, a->alpha))), a->alpha), x);
     case PARAMETRIC_SOFTPLUS: return bz_times(g, bz_softplus(g, bz_times(g, x, a->beta)), a->alpha);
     case HARD_SWISH: return bz_unary(g, BZ_HARD_SWISH, x);
     case CLIP: return bz_clamp(g, x, bz_like(g, x, a->alpha), bz_like(g, x, a->beta));
@@ -73,4 +83,8 @@ bz_value bz_apply_activation(bz_graph *g, const bz_named_activation *a, bz_value
     case HARD_SIGMOID: break;
     }
     return bz_clamp(g, bz_plus(g, bz_times(g, x, a->alpha), a->beta), zero, bz_like(g, x, 1));
+}
+
+bz_value bz_activate(bz_graph *g, const char *name, bz_value x, double alpha, double beta) {
+    return bz_apply_activation(g, &(bz_named_activation){name, alpha, beta, bz_find_activation(name)->curve}, x);
 }

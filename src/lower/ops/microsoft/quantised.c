@@ -1,5 +1,6 @@
 /* The com.microsoft operators that onnxruntime's quantiser puts between QLinearConv and QLinearMatMul. Each is an
  * operation on reals between codes. */
+#include "lower/ops/common/activation.h"
 #include "lower/ops/common/quantise.h"
 #include "lower/ops/common/window.h"
 
@@ -27,10 +28,7 @@ static void binary(bz_graph *g, bz_site *n) {
 
 static void sigmoid(bz_graph *g, bz_site *n) { finish_unary(g, n, bz_unary(g, BZ_SIGMOID, real_in(g, n, 0))); }
 
-static void leaky_relu(bz_graph *g, bz_site *n) {
-    bz_value x = real_in(g, n, 0), below = bz_times(g, x, bz_attribute_float(n, "alpha", 0.01));
-    finish_unary(g, n, bz_select(g, bz_less(g, x, bz_like(g, x, 0)), below, x));
-}
+static void leaky_relu(bz_graph *g, bz_site *n) { finish_unary(g, n, bz_leaky_relu_of(g, n, real_in(g, n, 0))); }
 
 /* Before opset 13, the axes from `axis` on are one. */
 static void softmax(bz_graph *g, bz_site *n) {

@@ -1,5 +1,5 @@
 /* ONNX's activations that are formulas over the scalar functions. */
-#include "lower/idioms.h"
+#include "lower/ops/common/activation.h"
 
 /* Narrow floats are widened first, since these formulas lose accuracy when each of their steps is rounded. */
 static bz_value argument(bz_graph *g, bz_site *n) { return bz_widen(g, bz_in(n, 0)); }
@@ -9,47 +9,31 @@ static bz_value parameter(bz_graph *g, bz_site *n, bz_value x, const char *name,
     return bz_like(g, x, bz_attribute_float(n, name, otherwise));
 }
 
-static bz_value where_negative(bz_graph *g, bz_value x, bz_value replacement) {
-    return bz_select(g, bz_less(g, x, bz_like(g, x, 0)), replacement, x);
-}
-
-static void leaky_relu(bz_graph *g, bz_site *n) {
-    bz_value x = bz_in(n, 0);
-    bz_out(n, 0, where_negative(g, x, bz_mul(g, x, parameter(g, n, x, "alpha", 0.01F))));
-}
+static void leaky_relu(bz_graph *g, bz_site *n) { bz_out(n, 0, bz_leaky_relu_of(g, n, bz_in(n, 0))); }
 
 static void prelu(bz_graph *g, bz_site *n) {
     bz_value x = bz_in(n, 0), slope = bz_in(n, 1);
     if (n->node->opset < 7 && slope->shape.rank == 1 && x->shape.rank > 1)
         slope = bz_place_at(g, slope, 1, x->shape.rank); /* one for each channel */
-    bz_out(n, 0, where_negative(g, x, bz_mul(g, x, slope)));
+    bz_out(n, 0, bz_leaky_relu(g, x, slope));
 }
 
-static bz_value exponential_unit(bz_graph *g, bz_value x, bz_value alpha) {
-    return where_negative(g, x, bz_mul(g, bz_unary(g, BZ_EXPM1, x), alpha));
+static void activate(bz_graph *g, bz_site *n, double alpha, double beta) {
+    result(g, n, bz_activate(g, n->row->name, argument(g, n), alpha, beta));
 }
 
-static void elu(bz_graph *g, bz_site *n) {
-    bz_value x = argument(g, n);
-    result(g, n, exponential_unit(g, x, parameter(g, n, x, "alpha", 1)));
-}
+/* Elu, Celu and ThresholdedRelu. */
+static void with_alpha(bz_graph *g, bz_site *n) { activate(g, n, bz_attribute_float(n, "alpha", 1), 0); }
+static void softsign(bz_graph *g, bz_site *n) { activate(g, n, 0, 0); }
 
 static void selu(bz_graph *g, bz_site *n) {
     bool short_defaults = n->node->opset < 6;
-    bz_value x = argument(g, n), alpha = parameter(g, n, x, "alpha", short_defaults ? 1.6732F : 1.67326319F);
-    bz_value gamma = parameter(g, n, x, "gamma", short_defaults ? 1.0507F : 1.05070102F);
-    result(g, n, bz_mul(g, exponential_unit(g, x, alpha), gamma));
-}
-
-static void celu(bz_graph *g, bz_site *n) {
-    bz_value x = argument(g, n), alpha = parameter(g, n, x, "alpha", 1);
-    result(g, n, where_negative(g, x, bz_mul(g, bz_unary(g, BZ_EXPM1, bz_div(g, x, alpha)), alpha)));
+    activate(g, n, bz_attribute_float(n, "alpha", short_defaults ? 1.6732F : 1.67326319F),
+             bz_attribute_float(n, "gamma", short_defaults ? 1.0507F : 1.05070102F));
 }
 
 static void hard_sigmoid(bz_graph *g, bz_site *n) {
-    bz_value x = argument(g, n), scaled = bz_mul(g, x, parameter(g, n, x, "alpha", 0.2F));
-    bz_value line = bz_add(g, scaled, parameter(g, n, x, "beta", 0.5));
-    result(g, n, bz_clamp(g, line, bz_like(g, x, 0), bz_like(g, x, 1)));
+    activate(g, n, bz_attribute_float(n, "alpha", 0.2F), bz_attribute_float(n, "beta", 0.5));
 }
 
 static void softplus(bz_graph *g, bz_site *n) { result(g, n, bz_softplus(g, argument(g, n))); }
@@ -57,16 +41,6 @@ static void softplus(bz_graph *g, bz_site *n) { result(g, n, bz_softplus(g, argu
 static void mish(bz_graph *g, bz_site *n) {
     bz_value x = argument(g, n);
     result(g, n, bz_mul(g, x, bz_unary(g, BZ_TANH, bz_softplus(g, x))));
-}
-
-static void softsign(bz_graph *g, bz_site *n) {
-    bz_value x = argument(g, n);
-    result(g, n, bz_div(g, x, bz_add(g, bz_unary(g, BZ_ABS, x), bz_like(g, x, 1))));
-}
-
-static void thresholded_relu(bz_graph *g, bz_site *n) {
-    bz_value x = argument(g, n);
-    result(g, n, bz_select(g, bz_less(g, parameter(g, n, x, "alpha", 1), x), x, bz_like(g, x, 0)));
 }
 
 static void shrink(bz_graph *g, bz_site *n) {
@@ -101,8 +75,8 @@ static void swish(bz_graph *g, bz_site *n) {
 }
 
 static const bz_operator rows[] = {
-    {"Celu", 12, {1, 1}, celu},
-    {"Elu", 1, {1, 1}, elu},
+    {"Celu", 12, {1, 1}, with_alpha},
+    {"Elu", 1, {1, 1}, with_alpha},
     {"GeGLU", 29, {2, 2}, gelu},
     {"Gelu", 20, {1, 1}, gelu},
     {"HardSigmoid", 1, {1, 1}, hard_sigmoid},
@@ -115,7 +89,7 @@ static const bz_operator rows[] = {
     {"Softsign", 1, {1, 1}, softsign},
     {"SwiGLU", 28, {2, 2}, swish},
     {"Swish", 24, {1, 1}, swish},
-    {"ThresholdedRelu", 10, {1, 1}, thresholded_relu},
+    {"ThresholdedRelu", 10, {1, 1}, with_alpha},
 };
 
 const bz_family bz_onnx_activations = {"", rows, BZ_COUNT(rows)};

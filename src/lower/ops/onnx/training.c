@@ -1,6 +1,7 @@
 /* ONNX's losses, and the optimisers and the gradient of its training preview. */
 #include "lower/idioms.h"
 #include "lower/lowering.h"
+#include "lower/ops/common/adam.h"
 
 #include <string.h>
 
@@ -60,26 +61,16 @@ static void adagrad(bz_graph *g, bz_site *n, update *u) {
     u->x = bz_sub(g, u->x, bz_div(g, bz_mul(g, rate, u->gradient), root));
 }
 
-static bz_value decayed(bz_graph *g, bz_value average, bz_value sample, double decay) {
-    return bz_add(g, bz_times(g, average, decay), bz_times(g, sample, 1 - decay));
-}
-
-/* The weight that all samples so far have in a decaying average that began at zero. */
-static bz_value weight_so_far(bz_graph *g, bz_value steps, double decay) {
-    return bz_sub(g, bz_like(g, steps, 1), bz_binary(g, BZ_POW, bz_like(g, steps, decay), steps));
-}
-
 static bz_value is_first(bz_graph *g, const update *u) { return bz_at_most(g, u->steps, bz_like(g, u->steps, 0)); }
 
 static void adam(bz_graph *g, bz_site *n, update *u) {
-    double alpha = bz_attribute_float(n, "alpha", 0.9), beta = bz_attribute_float(n, "beta", 0.999);
-    u->moments[0] = decayed(g, u->moments[0], u->gradient, alpha);
-    u->moments[1] = decayed(g, u->moments[1], bz_square(g, u->gradient), beta);
-    bz_value root = bz_plus(g, bz_unary(g, BZ_SQRT, u->moments[1]), bz_attribute_float(n, "epsilon", 1e-6));
-    bz_value correction =
-        bz_div(g, bz_unary(g, BZ_SQRT, weight_so_far(g, u->steps, beta)), weight_so_far(g, u->steps, alpha));
-    bz_value rate = bz_select(g, is_first(g, u), u->rate, bz_mul(g, u->rate, correction));
-    u->x = bz_sub(g, u->x, bz_div(g, bz_mul(g, rate, u->moments[0]), root));
+    bz_adam a = {bz_attribute_float(n, "alpha", 0.9), bz_attribute_float(n, "beta", 0.999),
+                 bz_attribute_float(n, "epsilon", 1e-6), u->moments[0], u->moments[1]};
+    bz_adam_observe(g, &a, u->gradient);
+    u->moments[0] = a.mean;
+    u->moments[1] = a.squares;
+    bz_value rate = bz_select(g, is_first(g, u), u->rate, bz_mul(g, u->rate, bz_adam_correction(g, &a, u->steps)));
+    u->x = bz_sub(g, u->x, bz_mul(g, rate, bz_adam_direction(g, &a)));
     u->x = bz_times(g, u->x, 1 - bz_attribute_float(n, "norm_coefficient_post", 0));
 }
 
