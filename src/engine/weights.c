@@ -24,7 +24,7 @@ struct bz_weight_store {
     bz_mutex lock; /* recursive, since folding a product fetches its operands */
     bz_table forms;
     form idle; /* the head of a ring */
-    size_t bytes, idle_bytes, largest_hold, made;
+    size_t bytes, idle_bytes, largest_hold;
     void (*shed)(const void *owner);
     const void *owner;
     size_t unshed_bytes;
@@ -82,15 +82,12 @@ void bz_weight_store_destroy(bz_weight_store *store) {
     bz_free(store);
 }
 
-static size_t read_locked(bz_weight_store *store, const size_t *counter) {
+size_t bz_weight_store_bytes(bz_weight_store *store) {
     bz_lock(&store->lock);
-    size_t value = *counter;
+    size_t bytes = store->bytes;
     bz_unlock(&store->lock);
-    return value;
+    return bytes;
 }
-
-size_t bz_weight_store_bytes(bz_weight_store *store) { return read_locked(store, &store->bytes); }
-size_t bz_weight_store_made(bz_weight_store *store) { return read_locked(store, &store->made); }
 
 bz_weights *bz_weights_create(bz_weight_store *store, bz_error *err) {
     bz_weights *weights = bz_allocate(1, sizeof *weights, err);
@@ -173,7 +170,6 @@ static form *make(bz_build_env *env, bz_graph *g, bz_value constant, const bz_pa
         return NULL;
     }
     store->bytes += f->bytes;
-    store->made++;
     if (store->shed && (store->unshed_bytes += f->bytes) >= SHED_AFTER) {
         store->shed(store->owner);
         store->unshed_bytes = 0;

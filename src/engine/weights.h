@@ -31,9 +31,8 @@ bz_weight_store *bz_weight_store_create(bz_device *device, bz_folder *fold, void
 /* Has `shed` called after every few megabytes of new forms, so that their sources need not stay in memory too. */
 void bz_weight_store_on_growth(bz_weight_store *store, void (*shed)(const void *owner), const void *owner);
 void bz_weight_store_destroy(bz_weight_store *store);
-/* Bytes that the store holds now, and how many forms it has ever made. */
+/* Bytes that the store holds now. */
 size_t bz_weight_store_bytes(bz_weight_store *store);
-size_t bz_weight_store_made(bz_weight_store *store);
 bz_weights *bz_weights_create(bz_weight_store *store, bz_error *err);
 void bz_weights_release(bz_weights *weights);
 

@@ -72,8 +72,6 @@ typedef struct bz_nest {
 bool bz_nest_build(bz_nest *nest, bz_graph *g, const bz_view *inputs, int input_count, const bz_view *outputs,
                    int output_count, bz_error *err);
 void bz_nest_free(bz_nest *nest);
-/* One line for each instruction. */
-void bz_nest_print(const bz_nest *nest, bz_text *out);
 
 static inline unsigned bz_nest_reduced_axes(const bz_nest *nest) {
     return (1U << nest->axis_count) - (1U << nest->outer_count);
