@@ -2,6 +2,7 @@
  *
  * A task takes some columns of one group, and goes through its pixels a chunk at a time, packing both operands. Where
  * that leaves threads idle, the pixels are divided too, and the partial sums are added in a fixed order. */
+#include "backends/cpu/simd/costs.h"
 #include "backends/cpu/simd/gradients.h"
 #include "backends/cpu/simd/product.h"
 
@@ -47,7 +48,7 @@ static bool accepts(const bz_simd *k, bz_error *err) {
 static double cost(const bz_simd *k) {
     bz_tensor dy = bz_simd_example(k, &k->p->inputs[0]), x = bz_simd_example(k, &k->p->inputs[1]);
     job j = describe(k, &dy, &x);
-    return (double)j.pixels * (double)j.size / (double)(2 * k->products->lanes);
+    return (double)j.pixels * (double)j.size / (double)(BZ_FMA_UNITS * k->products->lanes);
 }
 
 static bool prepare(bz_simd *k, bz_build_env *env, bz_error *err) {

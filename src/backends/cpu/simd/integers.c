@@ -1,4 +1,5 @@
 /* Exact products, convolutions and maxima of 8-bit integers. */
+#include "backends/cpu/simd/costs.h"
 #include "backends/cpu/simd/words.h"
 
 #include <stdlib.h>
@@ -109,10 +110,9 @@ static bool accepts_corrected(const bz_simd *k, bz_error *err) {
     return multiplies_bytes(k) || bz_decline(err, "it needs AVX2, and uint8 by int8");
 }
 
-/* Correction is quick while most codes are small, as they are when their zero point is 0. */
 static double corrected_cost(const bz_simd *k) {
     const bz_rescaling *r = k->p->epilogue.rescaling;
-    return bz_pairs_cost(k) * (r && !r->offsets ? 0.9 : 2);
+    return bz_pairs_cost(k) * (r && !r->offsets ? BZ_CORRECTED_SMALL_CODES : BZ_CORRECTED_LARGE_CODES);
 }
 
 static bool accepts_any(const bz_simd *k, bz_error *err) { return (void)k, (void)err, true; }

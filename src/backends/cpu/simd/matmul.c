@@ -1,4 +1,5 @@
 /* Matrix products. */
+#include "backends/cpu/simd/costs.h"
 #include "backends/cpu/simd/product.h"
 
 static void pack(const void *form, const bz_tensor *source, void *packed, bz_pool *pool) {
@@ -20,8 +21,8 @@ static double packed_cost(const bz_simd *k) {
     bz_tensor b = bz_simd_example(k, &k->p->inputs[1]);
     double rows, floats = floats_of_b(k, &rows), columns = (double)bz_max(b.dims[b.rank - 1], 1);
     double waste = (double)bz_round_up((int64_t)columns, k->products->lanes) / columns;
-    double packing = bz_is_constant(k->p->inputs[1].value) ? 0 : 4 * (double)bz_tensor_count(&b);
-    return (packing + 0.5 * rows * floats) * waste / (double)k->products->lanes;
+    double packing = bz_is_constant(k->p->inputs[1].value) ? 0 : BZ_PACKING_CYCLES * (double)bz_tensor_count(&b);
+    return (packing + rows * floats / BZ_FMA_UNITS) * waste / (double)k->products->lanes;
 }
 
 static bool prepare(bz_simd *k, bz_build_env *env, bz_error *err) {
@@ -72,12 +73,12 @@ static bool accepts_rows(const bz_simd *k, bz_error *err) {
 }
 
 static double rows_cost(const bz_simd *k) {
-    enum { ROW_CYCLES = 30, SUM_CYCLES = 4 };
+    enum { ROW_CYCLES = 30, SUM_CYCLES = 4 }; /* to begin a row, and to add up the lanes of one result */
     bz_tensor b = bz_simd_example(k, &k->p->inputs[1]);
     double rows, floats = floats_of_b(k, &rows), lanes = (double)k->products->lanes;
     double depth = (double)b.dims[b.rank - 2], columns = (double)b.dims[b.rank - 1];
     double ends = bz_simd_runs_along(&k->p->inputs[1], -2) ? columns * SUM_CYCLES : depth;
-    return rows * (ROW_CYCLES + ends + 2 * floats / lanes);
+    return rows * (ROW_CYCLES + ends + BZ_UNPACKED_CYCLES * floats / lanes);
 }
 
 typedef struct rows_job {

@@ -3,6 +3,7 @@
  * The left operand is never copied. A block of it stays in the second-level cache while panels of the packed right
  * operand pass by, each prefetched while the one before is in use: at batch 1, weights come from memory every time. */
 #include "backends/cpu/simd/product.h"
+#include "backends/cpu/simd/costs.h"
 
 #include <math.h>
 
@@ -78,15 +79,16 @@ typedef struct grid {
 
 static double arithmetic_cycles(const bz_product_kernels *kernels, double rows, double depth, double columns) {
     enum { STORE_DEPTH = 8 }; /* storing a result takes as long as so many of its terms */
-    return rows * (depth + STORE_DEPTH) * columns / (double)(2 * kernels->lanes);
+    return rows * (depth + STORE_DEPTH) * columns / (double)(BZ_FMA_UNITS * kernels->lanes);
 }
 
-/* The slowest thread's time. Weights are prefetched, so fetching them mostly overlaps the arithmetic. */
+/* The slowest thread's time. */
 static double grid_cycles(const bz_simd *k, const grid *g, int64_t threads) {
     double rows = (double)bz_ceil_div(g->rows, g->row_parts), depth = (double)g->depth;
     double columns = (double)(bz_ceil_div(g->strips, g->column_parts) * k->products->strip);
     double arithmetic = arithmetic_cycles(k->products, rows, depth, columns), weights = depth * columns * fetch_cycles;
-    double task = fmax(arithmetic, weights) + 0.25 * fmin(arithmetic, weights) + 0.5 * rows * depth * fetch_cycles;
+    double task = fmax(arithmetic, weights) + BZ_UNHIDDEN_SHARE * fmin(arithmetic, weights) +
+                  BZ_ROW_FETCH_SHARE * rows * depth * fetch_cycles;
     return task * (double)bz_ceil_div(g->count * g->row_parts * g->column_parts, threads);
 }
 

@@ -7,6 +7,7 @@
  * Otherwise the stages are loops of their own, and threads divide the weights.
  *
  * Windows of floats that winograd_guard.h does not find safe are left out of the last stage, and convolved directly. */
+#include "backends/cpu/simd/costs.h"
 #include "backends/cpu/simd/winograd_packing.h"
 
 #include <math.h>
@@ -111,12 +112,12 @@ static bool needs_stages(const job *j) {
 
 static double cost(const bz_simd *k) {
     job j = describe_at(k, bz_simd_example);
-    /* Cycles for a vector of one point: transformed tiles that pass between threads are slower to reach. */
-    double transform = needs_stages(&j) ? 8 : 4, vectors = (double)j.points / (double)k->products->lanes / k->threads;
+    double transform = needs_stages(&j) ? BZ_STAGED_TRANSFORM_CYCLES : BZ_TRANSFORM_CYCLES;
+    double vectors = (double)j.points / (double)k->products->lanes / k->threads;
     double cycles = bz_product_cost(k, j.points, j.tiles, j.depth, j.columns) +
                     transform * vectors * (double)j.tiles * (double)(j.depth + j.columns);
     if (!bz_is_constant(k->p->inputs[1].value))
-        cycles += 8 * vectors * (double)j.depth * (double)j.columns;
+        cycles += BZ_WEIGHT_TRANSFORM_CYCLES * vectors * (double)j.depth * (double)j.columns;
     return cycles;
 }
 

@@ -7,6 +7,7 @@
  * The transforms mix pixels that a tap does not pair, so one more product, of the tiles' peaks, gives the size of each
  * sum's error. Sums whose own terms are not far larger are computed directly. If there are many, or any is not finite,
  * or the operands are counts, the direct method does the whole job. */
+#include "backends/cpu/simd/costs.h"
 #include "backends/cpu/simd/gradients.h"
 #include "backends/cpu/simd/product.h"
 
@@ -70,7 +71,7 @@ static double cost(const bz_simd *k) {
     job j = describe(k, &dy, &x);
     double pairs = (double)j.inputs * (double)j.outputs;
     double transformed = (double)(j.inputs * j.output_blocks + j.outputs * j.input_blocks);
-    return PRODUCTS * ((double)j.tiles * (pairs / 2 + TRANSFORM * transformed) + TRANSFORM * pairs) /
+    return PRODUCTS * ((double)j.tiles * (pairs / BZ_FMA_UNITS + TRANSFORM * transformed) + TRANSFORM * pairs) /
            (double)k->products->lanes;
 }
 

@@ -10,6 +10,9 @@ enum {
     LARGEST_TILE = 8192, /* a reduction that fits this is still in the second cache when it is read again */
 };
 
+/* A scattered store costs more than a scattered load. */
+static const double store_weight = 1.5;
+
 /* An extent's example may be small by chance. */
 static int64_t likely_size(const bz_nest *nest, int axis) {
     bz_dim size = nest->sizes[axis];
@@ -26,7 +29,7 @@ static double contiguous_traffic(const bz_nest *nest, int axis, unsigned others)
         if ((i->opcode != BZ_DO_LOAD && i->opcode != BZ_DO_STORE) || (i->varies & others) != others ||
             !bz_nest_stride(nest, i->arguments[0], axis, nest->graph->variables.example, &stride) || llabs(stride) != 1)
             continue;
-        double elements = i->opcode == BZ_DO_STORE ? 1.5 : 1; /* a scattered store costs more than a scattered load */
+        double elements = i->opcode == BZ_DO_STORE ? store_weight : 1;
         for (int k = 0; k < nest->axis_count; k++)
             elements *= i->varies >> k & 1 ? (double)likely_size(nest, k) : 1;
         traffic += elements;

@@ -18,6 +18,24 @@ enum {
     OFFERED = 8,
 };
 
+/* The cost model. An SM has four schedulers, and their cache gives a word to each thread of a warp in a cycle. */
+enum {
+    SCHEDULERS = 4,
+    FEW_WARPS = 4, /* to a scheduler. Fewer cannot hide each other's latency, so each needs more loads in flight. */
+    PRELOADED_WITH_FEW = 100,
+    PRELOADED_WITH_MANY = 36, /* weights that a thread loads before it waits */
+    AHEAD_WITH_FEW = 128,
+    AHEAD_WITH_MANY = 48, /* registers for rows that are loaded ahead */
+    ADDRESS_REGISTERS = 16,
+    SETUP_INSTRUCTIONS = 60, /* in each thread */
+    RESULT_INSTRUCTIONS = 3, /* for each result, beside its products */
+    LOAD_INSTRUCTIONS = 2,   /* for each load, beside its words */
+    UNHIDDEN_PART = 4,       /* one part in so many of the shorter of issue and cache time adds to the longer */
+    LATE_WEIGHT_CYCLES = 10, /* for each weight that is not preloaded; fitted on an H200 */
+};
+/* Cycles for each instruction of the last warp, which nothing hides. */
+static const double tail_cycles = 1.5;
+
 typedef struct tile {
     int lanes, height, width;
     int preload; /* all weights are loaded while the kernel before still runs */
@@ -68,24 +86,26 @@ static candidate estimate(const bz_problem *p, const bz_gpu_properties *gpu, til
     int64_t size = bz_dtype_size(p->anchor->type), words = bz_ceil_div(t.lanes * size, 4), taps = h.kernel * w.kernel;
     int64_t rows = bz_min(span_of(&h, t.height), t.height * h.kernel);
     int64_t columns = bz_min(span_of(&w, t.width), t.width * w.kernel), results = (int64_t)t.height * t.width * t.lanes;
-    double waves =
-        (double)thread_count(p, t, bz_dim_example) / (4.0 * gpu->wave * gpu->processors); /* for each scheduler */
-    t.preload = taps * t.lanes <= (waves < 4 ? 100 : 36) || h.stride > 1 || h.dilation > 1;
+    double waves = (double)thread_count(p, t, bz_dim_example) /
+                   ((double)SCHEDULERS * gpu->wave * gpu->processors); /* for each scheduler */
+    t.preload = taps * t.lanes <= (waves < FEW_WARPS ? PRELOADED_WITH_FEW : PRELOADED_WITH_MANY) || h.stride > 1 ||
+                h.dilation > 1;
     int64_t live_weights = (t.preload ? h.kernel : bz_min(h.kernel, t.height + 1)) * w.kernel * t.lanes;
-    int64_t spare = MOST_REGISTERS - 16 - results - live_weights - w.kernel * t.lanes;
-    t.ahead = (int)bz_min(bz_min(spare, waves < 4 ? 128 : 48) / (columns * words), rows) - 1;
+    int64_t spare = MOST_REGISTERS - ADDRESS_REGISTERS - results - live_weights - w.kernel * t.lanes;
+    t.ahead =
+        (int)bz_min(bz_min(spare, waves < FEW_WARPS ? AHEAD_WITH_FEW : AHEAD_WITH_MANY) / (columns * words), rows) - 1;
     bool smallest = results == 1;
     int64_t unpacking = size == 4 ? 0 : t.lanes == 1 ? 3 : t.lanes;
     if (!smallest && (t.ahead < (rows > 1) || results * taps > MOST_PRODUCTS))
         return (candidate){t, 0};
     t.ahead = (int)bz_max(t.ahead, 0);
     double loads = (double)(rows * columns), weight_loads = (double)(taps * bz_ceil_div(t.lanes, 4));
-    double instructions = (double)(results * (taps + 3)) + loads * (double)(2 + words + unpacking) + weight_loads + 60;
-    /* Four schedulers share a cache that gives one word to each thread of a wave in a cycle. */
-    double cache = 4 * (loads * (double)(words + 1) + (double)(taps * t.lanes));
-    double busy = instructions > cache ? instructions + cache / 4 : cache + instructions / 4;
-    double waiting_for_weights = t.preload ? 0 : 10.0 * (double)(taps * t.lanes); /* fitted on an H200 */
-    return (candidate){t, (busy + waiting_for_weights) * waves + 1.5 * instructions};
+    double instructions = (double)(results * (taps + RESULT_INSTRUCTIONS)) +
+                          loads * (double)(LOAD_INSTRUCTIONS + words + unpacking) + weight_loads + SETUP_INSTRUCTIONS;
+    double cache = SCHEDULERS * (loads * (double)(words + 1) + (double)(taps * t.lanes));
+    double busy = instructions > cache ? instructions + cache / UNHIDDEN_PART : cache + instructions / UNHIDDEN_PART;
+    double waiting_for_weights = t.preload ? 0 : LATE_WEIGHT_CYCLES * (double)(taps * t.lanes);
+    return (candidate){t, (busy + waiting_for_weights) * waves + tail_cycles * instructions};
 }
 
 static int by_cost(const void *a, const void *b) {
