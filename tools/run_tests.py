@@ -1,4 +1,5 @@
-"""Runs the C and the Python tests of a finished build, and ends with one line that counts every case."""
+"""Runs the C and the Python tests of a finished build, lists the skips by reason, and ends with one line that counts
+every case."""
 
 import argparse
 import os
@@ -18,6 +19,7 @@ BUILD = Path(os.environ.get("BRAZE_BUILD") or ROOT / "build")
 CORES = len(os.sched_getaffinity(0))
 MOST_WORKERS = 8  # each has its own context on a GPU
 CMOCKA_OUTCOMES = {"OK": "passed", "FAILED": "failed", "SKIPPED": "skipped"}
+BECAUSE = "skipped: "  # a skip is also counted under this and its reason. skip_because in C prints the same.
 
 
 def outcome_of(case: ElementTree.Element) -> str:
@@ -26,8 +28,14 @@ def outcome_of(case: ElementTree.Element) -> str:
     return "passed" if case.find("skipped") is None else "skipped"
 
 
+def skip_reason(reason: str | None) -> str:
+    return BECAUSE + (reason or "no reason given").strip().partition("\n")[0]
+
+
 def python_outcomes(case: ElementTree.Element) -> Iterator[str]:
-    yield outcome_of(case)
+    yield (outcome := outcome_of(case))
+    if outcome == "skipped" and (skip := case.find("skipped")) is not None:
+        yield skip_reason("expected to fail" if skip.get("type") == "pytest.xfail" else skip.get("message"))
 
 
 def c_outcomes(program: ElementTree.Element) -> Iterator[str]:
@@ -36,10 +44,13 @@ def c_outcomes(program: ElementTree.Element) -> Iterator[str]:
     for text in re.split(r"\[ RUN +\]", program.findtext("system-out") or "")[1:]:
         end = re.search(r"\[ +(OK|FAILED|SKIPPED) +\]", text)
         outcomes.append(CMOCKA_OUTCOMES[end[1]] if end else "failed")
+        if outcomes[-1] == "skipped":
+            reason = re.search(f"^{BECAUSE}(.+)", text, re.MULTILINE)
+            outcomes.append(skip_reason(reason[1] if reason else None))
     yield from outcomes
     whole = outcome_of(program)
     if not outcomes or (whole == "failed" and "failed" not in outcomes):
-        yield whole
+        yield from python_outcomes(program)
 
 
 @dataclass(frozen=True)
@@ -166,11 +177,16 @@ SUITES: dict[str, list[Suite | Sanitized]] = {
 }
 
 
+def summary(counts: Counter[str]) -> str:
+    reasons = [f"{count:6} {reason}" for reason, count in counts.most_common() if reason.startswith(BECAUSE)]
+    return "\n".join([*reasons, f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped"])
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("set", choices=SUITES)
     counts = sum((suite.run() for suite in SUITES[parser.parse_args().set]), Counter[str]())
-    print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
+    print(summary(counts))
     return int(counts["failed"] > 0)
 
 

@@ -12,6 +12,9 @@
 
 #include <cmocka.h>
 
+/* cmocka's skip takes no reason, so one is printed before it, for tools/run_tests.py to count. */
+#define skip_because(...) (print_message("skipped: " __VA_ARGS__), print_message("\n"), skip())
+
 /* Adds inputs, nodes and outputs to an empty graph. It is called several times, and may add variables. */
 typedef void test_builder(bz_graph *g, const void *argument);
 

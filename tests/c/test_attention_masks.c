@@ -94,7 +94,7 @@ static void on_tensor_cores(void **state) {
     (void)state;
     bz_device *gpu = test_device("gpu");
     if (bz_gpu_properties_of(gpu)->capability < 80)
-        skip();
+        skip_because("it needs compute capability 8.0");
     assert_int_equal(check(gpu, "flash", BRAZE_FLOAT16), BZ_COUNT(cases));
     assert_int_equal(check(gpu, "flash", BRAZE_BFLOAT16), BZ_COUNT(cases));
     assert_int_equal(check(gpu, "flash", BRAZE_FLOAT32), BZ_COUNT(cases));

@@ -174,7 +174,7 @@ static void waves_and_blocks_cooperate(void **state) {
 static void the_stand_in_exposes_planted_bugs(void **state) {
     (void)state;
     if (!strstr(test_device("gpu")->description, "stand-in"))
-        skip();
+        skip_because("it needs the stand-in GPU");
     fixture f = begin(COUNT * sizeof(uint32_t));
     uint32_t wave = (uint32_t)bz_gpu_properties_of(f.device)->wave;
     must(launch(&f, kernel(&f, REVERSAL("")), 9));

@@ -39,7 +39,7 @@ static void build_with_nans(bz_graph *g, const void *function) {
 static void activations_pass_nan(void **state) {
     (void)state;
     if (!bz_onednn_library()->handle)
-        skip();
+        skip_because("oneDNN was not found");
     static const bz_function functions[] = {BZ_RELU,       BZ_SIGMOID, BZ_TANH,     BZ_SILU,
                                             BZ_HARD_SWISH, BZ_GELU,    BZ_GELU_TANH};
     for (const bz_function *f = functions; f < functions + BZ_COUNT(functions); f++)
@@ -49,7 +49,7 @@ static void activations_pass_nan(void **state) {
 static void cases_match(void **state) {
     (void)state;
     if (!bz_onednn_library()->handle)
-        skip();
+        skip_because("oneDNN was not found");
     for (size_t i = 0; i < BZ_COUNT(cases); i++)
         test_claimed(test_device("cpu"), &(test_case){cases[i].name, build, &cases[i], "onednn"});
 }

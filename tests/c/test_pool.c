@@ -113,7 +113,7 @@ static void idle_workers_sleep_and_wake_again(void **state) {
 
 static void a_child_of_fork_gets_workers_of_its_own(void **state) {
 #ifdef __SANITIZE_THREAD__
-    skip(); /* ThreadSanitizer cannot follow threads that start after a fork */
+    skip_because("ThreadSanitizer cannot follow threads that start after a fork");
 #endif
     assert_true(workers_attend_with_signals_blocked(*state));
     pid_t child = fork();

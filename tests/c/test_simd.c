@@ -227,7 +227,7 @@ static void check_bfloats(const char *name, test_builder *build, const void *arg
 static void bfloat_products_match(void **state) {
     (void)state;
     if (!bz_processor_info()->has_bfloat_dots)
-        skip();
+        skip_because("the processor has no bfloat16 products");
     for (const matmul_case *c = matmuls; c < matmuls + BZ_COUNT(matmuls); c++)
         check_bfloats(c->name, build_matmul, c, &c->epilogue);
     for (const window_case *c = convolutions; c < convolutions + BZ_COUNT(convolutions); c++)

@@ -13,7 +13,7 @@ static bz_device *device_for(bool is_float16) {
     bz_device *device = test_device(getenv("TEST_TARGET") ? "gpu" : "cuda");
     const bz_gpu_properties *gpu = bz_gpu_properties_of(device);
     if (!gpu->has_mma || (!is_float16 && gpu->capability < 80))
-        skip();
+        skip_because("the GPU has no tensor cores for this type");
     return device;
 }
 

@@ -17,7 +17,7 @@ static inline const char *test_vendor_engine(const bz_device *device, test_libra
                     {{"rocblas", bz_rocblas_library}, {"miopen", bz_miopen_library}}};
     bool is_amd = device->location.kind == BZ_MEMORY_HIP;
     if (!rows[is_amd][kind].library()->handle)
-        skip();
+        skip_because("the vendor's library was not found");
     return rows[is_amd][kind].engine;
 }
 

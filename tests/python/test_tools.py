@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-CASES = "[ RUN      ] a\n[       OK ] a\n[ RUN      ] b\n[  SKIPPED ] b\n"
+CASES = "[ RUN      ] a\n[       OK ] a\n[ RUN      ] b\nskipped: no GPU\n[  SKIPPED ] b\n"
 FAILURE = "[ RUN      ] c\n[  ERROR   ] why\n[  FAILED  ] c\n[  FAILED  ] 1 test(s), listed below:\n[  FAILED  ] c\n"
 
 
@@ -31,7 +31,20 @@ def runner(root):
 def test_counts_a_c_program(output, status, counts, runner, tmp_path):
     (tmp_path / "output").write_text(output)
     (tmp_path / "CTestTestfile.cmake").write_text(f'add_test(program sh -c "cat output; exit {status}")')
-    assert runner["c_suite"]("C", tmp_path).run() == counts
+    reasons = {"skipped: no GPU": counts["skipped"]} if "skipped" in counts else {}
+    assert runner["c_suite"]("C", tmp_path).run() == counts | reasons
+
+
+def test_the_summary_gives_skips_by_reason(runner, tmp_path):
+    skips = [f"def test_{i}(): pytest.skip({reason!r})" for i, reason in enumerate(["no MPI", "no GPU", "no GPU"])]
+    (tmp_path / "test_skips.py").write_text("\n".join(["import pytest", "def test_passes(): assert pytest", *skips]))
+    command = [sys.executable, "-m", "pytest", tmp_path, "--junitxml"]
+    counts = runner["Suite"]("Python", command, runner["python_outcomes"]).run()
+    assert runner["summary"](counts).splitlines() == [
+        "     2 skipped: no GPU",
+        "     1 skipped: no MPI",
+        "1 passed, 0 failed, 3 skipped",
+    ]
 
 
 def test_a_runner_that_dies_or_finds_nothing_is_a_failure(runner, tmp_path):
