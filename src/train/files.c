@@ -132,35 +132,59 @@ static bool read_checkpoint(const braze_trainer *trainer, const char *path, bz_b
     return done || bz_fail_in(err, "%s", path);
 }
 
-static bool restore(braze_trainer *trainer, const bz_bundle *file, bz_progress progress, bz_error *err) {
-    bool done = true;
-    for (size_t i = 0; done && i < trainer->state.count; i++) {
-        const bz_state *state = &trainer->state.items[i];
-        const bz_tensor *found;
-        done = find_state(trainer, state, file, true, &found, err) &&
-               (found ? bz_write_state(trainer, state, found, err) : bz_reset_state(trainer, state, err));
+/* Whatever may fail without harm is done before the first weight changes. */
+typedef struct loading {
+    const bz_tensor **tensors; /* by value number and moment: the file's, or NULL */
+    void *staging;
+} loading;
+
+static size_t place_of(const bz_state *state) {
+    return (size_t)state->source * (1 + BZ_MOST_MOMENTS) + (size_t)state->moment;
+}
+
+static bool prepare(const braze_trainer *trainer, const bz_bundle *file, loading *l, bz_error *err) {
+    const bz_model *source = trainer->context->model->source;
+    int64_t largest = 0;
+    l->tensors = bz_allocate(place_of(&(bz_state){source->value_count}), sizeof(bz_tensor *), err);
+    bool done = l->tensors != NULL;
+    for (size_t i = 0; done && i < trainer->candidates.count; i++) {
+        const bz_candidate *c = &trainer->candidates.items[i];
+        for (bz_state state = {c->source}; done && state.moment < bz_state_count(trainer, c); state.moment++)
+            done = find_state(trainer, &state, file, true, &l->tensors[place_of(&state)], err);
+        largest = bz_max(largest, bz_tensor_count(source->values[c->source].initializer));
     }
-    if (done)
-        trainer->progress = progress;
-    return done && bz_settle(trainer->context, err);
+    return done && bz_make_staging(trainer, largest, &l->staging, err);
+}
+
+static bool restore(braze_trainer *trainer, const loading *l, bz_progress progress, bz_error *err) {
+    for (size_t i = 0; i < trainer->state.count; i++) {
+        const bz_state *state = &trainer->state.items[i];
+        if (!bz_write_state(trainer, state, l->tensors[place_of(state)], l->staging, err))
+            return false;
+    }
+    trainer->progress = progress;
+    return bz_settle(trainer->context, err);
 }
 
 /* A run goes on as it began, so the checkpoint has a say in what is trained. Rank 0 tells the others. */
 bool bz_trainer_load_checkpoint(braze_trainer *trainer, const char *path, bz_error *err) {
     bz_bundle file = {0};
     bz_progress progress = {0};
+    loading l = {0};
     bool *resumed = bz_allocate(trainer->candidates.count, sizeof *resumed, err);
-    bool done = resumed && (!bz_is_first_rank() || read_checkpoint(trainer, path, &file, &progress, resumed, err));
+    bool done = resumed && (!bz_is_first_rank() || (read_checkpoint(trainer, path, &file, &progress, resumed, err) &&
+                                                    prepare(trainer, &file, &l, err)));
     if (bz_launched_ranks().count > 1)
         done = bz_ranks_agree(done, err) && bz_ranks_broadcast(resumed, trainer->candidates.count, 0, err);
     if (done) {
         bool has_begun = bz_arrange_state(trainer, resumed, err);
-        done =
-            bz_share_state(trainer, has_begun && (!bz_is_first_rank() || restore(trainer, &file, progress, err)), err);
+        done = bz_share_state(trainer, has_begun && (!bz_is_first_rank() || restore(trainer, &l, progress, err)), err);
         if (has_begun) /* half a checkpoint must not be trained on or saved, and a whole one mends that */
             trainer->context->standing = done ? BZ_STATE_SOUND : BZ_WEIGHTS_LOST;
     }
     bz_free(resumed);
+    bz_free((void *)l.tensors);
+    bz_free(l.staging);
     bz_bundle_free(&file);
     return done;
 }

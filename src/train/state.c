@@ -220,35 +220,43 @@ braze_value *bz_read_state(braze_trainer *trainer, const bz_state *state, braze_
     return copy;
 }
 
-static bool upload(braze_trainer *trainer, const bz_state *state, braze_value *host, bz_error *err) {
+bool bz_make_staging(const braze_trainer *trainer, int64_t elements, void **staging, bz_error *err) {
+    return bz_device_is_host(trainer->context->model->device) ||
+           (*staging = bz_allocate((size_t)elements, (size_t)bz_dtype_size(trainer->real), err)) != NULL;
+}
+
+bool bz_write_state(braze_trainer *trainer, const bz_state *state, const bz_tensor *tensor, void *staging,
+                    bz_error *err) {
     braze_context *context = trainer->context;
     bz_device *device = context->model->device;
-    size_t bytes = host ? bz_tensor_bytes(&host->tensor) : 0;
+    bz_tensor host = state->value->tensor;
+    size_t bytes = bz_tensor_bytes(&host);
+    if (!bytes)
+        return true;
+    host.data = staging ? staging : host.data;
+    if (tensor || !state->moment) {
+        bz_tensor view = as_kept(state, tensor ? tensor : context->model->source->values[state->source].initializer);
+        bz_evaluate_copy(&host, &view);
+    } else {
+        memset(host.data, 0, bytes);
+    }
+    bool done = !staging;
     context->is_busy = true;
-    bool done = host && bz_device_enter(device, err) &&
-                (!bytes || device->calls->copy(context->stream, state->value->tensor.data, host->tensor.data, bytes,
-                                               BZ_HOST_TO_DEVICE, err));
-    bz_value_release(host);
+    for (int tries = 0; !done && tries < 2; tries++)
+        done = bz_device_enter(device, err) &&
+               device->calls->copy(context->stream, state->value->tensor.data, staging, bytes, BZ_HOST_TO_DEVICE, err);
     return done;
-}
-
-bool bz_write_state(braze_trainer *trainer, const bz_state *state, const bz_tensor *tensor, bz_error *err) {
-    bz_tensor view = as_kept(state, tensor);
-    return upload(trainer, state, bz_converted(&view, trainer->real, err), err);
-}
-
-bool bz_reset_state(braze_trainer *trainer, const bz_state *state, bz_error *err) {
-    const bz_tensor *stored = trainer->context->model->source->values[state->source].initializer;
-    const bz_tensor *like = &state->value->tensor;
-    return state->moment ? upload(trainer, state, bz_value_create(like->type, like->rank, like->dims, err), err)
-                         : bz_write_state(trainer, state, stored, err);
 }
 
 static bool create_value(braze_trainer *trainer, bz_state *state, bz_error *err) {
     const bz_tensor *stored = trainer->context->model->source->values[state->source].initializer;
     bz_tensor like = bz_tensor_dense(trainer->real, stored->rank, as_kept(state, stored).dims, NULL);
-    return (state->value = bz_buffers_take(trainer->context->buffers, &like, 0, err)) &&
-           bz_reset_state(trainer, state, err);
+    void *staging = NULL;
+    bool done = (state->value = bz_buffers_take(trainer->context->buffers, &like, 0, err)) &&
+                bz_make_staging(trainer, bz_tensor_count(&like), &staging, err) &&
+                bz_write_state(trainer, state, NULL, staging, err);
+    bz_free(staging);
+    return done;
 }
 
 static void free_state(bz_state *items, size_t count) {

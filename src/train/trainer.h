@@ -78,11 +78,14 @@ bool bz_arrange_state(braze_trainer *trainer, const bool *resumed, bz_error *err
 static inline int bz_state_count(const braze_trainer *trainer, const bz_candidate *candidate) {
     return candidate->is_statistic ? 1 : 1 + trainer->moment_count;
 }
-/* To what it was when the trainer was made. */
-bool bz_reset_state(braze_trainer *trainer, const bz_state *state, bz_error *err);
-/* These two take and give a piece of state on the host, shaped as the model has it, in any float type. */
+/* A piece of state on the host, shaped as the model has it, in any float type. */
 braze_value *bz_read_state(braze_trainer *trainer, const bz_state *state, braze_dtype type, bz_error *err);
-bool bz_write_state(braze_trainer *trainer, const bz_state *state, const bz_tensor *tensor, bz_error *err);
+/* Host memory, for bz_free, through which pieces of up to so many elements go to a GPU. On the CPU it is left NULL. */
+bool bz_make_staging(const braze_trainer *trainer, int64_t elements, void **staging, bz_error *err);
+/* Sets a piece to such a tensor, or with NULL to what it was when the trainer was made. It takes no memory and tries a
+ * failed copy again, so it fails only on a lost device. */
+bool bz_write_state(braze_trainer *trainer, const bz_state *state, const bz_tensor *tensor, void *staging,
+                    bz_error *err);
 /* A host copy of a float tensor, as another float type. */
 braze_value *bz_converted(const bz_tensor *tensor, braze_dtype type, bz_error *err);
 

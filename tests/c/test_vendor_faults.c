@@ -128,6 +128,38 @@ static void train(braze_model *model, braze_value *x) {
     braze_value_free(labels);
 }
 
+static char checkpoint[] = "/tmp/braze-faults-XXXXXX";
+
+/* The checkpoint is of one step ahead, so the loss shows whether the trainer has all of it, none of it, or a mix. */
+static void resume(braze_model *model, braze_value *x) {
+    static const char *const settings[] = {"loss", "squared_error", "optimizer", "adam", "lr", "0.1", NULL};
+    static const float zeros[BZ_COUNT(output)];
+    static double losses[2];
+    braze_trainer *trainer;
+    braze_value *labels;
+    long left = *calls_left;
+    *calls_left = 0;
+    assert_int_equal(braze_value_wrap(BRAZE_FLOAT32, 3, (int64_t[]){1, 3, 2}, zeros, &labels), BRAZE_OK);
+    assert_int_equal(braze_trainer_create(model, settings, &trainer), BRAZE_OK);
+    assert_int_equal(braze_trainer_set_input(trainer, "x", x), BRAZE_OK);
+    for (size_t i = 0; !failing_call && i < BZ_COUNT(losses); i++) {
+        assert_int_equal(braze_trainer_save_checkpoint(trainer, checkpoint), BRAZE_OK);
+        assert_int_equal(braze_trainer_step(trainer, labels, &losses[i]), BRAZE_OK);
+    }
+    *calls_left = left;
+    bool is_loaded = braze_trainer_load_checkpoint(trainer, checkpoint) == BRAZE_OK;
+    left = *calls_left;
+    *calls_left = 0;
+    if (is_loaded || !is_refused_for_good(trainer, labels)) {
+        double loss;
+        assert_int_equal(braze_trainer_step(trainer, labels, &loss), BRAZE_OK);
+        assert_true(fabs(loss - losses[is_loaded]) < 1e-5 && losses[1] < losses[0] - 0.1);
+    }
+    braze_trainer_free(trainer);
+    braze_value_free(labels);
+    *calls_left = left;
+}
+
 static void find_counters(void) {
     void *driver = bz_gpu_of(test_device("gpu"))->vendor->open_driver()->handle;
     calls_left = dlsym(driver, "stand_in_calls_left");
@@ -161,7 +193,7 @@ static void fail_each_call(void (*use)(braze_model *model, braze_value *x), cons
     }
     bz_text_free(&file);
     print_message("%ld calls failed in turn, and %ld of them gave an error\n", failing_call - 2, errors);
-    assert_true(errors > 20);
+    assert_true(errors > (use == resume ? 0 : 20));
 }
 
 static void loading_and_running(void **state) {
@@ -189,6 +221,14 @@ static void training(void **state) {
     (void)state;
     find_counters();
     fail_each_call(train, &(braze_options){.device = "gpu", .threads = 1, .cache = "off"});
+}
+
+static void resuming(void **state) {
+    (void)state;
+    find_counters();
+    assert_int_equal(close(mkstemp(checkpoint)), 0);
+    fail_each_call(resume, &(braze_options){.device = "gpu", .threads = 1, .cache = "off"});
+    assert_int_equal(unlink(checkpoint), 0);
 }
 
 /* The time limit grows until a step gets through, so it ends planning, tuning, compiling and the launches in turn. */
@@ -249,6 +289,7 @@ int main(int count, char **arguments) {
                                        cmocka_unit_test(running_from_a_cache),
                                        cmocka_unit_test(tuning),
                                        cmocka_unit_test(training),
+                                       cmocka_unit_test(resuming),
                                        cmocka_unit_test(stopped_steps_on_the_cpu),
                                        cmocka_unit_test(stopped_steps_on_a_gpu)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -176,6 +176,55 @@ def test_an_index_out_of_range_on_one_rank_changes_nothing_on_any(tmp_path):
     assert first[0][1] == pytest.approx(braze.Trainer(source, device="cpu").evaluate({"x": good[0]}, good[1]))
 
 
+# One rank's calls of its driver fail in turn, from a step's last one back, until one is not made good by another try.
+# That is the wait for the update. Every rank then tries to go on, and to save.
+FAILING = """
+import contextlib, ctypes, os, pathlib, sys
+import braze, numpy as np
+
+folder, failing = pathlib.Path(sys.argv[1]), int(sys.argv[2])
+trainer = braze.Trainer(folder / "model.onnx", device="cuda", lr=0.1)
+driver = ctypes.CDLL(os.environ["BRAZE_LIBRARY_PATH"].split(":")[0] + "/libcuda.so.1")
+calls_left = ctypes.c_long.in_dll(driver, "stand_in_calls_left")
+batch = {"x": np.array([braze.rank()])}, np.array([2])
+
+@contextlib.contextmanager
+def telling():
+    try:
+        yield
+    except braze.Error as error:
+        print(braze.rank(), error, flush=True)
+
+for _ in range(5):
+    calls_left.value = 10**6
+    trainer.step(*batch)
+calls = 10**6 - calls_left.value
+trainer.save_checkpoint(folder / "before")
+trainer.save_checkpoint(folder / "after")
+with telling():
+    for call in range(calls, 0, -1):
+        calls_left.value = call if braze.rank() == failing else 0
+        trainer.step(*batch)
+with telling():
+    trainer.step(*batch)
+with telling():
+    trainer.save_checkpoint(folder / "after")
+"""
+
+
+@ranks.needs_mpi
+@pytest.mark.parametrize("failing", [0, 1])
+def test_no_rank_saves_after_one_has_failed_in_the_middle_of_a_step(failing, only, tmp_path):
+    source = graphs.model("(int64[n] x) => (float[n,3] y) { y = Gather(w, x) }", w=graphs.random(4, 3))
+    (tmp_path / "model.onnx").write_bytes(source)
+    result = ranks.run(*[ranks.python(FAILING, tmp_path, failing)] * 2, env=only("cuda", "nccl"))
+    told = [line for line in result.stdout.splitlines() if line.startswith(str(failing))]
+    assert "Synchronize" in told[0]
+    assert "neither goes on nor saves" in told[1]
+    assert result.returncode != 0
+    assert (tmp_path / "after").read_bytes() == (tmp_path / "before").read_bytes()
+
+
 @ranks.needs_mpi
 def test_local_batch_norm_keeps_the_mean_of_the_ranks_statistics(tmp_path):
     x, labels = graphs.random(2, 4, 2, 4, 4), np.arange(4) % 3
