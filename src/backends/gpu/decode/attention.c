@@ -18,11 +18,14 @@ typedef struct sizes {
     int lanes, team;
 } sizes;
 
+/* Queries and keys of one element, as when the bias holds finished scores. */
+static bool has_scalar_keys(const bz_problem *p) { return bz_dim_is(bz_size(p->inputs[0].value, 3), 1); }
+
 static sizes measure(const bz_problem *p) {
     const bz_graph *g = p->graph;
     sizes s = {bz_dim_bound(g, bz_size(p->anchor, 0)) * bz_dim_bound(g, bz_size(p->anchor, 2)),
                bz_dim_bound(g, bz_size(p->anchor, 3)), .lanes = BZ_PACKET_BYTES, .team = 1};
-    for (int i = 0; i < 3; i++)
+    for (int i = has_scalar_keys(p) ? 2 : 0; i < 3; i++)
         s.lanes = bz_view_packet(g, &p->inputs[i], s.lanes);
     while (s.team < WIDEST_TEAM && (int64_t)s.team * s.lanes < s.width)
         s.team *= 2;
@@ -35,9 +38,9 @@ bool bz_propose_one_query(const bz_gpu_properties *gpu, const bz_problem *p, bz_
         return bz_decline(err, "there is more than one query");
     sizes s = measure(p);
     if (s.width > WIDEST_HEAD || !bz_dim_is(bz_size(p->anchor, 3), s.width) ||
-        !bz_dim_is(bz_size(p->inputs[0].value, 3), s.width))
+        !(has_scalar_keys(p) || bz_dim_is(bz_size(p->inputs[0].value, 3), s.width)))
         return bz_decline(err, "it needs keys and values of one size, up to %d", WIDEST_HEAD);
-    for (int i = 0; i < 3; i++)
+    for (int i = has_scalar_keys(p) ? 2 : 0; i < 3; i++)
         if (!bz_stride_is(&p->inputs[i].strides[3], 1))
             return bz_decline(err, "its heads are not contiguous");
     /* Joining the splits takes a launch, which costs about as much as two tiles. */
@@ -66,6 +69,7 @@ void bz_add_one_query(bz_pipeline *pipeline, const bz_choice *choice) {
         bz_print(&pipeline->macros, "))");
     }
     bz_define(pipeline, "WIDTH", "%d", (int)s.width);
+    bz_define(pipeline, "SCALAR_KEYS", "%d", has_scalar_keys(p));
     bz_define(pipeline, "TEAM", "%d", s.team);
     bz_define(pipeline, "KEYS", "%d", KEYS_IN_FLIGHT);
     bz_define(pipeline, "SPLITS", "%d", r.splits);

@@ -13,7 +13,8 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     PACKET query[EACH];
     bz_f32 sums[EACH][LANES], largest = -BZ_INFINITY, total = 0;
     BZ_FOR (e, EACH) {
-        query[e] = ((const PACKET *)AT0(b, 0, h, 0))[bz_clamp(e * TEAM + member, PACKETS)];
+        if (!SCALAR_KEYS)
+            query[e] = ((const PACKET *)AT0(b, 0, h, 0))[bz_clamp(e * TEAM + member, PACKETS)];
         BZ_FOR (l, LANES)
             sums[e][l] = 0;
     }
@@ -23,7 +24,8 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
         BZ_FOR (i, KEYS) {
             const bz_index t = bz_clamp(first + i * TEAMS + team, SIZE_T);
             BZ_FOR (e, EACH) {
-                keys[i][e] = ((const PACKET *)AT1(b, t, g, 0))[bz_clamp(e * TEAM + member, PACKETS)];
+                if (!SCALAR_KEYS)
+                    keys[i][e] = ((const PACKET *)AT1(b, t, g, 0))[bz_clamp(e * TEAM + member, PACKETS)];
                 values[i][e] = ((const PACKET *)AT2(b, t, g, 0))[bz_clamp(e * TEAM + member, PACKETS)];
             }
 #ifdef AT3
@@ -33,6 +35,10 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
 #endif
         }
         BZ_FOR (i, KEYS) {
+#if SCALAR_KEYS
+            const bz_index t = bz_clamp(first + i * TEAMS + team, SIZE_T);
+            const bz_f32 product = DECODE(*AT0(b, 0, h, 0)) * DECODE(*AT1(b, t, g, 0));
+#else
             bz_f32 product = 0;
             BZ_FOR (e, EACH)
                 BZ_FOR (l, LANES)
@@ -40,6 +46,7 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
             BZ_UNROLL
             for (int step = 1; step < TEAM; step *= 2)
                 product += bz_shuffle_f32(product, step);
+#endif
             biases[i] = first + i * TEAMS + team < SIZE_T ? biases[i] : -BZ_INFINITY;
             scores[i] = biases[i] <= HIDING_BIAS ? biases[i] : product * SCALE + biases[i];
             top = bz_max_f32(top, scores[i]);

@@ -51,9 +51,8 @@ static bz_value whole_bias(bz_graph *g, const bz_attending *a) {
 
 void bz_attending_harden(bz_graph *g, bz_attending *a) {
     enum { BEYOND_ANY_SCORE = 5000 };
-    bz_value bias = whole_bias(g, a), shortfall = bz_sub(g, bz_reduce(g, BZ_REDUCE_MAX, bias, 1U << 3), bias);
-    a->bias =
-        bz_select(g, bz_less(g, bz_like(g, bias, BEYOND_ANY_SCORE), shortfall), bz_like(g, bias, -INFINITY), bias);
+    bz_value bias = whole_bias(g, a), least = bz_plus(g, bz_reduce(g, BZ_REDUCE_MAX, bias, 1U << 3), -BEYOND_ANY_SCORE);
+    a->bias = bz_select(g, bz_less(g, bias, least), bz_like(g, bias, -INFINITY), bias);
 }
 
 /* Whether each query, [B, H, S, 1], sees any key. */
@@ -76,6 +75,15 @@ static bz_value values_read(bz_graph *g, const bz_attending *a, bz_value bias) {
     return bz_select(g, bz_equal(g, highest, bz_like(g, highest, -INFINITY)), bz_like(g, a->v, 0), a->v);
 }
 
+/* The softmax of finished scores, times the values: attention whose queries and keys are zeros, and whose bias is those
+ * scores. For one query that saves the copy that values_read would make of the whole cache. */
+static bz_value mix_by_scores(bz_graph *g, const bz_attending *a, bz_value scores, bool guarded) {
+    bz_shape queries = a->q->shape, keys = a->k->shape;
+    queries.dims[3] = keys.dims[3] = bz_dim_of(1);
+    return bz_attention(g, bz_full(g, scores->type, queries, 0), bz_full(g, scores->type, keys, 0), a->v, scores, 1,
+                        guarded * BZ_ATTENTION_GUARDED);
+}
+
 static bz_value attend_in_stages(bz_graph *g, const bz_attending *a, bz_value sees) {
     bz_value stages[BZ_SCORES_WEIGHTS + 1], bias = whole_bias(g, a);
     bz_value x = stages[BZ_SCORES_RAW] = bz_attention_scores(g, a);
@@ -83,6 +91,8 @@ static bz_value attend_in_stages(bz_graph *g, const bz_attending *a, bz_value se
         x = bz_times(g, bz_unary(g, BZ_TANH, bz_times(g, x, 1 / a->softcap)), a->softcap);
     stages[BZ_SCORES_CAPPED] = x;
     x = stages[BZ_SCORES_BIASED] = bias ? biased(g, x, bias) : x;
+    if (a->bias && !a->scores && bz_dim_is(bz_size(a->q, 1), 1) && a->v->type == x->type && a->q->type == x->type)
+        return mix_by_scores(g, a, x, sees != NULL);
     x = bz_softmax(g, sees ? bz_where(g, sees, x, 0) : x, -1, false);
     x = stages[BZ_SCORES_WEIGHTS] = sees ? bz_where(g, sees, x, 0) : x;
     if (a->scores)
