@@ -252,7 +252,7 @@ BZ_FUNCTION bz_f32 bz_quick_gelu_f32(bz_f32 x) {
          1.15097792f) *
             a -
         1.00000000f;
-    return bz_relu_f32(x) - a * bz_quick_exp2(p);
+    return (0.5f * x + 0.5f * BZ_MATH(fabsf)(x)) - a * bz_quick_exp2(p); /* NaN at -infinity, as the formula is */
 }
 
 /* A function that can fail stores its bz_fault through `fault`, unless that is null. */

@@ -1,7 +1,18 @@
 #include "lower/lowering.h"
 #include "lower/operators.h"
 
+#include <string.h>
+
 bz_mode bz_mode_of(const bz_site *n) { return n->lowering->whole.mode; }
+
+bool bz_may_be_differentiated(const bz_site *n) {
+    const bz_source_graph *graph = n->lowering->scope->graph;
+    bool may = n->lowering->whole.given != NULL;
+    for (int i = 0; !may && i < graph->node_count; i++)
+        may = strcmp(graph->nodes[i].op, "Gradient") == 0;
+    return may;
+}
+
 bool bz_shares_batch_norm(const bz_site *n) { return n->lowering->whole.shares_batch_norm; }
 
 void bz_note_change(bz_site *n, int index, bz_value change) {

@@ -21,6 +21,8 @@ void bz_lower_whole(bz_graph *g, const bz_scope *scope, const bz_whole *whole);
 
 /* For the lowerings. */
 bz_mode bz_mode_of(const bz_site *n);
+/* False if no gradient can come to pass through the node. */
+bool bz_may_be_differentiated(const bz_site *n);
 bool bz_shares_batch_norm(const bz_site *n);
 /* Notes what training adds to input `index`. */
 void bz_note_change(bz_site *n, int index, bz_value change);

@@ -91,8 +91,8 @@ static bool is_gated(bz_function f) { return f == BZ_SILU || f == BZ_HARD_SWISH 
 static double of_function(const analysis *a, bz_function f, const double x[2], const double error[2]) {
     if (isinf(error[0] + error[1]) || (f == BZ_DIV && error[1] > 0 && error[1] >= fabs(x[1])))
         return INFINITY;
-    if (is_gated(f)) /* at -infinity, the limit and the formula differ */
-        return x[0] == -INFINITY ? INFINITY : 1.5 * error[0] + a->map_error * magnitude(x[0]);
+    if (is_gated(f))
+        return 1.5 * error[0] + a->map_error * magnitude(x[0]);
     double y = apply(f, x[0], x[1]), worst = 0;
     for (int corner = 0; corner < 4; corner++) {
         double moved = apply(f, x[0] + (corner & 1 ? error[0] : -error[0]), x[1] + (corner & 2 ? error[1] : -error[1]));

@@ -26,14 +26,25 @@ static int below(maker *m, int64_t limit) { return (int)random_below(&m->state, 
 
 static int64_t size_of(bz_value x, int axis) { return bz_size(x, axis).constant; }
 
-/* Scaled so that a sum of `terms` products stays near 1. None is zero, in any precision. */
-static bz_value weights(maker *m, bz_shape shape, int64_t terms) {
+/* Scaled so that a sum of `terms` products stays near 1. Some layers get an outlier, and some a run of zeros. Those
+ * that have no padding may get a NaN; whether padding times NaN is NaN, no operator says. */
+static bz_value planted_weights(maker *m, bz_shape shape, int64_t terms, bool is_padded) {
     int64_t count = bz_shape_bound(m->g, &shape);
     float *data = bz_graph_allocate(m->g, (size_t)count, sizeof *data);
     for (int64_t i = 0; i < count; i++)
         data[i] = (float)ldexp(random_number(&m->state), -ilogb((double)terms) / 2);
+    int kind = terms > 1 ? below(m, 8) : -1;
+    int64_t at = random_below(&m->state, count);
+    if (kind == 0)
+        data[at] *= 256;
+    for (int64_t i = at; kind == 1 && i < bz_min(at + 2 * terms, count); i++)
+        data[i] = 0;
+    if (kind == 2 && !is_padded)
+        data[at] = NAN;
     return bz_constant(m->g, BRAZE_FLOAT32, shape, data);
 }
+
+static bz_value weights(maker *m, bz_shape shape, int64_t terms) { return planted_weights(m, shape, terms, true); }
 
 static bz_value per_channel(maker *m, bz_value x) { return weights(m, BZ_SHAPE(size_of(x, -1)), 1); }
 
@@ -99,7 +110,7 @@ static bz_value pool(maker *m, bz_value x) {
 }
 
 static bz_value project(maker *m, bz_value x, int64_t columns) {
-    return bz_matmul(m->g, x, weights(m, BZ_SHAPE(size_of(x, -1), columns), size_of(x, -1)));
+    return bz_matmul(m->g, x, planted_weights(m, BZ_SHAPE(size_of(x, -1), columns), size_of(x, -1), false));
 }
 
 static bz_value product(maker *m, bz_value x) { return project(m, x, ONE_OF(m, 10, 32, 64)); }

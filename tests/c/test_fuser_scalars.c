@@ -100,10 +100,7 @@ static void build_functions(bz_graph *g, const void *argument) {
     for (bz_function f = BZ_NEG; f < BZ_SELECT; f++) {
         if (!bz_dtype_in(type, bz_function_of(f)->accepts) || f == BZ_INDEX || (f == BZ_RANDOM && type != BRAZE_UINT64))
             continue;
-        /* The limits of these at minus infinity are 0, and their formulas give NaN: either will do. */
-        bool gated = f >= BZ_SILU && f <= BZ_GELU_TANH;
-        bz_value first = gated ? bz_binary(g, BZ_MAX, x, bz_like(g, x, -1000)) : x;
-        bz_output(g, bz_map(g, f, (bz_value[3]){first, bz_function_can_fault(f, type) ? divisor : y}));
+        bz_output(g, bz_map(g, f, (bz_value[3]){x, bz_function_can_fault(f, type) ? divisor : y}));
     }
 }
 

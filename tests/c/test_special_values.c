@@ -46,15 +46,26 @@ static void plant(const bz_tensor *t, double huge, bool stays_finite, bz_hash *s
             bz_tensor_set_real(t, random_below(state, count), special[kind]);
 }
 
+/* Spelt out, attention multiplies a hidden value by zero, so NaN is no more right there than a number is. Hence NaN
+ * goes only in a value of the first key, which every query is made to see. `mask` may be NULL. */
+static void plant_in_values(const bz_tensor *values, const bz_tensor *mask, bz_hash *state) {
+    int64_t width = values->dims[3], head = random_below(state, values->dims[0] * values->dims[1]);
+    bz_tensor_set_real(values, head * values->dims[2] * width + random_below(state, width), NAN);
+    for (int64_t query = 0; mask && query < mask->dims[0]; query++)
+        bz_tensor_set_integer(mask, query * mask->dims[1], 1);
+}
+
 static void oracle(const bz_graph *g, const void *argument, const int64_t *extents, bz_tensor *tensors,
                    const double **allowed, bz_arena *arena) {
     const trial *t = argument;
     bz_hash state = bz_hash_word((bz_hash){0, 1}, t->seed);
     double huge = ldexp(1, t->type == BRAZE_FLOAT16 ? 11 : 10 + 15 * (int)random_below(&state, 3));
-    /* Spelt out, attention multiplies a hidden value by zero, so NaN is no more right there than a number is. */
     for (size_t i = 0; i < g->inputs.count; i++)
         if (bz_is_float(tensors[i].type))
             plant(&tensors[i], huge, i == VALUES_INPUT, &state);
+    if (g->inputs.count > VALUES_INPUT && random_below(&state, 2))
+        plant_in_values(&tensors[VALUES_INPUT], g->inputs.count > VALUES_INPUT + 1 ? &tensors[VALUES_INPUT + 1] : NULL,
+                        &state);
     const bounded *nodes = bound_errors(g, extents, tensors, t->type, arena);
     for (size_t i = 0; i < g->outputs.count; i++) {
         const bounded *y = &nodes[g->outputs.items[i]->id];

@@ -57,8 +57,8 @@ static void check_bound(bz_isa isa, const struct bound *b) {
         double exact = bz_function_apply(b->function, BRAZE_FLOAT32, BRAZE_FLOAT32, &(bz_scalar){x}, &fault).real;
         double scale = fmax(fabs(b->of_argument ? x : exact), FLT_MIN);
         bool right = found == (float)exact || (isfinite(scale) && fabs(found - exact) <= b->error * scale);
-        if (isnan(exact)) /* a GELU's formula gives NaN at -infinity, and its limit is as good */
-            right = isnan(found) || (x == -INFINITY && b->of_argument && found == 0);
+        if (isnan(exact))
+            right = isnan(found);
         else if (b->lowest && x < b->lowest)
             right = fabs(found) < 1e-35;
         if (!right)

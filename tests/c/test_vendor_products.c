@@ -44,6 +44,7 @@ static const product_case cases[] = {
     {"residual before ReLU", {32, 64}, {64, 32}, F16, .b_is = WEIGHTS, .epilogue = {true, true, BZ_RELU}},
     {"batched with a bias", {3, 16, 32}, {3, 32, 16}, F16, .epilogue = {.bias = true}},
     {"GELU in float16", {32, 64}, {64, 32}, F16, .b_is = WEIGHTS, .epilogue = {.bias = true, .activation = BZ_GELU}},
+    {"tanh GELU in float16", {32, 64}, {64, 32}, F16, .b_is = WEIGHTS, .epilogue = {true, false, BZ_GELU_TANH}},
     {"GELU in float32 stays exact", {32, 16}, {16, 32}, F32, .epilogue = {.activation = BZ_GELU}, .tolerance = 2e-6},
     {"varying rows", {2, 9, 32}, {32, 24}, F16, .b_is = WEIGHTS, .epilogue = {.bias = true}, .varying_rows = true},
     {"varying rows in a batch", {2, 9, 32}, {2, 32, 24}, F32, .varying_rows = true},

@@ -151,3 +151,57 @@ def test_resize_spreads_nan_no_further_than_a_number(options, mode, size, attrib
     model = braze.load(node.source, **options)
     weights, spread = (model.run({"x0": x})["y0"] for x in (impulses, np.where(impulses, np.float32("nan"), impulses)))
     np.testing.assert_array_equal(np.isnan(spread), abs(weights) > 1e-9)
+
+
+@pytest.mark.parametrize("form", ["none", "tanh"])
+def test_gelu_is_its_formula_at_the_infinities(options, form):
+    text = f'(float[n] x) => (float[n] y) {{ y = Gelu<approximate = "{form}">(x) }}'
+    x = np.float32([-np.inf, np.inf, np.nan, 0, 3e38] * 7)
+    found = braze.load(graphs.model(text), **options).run({"x": x})["y"]
+    np.testing.assert_array_equal(found, np.where(x < 0, np.nan, x))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_resize_keeps_an_element_that_it_lands_on(options, mode, dtype):
+    kind = "float" if dtype == np.float32 else "double"
+    text = f"""({kind}[10] x) => (y) {{
+        y = Resize<mode = "{mode}", coordinate_transformation_mode = "align_corners">(x, "", "", size) }}"""
+    x = (np.array(SPECIAL) / 3).astype(dtype)
+    found = braze.load(graphs.model(text, size=np.array([19])), **options).run({"x": x})["y"]
+    np.testing.assert_array_equal(found[::2], x)
+
+
+def identity_grid(size):
+    steps = np.linspace(-1, 1, size, dtype=np.float32)
+    return np.stack(np.meshgrid(steps, steps), -1)[None]
+
+
+SAMPLERS = {
+    "GridSample<align_corners = 1>(x, grid)": (0, 5),
+    'GridSample<align_corners = 1, padding_mode = "border">(x, grid)': (0, 5),
+    'GridSample<align_corners = 1, mode = "cubic", padding_mode = "reflection">(x, grid)': (0, 5),
+    "RoiAlign<output_height = 3, output_width = 3, sampling_ratio = 1>(x, box, first)": (1, 4),
+}
+
+
+@pytest.mark.parametrize("node", SAMPLERS)
+def test_a_sampler_does_not_read_a_pixel_that_has_no_weight(options, node):
+    weights = {"grid": identity_grid(5), "box": np.float32([[1, 1, 4, 4]]), "first": np.array([0])}
+    x = np.resize(np.float32([*SPECIAL, 7]), (1, 2, 5, 5))
+    model = braze.load(graphs.model(f"(float[1, 2, 5, 5] x) => (y) {{ y = {node} }}", **weights), **options)
+    part = slice(*SAMPLERS[node])
+    np.testing.assert_array_equal(model.run({"x": x})["y"], x[..., part, part])
+
+
+def test_positions_that_start_on_pixels_have_a_gradient(device):
+    """A spatial transformer starts at the identity, and a deformable convolution at offsets of zero."""
+    text = """(float[1, 1, 5, 5] x, float[1, 5, 5, 2] grid, float[1, 2, 5, 5] offsets) => (y, z) {
+        y = GridSample<align_corners = 1>(x, grid)  z = DeformConv(x, one, offsets) }"""
+    model = braze.load(graphs.model(text, one=np.ones((1, 1, 1, 1), np.float32)), device=device)
+    x = graphs.random(1, 1, 5, 5)
+    inputs = {"x": x, "grid": identity_grid(5), "offsets": np.zeros((1, 2, 5, 5), np.float32)}
+    found = model.gradients(inputs, {"y": np.ones_like(x), "z": np.ones_like(x)}, wrt=["grid", "offsets"])
+    down, across = (np.diff(x[0, 0], axis=axis, append=0) for axis in (0, 1))
+    np.testing.assert_allclose(found["grid"][0], 2 * np.stack([across, down], -1), atol=1e-5)
+    np.testing.assert_allclose(found["offsets"][0], [down, across], atol=1e-5)

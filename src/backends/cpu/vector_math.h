@@ -100,10 +100,12 @@ BZ_INLINE bz_floats bz_vhard_swish(bz_floats x) {
 }
 
 /* Either GELU is max(x, 0) - |x| tail(|x|). A polynomial fits the eighth root of that tail, and comes down to zero at
- * `end`: 15 instructions, with no division and no exponential. */
+ * `end`: 16 instructions, with no division and no exponential. The maximum is (x + |x|) / 2, so that -infinity gives
+ * NaN, as in the formula. */
 BZ_INLINE bz_floats bz_vgelu_from_tail(bz_floats x, const float *root_of_tail, float end) {
-    bz_floats size = bz_vmin(bz_vsplat(end), bz_vabs(x));
-    return bz_vfma(-size, bz_veighth_power(bz_vpolynomial(size, root_of_tail, 8)), bz_vmax(bz_vzero(), x));
+    bz_floats size = bz_vmin(bz_vsplat(end), bz_vabs(x)), half = bz_vsplat(0.5F);
+    bz_floats positive = bz_vfma(half, bz_vabs(x), half * x);
+    return bz_vfma(-size, bz_veighth_power(bz_vpolynomial(size, root_of_tail, 8)), positive);
 }
 
 /* Error below 3.5e-7 |x|, which is about what rounding 1 + erf costs the usual formula. */

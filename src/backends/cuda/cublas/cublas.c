@@ -202,16 +202,14 @@ static bool ask_heuristic(void *handle, const bz_problem *p, const descriptors *
 
 static bool accepts_activation(const bz_problem *p, bz_error *err) {
     bz_activation activation = p->epilogue.activation;
-    if (activation == BZ_ACTIVATION_GELU && bz_dtype_size(p->anchor->type) > 2)
-        return bz_decline(err, "its GELU is the tanh form, which is not exact enough in %s",
-                          bz_dtype(p->anchor->type)->name);
+    if (activation == BZ_ACTIVATION_GELU) /* near -2.7 that is off by a twentieth of the result */
+        return bz_decline(err, "its GELU is the tanh form, and the model's is the erf form");
     if (activation == BZ_ACTIVATION_GELU_TANH && bz_dtype_size(p->anchor->type) > 2 && p->precision == BZ_FP32)
         return bz_decline(err, "its GELU may use a tanh that is not exact enough in %s",
                           bz_dtype(p->anchor->type)->name);
     if (activation == BZ_ACTIVATION_RELU)
         return bz_decline(err, "its ReLU turns NaN into 0");
-    return activation == BZ_ACTIVATION_NONE || activation == BZ_ACTIVATION_GELU ||
-           activation == BZ_ACTIVATION_GELU_TANH ||
+    return activation == BZ_ACTIVATION_NONE || activation == BZ_ACTIVATION_GELU_TANH ||
            bz_decline(err, "it has no epilogue for %s", bz_activation_name(activation));
 }
 
@@ -221,12 +219,11 @@ static int setting(const recipe *r, int attribute) {
     return value;
 }
 
-static void add_choice(bz_choices *choices, const bz_problem *p, const recipe *r) {
-    bz_choices_add(choices, r, sizeof *r, "algorithm %d, tile %d, stages %d, split %d%s%s",
+static void add_choice(bz_choices *choices, const recipe *r) {
+    bz_choices_add(choices, r, sizeof *r, "algorithm %d, tile %d, stages %d, split %d%s",
                    setting(r, BZ_CUBLASLT_ALGO_CONFIG_ID), setting(r, BZ_CUBLASLT_ALGO_CONFIG_TILE_ID),
                    setting(r, BZ_CUBLASLT_ALGO_CONFIG_STAGES_ID), setting(r, BZ_CUBLASLT_ALGO_CONFIG_SPLITK_NUM),
-                   r->compute_type == BZ_CUBLAS_COMPUTE_32F_FAST_TF32 ? ", TF32" : "",
-                   p->epilogue.activation == BZ_ACTIVATION_GELU ? ", GELU in its tanh form" : "");
+                   r->compute_type == BZ_CUBLAS_COMPUTE_32F_FAST_TF32 ? ", TF32" : "");
 }
 
 static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
@@ -255,7 +252,7 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
         r.algorithm = results[i].algorithm;
         r.workspace = results[i].workspace;
         if (results[i].status == 0)
-            add_choice(choices, p, &r);
+            add_choice(choices, &r);
     }
     return ok || bz_decline(err, "%s", err->message);
 }

@@ -113,9 +113,11 @@ static bz_value filter_along(bz_graph *g, const options *o, const axis_plan *a, 
         weights = bz_where(g, bz_is_inside(g, taps, a->from), weights, 0);
     if (o->exclude_outside || squeeze != 1)
         weights = bz_div(g, weights, bz_reduce(g, BZ_REDUCE_SUM, weights, 2));
-    /* A tap that has no weight lies outside the filter, so it reads the nearest element instead of another's NaN. */
-    taps = bz_select(g, bz_less(g, bz_unary(g, BZ_ABS, weights), bz_like(g, weights, 0x1p-40)),
-                     bz_unary(g, BZ_ROUND, position), taps);
+    /* A tap that has no weight lies outside the filter, so it reads the nearest element instead of another's NaN. It
+     * takes a share that rounding loses, since zero times that element's infinity would be NaN too. */
+    bz_value is_idle = bz_less(g, bz_unary(g, BZ_ABS, weights), bz_like(g, weights, 0x1p-40));
+    taps = bz_select(g, is_idle, bz_unary(g, BZ_ROUND, position), taps);
+    weights = bz_select(g, is_idle, bz_like(g, weights, x->type == BRAZE_FLOAT64 ? 0x1p-80 : 0x1p-40), weights);
     weights = bz_cast(g, weights, x->type);
     taps = bz_nearest_inside(g, taps, a->from);
     int rank = x->shape.rank;

@@ -2,6 +2,7 @@
 #include "lower/ops/common/interpolation.h"
 #include "lower/ops/common/strings.h"
 #include "lower/ops/common/window.h"
+#include "lower/whole.h"
 
 #include <math.h>
 
@@ -14,11 +15,12 @@ typedef struct sampler {
     bz_dim sizes[BZ_MAX_RANK];
     bz_filter filter;
     border border;
-    bool align_corners;
+    bool align_corners, is_differentiated;
 } sampler;
 
-static sampler sampler_of(bz_graph *g, bz_value x, bz_filter filter, border outside) {
+static sampler sampler_of(bz_graph *g, const bz_site *n, bz_value x, bz_filter filter, border outside) {
     sampler s = {.rank = bz_need_rank(g, x, 3) ? x->shape.rank - 2 : 1, .filter = filter, .border = outside};
+    s.is_differentiated = bz_may_be_differentiated(n);
     s.pixels = bz_merge_axes(g, bz_channels_last(g, x), 0, s.rank + 1);
     for (int i = 0; i < s.rank; i++)
         s.sizes[i] = bz_size(x, i + 2);
@@ -43,14 +45,33 @@ static void place_corner(bz_graph *g, const sampler *s, corner *c, bz_value posi
     bz_dim size = s->sizes[axis];
     bz_value at = bz_unary(g, BZ_ROUND, position);
     if (s->filter != BZ_FILTER_NEAREST) {
-        at = bz_plus(g, bz_unary(g, BZ_FLOOR, position), tap + 1 - (int)s->filter);
-        bz_value weight = bz_filter_weight(g, s->filter, bz_sub(g, at, position), -0.75);
+        bz_value floor = bz_unary(g, BZ_FLOOR, position), fraction = bz_sub(g, position, floor);
+        at = bz_plus(g, floor, tap + 1 - (int)s->filter);
+        /* Spelt by the fraction, a linear weight has its slope on a whole position too, where training often starts. */
+        bz_value weight = s->filter == BZ_FILTER_CUBIC ? bz_filter_weight(g, s->filter, bz_sub(g, at, position), -0.75)
+                          : tap                        ? fraction
+                                                       : bz_sub(g, bz_like(g, fraction, 1), fraction);
         c->weight = c->weight ? bz_mul(g, c->weight, weight) : weight;
     }
     if (s->border == ZEROS)
         c->inside = c->inside ? bz_and(g, c->inside, bz_is_inside(g, at, size)) : bz_is_inside(g, at, size);
     at = s->border == REFLECTION ? reflected(g, s, at, size) : at;
     c->row = bz_add(g, bz_mul(g, c->row, bz_extent(g, size)), bz_nearest_inside(g, at, size));
+}
+
+/* A pixel that has no weight is not read. The gradient by the position does need it, unless it is not finite. */
+static bz_value weigh(bz_graph *g, const sampler *s, const corner *c) {
+    bz_value pixel = bz_take(g, s->pixels, c->row, 0), is_read = c->inside ? bz_unsqueeze(g, c->inside, -1) : NULL;
+    if (!c->weight)
+        return is_read ? bz_where(g, is_read, pixel, 0) : pixel;
+    bz_value weight = bz_unsqueeze(g, c->weight, -1), zero = bz_like(g, weight, 0);
+    bz_value counts = bz_unary(g, BZ_NOT, bz_equal(g, weight, zero));
+    pixel = bz_cast(g, pixel, weight->type);
+    if (!s->is_differentiated)
+        return bz_where(g, is_read ? bz_and(g, is_read, counts) : counts, bz_mul(g, pixel, weight), 0);
+    counts = bz_binary(g, BZ_OR, counts, bz_less(g, bz_unary(g, BZ_ABS, pixel), bz_like(g, pixel, INFINITY)));
+    is_read = is_read ? bz_and(g, is_read, counts) : counts;
+    return bz_where(g, is_read, bz_mul(g, bz_where(g, is_read, pixel, 0), weight), 0);
 }
 
 /* Combines the weighted pixels around each point, giving [points.., C]. `images` and the positions, which are in
@@ -65,11 +86,7 @@ static bz_value sample(bz_graph *g, const sampler *s, bz_value images, const bz_
         corner c = {images};
         for (int axis = 0, rest = number; axis < s->rank; axis++, rest /= taps)
             place_corner(g, s, &c, positions[axis], axis, rest % taps);
-        bz_value term = bz_take(g, s->pixels, c.row, 0);
-        if (c.weight)
-            term = bz_mul(g, bz_cast(g, term, c.weight->type), bz_unsqueeze(g, c.weight, -1));
-        if (c.inside)
-            term = bz_where(g, bz_unsqueeze(g, c.inside, -1), term, 0);
+        bz_value term = weigh(g, s, &c);
         result = result ? bz_binary(g, combine, result, term) : term;
     }
     return result;
@@ -84,7 +101,7 @@ static void grid_sample(bz_graph *g, bz_site *n) {
     static const char *const modes[] = {"linear", "bilinear", "cubic", "bicubic", "nearest", NULL};
     bz_value x = bz_in(n, 0), grid = as_positions(g, bz_in(n, 1), x), positions[BZ_MAX_RANK] = {0};
     int outside = bz_attribute_word(n, "padding_mode", (const char *const[]){"zeros", "border", "reflection", NULL});
-    sampler s = sampler_of(g, x, (bz_filter)((bz_attribute_word(n, "mode", modes) / 2 + 1) % 3), (border)outside);
+    sampler s = sampler_of(g, n, x, (bz_filter)((bz_attribute_word(n, "mode", modes) / 2 + 1) % 3), (border)outside);
     s.align_corners = bz_attribute_int(n, "align_corners", 0);
     bz_expect_rank(g, grid, x->shape.rank, "the grid");
     for (int axis = 0; axis < s.rank; axis++) {
@@ -145,7 +162,7 @@ bz_value bz_align_regions(bz_graph *g, bz_site *n, bz_value x, bz_value rois, bz
     bool maximum = how->maximum, half_pixel = how->half_pixel;
     int64_t ratio = bz_attribute_size(n, "sampling_ratio", 0, INT32_MIN);
     rois = bz_times(g, as_positions(g, rois, x), bz_attribute_float(n, "spatial_scale", 1));
-    sampler s = sampler_of(g, x, BZ_FILTER_LINEAR, EDGE);
+    sampler s = sampler_of(g, n, x, BZ_FILTER_LINEAR, EDGE);
     bz_value one = bz_like(g, rois, 1), count = one, inside = used;
     for (int axis = 0; axis < 2; axis++) {
         int64_t bins = how->bins[axis];
@@ -198,7 +215,7 @@ static void max_roi_pool(bz_graph *g, bz_site *n) {
     bz_sliding_list(n, "pooled_shape", 2, 1, bins);
     if (!bz_expect_rank(g, x, 4, "X") || !bz_expect_rank(g, rois, 2, "rois"))
         return;
-    sampler s = sampler_of(g, x, BZ_FILTER_NEAREST, EDGE);
+    sampler s = sampler_of(g, n, x, BZ_FILTER_NEAREST, EDGE);
     bz_value corners = to_pixel(g, bz_times(g, rois, bz_attribute_float(n, "spatial_scale", 1)));
     for (int axis = 0; axis < 2; axis++) {
         bz_value start = per_region(g, corners, 2 - axis), size = bz_dim_as(g, s.sizes[axis], rois->type);
@@ -251,7 +268,7 @@ static void deform_conv(bz_graph *g, bz_site *n) {
         positions[i] = bz_add(g, bz_cast(g, taps, offsets->type), bz_pick(g, offsets, 3, i));
     }
     bz_value images = bz_merge_axes(g, bz_split_axis(g, x, 1, parts), 0, 2);
-    sampler from = sampler_of(g, images, BZ_FILTER_LINEAR, ZEROS);
+    sampler from = sampler_of(g, n, images, BZ_FILTER_LINEAR, ZEROS);
     bz_value numbers = bz_place_at(g, bz_split_axis_by(g, bz_iota(g, bz_size(images, 0)), 0, parts), 0, 4);
     bz_value y = bz_cast(g, sample(g, &from, numbers, positions, BZ_ADD), x->type);
     if (bz_has_input(n, 4))
