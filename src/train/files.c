@@ -171,14 +171,15 @@ bool bz_trainer_load_checkpoint(braze_trainer *trainer, const char *path, bz_err
     bz_bundle file = {0};
     bz_progress progress = {0};
     loading l = {0};
+    bool is_first = bz_is_first_rank();
     bool *resumed = bz_allocate(trainer->candidates.count, sizeof *resumed, err);
-    bool done = resumed && (!bz_is_first_rank() || (read_checkpoint(trainer, path, &file, &progress, resumed, err) &&
-                                                    prepare(trainer, &file, &l, err)));
+    bool done = resumed && (!is_first || (read_checkpoint(trainer, path, &file, &progress, resumed, err) &&
+                                          prepare(trainer, &file, &l, err)));
     if (bz_launched_ranks().count > 1)
         done = bz_ranks_agree(done, err) && bz_ranks_broadcast(resumed, trainer->candidates.count, 0, err);
     if (done) {
         bool has_begun = bz_arrange_state(trainer, resumed, err);
-        done = bz_share_state(trainer, has_begun && (!bz_is_first_rank() || restore(trainer, &l, progress, err)), err);
+        done = bz_share_state(trainer, has_begun && (!is_first || restore(trainer, &l, progress, err)), err);
         if (has_begun) /* half a checkpoint must not be trained on or saved, and a whole one mends that */
             trainer->context->standing = done ? BZ_STATE_SOUND : BZ_WEIGHTS_LOST;
     }

@@ -147,9 +147,9 @@ def test_a_fork_during_another_threads_first_run(root):
 def test_every_lock_is_one_that_a_fork_knows(root):
     """A child is refused a GPU before it comes to the locks of its kernels."""
     texts = {str(path.relative_to(root / "src")): path.read_text() for path in root.glob("src/**/*.c")}
-    plain = {name for name, text in texts.items() if re.search(r"pthread_mutex_lock\(", text)}
+    plain = {name for name, text in texts.items() if re.search(r"(pthread_mutex_lock|bz_mutex_acquire)\(", text)}
     unknown = {name for name in plain if "BZ_FREE_IN_CHILDREN" not in texts[name]}
-    assert unknown == {"os/lock.c", "backends/gpu/codegen/function.c"}
+    assert unknown == {"os/linux/mutex.c", "os/posix/lock.c", "backends/gpu/codegen/function.c"}
 
 
 FORKING_WITH_STATE = """
