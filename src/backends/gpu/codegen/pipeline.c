@@ -8,6 +8,8 @@
 #include <math.h>
 #include <string.h>
 
+extern const char bz_text_of_codegen_skeletons[];
+
 enum { EXTRA_PARAMETERS = 5 };
 
 typedef struct generated_kernel {
@@ -112,7 +114,7 @@ void bz_pipeline_add(bz_pipeline *pipeline, bz_stage stage, const char *text) {
     bz_print(&source, "%s#undef THREADS\n#undef INDEX_TYPES\n#undef READ_EXTENTS\n", ends);
     const char *whole = bz_text_get(&source, pipeline->err);
     bz_gpu_function *function = whole ? bz_gpu_function_create(pipeline->env->device, stage.name,
-                                                               bz_text_of_fusion_scalars, whole, pipeline->err)
+                                                               bz_text_of_codegen_skeletons, whole, pipeline->err)
                                       : NULL;
     bz_text_free(&source);
     pipeline->failed = !function;

@@ -114,14 +114,11 @@ static access plan_access(const bz_body *b, int at) {
 static void fetch(bz_body *b, int at) {
     const bz_instruction *i = &b->nest->instructions[at];
     access a = plan_access(b, at);
-    int bytes = a.packet * bz_dtype(i->type)->size;
-    bz_print(b->out, "    bz_packet%d p%d[%d][%d];", bytes, at, a.runs, a.length / a.packet);
-    bz_print(b->out, " BZ_FOR(r, %d) { const int e = 0; BZ_FOR(k, %d) {", a.runs, a.length / a.packet);
-    if (i->guard != BZ_NONE)
-        bz_print(b->out, " const bz_packet%d none = {{0}}; p%d[r][k] = none; if (%s)", bytes, at,
-                 variable(b, i->guard, a.u.text, a.l.text).text);
-    bz_print(b->out, " p%d[r][k] = ((const bz_packet%d *)(in%d + (bz_offset)%s))[k]; } }\n", at, bytes, i->as.operand,
-             variable(b, i->arguments[0], a.u.text, a.l.text).text);
+    bool guarded = i->guard != BZ_NONE;
+    bz_print(b->out, "    BZ_FETCH%s(bz_packet%d, p%d, %d, %d, %d, in%d + (bz_offset)%s%s)\n",
+             guarded ? "_OR_ZERO" : "", a.packet * bz_dtype(i->type)->size, at, a.runs, a.length, a.packet,
+             i->as.operand, variable(b, i->arguments[0], a.u.text, a.l.text).text,
+             guarded ? bz_say(", %s", variable(b, i->guard, a.u.text, a.l.text).text).text : "");
     b->slots[at].fetched = true;
 }
 
@@ -129,23 +126,27 @@ static void decode(bz_body *b, int at) {
     const bz_dtype_info *type = bz_dtype(b->nest->instructions[at].type);
     access a = plan_access(b, at);
     declare(b, at);
-    bz_print(b->out, " BZ_FOR(r, %d) BZ_FOR(e, %d) %s = bz_decode_%s(bz_take%d(p%d[r][e / %d], e %% %d));\n", a.runs,
-             a.length, variable(b, at, a.u.text, a.l.text).text, type->name, type->size, at, a.packet, a.packet);
+    bz_print(b->out, " BZ_UNPACK(%s, p%d, %d, %d, %d, bz_decode_%s, bz_take%d)\n",
+             variable(b, at, a.u.text, a.l.text).text, at, a.runs, a.length, a.packet, type->name, type->size);
+}
+
+bz_packer bz_packer_for(braze_dtype type, int count) {
+    const bz_dtype_info *info = bz_dtype(type);
+    bool pairs = count > 1 && (type == BRAZE_FLOAT16 || type == BRAZE_BFLOAT16);
+    return (bz_packer){pairs ? "BZ_PACK_PAIRS" : "BZ_PACK",
+                       bz_say("bz_encode_%s%s, bz_put%d", pairs ? "pair_" : "", info->name, info->size)};
 }
 
 void bz_body_store(bz_body *b, int at, const char *condition) {
     const bz_instruction *i = &b->nest->instructions[at];
     const bz_dtype_info *type = bz_dtype(i->type);
     access a = plan_access(b, at);
-    int bytes = a.packet * type->size, packets = a.length / a.packet;
-    bz_print(b->out, "    BZ_FOR(r, %d) {\n        bz_%s x[%d]; BZ_FOR(e, %d) x[e] = %s;\n", a.runs,
-             bz_held_suffix(i->type), a.length, a.length, bz_body_value(b, i->arguments[1], a.u.text, a.l.text).text);
-    bz_print(b->out, "        const int e = 0, u = %s;\n        if (%s) BZ_FOR(k, %d) {\n", a.u.text, condition,
-             packets);
-    bz_print(b->out, "            bz_packet%d p = {{0}}; %s\n", bytes,
-             bz_say_packing(i->type, a.packet, "p", bz_say("(x + k * %d)", a.packet).text).text);
-    bz_print(b->out, "            ((bz_packet%d *)(out%d + (bz_offset)%s))[k] = p;\n        }\n    }\n", bytes,
-             i->as.operand, variable(b, i->arguments[0], a.u.text, a.l.text).text);
+    bz_packer packer = bz_packer_for(i->type, a.packet);
+    bz_print(b->out, "    BZ_STORE(bz_packet%d, bz_%s, %d, %d, %d, out%d + (bz_offset)%s, %s, %s, %s, %s, %s)\n",
+             a.packet * type->size, bz_held_suffix(i->type), a.runs, a.length, a.packet, i->as.operand,
+             variable(b, i->arguments[0], a.u.text, a.l.text).text,
+             bz_body_value(b, i->arguments[1], a.u.text, a.l.text).text, a.u.text, condition, packer.macro,
+             packer.functions.text);
 }
 
 /* Arithmetic. */

@@ -47,6 +47,13 @@ void bz_body_store(bz_body *b, int at, const char *condition);
 /* Begins a statement that sets the variable at each `u` and `l`, up to its "= ". */
 void bz_body_assign(bz_body *b, int at);
 
+/* The macro of skeletons.cuh that encodes `count` elements into a packet, and its first two arguments. */
+typedef struct bz_packer {
+    const char *macro;
+    bz_phrase functions;
+} bz_packer;
+bz_packer bz_packer_for(braze_dtype type, int count);
+
 bool bz_body_has_lanes(const bz_body *b, int at);
 /* The value at a copy and a lane, which are expressions. */
 bz_phrase bz_body_value(const bz_body *b, int at, const char *u, const char *l);

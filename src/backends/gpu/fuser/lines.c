@@ -1,8 +1,8 @@
 /* Scatter, scan and argsort, which treat each line along one axis on its own. */
 #include "backends/gpu/fuser/structured.h"
 
-extern const char bz_text_of_fuser_scatter[], bz_text_of_fuser_scatter_atomic[], bz_text_of_fuser_scatter_rows[],
-    bz_text_of_fuser_scan[], bz_text_of_fuser_argsort[];
+extern const char bz_text_of_fuser_copy[], bz_text_of_fuser_scatter[], bz_text_of_fuser_scatter_atomic[],
+    bz_text_of_fuser_scatter_rows[], bz_text_of_fuser_scan[], bz_text_of_fuser_argsort[];
 
 enum { THREADS = 256, THREADS_PER_PROCESSOR = 512 };
 
@@ -80,16 +80,11 @@ static bool replaces_few_rows(const bz_problem *p) {
 }
 
 static void add_row_scatter(bz_pipeline *pipeline, int64_t elements, int64_t size) {
-    static const char copy[] = "BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {\n"
-                               "    INDEX_TYPES\n"
-                               "    BZ_AWAIT_PREVIOUS();\n"
-                               "    const bz_index id = (bz_index)blockIdx.x * THREADS + threadIdx.x;\n"
-                               "    if (id < ELEMENTS) out0[id] = in0[(bz_offset)DATA_OFFSET(id)];\n"
-                               "}\n";
     const bz_problem *p = pipeline->problem;
     const bz_shape *updates = &p->anchor->inputs[2]->shape;
     int axis = p->anchor->as.scatter.axis;
-    bz_pipeline_add(pipeline, (bz_stage){"copy", bz_ceil_div(elements, THREADS), THREADS, .only_copies = true}, copy);
+    bz_pipeline_add(pipeline, (bz_stage){"copy", bz_ceil_div(elements, THREADS), THREADS, .only_copies = true},
+                    bz_text_of_fuser_copy);
     int64_t count = define_updates(pipeline);
     bz_define_count(pipeline, "ROWS", updates, 1U << axis);
     bz_define_stride(pipeline, "INDEX_STEP", &p->inputs[1], axis);

@@ -1,4 +1,5 @@
-/* The kernels of a nest: for each layout, which points a thread takes, and how threads work together. */
+/* The kernels of a nest: for each layout, which points a thread takes, and how threads work together. The
+ * code itself is in codegen/skeletons.cuh. */
 #include "backends/gpu/fuser/body.h"
 
 enum { MAX_STAGED_LOADS = 4 };
@@ -24,8 +25,8 @@ static void await(writer *w) {
 
 /* Positions are worked out before the wait, unless they depend on extents. */
 static void begin_kernel(writer *w, unsigned copy_axes) {
-    bz_print(&w->text, "BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {\n    INDEX_TYPES\n");
-    line(w, "const bz_index block = BZ_BLOCK(backwards), thread = threadIdx.x;");
+    bz_print(&w->text, "BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {\n");
+    line(w, "BZ_NEST_BEGIN(BZ_BLOCK(backwards))");
     bz_body_reset(&w->body, &w->plan, copy_axes);
     w->awaited = false;
     if (w->pipeline->varies)
@@ -80,10 +81,9 @@ static void print_positions(writer *w, unsigned axes, const char *subscript) {
         bz_phrase vectors = say_vectors(w, axis, width_of(w, axis));
         axes &= ~(1U << axis);
         if (axes)
-            line(w, "    a%d%s = rest %% %s * %d; rest /= %s;", axis, subscript, vectors.text, width_of(w, axis),
-                 vectors.text);
+            line(w, "    BZ_POSITION(a%d%s, %s, %d)", axis, subscript, vectors.text, width_of(w, axis));
         else
-            line(w, "    a%d%s = rest * %d;", axis, subscript, width_of(w, axis));
+            line(w, "    BZ_LAST_POSITION(a%d%s, %d)", axis, subscript, width_of(w, axis));
     }
 }
 
@@ -93,15 +93,11 @@ static void declare_positions(writer *w, unsigned axes, const char *subscript) {
             line(w, "bz_index a%d%s;", axis, subscript);
 }
 
-/* Copy `u` is vector `first + u * step` of the `count` that `axes` hold, and `live[u]` tells whether that exists. */
 static void place_copies(writer *w, unsigned axes, const char *first, int step, const char *count, bool even) {
     declare_positions(w, axes, bz_say("[%d]", w->plan.copies).text);
-    line(w, "int live[%d];\n    BZ_FOR(u, %d) {", w->plan.copies, w->plan.copies);
-    line(w, "    bz_index rest = %s + u * %d;", first, step);
-    line(w, "    live[u] = %s;", even ? "1" : bz_say("rest < %s", count).text);
-    line(w, "    rest = live[u] ? rest : %s - 1;", count);
+    line(w, "BZ_PLACE_COPIES(%d, %s, %d, %s, %d,", w->plan.copies, first, step, count, even);
     print_positions(w, axes, "[u]");
-    line(w, "}");
+    line(w, ")");
 }
 
 /* Kernels without reductions. */
@@ -120,8 +116,7 @@ static void print_tail(writer *w) {
     bz_schedule single = w->plan;
     single.lanes = single.copies = 1;
     bz_body_reset(&w->body, &single, 0);
-    line(w, "const bz_index a0 = count * %d + thread;", w->plan.lanes);
-    line(w, "if (block != 0 || a0 >= %s) return;", say_vectors(w, 0, 1).text);
+    line(w, "BZ_PLACE_TAIL(%d, %s)", w->plan.lanes, say_vectors(w, 0, 1).text);
     print_stores(w, "1");
 }
 
@@ -149,18 +144,11 @@ static int64_t place_tiles(writer *w, const int *widths, const int *sides) {
     unsigned others = all_axes(nest) & ~(1U << axes[0] | 1U << axes[1]);
     int64_t blocks = bz_schedule_vectors(nest, &w->plan, others);
     declare_count(w, "planes", others);
-    for (int k = 0; k < 2; k++) {
+    for (int k = 0; k < 2; k++)
         blocks *= bz_ceil_div(bz_dim_bound(nest->graph, nest->sizes[axes[k]]) / widths[k], sides[k]);
-        line(w, "const bz_index size%d = %s, tiles%d = (size%d + %d) / %d;", k, say_vectors(w, axes[k], widths[k]).text,
-             k, k, sides[k] - 1, sides[k]);
-    }
-    if (w->pipeline->varies)
-        line(w, "if (block >= planes * tiles0 * tiles1) return;");
-    line(w, "const bz_index corner0 = block %% tiles0 * %d, corner1 = block / tiles0 %% tiles1 * %d;", sides[0],
-         sides[1]);
-    line(w, "const bz_index across = thread %% %d, down = thread / %d;", w->plan.across, w->plan.across);
+    line(w, "BZ_PLACE_TILE(%s, %d, %s, %d, %d, %d)", say_vectors(w, axes[0], widths[0]).text, sides[0],
+         say_vectors(w, axes[1], widths[1]).text, sides[1], w->plan.across, w->pipeline->varies);
     declare_positions(w, others, "");
-    line(w, "bz_index rest = block / tiles0 / tiles1;");
     print_positions(w, others, "");
     return blocks;
 }
@@ -169,22 +157,19 @@ static void write_tiles(writer *w) {
     const bz_schedule *plan = &w->plan;
     begin_kernel(w, 1U << plan->cross_axis);
     int64_t blocks = place_tiles(w, (int[]){plan->lanes, plan->copies}, (int[]){plan->across, plan->down});
-    line(w, "const bz_index at0 = corner0 + across, at1 = %s;", plan->down > 1 ? "corner1 + down" : "corner1");
-    line(w, "const bz_index a%d = bz_clamp(at0, size0) * %d;", plan->axis, plan->lanes);
-    line(w, "bz_index a%d[%d]; BZ_FOR(u, %d) a%d[u] = bz_clamp(at1, size1) * %d + u;", plan->cross_axis, plan->copies,
-         plan->copies, plan->cross_axis, plan->copies);
+    line(w, "BZ_PLACE_IN_REGISTER_TILE(a%d, %d, a%d, %d, %d)", plan->axis, plan->lanes, plan->cross_axis, plan->copies,
+         plan->down);
     await(w);
-    print_stores(w, "at0 < size0 && at1 < size1");
+    print_stores(w, "BZ_IN_REGISTER_TILE");
     end_kernel(w, (bz_stage){"tiles", blocks, plan->across * plan->down});
 }
 
 /* Opens a scope in which neighbouring threads lie along the tile's axis `fast`. */
 static void sweep_tile(writer *w, int fast) {
-    int axes[] = {w->plan.axis, w->plan.cross_axis}, slow = 1 - fast, copies = w->plan.copies;
+    int axes[] = {w->plan.axis, w->plan.cross_axis}, slow = 1 - fast;
     bz_body_reset(&w->body, &w->plan, 1U << axes[slow]);
-    line(w, "{\n    const bz_index a%d = bz_clamp(corner%d + across, size%d);", axes[fast], fast, fast);
-    line(w, "bz_index a%d[%d]; BZ_FOR(u, %d) a%d[u] = bz_clamp(corner%d + down + u * %d, size%d);", axes[slow], copies,
-         copies, axes[slow], slow, w->plan.down, slow);
+    line(w, "{\n    BZ_SWEEP_TILE(a%d, %d, a%d, %d, %d, %d)", axes[fast], fast, axes[slow], slow, w->plan.copies,
+         w->plan.down);
 }
 
 static void write_staged(writer *w) {
@@ -200,28 +185,27 @@ static void write_staged(writer *w) {
             !bz_lanes_step_by(body->by_copy[i->arguments[0]], 1))
             continue;
         staged[count++] = at;
-        /* The odd length of a row keeps a column's elements in different banks. */
-        line(w, "BZ_SHARED bz_%s s%d[%d][%d];", bz_held_suffix(i->type), at, BZ_STAGED_SIDE, BZ_STAGED_SIDE + 1);
+        line(w, "BZ_SHARED_TILE(bz_%s, s%d, %d)", bz_held_suffix(i->type), at, BZ_STAGED_SIDE);
     }
     sweep_tile(w, 1);
     for (int k = 0; k < count; k++)
         body->slots[staged[k]].wanted = true;
     bz_body_print(body, 0);
     for (int k = 0; k < count; k++)
-        line(w, "BZ_FOR(u, %d) s%d[down + u * %d][across] = %s;", plan->copies, staged[k], plan->down,
+        line(w, "BZ_FILL_TILE(s%d, %d, %d, %s)", staged[k], plan->copies, plan->down,
              bz_body_value(body, staged[k], "u", "0").text);
     line(w, "}\n    __syncthreads();");
     sweep_tile(w, 0);
     for (int k = 0; k < count; k++) {
         bz_body_assign(body, staged[k]);
-        bz_print(&w->text, "s%d[across][down + u * %d];\n", staged[k], plan->down);
+        bz_print(&w->text, "BZ_TRANSPOSED(s%d, %d);\n", staged[k], plan->down);
     }
-    print_stores(w, bz_say("corner0 + across < size0 && corner1 + down + u * %d < size1", plan->down).text);
+    print_stores(w, bz_say("BZ_IN_SHARED_TILE(%d)", plan->down).text);
     line(w, "}");
     end_kernel(w, (bz_stage){"transpose", blocks, plan->across * plan->down});
 }
 
-/* Reductions. Reduction N is gathered in the array tN, with an entry for each lane. */
+/* Reductions. Reduction N is gathered in the array tN, with an entry for each lane, by the macro COMBINE_N. */
 
 /* Runs the statement that follows with `at` at each reduction that a phase ends in. */
 #define EACH_REDUCTION(w, phase) \
@@ -242,16 +226,18 @@ static bz_phrase say_identity(const writer *w, int at) {
     return bz_say_identity(w->nest->instructions[at].as.reduction, w->nest->instructions[at].type);
 }
 
-/* The statement that adds `x` into the total of lane `l`. */
-static bz_phrase say_update(const writer *w, int at, const char *x) {
-    const bz_instruction *i = &w->nest->instructions[at];
-    return bz_say("t%d[l] = %s;", at, bz_say_combination(i->as.reduction, i->type, bz_say("t%d[l]", at).text, x).text);
+static void define_combinations(writer *w) {
+    for (int at = 0; at < w->nest->count; at++) {
+        const bz_instruction *i = &w->nest->instructions[at];
+        if (i->opcode == BZ_DO_REDUCE)
+            bz_define(w->pipeline, bz_say("COMBINE_%d(a, b)", at).text, "%s",
+                      bz_say_combination(i->as.reduction, i->type, "a", "b").text);
+    }
 }
 
 static void begin_totals(writer *w, int phase) {
     EACH_REDUCTION (w, phase) {
-        line(w, "bz_%s t%d[%d]; BZ_FOR(l, %d) t%d[l] = %s;", held_by(w, at), at, w->plan.lanes, w->plan.lanes, at,
-             say_identity(w, at).text);
+        line(w, "BZ_BEGIN_TOTALS(bz_%s, t%d, %d, %s)", held_by(w, at), at, w->plan.lanes, say_identity(w, at).text);
     }
 }
 
@@ -277,15 +263,14 @@ static void print_pass(writer *w, int phase) {
     if (plan->looped) {
         int step = plan->down * plan->copies;
         bz_body_print(&w->body, reduced);
-        line(w, "for (bz_index first = (bz_index)blockIdx.y * %d; first < length; first += %d) {", step,
-             step * plan->splits);
+        line(w, "BZ_FOR_ROW_PARTS(%d, %d) {", step, plan->splits);
         place_copies(w, reduced, "first + down", plan->down, "length", ends_evenly(w, reduced, step));
     }
     bz_body_print(&w->body, 0);
     EACH_REDUCTION (w, phase) {
         bz_phrase x = bz_body_value(&w->body, w->nest->instructions[at].arguments[0], "u", "l");
-        line(w, "BZ_FOR(u, %d) BZ_FOR(l, %d) %s", plan->copies, plan->lanes,
-             say_update(w, at, bz_say("(live[u] ? %s : %s)", x.text, say_identity(w, at).text).text).text);
+        line(w, "BZ_ACCUMULATE(t%d, COMBINE_%d, %d, %d, %s, %s)", at, at, plan->copies, plan->lanes,
+             say_identity(w, at).text, x.text);
     }
     for (int at = 0; at < w->nest->count; at++)
         if (is_point_store(w, at, phase))
@@ -301,33 +286,27 @@ static void print_combination(writer *w, int phase, bool fold_lanes) {
     const bz_schedule *plan = &w->plan;
     int wave = w->pipeline->gpu->wave, team = plan->across * plan->down, waves = team / wave;
     EACH_REDUCTION (w, phase) {
-        for (int half = plan->lanes / 2; fold_lanes && half > 0; half /= 2)
-            line(w, "BZ_FOR(l, %d) %s", half, say_update(w, at, bz_say("t%d[l + %d]", at, half).text).text);
-        for (int mask = plan->across; mask < team && mask < wave; mask *= 2)
-            line(w, "BZ_FOR(l, %d) %s", result_lanes(w, at),
-                 say_update(w, at, bz_say("bz_shuffle_%s(t%d[l], %d)", held_by(w, at), at, mask).text).text);
-        if (waves <= 1)
-            continue;
-        line(w, "BZ_SHARED bz_%s s%d[%d][%d][%d];", held_by(w, at), at, plan->stacks * waves, plan->across,
-             result_lanes(w, at));
-        line(w, "if (thread %% %d < %d) BZ_FOR(l, %d) s%d[thread / %d][across][l] = t%d[l];", wave, plan->across,
-             result_lanes(w, at), at, wave, at);
+        if (fold_lanes && plan->lanes > 1)
+            line(w, "BZ_REDUCE_LANES(t%d, COMBINE_%d, %d)", at, at, plan->lanes);
+        if (plan->across < bz_min(team, wave))
+            line(w, "BZ_REDUCE_WARP(t%d, COMBINE_%d, %d, bz_shuffle_%s, %d, %d)", at, at, result_lanes(w, at),
+                 held_by(w, at), plan->across, (int)bz_min(team, wave));
+        if (waves > 1)
+            line(w, "BZ_SHARE_WARP_TOTALS(bz_%s, s%d, t%d, %d, %d, %d)", held_by(w, at), at, at, result_lanes(w, at),
+                 plan->across, plan->stacks * waves);
     }
     if (waves > 1 && phase < w->nest->phases)
         line(w, "__syncthreads();");
     EACH_REDUCTION (w, phase) {
-        if (waves > 1) {
-            line(w, "BZ_FOR(l, %d) t%d[l] = s%d[stack * %d][across][l];", result_lanes(w, at), at, at, waves);
-            line(w, "BZ_FOR(k, %d) BZ_FOR(l, %d) %s", waves - 1, result_lanes(w, at),
-                 say_update(w, at, bz_say("s%d[stack * %d + 1 + k][across][l]", at, waves).text).text);
-        }
+        if (waves > 1)
+            line(w, "BZ_REDUCE_BLOCK(t%d, COMBINE_%d, %d, s%d, %d)", at, at, result_lanes(w, at), at, waves);
         bz_body_assign(&w->body, at);
         bz_print(&w->text, "t%d[%s];\n", at, result_lanes(w, at) > 1 ? "l" : "0");
     }
 }
 
 static void print_row_stores(writer *w) {
-    line(w, "if (row_is_live && down == 0) {");
+    line(w, "if (BZ_LEADS_ROW) {");
     for (int round = 0; round < 2; round++) {
         for (int at = 0; at < w->nest->count; at++) {
             const bz_instruction *i = &w->nest->instructions[at];
@@ -350,13 +329,8 @@ static bz_stage begin_rows(writer *w, const char *name) {
     begin_kernel(w, reduced);
     declare_count(w, "rows", outer);
     declare_count(w, "length", reduced);
-    if (w->pipeline->varies)
-        line(w, "if (block * %d >= rows) return;", rows);
-    line(w, "const bz_index across = thread %% %d, down = thread / %d %% %d, stack = thread / %d;", plan->across,
-         plan->across, plan->down, plan->across * plan->down);
-    line(w, "const bz_index place = block * %d + stack * %d + across;", rows, plan->across);
-    line(w, "const int row_is_live = %s;", ends_evenly(w, outer, rows) ? "1" : "place < rows");
-    line(w, "const bz_index row = row_is_live ? place : rows - 1;\n    bz_index rest = row;");
+    line(w, "BZ_PLACE_ROW(%d, %d, %d, %d, %d)", plan->across, plan->down, plan->stacks, w->pipeline->varies,
+         ends_evenly(w, outer, rows));
     declare_positions(w, outer, "");
     print_positions(w, outer, "");
     return (bz_stage){name, bz_ceil_div(bz_schedule_vectors(w->nest, plan, outer), rows), rows * plan->down};
@@ -386,8 +360,7 @@ static size_t declare_partials(writer *w) {
     int64_t rows = bz_schedule_vectors(w->nest, &w->plan, ~bz_nest_reduced_axes(w->nest));
     size_t bytes = 0;
     EACH_REDUCTION (w, 0) {
-        line(w, "bz_%s *partial%d = (bz_%s *)(workspace + %zu) + row * %d;", held_by(w, at), at, held_by(w, at), bytes,
-             kept_lanes(w));
+        line(w, "BZ_PARTIALS(bz_%s, partials%d, %zu, %d)", held_by(w, at), at, bytes, kept_lanes(w));
         bytes += (size_t)(rows * kept_lanes(w) * w->plan.splits) * sizeof(int64_t);
     }
     return bytes;
@@ -407,15 +380,12 @@ static void write_totals(writer *w) {
     await(w);
     declare_partials(w);
     begin_totals(w, 0);
-    line(w, "BZ_FOR(k, %d) BZ_FOR(l, 1) {", (int)bz_ceil_div(plan->splits, plan->down));
-    line(w, "    const bz_index split = down + k * %d, at = bz_clamp(split, %d) * rows;", plan->down, plan->splits);
+    line(w, "BZ_FOR_SPLITS(%d, %d,", plan->splits, plan->down);
     EACH_REDUCTION (w, 0) {
-        line(w, "    const bz_%s p%d = partial%d[at];", held_by(w, at), at, at);
-        line(
-            w, "    %s",
-            say_update(w, at, bz_say("(split < %d ? p%d : %s)", plan->splits, at, say_identity(w, at).text).text).text);
+        line(w, "    BZ_ADD_PARTIAL(bz_%s, t%d, COMBINE_%d, partials%d, %d, %s)", held_by(w, at), at, at, at,
+             plan->splits, say_identity(w, at).text);
     }
-    line(w, "}");
+    line(w, ")");
     print_combination(w, 0, false);
     print_row_stores(w);
     end_kernel(w, stage);
@@ -429,8 +399,8 @@ static void write_split_rows(writer *w) {
     print_pass(w, 0);
     print_combination(w, 0, lanes_are_reduced(w));
     EACH_REDUCTION (w, 0) {
-        line(w, "if (row_is_live && down == 0) BZ_FOR(l, %d) partial%d[blockIdx.y * rows * %d + l] = t%d[%s];",
-             kept_lanes(w), at, kept_lanes(w), at, result_lanes(w, at) > 1 ? "l" : "0");
+        line(w, "BZ_STORE_PARTIALS(partials%d, %d, t%d[%s])", at, kept_lanes(w), at,
+             result_lanes(w, at) > 1 ? "l" : "0");
     }
     end_kernel(w, stage);
     write_totals(w);
@@ -452,6 +422,7 @@ static bool names_extents(const bz_nest *nest) {
 void bz_add_nest(bz_pipeline *pipeline, const bz_nest *nest, const bz_schedule *schedule) {
     writer w = {pipeline, nest, *schedule};
     pipeline->varies = names_extents(nest);
+    define_combinations(&w);
     if (!bz_body_begin(&w.body, &w.text, nest, pipeline->problem, pipeline->err) ||
         !bz_nest_largest_index(nest, &pipeline->largest_index, pipeline->err))
         pipeline->failed = true;

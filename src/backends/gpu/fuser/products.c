@@ -1,6 +1,7 @@
 /* Matrix products, convolutions, pools and attention: the macros that fit each one's text to a problem. */
 #include "backends/gpu/fuser/structured.h"
 
+#include "backends/gpu/fuser/body.h"
 #include "fusion/stride.h"
 
 #include <math.h>
@@ -158,7 +159,8 @@ void bz_define_packet(bz_pipeline *pipeline, braze_dtype type, int count) {
     bz_define(pipeline, "LANES", "%d", count);
     bz_define(pipeline, "PACKET", "bz_packet%d", count * info->size);
     bz_define(pipeline, "TAKE(packet, l)", "bz_decode_%s(bz_take%d(packet, l))", info->name, info->size);
-    bz_define(pipeline, "PACK(packet, x)", "%s", bz_say_packing(type, count, "packet", "x").text);
+    bz_packer packer = bz_packer_for(type, count);
+    bz_define(pipeline, "PACK(packet, x)", "%s(%s, packet, x, %d)", packer.macro, packer.functions.text, count);
 }
 
 void bz_add_pool(bz_pipeline *pipeline) {
