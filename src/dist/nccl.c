@@ -13,7 +13,7 @@ typedef struct nccl_library {
 
 static nccl_library nvidia, amd;
 
-/* The communicator is never destroyed: that waits for every recording that uses it, and for the other ranks. */
+/* The communicator is never destroyed: that waits for every CUDA graph that uses it, and for the other ranks. */
 static const nccl_library *nccl;
 static void *communicator;
 
@@ -126,7 +126,7 @@ static const bz_gpu_attachment side_kind = {create_side, destroy_side};
 
 bool bz_nccl_prepare(bz_stream *stream, bz_error *err) { return bz_gpu_stream_state(stream, &side_kind, err) != NULL; }
 
-/* In a recording this forks the graph, or joins it again. */
+/* During stream capture this forks the graph, or joins it again. */
 static bool follow(const side_stream *side, void *follower, void *leader, bz_error *err) {
     return bz_gpu_call(side->vendor, err, event_record, side->event, leader) &&
            bz_gpu_call(side->vendor, err, stream_follow, follower, side->event, 0);

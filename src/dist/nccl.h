@@ -10,7 +10,7 @@ const bz_library *bz_nccl_library(bz_memory_kind vendor);
 /* Makes the process's one communicator, for `device`. Every rank calls it, whatever its device, and all succeed or all
  * fail. */
 bool bz_nccl_connect(const bz_device *device, bz_error *err);
-/* Readies a stream of that device, so that launches on it can be recorded. */
+/* Readies a stream of that device, so that launches on it can be captured in a graph. */
 bool bz_nccl_prepare(bz_stream *stream, bz_error *err);
 /* Enqueues a collective. It leaves the result of a send or an await unwritten. */
 bool bz_nccl_launch(bz_value node, const bz_launch *launch, bz_error *err);

@@ -1,6 +1,6 @@
 /* What comes before all generated source, so that one text compiles as CUDA, HIP or host C11, with no header.
  *
- * BZ_WAVE, the number of threads that run in step, comes from the command line. To run GPU kernels on the host, an
+ * BZ_WAVE, the size of a warp (AMD's wavefront), comes from the command line. To run GPU kernels on the host, an
  * emulator first defines threadIdx, blockIdx, blockDim, gridDim, __syncthreads(), atomicCAS(), and
  * `unsigned bz_shuffle_word(unsigned word, int mask)`, which gives the word of the lane numbered `lane ^ mask`. */
 typedef signed char bz_i8;
@@ -42,8 +42,9 @@ typedef double bz_f64;
 #define BZ_CUDA_ARCH 0
 #endif
 
-/* Lets the next kernel start, and waits until the one before has ended. The compiler may move a load through a
- * `const __restrict__` pointer above this, so only constants may be read through one. */
+/* Programmatic dependent launch (PDL): lets the next kernel start, and waits until the one before has ended. The
+ * compiler may move a load through a `const __restrict__` pointer above this, so only constants may be read
+ * through one. */
 #if BZ_CUDA_ARCH >= 900
 #define BZ_AWAIT_PREVIOUS() asm volatile("griddepcontrol.launch_dependents;\n\tgriddepcontrol.wait;" ::: "memory")
 #else
@@ -52,7 +53,7 @@ typedef double bz_f64;
 
 #define BZ_BLOCK(backwards) ((backwards) ? gridDim.x - 1 - blockIdx.x : blockIdx.x)
 
-/* Every thread of the wave must take part. */
+/* Every thread of the warp must take part. */
 #if defined(__CUDACC_RTC__)
 #define bz_shuffle_word(word, mask) __shfl_xor_sync(0xffffffffu, word, mask)
 #elif defined(__HIPCC_RTC__)

@@ -165,7 +165,7 @@ static void find_counters(void) {
     calls_left = dlsym(driver, "stand_in_calls_left");
     objects = dlsym(driver, "stand_in_objects");
     if (!calls_left)
-        skip();
+        skip_because("it needs the stand-in GPU");
 }
 
 /* No call fails in the first round, in which whatever lasts is made. */

@@ -1,5 +1,6 @@
-/* Attention for one query, as when decoding. A cache has all the heads of a position together, so the keys are cut into
- * runs, and a task takes every head through one run while it fetches the next. The runs' softmaxes are then joined. */
+/* Attention for one query, as when decoding. A KV cache has all the heads of a position together, so the keys are cut
+ * into runs, and a task takes every head through one run while it fetches the next. The runs' softmaxes are then
+ * joined. */
 #include "backends/cpu/simd/attention.h"
 #include "backends/cpu/simd/decode.h"
 

@@ -1,5 +1,5 @@
 /* Inner loops for weights of 16 or 4 bits. They are cut into strips as for bz_block, and are turned into floats in
- * registers for a lone row, or in the cache for many. */
+ * registers for a lone row (GEMV), or in the cache for many. */
 #ifndef BZ_BACKENDS_CPU_SIMD_COMPACT_H
 #define BZ_BACKENDS_CPU_SIMD_COMPACT_H
 

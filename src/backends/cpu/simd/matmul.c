@@ -124,4 +124,4 @@ static void run_rows(const bz_simd *k, const bz_launch *launch) {
     bz_pool_run(k->pool, j.row_parts * j.column_parts, run_some_rows, &j);
 }
 
-const bz_simd_method bz_simd_matmul_rows = {BZ_OP_MATMUL, "row by row", 0, accepts_rows, rows_cost, NULL, run_rows};
+const bz_simd_method bz_simd_matmul_rows = {BZ_OP_MATMUL, "GEMV", 0, accepts_rows, rows_cost, NULL, run_rows};

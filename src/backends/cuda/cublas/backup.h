@@ -1,5 +1,5 @@
 /* A generated kernel for the lengths at which cuBLASLt has no algorithm. Those are rare, and known only when they come,
- * so it is built at launch. That is never within a recording, since new extents are first launched directly. */
+ * so it is built at launch. That is never during stream capture, since new extents are first launched directly. */
 #ifndef BZ_BACKENDS_CUDA_CUBLAS_BACKUP_H
 #define BZ_BACKENDS_CUDA_CUBLAS_BACKUP_H
 

@@ -47,7 +47,7 @@ bool bz_propose_one_query(const bz_gpu_properties *gpu, const bz_problem *p, bz_
     int64_t splits =
         s.tiles <= 2 ? 1 : bz_min(bz_min(s.tiles, MOST_SPLITS), bz_max(2 * (int64_t)gpu->processors / s.heads, 1));
     for (recipe r = {(int32_t)splits}; r.splits > 0; r.splits /= 4)
-        bz_choices_add(choices, &r, sizeof r, "one query, %d block%s to a head", r.splits, r.splits > 1 ? "s" : "");
+        bz_choices_add(choices, &r, sizeof r, "one query, split-KV %d", r.splits);
     return true;
 }
 

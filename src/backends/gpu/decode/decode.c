@@ -1,4 +1,4 @@
-/* The "decode" engine: products by a few rows, and attention for one query. Both read each element once, so they have
+/* The "decode" engine: GEMV, and attention of one query over a KV cache. Both read each element once, so they have
  * no use for tensor cores, and what counts is how many loads are in flight. */
 #include "backends/gpu/decode/decode.h"
 #include "backends/backends.h"

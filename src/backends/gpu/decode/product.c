@@ -1,4 +1,4 @@
-/* Fitting decode/rows.cuh to a product of a few rows by constant weights. */
+/* Fitting decode/rows.cuh to a GEMV: a product of a few rows by constant weights. */
 #include "backends/operands/product.h"
 #include "backends/gpu/decode/decode.h"
 #include "fusion/lanes.h"
@@ -14,7 +14,7 @@ enum {
     MOST_CODED_ROWS = 8, /* unless the weights would first have to be expanded */
     WIDEST_TEAM = 32,
     PACKETS_IN_FLIGHT = 8,   /* for each thread */
-    RESIDENT_THREADS = 1024, /* on a processor */
+    RESIDENT_THREADS = 1024, /* on an SM */
 };
 
 typedef struct recipe {
@@ -41,7 +41,8 @@ static sizes measure(const bz_problem *p) {
 }
 
 static void offer(recipe r, bz_choices *choices) {
-    bz_choices_add(choices, &r, sizeof r, "%d threads to %d column%s", r.team, r.columns, r.columns > 1 ? "s" : "");
+    bz_choices_add(choices, &r, sizeof r, "GEMV, %d threads to %d column%s", r.team, r.columns,
+                   r.columns > 1 ? "s" : "");
 }
 
 bool bz_propose_few_rows(const bz_gpu_properties *gpu, const bz_problem *p, bz_choices *choices, bz_error *err) {

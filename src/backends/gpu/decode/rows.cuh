@@ -1,6 +1,6 @@
-/* A few rows times a constant matrix that lies column after column. TEAM neighbouring threads share COLUMNS columns,
- * and take a packet of UNIT weights each in turn, BATCH packets at a time. The first batch is loaded while the kernel
- * before still runs. WORDS is defined if the weights are 4-bit codes. */
+/* GEMV: a few rows times a constant matrix that lies column after column. TEAM neighbouring threads share COLUMNS
+ * columns, and take a packet of UNIT weights each in turn, BATCH packets at a time. With PDL, the first batch is loaded
+ * while the kernel before still runs. WORDS is defined if the weights are 4-bit codes. */
 BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     INDEX_TYPES
     const bz_index member = threadIdx.x % TEAM;

@@ -86,14 +86,14 @@ static candidate estimate(const bz_problem *p, const bz_gpu_properties *gpu, til
     int64_t size = bz_dtype_size(p->anchor->type), words = bz_ceil_div(t.lanes * size, 4), taps = h.kernel * w.kernel;
     int64_t rows = bz_min(span_of(&h, t.height), t.height * h.kernel);
     int64_t columns = bz_min(span_of(&w, t.width), t.width * w.kernel), results = (int64_t)t.height * t.width * t.lanes;
-    double waves = (double)thread_count(p, t, bz_dim_example) /
+    double warps = (double)thread_count(p, t, bz_dim_example) /
                    ((double)SCHEDULERS * gpu->wave * gpu->processors); /* for each scheduler */
-    t.preload = taps * t.lanes <= (waves < FEW_WARPS ? PRELOADED_WITH_FEW : PRELOADED_WITH_MANY) || h.stride > 1 ||
+    t.preload = taps * t.lanes <= (warps < FEW_WARPS ? PRELOADED_WITH_FEW : PRELOADED_WITH_MANY) || h.stride > 1 ||
                 h.dilation > 1;
     int64_t live_weights = (t.preload ? h.kernel : bz_min(h.kernel, t.height + 1)) * w.kernel * t.lanes;
     int64_t spare = MOST_REGISTERS - ADDRESS_REGISTERS - results - live_weights - w.kernel * t.lanes;
     t.ahead =
-        (int)bz_min(bz_min(spare, waves < FEW_WARPS ? AHEAD_WITH_FEW : AHEAD_WITH_MANY) / (columns * words), rows) - 1;
+        (int)bz_min(bz_min(spare, warps < FEW_WARPS ? AHEAD_WITH_FEW : AHEAD_WITH_MANY) / (columns * words), rows) - 1;
     bool smallest = results == 1;
     int64_t unpacking = size == 4 ? 0 : t.lanes == 1 ? 3 : t.lanes;
     if (!smallest && (t.ahead < (rows > 1) || results * taps > MOST_PRODUCTS))
@@ -105,7 +105,7 @@ static candidate estimate(const bz_problem *p, const bz_gpu_properties *gpu, til
     double cache = SCHEDULERS * (loads * (double)(words + 1) + (double)(taps * t.lanes));
     double busy = instructions > cache ? instructions + cache / UNHIDDEN_PART : cache + instructions / UNHIDDEN_PART;
     double waiting_for_weights = t.preload ? 0 : LATE_WEIGHT_CYCLES * (double)(taps * t.lanes);
-    return (candidate){t, (busy + waiting_for_weights) * waves + tail_cycles * instructions};
+    return (candidate){t, (busy + waiting_for_weights) * warps + tail_cycles * instructions};
 }
 
 static int by_cost(const void *a, const void *b) {

@@ -142,7 +142,7 @@ bool bz_gpu_copy(bz_stream *stream, void *to, const void *from, size_t bytes, bz
     if (direction == BZ_WITHIN_DEVICE)
         return bz_gpu_call(vendor_of(s), err, copy_within, to, from, bytes, s->handle);
     if (s->recording)
-        return bz_fail(err, BRAZE_DEVICE_FAILED, "a copy to or from the host cannot be recorded");
+        return bz_fail(err, BRAZE_DEVICE_FAILED, "a copy to or from the host cannot be captured in a graph");
     if (!s->staging.memory)
         s->staging.memory = stream->device->calls->allocate(stream->device, (size_t)2 * HALF_BYTES, true, err);
     if (s->staging.memory && (direction == BZ_HOST_TO_DEVICE ? copy_in : copy_out)(s, to, from, bytes, err))

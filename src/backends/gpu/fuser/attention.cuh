@@ -1,6 +1,6 @@
 /* Attention with a running softmax, for any sizes. A block of 16 x 16 threads takes 16 * ROWS queries of one head and
  * 64 * PANELS elements of their results, and goes through the keys 64 at a time. The 16 threads that share a query are
- * neighbours in a wave. `left` holds the queries and then their weights; `right`, the keys and then their values. Its
+ * neighbours in a warp. `left` holds the queries and then their weights; `right`, the keys and then their values. Its
  * rows are a packet longer than they need be, so that neighbouring threads read from different banks. */
 #define BIAS(s, t) ((s < SIZE_S) & (t < SIZE_T) & (!CAUSAL || t + SIZE_S <= s + SIZE_T) ? AT3(b, h, s, t) : lowest)
 BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {

@@ -4,7 +4,7 @@
 extern const char bz_text_of_fuser_copy[], bz_text_of_fuser_scatter[], bz_text_of_fuser_scatter_atomic[],
     bz_text_of_fuser_scatter_rows[], bz_text_of_fuser_scan[], bz_text_of_fuser_argsort[];
 
-enum { THREADS = 256, THREADS_PER_PROCESSOR = 512 };
+enum { THREADS = 256, THREADS_PER_SM = 512 };
 
 /* NAME_LINE(line), where a line of `shape` starts in `view`, and NAME_STEP along it. */
 static void define_lines(bz_pipeline *pipeline, const char *name, const bz_view *view, const bz_shape *shape,
@@ -16,7 +16,7 @@ static void define_lines(bz_pipeline *pipeline, const char *name, const bz_view 
 /* A power of two, up to `most`, of threads for each line, so that the GPU is busy. */
 static int threads_per_line(const bz_pipeline *pipeline, int64_t lines, int64_t most) {
     int count = 1;
-    while (2 * (int64_t)count <= most && lines * count < (int64_t)pipeline->gpu->processors * THREADS_PER_PROCESSOR)
+    while (2 * (int64_t)count <= most && lines * count < (int64_t)pipeline->gpu->processors * THREADS_PER_SM)
         count *= 2;
     return count;
 }

@@ -281,25 +281,25 @@ static void print_pass(writer *w, int phase) {
     }
 }
 
-/* Combines a row's totals: among a thread's lanes, within a wave, then between waves. Every thread gets the result. */
+/* Combines a row's totals: among a thread's lanes, within a warp, then between warps. Every thread gets the result. */
 static void print_combination(writer *w, int phase, bool fold_lanes) {
     const bz_schedule *plan = &w->plan;
-    int wave = w->pipeline->gpu->wave, team = plan->across * plan->down, waves = team / wave;
+    int warp = w->pipeline->gpu->wave, team = plan->across * plan->down, warps = team / warp;
     EACH_REDUCTION (w, phase) {
         if (fold_lanes && plan->lanes > 1)
             line(w, "BZ_REDUCE_LANES(t%d, COMBINE_%d, %d)", at, at, plan->lanes);
-        if (plan->across < bz_min(team, wave))
+        if (plan->across < bz_min(team, warp))
             line(w, "BZ_REDUCE_WARP(t%d, COMBINE_%d, %d, bz_shuffle_%s, %d, %d)", at, at, result_lanes(w, at),
-                 held_by(w, at), plan->across, (int)bz_min(team, wave));
-        if (waves > 1)
+                 held_by(w, at), plan->across, (int)bz_min(team, warp));
+        if (warps > 1)
             line(w, "BZ_SHARE_WARP_TOTALS(bz_%s, s%d, t%d, %d, %d, %d)", held_by(w, at), at, at, result_lanes(w, at),
-                 plan->across, plan->stacks * waves);
+                 plan->across, plan->stacks * warps);
     }
-    if (waves > 1 && phase < w->nest->phases)
+    if (warps > 1 && phase < w->nest->phases)
         line(w, "__syncthreads();");
     EACH_REDUCTION (w, phase) {
-        if (waves > 1)
-            line(w, "BZ_REDUCE_BLOCK(t%d, COMBINE_%d, %d, s%d, %d)", at, at, result_lanes(w, at), at, waves);
+        if (warps > 1)
+            line(w, "BZ_REDUCE_BLOCK(t%d, COMBINE_%d, %d, s%d, %d)", at, at, result_lanes(w, at), at, warps);
         bz_body_assign(&w->body, at);
         bz_print(&w->text, "t%d[%s];\n", at, result_lanes(w, at) > 1 ? "l" : "0");
     }

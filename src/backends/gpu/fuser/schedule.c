@@ -54,7 +54,7 @@ typedef struct traffic {
 
 typedef struct scheduler {
     const bz_nest *nest;
-    int wave;
+    int warp;
     int64_t busy; /* threads that keep the GPU busy */
     traffic axes[BZ_MAX_AXES];
 } scheduler;
@@ -178,9 +178,9 @@ static bz_schedule transposition(const scheduler *s, bz_schedule plan) {
         .splits = 1};
 }
 
-/* Threads of one row must be a power of two within a wave, or whole waves. */
+/* Threads of one row must be a power of two within a warp, or whole warps. */
 static int row_threads(const scheduler *s, int64_t wanted) {
-    return wanted <= s->wave ? power_above(wanted, s->wave) : (int)bz_min(bz_round_up(wanted, s->wave), LARGEST_BLOCK);
+    return wanted <= s->warp ? power_above(wanted, s->warp) : (int)bz_min(bz_round_up(wanted, s->warp), LARGEST_BLOCK);
 }
 
 static void share_rows(const scheduler *s, bz_schedule *plan, int64_t rows, int64_t length) {
@@ -198,7 +198,7 @@ static int64_t shared_bytes(const scheduler *s, const bz_schedule *plan) {
     for (int at = 0; at < s->nest->count; at++)
         if (s->nest->instructions[at].opcode == BZ_DO_REDUCE)
             bytes += bz_dtype_size(bz_dtype(s->nest->instructions[at].type)->compute);
-    return bytes * plan->lanes * plan->across * (LARGE_BLOCK / s->wave);
+    return bytes * plan->lanes * plan->across * (LARGE_BLOCK / s->warp);
 }
 
 static void share_columns(const scheduler *s, bz_schedule *plan, int64_t rows, int64_t length) {
@@ -207,10 +207,10 @@ static void share_columns(const scheduler *s, bz_schedule *plan, int64_t rows, i
     plan->across = power_above(rows, bz_min(MOST_COLUMNS, LARGE_BLOCK / plan->down));
     if (rows * plan->down < s->busy / SPARSE_PART)
         plan->across = fewest;
-    while (plan->across > 1 && plan->across * plan->down > s->wave && shared_bytes(s, plan) > SHARED_BYTES)
+    while (plan->across > 1 && plan->across * plan->down > s->warp && shared_bytes(s, plan) > SHARED_BYTES)
         plan->across /= 2;
     if (shared_bytes(s, plan) > SHARED_BYTES)
-        plan->down = (int)bz_min(plan->down, s->wave / plan->across);
+        plan->down = (int)bz_min(plan->down, s->warp / plan->across);
 }
 
 /* Whether nothing goes back over a row once it is reduced. */
@@ -261,7 +261,7 @@ static bz_schedule reduction(const scheduler *s) {
                           : steps);
     if (plan.splits > 1 && plan.axis != BZ_NONE && plan.axis < nest->outer_count && s->axes[plan.axis].loads > 2)
         plan.copies = (int)bz_min(plan.copies, LOADS_IN_FLIGHT / 2);
-    int threads = rows * plan.down < s->busy / SPARSE_PART ? s->wave : SMALL_BLOCK, row = plan.across * plan.down;
+    int threads = rows * plan.down < s->busy / SPARSE_PART ? s->warp : SMALL_BLOCK, row = plan.across * plan.down;
     plan.stacks = (int)bz_max(threads / row, 1);
     plan.preload = !plan.looped && plan.copies * plan.lanes <= HELD_ELEMENTS / 2;
     return plan;

@@ -27,7 +27,7 @@ typedef struct bz_schedule {
     int across, down, stacks;
     int looped;  /* a row does not fit in registers, so each phase reads it again */
     int splits;  /* blocks that share a row; if more than 1, a second kernel combines their results in order */
-    int preload; /* constants are loaded while the kernel before still runs */
+    int preload; /* constants are loaded while the kernel before still runs (PDL) */
 } bz_schedule;
 
 /* The best guess for the nest's size, then those for a much larger and a much smaller GPU where they differ. */

@@ -1,4 +1,4 @@
-/* Attention with masks, caps and caches, and rotary position embeddings. */
+/* Attention with masks, caps and KV caches, and rotary position embeddings. */
 #include "lower/ops/common/attention.h"
 
 #include <math.h>

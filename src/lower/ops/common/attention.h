@@ -40,7 +40,7 @@ bz_value bz_heads_of(bz_graph *g, bz_value x, int64_t heads);
 static inline bz_value bz_heads_as(bz_graph *g, bz_value y, bz_value like) {
     return like->shape.rank == 3 ? bz_merge_axes(g, y, 2, 4) : bz_swap_heads(g, y);
 }
-/* Appends `x` to the cache `past` [B, H, P, D], which may be NULL, and makes that the node's output `present`. */
+/* Appends `x` to the KV cache `past` [B, H, P, D], which may be NULL, and makes that the node's output `present`. */
 bz_value bz_extend_cache(bz_graph *g, bz_site *n, bz_value past, bz_value x, int present);
 
 /* Turns pairs among the leading elements of each head, by angles whose cosines and sines are [B, S, pairs]. A pair is

@@ -185,7 +185,7 @@ enum {
     QUERY_LENGTHS
 };
 
-/* A layer that shares another's cache has no keys or values of its own. They are then NULL. */
+/* A layer that shares another's KV cache has no keys or values of its own. They are then NULL. */
 static void split_grouped(bz_graph *g, bz_site *n, bz_attending *a) {
     int64_t heads = bz_attribute_size(n, "num_heads", 0, 1), groups = bz_attribute_size(n, "kv_num_heads", 0, 1);
     bool packed = !bz_has_input(n, 1) || !bz_has_input(n, 2);

@@ -1,4 +1,4 @@
-/* ONNX's operators for language models: attention, its caches, and what stands in for it. */
+/* ONNX's operators for language models: attention, its KV caches, and what stands in for it. */
 #include "lower/ops/common/attention.h"
 #include "lower/ops/common/strings.h"
 
