@@ -20,3 +20,14 @@ void bz_choices_add(bz_choices *choices, const void *recipe, size_t size, const 
     vsnprintf(choice->label, sizeof choice->label, label, arguments);
     va_end(arguments);
 }
+
+static void free_duplicate(bz_kernel *kernel) { bz_free(kernel); }
+
+void *bz_kernel_duplicate(const bz_kernel *kernel, size_t size, size_t extra, bz_error *err) {
+    bz_kernel *copy = bz_allocate(1, size + extra, err);
+    if (!copy)
+        return NULL;
+    memcpy(copy, kernel, size);
+    copy->destroy = free_duplicate;
+    return copy;
+}

@@ -41,7 +41,8 @@ typedef struct bz_launch {
     bool backwards; /* a hint: the last rows first, since the cache still has what the step before did last */
 } bz_launch;
 
-/* The first member of an engine's own struct. A kernel belongs to one stream. */
+/* The first member of an engine's own struct. A kernel serves all the contexts of a model, so it finds its stream, and
+ * the vendor's handles behind that, in the launch. Their launches take turns, unless it is reentrant or has `copy`. */
 typedef struct bz_kernel {
     /* Enqueues the work. On a GPU it never allocates or waits, so that it can be recorded. */
     bool (*launch)(struct bz_kernel *kernel, const bz_launch *launch, bz_error *err);
@@ -56,14 +57,22 @@ typedef struct bz_kernel {
     bool overlaps;        /* it has one output, and heeds bz_launch.overlap */
     /* Its one output has rows of whole 16-byte pieces, and at launch may be a slice of a wider value's last axis. */
     bool writes_slices;
+    bool is_reentrant; /* a launch changes nothing in it */
+    /* Optional: a kernel for one context, which shares with this one all that launches leave alone. It is destroyed
+     * first. Several threads may ask at once. */
+    struct bz_kernel *(*copy)(const struct bz_kernel *kernel, bz_error *err);
 } bz_kernel;
+
+/* For `copy`: the `size` bytes of the engine's struct, followed by `extra` zeros, and destroyed by freeing just that.
+ */
+void *bz_kernel_duplicate(const bz_kernel *kernel, size_t size, size_t extra, bz_error *err);
 
 typedef struct bz_weights bz_weights;
 
 /* Where a kernel is built. */
 typedef struct bz_build_env {
     bz_device *device;
-    bz_stream *stream;
+    bz_stream *stream;   /* it outlives the kernel, but is another thread's once that is built */
     bz_pool *pool;       /* host threads, whatever the device */
     bz_weights *weights; /* see engine/weights.h */
 } bz_build_env;

@@ -4,6 +4,7 @@
 #define BZ_LOWER_SEGMENT_H
 
 #include "lower/site.h"
+#include "os/lock.h"
 
 /* What follows from a model's structure alone, for each value. */
 typedef struct bz_value_facts {
@@ -96,7 +97,6 @@ typedef struct bz_segment {
     int stop;               /* the node before which it ends */
     bz_ending ending;
     const bz_operator *host_row;
-    const void *prepared; /* see bz_host_prepared */
     bz_arena arena;
 } bz_segment;
 
@@ -107,6 +107,14 @@ bz_graph *bz_lower_segment(const bz_scope *scope, const bz_segment *previous, bz
 bool bz_segment_fits(const bz_segment *segment, const bz_scope *scope, int64_t *extents);
 void bz_segment_free(bz_segment *segment);
 
+/* What bz_host_prepared has made for a model. Zero is empty. */
+typedef struct bz_preparations {
+    bz_mutex lock;
+    bz_table by_node;
+} bz_preparations;
+
+void bz_preparations_free(bz_preparations *preparations);
+
 /* What a host function asks of the runtime. */
 typedef struct bz_host_call {
     const bz_model *model;
@@ -116,7 +124,8 @@ typedef struct bz_host_call {
     braze_value *(*fetch)(void *runtime, braze_value *value, bz_error *err);
     bool (*run)(void *runtime, const bz_source_graph *body, braze_value *const *inputs, braze_value **outputs,
                 bz_error *err);
-    bz_segment *segment; /* the one that ends at the node */
+    bz_preparations *preparations;
+    const void **prepared; /* where this thread remembers the node's */
     const struct bz_host_services *services;
 } bz_host_call;
 

@@ -119,15 +119,6 @@ bool bz_host_run(bz_site *n, const bz_source_graph *body, braze_value *const *in
 
 const bz_model *bz_host_model(const bz_site *n) { return n->call->model; }
 
-const void *bz_host_prepared(bz_site *n, const void *(*prepare)(bz_site *n, bz_arena *arena)) {
-    bz_segment *segment = n->call->segment;
-    if (!segment->prepared && !bz_rejected(n)) {
-        const void *prepared = prepare(n, &segment->arena);
-        segment->prepared = bz_rejected(n) ? NULL : prepared;
-    }
-    return bz_rejected(n) ? NULL : segment->prepared;
-}
-
 bool bz_run_on_host(const bz_source_node *node, const bz_operator *row, bz_host_call *call, bz_error *err) {
     bz_site n = {node, row, err, .call = call};
     err->status = BRAZE_OK;

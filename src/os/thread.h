@@ -18,6 +18,8 @@ void bz_thread_yield(void);
 
 /* Sleeps if the word is still `seen`. It may wake for no reason. */
 void bz_futex_wait(atomic_uint *word, unsigned seen);
+/* The same, but for no longer than this. */
+void bz_futex_wait_for(atomic_uint *word, unsigned seen, int milliseconds);
 void bz_futex_wake_all(atomic_uint *word);
 
 #endif

@@ -144,8 +144,7 @@ static bool place_step(layout *l, int index) {
     bz_step *step = &plan->steps.items[index];
     int count = bz_step_operand_count(step);
     step->places = bz_arena_allocate(&plan->memory, (size_t)count, sizeof *step->places, l->err);
-    step->tensors = bz_arena_allocate(&plan->memory, (size_t)count, sizeof *step->tensors, l->err);
-    if (!step->places || !step->tensors)
+    if (!step->places)
         return false;
     for (int i = 0; i < count; i++) {
         bz_value v = bz_step_operand(step, i)->root;

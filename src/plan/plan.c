@@ -77,8 +77,22 @@ static bool make_steps(bz_plan *plan, bz_error *err) {
     return bz_plan_place_concats(plan, err);
 }
 
-static bool allocate_on_device(bz_plan *plan, bz_error *err) {
+static bool equip_step(bz_plan *plan, const bz_step *step, bz_bound_step *bound, bz_error *err) {
+    bz_kernel *kernel = step->kernel;
+    bound->tensors = bz_arena_allocate(&plan->memory, (size_t)bz_step_operand_count(step), sizeof(bz_tensor), err);
+    bound->kernel = plan->is_instance && kernel->copy ? kernel->copy(kernel, err) : kernel;
+    bound->takes_turns = plan->is_instance && !kernel->copy && !kernel->is_reentrant;
+    return bound->tensors && bound->kernel;
+}
+
+/* Gives it all that runs change. */
+static bool equip(bz_plan *plan, bz_error *err) {
     bz_device *device = plan->env.device;
+    if (!(plan->bound = bz_arena_allocate(&plan->memory, plan->steps.count, sizeof *plan->bound, err)))
+        return false;
+    for (size_t i = 0; i < plan->steps.count; i++)
+        if (!equip_step(plan, &plan->steps.items[i], &plan->bound[i], err))
+            return false;
     if (!(plan->faults = device->calls->allocate(device, (plan->steps.count + 1) * sizeof *plan->faults, true, err)))
         return false;
     for (size_t i = 0; i < plan->steps.count; i++)
@@ -98,13 +112,36 @@ bz_plan *bz_plan_create(bz_graph *g, const bz_plan_options *options, bz_error *e
     plan->env =
         (bz_build_env){options->stream->device, options->stream, options->pool, bz_weights_create(options->store, err)};
     if (!plan->env.weights || !bz_device_enter(plan->env.device, err) || !make_steps(plan, err) ||
-        !bz_plan_lay_out(plan, err) || !allocate_on_device(plan, err)) {
+        !bz_plan_lay_out(plan, err) || (!options->is_shared && !equip(plan, err))) {
         bz_plan_destroy(plan);
         return NULL;
     }
     for (size_t i = 0; i < plan->copies.count; i++)
         plan->baked_variables |= plan->copies.items[i].view.value->variables;
     return plan;
+}
+
+bz_plan *bz_plan_instantiate(const bz_plan *shared, bz_stream *stream, bz_error *err) {
+    bz_plan *plan = bz_allocate(1, sizeof *plan, err);
+    if (!plan)
+        return NULL;
+    *plan = *shared;
+    plan->is_instance = true;
+    plan->env.stream = stream;
+    plan->memory = (bz_arena){0};
+    if (equip(plan, err))
+        return plan;
+    bz_plan_destroy(plan);
+    return NULL;
+}
+
+static void destroy_shared_parts(bz_plan *plan) {
+    destroy_kernels(plan);
+    bz_weights_release(plan->env.weights);
+    bz_table_free(&plan->failures);
+    bz_free(plan->steps.items);
+    bz_free(plan->copies.items);
+    bz_graph_destroy(plan->graph);
 }
 
 void bz_plan_destroy(bz_plan *plan) {
@@ -114,17 +151,16 @@ void bz_plan_destroy(bz_plan *plan) {
     for (size_t i = 0; i < BZ_RECORDINGS; i++)
         if (plan->recorded[i].recording)
             device->calls->recording_destroy(plan->env.stream, plan->recorded[i].recording);
-    destroy_kernels(plan);
+    for (size_t i = 0; plan->bound && i < plan->steps.count; i++)
+        if (plan->bound[i].kernel && plan->bound[i].kernel != plan->steps.items[i].kernel)
+            plan->bound[i].kernel->destroy(plan->bound[i].kernel);
     if (plan->faults)
         device->calls->release(device, plan->faults, true);
     if (plan->device_extents)
         device->calls->release(device, plan->device_extents, false);
-    bz_weights_release(plan->env.weights);
-    bz_table_free(&plan->failures);
-    bz_free(plan->steps.items);
-    bz_free(plan->copies.items);
+    if (!plan->is_instance)
+        destroy_shared_parts(plan);
     bz_arena_free(&plan->memory);
-    bz_graph_destroy(plan->graph);
     bz_free(plan);
 }
 

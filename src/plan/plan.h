@@ -1,5 +1,6 @@
-/* A plan: a core graph as a flat list of launches over one arena. It belongs to one stream.
- * Running it allocates nothing and looks nothing up; on a GPU it is recorded once and replayed. */
+/* A plan: a core graph as a flat list of launches over one arena. Running it allocates nothing and looks nothing
+ * up; on a GPU it is recorded once and replayed. It runs on one stream, or else is shared: it then never changes, and
+ * each stream runs an instance of it. */
 #ifndef BZ_PLAN_PLAN_H
 #define BZ_PLAN_PLAN_H
 
@@ -27,10 +28,14 @@ typedef struct bz_plan_options {
     bool computes_constants;      /* for folding: only the constants that are leaves come ready-made */
     const bz_table *preferences;  /* of bz_preference; may be NULL */
     const bz_engine *collectives; /* runs those, and nothing else; may be NULL */
+    bool is_shared;               /* only its instances run. `stream` must outlive it, but is free for other work. */
 } bz_plan_options;
 
 /* Takes over `g`, even on failure. The graph's variables then tell the extents that the plan is good for. */
 bz_plan *bz_plan_create(bz_graph *g, const bz_plan_options *options, bz_error *err);
+/* A plan for `stream` that borrows the graph, the steps and the kernels of a shared one, which must outlive it.
+ * Several threads may ask at once. */
+bz_plan *bz_plan_instantiate(const bz_plan *shared, bz_stream *stream, bz_error *err);
 void bz_plan_destroy(bz_plan *plan);
 const bz_graph *bz_plan_graph(const bz_plan *plan);
 size_t bz_plan_arena_bytes(const bz_plan *plan);
@@ -89,7 +94,7 @@ typedef struct bz_step_report {
 
 int bz_plan_step_count(const bz_plan *plan);
 const bz_step_report *bz_plan_step(const bz_plan *plan, int index);
-/* Runs the plan step by step, and times each. */
+/* Runs the plan step by step, and times each. No other instance may run meanwhile, since the reports are shared. */
 bool bz_plan_profile(bz_plan *plan, const bz_bindings *bindings, bz_error *err);
 
 #endif

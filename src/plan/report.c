@@ -83,9 +83,10 @@ static bool profile_on_host(bz_plan *plan, const bz_bindings *bindings, bz_error
 static bool profile_recorded(bz_plan *plan, size_t index, const bz_bindings *bindings, bz_error *err) {
     bz_step *step = &plan->steps.items[index];
     bz_launch launch = bz_plan_address_step(plan, index, bindings);
-    return step->is_empty ||
+    return plan->bound[index].is_empty ||
            (bz_plan_launch_step(plan, index, bindings, err) &&
-            (bz_step_is_collective(step) || bz_time_kernel(step->kernel, &launch, &step->report.seconds, err)));
+            (bz_step_is_collective(step) ||
+             bz_time_kernel(plan->bound[index].kernel, &launch, &step->report.seconds, err)));
 }
 
 bool bz_plan_profile(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {

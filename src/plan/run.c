@@ -20,14 +20,15 @@ bool bz_plan_bind(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
         memcpy(plan->extents, bindings->extents, bytes);
     plan->has_empty_steps = false;
     for (size_t index = 0; index < plan->steps.count; index++) {
-        bz_step *step = &plan->steps.items[index];
-        step->is_empty = true;
+        const bz_step *step = &plan->steps.items[index];
+        bz_bound_step *bound = &plan->bound[index];
+        bound->is_empty = true;
         for (int i = 0; i < bz_step_operand_count(step); i++) {
-            step->tensors[i] = bz_view_tensor(bz_step_operand(step, i), plan->extents, NULL);
-            step->is_empty &= i < step->problem.input_count || bz_tensor_count(&step->tensors[i]) == 0;
+            bound->tensors[i] = bz_view_tensor(bz_step_operand(step, i), plan->extents, NULL);
+            bound->is_empty &= i < step->problem.input_count || bz_tensor_count(&bound->tensors[i]) == 0;
         }
-        plan->has_empty_steps |= step->is_empty;
-        step->is_empty |= step->is_done_by_others;
+        plan->has_empty_steps |= bound->is_empty;
+        bound->is_empty |= step->is_done_by_others;
     }
     plan->is_sized = bytes == 0 || plan->env.device->calls->copy(plan->env.stream, plan->device_extents, plan->extents,
                                                                  bytes, BZ_HOST_TO_DEVICE, err);
@@ -35,15 +36,16 @@ bool bz_plan_bind(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
 }
 
 bz_launch bz_plan_address_step(bz_plan *plan, size_t index, const bz_bindings *bindings) {
-    bz_step *step = &plan->steps.items[index];
+    const bz_step *step = &plan->steps.items[index];
+    const bz_bound_step *bound = &plan->bound[index];
     for (int i = 0; i < bz_step_operand_count(step); i++) {
         char *root = address(&step->places[i], bindings);
         int64_t offset = bz_step_operand(step, i)->offset;
-        step->tensors[i].data = root && offset ? root + offset * bz_dtype_size(step->tensors[i].type) : root;
+        bound->tensors[i].data = root && offset ? root + offset * bz_dtype_size(bound->tensors[i].type) : root;
     }
     return (bz_launch){plan->env.stream,
-                       step->tensors,
-                       step->tensors + step->problem.input_count,
+                       bound->tensors,
+                       bound->tensors + step->problem.input_count,
                        step->kernel->workspace ? (char *)bindings->arena + step->workspace_at : NULL,
                        plan->extents,
                        plan->device_extents,
@@ -52,11 +54,16 @@ bz_launch bz_plan_address_step(bz_plan *plan, size_t index, const bz_bindings *b
 
 bool bz_plan_launch_step(bz_plan *plan, size_t index, const bz_bindings *bindings, bz_error *err) {
     bz_step *step = &plan->steps.items[index];
+    const bz_bound_step *bound = &plan->bound[index];
     bz_launch launch = bz_plan_address_step(plan, index, bindings);
     launch.overlap = plan->has_empty_steps ? BZ_ALONE : step->report.overlap; /* or a leader might be left out */
     launch.backwards = step->backwards;
-    return step->is_empty || step->kernel->launch(step->kernel, &launch, err) ||
-           bz_fail_in(err, "node \"%s\" on %s", step->report.origin, step->engine->name);
+    if (bound->takes_turns)
+        bz_lock(&step->turn);
+    bool done = bound->is_empty || bound->kernel->launch(bound->kernel, &launch, err);
+    if (bound->takes_turns)
+        bz_unlock(&step->turn);
+    return done || bz_fail_in(err, "node \"%s\" on %s", step->report.origin, step->engine->name);
 }
 
 static bool keeps_state(const bz_bindings *bindings) { return bindings->journal && bindings->journal->old_bytes; }
@@ -90,7 +97,7 @@ static bool keep_overwritten(bz_plan *plan, size_t index, const bz_bindings *bin
 
 static bool launch_steps(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
     for (size_t index = 0; index < plan->steps.count; index++) {
-        bool writes_state = plan->steps.items[index].writes_state && !plan->steps.items[index].is_empty;
+        bool writes_state = plan->steps.items[index].writes_state && !plan->bound[index].is_empty;
         if ((!is_committed(bindings) && !bz_watch_check(bindings->watch, err)) ||
             (writes_state && keeps_state(bindings) && !keep_overwritten(plan, index, bindings, err)))
             return false;

@@ -2,6 +2,7 @@
 #ifndef BZ_PLAN_STEP_H
 #define BZ_PLAN_STEP_H
 
+#include "os/lock.h"
 #include "plan/plan.h"
 
 typedef enum bz_space { BZ_IN_ARENA, BZ_IN_INPUT, BZ_IN_OUTPUT, BZ_IN_STORE } bz_space;
@@ -20,14 +21,21 @@ typedef struct bz_step {
     bz_choice choice;
     bz_kernel *kernel;
     bz_step_report report;
-    bz_place *places;   /* of the inputs, then the outputs */
-    bz_tensor *tensors; /* likewise */
+    bz_place *places; /* of the inputs, then the outputs */
     size_t workspace_at;
     bool backwards;
     bool writes_state;      /* over its old value */
     bool is_done_by_others; /* a concat whose parts are written in place */
-    bool is_empty;          /* it has nothing to do at the present extents */
+    bz_mutex turn;          /* for the launches of a kernel that instances must not make at once */
 } bz_step;
+
+/* What runs change of a step. */
+typedef struct bz_bound_step {
+    bz_kernel *kernel;  /* the step's, or an instance's copy of it */
+    bz_tensor *tensors; /* of the inputs, then the outputs */
+    bool takes_turns;
+    bool is_empty; /* it has nothing to do at the present extents */
+} bz_bound_step;
 
 /* A graph output that no step can write where it belongs. Such copies come after all steps. */
 typedef struct bz_final_copy {
@@ -56,7 +64,10 @@ struct bz_plan {
     bz_table failures; /* why an engine could not build a problem that it proposed for */
     size_t arena_bytes;
 
-    int32_t *faults; /* one for each step, in shared memory */
+    /* An instance has its own of these, `env` and `memory`. */
+    bool is_instance;
+    bz_bound_step *bound; /* one for each step */
+    int32_t *faults;      /* one for each step, in shared memory */
     int64_t *device_extents;
     int64_t extents[BZ_MAX_VARIABLES];
     bool is_sized; /* the tensors and `device_extents` follow `extents` */

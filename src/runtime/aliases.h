@@ -18,7 +18,7 @@ bool bz_keep_state(braze_context *context, bz_error *err);
 void bz_end_state(braze_context *context, bool done);
 
 /* Rewrites a program's graph, before the passes, so that it stores state. Fills in program->states. */
-bool bz_plan_state(braze_context *context, bz_program *program, bz_graph **g, bz_error *err);
+bool bz_plan_state(braze_context *context, bz_shared_program *program, bz_graph **g, bz_error *err);
 /* A tensor like `like` that starts with the state's elements, and lies in their memory if that has the room. */
 braze_value *bz_extend_state(braze_context *context, const bz_alias *alias, const bz_tensor *like, bz_error *err);
 /* A new host tensor that has `stored`, which is on the host, as the model sees it. */

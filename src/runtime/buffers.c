@@ -5,7 +5,8 @@
 
 enum {
     MOST_IDLE = 512,
-    SPARE_BYTES = 4 << 20, /* so that a mix of small shapes keeps its addresses, and thus its recordings */
+    SPARE_BYTES = 4 << 20,        /* so that a mix of small shapes keeps its addresses, and thus its recordings */
+    FEWEST_HOST_BYTES = 64 << 10, /* the allocator itself hands out smaller blocks again, with their pages in place */
 };
 
 /* A stream of the host program's that has used a buffer. */
@@ -27,8 +28,9 @@ typedef struct buffer {
 } buffer;
 
 struct bz_buffers {
-    braze_model *model;
+    braze_model *model; /* NULL for plain memory */
     bz_device *device;
+    bz_buffers *host; /* on a GPU without a memory limit: of plain memory, whose pages then fault only once */
     bz_mutex lock;
     buffer *idle;
     size_t made, lent, lent_bytes, peak_bytes;
@@ -38,10 +40,32 @@ struct bz_buffers {
     bz_stream *copy_stream; /* made for the first copy, since the context's belongs to its thread */
 };
 
+static void *allocate_plain(bz_device *device, size_t bytes, bool shared, bz_error *err) {
+    (void)device, (void)shared;
+    return bz_allocate_aligned(bytes, err);
+}
+
+static void release_plain(bz_device *device, void *memory, bool shared) {
+    (void)device, (void)shared;
+    bz_free(memory);
+}
+
+/* Unlike a model's CPU, it lasts. */
+static const bz_device_calls plain_calls = {.allocate = allocate_plain, .release = release_plain};
+static bz_device plain_memory = {&plain_calls, {.kind = BZ_MEMORY_HOST}};
+
 bz_buffers *bz_buffers_create(braze_model *model, bz_stream *stream, bz_error *err) {
     bz_buffers *buffers = bz_allocate(1, sizeof *buffers, err);
-    if (buffers)
-        *buffers = (bz_buffers){bz_runtime_retain(model), stream->device, .stream = stream};
+    if (!buffers)
+        return NULL;
+    *buffers = (bz_buffers){model, stream->device, .stream = stream};
+    if (bz_device_is_host(stream->device) || bz_runtime_budget(model))
+        return buffers;
+    if (!(buffers->host = bz_allocate(1, sizeof *buffers, err))) {
+        bz_free(buffers);
+        return NULL;
+    }
+    buffers->host->device = &plain_memory;
     return buffers;
 }
 
@@ -82,7 +106,7 @@ static void trim(bz_buffers *buffers, size_t limit) {
     }
 }
 
-static void unlock(bz_buffers *buffers) {
+static void unlock(bz_buffers *buffers) { // NOLINT(misc-no-recursion)
     if (buffers->is_closed)
         trim(buffers, 0);
     bool is_finished = buffers->is_closed && buffers->lent == 0;
@@ -91,11 +115,11 @@ static void unlock(bz_buffers *buffers) {
         return;
     if (buffers->copy_stream)
         buffers->device->calls->stream_destroy(buffers->copy_stream);
-    bz_runtime_release(buffers->model);
+    bz_buffers_close(buffers->host);
     bz_free(buffers);
 }
 
-void bz_buffers_close(bz_buffers *buffers) {
+void bz_buffers_close(bz_buffers *buffers) { // NOLINT(misc-no-recursion)
     if (!buffers)
         return;
     bz_lock(&buffers->lock);
@@ -109,7 +133,7 @@ static void give_back(void *owner) {
     if (atomic_fetch_sub_explicit(&b->values, 1, memory_order_acq_rel) > 1)
         return;
     bz_lock(&buffers->lock);
-    buffers->lent--;
+    braze_model *model = --buffers->lent == 0 ? buffers->model : NULL;
     buffers->lent_bytes -= b->bytes;
     if (b->is_retired) {
         destroy(b);
@@ -118,6 +142,7 @@ static void give_back(void *owner) {
         buffers->idle = b;
     }
     unlock(buffers);
+    bz_runtime_release(model);
 }
 
 /* The tightest of the latest idle buffers that wastes less than half, and of those the oldest. */
@@ -172,7 +197,8 @@ static braze_value *take(bz_buffers *buffers, bz_stream *stream, const bz_tensor
         b = make(buffers, bytes, err);
     }
     if (b) {
-        buffers->lent++;
+        if (buffers->lent++ == 0 && buffers->model)
+            bz_runtime_retain(buffers->model);
         buffers->lent_bytes += b->bytes;
         buffers->peak_bytes = buffers->lent_bytes > buffers->peak_bytes ? buffers->lent_bytes : buffers->peak_bytes;
     }
@@ -185,6 +211,12 @@ static braze_value *take(bz_buffers *buffers, bz_stream *stream, const bz_tensor
 
 braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t capacity, bz_error *err) {
     return take(buffers, buffers->stream, like, capacity, err);
+}
+
+braze_value *bz_buffers_take_on_host(bz_buffers *buffers, const bz_tensor *like, bz_error *err) {
+    return buffers->host && bz_tensor_bytes(like) >= FEWEST_HOST_BYTES
+               ? take(buffers->host, NULL, like, 0, err)
+               : bz_value_create_unset(like->type, like->rank, like->dims, err);
 }
 
 bool bz_is_buffer(const braze_value *value) { return value->release == give_back; }
@@ -239,8 +271,7 @@ braze_value *bz_buffer_copy(const braze_value *value, braze_place place, void *o
         buffers->copy_stream = calls->stream_create(buffers->device, err);
     bz_stream *stream = buffers->copy_stream;
     if (stream && calls->order(stream, other, true, err))
-        copy =
-            place == BRAZE_ON_HOST ? bz_value_create(t->type, t->rank, t->dims, err) : take(buffers, stream, t, 0, err);
+        copy = place == BRAZE_ON_HOST ? bz_buffers_take_on_host(buffers, t, err) : take(buffers, stream, t, 0, err);
     bz_direction direction = place == BRAZE_ON_HOST ? BZ_DEVICE_TO_HOST : BZ_WITHIN_DEVICE;
     bool done = copy && (!bytes || calls->copy(stream, copy->tensor.data, t->data, bytes, direction, err)) &&
                 calls->wait(stream, err);

@@ -7,11 +7,13 @@
 
 typedef struct bz_buffers bz_buffers;
 
-/* For buffers that are written on `stream`. Keeps `model`, which owns the device, alive until the last one is back. */
+/* For buffers that are written on `stream`. While any is out, it keeps `model`, which owns the device, alive. */
 bz_buffers *bz_buffers_create(braze_model *model, bz_stream *stream, bz_error *err);
 void bz_buffers_close(bz_buffers *buffers);
 /* An uninitialised tensor of the type and dimensions of `like`, in a buffer of at least `capacity` bytes. */
 braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t capacity, bz_error *err);
+/* The same in host memory, for what comes from a GPU. It keeps no model alive. */
+braze_value *bz_buffers_take_on_host(bz_buffers *buffers, const bz_tensor *like, bz_error *err);
 bool bz_is_buffer(const braze_value *value);
 /* The size of the buffer, if it is one of these and `value` has it to itself, with no other stream using it; else 0. */
 size_t bz_buffer_room(const bz_buffers *buffers, const braze_value *value);

@@ -1,4 +1,4 @@
-/* A context: one thread's inputs, outputs and plans for a model. */
+/* A context: one thread's inputs, outputs and state for a model. */
 #include "os/clock.h"
 #include "runtime/aliases.h"
 #include "runtime/guards.h"
@@ -32,12 +32,11 @@ braze_context *bz_context_create(braze_model *model, bz_error *err) {
         return NULL;
     context->model = bz_runtime_retain(model);
     context->facts = model->facts;
+    context->plans = &model->plans;
     if (!model->options.deterministic)
         context->random_state[0] = bz_hash_word((bz_hash){(uintptr_t)context}, (uint64_t)(bz_seconds() * 1e9)).low;
     const bz_source_graph *graph = main_graph(context);
-    bool done = bz_device_enter(model->device, err) &&
-                (context->stream = model->device->calls->stream_create(model->device, err)) &&
-                (context->buffers = bz_buffers_create(model, context->stream, err)) &&
+    bool done = bz_device_enter(model->device, err) && bz_equip_context(context, err) &&
                 (context->inputs = bz_allocate((size_t)graph->inputs.count, sizeof(braze_value *), err)) &&
                 (context->is_state = bz_allocate((size_t)graph->inputs.count, sizeof(bool), err)) &&
                 (context->slots = bz_allocate((size_t)model->source->value_count, sizeof(braze_value *), err));
@@ -63,20 +62,13 @@ static void drop_outputs(braze_context *context) {
 void bz_context_destroy(braze_context *context) {
     if (!context)
         return;
-    bz_device *device = context->model->device;
     bz_error ignored;
-    if (bz_device_enter(device, &ignored))
-        bz_settle(context, &ignored);
+    bool sound = bz_device_enter(context->model->device, &ignored) && bz_settle(context, &ignored);
     drop_outputs(context);
     for (int i = 0; context->inputs && i < main_graph(context)->inputs.count; i++)
         bz_value_release(context->inputs[i]);
     bz_free_targets(context);
-    bz_free_programs(context);
-    if (context->arena)
-        device->calls->release(device, context->arena, false);
-    if (context->stream)
-        device->calls->stream_destroy(context->stream);
-    bz_buffers_close(context->buffers);
+    bz_unequip_context(context, sound && context->standing == BZ_STATE_SOUND);
     if (context->facts != context->model->facts)
         bz_free(context->facts);
     bz_free(context->results.items);
@@ -179,7 +171,7 @@ bool bz_context_expose(braze_context *context, const char *name, bz_error *err) 
 bool bz_expose_value(braze_context *context, int id, bz_error *err) {
     size_t count = (size_t)context->model->source->value_count;
     if (context->facts == context->model->facts) {
-        bz_value_facts *own = bz_allocate(count, sizeof *own, err);
+        bz_value_facts *own = bz_keep_plans_apart(context, err) ? bz_allocate(count, sizeof *own, err) : NULL;
         if (!own)
             return false;
         context->facts = memcpy(own, context->facts, count * sizeof *own);

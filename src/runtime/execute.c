@@ -68,6 +68,10 @@ bool bz_grow_arena(braze_context *context, size_t bytes, bz_error *err) {
     if (context->arena)
         device->calls->release(device, context->arena, false);
     context->arena = device->calls->allocate(device, bytes, false, err);
+    if (!context->arena) {
+        bz_empty_spares(context->model);
+        context->arena = device->calls->allocate(device, bytes, false, err);
+    }
     context->arena_bytes = context->arena ? bytes : 0;
     return context->arena != NULL;
 }
@@ -77,19 +81,19 @@ static bool bind_output(braze_context *context, bz_program *program, size_t inde
     const bz_graph *g = bz_plan_graph(program->plan);
     bz_value v = g->outputs.items[index];
     bz_tensor like = bz_shape_tensor(&v->shape, extents, v->type, NULL);
-    const bz_state_output *state = program->states ? &program->states[index] : NULL;
+    const bz_state_output *state = program->shared->states ? &program->shared->states[index] : NULL;
     bool extends = state && state->input >= 0;
-    braze_value *target = context->targets.count && !(state && program->aliases[index])
-                              ? bz_direct_target(context, &program->segment, index, &like)
+    braze_value *target = context->targets.count && !(state && program->shared->aliases[index])
+                              ? bz_direct_target(context, &program->shared->segment, index, &like)
                               : NULL;
     braze_value *value = program->held[g->inputs.count + index] =
         target    ? bz_value_retain(target)
-        : extends ? bz_extend_state(context, program->aliases[index], &like, err)
+        : extends ? bz_extend_state(context, program->shared->aliases[index], &like, err)
                   : bz_buffers_take(context->buffers, &like, bound_bytes(g, v), err);
     if (value && state)
         value->logical = state->logical;
     if (extends && value) {
-        const bz_tensor *old = &context->slots[program->aliases[index]->input_id]->tensor;
+        const bz_tensor *old = &context->slots[program->shared->aliases[index]->input_id]->tensor;
         program->old_bytes[index] = value->tensor.data == old->data ? bz_tensor_bytes(old) : 0;
         program->held[state->input] = bz_value_retain(value);
     }
@@ -126,9 +130,9 @@ static bool enqueue(braze_context *context, bz_program *program, const int64_t *
     for (size_t i = 0; i < g->outputs.count; i++)
         if (!bind_output(context, program, i, extents, err))
             return false;
-    for (size_t i = 0; i < program->segment.imports.count; i++) {
-        const bz_import *import = &program->segment.imports.items[i];
-        if (import->input != BZ_ABSENT && program->reads_input[import->input] &&
+    for (size_t i = 0; i < program->shared->segment.imports.count; i++) {
+        const bz_import *import = &program->shared->segment.imports.items[i];
+        if (import->input != BZ_ABSENT && program->shared->reads_input[import->input] &&
             !bind_input(context, program, import, err))
             return false;
     }
@@ -161,7 +165,7 @@ static braze_value *exported(braze_context *context, const bz_program *program, 
 /* `demanded` gets a reference when the segment ends at a demand. */
 static bool run_program(braze_context *context, const bz_source_graph *graph, bz_program *program,
                         const int64_t *extents, braze_value **demanded, bz_error *err) {
-    const bz_segment *segment = &program->segment;
+    const bz_segment *segment = &program->shared->segment;
     bool done = !program->plan || enqueue(context, program, extents, err);
     for (size_t i = 0; done && i < segment->exports.count; i++) {
         const bz_export *export = &segment->exports.items[i];
@@ -193,7 +197,8 @@ static bool run_subgraph(void *context, const bz_source_graph *body, braze_value
     return bz_run_graph(context, body, body->outputs, inputs, outputs, err);
 }
 
-static bool run_host_node(braze_context *context, const bz_source_graph *graph, bz_segment *segment, bz_error *err) {
+static bool run_host_node(braze_context *context, const bz_source_graph *graph, bz_program *program, bz_error *err) {
+    const bz_segment *segment = &program->shared->segment;
     int index = segment->stop;
     const bz_operator *row = segment->host_row;
     const bz_source_node *node = &graph->nodes[index];
@@ -214,7 +219,8 @@ static bool run_host_node(braze_context *context, const bz_source_graph *graph, 
                          context,
                          fetch,
                          run_subgraph,
-                         segment,
+                         &context->model->preparations,
+                         &program->prepared,
                          &bz_services};
     done = done && bz_run_on_host(node, row, &call, err);
     for (int i = 0; done && i < node->outputs.count; i++)
@@ -247,16 +253,16 @@ static bool run_segments(braze_context *context, bz_scope *scope, value_list *an
         scope->answer_count = (int)answers->count;
         bz_program *program = bz_find_program(context, scope, extents, err);
         bool done = program && run_program(context, scope->graph, program, extents, &demanded, err);
-        if (!done || program->segment.ending == BZ_AT_END) {
+        if (!done || program->shared->segment.ending == BZ_AT_END) {
             bz_value_release(demanded);
             return done;
         }
-        int stop = program->segment.stop;
+        int stop = program->shared->segment.stop;
         if (stop != scope->start || !demanded)
             clear(answers);
         scope->start = demanded ? stop : stop + 1;
-        done = demanded ? add_answer(context, answers, demanded, err)
-                        : run_host_node(context, scope->graph, &program->segment, err);
+        done =
+            demanded ? add_answer(context, answers, demanded, err) : run_host_node(context, scope->graph, program, err);
         bz_value_release(demanded);
         if (!done)
             return false;

@@ -1,4 +1,4 @@
-/* A loaded model: its file, its device, and the weights that its contexts share. */
+/* A loaded model: its file, its device, and the weights and plans that its contexts share. */
 #include "formats/caffe2/caffe2.h"
 #include "formats/model_file.h"
 #include "lower/operators.h"
@@ -166,6 +166,10 @@ braze_model *bz_runtime_retain(braze_model *model) {
 void bz_runtime_release(braze_model *model) { // NOLINT(misc-no-recursion)
     if (!model || atomic_fetch_sub_explicit(&model->references, 1, memory_order_acq_rel) != 1)
         return;
+    bz_empty_spares(model);
+    bz_plan_store_free(&model->plans);
+    bz_free_spares(model);
+    bz_preparations_free(&model->preparations);
     if (model->store != model->host_store)
         bz_weight_store_destroy(model->store);
     bz_weight_store_destroy(model->host_store);
@@ -194,3 +198,4 @@ const char *bz_runtime_device_label(const braze_model *model) { return model->de
 bz_budget *bz_runtime_budget(const braze_model *model) { return model->budget; }
 bz_cache *bz_runtime_cache(const braze_model *model) { return model->cache; }
 bz_weight_store *bz_runtime_store(const braze_model *model) { return model->store; }
+int64_t bz_runtime_plans_made(braze_model *model) { return atomic_load(&model->plans.plans_made); }

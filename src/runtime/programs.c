@@ -1,4 +1,5 @@
-/* A context's bounded cache of planned segments. */
+/* The programs that a context runs. It finds those that it has run before without a lock, takes others from its store,
+ * and makes those that the store lacks. */
 #include "dist/dist.h"
 #include "passes/passes.h"
 #include "runtime/aliases.h"
@@ -9,24 +10,35 @@ enum { MOST_PROGRAMS = 32 }; /* that start at one place */
 
 static void destroy(bz_program *program) {
     bz_plan_destroy(program->plan);
-    bz_segment_free(&program->segment);
+    bz_shared_program_release(program->shared);
+    bz_free((void *)program->addresses);
+    bz_free((void *)program->held);
+    bz_free(program->old_bytes);
     bz_free(program);
 }
 
-void bz_free_programs(braze_context *context) {
-    for (size_t i = 0; i < context->places.capacity; i++) {
-        bz_programs *programs = context->places.slots[i].item;
+void bz_free_programs(bz_table *places) {
+    for (size_t i = 0; i < places->capacity; i++) {
+        bz_programs *programs = places->slots[i].item;
         for (size_t j = 0; programs && j < programs->count; j++)
             destroy(programs->items[j]);
         if (programs)
             bz_free(programs->items);
         bz_free(programs);
     }
-    bz_table_free(&context->places);
-    for (int i = 0; i < BZ_WHOLE_PLANS; i++) {
-        bz_plan_destroy(context->whole_plans[i].plan);
-        bz_free(context->whole_plans[i].updates);
-    }
+    bz_table_free(places);
+    *places = (bz_table){0};
+}
+
+bool bz_keep_plans_apart(braze_context *context, bz_error *err) {
+    if (context->plans != &context->model->plans)
+        return true;
+    bz_plan_store *own = bz_allocate(1, sizeof *own, err);
+    if (!own)
+        return false;
+    bz_free_programs(&context->places);
+    context->plans = own;
+    return true;
 }
 
 /* The CPU has no fast narrow floats, so there they would only cost time and accuracy. */
@@ -46,11 +58,12 @@ bz_plan_options bz_context_plan_options(const braze_context *context) {
                              .tuner = model->tuner,
                              .collectives = &bz_collective_engine,
                              .preferences = &model->preferences,
-                             .strict = model->options.strict};
+                             .strict = model->options.strict,
+                             .is_shared = true};
 }
 
 /* Takes over `g`. */
-static bool make_plan(braze_context *context, bz_program *program, bz_graph *g, bz_error *err) {
+static bool make_plan(braze_context *context, bz_shared_program *program, bz_graph *g, bz_error *err) {
     braze_model *model = context->model;
     bz_plan_options options = bz_context_plan_options(context);
     if ((model->aliases.count && !bz_plan_state(context, program, &g, err)) || !bz_graph_rewrite(&g, NULL, NULL, err) ||
@@ -62,92 +75,128 @@ static bool make_plan(braze_context *context, bz_program *program, bz_graph *g, 
     options.updates = program->updates;
     if (!(program->plan = bz_plan_create(g, &options, err)))
         return false;
-    context->plans_made++;
     const bz_graph *planned = bz_plan_graph(program->plan);
-    size_t operands = planned->inputs.count + planned->outputs.count;
-    bz_arena *arena = &program->segment.arena;
     int *uses = bz_graph_count_uses(planned, err);
     program->segment.variables = planned->variables;
-    program->reads_input = bz_arena_allocate(arena, planned->inputs.count, sizeof(bool), err);
-    program->addresses = bz_arena_allocate(arena, operands, sizeof(void *), err);
-    program->held = bz_arena_allocate(arena, operands, sizeof(braze_value *), err);
-    bool done = uses && program->reads_input && program->addresses && program->held;
+    program->reads_input = bz_arena_allocate(&program->segment.arena, planned->inputs.count, sizeof(bool), err);
+    bool done = uses && program->reads_input;
     for (size_t i = 0; done && i < planned->inputs.count; i++)
         program->reads_input[i] = uses[planned->inputs.items[i]->id] > 0;
     bz_free(uses);
     return done;
 }
 
-static bz_program *make(braze_context *context, const bz_scope *scope, const bz_program *previous, bz_error *err) {
-    bz_program *program = bz_allocate(1, sizeof *program, err);
-    if (!program)
-        return NULL;
-    bz_graph *g = bz_lower_segment(scope, previous ? &previous->segment : NULL, &program->segment, err);
+static bool make_segment(braze_context *context, const bz_program_request *request, const bz_shared_program *previous,
+                         bz_shared_program *made, bz_error *err) {
+    bz_graph *g = bz_lower_segment(request->scope, previous ? &previous->segment : NULL, &made->segment, err);
     if (g && g->outputs.count == 0 && g->collectives == 0) {
         bz_graph_destroy(g);
-        return program;
+        return true;
     }
-    if (g && make_plan(context, program, g, err))
-        return program;
-    destroy(program);
-    return NULL;
+    return g && make_plan(context, made, g, err);
 }
 
-static bool evict_stalest(braze_context *context, bz_programs *programs, bz_error *err) {
-    if (!bz_settle(context, err))
-        return false;
-    bz_program *stalest = programs->items[--programs->count];
-    size_t kept = 0;
-    for (size_t i = 0; i < context->trail.count; i++)
-        if (context->trail.items[i] != stalest)
-            context->trail.items[kept++] = context->trail.items[i];
-    context->trail.count = kept;
-    destroy(stalest);
+/* Lets go of those that the store has dropped. */
+static bool drop_evicted(braze_context *context, bz_programs *programs, bz_error *err) {
+    for (size_t at = programs->count; at-- > 0;) {
+        bz_program *program = programs->items[at];
+        if (!atomic_load(&program->shared->is_evicted))
+            continue;
+        if (!bz_settle(context, err))
+            return false;
+        size_t kept = 0;
+        for (size_t i = 0; i < context->trail.count; i++)
+            if (context->trail.items[i] != program)
+                context->trail.items[kept++] = context->trail.items[i];
+        context->trail.count = kept;
+        memmove(programs->items + at, programs->items + at + 1, (--programs->count - at) * sizeof(bz_program *));
+        destroy(program);
+    }
     return true;
 }
 
-/* Runs that add to a state are kept apart from those that start one, since they teach nothing about each other. */
-static bz_programs *programs_at(braze_context *context, const bz_scope *scope, bz_error *err) {
-    bz_hash key = bz_hash_word((bz_hash){(uint64_t)scope->graph->index << 32, (uint64_t)scope->answer_count},
-                               2 * (uint64_t)scope->start + (scope->growth.length > 0));
-    bz_programs *programs = bz_table_get(&context->places, key);
+/* A new reference. Evicted programs go first, so that a new one has their memory. */
+static bz_shared_program *find_or_make(braze_context *context, bz_programs *programs, const bz_program_request *request,
+                                       int64_t *extents, bz_error *err) {
+    bz_claim claim;
+    bz_shared_program *shared = NULL;
+    if (!bz_plan_store_find(context->plans, request, extents, &shared, &claim, err))
+        return NULL;
+    bool is_new = !shared, done = drop_evicted(context, programs, err);
+    if (is_new) {
+        done = done && (shared = bz_shared_program_create(request, err)) &&
+               request->make(context, request, claim.previous, shared, err);
+        done = bz_plan_store_end_claim(context->plans, &claim, done ? shared : NULL, err) && done;
+    }
+    if (!done) {
+        bz_shared_program_release(shared);
+        return NULL;
+    }
+    if (is_new && extents)
+        memcpy(extents, shared->segment.variables.example, sizeof shared->segment.variables.example);
+    if (is_new && shared->plan) {
+        context->plans_made++;
+        context->has_planned |= context->plans == &context->model->plans;
+    }
+    return shared;
+}
+
+static bool equip(const braze_context *context, bz_program *program, bz_error *err) {
+    const bz_shared_program *shared = program->shared;
+    const bz_graph *g = bz_plan_graph(shared->plan);
+    size_t operands = g->inputs.count + g->outputs.count;
+    return (program->plan = bz_plan_instantiate(shared->plan, context->stream, err)) &&
+           (program->addresses = bz_allocate(operands, sizeof(void *), err)) &&
+           (program->held = bz_allocate(operands, sizeof(braze_value *), err)) &&
+           (!shared->states || (program->old_bytes = bz_allocate(g->outputs.count, sizeof(size_t), err)));
+}
+
+static bool add_program(braze_context *context, bz_programs *programs, const bz_program_request *request,
+                        int64_t *extents, bz_error *err) {
+    bz_program *program = bz_allocate(1, sizeof *program, err);
+    if (!program)
+        return false;
+    program->shared = find_or_make(context, programs, request, extents, err);
+    if (program->shared && (!program->shared->plan || equip(context, program, err)) && bz_push(programs, err, program))
+        return true;
+    destroy(program);
+    return false;
+}
+
+static bz_programs *programs_at(braze_context *context, bz_hash place, bz_error *err) {
+    bz_programs *programs = bz_table_get(&context->places, place);
     if (programs)
         return programs;
     programs = bz_allocate(1, sizeof *programs, err);
-    if (programs && bz_table_put(&context->places, key, programs, err))
+    if (programs && bz_table_put(&context->places, place, programs, err))
         return programs;
     bz_free(programs);
     return NULL;
 }
 
-/* Extents are learnt from the program made last, which has seen the most. */
-static const bz_program *newest(const bz_programs *programs) {
-    const bz_program *found = NULL;
-    for (size_t i = 0; i < programs->count; i++)
-        found = !found || programs->items[i]->serial > found->serial ? programs->items[i] : found;
-    return found;
-}
-
-bz_program *bz_find_program(braze_context *context, const bz_scope *scope, int64_t *extents, bz_error *err) {
-    bz_programs *programs = programs_at(context, scope, err);
+bz_program *bz_request_program(braze_context *context, const bz_program_request *request, int64_t *extents,
+                               bz_error *err) {
+    bz_programs *programs = programs_at(context, request->place, err);
     if (!programs)
         return NULL;
     size_t at = 0;
-    while (at < programs->count && !bz_segment_fits(&programs->items[at]->segment, scope, extents))
+    while (at < programs->count && !bz_shared_program_fits(programs->items[at]->shared, request, extents))
         at++;
     if (at == programs->count) {
-        if ((at == MOST_PROGRAMS && !evict_stalest(context, programs, err)) ||
-            !bz_reserve(&programs->items, &programs->capacity, programs->count + 1, sizeof(bz_program *), err))
+        if (!add_program(context, programs, request, extents, err))
             return NULL;
-        const bz_program *previous = newest(programs);
-        bz_program *made = make(context, scope, previous, err);
-        if (!made)
-            return NULL;
-        made->serial = previous ? previous->serial + 1 : 0;
-        memcpy(extents, made->segment.variables.example, sizeof made->segment.variables.example);
-        programs->items[at = programs->count++] = made;
+        at = programs->count - 1;
     }
     bz_program *program = programs->items[at];
+    bz_plan_store_note_use(context->plans, program->shared);
     memmove(programs->items + 1, programs->items, at * sizeof(bz_program *));
     return programs->items[0] = program;
+}
+
+/* Runs that add to a state are kept apart from those that start one, since they teach nothing about each other. */
+bz_program *bz_find_program(braze_context *context, const bz_scope *scope, int64_t *extents, bz_error *err) {
+    bz_hash place = bz_hash_word((bz_hash){(uint64_t)scope->graph->index << 32, (uint64_t)scope->answer_count},
+                                 2 * (uint64_t)scope->start + (scope->growth.length > 0));
+    return bz_request_program(context, &(bz_program_request){place, MOST_PROGRAMS, scope, .make = make_segment},
+                              extents, err);
 }

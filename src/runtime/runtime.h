@@ -51,6 +51,7 @@ const char *bz_runtime_info(const braze_model *model); /* as JSON */
 bz_weight_store *bz_runtime_store(const braze_model *model);
 bz_budget *bz_runtime_budget(const braze_model *model);
 bz_cache *bz_runtime_cache(const braze_model *model);
+int64_t bz_runtime_plans_made(braze_model *model); /* by all the contexts that share them */
 const char *bz_runtime_state_source(const braze_model *model, const char *input);
 /* Why "auto" settled for the CPU; otherwise "". */
 const char *bz_runtime_notice(const braze_model *model);
@@ -77,6 +78,7 @@ braze_value *bz_context_move(braze_context *context, braze_value *value, braze_p
 bool bz_context_profile(braze_context *context, bz_error *err);
 /* The plans that the last run used, each once, in order; NULL past the last. Valid until the next run. */
 const bz_plan *bz_context_plan(const braze_context *context, int index);
+/* Those that it found ready do not count. */
 int64_t bz_context_plans_made(const braze_context *context);
 
 #endif

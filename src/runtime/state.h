@@ -3,8 +3,8 @@
 #define BZ_RUNTIME_STATE_H
 
 #include "lower/segment.h"
-#include "passes/state.h"
 #include "runtime/buffers.h"
+#include "runtime/plan_store.h"
 #include "runtime/registry.h"
 
 typedef struct bz_input_axis {
@@ -20,6 +20,12 @@ typedef struct bz_alias {
     bz_input_axis sizes[BZ_MAX_RANK]; /* where the first value takes each of its dimensions from */
 } bz_alias;
 
+/* What ended contexts have left for the next ones; see runtime/spares.c. */
+typedef struct bz_spares {
+    bz_mutex lock;
+    struct bz_spare *latest;
+} bz_spares;
+
 struct braze_model {
     atomic_int references;
     bz_model *source;
@@ -34,6 +40,9 @@ struct braze_model {
     bz_cache *cache;
     bz_tuner *tuner;
     bz_value_facts *facts;
+    bz_plan_store plans;
+    bz_preparations preparations;
+    bz_spares spares;
     BZ_LIST(bz_bound) bounds;
     BZ_LIST(bz_alias) aliases;
     char device_label[160];
@@ -42,34 +51,20 @@ struct braze_model {
     bz_arena arena;
 };
 
-/* A segment with its plan. */
+/* A shared program as one context runs it. */
 typedef struct bz_program {
-    bz_segment segment;
-    bz_plan *plan;      /* NULL when nothing is to be computed */
-    bool *reads_input;  /* for each of the plan's inputs */
-    void **addresses;   /* room for those of its inputs, then its outputs */
-    braze_value **held; /* likewise, for the values behind them */
-    /* For each of the plan's outputs, if the model has state: */
-    const bz_alias **aliases;
-    bz_state_output *states;
-    int *updates;
-    size_t *old_bytes; /* in this run: how much of its memory is the old state's */
-    int64_t serial;    /* the order in which those at one place were made */
+    bz_shared_program *shared;
+    bz_plan *plan;        /* an instance of the shared one, if there is any */
+    void **addresses;     /* room for those of its inputs, then its outputs */
+    braze_value **held;   /* likewise, for the values behind them */
+    size_t *old_bytes;    /* with state, for each output in this run: how much of its memory is the old state's */
+    const void *prepared; /* for the host node at its end */
     int64_t last_run;
     bool is_unchecked;
 } bz_program;
 
 /* The programs that start at one place in a graph, the latest used first. */
 typedef BZ_LIST(bz_program *) bz_programs;
-
-/* A plan of the whole main graph; see runtime/whole.h. */
-typedef struct bz_whole_plan {
-    bz_hash key;
-    bz_plan *plan;
-    int *updates;
-    int64_t last_run;
-} bz_whole_plan;
-enum { BZ_WHOLE_PLANS = 16 };
 
 /* Of a context's state, or of the weights that its jobs update. */
 typedef enum bz_state_standing {
@@ -102,12 +97,15 @@ struct braze_context {
     bz_programs unchecked;              /* those enqueued, and not yet looked at for faults */
     bz_table input_names, result_names; /* of the first position with each name, plus one */
     bz_watch watch;
-    bz_whole_plan whole_plans[BZ_WHOLE_PLANS];
+    bz_plan_store *plans;   /* the model's, unless they are kept apart */
+    struct bz_spare *spare; /* where its stream, memory and programs go when it ends */
+    int64_t process;        /* that made it */
     uint64_t random_state[2];
     int64_t runs, plans_made;
     bool is_busy;         /* work has been enqueued since the last wait */
     bool overwrote_state; /* in this run, beyond what the journal keeps */
     bool is_profiling;
+    bool has_planned; /* some plan of the model's was made on its stream */
 };
 
 /* Whether the options leave the device open. */
@@ -120,7 +118,21 @@ bool bz_expose_value(braze_context *context, int id, bz_error *err);
 bool bz_find_preferences(braze_model *model, bz_error *err);
 /* The program that fits the scope, made if there is none, and the extents at which it does. */
 bz_program *bz_find_program(braze_context *context, const bz_scope *scope, int64_t *extents, bz_error *err);
-void bz_free_programs(braze_context *context);
+/* The same for any request. */
+bz_program *bz_request_program(braze_context *context, const bz_program_request *request, int64_t *extents,
+                               bz_error *err);
+/* Ends the programs in a context's `places`, whose work must be done. */
+void bz_free_programs(bz_table *places);
+/* Before its first run: the context's plans suit no other, so it neither shares any nor leaves any behind. */
+bool bz_keep_plans_apart(braze_context *context, bz_error *err);
+/* Gives a new context its stream and its buffers: an ended one's, with that one's arena and programs, if possible. */
+bool bz_equip_context(braze_context *context, bz_error *err);
+/* Takes those away again. They serve another context only if they are `sound`. */
+void bz_unequip_context(braze_context *context, bool sound);
+/* Frees the memory and the programs of all spares. */
+void bz_empty_spares(braze_model *model);
+/* Then, once the model's plans have ended. */
+void bz_free_spares(braze_model *model);
 bz_plan_options bz_context_plan_options(const braze_context *context);
 /* The type in which the model's float32 products work. */
 braze_dtype bz_activation_type(const braze_model *model);

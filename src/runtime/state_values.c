@@ -92,7 +92,7 @@ static void replace_input(braze_context *context, int position, braze_value *val
 /* What no output replaces is copied once, to where kernels read it. */
 static bool keep(braze_context *context, int position, bz_error *err) {
     braze_value *given = context->inputs[position];
-    if (!given || bz_is_buffer(given))
+    if (!given || (bz_is_buffer(given) && given->location.kind == context->model->device->location.kind))
         return true;
     braze_value *kept =
         bz_value_is_numeric(given) ? bz_copy_to_device(context, given, 0, err) : bz_detach(context, given, err);
@@ -170,14 +170,13 @@ static int reusable_input(const braze_context *context, const bz_segment *segmen
     return -1;
 }
 
-bool bz_plan_state(braze_context *context, bz_program *program, bz_graph **g, bz_error *err) {
+bool bz_plan_state(braze_context *context, bz_shared_program *program, bz_graph **g, bz_error *err) {
     bz_segment *segment = &program->segment;
     size_t count = (*g)->outputs.count;
     program->states = bz_arena_allocate(&segment->arena, count, sizeof *program->states, err);
     program->aliases = bz_arena_allocate(&segment->arena, count, sizeof(bz_alias *), err);
     program->updates = bz_arena_allocate(&segment->arena, count, sizeof *program->updates, err);
-    program->old_bytes = bz_arena_allocate(&segment->arena, count, sizeof *program->old_bytes, err);
-    if (!program->states || !program->aliases || !program->updates || !program->old_bytes)
+    if (!program->states || !program->aliases || !program->updates)
         return false;
     for (size_t i = 0; i < segment->exports.count; i++) {
         const bz_export *e = &segment->exports.items[i];

@@ -63,7 +63,7 @@ static braze_value *tensor_to_host(braze_context *context, braze_value *value, b
     const bz_tensor *t = &value->tensor;
     size_t bytes = bz_tensor_bytes(t);
     braze_value *copy =
-        bz_check_reachable(context, value, err) ? bz_value_create_unset(t->type, t->rank, t->dims, err) : NULL;
+        bz_check_reachable(context, value, err) ? bz_buffers_take_on_host(context->buffers, t, err) : NULL;
     if (copy)
         copy->logical = value->logical;
     return discard_unless(copy &&

@@ -6,6 +6,8 @@
 
 #include <string.h>
 
+enum { MOST_PLANS = 16 };
+
 bool bz_job_add(bz_job *job, int source, braze_value *value, bz_error *err) {
     if (value && bz_push(&job->operands, err, (bz_operand){source, value}))
         return true;
@@ -94,9 +96,13 @@ static bool build(bz_graph **g, const braze_context *context, const bz_job *job,
     return bz_graph_rewrite(g, NULL, NULL, err) && bz_optimise(g, BRAZE_FLOAT32, err) && bz_start_sums_early(g, err);
 }
 
-static bool make_plan(braze_context *context, const bz_job *job, bz_whole_plan *made, bz_error *err) {
+static bool make_program(braze_context *context, const bz_program_request *request, const bz_shared_program *previous,
+                         bz_shared_program *made, bz_error *err) {
+    (void)previous;
+    const bz_job *job = request->details;
     bz_graph *g = bz_graph_create(err);
-    if (!g || !build(&g, context, job, err) || !(made->updates = bz_allocate(g->outputs.count, sizeof(int), err))) {
+    if (!g || !build(&g, context, job, err) ||
+        !(made->updates = bz_arena_allocate(&made->segment.arena, g->outputs.count, sizeof(int), err))) {
         bz_graph_destroy(g);
         return false;
     }
@@ -104,7 +110,6 @@ static bool make_plan(braze_context *context, const bz_job *job, bz_whole_plan *
         made->updates[i] = i < job->state_count ? i : -1;
     bz_plan_options options = bz_context_plan_options(context);
     options.updates = made->updates;
-    context->plans_made++;
     return (made->plan = bz_plan_create(g, &options, err)) != NULL;
 }
 
@@ -119,30 +124,18 @@ static bz_hash key_of(const bz_job *job) {
     return key;
 }
 
+static bz_hash place_of_jobs(void) { return bz_hash_string((bz_hash){0}, "jobs"); }
+
 static bz_plan *find_plan(braze_context *context, const bz_job *job, bz_error *err) {
-    bz_hash key = key_of(job);
-    bz_whole_plan *found = NULL, *stalest = context->whole_plans;
-    for (bz_whole_plan *other = context->whole_plans; other < context->whole_plans + BZ_WHOLE_PLANS; other++) {
-        found = other->plan && bz_hash_equal(other->key, key) ? other : found;
-        stalest = other->last_run < stalest->last_run ? other : stalest;
-    }
-    if (!found) {
-        bz_plan_destroy(stalest->plan);
-        bz_free(stalest->updates);
-        *stalest = (bz_whole_plan){key};
-        if (!make_plan(context, job, stalest, err))
-            return NULL;
-        found = stalest;
-    }
-    found->last_run = ++context->runs;
-    return found->plan;
+    bz_program_request request = {place_of_jobs(), MOST_PLANS, .job = key_of(job), .make = make_program,
+                                  .details = job};
+    const bz_program *program = bz_request_program(context, &request, NULL, err);
+    return program ? program->plan : NULL;
 }
 
 const bz_plan *bz_last_job_plan(const braze_context *context) {
-    const bz_whole_plan *last = context->whole_plans;
-    for (const bz_whole_plan *other = last; other < context->whole_plans + BZ_WHOLE_PLANS; other++)
-        last = other->last_run > last->last_run ? other : last;
-    return last->plan;
+    const bz_programs *programs = bz_table_get(&context->places, place_of_jobs());
+    return programs && programs->count ? programs->items[0]->plan : NULL;
 }
 
 /* `held` gets the plan's inputs and then its outputs. */
@@ -197,7 +190,7 @@ static bool make_room(const braze_context *context, const bz_job *job, const bz_
         return true;
     bz_value v = g->outputs.items[job->state_count];
     bz_tensor like = bz_shape_tensor(&v->shape, g->variables.example, v->type, NULL);
-    return (*room = bz_value_create(like.type, like.rank, like.dims, err)) != NULL;
+    return (*room = bz_buffers_take_on_host(context->buffers, &like, err)) != NULL;
 }
 
 static bool run_plan(braze_context *context, const bz_job *job, bz_plan *plan, braze_place place, braze_value **outputs,

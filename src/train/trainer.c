@@ -37,8 +37,8 @@ braze_trainer *bz_trainer_create(braze_model *model, const char *const *settings
         return NULL;
     bool done = bz_parse_training_settings(settings, &trainer->settings, err);
     trainer->moment_count = moments_of(&trainer->settings);
-    done = done && (trainer->context = bz_context_create(model, err)) && find_output(trainer, err) &&
-           bz_create_state(trainer, err);
+    done = done && (trainer->context = bz_context_create(model, err)) && bz_keep_plans_apart(trainer->context, err) &&
+           find_output(trainer, err) && bz_create_state(trainer, err);
     trainer->settings.loss_of = trainer->settings.freeze = trainer->settings.also_train = NULL;
     trainer->scales_loss = done && works_in_float16(trainer);
     trainer->progress = (bz_progress){.seed = trainer->settings.seed, .loss_scale_exponent = FIRST_LOSS_SCALE_EXPONENT};

@@ -208,7 +208,6 @@ static void search(bz_build_env *env, const bz_problem *p, size_t most_workspace
 
 typedef struct kernel {
     bz_kernel base;
-    void *handle;
     descriptors descriptors;
     uint64_t solution;
 } kernel;
@@ -218,9 +217,10 @@ static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
     const descriptors *d = &k->descriptors;
     void *data[BZ_DNN_ROLES];
     bz_dnn_addresses(d->result, l, data);
-    return call_for(d, err, Immediate, k->handle, d->tensors[d->first], data[d->first], d->tensors[d->second],
-                    data[d->second], d->window, d->tensors[d->result], data[d->result],
-                    base->workspace ? l->workspace : NULL, base->workspace, k->solution);
+    void *handle = bz_gpu_stream_state(l->stream, &handle_kind, err);
+    return handle && call_for(d, err, Immediate, handle, d->tensors[d->first], data[d->first], d->tensors[d->second],
+                              data[d->second], d->window, d->tensors[d->result], data[d->result],
+                              base->workspace ? l->workspace : NULL, base->workspace, k->solution);
 }
 
 static void destroy(bz_kernel *base) {
@@ -236,7 +236,7 @@ static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice 
     kernel *k = handle && accepts(p, &conv, err) ? bz_allocate(1, sizeof *k, err) : NULL;
     if (!k)
         return NULL;
-    *k = (kernel){{.launch = launch, .destroy = destroy, .workspace = r.workspace}, handle, .solution = r.solution};
+    *k = (kernel){{.launch = launch, .destroy = destroy, .workspace = r.workspace}, .solution = r.solution};
     descriptors *d = &k->descriptors;
     if (!describe(d, &conv, p->deterministic, err) ||
         !call_for(d, err, CompileSolution, handle, d->tensors[d->first], d->tensors[d->second], d->window,

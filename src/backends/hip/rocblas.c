@@ -99,7 +99,6 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
 typedef struct kernel {
     bz_kernel base;
     const bz_problem *problem;
-    void *handle;
     const void *weights; /* or NULL when they come with each launch */
 } kernel;
 
@@ -123,9 +122,11 @@ static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
     braze_dtype compute = bz_dtype(p->anchor->type)->compute;
     int type = data_type(p->anchor->type), residual = p->epilogue.residual;
     void *result = l->outputs[0].data;
-    return call(err, rocblas_set_atomics_mode, k->handle,
+    const session *s = bz_gpu_stream_state(l->stream, &session_kind, err);
+    return s &&
+           call(err, rocblas_set_atomics_mode, s->handle,
                 p->deterministic ? BZ_rocblas_atomics_not_allowed : BZ_rocblas_atomics_allowed) &&
-           call(err, rocblas_gemm_strided_batched_ex, k->handle, operation(q.b), operation(q.a), (int)q.n, (int)q.m,
+           call(err, rocblas_gemm_strided_batched_ex, s->handle, operation(q.b), operation(q.a), (int)q.n, (int)q.m,
                 (int)q.k, bz_blas_scale(compute, true), k->weights ? k->weights : l->inputs[1].data, type,
                 (int)q.b.leading, q.b.batch_stride, l->inputs[0].data, type, (int)q.a.leading, q.a.batch_stride,
                 bz_blas_scale(compute, residual != 0), residual ? l->inputs[residual].data : result, type, (int)q.n,
@@ -143,7 +144,7 @@ static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice 
     kernel *k = s && (weights || !holds) ? bz_allocate(1, sizeof *k, err) : NULL;
     if (!k)
         return NULL;
-    *k = (kernel){{.launch = launch, .destroy = destroy, .held_inputs = holds ? 1U << 1 : 0}, p, s->handle, weights};
+    *k = (kernel){{.launch = launch, .destroy = destroy, .held_inputs = holds ? 1U << 1 : 0}, p, weights};
     return &k->base;
 }
 

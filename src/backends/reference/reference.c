@@ -2,6 +2,8 @@
 #include "backends/backends.h"
 #include "ir/evaluate.h"
 
+#include <string.h>
+
 /* The problem's inputs come first, and then its nodes, each after those that it reads. */
 typedef struct slot {
     bz_value value;
@@ -61,6 +63,17 @@ static void destroy(bz_kernel *kernel) {
     bz_free(k);
 }
 
+static bz_kernel *copy(const bz_kernel *kernel, bz_error *err) {
+    const reference_kernel *from = (const reference_kernel *)kernel;
+    size_t slots = from->slots.count * sizeof(slot), operands = from->operands.capacity * sizeof(bz_tensor);
+    reference_kernel *k = bz_kernel_duplicate(kernel, sizeof *k, slots + operands, err);
+    if (!k)
+        return NULL;
+    k->slots.items = memcpy(k + 1, from->slots.items, slots);
+    k->operands.items = (bz_tensor *)(k->slots.items + k->slots.count);
+    return &k->base;
+}
+
 /* Finds the slot of `value`, or adds one after those of its inputs. The problem lists its nodes producers first, so
  * this recurs only into the small constants that an epilogue leaves out. */
 static bool place(reference_kernel *k, bz_value value, int *at, bz_error *err) { // NOLINT(misc-no-recursion)
@@ -94,7 +107,7 @@ static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice 
     reference_kernel *k = bz_allocate(1, sizeof *k, err);
     if (!k)
         return NULL;
-    *k = (reference_kernel){{.launch = launch, .destroy = destroy, .reads_extents = true}, p};
+    *k = (reference_kernel){{.launch = launch, .destroy = destroy, .reads_extents = true, .copy = copy}, p};
     k->outputs = bz_arena_allocate(&k->arena, (size_t)p->output_count, sizeof *k->outputs, err);
     bool ok = k->outputs != NULL;
     for (int i = 0; ok && i < p->input_count; i++)

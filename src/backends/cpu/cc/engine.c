@@ -12,7 +12,7 @@
 
 enum { CACHED_POINTS = 1 << 16 }; /* up to here, the order of the loops hardly matters */
 
-/* Shared by its kernels, which all belong to one stream. */
+/* Shared by its kernels, which all belong to one plan. */
 typedef struct bz_cc_batch {
     int kernels;
     bz_cpu_stream *stream; /* while it is open */
@@ -123,6 +123,11 @@ static void destroy(bz_kernel *base) {
     bz_free(k);
 }
 
+static bz_kernel *copy(const bz_kernel *base, bz_error *err) {
+    const kernel *k = (const kernel *)base;
+    return bz_kernel_duplicate(base, sizeof *k, (size_t)(k->input_count + k->output_count) * sizeof(void *), err);
+}
+
 static bool describe(bz_nest *nest, const bz_problem *p, bz_error *err) {
     return bz_nest_build(nest, p->graph, p->inputs, p->input_count, p->outputs, p->output_count, err);
 }
@@ -155,7 +160,7 @@ static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice 
     kernel *k = bz_allocate(1, sizeof *k + (size_t)(p->input_count + p->output_count) * sizeof(void *), err);
     if (!k)
         return NULL;
-    k->base = (bz_kernel){.launch = launch_kernel, .finish = finish, .destroy = destroy};
+    k->base = (bz_kernel){.launch = launch_kernel, .finish = finish, .destroy = destroy, .copy = copy};
     k->pool = env->pool;
     k->input_count = p->input_count;
     k->output_count = p->output_count;

@@ -82,9 +82,9 @@ void bz_general_copy(bz_pool *pool, const bz_vector_primitives *vectors, const b
 
 static bool launch_method(bz_kernel *kernel, const bz_launch *launch, bz_error *err) {
     (void)err;
-    bz_general *k = (bz_general *)kernel;
-    k->launch = launch;
-    k->method->run(k);
+    bz_general k = *(const bz_general *)kernel;
+    k.launch = launch;
+    k.method->run(&k);
     return true;
 }
 
@@ -97,7 +97,10 @@ bz_kernel *bz_general_create(bz_pool *pool, const bz_problem *p, const bz_genera
     bz_isa isa = bz_isa_current();
     int64_t scratch = method->scratch ? bz_round_up(method->scratch(p), LINE) : 0;
     *k = (bz_general){
-        .kernel = {.launch = launch_method, .destroy = destroy, .workspace = (size_t)(scratch * bz_pool_size(pool))},
+        .kernel = {.launch = launch_method,
+                   .destroy = destroy,
+                   .workspace = (size_t)(scratch * bz_pool_size(pool)),
+                   .is_reentrant = true},
         .method = method,
         .node = p->anchor,
         .pool = pool,

@@ -89,6 +89,7 @@ static void stage(widened *k, int i) {
 
 static bool place_operands(widened *k, bz_build_env *env, const bz_problem *p, bz_error *err) {
     k->base.workspace = k->inner->workspace;
+    k->base.is_reentrant = k->inner->is_reentrant;
     for (int i = 0; i < p->input_count; i++) {
         if (!bz_is_constant(p->inputs[i].value)) {
             stage(k, i);

@@ -204,6 +204,7 @@ static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice 
     *k = describe(env, p, methods[r.method]);
     k->kernel.launch = launch;
     k->kernel.destroy = destroy;
+    k->kernel.is_reentrant = true;
     if (k->method->prepare && !k->method->prepare(k, env, err)) {
         destroy(&k->kernel);
         return NULL;

@@ -75,15 +75,15 @@ static int64_t count_tiles(const kernel *k, int first_axis, int end_axis) {
     return count;
 }
 
-static void bind(kernel *k, const bz_launch *launch) {
+static void bind(kernel *k, const int64_t *extents) {
     const bz_nest *nest = &k->nest;
     double work = (double)k->program.cost;
     k->sizes[BZ_NO_AXIS] = 1;
     for (int axis = 0; axis < nest->axis_count; axis++) {
-        k->sizes[axis] = bz_dim_at(nest->sizes[axis], launch->extents);
+        k->sizes[axis] = bz_dim_at(nest->sizes[axis], extents);
         work *= (double)k->sizes[axis];
     }
-    bz_tile_program_bind(&k->program, launch->extents);
+    bz_tile_program_bind(&k->program, extents);
     size_tiles(k);
     k->sites = count_tiles(k, 0, nest->outer_count);
     k->tiles_per_site = count_tiles(k, nest->outer_count, nest->axis_count);
@@ -93,7 +93,7 @@ static void bind(kernel *k, const bz_launch *launch) {
     k->tasks = bz_min(bz_max(wanted, 1), k->sites);
     k->chunks = k->sites ? bz_min(bz_min(wanted, threads * CHUNKS_PER_THREAD) / k->sites, k->tiles_per_site) : 1;
     if (k->varies)
-        memcpy(k->extents, launch->extents, (size_t)nest->graph->variables.count * sizeof k->extents[0]);
+        memcpy(k->extents, extents, (size_t)nest->graph->variables.count * sizeof k->extents[0]);
     k->bound = true;
 }
 
@@ -270,7 +270,7 @@ static bool launch_kernel(bz_kernel *base, const bz_launch *launch, bz_error *er
     kernel *k = (kernel *)base;
     size_t extent_bytes = (size_t)k->nest.graph->variables.count * sizeof k->extents[0];
     if (!k->bound || (k->varies && memcmp(k->extents, launch->extents, extent_bytes) != 0))
-        bind(k, launch);
+        bind(k, launch->extents);
     k->launch = launch;
     if (k->chunks > 1)
         run_in_chunks(k);
@@ -284,6 +284,20 @@ static void destroy(bz_kernel *base) {
     bz_tile_program_free(&k->program);
     bz_nest_free(&k->nest);
     bz_free(k);
+}
+
+/* Binding writes into the steps and their terms, so a kernel whose extents vary needs its own. */
+static bz_kernel *copy(const bz_kernel *base, bz_error *err) {
+    const bz_tile_program *program = &((const kernel *)base)->program;
+    bool varies = ((const kernel *)base)->varies;
+    size_t steps = varies ? program->steps.count * sizeof(bz_tile_step) : 0;
+    size_t terms = varies ? program->terms.count * sizeof(bz_tile_step_term) : 0;
+    kernel *k = bz_kernel_duplicate(base, sizeof *k, steps + terms, err);
+    if (k && steps)
+        k->program.steps.items = memcpy(k + 1, program->steps.items, steps);
+    if (k && terms)
+        k->program.terms.items = memcpy((char *)(k + 1) + steps, program->terms.items, terms);
+    return k ? &k->base : NULL;
 }
 
 static void lay_out_workspace(kernel *k) {
@@ -303,7 +317,7 @@ bz_kernel *bz_tile_kernel_create(bz_pool *pool, const bz_problem *p, bz_error *e
     kernel *k = bz_allocate(1, sizeof *k, err);
     if (!k)
         return NULL;
-    k->base = (bz_kernel){.launch = launch_kernel, .destroy = destroy};
+    k->base = (bz_kernel){.launch = launch_kernel, .destroy = destroy, .copy = copy};
     k->pool = pool;
     if (!bz_nest_build(&k->nest, p->graph, p->inputs, p->input_count, p->outputs, p->output_count, err) ||
         !bz_tile_program_compile(&k->program, &k->nest, p, err)) {
@@ -314,5 +328,7 @@ bz_kernel *bz_tile_kernel_create(bz_pool *pool, const bz_problem *p, bz_error *e
     for (size_t i = 0; i < k->program.steps.count; i++)
         k->streams |= k->program.steps.items[i].streams;
     lay_out_workspace(k);
+    if (!k->varies)
+        bind(k, p->graph->variables.example);
     return &k->base;
 }

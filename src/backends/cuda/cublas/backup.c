@@ -2,6 +2,7 @@
 
 #include "backends/backends.h"
 #include "engine/weights.h"
+#include "os/lock.h"
 
 #include <string.h>
 
@@ -21,13 +22,12 @@ static bool serves(const bz_cublas_backup *backup, const int64_t *extents) {
 }
 
 /* Takes the first choice whose workspace fits. */
-static bool build(bz_cublas_backup *backup, bz_error *err) {
+static bool build(bz_cublas_backup *backup, const bz_problem *p, bz_error *err) {
     bz_choices choices = {.wanted = BZ_MAX_CHOICES};
-    if (!bz_gpu_fuser_engine.propose(&backup->env, backup->problem, &choices, err))
+    if (!bz_gpu_fuser_engine.propose(&backup->env, p, &choices, err))
         return false;
     for (int i = 0; i < choices.count; i++) {
-        bz_kernel *kernel = backup->kernel =
-            bz_gpu_fuser_engine.build(&backup->env, backup->problem, &choices.items[i], err);
+        bz_kernel *kernel = backup->kernel = bz_gpu_fuser_engine.build(&backup->env, p, &choices.items[i], err);
         if (!kernel)
             return false;
         if (kernel->workspace <= backup->workspace)
@@ -37,22 +37,26 @@ static bool build(bz_cublas_backup *backup, bz_error *err) {
     return bz_decline(err, "no generated kernel fits its workspace");
 }
 
-/* Building narrows the graph's ranges around its example, but those of the plan must stay. */
+/* Building narrows a graph's ranges around its example, but other threads are reading those of the plan. So it works on
+ * a stand-in for the graph, and only what it adds is handed back. */
 static bool build_for(bz_cublas_backup *backup, const int64_t *extents, bz_error *err) {
-    bz_graph *g = backup->problem->graph;
-    bz_variables plans = g->variables;
+    bz_graph *g = backup->problem->graph, narrowed = *g;
+    bz_problem p = *backup->problem;
+    p.graph = &narrowed;
     bz_cublas_backup_free(backup);
-    memcpy(g->variables.example, extents, (size_t)plans.count * sizeof *extents);
-    bool done = build(backup, err);
-    backup->ranges = g->variables;
-    g->variables = plans;
+    memcpy(narrowed.variables.example, extents, (size_t)g->variables.count * sizeof *extents);
+    bool done = build(backup, &p, err);
+    backup->ranges = narrowed.variables;
+    g->nodes = narrowed.nodes;
+    g->by_hash = narrowed.by_hash;
+    g->arena = narrowed.arena;
     if (done)
         return true;
     bz_cublas_backup_free(backup);
     return bz_fail_in(err, "cuBLASLt has no algorithm for this length");
 }
 
-bool bz_cublas_launch_backup(bz_cublas_backup *backup, const bz_launch *launch, bz_error *err) {
+static bool launch_in_turn(bz_cublas_backup *backup, const bz_launch *launch, bz_error *err) {
     const bz_problem *p = backup->problem;
     if (!serves(backup, launch->extents) && !build_for(backup, launch->extents, err))
         return false;
@@ -67,4 +71,13 @@ bool bz_cublas_launch_backup(bz_cublas_backup *backup, const bz_launch *launch, 
     bz_launch own = *launch;
     own.inputs = inputs;
     return backup->kernel->launch(backup->kernel, &own, err);
+}
+
+bool bz_cublas_launch_backup(bz_cublas_backup *backup, const bz_launch *launch, bz_error *err) {
+    static bz_mutex turn; /* the steps of a plan share its graph and its weights */
+    bz_lock(&turn);
+    backup->env.stream = launch->stream;
+    bool done = launch_in_turn(backup, launch, err);
+    bz_unlock(&turn);
+    return done;
 }

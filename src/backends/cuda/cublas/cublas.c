@@ -260,7 +260,7 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
 typedef struct kernel {
     bz_kernel base;
     const bz_problem *problem;
-    void *handle;
+    void *handle;        /* cuBLASLt's serves any thread and any stream */
     const void *weights; /* or NULL when they come with each launch */
     recipe recipe;
     bz_blas_product chosen_for; /* the product that the recipe's algorithm suits */

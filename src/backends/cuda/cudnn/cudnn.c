@@ -5,6 +5,7 @@
 #include "backends/gpu/device/vendor.h"
 #include "engine/weights.h"
 #include "ir/build.h"
+#include "os/lock.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -24,7 +25,8 @@ typedef struct plan {
 
 typedef struct problem {
     bz_cudnn_problem base;
-    int users;
+    atomic_int users; /* kernels, which any thread may launch and destroy */
+    bz_mutex turn;    /* they may share a plan, which only one thread may execute at a time */
     struct {
         bool known;
         bz_cudnn_candidates list;
@@ -210,7 +212,7 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
 
 typedef struct kernel {
     bz_kernel base;
-    void *handle, *plan;
+    void *plan;
     problem *problem;
     bz_dnn_role result;
     bz_epilogue epilogue;
@@ -224,7 +226,11 @@ static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
     bz_dnn_addresses(k->result, l, addresses);
     addresses[BZ_CUDNN_BIAS] = e->bias ? l->inputs[e->bias].data : k->zeros;
     addresses[BZ_CUDNN_RESIDUAL] = e->residual ? l->inputs[e->residual].data : NULL;
-    return bz_cudnn_execute(k->handle, k->plan, addresses, base->workspace ? l->workspace : NULL, err);
+    const session *s = bz_gpu_stream_state(l->stream, &session_kind, err);
+    bz_lock(&k->problem->turn);
+    bool done = s && bz_cudnn_execute(s->handle, k->plan, addresses, base->workspace ? l->workspace : NULL, err);
+    bz_unlock(&k->problem->turn);
+    return done;
 }
 
 static void destroy(bz_kernel *base) {
@@ -262,7 +268,6 @@ static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice 
     q->users++;
     *k = (kernel){
         .base = {.launch = launch, .destroy = destroy, .workspace = (size_t)found.workspace},
-        .handle = s->handle,
         .plan = found.descriptor,
         .problem = q,
         .result = graph.conv.result,

@@ -1,0 +1,52 @@
+/* What host operators prepare once for a model. */
+#include "lower/segment.h"
+
+#include <string.h>
+
+typedef struct preparation {
+    const void *result;
+    bz_arena arena;
+} preparation;
+
+static void destroy(preparation *p) {
+    if (p)
+        bz_arena_free(&p->arena);
+    bz_free(p);
+}
+
+void bz_preparations_free(bz_preparations *preparations) {
+    for (size_t i = 0; i < preparations->by_node.capacity; i++)
+        destroy(preparations->by_node.slots[i].item);
+    bz_table_free(&preparations->by_node);
+}
+
+static const void *find_or_prepare(bz_site *n, bz_table *by_node, const void *(*prepare)(bz_site *n, bz_arena *arena)) {
+    bz_hash key = bz_hash_word((bz_hash){0}, (uintptr_t)n->node);
+    preparation *p = bz_table_get(by_node, key);
+    if (p)
+        return p->result;
+    if ((p = bz_allocate(1, sizeof *p, n->error)))
+        p->result = prepare(n, &p->arena);
+    if (p && !bz_rejected(n) && bz_table_put(by_node, key, p, n->error))
+        return p->result;
+    destroy(p);
+    return NULL;
+}
+
+const void *bz_host_prepared(bz_site *n, const void *(*prepare)(bz_site *n, bz_arena *arena)) {
+    bz_host_call *call = n->call;
+    if (!*call->prepared && !bz_rejected(n)) {
+        bz_lock(&call->preparations->lock);
+        *call->prepared = find_or_prepare(n, &call->preparations->by_node, prepare);
+        bz_unlock(&call->preparations->lock);
+    }
+    return bz_rejected(n) ? NULL : *call->prepared;
+}
+
+void bz_host_keep_table(bz_site *n, bz_arena *arena, bz_table *table) {
+    bz_table kept = *table;
+    bool keeps = table->capacity && !bz_rejected(n);
+    kept.slots = keeps ? bz_arena_copy(arena, table->slots, table->capacity * sizeof *table->slots, n->error) : NULL;
+    bz_table_free(table);
+    *table = kept.slots ? kept : (bz_table){0};
+}
