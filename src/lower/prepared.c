@@ -1,14 +1,16 @@
 /* What host operators prepare once for a model. */
 #include "lower/segment.h"
 
-#include <string.h>
-
 typedef struct preparation {
+    bz_arena arena; /* first, so that it leads here */
     const void *result;
-    bz_arena arena;
+    void (*end)(void *state);
+    void *state;
 } preparation;
 
 static void destroy(preparation *p) {
+    if (p && p->end)
+        p->end(p->state);
     if (p)
         bz_arena_free(&p->arena);
     bz_free(p);
@@ -49,4 +51,10 @@ void bz_host_keep_table(bz_site *n, bz_arena *arena, bz_table *table) {
     kept.slots = keeps ? bz_arena_copy(arena, table->slots, table->capacity * sizeof *table->slots, n->error) : NULL;
     bz_table_free(table);
     *table = kept.slots ? kept : (bz_table){0};
+}
+
+void bz_host_at_end(bz_arena *arena, void (*end)(void *state), void *state) {
+    preparation *p = (preparation *)arena;
+    p->end = end;
+    p->state = state;
 }

@@ -79,7 +79,8 @@ void bz_host_constant(bz_site *n) {
     strings.rank = strings.dims[0] == 1 && strcmp(value->name, "value_string") == 0 ? 0 : 1;
     if (value->kind != BZ_ATTRIBUTE_TENSOR && value->kind != BZ_ATTRIBUTE_STRINGS)
         bz_reject(n, BRAZE_BAD_MODEL, "attribute \"%s\" holds no value", value->name);
-    bz_host_out(n, 0, bz_host_copy(n, value->kind == BZ_ATTRIBUTE_TENSOR ? value->tensor : &strings));
+    else
+        bz_host_out(n, 0, bz_value_borrow(value->kind == BZ_ATTRIBUTE_TENSOR ? value->tensor : &strings, n->error));
 }
 
 void bz_host_identity(bz_site *n) { bz_host_out(n, 0, bz_host_carry(n, 0)); }

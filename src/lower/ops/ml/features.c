@@ -5,6 +5,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+enum { OF_TENSOR, OF_MAP };
+
 static bz_value listed(bz_graph *g, bz_tensor vector, braze_dtype type, double otherwise) {
     if (vector.dims[0] == 0)
         return bz_real(g, type, otherwise);
@@ -63,18 +65,33 @@ static void join_features(bz_graph *g, bz_site *n) {
     bz_out(n, 0, y);
 }
 
-/* For each element of `x`, its last position among `keys`, or -1. The caller frees the result. */
-static int64_t *positions_among(bz_site *n, const bz_tensor *x, const bz_tensor *keys) {
+typedef struct lookup {
+    bz_tensor keys, values;
+    bz_table positions;
+} lookup;
+
+/* From the keys to the values, and then if `both_ways` another one back. */
+static const lookup *make_lookup(bz_site *n, bz_arena *arena, bz_tensor keys, bz_tensor values, bool both_ways) {
+    lookup *made = bz_arena_allocate(arena, 1 + both_ways, sizeof *made, n->error);
+    for (int way = 0; made && way <= both_ways; way++) {
+        lookup *l = &made[way];
+        *l = (lookup){way ? values : keys, way ? keys : values};
+        for (int64_t i = 0; i < l->keys.dims[0]; i++)
+            bz_host_remember(n, &l->positions, bz_hash_element((bz_hash){0}, &l->keys, i), i);
+        bz_host_keep_table(n, arena, &l->positions);
+    }
+    return made;
+}
+
+/* For each element of `x`, its last position among the keys, or -1. The caller frees the result. */
+static int64_t *positions_in(bz_site *n, const bz_tensor *x, const lookup *l) {
+    const bz_tensor *keys = &l->keys;
     if (x && keys->dims[0] && (x->type == BRAZE_STRING) != (keys->type == BRAZE_STRING))
         bz_reject(n, BRAZE_BAD_INPUT, "the input is %s, but the keys are %s", bz_dtype(x->type)->name,
                   bz_dtype(keys->type)->name);
     int64_t *positions = x ? bz_host_allocate(n, (size_t)bz_tensor_count(x), sizeof *positions) : NULL;
-    bz_table table = {0};
-    for (int64_t i = 0; positions && i < keys->dims[0]; i++)
-        bz_host_remember(n, &table, bz_hash_element((bz_hash){0}, keys, i), i);
     for (int64_t i = 0; positions && i < bz_tensor_count(x); i++)
-        positions[i] = bz_host_recall(&table, bz_hash_element((bz_hash){0}, x, i));
-    bz_table_free(&table);
+        positions[i] = bz_host_recall(&l->positions, bz_hash_element((bz_hash){0}, x, i));
     return positions;
 }
 
@@ -96,11 +113,12 @@ static bz_tensor fallback_for(bz_site *n, braze_dtype type) {
                    : bz_tensor_dense(BRAZE_INT64, 0, NULL, (void *)&integer);
 }
 
-static void translate(bz_site *n, const bz_tensor *x, bz_tensor keys, bz_tensor values) {
+static void translate(bz_site *n, const bz_tensor *x, const lookup *l) {
+    bz_tensor keys = l->keys, values = l->values;
     if (keys.dims[0] != values.dims[0])
         bz_reject(n, BRAZE_BAD_MODEL, "it has %" PRId64 " keys, but %" PRId64 " values", keys.dims[0], values.dims[0]);
     bz_tensor fallback = fallback_for(n, values.type);
-    int64_t *positions = positions_among(n, x, &keys);
+    int64_t *positions = positions_in(n, x, l);
     braze_value *y = positions ? bz_host_create(n, values.type, x->rank, x->dims) : NULL;
     for (int64_t i = 0; y && i < bz_tensor_count(x); i++)
         bz_host_move(n, y, i, positions[i] < 0 ? &fallback : &values, bz_max(positions[i], 0));
@@ -108,39 +126,59 @@ static void translate(bz_site *n, const bz_tensor *x, bz_tensor keys, bz_tensor 
     bz_free(positions);
 }
 
-/* Strings become numbers, and numbers strings. */
-static void translate_either_way(bz_site *n, bz_tensor strings, bz_tensor numbers) {
+/* Strings become numbers, and numbers strings. `ways` are those two lookups, or NULL. */
+static void translate_either_way(bz_site *n, const lookup *ways) {
     const bz_tensor *x = bz_host_tensor(n, 0, BZ_STRINGS | BZ_INTEGERS);
-    strings.type = BRAZE_STRING;
-    if (x)
-        translate(n, x, x->type == BRAZE_STRING ? strings : numbers, x->type == BRAZE_STRING ? numbers : strings);
+    if (x && ways)
+        translate(n, x, &ways[x->type != BRAZE_STRING]);
 }
 
-static void map_categories(bz_site *n) {
-    translate_either_way(n, BZ_VECTOR(n, BZ_STRINGS, "cats_strings"), BZ_VECTOR(n, BZ_INTEGERS, "cats_int64s"));
+static const void *prepare_categories(bz_site *n, bz_arena *arena) {
+    bz_tensor strings = BZ_VECTOR(n, BZ_STRINGS, "cats_strings");
+    strings.type = BRAZE_STRING;
+    return make_lookup(n, arena, strings, BZ_VECTOR(n, BZ_INTEGERS, "cats_int64s"), true);
+}
+
+static void map_categories(bz_site *n) { translate_either_way(n, bz_host_prepared(n, prepare_categories)); }
+
+static const void *prepare_labels(bz_site *n, bz_arena *arena) {
+    if (n->node->opset >= 2)
+        return make_lookup(
+            n, arena, BZ_VECTOR(n, BZ_ANY_ELEMENTS, "keys_tensor", "keys_strings", "keys_int64s", "keys_floats"),
+            BZ_VECTOR(n, BZ_ANY_ELEMENTS, "values_tensor", "values_strings", "values_int64s", "values_floats"), false);
+    bz_tensor classes = BZ_VECTOR(n, BZ_STRINGS, "classes_strings");
+    classes.type = BRAZE_STRING;
+    int64_t *numbers = bz_arena_allocate(arena, (size_t)classes.dims[0], sizeof *numbers, n->error);
+    for (int64_t i = 0; numbers && i < classes.dims[0]; i++)
+        numbers[i] = i;
+    return numbers ? make_lookup(n, arena, classes, bz_tensor_dense(BRAZE_INT64, 1, classes.dims, numbers), true)
+                   : NULL;
 }
 
 static void encode_labels(bz_site *n) {
-    if (n->node->opset >= 2) {
-        translate(n, bz_host_tensor(n, 0, BZ_ANY_ELEMENTS),
-                  BZ_VECTOR(n, BZ_ANY_ELEMENTS, "keys_tensor", "keys_strings", "keys_int64s", "keys_floats"),
-                  BZ_VECTOR(n, BZ_ANY_ELEMENTS, "values_tensor", "values_strings", "values_int64s", "values_floats"));
-        return;
-    }
-    bz_tensor classes = BZ_VECTOR(n, BZ_STRINGS, "classes_strings");
-    braze_value *numbers = bz_host_create(n, BRAZE_INT64, 1, classes.dims);
-    for (int64_t i = 0; numbers && i < classes.dims[0]; i++)
-        bz_tensor_set_integer(&numbers->tensor, i, i);
-    if (numbers)
-        translate_either_way(n, classes, numbers->tensor);
-    bz_value_release(numbers);
+    const lookup *l = bz_host_prepared(n, prepare_labels);
+    if (n->node->opset < 2)
+        translate_either_way(n, l);
+    else if (l)
+        translate(n, bz_host_tensor(n, 0, BZ_ANY_ELEMENTS), l);
+}
+
+/* Of an operator that gives each key a column. */
+static const void *prepare_columns(bz_site *n, bz_arena *arena) {
+    bz_tensor keys = n->row->variant == OF_MAP
+                         ? BZ_VECTOR(n, BZ_STRINGS | BZ_INTEGERS, "string_vocabulary", "int64_vocabulary")
+                         : BZ_VECTOR(n, BZ_STRINGS | BZ_INTEGERS, "cats_strings", "cats_int64s");
+    return make_lookup(n, arena, keys, keys, false);
 }
 
 static void one_hot(bz_site *n) {
+    const lookup *l = bz_host_prepared(n, prepare_columns);
+    if (!l)
+        return;
     const bz_tensor *x = bz_host_tensor(n, 0, BZ_ANY_ELEMENTS);
     braze_value *input = x ? bz_host_convert(n, x, x->type == BRAZE_STRING ? x->type : BRAZE_INT64) : NULL;
-    bz_tensor categories = BZ_VECTOR(n, BZ_STRINGS | BZ_INTEGERS, "cats_strings", "cats_int64s");
-    int64_t *positions = input ? positions_among(n, &input->tensor, &categories) : NULL, dims[BZ_MAX_RANK + 1];
+    bz_tensor categories = l->keys;
+    int64_t *positions = input ? positions_in(n, &input->tensor, l) : NULL, dims[BZ_MAX_RANK + 1];
     for (int axis = 0; positions && axis <= x->rank; axis++)
         dims[axis] = axis < x->rank ? x->dims[axis] : categories.dims[0];
     braze_value *y = positions ? bz_host_create(n, BRAZE_FLOAT32, x->rank + 1, dims) : NULL;
@@ -168,11 +206,11 @@ static bool map_input(bz_site *n, const bz_tensor **keys, const bz_tensor **valu
 
 static void vectorize(bz_site *n) {
     const bz_tensor *keys, *values;
-    if (!map_input(n, &keys, &values))
+    const lookup *l = bz_host_prepared(n, prepare_columns);
+    if (!l || !map_input(n, &keys, &values))
         return;
-    bz_tensor vocabulary = BZ_VECTOR(n, BZ_STRINGS | BZ_INTEGERS, "string_vocabulary", "int64_vocabulary");
-    int64_t *positions = positions_among(n, keys, &vocabulary);
-    braze_value *y = positions ? bz_host_create(n, values->type, 2, (int64_t[]){1, vocabulary.dims[0]}) : NULL;
+    int64_t *positions = positions_in(n, keys, l);
+    braze_value *y = positions ? bz_host_create(n, values->type, 2, (int64_t[]){1, l->keys.dims[0]}) : NULL;
     for (int64_t i = 0; y && i < bz_tensor_count(keys); i++)
         if (positions[i] >= 0)
             bz_host_move(n, y, positions[i], values, i);
@@ -243,12 +281,12 @@ static const bz_operator rows[] = {
     {"Binarizer", 1, {1, 1}, binarize},
     {"CastMap", 1, {1, 1}, .host = cast_map},
     {"CategoryMapper", 1, {1, 1}, .host = map_categories},
-    {"DictVectorizer", 1, {1, 1}, .host = vectorize},
+    {"DictVectorizer", 1, {1, 1}, .host = vectorize, OF_MAP},
     {"FeatureVectorizer", 1, {1, BZ_MANY}, join_features},
     {"Imputer", 1, {1, 1}, impute},
     {"LabelEncoder", 1, {1, 1}, .host = encode_labels},
     {"Normalizer", 1, {1, 1}, normalize},
-    {"OneHotEncoder", 1, {1, 1}, .host = one_hot},
+    {"OneHotEncoder", 1, {1, 1}, .host = one_hot, OF_TENSOR},
     {"Scaler", 1, {1, 1}, scale},
     {"ZipMap", 1, {1, 1}, .host = zip_map},
 };

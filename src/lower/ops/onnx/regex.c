@@ -1,5 +1,6 @@
 /* RegexFullMatch. Its RE2 pattern is put into POSIX's extended syntax, for the C library to run. */
 #include "lower/ops/common/strings.h"
+#include "os/lock.h"
 #include "os/match.h"
 
 #include <ctype.h>
@@ -179,21 +180,66 @@ static bool compile(bz_site *n, bz_regex *regex) {
     return compiled;
 }
 
+/* The C library learns an automaton's states as it matches. So one thread at a time can use it, and it grows. */
+typedef struct matcher {
+    bz_mutex turn;
+    bool is_compiled;
+    bz_regex regex;
+    size_t matched_bytes;
+} matcher;
+
+enum {
+    MOST_MATCHED_BYTES = 256 << 10
+}; /* after which it starts afresh; compiling costs little beside matching these */
+
+static void forget(matcher *m) {
+    if (m->is_compiled)
+        bz_regex_free(&m->regex);
+    m->is_compiled = false;
+    m->matched_bytes = 0;
+}
+
+/* In a child of fork, a thread that is gone may have been using it. */
+static void end_matcher(void *state) {
+    matcher *m = state;
+    if (!bz_mutex_try_acquire(&m->turn))
+        return;
+    forget(m);
+    bz_mutex_release(&m->turn);
+}
+
+static const void *prepare_matcher(bz_site *n, bz_arena *arena) {
+    matcher *m = bz_arena_allocate(arena, 1, sizeof *m, n->error);
+    if (m)
+        bz_host_at_end(arena, end_matcher, m);
+    return m;
+}
+
+static void match_all(bz_site *n, matcher *m, const bz_tensor *x, const bz_tensor *y) {
+    bz_text buffer = {0};
+    m->is_compiled = m->is_compiled || compile(n, &m->regex);
+    for (int64_t i = 0; m->is_compiled && i < bz_tensor_count(x); i++) {
+        const char *text = bz_terminated(n, &buffer, bz_strings(x)[i]);
+        bz_tensor_set_integer(y, i, !bz_rejected(n) && bz_regex_matches(&m->regex, text, bz_strings(x)[i].size));
+        m->matched_bytes += bz_strings(x)[i].size;
+    }
+    bz_text_free(&buffer);
+}
+
+/* A thread that finds the model's matcher in use makes its own rather than wait. */
 void bz_host_regex_match(bz_site *n) {
     const bz_tensor *x = bz_host_tensor(n, 0, BZ_STRINGS);
-    braze_value *y = x ? bz_host_create(n, BRAZE_BOOL, x->rank, x->dims) : NULL;
+    matcher *kept = (matcher *)bz_host_prepared(n, prepare_matcher), own = {0};
+    braze_value *y = x && kept ? bz_host_create(n, BRAZE_BOOL, x->rank, x->dims) : NULL;
+    if (!y)
+        return;
+    matcher *m = bz_mutex_try_acquire(&kept->turn) ? kept : &own;
     bz_locale previous = bz_enter_utf8();
-    bz_regex regex;
-    if (y && compile(n, &regex)) {
-        bz_text buffer = {0};
-        for (int64_t i = 0; i < bz_tensor_count(x); i++) {
-            const char *text = bz_terminated(n, &buffer, bz_strings(x)[i]);
-            bz_tensor_set_integer(&y->tensor, i,
-                                  !bz_rejected(n) && bz_regex_matches(&regex, text, bz_strings(x)[i].size));
-        }
-        bz_text_free(&buffer);
-        bz_regex_free(&regex);
-    }
+    match_all(n, m, x, &y->tensor);
+    if (m == &own || m->matched_bytes > MOST_MATCHED_BYTES)
+        forget(m);
     bz_leave_utf8(previous);
+    if (m == kept)
+        bz_mutex_release(&kept->turn);
     bz_host_out(n, 0, y);
 }

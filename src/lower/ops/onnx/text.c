@@ -122,30 +122,44 @@ static bz_hash key_in_case(bz_site *n, bz_text *buffer, braze_string s, int want
     return bz_hash_bytes((bz_hash){0}, s.bytes, s.size);
 }
 
+static int compared_case(bz_site *n) { return bz_attribute_int(n, "is_case_sensitive", 0) ? SAME_CASE : LOWER_CASE; }
+
+static const void *prepare_stopwords(bz_site *n, bz_arena *arena) {
+    bz_table *stops = bz_arena_allocate(arena, 1, sizeof *stops, n->error);
+    if (!stops)
+        return NULL;
+    bz_tensor stopwords = BZ_VECTOR(n, BZ_STRINGS, "stopwords");
+    int compared = compared_case(n);
+    bz_text buffer = {0};
+    bz_locale previous = bz_enter_utf8();
+    for (int64_t i = 0; i < stopwords.dims[0]; i++)
+        bz_host_remember(n, stops, key_in_case(n, &buffer, bz_strings(&stopwords)[i], compared), i);
+    bz_leave_utf8(previous);
+    bz_text_free(&buffer);
+    bz_host_keep_table(n, arena, stops);
+    return stops;
+}
+
 static void normalize(bz_site *n) {
     const bz_tensor *x = bz_host_tensor(n, 0, BZ_STRINGS);
     if (x && x->rank != 1 && (x->rank != 2 || x->dims[0] != 1))
         bz_reject(n, BRAZE_BAD_INPUT, "shape %s must be [C] or [1, C]", bz_dims_label(x->rank, x->dims).text);
     int action = bz_attribute_word(n, "case_change_action", (const char *const[]){"NONE", "LOWER", "UPPER", NULL});
-    int compared = bz_attribute_int(n, "is_case_sensitive", 0) ? SAME_CASE : LOWER_CASE;
-    bz_tensor stopwords = BZ_VECTOR(n, BZ_STRINGS, "stopwords");
+    int compared = compared_case(n);
+    const bz_table *stops = bz_host_prepared(n, prepare_stopwords);
     int64_t count = x ? bz_tensor_count(x) : 0, kept = 0;
     braze_value *y = x ? bz_host_create(n, BRAZE_STRING, 1, (int64_t[]){count + 1}) : NULL;
     if (!y)
         return;
-    bz_table stops = {0};
     bz_text buffer = {0};
     bz_locale previous = bz_enter_utf8();
-    for (int64_t i = 0; i < stopwords.dims[0]; i++)
-        bz_host_remember(n, &stops, key_in_case(n, &buffer, bz_strings(&stopwords)[i], compared), i);
     for (int64_t i = 0; i < count && !bz_rejected(n); i++)
-        if (bz_host_recall(&stops, key_in_case(n, &buffer, bz_strings(x)[i], compared)) < 0) {
+        if (bz_host_recall(stops, key_in_case(n, &buffer, bz_strings(x)[i], compared)) < 0) {
             braze_string word = in_case(n, &buffer, bz_strings(x)[i], action);
             bz_value_set_string(y, kept++, word.bytes, word.size, n->error);
         }
     bz_leave_utf8(previous);
     bz_text_free(&buffer);
-    bz_table_free(&stops);
     int64_t dims[] = {1, bz_max(kept, 1)}; /* when no word is left, one empty string is */
     y->tensor = bz_tensor_dense(BRAZE_STRING, x->rank, dims + 2 - x->rank, y->tensor.data);
     bz_host_out(n, 0, y);
@@ -180,6 +194,15 @@ static void read_vocabulary(bz_site *n, vocabulary *v) {
     }
 }
 
+static const void *prepare_vocabulary(bz_site *n, bz_arena *arena) {
+    vocabulary *v = bz_arena_allocate(arena, 1, sizeof *v, n->error);
+    if (v) {
+        read_vocabulary(n, v);
+        bz_host_keep_table(n, arena, &v->columns);
+    }
+    return v;
+}
+
 /* Counts the n-grams of x[begin, end) whose items lie `step` apart. */
 static void count_grams(const vocabulary *v, const bz_tensor *x, int64_t begin, int64_t end, int64_t step,
                         float *counts) {
@@ -201,21 +224,21 @@ static void tf_idf(bz_site *n) {
         bz_reject(n, BRAZE_BAD_INPUT, "shape %s must be [C] or [N, C]", bz_dims_label(x->rank, x->dims).text);
     int mode = bz_attribute_word(n, "mode", (const char *const[]){"TF", "IDF", "TFIDF", NULL});
     bz_tensor weights = BZ_VECTOR(n, BZ_FLOATS, "weights");
-    vocabulary v = {0};
-    read_vocabulary(n, &v);
+    const vocabulary *v = bz_host_prepared(n, prepare_vocabulary);
+    if (!v)
+        return;
     bool batched = x && x->rank == 2;
-    int64_t dims[] = {batched ? x->dims[0] : 1, v.width}, length = x && x->rank ? x->dims[x->rank - 1] : 1;
+    int64_t dims[] = {batched ? x->dims[0] : 1, v->width}, length = x && x->rank ? x->dims[x->rank - 1] : 1;
     int64_t most_skipped = bz_min(bz_attribute_int(n, "max_skip_count", 0), length);
     braze_value *y = bz_host_create(n, BRAZE_FLOAT32, 1 + batched, dims + !batched);
     for (int64_t row = 0; y && row < dims[0]; row++) {
-        float *counts = (float *)y->tensor.data + row * v.width;
+        float *counts = (float *)y->tensor.data + row * v->width;
         for (int64_t skipped = 0; skipped <= most_skipped; skipped++)
-            count_grams(&v, x, row * length, (row + 1) * length, skipped + 1, counts);
-        for (int64_t i = 0; mode != TF && i < v.width; i++)
+            count_grams(v, x, row * length, (row + 1) * length, skipped + 1, counts);
+        for (int64_t i = 0; mode != TF && i < v->width; i++)
             counts[i] = (mode == IDF ? (float)(counts[i] > 0) : counts[i]) *
                         (i < weights.dims[0] ? (float)bz_tensor_real(&weights, i) : 1);
     }
-    bz_table_free(&v.columns);
     bz_host_out(n, 0, y);
 }
 
