@@ -1,6 +1,8 @@
 /* What host operators prepare once for a model. */
 #include "lower/segment.h"
 
+#include <string.h>
+
 typedef struct preparation {
     bz_arena arena; /* first, so that it leads here */
     const void *result;
@@ -43,6 +45,20 @@ const void *bz_host_prepared(bz_site *n, const void *(*prepare)(bz_site *n, bz_a
         bz_unlock(&call->preparations->lock);
     }
     return bz_rejected(n) ? NULL : *call->prepared;
+}
+
+const bz_tensor *bz_host_weight(const bz_site *n, int index) {
+    if (!bz_has_input(n, index))
+        return NULL;
+    int id = n->node->inputs.items[index];
+    const bz_source_value *value = &n->call->model->values[id];
+    const bz_value_facts *facts = &n->call->facts[id];
+    if (value->producer == BZ_ABSENT)
+        return facts->is_input ? NULL : value->initializer;
+    const bz_source_node *node = &n->call->model->graphs[facts->graph]->nodes[value->producer];
+    bool holds_tensor = !*node->domain && strcmp(node->op, "Constant") == 0 && node->attribute_count == 1 &&
+                        node->attributes->kind == BZ_ATTRIBUTE_TENSOR;
+    return holds_tensor ? node->attributes->tensor : NULL;
 }
 
 void bz_host_keep_table(bz_site *n, bz_arena *arena, bz_table *table) {

@@ -124,6 +124,7 @@ typedef struct bz_host_call {
     braze_value *(*fetch)(void *runtime, braze_value *value, bz_error *err);
     bool (*run)(void *runtime, const bz_source_graph *body, braze_value *const *inputs, braze_value **outputs,
                 bz_error *err);
+    const bz_value_facts *facts;
     bz_preparations *preparations;
     const void **prepared; /* where this thread remembers the node's */
     const struct bz_host_services *services;

@@ -101,10 +101,12 @@ braze_value *bz_host_fetch(bz_site *n, braze_value *value);
 /* Runs a subgraph through plans of its own. Each of `outputs` gets a new reference, which may be on the device. */
 bool bz_host_run(bz_site *n, const bz_source_graph *body, braze_value *const *inputs, braze_value **outputs);
 const bz_model *bz_host_model(const bz_site *n);
-/* What `prepare` makes in `arena` of the node's attributes: once for the model, whose threads then all
- * read it. Of the inputs it may use only weights that no run can replace. NULL after rejecting, and then nothing is
+/* What `prepare` makes in `arena` of the node's attributes and weights: once for the model, whose threads then all
+ * read it. NULL after rejecting, and then nothing is
  * kept. */
 const void *bz_host_prepared(bz_site *n, const void *(*prepare)(bz_site *n, bz_arena *arena));
+/* For `prepare`: input `index`, if it is a weight or a Constant's tensor that no run can replace; else NULL. */
+const bz_tensor *bz_host_weight(const bz_site *n, int index);
 /* For `prepare`: moves a finished table's memory into the arena. It is only read from then on, and never freed. */
 void bz_host_keep_table(bz_site *n, bz_arena *arena, bz_table *table);
 /* For `prepare`, at most once: has `end` called before the arena is freed, for what lies outside it. */

@@ -219,6 +219,7 @@ static bool run_host_node(braze_context *context, const bz_source_graph *graph, 
                          context,
                          fetch,
                          run_subgraph,
+                         context->facts,
                          &context->model->preparations,
                          &program->prepared,
                          &bz_services};

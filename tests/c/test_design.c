@@ -1,10 +1,9 @@
 /* What the design must allow from the start, on the CPU and on a "gpu": lengths that change on every call under one
  * plan, and state that is updated in place. tests/python/test_design.py has the rest. */
 #include "autodiff/autodiff.h"
-#include "formats/model_file.h"
-#include "formats/protobuf.h"
 #include "harness.h"
 #include "ir/evaluate.h"
+#include "onnx_writer.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -24,47 +23,9 @@ static float noise(int64_t index, uint64_t seed) {
     return (float)(bz_hash_word((bz_hash){seed << 32}, (uint64_t)index).low >> 40) * 0x1p-23F - 1;
 }
 
-/* `inputs` is a name for each letter. An attribute, if named, is a list of integers, or one integer. */
-static void put_node(bz_text *graph, const char *op, const char *inputs, const char *output, const char *attribute,
-                     int count, const int64_t *ints) {
-    bz_text node = {0}, body = {0};
-    for (; *inputs; inputs++)
-        bz_put_bytes(&node, 1, (bz_span){inputs, 1});
-    bz_put_bytes(&node, 2, bz_span_of(output));
-    bz_put_bytes(&node, 4, bz_span_of(op));
-    if (attribute) {
-        bz_put_bytes(&body, 1, bz_span_of(attribute));
-        for (int i = 0; i < count; i++)
-            bz_put_varint(&body, count == 1 ? 3 : 8, ints[i]);
-        bz_put_varint(&body, 20, count == 1 ? 2 : 7);
-        bz_put_message(&node, 5, &body);
-    }
-    bz_put_message(graph, 1, &node);
-}
-
-/* Declares a float32 [length, HEADS, WIDTH] as a graph's input (field 11) or output (12). */
-static void put_value(bz_text *graph, int field, const char *name, const char *length) {
-    bz_text value = {0}, type = {0}, tensor = {0}, shape = {0};
-    const int64_t sizes[] = {1, HEADS, WIDTH};
-    for (int axis = 0; axis < 3; axis++) {
-        bz_text dim = {0};
-        if (axis == 0 && length)
-            bz_put_bytes(&dim, 2, bz_span_of(length));
-        else
-            bz_put_varint(&dim, 1, sizes[axis]);
-        bz_put_message(&shape, 1, &dim);
-    }
-    bz_put_varint(&tensor, 1, BRAZE_FLOAT32);
-    bz_put_message(&tensor, 2, &shape);
-    bz_put_message(&type, 1, &tensor);
-    bz_put_bytes(&value, 1, bz_span_of(name));
-    bz_put_message(&value, 2, &type);
-    bz_put_message(graph, field, &value);
-}
-
 /* A token x joins the past p to make the cache c, and attends to it: keys are tanh(c), and values c. */
 static braze_model *load_attention_layer(const char *device, const char *bounds) {
-    bz_text graph = {0}, opset = {0}, file = {0};
+    bz_text graph = {0};
     put_node(&graph, "Concat", "px", "c", "axis", 1, (int64_t[]){0});
     put_node(&graph, "Tanh", "c", "t", NULL, 0, NULL);
     put_node(&graph, "Transpose", "x", "q", "perm", 3, (int64_t[]){1, 0, 2});
@@ -74,21 +35,12 @@ static braze_model *load_attention_layer(const char *device, const char *bounds)
     put_node(&graph, "Softmax", "s", "w", NULL, 0, NULL);
     put_node(&graph, "MatMul", "wv", "a", NULL, 0, NULL);
     put_node(&graph, "Transpose", "a", "y", "perm", 3, (int64_t[]){1, 0, 2});
-    put_value(&graph, 11, "p", "past");
-    put_value(&graph, 11, "x", NULL);
-    put_value(&graph, 12, "c", "present");
-    put_value(&graph, 12, "y", NULL);
-    bz_put_varint(&opset, 2, 17);
-    bz_put_varint(&file, 1, 8);
-    bz_put_message(&file, 7, &graph);
-    bz_put_message(&file, 8, &opset);
-    braze_options options = {0};
-    need(bz_options_set(&options, "device", device, &err) && bz_options_set(&options, "bounds", bounds, &err));
-    bz_model *source = bz_model_parse(file.bytes, file.size, &err);
-    braze_model *model = source ? bz_runtime_load(source, &options, &err) : NULL;
-    bz_text_free(&file);
-    need(model != NULL);
-    return model;
+    const int64_t token[] = {1, HEADS, WIDTH}, tokens[] = {-1, HEADS, WIDTH};
+    put_value(&graph, GRAPH_INPUT, "p", 3, tokens, "past");
+    put_value(&graph, GRAPH_INPUT, "x", 3, token, NULL);
+    put_value(&graph, GRAPH_OUTPUT, "c", 3, tokens, "present");
+    put_value(&graph, GRAPH_OUTPUT, "y", 3, token, NULL);
+    return load_graph(&graph, (const char *const[]){"device", device, "bounds", bounds, NULL});
 }
 
 static void check_attention(const float *found, float (*tokens)[HEADS][WIDTH], int last) {
