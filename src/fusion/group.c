@@ -15,6 +15,8 @@ enum {
     MAX_OPERANDS = 32, /* unless one node alone has more */
     MAX_COPIES = 8,    /* places that one cheap node may be computed at */
     SMALL = 1 << 18,   /* elements, below which a launch takes longer than the work */
+    GOOD_PART = 8,     /* from one element in so many on, gathers cost more through strides than a transposition */
+    LONG_ROW = 8,      /* elements, from which a row is worth fetching as vectors */
     FEW_PARTS = 4,     /* each part of a concat is computed over the whole result, which is waste beyond these */
 };
 
@@ -48,6 +50,7 @@ typedef struct request {
     pattern place;
     bool loose;
     bool repeats; /* of a loose one: an element may be asked for many times */
+    bool gathers; /* of a loose one: a gather fetches a good part of the node */
     bool widened; /* the group's, when the request was made */
     struct request *next;
 } request;
@@ -251,6 +254,7 @@ static request pass_on(former *f, bz_value node, int k, request r) {
     case BZ_OP_CONCAT: return loosened(f, r, node->input_count > FEW_PARTS);
     case BZ_OP_REDUCE: return rows_of(f, node) == WHOLE ? r : (request){r.group, WHOLE};
     case BZ_OP_GATHER:
+        r.gathers |= k == 0 && element_count(f, node) >= element_count(f, input) / GOOD_PART;
         if (k == 0)
             return loosened(f, r, element_count(f, node) > element_count(f, input));
         break;
@@ -300,9 +304,16 @@ static void compute(former *f, bz_value node, const request *r) {
         ask_for(f, node->inputs[k], pass_on(f, node, k, *r));
 }
 
+/* Gathers that read through such a node would fetch each element of a row from another cache line. */
+static bool scatters_rows(const former *f, bz_value node) {
+    int last = node->shape.rank - 1;
+    return node->op == BZ_OP_TRANSPOSE && !keeps_order(f, node) && node->as.order[last] != last &&
+           bz_dim_bound(f->graph, node->shape.dims[last]) >= LONG_ROW;
+}
+
 /* Whether `node` can be computed for every request of `only`, or for all when that is NULL. */
 static bool can_serve(const former *f, bz_value node, const group *only) {
-    int count = 0;
+    int count = 0, gathers = 0;
     bool one_group = true;
     const request *first = f->states[node->id].requests;
     for (const request *r = first; r; r = r->next) {
@@ -311,8 +322,11 @@ static bool can_serve(const former *f, bz_value node, const group *only) {
         if (!can_compute(f, node, r))
             return false;
         count++;
+        gathers += r->gathers;
         one_group = one_group && (only || r->group == first->group);
     }
+    if (gathers > 1 && scatters_rows(f, node))
+        return false;
     if (count == 1 || bz_op_is_view(node->op))
         return true;
     return count <= MAX_COPIES && !is_costly(f, node) && (one_group || is_light(f, node));

@@ -307,3 +307,11 @@ def test_doctor(cli):
     assert result.returncode == 0
     assert "cpu" in result.stdout.lower()
     assert "cuda" in result.stdout.lower()
+
+
+def test_a_sampler_fetches_whole_rows_of_channels(cli, tmp_path):
+    """Gathers that read through the transposition are ten times slower."""
+    text = '(float[1, 32, 9, 9] x, float[1, 9, 9, 2] grid) => (y) { y = GridSample<padding_mode = "border">(x, grid) }'
+    (tmp_path / "model.onnx").write_bytes(graphs.model(text))
+    plan = cli("plan", tmp_path / "model.onnx", "--device", "cpu", "--format", "json")
+    assert '"transpose"' in plan.stdout
