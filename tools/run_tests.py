@@ -131,7 +131,8 @@ class Sanitized:
 GPU_SUITES = [c_suite("C", BUILD, "-L", "gpu", "-LE", "slow"), python_suite("Python", "-m", "gpu", "-k", "not fork")]
 # The stand-in compiles each kernel with the system's compiler, which is too slow for the larger suites.
 STAND_IN_FILES = [
-    f"tests/python/test_{name}.py" for name in ("design", "dlpack", "dlpack_streams", "model", "session", "values")
+    f"tests/python/test_{name}.py"
+    for name in ("design", "dlpack", "dlpack_streams", "model", "onnxruntime", "session", "values")
 ]
 SANITIZED_STAND_INS = "^test_(gpu_layer|fuser_structured)_hip_64"
 THREAD_TESTS = "pool|runtime$|thread|gpu_layer_cuda"

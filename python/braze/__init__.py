@@ -5,16 +5,17 @@ outputs = model.run({"x": array})
 """
 
 import importlib
-from types import ModuleType
+from typing import Any
 
+from . import onnxruntime
 from ._extension import CancelledError, Error
 from ._extension import c as _c
 from ._graph import Graph, convert
 from ._model import Model, load
-from ._session import GraphOptimizationLevel, InferenceSession, SessionOptions, get_available_providers
 from ._training import Trainer, rank, rank_count
 from ._values import DeviceTensor
 from ._workspace import Job, Workspace
+from .onnxruntime import GraphOptimizationLevel, InferenceSession, SessionOptions, get_available_providers
 
 __all__ = [
     "CancelledError",
@@ -37,8 +38,10 @@ __all__ = [
 __version__ = _c.version()
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     # Only braze.backend needs the onnx package, so it is imported on first use.
     if name == "backend":
         return importlib.import_module(".backend", __name__)
+    if name in onnxruntime.__all__ or name == "capi":  # for `import braze as onnxruntime`
+        return getattr(onnxruntime, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

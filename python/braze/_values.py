@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ._extension import c
 
 _DLPACK_CPU = (1, 0)
-_TYPE_NAMES = {
+TYPE_NAMES = {
     1: "float32",
     2: "uint8",
     3: "int8",
@@ -48,8 +48,8 @@ def dtype_named(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-def _dtype_numbered(number: int) -> np.dtype[Any]:
-    return dtype_named(_TYPE_NAMES[number])
+def dtype_numbered(number: int) -> np.dtype[Any]:
+    return dtype_named(TYPE_NAMES[number])
 
 
 class _TypeNumbers(dict[np.dtype[Any], int]):
@@ -58,10 +58,13 @@ class _TypeNumbers(dict[np.dtype[Any], int]):
     def __missing__(self, dtype: np.dtype[Any]) -> int:
         if dtype.kind in "OSUT":
             return c.STRING  # not kept, as each length of text is another type
-        for number, name in _TYPE_NAMES.items():
+        for number, name in TYPE_NAMES.items():
             if name == dtype.name:
                 return self.setdefault(dtype, number)
         raise c.Error(f"{dtype} is not a supported element type")
+
+
+type_numbers = _TypeNumbers()
 
 
 def _stream_owner(address: int) -> object:
@@ -87,7 +90,7 @@ class DeviceTensor:
     @property
     def dtype(self) -> np.dtype[Any]:
         """The element type, as NumPy or ml_dtypes has it."""
-        return _dtype_numbered(c.value_dtype(self._value))
+        return dtype_numbered(c.value_dtype(self._value))
 
     def __dlpack_device__(self) -> tuple[int, int]:
         """DLPack's number for the kind of device, and the device's index."""
@@ -154,8 +157,8 @@ c.connect(
         "generic": np.generic,
         "asarray": np.asarray,
         "empty": np.empty,
-        "dtypes": _dtype_numbered,
-        "type_numbers": _TypeNumbers(),
+        "dtypes": dtype_numbered,
+        "type_numbers": type_numbers,
         "normalise": _normalise,
     }
 )

@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
+from ._devices import has_device
 from ._extension import Error
 from ._model import Model, load
-from ._session import has_device
 
 __all__ = ["prepare", "run_model", "run_node", "supports_device"]
 

@@ -22,7 +22,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 @functools.cache
 def present_gpu():
     """The name of its device, "cuda" or "hip"; or None."""
-    from braze._session import has_device
+    from braze._devices import has_device
 
     return next(filter(has_device, ["cuda", "hip"]), None)
 

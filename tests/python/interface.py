@@ -61,6 +61,7 @@ def python_lines():
 
     for name in [*braze.__all__, "__version__"]:
         yield from object_lines(f"braze.{name}", getattr(braze, name))
+    yield from object_lines("braze.onnxruntime.install", braze.onnxruntime.install)
     for name in ("prepare", "run_model", "supports_device"):
         yield from object_lines(f"braze.backend.{name}", getattr(braze.backend, name))
 

@@ -37,7 +37,7 @@ def test_the_reference_lists_every_public_name(root):
     missing = []
     for line in (root / "tests/data/interface.txt").read_text().splitlines():
         found = re.match(r"python braze\.(\w+)(?:\.(\w+))?(?: (?:keyword|argument \d+) (\w+))?", line)
-        if not found:
+        if not found or found[1] in ("InferenceSession", "SessionOptions"):  # onnxruntime documents their members
             continue
         owner, member, parameter = found.groups()
         text = next(

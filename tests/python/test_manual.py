@@ -6,7 +6,7 @@ import manual
 import pytest
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/onnxruntime.md"])
 def test_python_examples_run(page, root, tmp_path, monkeypatch):
     (tmp_path / "model.onnx").write_bytes(manual.MODEL)
     monkeypatch.chdir(tmp_path)

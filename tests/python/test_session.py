@@ -30,7 +30,7 @@ def test_describes_the_model_as_onnxruntime_does(call):
 def test_runs_as_onnxruntime_does(names, device):
     provider = {"cpu": CPU, "cuda": CUDA, "hip": "ROCMExecutionProvider"}[device]
     session = braze.InferenceSession(MODEL, providers=[provider])
-    assert session.get_providers() == [provider]
+    assert session.get_providers() == list(dict.fromkeys([provider, CPU]))
     expected = onnxruntime.InferenceSession(MODEL).run(names, FEED)
     graphs.assert_close(dict(enumerate(session.run(names, FEED))), dict(enumerate(expected)))
 
@@ -48,11 +48,10 @@ def test_options_set_the_threads():
 
 
 @pytest.mark.parametrize("missing", [(CUDA, {"device_id": 99}), "TensorrtExecutionProvider"])
-def test_falls_back_only_to_a_listed_provider_and_says_so(missing):
+@pytest.mark.parametrize("rest", [[CPU], []])
+def test_falls_back_to_the_cpu_and_says_so(missing, rest):
     with pytest.warns(UserWarning, match=f"using {CPU}"):
-        assert braze.InferenceSession(MODEL, providers=[missing, CPU]).get_providers() == [CPU]
-    with pytest.raises(braze.Error, match="ExecutionProvider"):
-        braze.InferenceSession(MODEL, providers=[missing])
+        assert braze.InferenceSession(MODEL, providers=[missing, *rest]).get_providers() == [CPU]
 
 
 def test_backend_takes_a_list_or_a_dict(device):

@@ -1,0 +1,28 @@
+"""`enable_profiling`: the times of a session's loading and runs, in the Trace Event format that onnxruntime writes."""
+
+import contextlib
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+
+class Profile:
+    def __init__(self, prefix: str) -> None:
+        self.start_ns = time.time_ns()
+        self._path = f"{prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}_{self.start_ns // 1000 % 10**6:06}.json"
+        self._events: list[dict[str, object]] = []
+
+    @contextlib.contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        start = time.time_ns()
+        yield
+        times = {"ts": (start - self.start_ns) // 1000, "dur": (time.time_ns() - start) // 1000}
+        where = {"pid": os.getpid(), "tid": threading.get_native_id()}
+        self._events.append({"cat": "Session", "name": name, "ph": "X", "args": {}, **times, **where})
+
+    def write(self) -> str:
+        Path(self._path).write_text(json.dumps(self._events))
+        return self._path

@@ -1,0 +1,299 @@
+"""InferenceSession."""
+
+import contextlib
+import functools
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._extension import Error, c
+from .._model import Source
+from .._values import dtype_named
+from ._binding import IOBinding
+from ._description import ModelMetadata, NodeArg, metadata_of, node_args
+from ._enums import OrtAllocatorType, OrtMemType
+from ._errors import Fail, InvalidArgument, MissingInputs, Refusal, status_of, translated
+from ._loading import Loader
+from ._options import RunOptions, SessionOptions
+from ._profile import Profile
+from ._providers import CPU, Choices, Provider, read_choices
+from ._values import OrtMemoryInfo, OrtValue, refusing
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+_are_arrays = frozenset([np.ndarray]).issuperset
+_NO_STATE: frozenset[str] = frozenset()
+
+
+class InferenceSession:
+    """Stands in for onnxruntime.InferenceSession. Without `providers` it uses a GPU if there is one."""
+
+    def __init__(
+        self,
+        path_or_bytes: Source,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        **kwargs: object,
+    ) -> None:
+        """With `enable_fallback=0`, malformed providers are an error. Other keywords, such as `disabled_optimizers`,
+        only tune onnxruntime.
+        """
+        # Packages read onnxruntime's _model_path, _model_bytes and _providers.
+        self._model_path: str | None = None
+        self._model_bytes: bytes | None = None
+        if isinstance(path_or_bytes, str | os.PathLike):
+            self._model_path = os.fsdecode(path_or_bytes)
+        elif isinstance(path_or_bytes, bytes | bytearray | memoryview):
+            self._model_bytes = bytes(path_or_bytes)
+        else:
+            raise TypeError(f"the model is a {type(path_or_bytes).__name__}; expected a path or bytes")
+        if not isinstance(sess_options, SessionOptions | None):
+            raise TypeError(f"sess_options is a {type(sess_options).__name__}; expected SessionOptions")
+        options = self._sess_options = sess_options._snapshot() if sess_options else SessionOptions()
+        self._profile = Profile(options.profile_file_prefix) if options.enable_profiling else None
+        try:
+            choices = read_choices(providers, provider_options)
+        except ValueError as error:
+            if not kwargs.get("enable_fallback", True):
+                raise
+            warnings.warn(f"using {CPU}, because {error}", stacklevel=2)
+            choices = {CPU: {}}
+        with self._profile.timing("session_initialization") if self._profile else contextlib.nullcontext():
+            self._load(choices)
+
+    def _load(self, choices: Choices) -> None:
+        source = self._model_bytes or b"" if self._model_path is None else self._model_path
+        model, self._provider_options = Loader(source, self._sess_options).load(
+            choices or self._sess_options._providers
+        )
+        self._model, self._providers = model, list(self._provider_options)
+        sizes, entries = self._sess_options._sizes_by_name, model._info["inputs"]
+        inputs = list(zip(node_args(model, "inputs", sizes), entries, strict=True))
+        self._inputs_meta = [arg for arg, entry in inputs if not entry["has_default"]]
+        self._overridable_initializers = [arg for arg, entry in inputs if entry["has_default"]]
+        self._outputs_meta = node_args(model, "outputs", sizes)
+        self._output_types = {arg.name: arg.type for arg in self._outputs_meta}
+        self._tensors = {entry["name"]: entry for entry in entries if entry["kind"] == "tensor"}
+        self._overridden = {arg.name: arg.shape for arg, entry in inputs if sizes.keys() & set(entry["shape"] or [])}
+        self._optional = [arg.name for arg in self._inputs_meta if arg.type.startswith("optional")]
+        self._required = {arg.name for arg in self._inputs_meta} - set(self._optional)
+        self._is_plain = not (self._profile or self._overridden or self._optional)
+        stream = self._provider_options[self._providers[0]].get("user_compute_stream")
+        self._streams = frozenset() if len(self._providers) == 1 else frozenset([0, int(stream or 0)])
+
+    def get_inputs(self) -> list[NodeArg]:
+        return self._inputs_meta
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return self._overridable_initializers
+
+    def get_outputs(self) -> list[NodeArg]:
+        return self._outputs_meta
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return metadata_of(self._model)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [self._memory_info()] * len(self._inputs_meta)
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [self._memory_info()] * len(self._outputs_meta)
+
+    def _memory_info(self) -> OrtMemoryInfo:
+        kind, _, index = self._model.device.split()[0].partition(":")
+        return OrtMemoryInfo(kind.title(), OrtAllocatorType.ORT_ARENA_ALLOCATOR, int(index or 0), OrtMemType.DEFAULT)
+
+    def get_providers(self) -> list[str]:
+        """The one in use, and then the CPU's, which onnxruntime always lists."""
+        return self._providers
+
+    def get_provider_options(self) -> Choices:
+        return self._provider_options
+
+    def set_providers(
+        self, providers: Sequence[Provider] | None = None, provider_options: Sequence[Mapping[Any, Any]] | None = None
+    ) -> None:
+        """Loads the model again."""
+        self._load(read_choices(providers, provider_options))
+
+    def disable_fallback(self) -> None:
+        """A run that fails on a GPU is never repeated on the CPU."""
+
+    def enable_fallback(self) -> None:
+        """Changes nothing, as `disable_fallback` says."""
+
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """These only tune onnxruntime."""
+
+    def end_profiling(self) -> str:
+        """Writes the trace and gives its path, or gives "" if there is none."""
+        profile, self._profile = self._profile, None
+        return profile.write() if profile else ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profile.start_ns if self._profile else 0
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
+    ) -> list[Any]:
+        """Gives the outputs named, or all for None."""
+        model = self._model
+        if (
+            run_options is None
+            and self._is_plain
+            and type(input_feed) is dict
+            and type(output_names) is not str
+            and _are_arrays(map(type, input_feed.values()))
+        ):
+            names = tuple(output_names) if output_names else model._outputs
+            try:
+                return c.run(model._context(), input_feed, names, model._input_types, _NO_STATE, True)
+            except Error as error:
+                if status_of(error) not in (None, c.BAD_INPUT):
+                    raise translated(error) from None
+        # Below, what onnxruntime is lenient about is mended, and what is wrong gets its exception.
+        names, feed = self._output_names(output_names), self._feed(input_feed)
+        with self._running(run_options) as context:
+            for value in input_feed.values():
+                for stream in value._streams | self._streams if isinstance(value, OrtValue) else ():
+                    c.context_follow(context, stream)
+            return c.run(context, feed, names, model._input_types, _NO_STATE, True)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        names = self._output_names(output_names)
+        results = self._run_on_values(input_dict_ort_values, dict.fromkeys(names, c.ON_HOST), run_options)
+        return [results[name] for name in names]
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        if iobinding._session is not self:
+            raise ValueError("the IOBinding belongs to another session")
+        if not iobinding._outputs:
+            raise Refusal("the IOBinding has no output")
+        with refusing():
+            self._output_names(list(iobinding._outputs))
+            iobinding._results = self._run_on_values(iobinding._inputs, iobinding._outputs, run_options)
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: object,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs on the session's own thread, and there calls `callback(outputs, user_data, message)`.
+
+        The message is empty after a success, and the outputs are after a failure.
+        """
+        self._check_presence(input_feed)
+        feed = dict(input_feed)
+
+        def work() -> None:
+            try:
+                outputs, message = self.run(output_names, feed, run_options), ""
+            except Exception as error:
+                outputs, message = [], str(error)
+            try:
+                callback(outputs, user_data, message)
+            except Exception as error:  # a future would keep it to itself
+                sys.excepthook(type(error), error, error.__traceback__)
+
+        self._worker.submit(work)
+
+    @functools.cached_property
+    def _worker(self) -> "Executor":
+        from concurrent.futures import ThreadPoolExecutor
+
+        return ThreadPoolExecutor(1, "braze")
+
+    def _output_names(self, names: Sequence[str] | None) -> tuple[str, ...]:
+        if isinstance(names, str) or not all(isinstance(name, str) for name in names or ()):
+            raise TypeError(f"the output names are {names!r}; expected a list of str, or None")
+        for name in names or ():
+            if name not in self._output_types:
+                raise InvalidArgument(f'no output is named "{name}": the model has {", ".join(self._output_types)}')
+        return tuple(names) if names else self._model._outputs
+
+    def _check_presence(self, feed: Mapping[str, object]) -> None:
+        if not feed.keys() >= self._required:
+            raise MissingInputs(f"the inputs {sorted(self._required - feed.keys())} are missing from {list(feed)}")
+
+    def _feed(self, given: Mapping[str, object]) -> dict[str, object]:
+        self._check_presence(given)
+        feed: dict[str, object] = dict.fromkeys(self._optional)
+        for name, data in given.items():
+            if data is not None:
+                feed[name] = self._input_from(name, data)
+            elif name in self._required:
+                raise Fail(f'the input "{name}" is None, but it is not optional')
+        return feed
+
+    def _input_from(self, name: str, data: Any) -> object:
+        """onnxruntime takes nested lists for a tensor, and an array of one element for a scalar."""
+        entry = self._tensors.get(name)
+        if entry and entry["type"] and isinstance(data, list):
+            try:
+                data = np.array(data, dtype_named(entry["type"]))
+            except (ValueError, TypeError, OverflowError) as error:
+                raise Refusal(f'the input "{name}" is no tensor of {entry["type"]}: {error}') from None
+        if entry and entry["shape"] == [] and isinstance(data, np.ndarray) and data.size == 1:
+            data = data.reshape(())
+        if name in self._overridden:
+            shape, sizes = data.shape() if isinstance(data, OrtValue) else np.shape(data), self._overridden[name]
+            if any(isinstance(size, int) and size != found for found, size in zip(shape, sizes, strict=False)):
+                raise InvalidArgument(f'the input "{name}" has shape {list(shape)}, but the session expects {sizes}')
+        return data._handle if isinstance(data, OrtValue) else data
+
+    @contextlib.contextmanager
+    def _running(self, options: RunOptions | None) -> Iterator[c.Handle]:
+        if not isinstance(options, RunOptions | None):
+            raise TypeError(f"run_options is a {type(options).__name__}; expected RunOptions")
+        try:
+            context = self._model._context()
+            with (
+                options._watching(context) if options else contextlib.nullcontext(),
+                self._profile.timing("model_run") if self._profile else contextlib.nullcontext(),
+            ):
+                yield context
+        except Error as error:
+            raise translated(error) from None
+
+    def _run_on_values(
+        self, inputs: Mapping[str, OrtValue], outputs: Mapping[str, OrtValue | int], options: RunOptions | None
+    ) -> dict[str, OrtValue]:
+        """Each of `outputs` is the value to write into, or the place for a new one."""
+        streams = self._streams.union(*(value._streams for value in inputs.values()))
+        feed = self._feed(inputs)
+        targets = {name: target for name, target in outputs.items() if isinstance(target, OrtValue)}
+        with self._running(options) as context, contextlib.ExitStack() as bound:
+            for name, data in feed.items():
+                c.context_set_input(context, name, c.input_value(name, data, None, set()))
+                bound.callback(c.context_set_input, context, name, None)
+            for name, value in targets.items():
+                c.context_set_output(context, name, value._handle)
+                bound.callback(c.context_set_output, context, name, None)
+            for stream in streams:
+                c.context_follow(context, stream)
+            c.context_run(context)
+            return targets | {
+                name: OrtValue(c.context_get_output(context, name, place), self._output_types[name])
+                for name, place in outputs.items()
+                if isinstance(place, int)
+            }
