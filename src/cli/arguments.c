@@ -166,6 +166,10 @@ bool cli_parse(const cli_command *command, char *const *words, cli_request *requ
         if (only_operands || (*words)[0] != '-') {
             if (!bz_push(&request->operands, err, *words))
                 return false;
+            if (command->takes_program) {
+                request->program = (const char *const *)words;
+                break;
+            }
         } else if (strcmp(*words, "--") == 0) {
             only_operands = true;
         } else if (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0) {

@@ -76,6 +76,7 @@ typedef BZ_LIST(const char *) cli_words;
 typedef struct cli_request {
     cli_words operands;
     cli_words flags[CLI_FLAG_END]; /* a value for each time that it was given */
+    const char *const *program;    /* for a command that takes one: its words, ended by NULL */
     braze_options options;
     bool wants_help;
 } cli_request;
@@ -85,12 +86,13 @@ typedef struct cli_command {
     const char *operand; /* "MODEL" for one, "MODEL OUT" for two, "CASE_DIR..." for one or more, NULL for none */
     const char *summary, *details, *example;
     uint64_t flags;
+    bool takes_program; /* every word from the first operand on is another program's */
     /* BRAZE_BAD_ARGUMENT is wrong usage. An empty message means that the command has said what failed. */
     bool (*run)(const cli_request *request, bz_error *err);
 } cli_command;
 
 extern const cli_command cli_run, cli_train, cli_bench, cli_test, cli_info, cli_plan, cli_verify, cli_tune, cli_cache,
-    cli_kernels, cli_doctor, cli_graph, cli_convert_model;
+    cli_kernels, cli_doctor, cli_graph, cli_convert_model, cli_exec;
 
 /* `words` follow the command's name, and end with NULL. */
 bool cli_parse(const cli_command *command, char *const *words, cli_request *request, bz_error *err);

@@ -6,9 +6,9 @@
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
-static const cli_command *const commands[] = {&cli_run,           &cli_bench,   &cli_test,   &cli_info, &cli_graph,
-                                              &cli_convert_model, &cli_plan,    &cli_verify, &cli_tune, &cli_cache,
-                                              &cli_train,         &cli_kernels, &cli_doctor};
+static const cli_command *const commands[] = {&cli_run,   &cli_exec,          &cli_bench,   &cli_test,   &cli_info,
+                                              &cli_graph, &cli_convert_model, &cli_plan,    &cli_verify, &cli_tune,
+                                              &cli_cache, &cli_train,         &cli_kernels, &cli_doctor};
 
 void cli_notice(const char *format, ...) {
     bz_error line;

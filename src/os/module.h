@@ -11,5 +11,7 @@ const char *bz_module_failure(void);
 void bz_module_close(void *handle);
 /* The folder of libbraze.so, or of the program that the library is linked into. */
 bool bz_module_own_folder(char folder[BZ_PATH_MAX]);
+/* A file or a folder that Braze installs, wherever it lies from there. A failure leaves `path` alone. */
+bool bz_module_find_part(const char *name, char path[BZ_PATH_MAX]);
 
 #endif

@@ -18,6 +18,9 @@ const char *bz_getenv(const char *name);
 int bz_run_program(const char *const *arguments, const char *log, bool *failed);
 
 /* The rest is for programs, not for the library. */
+bool bz_setenv(const char *name, const char *value);
+/* Goes on as the program that `arguments[0]` names, from PATH. Returns only the errno of why it could not. */
+int bz_replace_process(const char *const *arguments);
 bool bz_stderr_is_terminal(void);
 /* Calls `handler` at a request to stop, such as Ctrl-C. The same request again ends the process at once. */
 void bz_catch_stop_requests(void (*handler)(int));

@@ -37,5 +37,9 @@ def test_installs_and_runs(kind, root, tmp_path):
     (tmp_path / "model.onnx").write_bytes(manual.MODEL)
     assert run(tmp_path / "venv/bin/python", "-c", SCRIPT, cwd=tmp_path) == "[[2.0, 4.0, 6.0]]\n"
     assert "Mul" in run(tmp_path / "venv/bin/braze", "info", "model.onnx", cwd=tmp_path)
+    script = "import onnxruntime; print(onnxruntime.get_build_info(), onnxruntime.__file__)"
+    found = run(tmp_path / "venv/bin/braze", "exec", sys.executable, "-c", script, cwd=tmp_path)
+    assert found.startswith("Braze")
+    assert str(tmp_path / "venv") in found
     if shutil.which("mpicc"):
         assert "site-packages/braze/libbraze-mpi.so" in run(tmp_path / "venv/bin/braze", "doctor")

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -34,6 +35,13 @@ int bz_run_program(const char *const *arguments, const char *log, bool *failed) 
         continue;
     *failed = error || status != 0;
     return error;
+}
+
+bool bz_setenv(const char *name, const char *value) { return setenv(name, value, 1) == 0; }
+
+int bz_replace_process(const char *const *arguments) {
+    execvp(arguments[0], (char *const *)arguments);
+    return errno;
 }
 
 bool bz_stderr_is_terminal(void) { return isatty(STDERR_FILENO); }

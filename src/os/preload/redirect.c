@@ -1,0 +1,30 @@
+/* libbraze-redirect.so, which `braze exec` preloads. Bindings such as Go's, C#'s and onnxruntime-genai's open their own
+ * copy of onnxruntime by its path, and this gives them Braze's instead. */
+#include <dlfcn.h>
+#include <stdbool.h>
+#include <string.h>
+
+static const char *after(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+/* [lib]onnxruntime[-HASH].so[.VERSION]. auditwheel adds the hash to a library that it copies into a wheel. */
+static bool is_onnxruntime(const char *path) {
+    enum { HASH_DIGITS = 8 };
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *rest = after(after(name, "lib") ? after(name, "lib") : name, "onnxruntime");
+    if (rest && rest[0] == '-' && strspn(rest + 1, "0123456789abcdef") == HASH_DIGITS)
+        rest += 1 + HASH_DIGITS;
+    rest = rest ? after(rest, ".so") : NULL;
+    return rest && !rest[strspn(rest, ".0123456789")];
+}
+
+/* The loader takes RUNPATH and $ORIGIN from the object that called it, so the last call must compile to a jump.
+ * Braze's library is preloaded too, and so answers to its soname. */
+__attribute__((visibility("default"))) void *dlopen(const char *file, int mode) {
+    union {
+        void *symbol;
+        void *(*call)(const char *, int);
+    } next = {dlsym(RTLD_NEXT, "dlopen")};
+    return next.call(file && is_onnxruntime(file) ? "libonnxruntime.so.1" : file, mode);
+}
