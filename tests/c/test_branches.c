@@ -1,4 +1,5 @@
-/* Branches that run side by side, and concats that are written in place. Both need the "hopper" engine. */
+/* Branches that run side by side, and concats that are written in place. Both need our own tensor-core kernels, and the
+ * first those of "hopper". */
 #include "vendor_cases.h"
 
 #include <stdlib.h>
@@ -47,11 +48,13 @@ static void build(bz_graph *g, const void *argument) {
 static void branches_are_planned_and_keep_values(void **state) {
     const branch_case *c = *state;
     bz_device *device = test_device("gpu");
-    if (bz_gpu_properties_of(device)->capability != 90)
+    if (!bz_gpu_properties_of(device)->has_mma)
         skip();
+    bool is_hopper = bz_gpu_properties_of(device)->capability == 90;
+    const char *engine = is_hopper ? "hopper" : "mma";
     bz_error err;
     test_bench bench;
-    test_bench_open(&bench, device, "hopper");
+    test_bench_open(&bench, device, engine);
     bz_graph *g = bz_graph_create(&err);
     assert_non_null(g);
     build(g, c);
@@ -65,9 +68,9 @@ static void branches_are_planned_and_keep_values(void **state) {
     bz_plan_destroy(plan);
     test_bench_close(&bench);
     assert_int_equal(in_place, c->in_place);
-    assert_int_equal(followers, c->followers);
+    assert_int_equal(followers, is_hopper ? c->followers : 0);
     bool tries_every_choice = in_place && !getenv("TEST_TARGET");
-    test_check(device, &(test_case){c->name, build, c, tries_every_choice ? "hopper" : NULL});
+    test_check(device, &(test_case){c->name, build, c, tries_every_choice ? engine : NULL});
 }
 
 int main(void) {

@@ -28,11 +28,17 @@ static bool plain_16_bits(const window_case *c) {
     return bz_dtype_size(c->type) == 2 && !c->groups && channels_of(c) % 8 == 0;
 }
 
+static bool plain_float16(const window_case *c) { return plain_16_bits(c) && c->type == BRAZE_FLOAT16; }
+
 static bool has_onednn(bz_device *device) { return device && bz_onednn_library()->handle; }
 static bool has_blas(bz_device *device) { return !getenv("TEST_TARGET") && test_vendor_engine(device, TEST_BLAS); }
 static bool has_dnn(bz_device *device) { return !getenv("TEST_TARGET") && test_vendor_engine(device, TEST_DNN); }
 static bool is_hopper(bz_device *device) {
     return !getenv("TEST_TARGET") && bz_gpu_properties_of(device)->capability == 90;
+}
+
+static bool has_mma(bz_device *device) {
+    return !getenv("TEST_TARGET") && bz_gpu_properties_of(device)->has_mma && !is_hopper(device);
 }
 
 static const struct subject {
@@ -54,6 +60,7 @@ static const struct subject {
     {"gpu", "cublas", FORWARD, pointwise, has_blas},
     {"gpu", "cudnn", CONVOLUTIONS, even_and_not_float64, has_dnn},
     {"gpu", "hopper", FORWARD, plain_16_bits, is_hopper},
+    {"gpu", "mma", FORWARD, plain_float16, has_mma},
 };
 
 static const char *form_name(window_form form) {

@@ -32,6 +32,7 @@ EXPORT int cuDeviceGetAttribute(int *value, int attribute, int device) {
     switch (attribute) {
     case BZ_CU_DEVICE_ATTRIBUTE_WARP_SIZE: *value = stand_in_wave(); break;
     case BZ_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 4; break;
+    case BZ_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = 1 << 20; break;
     case BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = stand_in_capability() / 10; break;
     case BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = stand_in_capability() % 10; break;
     case BZ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = shared_limit(); break;

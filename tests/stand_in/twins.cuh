@@ -12,7 +12,7 @@
 #define __saturatef(x) fminf(fmaxf(x, 0), 1)
 #define bz_quick_tanh __builtin_tanhf
 #define bz_exp2 __builtin_exp2f
-#define bz_prefetch(from) ((void)(from))
+#define bz_prefetch(from) ((void)*(const volatile char *)(from))
 #define bz_dynamic_shared() 0u
 #define __syncwarp() stand_in_any(0)
 #define __any_sync(lanes, condition) stand_in_any(condition)
@@ -40,6 +40,7 @@ void bz_mma_bfloat16(float *d, const unsigned *a, unsigned b0, unsigned b1);
 void bz_mma_tf32(float *d, const unsigned *a, unsigned b0, unsigned b1);
 unsigned bz_round_tf32(float x);
 void bz_copy_async(unsigned to, const void *from, int bytes);
+#define bz_copy_whole_async(to, from, exists) bz_copy_async(to, from, (exists) ? 16 : 0)
 void bz_commit_copies(void);
 void stand_in_await_copies(int pending);
 #endif

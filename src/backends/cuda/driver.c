@@ -28,6 +28,7 @@ static bool attach(bz_gpu *gpu, bz_error *err) {
         !attribute(gpu, BZ_CU_DEVICE_ATTRIBUTE_WARP_SIZE, &p->wave, err) ||
         !attribute(gpu, BZ_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &p->processors, err) ||
         !attribute(gpu, BZ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &p->shared_bytes, err) ||
+        !attribute(gpu, BZ_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, &p->cache_bytes, err) ||
         !bz_cuda_set_capability(gpu, major * 10 + minor, err))
         return false;
     atomic_store(&bz_cuda.has_attached, true);

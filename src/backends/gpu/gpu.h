@@ -13,6 +13,7 @@ typedef struct bz_gpu_properties {
     int wave;            /* threads that run in step */
     int processors;
     int shared_bytes; /* the most that a block can ask for */
+    int cache_bytes;  /* of the second level; 0 if unknown */
 } bz_gpu_properties;
 
 const bz_gpu_properties *bz_gpu_properties_of(const bz_device *device);

@@ -2,6 +2,7 @@
 #include "backends/cuda/mma/mma.h"
 
 #include "backends/backends.h"
+#include "backends/cuda/mma/arguments.cuh"
 #include "engine/weights.h"
 
 #include <string.h>
@@ -11,48 +12,52 @@ extern const char bz_text_of_mma_tile[];
 /* The kernel counts pieces of 16 bytes in 32 bits. */
 static const double MOST_OPERAND_BYTES = 0x1p36;
 
+/* Kernels do not overlap before capability 9.0, so each would wait for its weights to come from memory. Instead a short
+ * kernel prefetches the next one's: up to a share of the second-level cache, and no more than its blocks soon ask for.
+ */
+enum { CACHE_SHARES = 4, BLOCK_PREFETCH_BYTES = 48 << 10, SHORT_KERNEL_BLOCKS = 4 /* for each SM */ };
+
+typedef struct weights {
+    const void *data;
+    int64_t bytes;
+} weights;
+
 typedef struct mma_kernel {
     bz_kernel base;
     const bz_problem *problem;
     bz_build_env *env;
     bz_mma_recipe recipe;
     bz_gpu_function *function;
-    void *weights, *counters;
+    struct stream_state *stream; /* NULL on a device that only compiles */
+    weights weights, upcoming;   /* the latter of the plan's kernel that came next, the last time */
 } mma_kernel;
 
-/* A stream's kernels share these, since each leaves them at zero. */
-typedef struct counters {
+typedef struct stream_state {
     bz_device *device;
-    void *memory;
-} counters;
+    unsigned *counters; /* each kernel leaves them at zero */
+    mma_kernel *last_launched;
+} stream_state;
 
-static void destroy_counters(void *state) {
-    counters *c = state;
-    c->device->calls->release(c->device, c->memory, false);
-    bz_free(c);
+static void destroy_state(void *state) {
+    stream_state *s = state;
+    s->device->calls->release(s->device, s->counters, false);
+    bz_free(s);
 }
 
-static void *create_counters(bz_gpu_stream *stream, bz_error *err) {
-    static const uint32_t zeros[BZ_MMA_COUNTERS];
+static void *create_state(bz_gpu_stream *stream, bz_error *err) {
+    static const unsigned zeros[BZ_MMA_COUNTERS];
     bz_device *device = stream->stream.device;
-    counters *c = bz_allocate(1, sizeof *c, err);
-    if (!c)
+    stream_state *s = bz_allocate(1, sizeof *s, err);
+    if (!s)
         return NULL;
-    *c = (counters){device, device->calls->allocate(device, sizeof zeros, false, err)};
-    if (c->memory && device->calls->copy(&stream->stream, c->memory, zeros, sizeof zeros, BZ_HOST_TO_DEVICE, err))
-        return c;
-    destroy_counters(c);
+    *s = (stream_state){device, device->calls->allocate(device, sizeof zeros, false, err)};
+    if (s->counters && device->calls->copy(&stream->stream, s->counters, zeros, sizeof zeros, BZ_HOST_TO_DEVICE, err))
+        return s;
+    destroy_state(s);
     return NULL;
 }
 
-static bool find_counters(mma_kernel *k, bz_error *err) {
-    static const bz_gpu_attachment kind = {create_counters, destroy_counters};
-    if (k->recipe.split == 1 || bz_gpu_of(k->env->device)->folder)
-        return true;
-    const counters *c = bz_gpu_stream_state(k->env->stream, &kind, err);
-    k->counters = c ? c->memory : NULL;
-    return c != NULL;
-}
+static const bz_gpu_attachment attachment = {create_state, destroy_state};
 
 void bz_mma_offer(bz_choices *choices, const bz_gemm_shape *shape, const bz_mma_recipe *r) {
     bz_choices_add(choices, r, sizeof *r, "%stile %dx%dx%d, %dx%dx%d warps, split-K %d, %d stages, %d resident",
@@ -71,6 +76,8 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
         return bz_decline(err, "it is for cards without wgmma");
     if (!bz_gemm_describe_range(p, &shape, &largest, err) || !bz_cuda_multiplies(gpu, p->anchor->type, err))
         return false;
+    if (shape.element < 2)
+        return bz_decline(err, "it takes no 8-bit operands");
     int images = largest.spatial + 1;
     if ((double)largest.x_dims[images] * (double)largest.x_strides[images] * largest.element >= MOST_OPERAND_BYTES)
         return bz_decline(err, "it is too large for 32-bit offsets");
@@ -110,26 +117,57 @@ static void print_source(bz_text *out, const bz_problem *p, const bz_gemm_shape 
     };
     bz_print(out,
              "extern \"C\" __global__ void __launch_bounds__(%d, %d)\n"
-             "BZ_ENTRY(const __grid_constant__ bz_gemm_arguments p, bz_packet16 *partial, bz_u32 *counters) {\n",
+             "BZ_ENTRY(const __grid_constant__ bz_gemm_arguments p, const __grid_constant__ bz_mma_arguments own) {\n",
              bz_mma_tile(s, r).threads, r->resident);
     bz_gemm_print_recipe(out, p, s, constants, BZ_COUNT(constants));
-    bz_print(out, "  };\n  bz_mma_tile<recipe>::run(p, partial, counters);\n}\n");
+    bz_print(out, "  };\n  bz_mma_tile<recipe>::run(p, own);\n}\n");
+}
+
+static bz_divisor divisor_of(int64_t value) {
+    unsigned shift = 0;
+    while (INT64_C(1) << shift < value)
+        shift++;
+    return (bz_divisor){(unsigned)value, (unsigned)((INT64_C(1) << (31 + shift)) / bz_max(value, 1) + 1), shift};
+}
+
+static void note_launch(mma_kernel *k) {
+    mma_kernel *last = k->stream->last_launched;
+    if (last && last->env == k->env && last->weights.data != k->weights.data)
+        last->upcoming = k->weights;
+    k->stream->last_launched = k;
+}
+
+static unsigned bytes_to_prefetch(const mma_kernel *k, int64_t blocks) {
+    const bz_gpu_properties *gpu = bz_gpu_properties_of(k->env->device);
+    int64_t most = bz_min(blocks * BLOCK_PREFETCH_BYTES, gpu->cache_bytes / CACHE_SHARES);
+    return blocks > (int64_t)SHORT_KERNEL_BLOCKS * gpu->processors ? 0 : (unsigned)bz_min(k->upcoming.bytes, most);
 }
 
 static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
     mma_kernel *k = (mma_kernel *)kernel;
+    if (!k->stream)
+        return true;
+    note_launch(k);
     bz_gemm_shape s;
     if (!bz_gemm_describe(k->problem, l->extents, &s, err))
         return false;
     bz_mma_tiling t = bz_mma_tile(&s, &k->recipe);
     bz_gemm_arguments a = bz_gemm_arguments_for(&s, t.steps, &k->problem->epilogue, l);
-    a.weights = k->weights;
-    a.column_tiles = (int)t.column_tiles;
+    a.weights = k->weights.data;
+    bz_mma_arguments own = {l->workspace,
+                            k->stream->counters,
+                            k->upcoming.data,
+                            bytes_to_prefetch(k, t.tiles * k->recipe.split),
+                            divisor_of(t.column_tiles),
+                            divisor_of(a.steps_per_tap)};
+    for (int i = 0; i < s.spatial; i++) {
+        own.sizes[i] = divisor_of(s.sizes[i]);
+        own.kernel[i] = divisor_of(s.kernel[i]);
+    }
     bz_gpu_grid grid = {{(unsigned)t.tiles, (unsigned)k->recipe.split},
                         {(unsigned)t.threads},
                         .shared_bytes = (unsigned)t.shared_bytes};
-    return bz_gpu_launch(l->stream, k->function, &grid, (void *[]){&a, (void *)&l->workspace, (void *)&k->counters},
-                         err);
+    return bz_gpu_launch(l->stream, k->function, &grid, (void *[]){&a, &own}, err);
 }
 
 static bool finish(bz_kernel *kernel, bz_error *err) {
@@ -137,7 +175,12 @@ static bool finish(bz_kernel *kernel, bz_error *err) {
     return bz_gpu_function_wait(k->env->device, k->function, k->env->pool, err);
 }
 
-static void destroy(bz_kernel *kernel) { bz_free(kernel); }
+static void destroy(bz_kernel *kernel) {
+    mma_kernel *k = (mma_kernel *)kernel;
+    if (k->stream && k->stream->last_launched == k)
+        k->stream->last_launched = NULL;
+    bz_free(k);
+}
 
 static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
     mma_kernel *k = bz_allocate(1, sizeof *k, err);
@@ -150,12 +193,15 @@ static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice 
     bz_gemm_shape largest;
     bz_text source = {0};
     bool built = bz_gemm_describe(p, p->graph->variables.highest, &largest, err) &&
-                 (bz_mma_fits(&largest, r) || bz_decline(err, "the tile does not fit")) && find_counters(k, err) &&
-                 (k->weights = bz_weights_dense(env, p->graph, bz_gemm_weights(p, &largest), err));
-    if (built)
+                 (bz_mma_fits(&largest, r) || bz_decline(err, "the tile does not fit")) &&
+                 (bz_gpu_of(env->device)->folder || (k->stream = bz_gpu_stream_state(env->stream, &attachment, err))) &&
+                 (k->weights.data = bz_weights_dense(env, p->graph, bz_gemm_weights(p, &largest), err));
+    if (built) {
+        bz_mma_tiling t = bz_mma_tile(&largest, r);
+        k->weights.bytes = largest.columns * largest.parts * t.steps * r->depth * largest.element;
+        k->base.workspace = r->split > 1 ? (size_t)(t.tiles * r->split * r->rows * r->columns) * sizeof(float) : 0;
         print_source(&source, p, &largest, r);
-    if (built && r->split > 1)
-        k->base.workspace = (size_t)(bz_mma_tile(&largest, r).tiles * r->split * r->rows * r->columns) * sizeof(float);
+    }
     built = built && bz_text_get(&source, err) &&
             (k->function = bz_gpu_function_create(env->device, "mma", bz_text_of_mma_tile, source.bytes, err));
     bz_text_free(&source);

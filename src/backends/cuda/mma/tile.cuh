@@ -9,11 +9,15 @@
  *   HAS_TAIL, IS_RAGGED    the channels end within a step; and even within 16 bytes
  *   IS_BFLOAT */
 
+#include "backends/cuda/mma/arguments.cuh"
 #include "backends/cuda/tensor_cores/activations.cuh"
 #include "backends/cuda/tensor_cores/gemm.cuh"
 #include "backends/cuda/tensor_cores/tf32.cuh"
 #include "backends/cuda/tensor_cores/warp.cuh"
 #include "fusion/scalars.cuh"
+
+BZ_FUNCTION bz_u32 operator/(bz_u32 n, const bz_divisor &d) { return (bz_u32)((bz_u64)(2 * n) * d.multiplier >> 32) >> d.shift; }
+BZ_FUNCTION bz_u32 operator%(bz_u32 n, const bz_divisor &d) { return n - n / d * d.value; }
 
 template <class C> struct bz_mma_layout {
     static constexpr int WARPS = C::DOWN * C::ACROSS, THREADS = 32 * WARPS; /* of a team */
@@ -58,12 +62,12 @@ template <class C> struct bz_mma_loader {
         }
     }
 
-    __device__ void find_x(int first_row, int first_column) {
+    __device__ void find_x(const bz_mma_arguments &own, int first_row, int first_column) {
         int channel = bz_first_channel<C>(p, first_column);
         channels_left = min(p.channels, p.x_channels - channel) - piece * L::VECTOR;
-        cursor = bz_cursor_at<C, (C::TEAMS * C::SPLIT > 1)>(p, 0, step);
+        cursor = bz_cursor_by<C, (C::TEAMS * C::SPLIT > 1)>(p, own, 0, step);
         BZ_UNROLL for (int pass = 0; pass < X_PASSES; pass++) {
-            bz_cursor c = bz_cursor_at<C>(p, first_row + pass * PASS + row);
+            bz_cursor c = bz_cursor_by<C, false>(p, own, first_row + pass * PASS + row, 0);
             x_offsets[pass] = (bz_u32)channel / L::VECTOR + piece;
             BZ_UNROLL for (int axis = 0; axis <= C::SPATIAL; axis++) x_offsets[pass] += (corners[pass][axis] = c.at[axis]) * x_stride(axis);
         }
@@ -78,11 +82,11 @@ template <class C> struct bz_mma_loader {
 
     /* Ends the step's requests. */
     __device__ void request_x(bz_u32 stage) {
-        int bytes = C::HAS_TAIL ? max(min((channels_left - cursor.chunk * C::DEPTH) * C::ELEMENT, 16), 0) : 16;
+        int left = channels_left - cursor.chunk * C::DEPTH, bytes = C::IS_RAGGED ? max(min(left * C::ELEMENT, 16), 0) : 16;
         bz_u32 offset = cursor.chunk * L::PIECES;
         BZ_UNROLL for (int axis = 0; axis < C::SPATIAL; axis++) offset += cursor.tap[axis] * p.dilations[axis] * x_stride(axis);
         BZ_UNROLL for (int pass = 0; pass < X_PASSES; pass++) {
-            bool is_inside = true;
+            bool is_inside = !C::HAS_TAIL || left > 0;
             BZ_UNROLL for (int axis = 0; C::PADS && axis < C::SPATIAL; axis++)
                 is_inside &= (bz_u32)(corners[pass][axis] + cursor.tap[axis] * p.dilations[axis]) < (bz_u32)p.x_sizes[axis];
             if (has_pass(pass, C::ROWS))
@@ -127,6 +131,7 @@ template <class C> struct bz_mma_tile {
     };
 
     const bz_gemm_arguments &p;
+    const bz_mma_arguments &own;
     int lane, warp, team, row, column; /* the last two are the warp's first */
     float sums[COUNT];
     elements bias[RUNS], residual[2 * BLOCKS][RUNS];
@@ -172,6 +177,13 @@ template <class C> struct bz_mma_tile {
         }
     }
 
+    __device__ void prefetch_upcoming() const {
+        constexpr int GRAIN = 64, BLOCK_BYTES = GRAIN * C::TEAMS * L::THREADS;
+        bz_u32 first = (blockIdx.x * C::SPLIT + blockIdx.y) * BLOCK_BYTES + threadIdx.x * GRAIN;
+        _Pragma("unroll 1") for (bz_u32 at = first; at < own.upcoming_bytes; at += gridDim.x * C::SPLIT * BLOCK_BYTES)
+            bz_prefetch((const char *)own.upcoming + at);
+    }
+
     /* A slice is read while the one before it is multiplied, so a stage is free before its last products. */
     __device__ void sum(int first_row, int first_column) {
         constexpr int SHARES = C::TEAMS * C::SPLIT, AHEAD = BZ_WARP_ARCH >= 800 ? C::STAGES : 1;
@@ -181,13 +193,14 @@ template <class C> struct bz_mma_tile {
         int steps = loader.end - loader.step, rounds = C::TEAMS > 1 ? (p.steps + SHARES - 1) / SHARES : steps;
         loader.find_weights(first_column);
         loader.request_weights(0);
-        loader.find_x(first_row, first_column);
+        loader.find_x(own, first_row, first_column);
         BZ_AWAIT_PREVIOUS();
         loader.request_x(0);
         bz_commit_copies();
         _Pragma("unroll 1") for (int i = 1; i < AHEAD; i++) loader.request(i * L::STAGE_BYTES);
         if (LOADS_ADDENDS_FIRST && team == 0)
             load_addends();
+        prefetch_upcoming();
         loader.land(0);
         bz_await_copies<C::STAGES - 1>();
         __syncthreads();
@@ -242,12 +255,12 @@ template <class C> struct bz_mma_tile {
 
     /* True in the last warp to end of those with these rows and columns. It adds all their sums in a fixed order, and
      * their counter is back at zero. */
-    __device__ bool join_blocks(bz_packet16 *partial, bz_u32 *counters) {
-        bz_u32 own = blockIdx.x * L::WARPS + warp;
-        partial += own * (C::SPLIT * COUNT * 8) + lane;
+    __device__ bool join_blocks() {
+        bz_u32 index = blockIdx.x * L::WARPS + warp;
+        bz_packet16 *partial = (bz_packet16 *)own.partial + index * (C::SPLIT * COUNT * 8) + lane;
         BZ_UNROLL for (int i = 0; i < COUNT; i += 4) partial[(blockIdx.y * COUNT + i) * 8] = packet_at(i);
         __syncwarp();
-        if (!__any_sync(~0u, lane == 0 && bz_count_arrival(counters + own, C::SPLIT - 1) == C::SPLIT - 1))
+        if (!__any_sync(~0u, lane == 0 && bz_count_arrival(own.counters + index, C::SPLIT - 1) == C::SPLIT - 1))
             return false;
         __syncwarp();
         BZ_UNROLL for (int i = 0; i < COUNT; i++) sums[i] = 0;
@@ -304,10 +317,10 @@ template <class C> struct bz_mma_tile {
             }
     }
 
-    static __device__ void run(const bz_gemm_arguments &p, bz_packet16 *partial, bz_u32 *counters) {
+    static __device__ void run(const bz_gemm_arguments &p, const bz_mma_arguments &own) {
         bz_u32 tile = BZ_BLOCK(p.backwards), index = __shfl_sync(~0u, threadIdx.x / 32, 0), warp = index % L::WARPS;
-        int first_row = tile / p.column_tiles * C::ROWS, first_column = tile % p.column_tiles * C::COLUMNS;
-        bz_mma_tile t = {p, (int)(threadIdx.x % 32), (int)warp, C::TEAMS > 1 ? (int)(index / L::WARPS) : 0,
+        int first_row = tile / own.column_tiles * C::ROWS, first_column = tile % own.column_tiles * C::COLUMNS;
+        bz_mma_tile t = {p, own, (int)(threadIdx.x % 32), (int)warp, C::TEAMS > 1 ? (int)(index / L::WARPS) : 0,
                          first_row + (int)(warp / C::ACROSS) * 16 * BLOCKS, first_column + (int)(warp % C::ACROSS) * 8 * OCTETS};
         t.sum(first_row, first_column);
         if constexpr (C::TEAMS > 1)
@@ -315,7 +328,7 @@ template <class C> struct bz_mma_tile {
         if (t.team > 0 || t.row >= p.rows)
             return;
         if constexpr (C::SPLIT > 1)
-            if (!t.join_blocks(partial, counters))
+            if (!t.join_blocks())
                 return;
         t.finish();
     }

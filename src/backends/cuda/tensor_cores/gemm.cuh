@@ -16,19 +16,22 @@ template <class C> BZ_FUNCTION int bz_first_channel(const bz_gemm_arguments &p, 
     return C::IS_GROUPED ? (bz_u32)column / p.merged_columns * p.channels : 0;
 }
 
-/* Rows past the end stand for the last. The step is 0 unless IS_SPLIT. */
-template <class C, bool IS_SPLIT = false> BZ_FUNCTION bz_cursor bz_cursor_at(const bz_gemm_arguments &p, int row, int step = 0) {
+/* Rows past the end stand for the last. The step is 0 unless IS_SPLIT. `by` has p's counts, in a form to divide by. */
+template <class C, bool IS_SPLIT, class Divisors> BZ_FUNCTION bz_cursor bz_cursor_by(const bz_gemm_arguments &p, const Divisors &by, int row, int step) {
     bz_cursor c = {};
-    bz_u32 pixel = min(row, p.rows - 1), tap = IS_SPLIT ? (bz_u32)step / p.steps_per_tap : 0;
+    bz_u32 pixel = min(row, p.rows - 1), tap = IS_SPLIT && C::SPATIAL ? (bz_u32)step / by.steps_per_tap : 0;
     c.chunk = IS_SPLIT ? step - tap * p.steps_per_tap : 0;
     BZ_UNROLL for (int axis = 0; axis < C::SPATIAL; axis++) {
-        c.at[axis] = (int)(pixel % p.sizes[axis]) * p.strides[axis] + p.first[axis];
-        pixel /= p.sizes[axis];
-        c.tap[axis] = tap % p.kernel[axis];
-        tap /= p.kernel[axis];
+        c.at[axis] = (int)(pixel % by.sizes[axis]) * p.strides[axis] + p.first[axis];
+        pixel = pixel / by.sizes[axis];
+        c.tap[axis] = axis + 1 < C::SPATIAL ? tap % by.kernel[axis] : tap;
+        tap = tap / by.kernel[axis];
     }
     c.at[C::SPATIAL] = pixel;
     return c;
+}
+template <class C, bool IS_SPLIT = false> BZ_FUNCTION bz_cursor bz_cursor_at(const bz_gemm_arguments &p, int row, int step = 0) {
+    return bz_cursor_by<C, IS_SPLIT>(p, p, row, step);
 }
 
 template <class C> BZ_FUNCTION void bz_next_tap(const bz_gemm_arguments &p, bz_cursor &c, bool carry) {

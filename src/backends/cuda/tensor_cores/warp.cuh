@@ -63,25 +63,34 @@ BZ_MMA(tf32, "m16n8k8", "tf32")
 BZ_FUNCTION void bz_copy_async(bz_u32 to, const void *from, int bytes) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
+/* All 16 bytes or none, which takes fewer instructions. */
+BZ_FUNCTION void bz_copy_whole_async(bz_u32 to, const void *from, bool exists) {
+    asm volatile("{.reg .pred absent; setp.eq.b32 absent, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, absent;}" ::"r"(to), "l"(from), "r"((int)exists) : "memory");
+}
 BZ_FUNCTION void bz_commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING> BZ_FUNCTION void bz_await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
 #endif
 #endif
 
 /* Sixteen bytes on their way to shared memory, of which those from `bytes` on are zeros and are not read. They have
- * arrived after `land`, bz_commit_copies and bz_await_copies. Before capability 8.0 they wait in registers. */
+ * arrived after `land`, bz_commit_copies and bz_await_copies. Before capability 8.0 they wait in registers.
+ * Unless IS_RAGGED, any `bytes` above 0 mean 16. */
 #if BZ_WARP_ARCH >= 800
 struct bz_copy {
-    template <bool IS_RAGGED = false> __device__ void request(bz_u32 to, const void *from, int bytes) { bz_copy_async(to, from, bytes); }
+    template <bool IS_RAGGED = false> __device__ void request(bz_u32 to, const void *from, int bytes) {
+        if constexpr (IS_RAGGED)
+            bz_copy_async(to, from, bytes);
+        else
+            bz_copy_whole_async(to, from, bytes > 0);
+    }
     __device__ void land(bz_u32 to) const {}
 };
 #else
 struct bz_copy {
     bz_packet16 held;
-    /* `bytes` is 0 or 16 unless IS_RAGGED. */
     template <bool IS_RAGGED = false> __device__ void request(bz_u32 to, const void *from, int bytes) {
         held = {};
-        if (bytes == 16)
+        if (IS_RAGGED ? bytes == 16 : bytes > 0)
             held = *(const bz_packet16 *)from;
         else if (IS_RAGGED)
             BZ_UNROLL for (int i = 0; i < 7; i++) held.w[i / 2] |= 2 * i < bytes ? (bz_u32)((const bz_u16 *)from)[i] << i % 2 * 16 : 0;
