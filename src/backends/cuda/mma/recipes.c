@@ -7,7 +7,7 @@
 
 /* An SM has a kilobyte of shared memory more than a block can ask for, and takes one for each block. */
 enum { KILOBYTE = 1024, SM_REGISTERS = 1 << 16, MOST_REGISTERS = 256, MOST_RESIDENT = 4, MOST_STAGES = 8 };
-enum { ADDRESS_REGISTERS = 56, MOST_PARTIAL_SUMS = 1 << 15 /* that one block adds up */ };
+enum { OTHER_REGISTERS = 44, MOST_PARTIAL_SUMS = 1 << 15 /* that one block adds up */ };
 
 /* What one SM does in a nanosecond, from the data sheets. Operations are those of 16 bits, and TF32 has half as many.
  * Cards of 8.6, 8.9 and 12.0 differ by a factor of two; these are GeForce's, with sums in float32. */
@@ -82,11 +82,15 @@ bz_mma_tiling bz_mma_tile(const bz_gemm_shape *s, const bz_mma_recipe *r) {
     return t;
 }
 
-/* A thread has its sums, two slices of operands, and without cp.async its part of a stage. */
+/* As compiled by NVRTC 13, with some to spare. */
 static int registers_of(const bz_gemm_shape *s, const bz_mma_recipe *r, const bz_mma_tiling *t, bool has_async) {
-    int rows = r->rows / r->down, columns = r->columns / r->across, copies = t->stage_bytes / t->threads / 16;
-    int count = rows * columns / 32 + (rows + s->parts * columns) / 2 + (s->parts > 1 ? columns / 2 + 8 : 0);
-    return (int)bz_round_up(count + ADDRESS_REGISTERS + (has_async ? 0 : 4 * copies), 8);
+    int rows = r->rows / r->down, columns = r->columns / r->across, sums = rows * columns / 32;
+    int pass = 32 * r->down * r->across * 16 / (r->depth * s->element);
+    int operands = (rows + s->parts * columns) / 2 + (s->parts > 1 ? columns / 2 + 8 : 0);
+    int addends = sums * s->element <= 64 ? (sums + columns / 4) * s->element / 4 : 0;
+    int copies = has_async ? 0 : t->stage_bytes / t->threads / 4;
+    int64_t addresses = bz_ceil_div(r->rows, pass) * (1 + s->spatial) + bz_ceil_div(r->columns, pass);
+    return (int)bz_round_up(OTHER_REGISTERS + sums + operands + addends + copies + addresses, 8);
 }
 
 /* As many blocks on an SM as there are and as fit, and then as many stages. False if none fits. */
