@@ -23,7 +23,7 @@ typedef struct product_case {
     test_epilogue epilogue;
     int32_t strides[3], before[3], after[3];
     int64_t dilation, groups;
-    int64_t skipped_channels; /* x is a slice of a wider tensor */
+    int64_t skipped_channels, spare_channels; /* x is a slice of a wider tensor */
     bool is_bfloat, rows_vary, width_varies, is_transposed;
     bool has_infinities; /* a few elements of x, which must reach only their own windows and groups */
     bool is_wide;        /* float32 */
@@ -47,6 +47,7 @@ static const product_case products[] = {
     {"one axis", {2, 90, 40}, {48, 5, 40}, {false, false, BZ_TANH}, {2}, {2}, {2}},
     {"three axes", {2, 4, 6, 7, 64}, {64, 3, 2, 3, 64}, {true, true}, {1, 2, 1}, {1, 0, 1}, {1, 1, 0}},
     {"images that vary", {3, 7, 7, 64}, {64, 3, 3, 64}, {true}, .before = {1, 1}, .after = {1, 1}, .rows_vary = true},
+    {"channels that end within 16 bytes", {70, 77}, {77, 24}, {true}, .spare_channels = 3},
     {"infinities in a product", {300, 136}, {136, 48}, {true, true}, .has_infinities = true},
     {"infinities in small groups",
      {2, 10, 10, 96},
@@ -78,7 +79,7 @@ static void build_product(bz_graph *g, const void *argument) {
     if (c->width_varies)
         shape.dims[1] = test_extent(g, 2, c->x[1], 40);
     bz_dim channels = shape.dims[shape.rank - 1];
-    shape.dims[shape.rank - 1].constant += c->skipped_channels;
+    shape.dims[shape.rank - 1].constant += c->skipped_channels + c->spare_channels;
     bz_value x = bz_slice(g, bz_input(g, type, shape), -1, bz_dim_of(c->skipped_channels), channels, 1);
     if (c->has_infinities)
         x = bz_select(g, bz_binary(g, BZ_LESS, x, bz_like(g, x, -0.997)), bz_like(g, x, INFINITY), x);

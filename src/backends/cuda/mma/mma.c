@@ -109,6 +109,7 @@ static void print_source(bz_text *out, const bz_problem *p, const bz_gemm_shape 
         {"ACROSS", r->across},
         {"TEAMS", r->teams},
         {"SPLIT", r->split},
+        {"IS_UNEVEN", r->teams > 1 && bz_mma_tile(s, r).steps % ((int64_t)r->teams * r->split) != 0},
         {"STAGES", r->stages},
         {"PADS", pads(s)},
         {"HAS_TAIL", s->channels % bz_gemm_depth(s) || s->x_dims[0] % s->channels},

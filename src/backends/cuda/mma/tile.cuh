@@ -4,6 +4,7 @@
  *   ROWS, COLUMNS, DEPTH   the tile, and the channels in a step
  *   DOWN, ACROSS           the warps that share the tile, which are a team
  *   TEAMS, SPLIT           the teams of a block, and SPLIT blocks, share the steps (split-K)
+ *   IS_UNEVEN              some teams have a step fewer than others
  *   STAGES                 the steps that a team has in shared memory, or on their way there
  *   PADS                   some windows reach outside x
  *   HAS_TAIL, IS_RAGGED    the channels end within a step; and even within 16 bytes
@@ -190,7 +191,7 @@ template <class C> struct bz_mma_tile {
         bz_u32 thread = warp * 32 + lane, share = SHARES > 1 ? blockIdx.y * C::TEAMS + team : 0;
         bz_mma_loader<C> loader = {p, team_memory() + bz_swizzle<ROW_BYTES / 2>(16 * thread), (int)(thread / L::PIECES), (int)(thread % L::PIECES),
                                    (int)(share * p.steps / SHARES), (int)((share + 1) * p.steps / SHARES)};
-        int steps = loader.end - loader.step, rounds = C::TEAMS > 1 ? (p.steps + SHARES - 1) / SHARES : steps;
+        int steps = loader.end - loader.step, rounds = C::IS_UNEVEN ? (p.steps + SHARES - 1) / SHARES : steps;
         loader.find_weights(first_column);
         loader.request_weights(0);
         loader.find_x(own, first_row, first_column);
@@ -216,16 +217,16 @@ template <class C> struct bz_mma_tile {
                     read(next, stage, k);
                 } else {
                     bz_u32 spent = stage;
-                    stage = stage == (C::STAGES - 1) * L::STAGE_BYTES ? 0 : stage + L::STAGE_BYTES;
-                    if (round + 1 < rounds)
+                    if (round + 1 < rounds) { /* or the read is idle, which costs less than a branch round it */
+                        stage = stage == (C::STAGES - 1) * L::STAGE_BYTES ? 0 : stage + L::STAGE_BYTES;
                         loader.land(stage);
+                    }
                     bz_await_copies<C::STAGES - 2>();
                     __syncthreads();
-                    if (round + 1 < rounds)
-                        read(next, stage, 0);
+                    read(next, stage, 0);
                     loader.request(spent);
                 }
-                if (C::TEAMS == 1 || round < steps)
+                if (!C::IS_UNEVEN || round < steps)
                     multiply(now);
             }
         }
@@ -241,6 +242,7 @@ template <class C> struct bz_mma_tile {
     /* The first team gets the block's sums, through the stages' memory. */
     __device__ void join_teams() {
         auto place = [&](int from, int i) { return bz_dynamic_shared() + (((from - 1) * L::WARPS + warp) * COUNT + i) * 128 + lane * 16; };
+        __syncthreads();
         if (team > 0)
             BZ_UNROLL for (int i = 0; i < COUNT; i += 4) bz_store_shared(place(team, i), packet_at(i).w);
         __syncthreads();
