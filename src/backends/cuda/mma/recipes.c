@@ -7,7 +7,7 @@
 
 /* An SM has a kilobyte of shared memory more than a block can ask for, and takes one for each block. */
 enum { KILOBYTE = 1024, SM_REGISTERS = 1 << 16, MOST_REGISTERS = 256, MOST_RESIDENT = 4, MOST_STAGES = 8 };
-enum { OTHER_REGISTERS = 44, MOST_PARTIAL_SUMS = 1 << 15 /* that one block adds up */ };
+enum { OTHER_REGISTERS = 44, MOST_PARTIAL_SUMS = 128 /* that one thread adds up */ };
 
 /* What one SM does in a nanosecond, from the data sheets. Operations are those of 16 bits, and TF32 has half as many.
  * Cards of 8.6, 8.9 and 12.0 differ by a factor of two; these are GeForce's, with sums in float32. */
@@ -86,11 +86,12 @@ bz_mma_tiling bz_mma_tile(const bz_gemm_shape *s, const bz_mma_recipe *r) {
 static int registers_of(const bz_gemm_shape *s, const bz_mma_recipe *r, const bz_mma_tiling *t, bool has_async) {
     int rows = r->rows / r->down, columns = r->columns / r->across, sums = rows * columns / 32;
     int pass = 32 * r->down * r->across * 16 / (r->depth * s->element);
-    int operands = (rows + s->parts * columns) / 2 + (s->parts > 1 ? columns / 2 + 8 : 0);
+    int operands = (rows + s->parts * columns) / 2 + (s->parts > 1 ? columns / 2 : 0) + (s->element == 4 ? 8 : 0);
     int addends = sums * s->element <= 64 ? (sums + columns / 4) * s->element / 4 : 0;
     int copies = has_async ? 0 : t->stage_bytes / t->threads / 4;
     int64_t addresses = bz_ceil_div(r->rows, pass) * (1 + s->spatial) + bz_ceil_div(r->columns, pass);
-    return (int)bz_round_up(OTHER_REGISTERS + sums + operands + addends + copies + addresses, 8);
+    int64_t busiest = bz_max(operands + copies + addresses, r->split > 1 ? r->split * sums : 0);
+    return (int)bz_round_up(OTHER_REGISTERS + sums + addends + busiest, 8);
 }
 
 /* As many blocks on an SM as there are and as fit, and then as many stages. False if none fits. */
@@ -172,8 +173,8 @@ bool bz_mma_fits(const bz_gemm_shape *largest, const bz_mma_recipe *r) {
     bz_mma_tiling t = bz_mma_tile(largest, r);
     return t.steps >= (int64_t)r->teams * r->split && t.tiles <= INT32_MAX && r->columns < 2 * largest->columns + 16 &&
            (largest->merged_columns == largest->columns || largest->merged_columns % r->columns == 0) &&
-           (r->split == 1 ||
-            (t.tiles * r->down * r->across <= BZ_MMA_COUNTERS && r->split * r->rows * r->columns <= MOST_PARTIAL_SUMS));
+           (r->split == 1 || (t.tiles * r->down * r->across <= BZ_MMA_COUNTERS &&
+                              r->split * r->rows * r->columns <= MOST_PARTIAL_SUMS * 32 * r->down * r->across));
 }
 
 static int by_time(const void *left, const void *right) {
