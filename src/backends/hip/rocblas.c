@@ -51,7 +51,7 @@ static bool check(const char *name, int status, bz_error *err) {
 }
 #define call(err, name, ...) check(#name, blas.name(__VA_ARGS__), err)
 
-/* Given a workspace, rocBLAS never allocates, which a recording needs. */
+/* Given a workspace, rocBLAS never allocates, as stream capture needs. */
 typedef struct session {
     bz_device *device;
     void *handle, *workspace;

@@ -220,7 +220,7 @@ static int setting(const recipe *r, int attribute) {
 }
 
 static void add_choice(bz_choices *choices, const recipe *r) {
-    bz_choices_add(choices, r, sizeof *r, "algorithm %d, tile %d, stages %d, split %d%s",
+    bz_choices_add(choices, r, sizeof *r, "algorithm %d, tile %d, stages %d, split-K %d%s",
                    setting(r, BZ_CUBLASLT_ALGO_CONFIG_ID), setting(r, BZ_CUBLASLT_ALGO_CONFIG_TILE_ID),
                    setting(r, BZ_CUBLASLT_ALGO_CONFIG_STAGES_ID), setting(r, BZ_CUBLASLT_ALGO_CONFIG_SPLITK_NUM),
                    r->compute_type == BZ_CUBLAS_COMPUTE_32F_FAST_TF32 ? ", TF32" : "");
