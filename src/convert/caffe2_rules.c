@@ -140,11 +140,7 @@ static void reshape(bz_translation *t, bz_site *n) {
 }
 
 static void transpose(bz_translation *t, bz_site *n) {
-    bz_int_list listed = bz_ints_from(n, "perm", BZ_ABSENT);
-    int order[BZ_MAX_RANK], rank = rank_of(n);
-    for (int i = 0; i < rank; i++)
-        order[i] = listed.count ? bz_axis(t->g, listed.items[i], rank) : rank - 1 - i;
-    bz_give(t, 0, bz_emit_transpose(t, bz_operand(t, 0), rank, order));
+    bz_give_transpose(t, rank_of(n), bz_ints_from(n, "perm", BZ_ABSENT));
 }
 
 const bz_node_rule bz_rules_to_caffe2[] = {

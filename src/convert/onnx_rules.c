@@ -251,11 +251,7 @@ static void change_rank(bz_translation *t, bz_site *n) {
 }
 
 static void transpose(bz_translation *t, bz_site *n) {
-    bz_int_list axes = bz_ints_from(n, "axes", BZ_ABSENT);
-    int order[BZ_MAX_RANK], rank = rank_of(n);
-    for (int i = 0; i < rank; i++)
-        order[i] = axes.count ? bz_axis(t->g, axes.items[i], rank) : rank - 1 - i;
-    bz_give(t, 0, bz_emit_transpose(t, bz_operand(t, 0), rank, order));
+    bz_give_transpose(t, rank_of(n), bz_ints_from(n, "axes", BZ_ABSENT));
 }
 
 static void to_nhwc(bz_translation *t, bz_site *n) {

@@ -16,6 +16,13 @@ void bz_give(bz_translation *t, int index, int value) {
         t->draft.values.items[value].name = source_of(t)->values[source].name;
 }
 
+void bz_give_transpose(bz_translation *t, int rank, bz_int_list axes) {
+    int order[BZ_MAX_RANK];
+    for (int i = 0; i < rank; i++)
+        order[i] = axes.count ? bz_axis(t->g, axes.items[i], rank) : rank - 1 - i;
+    bz_give(t, 0, bz_emit_transpose(t, bz_operand(t, 0), rank, order));
+}
+
 static const bz_node_rule *find_rule(const bz_translation *t, const bz_source_node *node) {
     size_t length = strlen(node->op);
     if (length > 2 && node->op[length - 1] == 'D' && strchr("123", node->op[length - 2]))

@@ -80,6 +80,8 @@ static inline int bz_id_at(bz_ids ids, int index) { return index < ids.count ? i
 bool bz_translate(bz_translation *t, const bz_selection *selection, bz_model *target, bz_text *refusals, bz_error *err);
 void bz_translation_free(bz_translation *t);
 void bz_give(bz_translation *t, int index, int value);
+/* Gives the first operand with these axes, or with all reversed if there are none. */
+void bz_give_transpose(bz_translation *t, int rank, bz_int_list axes);
 /* Takes a subgraph's nodes in hand, one by one, and then their owner again. */
 void bz_translate_nodes(bz_translation *t, const bz_source_graph *graph);
 

@@ -2,11 +2,10 @@
  *
  * cuBLAS is column-major, so it computes our transposed result: its A is our second operand, and its B our first. */
 #include "backends/backends.h"
-#include "backends/cuda/cublas/api.h"
 #include "backends/cuda/cublas/backup.h"
+#include "backends/cuda/cublas/library.h"
 #include "backends/cuda/cuda.h"
 #include "backends/operands/product.h"
-#include "os/lock.h"
 
 #include <string.h>
 
@@ -15,63 +14,25 @@ enum {
     VARYING_WORKSPACE = 4 << 20, /* set aside for the algorithms of extents not yet seen */
 };
 
-static bz_library library;
-static struct { BZ_CUBLAS_CALLS(BZ_CALL_POINTER) } lt;
-
-static bz_version version(void *handle) {
-    size_t (*get)(void) = (size_t(*)(void))bz_library_symbol(handle, "cublasLtGetVersion");
-    int number = get ? (int)get() : 0;
-    return (bz_version){number / 10000, number / 100 % 100, number % 100};
-}
-
-static bool open_copy(bz_library *copy, int major) {
-    bz_library_spec spec = {
-        .title = "cuBLASLt",
-        .wheel = "cublas",
-        .version = version,
-        .advice = "pip install nvidia-cublas (for CUDA 12, nvidia-cublas-cu12), or set CUDA_HOME",
-    };
-    return bz_cuda_open_toolkit_library(copy, spec, "cublasLt", major);
-}
-
-static void load(void) {
-    static const char *const names[] = {BZ_CUBLAS_CALLS(BZ_CALL_NAME)};
-    open_copy(&library, 0);
-    bz_library_bind(&library, (const void *)names, &lt, sizeof lt);
-}
-
-const bz_library *bz_cublas_library(void) {
-    static bz_once once;
-    bz_call_once(&once, load);
-    return &library;
-}
-
-bool bz_cublas_preload(int major, bz_error *err) {
-    bz_library copy = *bz_cublas_library();
-    if (!copy.handle || copy.version.major != major)
-        open_copy(&copy, major);
-    return bz_library_ready(&copy, err);
-}
-
 static bool check(const char *name, int status, bz_error *err) {
     return status == 0 || bz_fail(err, status == BZ_CUBLAS_STATUS_ALLOC_FAILED ? BRAZE_NO_MEMORY : BRAZE_DEVICE_FAILED,
-                                  "%s failed: %s (status %d)", name, lt.cublasLtGetStatusString(status), status);
+                                  "%s failed: %s (status %d)", name, bz_cublas.cublasLtGetStatusString(status), status);
 }
-#define call(err, name, ...) check(#name, lt.name(__VA_ARGS__), err)
+#define call(err, name, ...) check(#name, bz_cublas.name(__VA_ARGS__), err)
 #define set(err, name, object, attribute, type, value) call(err, name, object, attribute, &(type){value}, sizeof(type))
 
 static void *create_handle(bz_gpu_stream *stream, bz_error *err) {
     const bz_gpu_properties *card = bz_gpu_properties_of(stream->stream.device);
     void *handle = NULL;
-    bool done =
-        bz_library_ready(bz_cublas_library(), err) &&
-        (library.version.major < 13 || card->capability >= BZ_CUDA_13_OLDEST ||
-         bz_decline(err, "cuBLASLt %d has no code for %s; use that of CUDA 12", library.version.major, card->target)) &&
-        call(err, cublasLtCreate, &handle);
+    bool done = bz_library_ready(bz_cublas_library(), err) &&
+                (bz_cublas_library()->version.major < 13 || card->capability >= BZ_CUDA_13_OLDEST ||
+                 bz_decline(err, "cuBLASLt %d has no code for %s; use that of CUDA 12",
+                            bz_cublas_library()->version.major, card->target)) &&
+                call(err, cublasLtCreate, &handle);
     return done ? handle : NULL;
 }
 
-static void destroy_handle(void *handle) { lt.cublasLtDestroy(handle); }
+static void destroy_handle(void *handle) { bz_cublas.cublasLtDestroy(handle); }
 
 static const bz_gpu_attachment handle_kind = {create_handle, destroy_handle};
 
@@ -92,9 +53,9 @@ static void forget(descriptors *d) {
     void *layouts[] = {d->a, d->b, d->result};
     for (size_t i = 0; i < BZ_COUNT(layouts); i++)
         if (layouts[i])
-            lt.cublasLtMatrixLayoutDestroy(layouts[i]);
+            bz_cublas.cublasLtMatrixLayoutDestroy(layouts[i]);
     if (d->operation)
-        lt.cublasLtMatmulDescDestroy(d->operation);
+        bz_cublas.cublasLtMatmulDescDestroy(d->operation);
     *d = (descriptors){0};
 }
 
@@ -189,10 +150,10 @@ static bool ask_heuristic(void *handle, const bz_problem *p, const descriptors *
                          err) &&
         prefer_alignment(preference, BZ_CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, addend, result_stride, err) &&
         prefer_alignment(preference, BZ_CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, p->outputs, result_stride, err) &&
-        check_heuristic(lt.cublasLtMatmulAlgoGetHeuristic(handle, d->operation, d->b, d->a, d->result, d->result,
-                                                          preference, *count, results, count),
+        check_heuristic(bz_cublas.cublasLtMatmulAlgoGetHeuristic(handle, d->operation, d->b, d->a, d->result, d->result,
+                                                                 preference, *count, results, count),
                         count, err);
-    lt.cublasLtMatmulPreferenceDestroy(preference);
+    bz_cublas.cublasLtMatmulPreferenceDestroy(preference);
     return ok && ((*count > 0 && results[0].status == 0) ||
                   bz_decline(err,
                              "cublasLtMatmulAlgoGetHeuristic has no algorithm for %" PRId64 "x%" PRId64 " by %" PRId64
@@ -215,7 +176,7 @@ static bool accepts_activation(const bz_problem *p, bz_error *err) {
 
 static int setting(const recipe *r, int attribute) {
     int32_t value = 0;
-    lt.cublasLtMatmulAlgoConfigGetAttribute(&r->algorithm, attribute, &value, sizeof value, &(size_t){0});
+    bz_cublas.cublasLtMatmulAlgoConfigGetAttribute(&r->algorithm, attribute, &value, sizeof value, &(size_t){0});
     return value;
 }
 
