@@ -64,11 +64,15 @@ def exact_result(path: Path, inputs: cpu.Arrays) -> Any:
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"]).run(None, inputs)[0]
 
 
+def cosine_of(found: models.Array, expected: models.Array) -> float:
+    return float(np.vdot(found, expected) / np.linalg.norm(found) / np.linalg.norm(expected))
+
+
 def measure(path: Path, inputs: cpu.Arrays, arguments: argparse.Namespace) -> runner.Row:
     ours, device = cpu.load_braze(path, arguments)
     theirs, _ = cpu.load_onnxruntime(path, arguments)
     found, expected = next(iter(ours(inputs).values())), exact_result(path, inputs)
-    cosine = float(np.vdot(found, expected) / np.linalg.norm(found) / np.linalg.norm(expected))
+    cosine = cosine_of(found, expected)
     row: runner.Row = {"device": device, "cosine": cosine}
     row |= cpu.time_in_turns({"braze": ours, "onnxruntime": theirs}, inputs, arguments.rounds)
     row["onnxruntime_ratio"] = row["onnxruntime_ms"] / row["braze_ms"]

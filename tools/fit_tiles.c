@@ -4,10 +4,11 @@
  *     fit_tiles fit TYPE < timings      anywhere that has NVRTC: prints the constants, and how well they choose
  *
  * TYPE is that of the operands, such as float32. A line of timings has a layer's number, a recipe and nanoseconds. */
-#include "harness.h"
+#include "quantised_layers.h"
 
 #include "backends/cuda/tensor_cores/costs.h"
 #include "os/file.h"
+#include "passes/passes.h"
 #include "plan/step.h"
 
 #include <math.h>
@@ -17,7 +18,7 @@
 
 #define KERNEL_FOLDER "build/fit_tiles" /* a device that only compiles needs one */
 
-enum { MOST_TIMED = 40, SWEEPS = 40, PATTERN = 1 << 20, OPERAND_BYTES = 1 << 29, OPERANDS = 5 };
+enum { MOST_TIMED = 40, SWEEPS = 40, PATTERN = 1 << 20, OPERAND_BYTES = 1 << 28, OPERANDS = 8 };
 
 /* A square image of `side`, or with a side of 1 a plain product. */
 typedef struct layer {
@@ -26,27 +27,57 @@ typedef struct layer {
 } layer;
 
 static const layer layers[] = {
-    {1, 56, 64, 64, 3, 1, 1},          {1, 56, 64, 256, 1, 1, 1, true},
-    {1, 28, 512, 128, 1, 1, 1},        {1, 28, 128, 128, 3, 1, 1},
-    {1, 14, 256, 256, 3, 1, 1},        {1, 14, 256, 1024, 1, 1, 1, true},
-    {1, 14, 1024, 256, 1, 1, 1},       {1, 7, 512, 512, 3, 1, 1},
-    {1, 7, 2048, 512, 1, 1, 1},        {1, 112, 16, 96, 1, 1, 1},
-    {1, 14, 576, 96, 1, 1, 1, true},   {1, 28, 256, 256, 3, 1, 32},
-    {32, 56, 64, 64, 3, 1, 1},         {32, 56, 64, 256, 1, 1, 1, true},
-    {32, 56, 256, 64, 1, 1, 1},        {32, 56, 128, 128, 3, 2, 1},
-    {32, 28, 128, 512, 1, 1, 1, true}, {32, 28, 512, 128, 1, 1, 1},
-    {32, 14, 256, 256, 3, 1, 1},       {32, 14, 256, 1024, 1, 1, 1, true},
-    {32, 14, 1024, 256, 1, 1, 1},      {32, 7, 512, 512, 3, 1, 1},
-    {32, 7, 2048, 512, 1, 1, 1},       {32, 112, 16, 96, 1, 1, 1},
-    {32, 56, 144, 32, 1, 1, 1, true},  {32, 14, 96, 576, 1, 1, 1},
-    {32, 56, 128, 128, 3, 1, 32},      {32, 56, 96, 384, 1, 1, 1},
-    {32, 56, 384, 96, 1, 1, 1, true},  {1, 256, 256, 256, 3, 1, 1},
-    {16, 1, 1024, 4096, 1, 1, 1},      {128, 1, 768, 2304, 1, 1, 1},
-    {128, 1, 768, 768, 1, 1, 1, true}, {128, 1, 3072, 768, 1, 1, 1, true},
-    {197, 1, 768, 3072, 1, 1, 1},      {197, 1, 3072, 768, 1, 1, 1, true},
-    {1500, 1, 512, 2048, 1, 1, 1},     {1024, 1, 1280, 1280, 1, 1, 1, true},
-    {4096, 1, 768, 2304, 1, 1, 1},     {4096, 1, 768, 768, 1, 1, 1, true},
-    {6304, 1, 768, 3072, 1, 1, 1},     {6304, 1, 3072, 768, 1, 1, 1, true},
+    {32, 224, 3, 64, 7, 2, 1},
+    {32, 224, 3, 32, 3, 2, 1},
+    {1, 224, 3, 64, 7, 2, 1},
+    {1, 256, 160, 32, 3, 1, 1},
+    {1, 256, 192, 64, 3, 1, 1, true},
+    {1, 512, 128, 8, 3, 1, 1},
+    {32, 28, 128, 128, 3, 1, 1},
+    {32, 14, 512, 512, 3, 1, 32},
+    {1, 512, 128, 128, 3, 1, 1},
+    {1, 56, 64, 64, 3, 1, 1},
+    {1, 56, 64, 256, 1, 1, 1, true},
+    {1, 28, 512, 128, 1, 1, 1},
+    {1, 28, 128, 128, 3, 1, 1},
+    {1, 14, 256, 256, 3, 1, 1},
+    {1, 14, 256, 1024, 1, 1, 1, true},
+    {1, 14, 1024, 256, 1, 1, 1},
+    {1, 7, 512, 512, 3, 1, 1},
+    {1, 7, 2048, 512, 1, 1, 1},
+    {1, 112, 16, 96, 1, 1, 1},
+    {1, 14, 576, 96, 1, 1, 1, true},
+    {1, 28, 256, 256, 3, 1, 32},
+    {32, 56, 64, 64, 3, 1, 1},
+    {32, 56, 64, 256, 1, 1, 1, true},
+    {32, 56, 256, 64, 1, 1, 1},
+    {32, 56, 128, 128, 3, 2, 1},
+    {32, 28, 128, 512, 1, 1, 1, true},
+    {32, 28, 512, 128, 1, 1, 1},
+    {32, 14, 256, 256, 3, 1, 1},
+    {32, 14, 256, 1024, 1, 1, 1, true},
+    {32, 14, 1024, 256, 1, 1, 1},
+    {32, 7, 512, 512, 3, 1, 1},
+    {32, 7, 2048, 512, 1, 1, 1},
+    {32, 112, 16, 96, 1, 1, 1},
+    {32, 56, 144, 32, 1, 1, 1, true},
+    {32, 14, 96, 576, 1, 1, 1},
+    {32, 56, 128, 128, 3, 1, 32},
+    {32, 56, 96, 384, 1, 1, 1},
+    {32, 56, 384, 96, 1, 1, 1, true},
+    {1, 256, 256, 256, 3, 1, 1},
+    {16, 1, 1024, 4096, 1, 1, 1},
+    {128, 1, 768, 2304, 1, 1, 1},
+    {128, 1, 768, 768, 1, 1, 1, true},
+    {128, 1, 3072, 768, 1, 1, 1, true},
+    {197, 1, 768, 3072, 1, 1, 1},
+    {197, 1, 3072, 768, 1, 1, 1, true},
+    {1500, 1, 512, 2048, 1, 1, 1},
+    {1024, 1, 1280, 1280, 1, 1, 1, true},
+    {4096, 1, 768, 2304, 1, 1, 1},
+    {4096, 1, 768, 768, 1, 1, 1, true},
+    {6304, 1, 768, 3072, 1, 1, 1},
+    {6304, 1, 3072, 768, 1, 1, 1, true},
 };
 
 typedef struct trial {
@@ -68,23 +99,39 @@ static void need(bool done) {
     exit(1);
 }
 
-static void build_layer(bz_graph *g, const layer *l, braze_dtype type) {
+static bz_value codes_of(bz_graph *g, bz_value y) { return quantise(g, y, 0, power_of_two(g, -3), BRAZE_UINT8); }
+
+static void build_timed_layer(bz_graph *g, const layer *l, braze_dtype type) {
     int64_t side = l->side / l->stride, pad = l->kernel / 2;
     bz_window window = {
         .strides = {l->stride, l->stride}, .dilations = {1, 1}, .before = {pad, pad}, .groups = l->groups};
     bz_value x = bz_input(g, type, BZ_SHAPE(l->images, l->side, l->side, l->channels));
-    bz_value w = test_weights(g, type, BZ_SHAPE(l->columns, l->kernel, l->kernel, l->channels / l->groups), 0.1);
+    bz_shape shape = BZ_SHAPE(l->columns, l->kernel, l->kernel, l->channels / l->groups);
+    bz_value w = test_weights(g, bz_is_float(type) ? type : BRAZE_INT8, shape, bz_is_float(type) ? 0.1 : 100);
     bz_value y = bz_conv(g, x, w, &window, BZ_SHAPE(side, side).dims);
-    y = bz_add(g, y, test_weights(g, type, BZ_SHAPE(l->columns), 1));
-    bz_output(g, bz_unary(g, BZ_RELU, l->has_residual ? bz_add(g, y, bz_input(g, type, y->shape)) : y));
+    bz_value bias = test_weights(g, y->type, BZ_SHAPE(l->columns), 9);
+    if (!bz_is_float(type)) {
+        y = bz_cast(g, bz_sub(g, y, bias), BRAZE_FLOAT32);
+        y = bz_mul(g, y, test_weights(g, y->type, bias->shape, 1e-3));
+    } else {
+        y = bz_add(g, y, bias);
+    }
+    if (l->has_residual)
+        y = bz_add(g, bz_is_float(type) ? y : dequantise(g, codes_of(g, y), 0, power_of_two(g, -3)),
+                   bz_cast(g, bz_input(g, type, y->shape), y->type));
+    y = bz_unary(g, BZ_RELU, y);
+    bz_output(g, bz_is_float(type) ? y : codes_of(g, y));
 }
 
 static void open_trial(trial *t, const layer *l, braze_dtype type, const test_bench *bench) {
     bz_graph *g = bz_graph_create(&err);
     need(g != NULL);
-    build_layer(g, l, type);
+    build_timed_layer(g, l, type);
+    need(bz_optimise_partly(&g, BRAZE_FLOAT32, (bz_pass_target){true, true}, 0, &err));
     need((t->plan = bz_plan_create(g, &bench->options, &err)) != NULL);
-    t->step = &t->plan->steps.items[0];
+    t->step = t->plan->steps.items;
+    while (!t->step->problem.anchor)
+        t->step++;
     need(bz_gemm_describe(&t->step->problem, t->plan->graph->variables.example, &t->shape, &err));
 }
 
@@ -94,7 +141,8 @@ static void *random_memory(bz_stream *stream, braze_dtype type) {
     bz_graph *g = bz_graph_create(&err);
     char *memory = calls->allocate(stream->device, OPERAND_BYTES, false, &err);
     need(g && memory);
-    const void *pattern = test_weights(g, type, BZ_SHAPE(PATTERN / bz_dtype_size(type)), 1)->data;
+    const void *pattern =
+        test_weights(g, type, BZ_SHAPE(PATTERN / bz_dtype_size(type)), bz_is_float(type) ? 1 : 100)->data;
     need(calls->copy(stream, memory, pattern, PATTERN, BZ_HOST_TO_DEVICE, &err));
     for (size_t filled = PATTERN; filled < OPERAND_BYTES; filled *= 2)
         need(calls->copy(stream, memory + filled, memory, filled, BZ_WITHIN_DEVICE, &err));
@@ -131,21 +179,22 @@ static void time_trials(bz_stream *stream, braze_dtype type) {
             double seconds;
             need(kernel->finish(kernel, &err) && kernel->launch(kernel, &launch, &err) &&
                  bz_time_kernel(kernel, &launch, &seconds, &err));
-            printf("%zu %d %d %d %d %d %d %d %.0f\n", n, r->blocks, r->columns, r->groups, r->in_turns, r->pair,
-                   r->split, r->resident, seconds * 1e9);
+            printf("%zu %d %d %d %d %d %d %d %d %d %.0f\n", n, r->blocks, r->columns, r->groups, r->in_turns, r->pair,
+                   r->split, r->resident, r->across, r->step_bytes, seconds * 1e9);
         }
     }
 }
 
 static void read_timings(void) {
     for (char line[200]; fgets(line, sizeof line, stdin);) {
-        int32_t fields[9];
+        int32_t fields[11];
         char *at = line;
         for (size_t i = 0; i < BZ_COUNT(fields); i++)
             fields[i] = (int32_t)strtol(at, &at, 10);
         trial *t = &trials[(size_t)fields[0] % BZ_COUNT(layers)];
-        bz_hopper_candidate c = {{fields[1], fields[2], fields[3], fields[4], fields[5], fields[6], fields[7]},
-                                 .time = fields[8]};
+        bz_hopper_candidate c = {
+            {fields[1], fields[2], fields[3], fields[4], fields[5], fields[6], fields[7], fields[8], fields[9]},
+            .time = fields[10]};
         if (c.time > 0 && t->count < BZ_HOPPER_MOST_RECIPES && bz_hopper_tile(&t->shape, &c.recipe, gpu, &c.tiling))
             t->candidates[t->count++] = c;
     }
@@ -179,9 +228,12 @@ static misfit judge(const bz_hopper_costs *costs) {
     return (misfit){total.squares / timed, total.regret / timed};
 }
 
+/* The last term keeps a constant that the timings say little about near its present value. */
 static double loss(const bz_hopper_costs *costs) {
+    const bz_hopper_costs *present = bz_hopper_costs_of(&trials[0].shape);
     misfit m = judge(costs);
-    return m.squares + m.regret / 4;
+#define DRIFT(name) +(present->name ? pow(log(costs->name / present->name), 2) : 0)
+    return m.squares + m.regret + 1e-3 * (0 BZ_HOPPER_COSTS(DRIFT));
 }
 
 static void report(const char *title, const bz_hopper_costs *costs) {

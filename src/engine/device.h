@@ -50,7 +50,8 @@ struct bz_device {
     char name[16];                   /* "cpu", "cuda:0" */
     char description[128];           /* "AVX2, 2 threads", "NVIDIA H200" */
     const bz_engine *const *engines; /* in order of preference, ended by NULL */
-    bz_pool *pool;                   /* the CPU's threads; NULL on a GPU */
+    bz_pool *pool;                   /* the CPU's threads, which a GPU may borrow for its copies; or NULL */
+    bool multiplies_codes;           /* some engine multiplies uint8 by int8 quickly, with engine/rescaling.h */
     struct bz_cache *cache;          /* for what its engines compile; may be NULL, and outlives the device */
 };
 

@@ -26,7 +26,7 @@ typedef struct bz_epilogue {
     int bias, residual;
     bz_activation activation;
     float low, high;
-    const struct bz_rescaling *rescaling; /* on the CPU, of a product of 8-bit integers: see engine/rescaling.h */
+    const struct bz_rescaling *rescaling; /* of a product of 8-bit integers: see engine/rescaling.h */
 } bz_epilogue;
 
 /* Either an anchor (a structured or composite node) with its epilogue, or a group of fusible nodes.

@@ -8,7 +8,7 @@ static const struct pass {
     const char *name;
     bz_rule *rule;
     bool (*run)(bz_graph **g, bz_error *err);
-    bool only_if_narrow, only_for_cpu, only_for_tensor_cores;
+    bool only_if_narrow, only_for_codes, only_for_tensor_cores;
 } passes[] = {
     {"simplify", .run = bz_simplify}, /* gives the recognisers fewer spellings to know */
     {"recognise activations", bz_recognise_activation},
@@ -17,7 +17,7 @@ static const struct pass {
     {"sink transpositions", bz_sink_transposition},
     {"recognise norms again", bz_recognise_norm}, /* a norm over the channels now has them last */
     {"simplify again", .run = bz_simplify},       /* a pad now meets its convolution */
-    {"keep codes", .run = bz_keep_codes, .only_for_cpu = true},
+    {"keep codes", .run = bz_keep_codes, .only_for_codes = true},
     {"fold scales and biases", .run = bz_fold_affine},
     {"merge sibling products", .run = bz_merge_sibling_products},
     {"merge sibling convolutions", .run = bz_merge_sibling_convolutions, .only_for_tensor_cores = true},
@@ -33,8 +33,8 @@ const char *bz_pass_name(int index) { return passes[index].name; }
 bool bz_optimise_partly(bz_graph **g, braze_dtype activations, bz_pass_target target, int left_out, bz_error *err) {
     for (const struct pass *pass = passes; pass < passes + bz_pass_count() - left_out; pass++) {
         bool is_narrow = activations != BRAZE_FLOAT32;
-        if ((pass->only_if_narrow && !is_narrow) || (pass->only_for_cpu && target != BZ_FOR_CPU) ||
-            (pass->only_for_tensor_cores && !is_narrow && target != BZ_FOR_GPU))
+        if ((pass->only_if_narrow && !is_narrow) || (pass->only_for_codes && !target.multiplies_codes) ||
+            (pass->only_for_tensor_cores && !is_narrow && !target.has_tensor_cores))
             continue;
         if (!(pass->rule  ? bz_graph_rewrite(g, pass->rule, NULL, err)
               : pass->run ? pass->run(g, err)
@@ -45,7 +45,7 @@ bool bz_optimise_partly(bz_graph **g, braze_dtype activations, bz_pass_target ta
 }
 
 bool bz_optimise(bz_graph **g, braze_dtype activations, bz_error *err) {
-    return bz_optimise_partly(g, activations, BZ_FOR_ANY_DEVICE, 0, err);
+    return bz_optimise_partly(g, activations, (bz_pass_target){0}, 0, err);
 }
 
 void bz_copy_early(bz_rewriter *r, bz_value node) {

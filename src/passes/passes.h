@@ -7,8 +7,11 @@
 /* Runs every pass in order. `activations` is the type in which float32 products are to work: float32 for no change,
  * float16 or bfloat16. *g is replaced, and is still the caller's to destroy after a failure. */
 bool bz_optimise(bz_graph **g, braze_dtype activations, bz_error *err);
-/* Each kind of device has passes that suit only its kernels. Those of the CPU leave a graph that has no gradient. */
-typedef enum bz_pass_target { BZ_FOR_ANY_DEVICE, BZ_FOR_CPU, BZ_FOR_GPU } bz_pass_target;
+/* What a device's kernels can do, which further passes prepare for. */
+typedef struct bz_pass_target {
+    bool multiplies_codes; /* keeping layers in 8 bits leaves a graph that has no gradient */
+    bool has_tensor_cores;
+} bz_pass_target;
 /* The same for a target, and without the last `left_out` passes, to find one that is at fault. */
 bool bz_optimise_partly(bz_graph **g, braze_dtype activations, bz_pass_target target, int left_out, bz_error *err);
 int bz_pass_count(void);

@@ -5,7 +5,8 @@
 #include "passes/rules.h"
 
 static bool has_phases(bz_value node) {
-    if (node->op != BZ_OP_CONV_TRANSPOSE || !bz_suits_tensor_cores(node) || node->as.window.groups != 1)
+    if (node->op != BZ_OP_CONV_TRANSPOSE || !bz_suits_tensor_cores(node) || !bz_is_float(node->type) ||
+        node->as.window.groups != 1)
         return false;
     const bz_window *w = &node->as.window;
     bool has = true;

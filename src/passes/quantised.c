@@ -1,4 +1,4 @@
-/* Keeps quantised layers in 8 bits, for the CPU. A product of dequantised codes becomes a product of the codes, uint8
+/* Keeps quantised layers in 8 bits. A product of dequantised codes becomes a product of the codes, uint8
  * by int8, followed by what engine/rescaling.h describes. Signed activations move up by 128 to get there. */
 #include "passes/rules.h"
 

@@ -56,11 +56,15 @@ static inline bool bz_is_projection(bz_value v) {
 static inline bool bz_has_tensor_core_type(bz_value v) {
     return v->type == BRAZE_FLOAT16 || v->type == BRAZE_BFLOAT16 || v->type == BRAZE_FLOAT32;
 }
+static inline bool bz_multiplies_codes(bz_value product) {
+    return product->inputs[0]->type == BRAZE_UINT8 && product->inputs[1]->type == BRAZE_INT8;
+}
 /* The elements in the 16 bytes that the tensor cores' kernels move at once. */
 static inline int64_t bz_tensor_core_vector(bz_value v) { return 16 / bz_dtype_size(v->type); }
 /* Of a product: whether the tensor cores take its type, and its weights can be rearranged once and for all. */
 static inline bool bz_suits_tensor_cores(bz_value v) {
-    return bz_has_tensor_core_type(v) && !bz_is_constant(v) && bz_is_constant(v->inputs[1]) && !v->inputs[1]->variables;
+    return (bz_has_tensor_core_type(v) || bz_multiplies_codes(v)) && !bz_is_constant(v) &&
+           bz_is_constant(v->inputs[1]) && !v->inputs[1]->variables;
 }
 
 #endif

@@ -17,9 +17,7 @@ static bz_value cut(bz_graph *g, bz_value wide, bz_value node) {
 
 static bool is_ragged(bz_value node) {
     bool is_conv = node->op == BZ_OP_CONV && node->as.window.groups == 1;
-    bool is_product =
-        bz_is_projection(node) && bz_size(node->inputs[0], -1).constant % bz_tensor_core_vector(node) == 0;
-    return (is_conv || is_product) && bz_suits_tensor_cores(node) && bz_size(node, -1).scale == 0 &&
+    return (is_conv || bz_is_projection(node)) && bz_suits_tensor_cores(node) && bz_size(node, -1).scale == 0 &&
            bz_size(node, -1).constant != wide_size(node);
 }
 

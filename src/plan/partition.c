@@ -151,7 +151,7 @@ static bool offer_to(partition *t, const bz_engine *engine, const bz_chain *chai
 }
 
 static bool claim(partition *t, bz_value anchor) {
-    bz_chain chain = bz_find_chain(t->g, anchor, &t->readers, bz_device_is_host(t->plan->env.device));
+    bz_chain chain = bz_find_chain(t->g, anchor, &t->readers, t->plan->env.device->multiplies_codes);
     bool is_composite = bz_op_is_composite(anchor->op);
     const bz_preference *own = own_preference(t, anchor);
     bz_preference preference = or_the_plans(t, own);

@@ -78,7 +78,8 @@ bz_device *bz_cpu_open(int threads, bz_error *err) {
         bz_pool_destroy(pool);
         return NULL;
     }
-    *device = (bz_device){.calls = &calls, .location = {.kind = BZ_MEMORY_HOST}, .name = "cpu", .pool = pool};
+    *device = (bz_device){
+        .calls = &calls, .location = {.kind = BZ_MEMORY_HOST}, .name = "cpu", .pool = pool, .multiplies_codes = true};
     (void)snprintf(device->description, sizeof device->description, "%s, %d thread%s", bz_isa_name(bz_isa_current()),
                    bz_pool_size(pool), plural(bz_pool_size(pool)));
     return device;

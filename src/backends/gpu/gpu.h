@@ -16,6 +16,9 @@ typedef struct bz_gpu_properties {
     int cache_bytes;  /* of the second level; 0 if unknown */
 } bz_gpu_properties;
 
+/* Only the "hopper" engine multiplies 8-bit integers on tensor cores. */
+static inline bool bz_gpu_multiplies_codes(const bz_gpu_properties *gpu) { return gpu->capability == 90; }
+
 const bz_gpu_properties *bz_gpu_properties_of(const bz_device *device);
 
 /* What an operand's first element is surely aligned to: a power of two up to 16 bytes. */

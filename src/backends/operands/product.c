@@ -110,12 +110,7 @@ static bool fits(const bz_blas_product *product) {
            bz_max(product->a.leading, product->b.leading) <= INT32_MAX;
 }
 
-bool bz_blas_accepts(const bz_problem *p, bz_blas_weights weights, bz_error *err) {
-    if (!p->anchor || (p->anchor->op != BZ_OP_MATMUL && !is_pointwise(p)))
-        return bz_decline(err, "it runs only matrix products and 1x1 convolutions");
-    braze_dtype type = p->anchor->type;
-    if (type != BRAZE_FLOAT32 && type != BRAZE_FLOAT64 && type != BRAZE_FLOAT16 && type != BRAZE_BFLOAT16)
-        return bz_decline(err, "it has no product in %s", bz_dtype(type)->name);
+bool bz_blas_can_read(const bz_problem *p, bz_blas_weights weights, bz_error *err) {
     const bz_variables *v = &p->graph->variables;
     bz_dim depth = bz_size(p->inputs[0].value, -1);
     if (bz_dim_at(depth, v->lowest) == 0 || bz_dim_at(depth, v->highest) == 0 ||
@@ -135,4 +130,13 @@ bool bz_blas_accepts(const bz_problem *p, bz_blas_weights weights, bz_error *err
     }
     return readable ||
            bz_decline(err, "an operand is not a batch of evenly spaced matrices with contiguous rows or columns");
+}
+
+bool bz_blas_accepts(const bz_problem *p, bz_blas_weights weights, bz_error *err) {
+    if (!p->anchor || (p->anchor->op != BZ_OP_MATMUL && !is_pointwise(p)))
+        return bz_decline(err, "it runs only matrix products and 1x1 convolutions");
+    braze_dtype type = p->anchor->type;
+    if (type != BRAZE_FLOAT32 && type != BRAZE_FLOAT64 && type != BRAZE_FLOAT16 && type != BRAZE_BFLOAT16)
+        return bz_decline(err, "it has no product in %s", bz_dtype(type)->name);
+    return bz_blas_can_read(p, weights, err);
 }

@@ -21,6 +21,8 @@ typedef enum bz_blas_weights { BZ_BLAS_AS_GIVEN, BZ_BLAS_BY_ROWS, BZ_BLAS_BY_COL
 
 /* Whether `p` is a float product or a 1x1 convolution that a BLAS can run at all of its extents; else declines. */
 bool bz_blas_accepts(const bz_problem *p, bz_blas_weights weights, bz_error *err);
+/* The part of that which is about the operands' strides, for a product of any type. */
+bool bz_blas_can_read(const bz_problem *p, bz_blas_weights weights, bz_error *err);
 /* For an accepted problem. Batch axes become rows wherever they share the second operand. */
 bz_blas_product bz_blas_product_at(const bz_problem *p, bz_blas_weights weights, const int64_t *extents);
 /* Whether the second operand is one constant matrix, whose layout is ours to choose. */

@@ -16,7 +16,7 @@ typedef struct flash_kernel {
     bz_kernel base;
     const bz_problem *problem;
     bz_build_env *env;
-    bz_gpu_function *function;
+    bz_gpu_function *function, *survey; /* the latter may be NULL */
     bz_flash_recipe recipe;
 } flash_kernel;
 
@@ -138,12 +138,13 @@ static void print_recipe(bz_text *out, const bz_problem *p, const bz_flash_recip
     bz_print(out, "  };\n");
 }
 
-static void print_source(bz_text *out, const bz_problem *p, const bz_flash_recipe *r) {
+static void print_source(bz_text *out, const bz_problem *p, const bz_flash_recipe *r, bool is_survey) {
     static const char parameters[] =
         "const bz_element *q, const bz_element *k, const bz_element *v, const bz_element *bias, "
-        "bz_element *result, const bz_i64 *extents";
+        "bz_element *result, const bz_i64 *extents, bz_u8 *table";
     const bz_graph *g = p->graph;
-    if (r->resident)
+    bool has_maps = r->resident && !is_survey;
+    if (has_maps)
         bz_print(out,
                  "extern \"C\" __global__ void __launch_bounds__(%d, %d)\n"
                  "BZ_ENTRY(%s, const __grid_constant__ bz_flash_maps maps) {\n",
@@ -152,7 +153,7 @@ static void print_source(bz_text *out, const bz_problem *p, const bz_flash_recip
         bz_print(out, "extern \"C\" __global__ void __launch_bounds__(%d, %d) BZ_ENTRY(%s) {\n", 32 * r->warps,
                  is_wide(p) && bz_flash_bound(p, 0, 3) <= 64 && r->keys < KEYS ? 16 / r->warps : 1, parameters);
     print_recipe(out, p, r);
-    if (r->resident)
+    if (has_maps)
         bz_print(out, "  bz_u32 memory = bz_flash_hopper<recipe>::prepare(maps);\n");
     bz_print(out, "  BZ_AWAIT_PREVIOUS();\n  %s\n", bz_say_index_types((double)BZ_MAX_ELEMENTS).text);
     bz_print_extents(out, g);
@@ -164,18 +165,19 @@ static void print_source(bz_text *out, const bz_problem *p, const bz_flash_recip
     uint32_t scale;
     bz_scalar_store(BRAZE_FLOAT32, &scale, (bz_scalar){.real = p->anchor->as.attention.scale});
     bz_print(out, "    bz_f32_of_bits(%" PRIu32 "u)};\n  %s;\n}\n", scale,
-             r->resident  ? "bz_flash_hopper<recipe>::run(p, maps, memory)"
-             : is_wide(p) ? "bz_flash_warps<recipe>::run<bz_flash_floats<recipe>>(p)"
-                          : "bz_flash_warps<recipe>::run<bz_flash<recipe>>(p)");
+             is_survey     ? "bz_mask_tiles<recipe>::survey(p, table)"
+             : r->resident ? "bz_flash_hopper<recipe>::run(p, maps, memory, table)"
+             : is_wide(p)  ? "bz_flash_warps<recipe>::run<bz_flash_floats<recipe>>(p)"
+                           : "bz_flash_warps<recipe>::run<bz_flash<recipe>>(p)");
 }
 
 static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
     const flash_kernel *k = (const flash_kernel *)kernel;
     const bz_problem *p = k->problem;
     const bz_flash_recipe *r = &k->recipe;
-    const void *addresses[] = {l->inputs[0].data,  l->inputs[1].data,
-                               l->inputs[2].data,  p->input_count > 3 ? l->inputs[3].data : NULL,
-                               l->outputs[0].data, l->device_extents};
+    const void *addresses[] = {
+        l->inputs[0].data,  l->inputs[1].data, l->inputs[2].data, p->input_count > 3 ? l->inputs[3].data : NULL,
+        l->outputs[0].data, l->device_extents, l->workspace};
     bz_flash_maps maps;
     void *arguments[BZ_COUNT(addresses) + 1] = {[BZ_COUNT(addresses)] = &maps};
     for (size_t i = 0; i < BZ_COUNT(addresses); i++)
@@ -186,6 +188,9 @@ static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
                          (unsigned)q.dims[0]},
                         {32 * (unsigned)r->warps},
                         .shared_bytes = (unsigned)shared_bytes(p, r)};
+    bz_gpu_grid tiles = k->survey ? bz_flash_survey_grid(l, r) : grid;
+    if (k->survey && !bz_gpu_launch(l->stream, k->survey, &tiles, arguments, err))
+        return false;
     bool needs_maps = r->resident && !bz_gpu_of(l->stream->device)->folder;
     return (!needs_maps || bz_flash_hopper_map(l, r, &maps, err)) &&
            bz_gpu_launch(l->stream, k->function, &grid, arguments, err);
@@ -193,26 +198,38 @@ static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
 
 static bool finish(bz_kernel *kernel, bz_error *err) {
     flash_kernel *k = (flash_kernel *)kernel;
-    return bz_gpu_function_wait(k->env->device, k->function, k->env->pool, err);
+    return bz_gpu_function_wait(k->env->device, k->function, k->env->pool, err) &&
+           (!k->survey || bz_gpu_function_wait(k->env->device, k->survey, k->env->pool, err));
 }
 
 static void destroy(bz_kernel *kernel) { bz_free(kernel); }
 
-static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
-    bz_flash_recipe r;
-    memcpy(&r, choice->recipe, sizeof r);
+static bz_gpu_function *create(bz_build_env *env, const bz_problem *p, const bz_flash_recipe *r, bool is_survey,
+                               bz_error *err) {
     bz_text source = {0};
-    print_source(&source, p, &r);
-    const char *library = r.resident   ? bz_text_of_attention_hopper
+    print_source(&source, p, r, is_survey);
+    const char *library = r->resident  ? bz_text_of_attention_hopper
                           : is_wide(p) ? bz_text_of_attention_floats
                                        : bz_text_of_attention_flash;
     bz_gpu_function *function =
-        bz_text_get(&source, err) ? bz_gpu_function_create(env->device, "flash", library, source.bytes, err) : NULL;
+        bz_text_get(&source, err)
+            ? bz_gpu_function_create(env->device, is_survey ? "mask_tiles" : "flash", library, source.bytes, err)
+            : NULL;
     bz_text_free(&source);
-    flash_kernel *k = function ? bz_allocate(1, sizeof *k, err) : NULL;
+    return function;
+}
+
+static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
+    bz_flash_recipe r;
+    memcpy(&r, choice->recipe, sizeof r);
+    bz_gpu_function *function = create(env, p, &r, false, err), *survey = NULL;
+    if (!function || (bz_flash_hopper_surveys(p, &r) && !(survey = create(env, p, &r, true, err))))
+        return NULL;
+    flash_kernel *k = bz_allocate(1, sizeof *k, err);
     if (!k)
         return NULL;
-    *k = (flash_kernel){{launch, finish, destroy, .reads_extents = !r.resident}, p, env, function, r};
+    *k = (flash_kernel){{launch, finish, destroy, .reads_extents = !r.resident}, p, env, function, survey, r};
+    k->base.workspace = survey ? bz_flash_survey_bytes(p, &r) : 0;
     return &k->base;
 }
 

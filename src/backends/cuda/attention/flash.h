@@ -27,6 +27,10 @@ typedef struct bz_flash_maps {
 /* Adds the recipes that fit, if any, the likeliest to be fastest first. */
 void bz_flash_hopper_offer(const bz_problem *p, const bz_gpu_properties *gpu, bz_choices *choices);
 int bz_flash_hopper_shared_bytes(const bz_problem *p, const bz_flash_recipe *r);
+/* Whether a kernel before it finds the tiles that the bias hides, and then that kernel's grid and its table's bytes. */
+bool bz_flash_hopper_surveys(const bz_problem *p, const bz_flash_recipe *r);
+bz_gpu_grid bz_flash_survey_grid(const bz_launch *l, const bz_flash_recipe *r);
+size_t bz_flash_survey_bytes(const bz_problem *p, const bz_flash_recipe *r);
 /* The members that its recipe has beyond the other kernel's. */
 void bz_flash_hopper_print(bz_text *out, const bz_problem *p, const bz_flash_recipe *r);
 bool bz_flash_hopper_map(const bz_launch *l, const bz_flash_recipe *r, bz_flash_maps *maps, bz_error *err);

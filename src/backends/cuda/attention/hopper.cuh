@@ -1,10 +1,11 @@
 /* Attention in one pass over the keys, on Hopper's warpgroup tensor cores.
  *
- * A warpgroup has 64 queries, and takes turns at multiplying and at the softmax. Several share a processor, so that one's
+ * A warpgroup has 64 queries, and takes turns at multiplying and at the softmax. Several share an SM, so that one's
  * softmax runs beside another's products. No warp is set aside to feed them: the last to leave a stage refills it. */
 
 typedef bz_u16 bz_element;
 #include "backends/cuda/attention/softmax.cuh"
+#include "backends/cuda/attention/mask_tiles.cuh"
 #include "backends/cuda/tensor_cores/instructions.cuh"
 
 /* Each has the axes element, position, head and batch. */
@@ -12,9 +13,13 @@ struct __align__(64) bz_flash_maps {
     bz_u64 q[16], k[16], v[16], result[16];
 };
 
-/* `C` also has LAST_KEYS, enough for the last tile, and the function `multiply` for that many columns and for KEYS. */
+/* `C` also has LAST_KEYS, enough for the last tile, the function `multiply` for that many columns and for KEYS, and:
+ *   SKIPS        tiles that the bias hides are left out: see mask_tiles.cuh
+ *   SURVEYS      a kernel before this one has found them
+ *   MASK_PACKET  8 if that many elements of the bias can be read at once
+ * The ring of stages is indexed by the `turn` in which a tile comes. */
 template <class C> struct bz_flash_hopper {
-    /* A head is cut into panels of 64 elements, and the copy engine pads the last with zeros. */
+    /* A head is cut into panels of 64 elements, and TMA pads the last with zeros. */
     static constexpr int PANELS = (C::WIDTH + 63) / 64, ROW_BYTES = 128, QUERIES = 16 * C::WARPS;
     static constexpr int Q_PANEL = QUERIES * ROW_BYTES, KEY_PANEL = C::KEYS * ROW_BYTES, HEAD_BYTES = 1024;
 
@@ -25,14 +30,15 @@ template <class C> struct bz_flash_hopper {
     float sums[PANELS][32], totals[2], largest[2];
 
     /* `side` is 0 for keys and 1 for values. */
-    __device__ bz_u32 full(int tile, int side) const { return memory + 8 * ((bz_u32)tile % C::STAGES * 2 + side); }
+    __device__ bz_u32 full(int turn, int side) const { return memory + 8 * ((bz_u32)turn % C::STAGES * 2 + side); }
     __device__ bz_u32 q_full() const { return memory + 16 * C::STAGES; }
-    __device__ bz_u32 leavers(int tile) const { return q_full() + 8 + 4 * ((bz_u32)tile % C::STAGES); }
+    __device__ bz_u32 leavers(int turn) const { return q_full() + 8 + 4 * ((bz_u32)turn % C::STAGES); }
+    __device__ bz_u8 *traits() const { return (bz_u8 *)__cvta_shared_to_generic(memory + 128); }
     __device__ bz_u32 q_rows(int panel, int row) const { return memory + HEAD_BYTES + panel * Q_PANEL + row * ROW_BYTES; }
-    __device__ bz_u32 tile_panel(int tile, int side, int panel) const {
-        return q_rows(PANELS, 0) + (((bz_u32)tile % C::STAGES * 2 + side) * PANELS + panel) * KEY_PANEL;
+    __device__ bz_u32 tile_panel(int turn, int side, int panel) const {
+        return q_rows(PANELS, 0) + (((bz_u32)turn % C::STAGES * 2 + side) * PANELS + panel) * KEY_PANEL;
     }
-    __device__ void await_tile(int tile, int side) const { bz_barrier_wait(full(tile, side), (bz_u32)tile / C::STAGES % 2); }
+    __device__ void await_tile(int turn, int side) const { bz_barrier_wait(full(turn, side), (bz_u32)turn / C::STAGES % 2); }
 
     static __device__ void load(bz_u32 to, int panel_bytes, const void *map, bz_u32 barrier, int position, int head) {
         bz_barrier_expect(barrier, PANELS * panel_bytes);
@@ -41,18 +47,18 @@ template <class C> struct bz_flash_hopper {
                          "l"(map), "r"(barrier), "r"(64 * panel), "r"(position), "r"(head), "r"(blockIdx.z) : "memory");
     }
 
-    __device__ void request_tile(int tile) const {
-        load(tile_panel(tile, 0, 0), KEY_PANEL, maps.k, full(tile, 0), tile * C::KEYS, blockIdx.y / C::HEADS_PER_GROUP);
-        load(tile_panel(tile, 1, 0), KEY_PANEL, maps.v, full(tile, 1), tile * C::KEYS, blockIdx.y / C::HEADS_PER_GROUP);
+    __device__ void request_tile(int turn, int tile) const {
+        load(tile_panel(turn, 0, 0), KEY_PANEL, maps.k, full(turn, 0), tile * C::KEYS, blockIdx.y / C::HEADS_PER_GROUP);
+        load(tile_panel(turn, 1, 0), KEY_PANEL, maps.v, full(turn, 1), tile * C::KEYS, blockIdx.y / C::HEADS_PER_GROUP);
     }
 
-    __device__ void refill_after(int tile) const {
+    __device__ void refill_after(int turn, int tile) const {
         __syncwarp();
         if (lane == 0) {
             bz_u32 before;
-            asm volatile("atom.acq_rel.cta.shared.inc.u32 %0, [%1], %2;" : "=r"(before) : "r"(leavers(tile)), "n"(C::WARPS - 1) : "memory");
+            asm volatile("atom.acq_rel.cta.shared.inc.u32 %0, [%1], %2;" : "=r"(before) : "r"(leavers(turn)), "n"(C::WARPS - 1) : "memory");
             if (before == C::WARPS - 1)
-                request_tile(tile + C::STAGES);
+                request_tile(turn + C::STAGES, tile);
         }
         __syncwarp();
     }
@@ -79,18 +85,18 @@ template <class C> struct bz_flash_hopper {
         asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
     }
 
-    template <int KEYS, bool IS_EDGE> __device__ void attend(int tile) {
+    template <int KEYS, bool IS_EDGE, bool READS_BIAS = true> __device__ void attend(int turn, int tile) {
         float scores[KEYS / 2];
         begin_products();
         BZ_UNROLL for (int k = 0; k < (C::WIDTH + 15) / 16; k++)
             C::multiply(scores, bz_describe_tile<64>(q_rows(k / 4, warp / 4 * 64)) + k % 4 * 2,
-                        bz_describe_tile<64>(tile_panel(tile, 0, k / 4)) + k % 4 * 2, k > 0);
+                        bz_describe_tile<64>(tile_panel(turn, 0, k / 4)) + k % 4 * 2, k > 0);
         end_products();
         bz_pin(scores);
         if (first + 16 * warp < p.queries)
             BZ_UNROLL for (int half = 0; half < 2; half++) {
                 int query = first + 16 * warp + 8 * half + lane / 4;
-                float factor = bz_soften<C, KEYS, IS_EDGE>(p, scores + 2 * half, largest[half], query, tile * C::KEYS);
+                float factor = bz_soften<C, KEYS, IS_EDGE, READS_BIAS>(p, scores + 2 * half, largest[half], query, tile * C::KEYS);
                 totals[half] *= factor;
                 BZ_UNROLL for (int i = 0; i < KEYS / 4; i++) totals[half] += scores[i / 2 * 4 + 2 * half + i % 2];
                 BZ_UNROLL for (int i = 0; i < 16 * PANELS; i++) sums[i / 16][i % 16 / 2 * 4 + 2 * half + i % 2] *= factor;
@@ -100,12 +106,12 @@ template <class C> struct bz_flash_hopper {
             weights[i] = C::encode(scores[2 * i], scores[2 * i + 1]);
             asm volatile("" : "+r"(weights[i])::"memory");
         }
-        await_tile(tile, 1);
+        await_tile(turn, 1);
         BZ_UNROLL for (int panel = 0; panel < PANELS; panel++) bz_pin(sums[panel]);
         begin_products();
         BZ_UNROLL for (int k = 0; k < KEYS / 16; k++)
             BZ_UNROLL for (int panel = 0; panel < PANELS; panel++)
-                add_values(sums[panel], weights + 4 * k, bz_describe_tile<64>(tile_panel(tile, 1, panel)) + k * ROW_BYTES);
+                add_values(sums[panel], weights + 4 * k, bz_describe_tile<64>(tile_panel(turn, 1, panel)) + k * ROW_BYTES);
         end_products();
         BZ_UNROLL for (int panel = 0; panel < PANELS; panel++) bz_pin(sums[panel]);
     }
@@ -154,31 +160,65 @@ template <class C> struct bz_flash_hopper {
         return memory;
     }
 
-    static __device__ void run(const bz_flash_arguments &p, const bz_flash_maps &maps, bz_u32 memory) {
-        /* The last queries come first: under a causal mask they have the most to do. */
-        bz_flash_hopper f = {p, maps, memory, __shfl_sync(~0u, (int)threadIdx.x / 32, 0), (int)threadIdx.x % 32,
-                             (int)(gridDim.x - 1 - blockIdx.x) * QUERIES};
-        int key_end = bz_key_end<C>(p, f.first + QUERIES - 1), own_first = f.first + f.warp / 4 * 64;
-        if (threadIdx.x == 0) {
-            load(f.q_rows(0, 0), Q_PANEL, maps.q, f.q_full(), f.first, blockIdx.y);
-            for (int tile = 0; tile < C::STAGES && tile * C::KEYS < key_end; tile++)
-                f.request_tile(tile);
+    /* The first tile from `tile` on that shows keys, or else that hides them all under a finite bias. */
+    __device__ int next_tile(int tile, int count, bool of_hidden) const {
+        for (; C::SKIPS && tile < count; tile++) {
+            int own = traits()[tile];
+            if (of_hidden ? (own & (BZ_SHOWS_KEYS | BZ_HAS_FINITE_BIAS)) == BZ_HAS_FINITE_BIAS : own & BZ_SHOWS_KEYS)
+                break;
         }
+        return C::SKIPS ? __shfl_sync(~0u, tile, 0) : tile;
+    }
+
+    /* Returns the next turn. */
+    __device__ int attend_tiles(int turn, bool of_hidden) {
+        int count = (bz_key_end<C>(p, first + QUERIES - 1) + C::KEYS - 1) / C::KEYS, own_first = first + warp / 4 * 64;
+        int tile = next_tile(0, count, of_hidden), ahead = tile;
+        for (int i = 0; i < C::STAGES; i++, ahead = next_tile(ahead + 1, count, of_hidden))
+            if (threadIdx.x == 0 && ahead < count)
+                request_tile(turn + i, ahead);
         __syncwarp();
-        f.largest[0] = f.largest[1] = -BZ_INFINITY;
-        bz_barrier_wait(f.q_full(), 0);
-        for (int tile = 0, key = 0; key < key_end; tile++, key += C::KEYS) {
-            f.await_tile(tile, 0);
+        bz_barrier_wait(q_full(), 0);
+        for (; tile < count; tile = next_tile(tile + 1, count, of_hidden), turn++) {
+            int key = tile * C::KEYS;
+            bool is_whole = key + C::KEYS <= bz_key_end<C>(p, own_first);
+            await_tile(turn, 0);
             if (own_first >= p.queries || key >= bz_key_end<C>(p, own_first + 63))
-                f.await_tile(tile, 1);
-            else if (key + C::KEYS <= bz_key_end<C>(p, own_first))
-                f.template attend<C::KEYS, false>(tile);
+                await_tile(turn, 1);
+            else if (C::SKIPS && is_whole && !__shfl_sync(~0u, traits()[tile] & BZ_ADDS_BIAS, 0))
+                attend<C::KEYS, false, false>(turn, tile);
+            else if (is_whole)
+                attend<C::KEYS, false>(turn, tile);
             else if (C::IS_CAUSAL && C::LAST_KEYS < C::KEYS && key + C::KEYS <= p.keys)
-                f.template attend<C::KEYS, true>(tile);
+                attend<C::KEYS, true>(turn, tile);
             else
-                f.template attend<C::LAST_KEYS, true>(tile);
-            if (key + C::STAGES * C::KEYS < key_end)
-                f.refill_after(tile);
+                attend<C::LAST_KEYS, true>(turn, tile);
+            if (ahead < count)
+                refill_after(turn, ahead);
+            ahead = next_tile(ahead + 1, count, of_hidden);
+        }
+        return turn;
+    }
+
+    /* Keys under a finite bias have no weight, unless a query sees nothing better. exp(-200) is 0 in float32. */
+    __device__ bool needs_hidden_keys() const {
+        int query = first + 16 * warp + lane / 4;
+        return __syncthreads_or((query < p.queries && C::hides(largest[0] - 200)) || (query + 8 < p.queries && C::hides(largest[1] - 200)));
+    }
+
+    static __device__ void run(const bz_flash_arguments &p, const bz_flash_maps &maps, bz_u32 memory, const bz_u8 *table) {
+        /* The last queries come first: under a causal mask they have the most to do. */
+        int query_tile = gridDim.x - 1 - blockIdx.x;
+        bz_flash_hopper f = {p, maps, memory, __shfl_sync(~0u, (int)threadIdx.x / 32, 0), (int)threadIdx.x % 32, query_tile * QUERIES};
+        if (threadIdx.x == 0)
+            load(f.q_rows(0, 0), Q_PANEL, maps.q, f.q_full(), f.first, blockIdx.y);
+        if constexpr (C::SKIPS != 0)
+            bz_mask_tiles<C>::fetch(p, table, query_tile, f.traits());
+        f.largest[0] = f.largest[1] = -BZ_INFINITY;
+        _Pragma("unroll 1") for (int turn = 0, of_hidden = 0;; of_hidden = 1) {
+            turn = f.attend_tiles(turn, of_hidden);
+            if (!C::SKIPS || of_hidden || !f.needs_hidden_keys())
+                break;
         }
         f.store();
     }

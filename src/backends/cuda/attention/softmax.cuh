@@ -35,26 +35,28 @@ template <class C> BZ_FUNCTION float bz_biased(float product, float scale, float
 }
 
 /* Turns a query's scores for KEYS keys into weights, and returns the factor for what it has summed so far.
- * As the tensor cores leave them, four threads share the scores, and each has two of them in every four registers. */
-template <class C, int KEYS, bool IS_EDGE>
+ * As the tensor cores leave them, four threads share the scores, and each has two of them in every four registers.
+ * Without READS_BIAS, the bias is known to be zero for these keys. */
+template <class C, int KEYS, bool IS_EDGE, bool READS_BIAS = true>
 BZ_FUNCTION float bz_soften(const bz_flash_arguments &p, float *scores, float &largest, int query, int first_key) {
     constexpr float LOG2_E = 1.4426950409f;
     int own_key = first_key + threadIdx.x % 4 * 2, seen = bz_key_end<C>(p, query) - own_key;
     const bz_element *bias = p.bias + blockIdx.z * p.bias_strides[0] + blockIdx.y * p.bias_strides[1] +
                          min(query, p.queries - 1) * p.bias_strides[2] + own_key * p.bias_strides[3];
-    float before = largest, tops[2] = {before, before};
+    constexpr bool BIASED = C::HAS_BIAS && READS_BIAS;
+    float before = largest, tops[2] = {-BZ_INFINITY, -BZ_INFINITY};
     BZ_UNROLL for (int i = 0; i < KEYS / 4; i++) {
         int key = i / 2 * 8 + i % 2;
         float &score = scores[i / 2 * 4 + i % 2];
         if (IS_EDGE && key >= seen)
             score = -BZ_INFINITY;
-        else if (C::HAS_BIAS && C::BIAS_PACKET == 2)
+        else if (BIASED && C::BIAS_PACKET == 2)
             score = bz_biased<C>(score, p.scale, C::decode(((const bz_u32 *)bias)[key / 2] >> key % 2 * 16));
-        else if (C::HAS_BIAS)
+        else if (BIASED)
             score = bz_biased<C>(score, p.scale, C::decode(bias[key * p.bias_strides[3]]));
         tops[i % 2] = fmaxf(tops[i % 2], score);
     }
-    float top = fmaxf(tops[0], tops[1]);
+    float top = fmaxf(fmaxf(tops[0], tops[1]) * (C::HAS_BIAS && !BIASED ? p.scale : 1), before);
     top = fmaxf(top, __shfl_xor_sync(~0u, top, 1));
     largest = top = fmaxf(top, __shfl_xor_sync(~0u, top, 2));
     top = top == -BZ_INFINITY ? 0 : top;
@@ -62,7 +64,7 @@ BZ_FUNCTION float bz_soften(const bz_flash_arguments &p, float *scores, float &l
     float unit = C::HAS_BIAS ? LOG2_E : LOG2_E * p.scale;
     BZ_UNROLL for (int i = 0; i < KEYS / 4; i++) {
         float &score = scores[i / 2 * 4 + i % 2];
-        score = bz_exp2(C::HAS_BIAS || sizeof(bz_element) == 4 ? (score - top) * unit : fmaf(score, unit, -top * unit));
+        score = bz_exp2(BIASED || sizeof(bz_element) == 4 ? (score - top) * unit : fmaf(score, LOG2_E * p.scale, -top * unit));
     }
     return bz_exp2((before - top) * unit);
 }

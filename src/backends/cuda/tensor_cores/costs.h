@@ -11,6 +11,7 @@
     X(narrow_wgmma_base) /* and for that reading */                                           \
     X(im2col_load)       /* for each two bytes of x in a window, */                           \
     X(tiled_load)        /* of x in a plain product, */                                       \
+    X(patch_load)        /* of x in a patch, */                                               \
     X(weight_load)       /* and of weights */                                                 \
     X(load_latency)                                                                           \
     X(step_latency)                                                                           \

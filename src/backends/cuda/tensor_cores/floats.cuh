@@ -29,8 +29,8 @@ template <class C> struct bz_hopper_floats : bz_ring<C> {
                     word = bz_round_tf32(bz_f32_of_bits(word));
                 asm volatile("" : "+r"(word), "+r"(low[j / 4][j % 4]));
             }
-            bz_u64 high_weights = bz_describe_tile<ROW_BYTES / 2>(weight_tile(stage, 0));
-            bz_u64 low_weights = bz_describe_tile<ROW_BYTES / 2>(weight_tile(stage, 1));
+            bz_u64 high_weights = bz_describe_tile<ROW_BYTES / 2>(weight_tile(stage, i));
+            bz_u64 low_weights = high_weights + ring::PIECE_BYTES / 16;
             bz_pin(d);
             asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
             BZ_UNROLL for (int k = 0; C::PARTS > 1 && k < SLICES; k++) {
@@ -64,7 +64,6 @@ template <class C> struct bz_hopper_floats : bz_ring<C> {
 
     /* A warp's 16 rows by 8 * OCTETS columns. Four lanes fill a sector, so the stores are direct. */
     template <int OCTETS> __device__ void finish(float *d, int row, int column) const {
-        ring::template recompute_nans<4 * OCTETS>(d, row, column);
         row += lane / 4, column += lane % 4 * 2;
         float bias[OCTETS][2], residual[2 * OCTETS][2];
         BZ_UNROLL for (int i = 0; i < 2 * OCTETS; i++) {
@@ -88,12 +87,13 @@ template <class C> struct bz_hopper_floats : bz_ring<C> {
 
     __device__ void consume_tile(int tile) {
         constexpr int OWN = C::COLUMNS / 8 / (C::SPLIT ? C::SPLIT : 1);
-        int row = first_row(tile) + warp_row(0), column = first_column(tile) + (C::SPLIT ? rank * OWN * 8 : 0);
+        int row = corner_of(tile) + warp_row(0), column = first_column(tile) + (C::SPLIT ? rank * OWN * 8 : 0);
         float total[COUNT] = {};
         prefetch_residual<8 * OWN>(row, column);
         multiply(total);
         if constexpr (C::SPLIT > 1)
             ring::template exchange<OWN>(total);
+        ring::template recompute_nans<4 * OWN>(total, corner_of(tile), 0, column);
         finish<OWN>(total, row, column);
     }
 
@@ -103,8 +103,6 @@ template <class C> struct bz_hopper_floats : bz_ring<C> {
     }
 
     __device__ void consume_tiles() {
-        await_previous();
-        for (int tile = first_tile(); tile < p.tiles; tile += tile_stride())
-            consume_tile(tile);
+        for_each_tile([&](int tile, int) { consume_tile(tile); });
     }
 };

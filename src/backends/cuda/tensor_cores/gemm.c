@@ -18,9 +18,11 @@ void bz_gemm_fix_all_but_rows(const bz_problem *p) {
         bz_dim_number(p->graph, x->dims[axis]);
 }
 
-static void print_constants(bz_text *out, const bz_gemm_constant *constants, size_t count) {
+void bz_gemm_print_constants(bz_text *out, const bz_gemm_constant *constants, size_t count) {
+    bz_print(out, "    enum {");
     for (size_t i = 0; i < count; i++)
         bz_print(out, "%s %s = %d,", i % 6 ? "" : "\n     ", constants[i].name, constants[i].value);
+    bz_print(out, "\n    };\n");
 }
 
 void bz_gemm_print_recipe(bz_text *out, const bz_problem *p, const bz_gemm_shape *shape, const bz_gemm_constant *own,
@@ -35,13 +37,12 @@ void bz_gemm_print_recipe(bz_text *out, const bz_problem *p, const bz_gemm_shape
         {"RECOMPUTES", bz_gemm_spreads_nan(shape)},
     };
     braze_dtype type = p->anchor->type;
-    bz_print(out, "  struct recipe {\n    enum {");
-    print_constants(out, own, count);
-    print_constants(out, shared, BZ_COUNT(shared));
-    bz_print(out, "\n    };\n");
-    if (type == BRAZE_FLOAT32)
+    bz_print(out, "  struct recipe {\n    typedef %s sum;\n", bz_is_float(type) ? "float" : "int");
+    bz_gemm_print_constants(out, own, count);
+    bz_gemm_print_constants(out, shared, BZ_COUNT(shared));
+    if (shape->element != 2)
         bz_print(out, "    static __device__ float activate(float x) { return %s; }\n",
-                 bz_say_activation(&p->epilogue, type, "x").text);
+                 bz_say_activation(&p->epilogue, BRAZE_FLOAT32, "x").text);
     else
         bz_print(out,
                  "    static __device__ float activate(float x, float low, float high) { return bz_activate_%s(x, low, "

@@ -15,10 +15,12 @@ typedef struct bz_gemm_constant {
 bool bz_gemm_describe_range(const bz_problem *p, bz_gemm_shape *typical, bz_gemm_shape *largest, bz_error *err);
 /* Only the number of rows may vary: the other dimensions decide the weights' layout. */
 void bz_gemm_fix_all_but_rows(const bz_problem *p);
-/* Opens `struct recipe`, with the engine's own constants, those of gemm.cuh, and the epilogue's functions: `activate`,
+/* Opens `struct recipe`, with the engine's own constants, those of gemm.cuh, the type `sum`, the epilogue's `activate`,
  * and for 16 bits `decode` and `encode`. */
 void bz_gemm_print_recipe(bz_text *out, const bz_problem *p, const bz_gemm_shape *shape, const bz_gemm_constant *own,
                           size_t count);
+/* More constants, for a recipe that is open. */
+void bz_gemm_print_constants(bz_text *out, const bz_gemm_constant *constants, size_t count);
 /* All but the weights and the counts of tiles and stages. */
 bz_gemm_arguments bz_gemm_arguments_for(const bz_gemm_shape *s, int64_t steps, const bz_epilogue *e,
                                         const bz_launch *l);

@@ -8,46 +8,16 @@ template <class C> struct bz_hopper_halves : bz_ring<C> {
     BZ_USE_RING;
     static constexpr int PANEL_BYTES = 16 * C::PANEL * 2, PANELS = C::COLUMNS / C::PANEL;
     static constexpr int BIAS_BYTES = (WARPS * C::COLUMNS * 2 + 1023) / 1024 * 1024;
-    typedef float sums[C::BLOCKS][C::COLUMNS / 2];
 
     __device__ bz_u32 biases() const { return scratch() + warp * C::COLUMNS * 2; }
     __device__ bz_u32 panel(int block, int index) const { return scratch() + BIAS_BYTES + ((warp * C::BLOCKS + block) * PANELS + index) * PANEL_BYTES; }
 
-    __device__ void request_residual(int row, int column) const {
+    __device__ void request_residual(corner at, int column) const {
         bz_await_stores_read();
         bz_barrier_expect(delivered(warp), C::BLOCKS * PANELS * PANEL_BYTES);
         BZ_UNROLL for (int block = 0; block < C::BLOCKS; block++)
             BZ_UNROLL for (int i = 0; i < PANELS; i++)
-                bz_load_tile(panel(block, i), p.residual_map, delivered(warp), column + i * C::PANEL, row + warp_row(block));
-    }
-
-    __device__ void multiply(sums &d, int row, int column) {
-        /* Late enough that the last tile's result has left, and early enough to arrive in time. */
-        int residual_step = step_count / 4, previous = 0;
-        for (int i = 0; i < step_count; i++) {
-            if (!C::SPLIT && C::HAS_RESIDUAL && i == residual_step) {
-                if (lane == 0)
-                    request_residual(row, column);
-                __syncwarp();
-            }
-            bz_barrier_wait(full(stage), parity);
-            bz_u64 x = bz_describe_tile<C::DEPTH>(x_tile(stage) + block_row(0) * C::DEPTH * 2);
-            bz_u64 weights = bz_describe_tile<C::DEPTH>(weight_tile(stage, 0));
-            asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-            BZ_UNROLL for (int k = 0; k < C::DEPTH / 16; k++)
-                BZ_UNROLL for (int block = 0; block < C::BLOCKS; block++)
-                    C::multiply(d[block], x + block * C::DEPTH * 8 + 2 * k, weights + 2 * k, i > 0 || k > 0);
-            asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 1;" ::: "memory");
-            if (i > 0)
-                release(previous);
-            previous = stage;
-            advance();
-        }
-        if (C::IN_TURNS && lane == 0)
-            bz_barrier_arrive(turn(warp / 4 ^ 1));
-        asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-        BZ_UNROLL for (int block = 0; block < C::BLOCKS; block++) bz_pin(d[block]);
-        release(previous);
+                feed::load_panel(p, panel(block, i), delivered(warp), at, warp_row(block), column + i * C::PANEL);
     }
 
     /* Two neighbouring elements. */
@@ -72,7 +42,7 @@ template <class C> struct bz_hopper_halves : bz_ring<C> {
     }
 
     /* Each warp has its own panels and copies, so none waits for another. */
-    __device__ void store_panels(sums &d, int row, int column, int round) const {
+    __device__ void store_panels(sums &d, corner at, int column, int round) const {
         if (C::HAS_RESIDUAL)
             bz_barrier_wait(delivered(warp), round & 1);
         else if (lane == 0)
@@ -87,39 +57,33 @@ template <class C> struct bz_hopper_halves : bz_ring<C> {
             __syncwarp();
             if (lane == 0) {
                 BZ_UNROLL for (int i = 0; i < PANELS; i++)
-                    asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];" ::"l"(p.result_map),
-                                 "r"(panel(block, i)), "r"(column + i * C::PANEL), "r"(row + warp_row(block)) : "memory");
+                    feed::store_panel(p, panel(block, i), at, warp_row(block), column + i * C::PANEL);
                 asm volatile("cp.async.bulk.commit_group;" ::: "memory");
             }
         }
         __syncwarp();
     }
 
-    __device__ void skip_tile() {
-        stage += step_count;
-        parity ^= (bz_u32)stage / p.stages & 1;
-        stage = (bz_u32)stage % p.stages;
-    }
-
     __device__ void consume_tiles() {
         sums d = {};
-        int group = C::IN_TURNS ? warp / 4 : 0, round = 0;
-        if (group)
-            skip_tile();
-        await_previous();
-        for (int tile = first_tile() + group * tile_stride(); tile < p.tiles; tile += (C::IN_TURNS ? 2 : 1) * tile_stride(), round++) {
-            int row = first_row(tile), column = first_column(tile);
+        for_each_tile([&](int tile, int round) {
+            corner at = corner_of(tile);
+            int column = first_column(tile);
             if (C::HAS_BIAS && lane < C::COLUMNS / 8 && column + lane * 8 < p.columns)
                 asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(biases() + lane * 16), "l"((const bz_u16 *)p.bias + column + lane * 8) : "memory");
-            if (C::IN_TURNS)
-                bz_barrier_wait(turn(group), (round ^ group ^ 1) & 1);
-            multiply(d, row, column);
+            await_turn(round);
+            ring::multiply(d, [&](int step) {
+                /* Late enough that the last tile's result has left, and early enough to arrive in time. */
+                if (C::HAS_RESIDUAL && step == step_count / 4) {
+                    if (lane == 0)
+                        request_residual(at, column);
+                    __syncwarp();
+                }
+            });
             BZ_UNROLL for (int block = 0; block < C::BLOCKS; block++)
-                ring::template recompute_nans<C::COLUMNS / 2>(d[block], row + warp_row(block), column);
-            store_panels(d, row, column, round);
-            if (C::IN_TURNS)
-                skip_tile();
-        }
+                ring::template recompute_nans<C::COLUMNS / 2>(d[block], at, block, column);
+            store_panels(d, at, column, round);
+        });
         if (lane == 0)
             bz_await_stores_read();
     }
@@ -136,7 +100,8 @@ template <class C> struct bz_hopper_halves : bz_ring<C> {
         constexpr int OWN = C::COLUMNS / 8 / CLUSTER;
         sums d = {};
         bz_u32 bias[OWN] = {}, words[2][OWN] = {};
-        int row = first_row(first_tile()) + warp_row(0) + lane / 4, column = first_column(first_tile()) + rank * OWN * 8;
+        corner at = corner_of(first_tile());
+        int row = feed::row_of(p, at, warp_row(0) + lane / 4), column = first_column(first_tile()) + rank * OWN * 8;
         const bz_u16 *residual = (const bz_u16 *)p.residual + (bz_i64)row * p.columns + column;
         bz_u16 *results[2] = {(bz_u16 *)p.result + row * p.result_pitch + column, (bz_u16 *)p.result + (row + 8) * p.result_pitch + column};
         bool has_row[2] = {row < p.rows, row + 8 < p.rows}, is_odd = lane % 2;
@@ -148,10 +113,10 @@ template <class C> struct bz_hopper_halves : bz_ring<C> {
             BZ_UNROLL for (int half = 0; C::HAS_RESIDUAL && half < 2; half++)
                 words[half][j] = load_pair(residual + half * 8LL * p.columns + 8 * j + lane % 4 * 2, j < groups && has_row[half]);
         }
-        multiply(d, 0, 0);
+        ring::multiply(d, [](int) {});
         if constexpr (C::SPLIT > 1)
             ring::template exchange<OWN>(d[0]);
-        ring::template recompute_nans<4 * OWN>(d[0], row - lane / 4, column);
+        ring::template recompute_nans<4 * OWN>(d[0], at, 0, column);
         BZ_UNROLL for (int i = 0; i < 2 * OWN; i++)
             words[i % 2][i / 2] = finish(d[0][2 * i], d[0][2 * i + 1], bias[i / 2], words[i % 2][i / 2]);
         /* Neighbours trade words, so that a store fills whole 32-byte sectors. */

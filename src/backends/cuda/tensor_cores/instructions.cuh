@@ -43,10 +43,11 @@ BZ_FUNCTION void bz_prefetch_tile(const void *map, int column, int row) {
 BZ_FUNCTION void bz_prefetch_map(const void *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
 BZ_FUNCTION void bz_await_stores_read() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
 
-/* For the tensor cores: a tile whose rows are 2 * WIDTH bytes, swizzled over their whole length. */
-template <int WIDTH> BZ_FUNCTION bz_u64 bz_describe_tile(bz_u32 address) {
-    constexpr bz_u64 swizzle = WIDTH == 64 ? 1 : WIDTH == 32 ? 2 : 3;
-    return (address & 0x3ffff) >> 4 | 1 << 16 | (bz_u64)WIDTH << 32 | swizzle << 62;
+/* For the tensor cores: a tile whose rows are 2 * WIDTH bytes, swizzled over their whole length unless that is 16.
+ * Its runs of eight rows lie RUN_BYTES apart. */
+template <int WIDTH, int RUN_BYTES = 16 * WIDTH> BZ_FUNCTION bz_u64 bz_describe_tile(bz_u32 address) {
+    constexpr bz_u64 swizzle = WIDTH == 64 ? 1 : WIDTH == 32 ? 2 : WIDTH == 16 ? 3 : 0;
+    return (address & 0x3ffff) >> 4 | 1 << 16 | (bz_u64)(RUN_BYTES / 16) << 32 | swizzle << 62;
 }
 BZ_FUNCTION void bz_store_square(bz_u32 address, const bz_u32 *words) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words[0]),
@@ -56,4 +57,7 @@ BZ_FUNCTION void bz_store_square(bz_u32 address, const bz_u32 *words) {
 /* Keeps the compiler from moving a use of registers across the point where the tensor cores take or return them. */
 template <int COUNT> BZ_FUNCTION void bz_pin(float (&d)[COUNT]) {
     BZ_UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(d[i])::"memory");
+}
+template <int COUNT> BZ_FUNCTION void bz_pin(int (&d)[COUNT]) {
+    BZ_UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(d[i])::"memory");
 }

@@ -4,15 +4,17 @@
 
 #include "backends/cuda/cuda.h"
 
-/* For tiles whose rows have 32, 64 or 128 bytes. */
+/* For tiles whose rows have 16, 32, 64 or 128 bytes. */
 int bz_hopper_swizzle(int bytes);
 /* TMA only moves the elements, so any type of their size serves. */
 int bz_hopper_map_type(braze_dtype type);
 /* Writes a tensor map for tiles over the last two axes. The last is contiguous, and the others' strides are positive
  * multiples of 16 bytes. Coordinates are listed from the last axis. */
 bool bz_hopper_map_tiles(void *to, const bz_tensor *tensor, int rows, int columns, bz_error *err);
+/* The same for boxes over the last three axes, listed from the last, swizzled as rows of `swizzled_bytes` are. */
+bool bz_hopper_map_boxes(void *to, const bz_tensor *tensor, const int box[3], int swizzled_bytes, bz_error *err);
 /* Prints the member function `multiply`: one wgmma, for 64 rows by `columns`. Its operands are described tiles, but
- * that in float32 the first is four registers. */
+ * that in float32 the first is four registers. `type` is that of x; uint8 goes with int8 weights. */
 void bz_hopper_print_multiply(bz_text *out, int columns, braze_dtype type);
 
 #endif

@@ -4,7 +4,7 @@
 #include "fusion/stride.h"
 #include "ir/build.h"
 
-enum { VECTOR_BYTES = 16, WIDEST_STEP_BYTES = 128, NARROWEST_TILE = 16, WIDEST_TILE = 128 };
+enum { VECTOR_BYTES = 16, WIDEST_STEP_BYTES = 128, NARROWEST_TILE = 16, WIDEST_TILE = 64 };
 /* TMA's limits. */
 enum { LARGEST_STRIDE = 8, LARGEST_COUNT = 1 << 30 };
 static const int64_t corner_limits[] = {0, 32768, 128, 16};
@@ -15,14 +15,15 @@ int bz_gemm_depth(const bz_gemm_shape *s) {
 }
 
 bool bz_gemm_spreads_nan(const bz_gemm_shape *s) {
-    return s->parts > 1 ||
-           (bz_gemm_is_grouped(s) && (s->group_channels < s->channels || s->channels % bz_gemm_depth(s)));
+    return s->element > 1 &&
+           (s->parts > 1 || s->overreads ||
+            (bz_gemm_is_grouped(s) && (s->group_channels < s->channels || s->channels % bz_gemm_depth(s))));
 }
 
 static bool describe_product(const bz_problem *p, const int64_t *extents, bz_gemm_shape *s, bz_error *err) {
     if (!bz_blas_has_weights(p))
         return bz_decline(err, "its second operand is not one constant matrix");
-    if (!bz_blas_accepts(p, BZ_BLAS_BY_COLUMNS, err))
+    if (!bz_blas_can_read(p, BZ_BLAS_BY_COLUMNS, err))
         return false;
     bz_blas_product product = bz_blas_product_at(p, BZ_BLAS_BY_COLUMNS, extents);
     if (product.batch != 1 || product.a.transposed)
@@ -48,6 +49,7 @@ static void merge_row_of_taps(bz_gemm_shape *s) {
     if (s->x_strides[1] != s->channels || bz_gemm_is_grouped(s) || s->channels * s->element % WIDEST_STEP_BYTES == 0 ||
         s->dilations[0] != 1 || s->first[0] != 0 || reach > s->x_dims[1])
         return;
+    s->merged_taps = s->kernel[0];
     s->x_dims[0] = s->group_channels = s->channels *= s->kernel[0];
     s->x_dims[1] = s->sizes[0];
     s->x_strides[1] *= s->strides[0];
@@ -111,7 +113,7 @@ static bool describe_convolution(const bz_problem *p, const int64_t *extents, bz
     s->group_columns = s->columns / window->groups;
     if (s->columns == 0 || s->group_channels == 0)
         return bz_decline(err, "an operand is empty");
-    if (window->groups > 1 && s->group_channels * s->group_columns == 1)
+    if (window->groups > 1 && s->group_channels * s->group_columns == 1 && s->element > 1)
         return bz_decline(err, "it is depthwise");
     merge_groups(s);
     for (int i = 0; i <= last; i++) {
@@ -139,14 +141,19 @@ bool bz_gemm_describe(const bz_problem *p, const int64_t *extents, bz_gemm_shape
     bz_value anchor = p->anchor;
     if (!anchor || (anchor->op != BZ_OP_MATMUL && anchor->op != BZ_OP_CONV))
         return bz_decline(err, "it runs products and convolutions only");
-    if (anchor->type != BRAZE_FLOAT16 && anchor->type != BRAZE_BFLOAT16 && anchor->type != BRAZE_FLOAT32)
-        return bz_decline(err, "it takes float32, float16 and bfloat16, not %s", bz_dtype(anchor->type)->name);
-    *s = (bz_gemm_shape){.element = bz_dtype(anchor->type)->size, .taps = 1, .x_strides = {1}};
+    braze_dtype type = p->inputs[0].value->type;
+    bool has_codes = type == BRAZE_UINT8 && p->inputs[1].value->type == BRAZE_INT8;
+    if (type != BRAZE_FLOAT16 && type != BRAZE_BFLOAT16 && type != BRAZE_FLOAT32 && !has_codes)
+        return bz_decline(err, "it takes float32, float16, bfloat16 and uint8 by int8, not %s", bz_dtype(type)->name);
+    *s = (bz_gemm_shape){.element = bz_dtype(type)->size, .taps = 1, .x_strides = {1}, .merged_taps = 1};
+    s->result_element = bz_dtype(p->outputs[0].root->type)->size;
+    s->residual_element = p->epilogue.residual ? bz_dtype(p->inputs[p->epilogue.residual].value->type)->size : 0;
     s->parts = anchor->type == BRAZE_FLOAT32 && p->precision == BZ_FP32 ? 2 : 1;
     if (!(anchor->op == BZ_OP_MATMUL ? describe_product : describe_convolution)(p, extents, s, err))
         return false;
     int64_t vector = VECTOR_BYTES / s->element;
-    bool is_aligned = s->columns % vector == 0 && p->inputs[0].offset % vector == 0 && s->x_strides[1] > 0;
+    bool is_aligned =
+        s->columns % (has_codes ? 4 : vector) == 0 && p->inputs[0].offset % vector == 0 && s->x_strides[1] > 0;
     for (int i = 0; i <= s->spatial; i++)
         is_aligned &= s->x_strides[i + 1] % vector == 0;
     if (!is_aligned)

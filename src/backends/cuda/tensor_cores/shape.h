@@ -17,6 +17,9 @@ typedef struct bz_gemm_shape {
     int64_t x_dims[5], x_strides[5]; /* channels, the spatial axes, images */
     int64_t sizes[3], kernel[3], strides[3], dilations[3], first[3];
     int64_t group_channels, group_columns, merged_columns;
+    int64_t merged_taps; /* of the innermost axis, which pass for the channels of one tap; else 1 */
+    bool overreads;      /* the engine multiplies pixels past the window by zero weights; it sets this itself */
+    int result_element, residual_element; /* bytes; the latter is 0 without a residual */
 } bz_gemm_shape;
 
 static inline bool bz_gemm_is_grouped(const bz_gemm_shape *s) { return s->group_columns < s->columns; }

@@ -180,6 +180,7 @@ bz_device *bz_gpu_open(const bz_gpu_vendor *vendor, int index, bz_error *err) {
         return NULL;
     }
     gpu->process = bz_process_id();
+    gpu->device.multiplies_codes = bz_gpu_multiplies_codes(&gpu->properties);
     if (!enter(&gpu->device, err) || !(gpu->functions = bz_gpu_functions_create(err))) {
         close_device(&gpu->device);
         return NULL;

@@ -63,6 +63,7 @@ bz_device *bz_gpu_open_target(const bz_gpu_vendor *vendor, const char *target, c
     if (!gpu)
         return NULL;
     *gpu = (bz_gpu){{.calls = &device_calls, .location = {vendor->memory}}, vendor, properties};
+    gpu->device.multiplies_codes = bz_gpu_multiplies_codes(&properties);
     snprintf(gpu->properties.target, sizeof gpu->properties.target, "%s", target);
     snprintf(gpu->device.name, sizeof gpu->device.name, "%s", target);
     snprintf(gpu->device.description, sizeof gpu->device.description, "compiling only");

@@ -27,6 +27,8 @@ static bool describe(const bz_problem *p, bz_nest *nest, bz_error *err) {
 }
 
 static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
+    if (p->epilogue.rescaling)
+        return bz_decline(err, "it rescales in a step of its own");
     if (is_structured(p)) {
         bz_choices_add(choices, "", 0, "%s", structured[p->anchor->op].label);
         return true;
