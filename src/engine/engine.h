@@ -39,7 +39,13 @@ typedef struct bz_launch {
     int32_t *fault;                /* in shared memory; a kernel stores a bz_fault there */
     bz_overlap overlap;
     bool backwards; /* a hint: the last rows first, since the cache still has what the step before did last */
+    void *undo_log; /* NULL, or room for the kernel's `undo_entries` */
 } bz_launch;
+
+/* A scatter's undo log has an entry for each update: a uint32_t with the position of the element that it overwrites, or
+ * UINT32_MAX for none. Those elements' old values follow, from this offset. Where several entries name one element, the
+ * first has its oldest value. */
+static inline size_t bz_undo_values_at(size_t entries) { return (entries + 1) / 2 * 2 * sizeof(uint32_t); }
 
 /* The first member of an engine's own struct. A kernel serves all the contexts of a model, so it finds its stream, and
  * the vendor's handles behind that, in the launch. Their launches take turns, unless it is reentrant or has `copy`. */
@@ -61,6 +67,7 @@ typedef struct bz_kernel {
     /* Optional: a kernel for one context, which shares with this one all that launches leave alone. It is destroyed
      * first. Several threads may ask at once. */
     struct bz_kernel *(*copy)(const struct bz_kernel *kernel, bz_error *err);
+    size_t undo_entries; /* at the extents' bounds, if it can fill a launch's `undo_log`; else 0 */
 } bz_kernel;
 
 /* For `copy`: the `size` bytes of the engine's struct, followed by `extra` zeros, and destroyed by freeing just that.

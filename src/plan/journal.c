@@ -20,7 +20,45 @@ static bool keep(bz_journal *journal, piece p, bz_error *err) {
     return true;
 }
 
-void bz_journal_undo(bz_journal *journal) {
+/* Failures are rare, so the state is mended on the host. */
+static bool undo_scatter(const bz_logged_scatter *s, bz_stream *stream, bz_error *err) {
+    if (!s->entries)
+        return true;
+    const bz_device_calls *calls = stream->device->calls;
+    size_t size = s->element_bytes;
+    uint32_t *positions = bz_allocate(s->entries, sizeof *positions, err);
+    char *values = bz_allocate(s->entries, size, err), *state = bz_allocate(s->old_bytes, 1, err);
+    bool done = positions && values && state && bz_device_enter(stream->device, err) &&
+                calls->copy(stream, positions, s->positions, s->entries * sizeof *positions, BZ_DEVICE_TO_HOST, err) &&
+                calls->copy(stream, values, s->values, s->entries * size, BZ_DEVICE_TO_HOST, err) &&
+                calls->copy(stream, state, s->state, s->old_bytes, BZ_DEVICE_TO_HOST, err);
+    for (size_t i = s->entries; done && i-- > 0;)
+        if (positions[i] != UINT32_MAX && positions[i] < s->old_bytes / size)
+            memcpy(state + positions[i] * size, values + i * size, size);
+    done =
+        done && calls->copy(stream, s->state, state, s->old_bytes, BZ_HOST_TO_DEVICE, err) && calls->wait(stream, err);
+    bz_free(positions);
+    bz_free(values);
+    bz_free(state);
+    return done;
+}
+
+void bz_journal_forget(bz_journal *journal) {
+    journal->log.count = 0;
+    while (journal->scatters.count)
+        bz_value_release(journal->scatters.items[--journal->scatters.count].log);
+}
+
+void bz_journal_free(bz_journal *journal) {
+    bz_journal_forget(journal);
+    bz_free(journal->log.items);
+    bz_free(journal->scatters.items);
+}
+
+bool bz_journal_undo(bz_journal *journal, bz_stream *stream, bz_error *err) {
+    bool done = true;
+    for (size_t i = journal->scatters.count; done && i-- > 0;)
+        done = undo_scatter(&journal->scatters.items[i], stream, err);
     while (journal->log.count) {
         piece p;
         memcpy(&p, journal->log.items + journal->log.count - sizeof p, sizeof p);
@@ -28,6 +66,8 @@ void bz_journal_undo(bz_journal *journal) {
         for (size_t i = 0; i < p.count; i++)
             memcpy(p.at + i * p.stride, journal->log.items + journal->log.count + i * p.bytes, p.bytes);
     }
+    bz_journal_forget(journal);
+    return done;
 }
 
 bool bz_journal_keep(bz_journal *journal, void *state, size_t old_bytes, bz_error *err) {

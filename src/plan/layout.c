@@ -220,6 +220,24 @@ static bool save_overwritten(layout *l) {
     return true;
 }
 
+static void lay_out_undo_log(bz_plan *plan) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < plan->copies.count; i++)
+        if (plan->copies.items[i].writes_state)
+            return;
+    for (size_t i = 0; i < plan->steps.count; i++) {
+        bz_step *step = &plan->steps.items[i];
+        if (!step->writes_state)
+            continue;
+        size_t entries = step->kernel->undo_entries;
+        if (!entries)
+            return;
+        step->undo_log_at = bytes;
+        bytes += padded(bz_undo_values_at(entries) + entries * (size_t)bz_dtype_size(step->problem.anchor->type));
+    }
+    plan->undo_log_bytes = bytes;
+}
+
 bool bz_plan_lay_out(bz_plan *plan, bz_error *err) {
     layout l = {plan, bz_allocate(plan->graph->nodes.count, sizeof(root), err), .err = err};
     if (!l.roots)
@@ -234,6 +252,7 @@ bool bz_plan_lay_out(bz_plan *plan, bz_error *err) {
     for (size_t i = 0; done && i < plan->copies.count; i++)
         done = find_place(&l, plan->copies.items[i].view.root, false, &plan->copies.items[i].from);
     done = done && save_overwritten(&l);
+    lay_out_undo_log(plan);
     bz_free(l.gaps.items);
     bz_free(l.roots);
     return done;

@@ -60,7 +60,15 @@ typedef struct bz_bindings {
     /* May be NULL. Once state has been written that it does not keep, the run goes on to its end if it can: the watch
      * is no longer looked at, and a launch that fails is made once more. */
     bz_journal *journal;
+    void *undo_log; /* NULL, or bz_plan_undo_log_bytes of device memory */
 } bz_bindings;
+
+/* What the kernels need to note all that they overwrite of the state; 0 if some cannot. */
+size_t bz_plan_undo_log_bytes(const bz_plan *plan);
+/* After a whole run was enqueued with `log` as its undo log: tells the journal what that holds. `old_bytes` is as in
+ * bz_journal. */
+bool bz_plan_note_undo_log(const bz_plan *plan, const bz_bindings *bindings, const size_t *old_bytes, braze_value *log,
+                           bz_error *err);
 
 bool bz_plan_enqueue(bz_plan *plan, const bz_bindings *bindings, bz_error *err);
 /* Once the stream has been waited for: fails, naming the node, if a kernel met a fault. */

@@ -58,6 +58,7 @@ bool bz_plan_launch_step(bz_plan *plan, size_t index, const bz_bindings *binding
     bz_launch launch = bz_plan_address_step(plan, index, bindings);
     launch.overlap = plan->has_empty_steps ? BZ_ALONE : step->report.overlap; /* or a leader might be left out */
     launch.backwards = step->backwards;
+    launch.undo_log = bindings->undo_log && step->writes_state ? (char *)bindings->undo_log + step->undo_log_at : NULL;
     if (bound->takes_turns)
         bz_lock(&step->turn);
     bool done = bound->is_empty || bound->kernel->launch(bound->kernel, &launch, err);
@@ -91,6 +92,33 @@ static bool keep_overwritten(bz_plan *plan, size_t index, const bz_bindings *bin
                                                                 p->anchor->as.scatter.axis, &launch.inputs[1], err)
                                     : bz_journal_keep(bindings->journal, address(place, bindings), old_bytes, err)))
             return false;
+    }
+    return true;
+}
+
+size_t bz_plan_undo_log_bytes(const bz_plan *plan) { return plan->undo_log_bytes; }
+
+bool bz_plan_note_undo_log(const bz_plan *plan, const bz_bindings *bindings, const size_t *old_bytes, braze_value *log,
+                           bz_error *err) {
+    for (size_t index = 0; index < plan->steps.count; index++) {
+        const bz_step *step = &plan->steps.items[index];
+        const bz_bound_step *bound = &plan->bound[index];
+        if (!step->writes_state || bound->is_empty)
+            continue;
+        size_t output = step->places[step->problem.input_count].at;
+        if (!old_bytes[output])
+            continue;
+        const char *positions = (char *)bindings->undo_log + step->undo_log_at;
+        bz_logged_scatter scatter = {.state = bindings->outputs[output],
+                                     .old_bytes = old_bytes[output],
+                                     .element_bytes = (size_t)bz_dtype_size(bound->tensors[0].type),
+                                     .entries = (size_t)bz_tensor_count(&bound->tensors[2]),
+                                     .positions = positions,
+                                     .values = positions + bz_undo_values_at(step->kernel->undo_entries),
+                                     .log = log};
+        if (!bz_push(&bindings->journal->scatters, err, scatter))
+            return false;
+        bz_value_retain(log);
     }
     return true;
 }
@@ -138,6 +166,7 @@ static bool launch_all(bz_plan *plan, const bz_bindings *bindings, bz_error *err
 static bz_hash hash_bindings(const bz_plan *plan, const bz_bindings *bindings) {
     const bz_graph *g = plan->graph;
     bz_hash hash = {(uintptr_t)bindings->arena, plan->has_empty_steps};
+    hash = bindings->undo_log ? bz_hash_word(hash, (uintptr_t)bindings->undo_log) : hash;
     hash = bz_hash_bytes(hash, bindings->inputs, g->inputs.count * sizeof(void *));
     hash = bz_hash_bytes(hash, bindings->outputs, g->outputs.count * sizeof(void *));
     for (int i = 0; i < g->variables.count; i++)

@@ -22,7 +22,7 @@ typedef struct bz_step {
     bz_kernel *kernel;
     bz_step_report report;
     bz_place *places; /* of the inputs, then the outputs */
-    size_t workspace_at;
+    size_t workspace_at, undo_log_at;
     bool backwards;
     bool writes_state;      /* over its old value */
     bool is_done_by_others; /* a concat whose parts are written in place */
@@ -62,7 +62,7 @@ struct bz_plan {
     BZ_LIST(bz_final_copy) copies;
     bz_view *outputs;  /* dense views of the graph's outputs */
     bz_table failures; /* why an engine could not build a problem that it proposed for */
-    size_t arena_bytes;
+    size_t arena_bytes, undo_log_bytes;
 
     /* An instance has its own of these, `env` and `memory`. */
     bool is_instance;

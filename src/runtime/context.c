@@ -76,7 +76,7 @@ void bz_context_destroy(braze_context *context) {
     bz_free(context->inputs);
     bz_free(context->is_state);
     bz_free(context->first_values.items);
-    bz_free(context->journal.log.items);
+    bz_journal_free(&context->journal);
     bz_free(context->slots);
     bz_free(context->filled.items);
     bz_free(context->trail.items);

@@ -82,18 +82,18 @@ static bool bind_output(braze_context *context, bz_program *program, size_t inde
     bz_value v = g->outputs.items[index];
     bz_tensor like = bz_shape_tensor(&v->shape, extents, v->type, NULL);
     const bz_state_output *state = program->shared->states ? &program->shared->states[index] : NULL;
-    bool extends = state && state->input >= 0;
-    braze_value *target = context->targets.count && !(state && program->shared->aliases[index])
-                              ? bz_direct_target(context, &program->shared->segment, index, &like)
-                              : NULL;
+    const bz_alias *alias = state ? program->shared->aliases[index] : NULL;
+    bool extends = alias && state->input >= 0;
+    braze_value *target =
+        context->targets.count && !alias ? bz_direct_target(context, &program->shared->segment, index, &like) : NULL;
     braze_value *value = program->held[g->inputs.count + index] =
         target    ? bz_value_retain(target)
-        : extends ? bz_extend_state(context, program->shared->aliases[index], &like, err)
+        : extends ? bz_extend_state(context, alias, &like, err)
                   : bz_buffers_take(context->buffers, &like, bound_bytes(g, v), err);
     if (value && state)
         value->logical = state->logical;
     if (extends && value) {
-        const bz_tensor *old = &context->slots[program->shared->aliases[index]->input_id]->tensor;
+        const bz_tensor *old = &context->slots[alias->input_id]->tensor;
         program->old_bytes[index] = value->tensor.data == old->data ? bz_tensor_bytes(old) : 0;
         program->held[state->input] = bz_value_retain(value);
     }
@@ -116,11 +116,22 @@ static bool launch(braze_context *context, const bz_program *program, const int6
     journal->old_bytes = bz_device_is_host(context->model->device) ? program->old_bytes : NULL;
     journal->has_written = false;
     bool is_final = !journal->old_bytes && overwrites_state(program);
-    bz_bindings bindings = {
-        extents,        program->addresses, program->addresses + bz_plan_graph(program->plan)->inputs.count,
-        context->arena, &context->watch,    .journal = journal->old_bytes || is_final ? journal : NULL};
-    bool done = (context->is_profiling ? bz_plan_profile : bz_plan_enqueue)(program->plan, &bindings, err);
-    context->overwrote_state |= is_final && journal->has_written;
+    size_t log_bytes = is_final ? bz_plan_undo_log_bytes(program->plan) : 0;
+    bz_tensor like = bz_tensor_dense(BRAZE_UINT8, 1, (int64_t[]){(int64_t)log_bytes}, NULL);
+    braze_value *log = log_bytes ? bz_buffers_take(context->buffers, &like, 0, err) : NULL;
+    if (log_bytes && !log)
+        return false;
+    bz_bindings bindings = {extents,
+                            program->addresses,
+                            program->addresses + bz_plan_graph(program->plan)->inputs.count,
+                            context->arena,
+                            &context->watch,
+                            .journal = journal->old_bytes || is_final ? journal : NULL,
+                            .undo_log = log ? log->tensor.data : NULL};
+    bool done = (context->is_profiling ? bz_plan_profile : bz_plan_enqueue)(program->plan, &bindings, err) &&
+                (!log || bz_plan_note_undo_log(program->plan, &bindings, program->old_bytes, log, err));
+    context->overwrote_state |= is_final && journal->has_written && !(done && log);
+    bz_value_release(log);
     return done;
 }
 

@@ -120,10 +120,11 @@ void bz_end_state(braze_context *context, bool done) {
     if (!context->model->aliases.count)
         return;
     if (!done) {
-        bz_journal_undo(&context->journal);
+        bz_error ignored;
+        bool is_undone = bz_journal_undo(&context->journal, context->stream, &ignored);
         while (context->first_values.count)
             replace_input(context, context->first_values.items[--context->first_values.count], NULL);
-        if (context->overwrote_state)
+        if (context->overwrote_state || !is_undone)
             context->standing = BZ_STATE_LOST;
         return;
     }

@@ -69,16 +69,35 @@ def test_a_failed_run_leaves_the_state_as_it_was(write, how):
 ON_A_GPU = """
 import braze, pytest, numpy as np
 from test_interruptions import WRITES, cached, turn
-model = braze.load(cached(WRITES["rows"]), device="gpu", state={"cache": "next"})
-first = model.run(turn(1))["seen"]
-model.run(turn(2))
-with pytest.raises(braze.Error, match="out of range"):
-    model.run(turn(9, at=4))
-with pytest.raises(braze.Error, match="reset the state"):
-    model.run(turn(3))
-model.reset()
-np.testing.assert_array_equal(model.run(turn(1))["seen"], first)
+for write in WRITES.values():
+    model = braze.load(cached(write), device="gpu", state={"cache": "next"})
+    unharmed = braze.load(cached(write), device="cpu", state={"cache": "next"})
+    for number in range(1, 9):  # the later runs are replays
+        np.testing.assert_array_equal(model.run(turn(number))["seen"], unharmed.run(turn(number))["seen"])
+        with pytest.raises(braze.Error, match="out of range"):
+            model.run(turn(50 + number, at=4))
 """
+
+# Each size and kind has a kernel of its own. Indices repeat, and in every other failure one of them is the fault.
+MANY_UPDATES = '''
+import braze, graphs, pytest, numpy as np
+random = np.random.default_rng(0)
+for kind, count, width, reduction in [("float", 40, 3, "none"), ("float16", 40, 3, "add"), ("float", 300, 3, "add"),
+                                      ("int64", 300, 3, "none"), ("float16", 300, 1, "none")]:
+    write = f'ScatterElements<reduction = "{reduction}">' if width > 1 else "ScatterND"
+    source = graphs.model(f"""({kind}[700, 3] cache, int64[{count}, {width}] places, {kind}[{count}, 3] new, int64 at)
+        => ({kind}[700, 3] next, y, seen) {{
+        next = {write}(cache, places, new)  seen = Neg(next)  y = Gather(seen, at) }}""")
+    model, unharmed = (braze.load(source, device=device, state={"cache": "next"}) for device in ("gpu", "cpu"))
+    for number in range(6):
+        new = random.integers(1, 9, (count, 3)).astype({"float": "f4"}.get(kind, kind))
+        inputs = {"places": random.integers(-60, 60, (count, width)), "new": new, "at": np.array(0)}
+        np.testing.assert_array_equal(model.run(inputs)["seen"], unharmed.run(inputs)["seen"])
+        inputs |= {"places": random.integers(-60, 60, (count, width)), "at": np.array(number % 2 * 700)}
+        inputs["places"][7] = 700 - number % 2
+        with pytest.raises(braze.Error, match="out of range"):
+            model.run(inputs)
+'''
 
 
 def run_script(script, root, env=None):
@@ -89,8 +108,9 @@ def run_script(script, root, env=None):
     assert result.returncode == 0, result.stderr
 
 
-def test_a_gpu_refuses_a_state_that_a_failed_run_wrote(root, only):
-    run_script(ON_A_GPU, root, only("cuda"))
+@pytest.mark.parametrize("script", [ON_A_GPU, MANY_UPDATES], ids=["one row", "many updates"])
+def test_a_gpu_takes_back_what_a_failed_run_wrote(script, root, only, device):
+    run_script(script, root, only("cuda") if device == "cpu" else None)
 
 
 def long_chain(length, width):
@@ -149,7 +169,7 @@ def test_every_lock_is_one_that_a_fork_knows(root):
     texts = {str(path.relative_to(root / "src")): path.read_text() for path in root.glob("src/**/*.c")}
     plain = {name for name, text in texts.items() if re.search(r"(pthread_mutex_lock|bz_mutex_acquire)\(", text)}
     unknown = {name for name in plain if "BZ_FREE_IN_CHILDREN" not in texts[name]}
-    assert unknown == {"os/linux/mutex.c", "os/posix/lock.c", "backends/gpu/codegen/function.c"}
+    assert unknown == {"os/linux/mutex.c", "os/posix/lock.c", "backends/gpu/device/function.c"}
 
 
 FORKING_WITH_STATE = """

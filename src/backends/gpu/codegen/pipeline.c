@@ -10,7 +10,7 @@
 
 extern const char bz_text_of_codegen_skeletons[];
 
-enum { EXTRA_PARAMETERS = 5 };
+enum { EXTRA_PARAMETERS = 6 };
 
 typedef struct generated_kernel {
     bz_kernel base;
@@ -31,8 +31,8 @@ static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
         *argument++ = i == 1 && k->packed ? (void *)&k->packed : (void *)&l->inputs[i].data;
     for (int i = 0; i < k->output_count; i++)
         *argument++ = (void *)&l->outputs[i].data;
-    void *extras[EXTRA_PARAMETERS] = {(void *)&l->workspace, (void *)&l->device_extents, (void *)&l->fault, &turn,
-                                      &backwards};
+    void *extras[EXTRA_PARAMETERS] = {
+        (void *)&l->workspace, (void *)&l->device_extents, (void *)&l->fault, &turn, &backwards, (void *)&l->undo_log};
     memcpy((void *)argument, (void *)extras, sizeof(extras));
     for (int s = 0; s < k->stage_count; s++) {
         const bz_stage *stage = &k->stages[s];
@@ -90,6 +90,7 @@ static void print_kernel(bz_text *out, const bz_problem *p, const char *text) {
     for (int k = 0; k < p->output_count; k++)
         bz_print(out, "%s *out%d, ", bz_say_stored_type(p->outputs[k].value->type).text, k);
     bz_print(out, "bz_u8 *workspace, const bz_i64 *extents, bz_i32 *fault, bz_i64 turn, bz_i64 backwards");
+    bz_print(out, "%s", p->anchor && p->anchor->op == BZ_OP_SCATTER ? ", bz_u8 *undo_log" : "");
     bz_print(out, "%s", at + strlen(mark));
 }
 
@@ -132,6 +133,7 @@ bz_kernel *bz_pipeline_finish(bz_pipeline *pipeline) {
     if (!k)
         return NULL;
     k->base = (bz_kernel){launch, finish, destroy, pipeline->workspace, pipeline->packed ? 1U << 1 : 0, true};
+    k->base.undo_entries = pipeline->undo_entries;
     k->base.reverses = pipeline->reverses;
     k->device = pipeline->env->device;
     k->pool = pipeline->env->pool;

@@ -2,7 +2,8 @@
  *
  * A stage's text defines `BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS)`, in the dialect of fusion/source.h. The parameters
  * are the problem's operands `in0`, .., `out0`, .., then `workspace`, `extents`, `fault`, and the bz_i64 `turn` and
- * `backwards`. The text begins with INDEX_TYPES, and runs READ_EXTENTS after BZ_AWAIT_PREVIOUS(). */
+ * `backwards`. A scatter's end with `undo_log`. The text begins with INDEX_TYPES, and runs READ_EXTENTS after
+ * BZ_AWAIT_PREVIOUS(). */
 #ifndef BZ_BACKENDS_GPU_CODEGEN_PIPELINE_H
 #define BZ_BACKENDS_GPU_CODEGEN_PIPELINE_H
 
@@ -33,7 +34,7 @@ typedef struct bz_pipeline {
     bool varies;          /* the text names extents */
     bool reverses;        /* some stage heeds `backwards` */
     double largest_index; /* starts as that of the operands */
-    size_t workspace;
+    size_t workspace, undo_entries;
     bz_text macros, ends;
     bz_stage stages[BZ_MAX_STAGES];
     bz_gpu_function *functions[BZ_MAX_STAGES];

@@ -114,6 +114,17 @@ static void add_atomic_scatter(bz_pipeline *pipeline, int64_t elements) {
                     bz_text_of_fuser_scatter_atomic);
 }
 
+/* NOTE_OLD(entry, at) and NOTE_NOTHING(entry) fill the undo log, if the launch has one. */
+static void define_undo_log(bz_pipeline *pipeline, int64_t elements) {
+    bz_value node = pipeline->problem->anchor;
+    size_t entries = (size_t)bz_shape_bound(pipeline->graph, &node->inputs[2]->shape);
+    pipeline->undo_entries = elements < UINT32_MAX ? entries : 0;
+    bz_define(pipeline, "NOTE_NOTHING(entry)", "%s", "if (undo_log) ((bz_u32 *)undo_log)[entry] = ~0u");
+    bz_define(pipeline, "NOTE_OLD(entry, at)",
+              "if (undo_log) ((bz_u32 *)undo_log)[entry] = (bz_u32)(at), ((%s *)(undo_log + %zu))[entry] = out0[at]",
+              bz_say_stored_type(node->type).text, bz_undo_values_at(entries));
+}
+
 /* In the ordered kernel every thread reads all of a line's indices, which is slow when they are many. */
 void bz_add_scatter(bz_pipeline *pipeline) {
     enum { FEW_UPDATES = 256 };
@@ -124,6 +135,7 @@ void bz_add_scatter(bz_pipeline *pipeline) {
     int64_t elements = bz_define_count(pipeline, "ELEMENTS", &node->shape, ~0U);
     int64_t size = bz_define_count(pipeline, "SIZE", &node->shape, 1U << axis);
     bz_define_offset(pipeline, "DATA_OFFSET", &p->inputs[0], &node->shape, ~0U);
+    define_undo_log(pipeline, elements);
     bz_define(pipeline, "COMBINE(a, b)", "%s",
               kind == BZ_REDUCE_LAST ? "(b)" : bz_say_combination(kind, node->type, "a", "b").text);
     if (bz_dim_bound(p->graph, bz_size(node->inputs[2], axis)) <= FEW_UPDATES ||

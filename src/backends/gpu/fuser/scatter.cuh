@@ -26,6 +26,7 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
             if (first + k < UPDATES && index < SIZE && index % OWNERS == owner) {
                 const bz_index at = RESULT_LINE(line) + index * RESULT_STEP;
                 const HELD update = READ2(UPDATE_LINE(line) + (first + k) * UPDATE_STEP);
+                NOTE_OLD((first + k) * LINES + line, at);
                 TARGET[at] = TARGET_ENCODE(COMBINE(TARGET_DECODE(TARGET[at]), update));
             }
         }

@@ -20,7 +20,9 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
         const bz_index index = (bz_index)bz_index_i64(READ1(INDEX_OFFSET(id)), SIZE, fault);
         if (index >= SIZE)
             return;
-        WORD *word = words + RESULT_LINE(id) + index * RESULT_STEP;
+        const bz_index at = RESULT_LINE(id) + index * RESULT_STEP;
+        NOTE_OLD(id, at);
+        WORD *word = words + at;
         const HELD update = READ2(UPDATE_OFFSET(id));
 #if ADDS_FLOATS
         atomicAdd((HELD *)word, update);

@@ -17,6 +17,10 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
         for (bz_u32 seen = 0, found; seen < number && (found = atomicCAS(word, seen, number)) != seen;)
             seen = found;
     } else if (*word == number) {
-        out0[RESULT_LINE(id) + index * RESULT_STEP] = in2[(bz_offset)UPDATE_OFFSET(id)];
+        const bz_index at = RESULT_LINE(id) + index * RESULT_STEP;
+        NOTE_OLD(id, at);
+        out0[at] = in2[(bz_offset)UPDATE_OFFSET(id)];
+    } else {
+        NOTE_NOTHING(id);
     }
 }
