@@ -5,15 +5,12 @@
 
 static bz_value transposed(bz_graph *g, bz_value x) { return bz_move_axis(g, x, -1, -2); }
 
-/* Whether one matrix `b` serves all the rows of `a`, and their number is a dimension that the algebra can express. */
-static bool shares_one_matrix(bz_graph *g, bz_value a, bz_value b) {
-    int extents = 0;
-    for (int axis = 0; axis < a->shape.rank - 1; axis++) {
-        if (axis < b->shape.rank - 2 && !bz_dim_is(b->shape.dims[axis], 1))
+/* Whether one matrix `b` serves all the rows of `a`. */
+static bool shares_one_matrix(bz_value b) {
+    for (int axis = 0; axis < b->shape.rank - 2; axis++)
+        if (!bz_dim_is(b->shape.dims[axis], 1))
             return false;
-        extents += bz_dim_varies(g, a->shape.dims[axis]);
-    }
-    return extents < 2;
+    return true;
 }
 
 static bz_value as_matrix(bz_graph *g, bz_value x) {
@@ -24,7 +21,7 @@ bz_value bz_matmul_gradient(bz_graph *g, bz_value y, bz_value dy, int which) {
     bz_value a = y->inputs[0], b = y->inputs[1];
     if (which == 0)
         return bz_matmul(g, dy, transposed(g, b));
-    if (shares_one_matrix(g, a, b)) /* one long product, rather than a matrix for each batch and their sum */
+    if (shares_one_matrix(b)) /* one long product, rather than a matrix for each batch and their sum */
         return bz_reshape(g, bz_matmul(g, transposed(g, as_matrix(g, a)), as_matrix(g, dy)), b->shape);
     return bz_matmul(g, transposed(g, a), dy);
 }

@@ -75,7 +75,7 @@ static bz_dim batch_dim(bz_attempt *a, int id, int64_t given) {
         !(a->source->is_caffe2 && is_read_as_weight(s->scope.graph, id))) {
         const bz_declared *declared = &s->scope.model->values[id].declared;
         if (!v->count) {
-            *v = (bz_variables){1, {example}, {1}, {BZ_LARGEST_BATCH}};
+            *v = (bz_variables){1, {example}, {1}, {BZ_LARGEST_BATCH}, .derives_none = true};
             a->batch = given;
             s->batch_name = declared->rank > 0 && declared->dim_names[0] ? declared->dim_names[0] : s->batch_name;
         }

@@ -46,14 +46,14 @@ bz_hash bz_problem_key(const bz_problem *p) {
     return key;
 }
 
-static unsigned variable_bit(bz_dim d) { return d.scale ? 1U << d.variable : 0; }
+static unsigned sources_of(const bz_graph *g, bz_dim d) { return bz_dim_sources(g, bz_dim_simplify(g, d)); }
 
-static unsigned variables_in_node(bz_value v) {
-    unsigned variables = v->op == BZ_OP_EXTENT ? variable_bit(v->as.extent) : 0;
+static unsigned variables_in_node(const bz_graph *g, bz_value v) {
+    unsigned variables = v->op == BZ_OP_EXTENT ? sources_of(g, v->as.extent) : 0;
     for (int axis = 0; axis < v->shape.rank; axis++) {
-        variables |= variable_bit(v->shape.dims[axis]);
+        variables |= sources_of(g, v->shape.dims[axis]);
         if (v->op == BZ_OP_SLICE || v->op == BZ_OP_PAD)
-            variables |= variable_bit(v->op == BZ_OP_SLICE ? v->as.slice.starts[axis] : v->as.before[axis]);
+            variables |= sources_of(g, v->op == BZ_OP_SLICE ? v->as.slice.starts[axis] : v->as.before[axis]);
     }
     return variables;
 }
@@ -61,17 +61,14 @@ static unsigned variables_in_node(bz_value v) {
 unsigned bz_problem_variables(const bz_problem *p) {
     unsigned variables = 0;
     for (int i = 0; i < p->node_count; i++)
-        variables |= variables_in_node(p->nodes[i]);
+        variables |= variables_in_node(p->graph, p->nodes[i]);
     for (int i = 0; i < p->input_count; i++)
         for (int axis = 0; axis < p->inputs[i].value->shape.rank; axis++) {
             const bz_stride *stride = &p->inputs[i].strides[axis];
-            variables |= variable_bit(p->inputs[i].value->shape.dims[axis]);
+            variables |= sources_of(p->graph, p->inputs[i].value->shape.dims[axis]);
             for (int term = 0; term < stride->term_count; term++)
-                variables |= variable_bit(stride->terms[term]);
+                variables |= sources_of(p->graph, stride->terms[term]);
         }
-    for (int i = 0; i < p->graph->variables.count; i++)
-        if (!bz_dim_varies(p->graph, (bz_dim){0, 1, i}))
-            variables &= ~(1U << i);
     return variables;
 }
 

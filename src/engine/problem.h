@@ -59,7 +59,7 @@ bz_hash bz_problem_key(const bz_problem *p);
 static inline bz_tensor bz_problem_example(const bz_problem *p, const bz_view *operand) {
     return bz_view_tensor(operand, p->graph->variables.example, NULL);
 }
-unsigned bz_problem_variables(const bz_problem *p); /* a bit for each that it depends on and that still varies */
+unsigned bz_problem_variables(const bz_problem *p); /* the bz_dim_sources of all in it that still varies */
 bool bz_problem_varies(const bz_problem *p);
 /* Makes numbers of all its extents, for an engine that needs them. Do so in `build`, not in `propose`. */
 void bz_problem_fix(const bz_problem *p);

@@ -113,10 +113,10 @@ static void merge_axes(bz_emitter *d, const bool *live) {
     for (int axis = 0; axis + 1 < nest->axis_count; axis++) {
         bz_stride product = bz_stride_of_axes(d->graph, &BZ_DIMS(nest->sizes[axis], nest->sizes[axis + 1]), ~0U);
         bz_dim size;
-        bool merges = axis + 1 != nest->outer_count && bz_stride_to_dim(&product, &size);
+        bool merges = axis + 1 != nest->outer_count;
         for (size_t at = 0; merges && at < d->list.count; at++)
             merges = !live[at] || runs_on(d, &d->list.items[at], axis);
-        if (merges) {
+        if (merges && bz_stride_to_dim(d->graph, &product, &size)) {
             nest->sizes[axis] = bz_dim_of(1);
             nest->sizes[axis + 1] = size;
         }

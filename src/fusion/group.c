@@ -182,7 +182,11 @@ static bool keeps_order(const former *f, bz_value node) {
             return false;
         previous = node->as.order[d];
     }
-    return node->op == BZ_OP_TRANSPOSE || node->op == BZ_OP_RESHAPE;
+    if (node->op != BZ_OP_RESHAPE)
+        return node->op == BZ_OP_TRANSPOSE;
+    /* A nest tells rows from elements by how their counts are written, and a guard may have left those unlike. */
+    bz_stride from = bz_element_count(f->graph, &node->inputs[0]->shape), to = bz_element_count(f->graph, &node->shape);
+    return bz_stride_same(&from, &to);
 }
 
 static unsigned repeated_axes(const former *f, bz_value input, bz_value node) {

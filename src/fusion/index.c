@@ -141,8 +141,8 @@ static void ask_for_split(bz_emitter *d, int index, const bz_stride *divisor) {
         int axis = d->list.items[term->value].as.axis;
         bz_stride size = bz_stride_times(d->graph, bz_stride_of(1), d->nest->sizes[axis]), inner, outer;
         if (bz_stride_divide(*divisor, &term->stride, &inner) && bz_stride_divide(size, &inner, &outer) &&
-            !bz_stride_is(&inner, 1) && !bz_stride_is(&outer, 1) && bz_stride_to_dim(&inner, &d->split_size) &&
-            bz_stride_to_dim(&outer, &d->split_rest))
+            !bz_stride_is(&inner, 1) && !bz_stride_is(&outer, 1) &&
+            bz_stride_to_dim(d->graph, &inner, &d->split_size) && bz_stride_to_dim(d->graph, &outer, &d->split_rest))
             d->split_axis = axis;
     }
 }

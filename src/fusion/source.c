@@ -158,6 +158,6 @@ bz_phrase bz_say_index_types(double largest) {
 
 void bz_print_extents(bz_text *out, const bz_graph *g) {
     for (int v = 0; v < g->variables.count; v++)
-        if (g->variables.lowest[v] != g->variables.highest[v])
+        if (bz_dim_same(bz_dim_simplify(g, (bz_dim){0, 1, v}), (bz_dim){0, 1, v}))
             bz_print(out, "const bz_index e%d = (bz_index)extents[%d]; ", v, v);
 }

@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+enum { SPARE_VARIABLES = 8 };
+
 static int compare_dims(bz_dim a, bz_dim b) {
     if (a.variable != b.variable)
         return a.variable < b.variable ? -1 : 1;
@@ -47,10 +49,13 @@ bool bz_stride_divide(bz_stride a, const bz_stride *b, bz_stride *quotient) {
     return matched == b->term_count;
 }
 
-bool bz_stride_to_dim(const bz_stride *s, bz_dim *d) {
-    *d = s->term_count ? s->terms[0] : bz_dim_of(1);
-    return s->term_count <= 1 && !__builtin_mul_overflow(d->constant, s->factor, &d->constant) &&
-           !__builtin_mul_overflow(d->scale, s->factor, &d->scale);
+bool bz_stride_to_dim(bz_graph *g, const bz_stride *s, bz_dim *d) {
+    bool has_room = s->term_count <= 1 || (!g->variables.derives_none &&
+                                           g->variables.count + s->term_count <= BZ_MAX_VARIABLES - SPARE_VARIABLES);
+    if (!has_room || (s->term_count && bz_stride_bound(g, s) > INT32_MAX))
+        return false;
+    *d = bz_stride_dim(g, s);
+    return true;
 }
 
 double bz_stride_bound(const bz_graph *g, const bz_stride *s) {

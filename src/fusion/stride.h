@@ -15,8 +15,8 @@ bz_stride bz_stride_of_axes(bz_graph *g, const bz_shape *shape, unsigned axes);
 int bz_stride_compare(const bz_stride *a, const bz_stride *b);
 /* False unless the quotient is exact at all extents. */
 bool bz_stride_divide(bz_stride a, const bz_stride *b, bz_stride *quotient);
-/* False if no dimension can express it. */
-bool bz_stride_to_dim(const bz_stride *s, bz_dim *d);
+/* False if a dimension could express it only by making numbers of extents. */
+bool bz_stride_to_dim(bz_graph *g, const bz_stride *s, bz_dim *d);
 /* The largest magnitude that it can have. */
 double bz_stride_bound(const bz_graph *g, const bz_stride *s);
 bz_hash bz_stride_hash(bz_hash seed, const bz_stride *s);

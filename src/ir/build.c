@@ -67,7 +67,7 @@ bz_value bz_extent(bz_graph *g, bz_dim d) {
     if (!bz_dim_varies(g, d))
         return bz_integer(g, BRAZE_INT64, bz_dim_example(g, d));
     bz_parameters p = bz_no_parameters();
-    p.extent = d;
+    p.extent = bz_dim_simplify(g, d);
     return bz_make_node(g, BZ_OP_EXTENT, BRAZE_INT64, (bz_shape){0}, 0, NULL, &p);
 }
 

@@ -30,9 +30,10 @@ bz_value bz_pad(bz_graph *g, bz_value x, const bz_dim *before, const bz_dim *aft
     for (int axis = 0; axis < shape.rank; axis++) {
         bz_dim size = shape.dims[axis];
         shape.dims[axis] = bz_dim_add(g, bz_dim_add(g, size, before[axis]), after[axis]);
-        p.before[axis] = bz_dim_max(g, before[axis], zero);
+        p.before[axis] = bz_dim_less(g, before[axis], zero) ? zero : bz_dim_simplify(g, before[axis]);
         bz_dim start = bz_dim_sub(g, p.before[axis], before[axis]);
-        bz_dim end = bz_dim_add(g, size, bz_dim_min(g, after[axis], zero));
+        bool cuts = bz_dim_bound(g, after[axis]) <= 0 || bz_dim_less(g, after[axis], zero);
+        bz_dim end = cuts ? bz_dim_add(g, size, after[axis]) : size;
         if (!bz_dim_is(start, 0) || !bz_dim_same(end, size))
             x = bz_slice(g, x, axis, start, bz_dim_max(g, bz_dim_sub(g, end, start), zero), 1);
     }

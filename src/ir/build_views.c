@@ -2,49 +2,25 @@
 #include "ir/node.h"
 #include "ir/view.h"
 
-/* The product of all dimensions but `skipped`. */
-static bz_stride element_count(bz_graph *g, const bz_shape *shape, int skipped) {
-    bz_stride count = {.factor = 1};
-    for (int axis = 0; axis < shape->rank; axis++)
-        if (axis != skipped)
-            count = bz_stride_times(g, count, shape->dims[axis]);
-    return count;
-}
-
-/* Removes the extents that both products have, so that what is left fits the algebra of dimensions more often. */
-static void cancel(bz_stride *a, bz_stride *b) {
-    for (int i = a->term_count - 1; i >= 0; i--)
-        for (int j = 0; j < b->term_count; j++)
-            if (bz_dim_same(a->terms[i], b->terms[j])) {
-                a->terms[i] = a->terms[--a->term_count];
-                b->terms[j] = b->terms[--b->term_count];
-                break;
-            }
-}
-
-static bz_dim multiplied_out(bz_graph *g, const bz_stride *product) {
-    bz_dim d = bz_dim_of(product->factor);
-    for (int i = 0; i < product->term_count; i++)
-        d = bz_dim_mul(g, d, product->terms[i]);
-    return d;
-}
-
 bz_dim bz_missing_dim(bz_graph *g, const bz_shape *whole, const bz_shape *shape, int axis) {
     bz_shape rest = *shape;
     rest.dims[axis] = bz_dim_of(1);
     if (!bz_settle_shape(g, &rest))
         return bz_dim_of(1);
-    bz_stride all = element_count(g, whole, -1), part = element_count(g, &rest, axis);
-    cancel(&all, &part);
-    bz_dim dividend = multiplied_out(g, &all);
-    return bz_dim_div(g, dividend, multiplied_out(g, &part));
+    bz_stride all = bz_element_count(g, whole), part = bz_element_count(g, &rest);
+    bz_stride_cancel(&all, &part);
+    bz_dim dividend = bz_stride_dim(g, &all);
+    return bz_dim_div(g, dividend, bz_stride_dim(g, &part));
 }
 
 static bool have_equal_counts(bz_graph *g, const bz_shape *a, const bz_shape *b) {
-    bz_stride left = element_count(g, a, -1), right = element_count(g, b, -1);
+    bz_stride left = bz_element_count(g, a), right = bz_element_count(g, b);
     if (bz_stride_at(&left, g->variables.example) != 0)
-        cancel(&left, &right);
-    return bz_stride_same(&left, &right) || bz_dim_equal(g, multiplied_out(g, &left), multiplied_out(g, &right));
+        bz_stride_cancel(&left, &right);
+    if (bz_stride_same(&left, &right))
+        return true;
+    bz_dim count = bz_stride_dim(g, &left);
+    return bz_dim_equal(g, count, bz_stride_dim(g, &right));
 }
 
 static bool is_one_element(const bz_shape *shape) {

@@ -163,7 +163,7 @@ typedef struct bz_node {
     bz_parameters as;
     const void *data;
     bz_dependence dependence;
-    unsigned variables; /* a bit for each variable in its shape, or in that of anything it is made from */
+    unsigned variables; /* the bz_dim_sources of its shape, and of that of anything it is made from */
     int id;             /* position in the graph */
     bz_hash hash;       /* of how it is computed; for a constant, the same in every graph of one model */
     const char *origin; /* the source node's name, for people */

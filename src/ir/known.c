@@ -1,6 +1,7 @@
 /* The elements of values that need no data: as numbers, or as dimensions so that shape arithmetic keeps its extents. */
 #include "ir/evaluate.h"
 #include "ir/growth.h"
+#include "ir/known_reals.h"
 #include "ir/node.h"
 
 enum { MOST_SYMBOLS = 256, DEEPEST = 200, MOST_INPUTS = 16 };
@@ -19,6 +20,7 @@ bool bz_known_tensor(bz_graph *g, bz_value v, bz_tensor *tensor) {
            bz_evaluate(g, g->variables.example, NULL, 1, &v, tensor, &g->arena, &g->error);
 }
 
+/* Each is a bz_symbol, which for floats is no dimension. */
 static const bz_dim *symbols_of(bz_graph *g, bz_value v, int depth);
 
 static const bz_dim *numbers_of(bz_graph *g, bz_value v) {
@@ -28,7 +30,8 @@ static const bz_dim *numbers_of(bz_graph *g, bz_value v) {
     int64_t count = bz_tensor_count(&tensor);
     bz_dim *dims = bz_graph_allocate(g, (size_t)count, sizeof *dims);
     for (int64_t i = 0; dims && i < count; i++)
-        dims[i] = bz_dim_of(bz_tensor_integer(&tensor, i));
+        dims[i] = bz_is_float(v->type) ? bz_real_symbol(g, bz_tensor_real(&tensor, i)).integer
+                                       : bz_dim_of(bz_tensor_integer(&tensor, i));
     return dims;
 }
 
@@ -67,9 +70,22 @@ static bz_dim map_numbers(bz_graph *g, bz_value v, const bz_dim *x) {
     return bz_dim_of(result.integer);
 }
 
+/* DIV and REM round the quotient toward zero, and MOD rounds it down. */
+static bz_dim divide_symbols(bz_graph *g, bz_value v, const bz_dim *x) {
+    bz_dim zero = bz_dim_of(0);
+    if (!bz_dim_less(g, zero, x[1]))
+        return map_numbers(g, v, x);
+    bz_dim quotient = v->as.function != BZ_MOD && bz_dim_less(g, x[0], zero)
+                          ? bz_dim_sub(g, zero, bz_dim_div(g, bz_dim_sub(g, zero, x[0]), x[1]))
+                          : bz_dim_div(g, x[0], x[1]);
+    return v->as.function == BZ_DIV ? quotient : bz_dim_sub(g, x[0], bz_dim_mul(g, quotient, x[1]));
+}
+
 static bz_dim map_symbols(bz_graph *g, bz_value v, const bz_dim *x) {
     bz_dim zero = bz_dim_of(0);
     braze_dtype from = v->inputs[v->input_count - 1]->type;
+    if (bz_is_float(from) || bz_is_float(v->type) || bz_is_float(v->inputs[0]->type))
+        return bz_map_real_symbols(g, v, (bz_symbol[]){{x[0]}, {x[1]}, {x[2]}}).integer;
     if ((!x[0].scale && !x[1].scale && !x[2].scale) || (from != BRAZE_INT64 && from != BRAZE_INT32))
         return map_numbers(g, v, x);
     switch (v->as.function) {
@@ -80,8 +96,8 @@ static bz_dim map_symbols(bz_graph *g, bz_value v, const bz_dim *x) {
     case BZ_SUB: return bz_dim_sub(g, x[0], x[1]);
     case BZ_MUL: return bz_dim_mul(g, x[0], x[1]);
     case BZ_DIV:
-        return !bz_dim_less(g, x[0], zero) && bz_dim_less(g, zero, x[1]) ? bz_dim_div(g, x[0], x[1])
-                                                                         : map_numbers(g, v, x);
+    case BZ_REM:
+    case BZ_MOD: return divide_symbols(g, v, x);
     case BZ_MIN: return bz_dim_min(g, x[0], x[1]);
     case BZ_MAX: return bz_dim_max(g, x[0], x[1]);
     case BZ_EQUAL: return bz_dim_of(bz_dim_equal(g, x[0], x[1]));
@@ -105,7 +121,7 @@ static int64_t broadcast_source(const bz_graph *g, bz_value v, bz_value input, i
 }
 
 static bool holds_symbols(const bz_graph *g, bz_value v) {
-    return !bz_is_float(v->type) && !bz_shape_varies(g, &v->shape) && bz_shape_bound(g, &v->shape) <= MOST_SYMBOLS;
+    return !bz_shape_varies(g, &v->shape) && bz_shape_bound(g, &v->shape) <= MOST_SYMBOLS;
 }
 
 static bool is_symbolic(const bz_graph *g, bz_value v) {
@@ -117,15 +133,27 @@ static bool is_symbolic(const bz_graph *g, bz_value v) {
     return symbolic;
 }
 
+/* Exporters correct a floor division where `negative && remainder != 0`. Asking after the remainder would split the
+ * range for nothing. */
+static bool decides_conjunction(const bz_graph *g, bz_value v, const bz_dim *first) {
+    bool decides = bz_is_map(v, BZ_AND) && bz_shape_same(&v->shape, &v->inputs[0]->shape);
+    for (int64_t i = 0; decides && i < bz_shape_bound(g, &v->shape); i++)
+        decides = bz_dim_is(first[i], 0);
+    return decides;
+}
+
 static const bz_dim *derive_symbols(bz_graph *g, bz_value v, int depth) {
     if (depth > DEEPEST || !is_symbolic(g, v))
         return numbers_of(g, v);
     if (v->op == BZ_OP_EXTENT)
         return &v->as.extent;
     const bz_dim *inputs[MOST_INPUTS] = {0};
-    for (int i = 0; i < v->input_count; i++)
+    for (int i = 0; i < v->input_count; i++) {
         if (!(inputs[i] = symbols_of(g, v->inputs[i], depth + 1)))
             return NULL;
+        if (decides_conjunction(g, v, inputs[0]))
+            return inputs[0];
+    }
     for (int axis = 0; v->op == BZ_OP_SLICE && axis < v->shape.rank; axis++)
         bz_dim_number(g, v->as.slice.starts[axis]);
     int64_t count = bz_shape_bound(g, &v->shape);
@@ -151,7 +179,14 @@ static const bz_dim *symbols_of(bz_graph *g, bz_value v, int depth) {
 }
 
 const bz_dim *bz_known_dims(bz_graph *g, bz_value v, int64_t *count) {
-    const bz_dim *dims = bz_graph_failed(g) ? NULL : symbols_of(g, v, 0);
-    *count = dims ? bz_shape_bound(g, &v->shape) : 0;
+    v = bz_is_float(v->type) ? bz_cast(g, v, BRAZE_INT64) : v;
+    const bz_dim *symbols = bz_graph_failed(g) ? NULL : symbols_of(g, v, 0);
+    *count = symbols ? bz_shape_bound(g, &v->shape) : 0;
+    if (!symbols || !v->variables)
+        return symbols;
+    bz_dim *dims = bz_graph_allocate(g, (size_t)*count, sizeof *dims);
+    *count = dims ? *count : 0;
+    for (int64_t i = 0; i < *count; i++)
+        dims[i] = bz_dim_simplify(g, symbols[i]);
     return dims;
 }

@@ -38,20 +38,20 @@ bool bz_expect_same_type(bz_graph *g, const char *what, bz_value a, bz_value b) 
     return !bz_graph_failed(g);
 }
 
-static unsigned variables_of(const bz_dim *dims, int count) {
+static unsigned variables_of(const bz_graph *g, const bz_dim *dims, int count) {
     unsigned variables = 0;
     for (int i = 0; i < count; i++)
-        variables |= dims[i].scale ? 1U << dims[i].variable : 0;
+        variables |= bz_dim_sources(g, dims[i]);
     return variables;
 }
 
 /* Fills in what follows from the rest of a node. */
-static void derive(bz_node *n) {
-    n->variables = variables_of(n->shape.dims, n->shape.rank);
+static void derive(const bz_graph *g, bz_node *n) {
+    n->variables = variables_of(g, n->shape.dims, n->shape.rank);
     if (n->op == BZ_OP_EXTENT)
-        n->variables |= variables_of(&n->as.extent, 1);
+        n->variables |= variables_of(g, &n->as.extent, 1);
     if (n->op == BZ_OP_SLICE || n->op == BZ_OP_PAD)
-        n->variables |= variables_of(n->op == BZ_OP_SLICE ? n->as.slice.starts : n->as.before, n->shape.rank);
+        n->variables |= variables_of(g, n->op == BZ_OP_SLICE ? n->as.slice.starts : n->as.before, n->shape.rank);
     bool on_data = n->op == BZ_OP_INPUT || n->op == BZ_OP_COLLECTIVE;
     n->hash = bz_hash_bytes((bz_hash){n->op, n->type}, n->shape.dims, (size_t)n->shape.rank * sizeof(bz_dim));
     n->hash = bz_hash_bytes(n->hash, &n->as, sizeof n->as);
@@ -131,7 +131,7 @@ bz_value bz_make_node(bz_graph *g, bz_op op, braze_dtype type, bz_shape shape, i
     bz_node draft = {.op = op, .type = type, .shape = shape, .input_count = input_count, .inputs = inputs};
     bz_parameters none = bz_no_parameters();
     memcpy(&draft.as, parameters ? parameters : &none, sizeof draft.as);
-    derive(&draft);
+    derive(g, &draft);
     bz_value folded = fold(g, &draft);
     return folded ? folded : add(g, &draft);
 }
@@ -144,6 +144,6 @@ bz_value bz_make_constant(bz_graph *g, braze_dtype type, bz_shape shape, const v
         return bz_failed_value();
     bz_node draft = {.op = BZ_OP_CONSTANT, .type = type, .shape = shape, .data = data};
     memcpy(&draft.as, parameters, sizeof draft.as);
-    derive(&draft);
+    derive(g, &draft);
     return add(g, &draft);
 }

@@ -1,10 +1,10 @@
 #include "ir/view.h"
 
-#include <stdlib.h>
+#include "ir/variables.h"
+
+#include <string.h>
 
 enum { LONGEST_CHAIN = 16 };
-
-static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : llabs(a); }
 
 static bool precedes(bz_dim a, bz_dim b) {
     if (a.variable != b.variable)
@@ -12,12 +12,18 @@ static bool precedes(bz_dim a, bz_dim b) {
     return a.scale != b.scale ? a.scale < b.scale : a.constant < b.constant;
 }
 
-bz_stride bz_stride_times(bz_graph *g, bz_stride stride, bz_dim d) {
-    if (stride.factor == 0 || !bz_dim_varies(g, d) || stride.term_count == BZ_MAX_TERMS) {
+bz_stride bz_stride_times(bz_graph *g, bz_stride stride, bz_dim d) { // NOLINT(misc-no-recursion)
+    d = bz_dim_simplify(g, d);
+    const bz_definition *definition = &g->variables.definitions[d.variable];
+    if (d.scale && d.constant == 0 && definition->how == BZ_EXTENT_PRODUCT) {
+        stride.factor *= d.scale;
+        return bz_stride_times(g, bz_stride_times(g, stride, definition->a), definition->b);
+    }
+    if (stride.factor == 0 || !d.scale || stride.term_count == BZ_MAX_TERMS) {
         stride.factor *= stride.factor ? bz_dim_number(g, d) : 0;
         return stride.factor ? stride : (bz_stride){0};
     }
-    int64_t divisor = common_divisor(d.scale, d.constant);
+    int64_t divisor = bz_common_divisor(d.scale, d.constant);
     bz_dim term = {d.constant / divisor, (int32_t)(d.scale / divisor), d.variable};
     int at = stride.term_count++;
     for (; at > 0 && precedes(term, stride.terms[at - 1]); at--)
@@ -34,6 +40,27 @@ bool bz_stride_same(const bz_stride *a, const bz_stride *b) {
     return same;
 }
 
+void bz_stride_cancel(bz_stride *a, bz_stride *b) {
+    int kept = 0;
+    for (int i = 0; i < a->term_count; i++) {
+        int j = 0;
+        while (j < b->term_count && !bz_dim_same(a->terms[i], b->terms[j]))
+            j++;
+        if (j == b->term_count)
+            a->terms[kept++] = a->terms[i];
+        else
+            memmove(b->terms + j, b->terms + j + 1, (size_t)(--b->term_count - j) * sizeof(bz_dim));
+    }
+    a->term_count = kept;
+}
+
+bz_stride bz_element_count(bz_graph *g, const bz_shape *shape) {
+    bz_stride count = {.factor = 1};
+    for (int axis = 0; axis < shape->rank; axis++)
+        count = bz_stride_times(g, count, shape->dims[axis]);
+    return count;
+}
+
 int64_t bz_stride_at(const bz_stride *stride, const int64_t *extents) {
     int64_t value = stride->factor;
     for (int i = 0; i < stride->term_count; i++)
@@ -41,7 +68,7 @@ int64_t bz_stride_at(const bz_stride *stride, const int64_t *extents) {
     return value;
 }
 
-/* `stride` without the extents that have since become numbers. */
+/* `stride` without the variables that have since been eliminated. */
 static bz_stride settled(bz_graph *g, const bz_stride *stride) {
     bz_stride result = {.factor = stride->factor};
     for (int i = 0; i < stride->term_count; i++)

@@ -4,7 +4,7 @@
 
 #include "ir/graph.h"
 
-enum { BZ_MAX_TERMS = 3 };
+enum { BZ_MAX_TERMS = 5 };
 
 /* `factor` times the extents in `terms`, in elements. */
 typedef struct bz_stride {
@@ -13,9 +13,14 @@ typedef struct bz_stride {
     bz_dim terms[BZ_MAX_TERMS];
 } bz_stride;
 
-/* Terms are kept reduced and in order, so equal products look the same. A term too many becomes a number. */
+/* Terms are kept reduced and in order, and none is itself a product, so equal products look the same. Only a guard on a
+ * whole product makes two equal that do not. A term too many becomes a number. */
 bz_stride bz_stride_times(bz_graph *g, bz_stride stride, bz_dim d);
 bool bz_stride_same(const bz_stride *a, const bz_stride *b);
+/* Removes the terms that both have. */
+void bz_stride_cancel(bz_stride *a, bz_stride *b);
+bz_dim bz_stride_dim(bz_graph *g, const bz_stride *stride); /* multiplied out */
+bz_stride bz_element_count(bz_graph *g, const bz_shape *shape);
 
 typedef struct bz_view {
     bz_value value;                 /* its type and shape */

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { SMALLEST_BOUND = 16, LARGEST_EXAMPLE = 1 << 29 };
+enum { SMALLEST_BOUND = 16, SMALLEST_TURN = 64, MOST_FREE = 16, MOST_SLACK = 8, LARGEST_EXAMPLE = 1 << 29 };
 
 static const braze_value *value_of(const bz_scope *scope, int source) {
     static const braze_value random_state = {.tensor = {BRAZE_UINT64, 1, {2}, {1}}};
@@ -29,19 +29,19 @@ static int64_t number_of(const bz_tensor *tensor, int index) {
     return (bz_scalar){.real = bz_tensor_real(tensor, index - tensor->rank)}.integer;
 }
 
-static bool solve(const bz_segment *segment, bz_dim d, int64_t number, int64_t *extents, unsigned *solved) {
-    if (!d.scale || *solved >> d.variable & 1)
+/* An import's extents are free variables plus a constant. */
+static bool solve(const bz_segment *segment, bz_dim d, int64_t number, int64_t *extents, bool *solved) {
+    if (!d.scale || solved[d.variable])
         return bz_dim_at(d, extents) == number;
     const bz_variables *v = &segment->variables;
     if (number < v->lowest[d.variable] + d.constant || number > v->highest[d.variable] + d.constant)
         return false;
     extents[d.variable] = number - d.constant;
-    *solved |= 1U << d.variable;
-    return true;
+    return solved[d.variable] = true;
 }
 
 bool bz_segment_fits(const bz_segment *segment, const bz_scope *scope, int64_t *extents) {
-    unsigned solved = 0;
+    bool solved[BZ_MAX_VARIABLES] = {0};
     for (size_t i = 0; i < segment->imports.count; i++) {
         const bz_import *import = &segment->imports.items[i];
         const braze_value *value = value_of(scope, import->source);
@@ -53,10 +53,10 @@ bool bz_segment_fits(const bz_segment *segment, const bz_scope *scope, int64_t *
             !bz_logical_form_same(value->logical, import->logical))
             return false;
         for (int j = 0; j < import->count; j++)
-            if (!solve(segment, import->dims[j], number_of(&value->tensor, j), extents, &solved))
+            if (!solve(segment, import->dims[j], number_of(&value->tensor, j), extents, solved))
                 return false;
     }
-    return true;
+    return bz_variables_derive(&segment->variables, extents);
 }
 
 static const bz_import *earlier_import(bz_lowering *l, const bz_import *import) {
@@ -74,10 +74,14 @@ static const bz_import *earlier_import(bz_lowering *l, const bz_import *import) 
 /* Numbers of one family share a variable, each at its own offset. */
 static bz_dim extent_in(bz_lowering *l, bz_hash family, int64_t number, int64_t lowest, int64_t highest) {
     bz_variables *v = &l->g->variables;
-    int variable = 0;
-    while (variable < v->count && !bz_hash_equal(l->families[variable], family))
-        variable++;
-    if (variable == BZ_MAX_VARIABLES || number < 0 || number > LARGEST_EXAMPLE)
+    int variable = 0, free = 0;
+    for (; variable < v->count; variable++) {
+        bool is_free = v->definitions[variable].how == BZ_EXTENT_FREE;
+        if (is_free && bz_hash_equal(l->families[variable], family))
+            break;
+        free += is_free;
+    }
+    if (variable == BZ_MAX_VARIABLES || free == MOST_FREE || number < 0 || number > LARGEST_EXAMPLE)
         return bz_dim_of(number);
     if (variable == v->count) {
         l->families[v->count++] = family;
@@ -115,20 +119,58 @@ static bool is_declared_number(const bz_scope *scope, const bz_import *import, i
            declared->dims[axis] >= 0;
 }
 
+static int64_t power_of_two(int64_t least, int64_t number) {
+    while (least < bz_min(number, LARGEST_EXAMPLE))
+        least *= 2;
+    return least;
+}
+
+/* A plan also serves the sizes that the one before it did, or else each mix of a long and a short axis would get its
+ * own. But the bounds of a wide image and of a tall one must not add up to a plan for a huge one: `*slack` is by how
+ * much the import may still be larger for that reason. */
+static int64_t bound_for(const bz_lowering *l, bz_dim before, int64_t number, int64_t *slack) {
+    int64_t own = power_of_two(SMALLEST_BOUND, number);
+    int64_t earlier = power_of_two(own, bz_dim_at(before, l->previous->variables.highest));
+    int64_t times = bz_min(earlier / own, *slack);
+    *slack /= times;
+    return own * times;
+}
+
+/* What a run adds to a state is an extent once it has been seen to change. One token at a time keeps its own plan. */
+void bz_learn_growth(bz_lowering *l) {
+    const bz_segment *previous = l->previous;
+    int64_t fresh = l->segment->fresh = l->scope->growth.fresh;
+    l->segment->most_fresh = previous ? previous->most_fresh : 0;
+    if (fresh > 1 && previous && (previous->most_fresh || previous->fresh != fresh))
+        l->segment->most_fresh = power_of_two(bz_max(previous->most_fresh, SMALLEST_TURN), fresh);
+}
+
+static bool fresh_varies(const bz_lowering *l) { return l->segment->fresh > 1 && l->segment->most_fresh; }
+
+/* The length after the run is then a variable of its own, until a guard ties it to the sum of the other two. */
+static bz_dim state_length(bz_lowering *l, int64_t number) {
+    const bz_growth *growth = &l->scope->growth;
+    int64_t gained = number - growth->length;
+    if (gained && fresh_varies(l))
+        return extent_in(l, (bz_hash){UINT64_MAX, 1}, number, 1, growth->bound + l->segment->most_fresh);
+    return extent_in(l, (bz_hash){UINT64_MAX}, number, 1 + gained, growth->bound + gained);
+}
+
 /* Numbers that have so far always changed by the same amount are taken to go on doing so. When they part, the plan no
  * longer fits, and the next one has a variable for each. Bounds double, so a growing length needs few plans. */
-static bz_dim dim_for(bz_lowering *l, const bz_import *import, const bz_import *earlier, int index, int64_t number) {
+static bz_dim dim_for(bz_lowering *l, const bz_import *import, const bz_import *earlier, int index, int64_t number,
+                      int64_t *slack) {
     bool can_vary = index < import->rank ? import->kind == BZ_IMPORT_TENSOR
                                          : import->type == BRAZE_INT64 || import->type == BRAZE_INT32;
     const bz_growth *growth = &l->scope->growth;
-    if (can_vary && number >= 0 && follows_state(growth, import, index, number) &&
-        !is_declared_number(l->scope, import, index)) {
-        int64_t gained = number - growth->length;
-        return extent_in(l, (bz_hash){UINT64_MAX}, number, 1 + gained, growth->bound + gained);
-    }
-    /* The sum of two extents is none, so what a state gains has to be a number, and so has an empty state. */
+    bool is_open = can_vary && number >= 0 && !is_declared_number(l->scope, import, index);
+    if (is_open && follows_state(growth, import, index, number))
+        return state_length(l, number);
+    /* An empty state is a number too. */
     if (l->scope->has_state && number == growth->fresh)
-        return bz_dim_of(number);
+        return is_open && fresh_varies(l) && !import->logical.type
+                   ? extent_in(l, (bz_hash){UINT64_MAX, 2}, number, 2, l->segment->most_fresh)
+                   : bz_dim_of(number);
     const bz_bound *bound = declared_bound(l->scope, import, index);
     if (bound && number <= bound->largest)
         return extent_in(l, bz_hash_word(bz_hash_string((bz_hash){0}, bound->name), (uint64_t)number), number, 1,
@@ -139,10 +181,8 @@ static bz_dim dim_for(bz_lowering *l, const bz_import *import, const bz_import *
     uint64_t change = (uint64_t)number - (uint64_t)bz_dim_at(before, l->previous->variables.example);
     if (!before.scale && change == 0)
         return bz_dim_of(number);
-    int64_t highest = SMALLEST_BOUND;
-    while (highest < bz_min(number, LARGEST_EXAMPLE))
-        highest *= 2;
-    return extent_in(l, (bz_hash){before.scale ? (uint64_t)before.variable + 1 : 0, change}, number, 1, highest);
+    return extent_in(l, (bz_hash){before.scale ? (uint64_t)before.variable + 1 : 0, change}, number, 1,
+                     bound_for(l, before, number, slack));
 }
 
 static bz_value core_value(bz_lowering *l, bz_import *import, const bz_tensor *tensor) {
@@ -176,8 +216,9 @@ bz_value bz_import_value(bz_lowering *l, int source) {
         if (!(import.dims = bz_arena_allocate(&l->segment->arena, (size_t)import.count, sizeof(bz_dim), &g->error)))
             return bz_graph_fail(g, BRAZE_NO_MEMORY, "out of memory");
         const bz_import *earlier = earlier_import(l, &import);
+        int64_t slack = MOST_SLACK;
         for (int i = 0; i < import.count; i++)
-            import.dims[i] = dim_for(l, &import, earlier, i, number_of(tensor, i));
+            import.dims[i] = dim_for(l, &import, earlier, i, number_of(tensor, i), &slack);
         result = core_value(l, &import, tensor);
     }
     (void)bz_push(&l->segment->imports, &g->error, import);

@@ -27,6 +27,7 @@ bz_value bz_bound_source(const bz_lowering *l, int source);
 void bz_bind_source(bz_lowering *l, int source, bz_value v);
 /* Notes what the run has for `source`, and returns it as a core value. NULL if it is absent or opaque. */
 bz_value bz_import_value(bz_lowering *l, int source);
+void bz_learn_growth(bz_lowering *l); /* before the first import */
 /* Fails unless the node has the inputs that its row needs. */
 bool bz_check_inputs(const bz_source_node *node, const bz_operator *row, bz_error *err);
 

@@ -267,6 +267,7 @@ bz_graph *bz_lower_segment(const bz_scope *scope, const bz_segment *previous, bz
     bz_graph *g = l.g;
     if (!g)
         return NULL;
+    bz_learn_growth(&l);
     for (segment->stop = scope->start; segment->stop < scope->graph->node_count; segment->stop++) {
         int collectives = g->collectives;
         bz_lower_node(&l, &scope->graph->nodes[segment->stop]);

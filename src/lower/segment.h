@@ -93,8 +93,9 @@ typedef enum bz_ending { BZ_AT_END, BZ_AT_HOST_NODE, BZ_AT_DEMAND } bz_ending;
 typedef struct bz_segment {
     BZ_LIST(bz_import) imports;
     BZ_LIST(bz_export) exports;
-    bz_variables variables; /* for which it is good; whoever narrows them further writes them back */
-    int stop;               /* the node before which it ends */
+    bz_variables variables;    /* for which it is good; whoever narrows them further writes them back */
+    int64_t fresh, most_fresh; /* what its run added to a state, and the bound on that once it has changed, or 0 */
+    int stop;                  /* the node before which it ends */
     bz_ending ending;
     const bz_operator *host_row;
     bz_arena arena;

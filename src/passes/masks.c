@@ -24,14 +24,15 @@ static bz_mask classify_elements(bz_graph *g, bz_value bias, bz_dim queries, bz_
     return zero ? BZ_MASK_ZERO : causal ? BZ_MASK_CAUSAL : BZ_MASK_OTHER;
 }
 
-/* An integer that is query * s + key * t + constant + the sum of scales[i] * variable i, at position (s, t). */
+/* An integer that is query * s + key * t + rest, at position (s, t). */
 typedef struct linear {
-    int64_t query, key, constant, scales[BZ_MAX_VARIABLES];
+    bz_graph *g;
+    int64_t query, key;
+    bz_dim rest;
 } linear;
 
 static void add_dim(linear *sum, bz_dim d, int sign) {
-    sum->constant += sign * d.constant;
-    sum->scales[d.variable] += sign * (int64_t)d.scale;
+    sum->rest = (sign > 0 ? bz_dim_add : bz_dim_sub)(sum->g, sum->rest, d);
 }
 
 static bool same_matrix_shape(bz_value a, bz_value b) {
@@ -83,40 +84,36 @@ static bz_value matrices_of(bz_value v) {
 }
 
 /* Whether `condition` has the value `truth` exactly where t <= s + T - S. */
-static bool is_causal_condition(bz_value condition, bool truth, bz_dim queries, bz_dim keys) {
+static bool is_causal_condition(bz_graph *g, bz_value condition, bool truth, bz_dim queries, bz_dim keys) {
     for (condition = matrices_of(condition); bz_is_map(condition, BZ_NOT); truth = !truth)
         condition = matrices_of(condition->inputs[0]);
     if (!bz_is_map(condition, BZ_LESS) && !bz_is_map(condition, BZ_LESS_EQUAL))
         return false;
     /* The key is seen where `slack` is not negative. */
-    linear slack = {.constant = -(bz_is_map(condition, BZ_LESS) == truth)};
+    linear slack = {g, .rest = bz_dim_of(-(bz_is_map(condition, BZ_LESS) == truth))};
     int sign = truth ? 1 : -1;
     if (!add_linear(&slack, condition->inputs[1], sign, 0, 0) || !add_linear(&slack, condition->inputs[0], -sign, 0, 0))
         return false;
     add_dim(&slack, keys, -1);
     add_dim(&slack, queries, 1);
-    bool causal = slack.query == 1 && slack.key == -1 && slack.constant == 0;
-    for (int i = 0; i < BZ_MAX_VARIABLES; i++)
-        causal &= slack.scales[i] == 0;
-    return causal;
+    return slack.query == 1 && slack.key == -1 && bz_dim_is(slack.rest, 0);
 }
 
-static bool is_causal_formula(bz_value bias, bz_dim queries, bz_dim keys) {
+static bool is_causal_formula(bz_graph *g, bz_value bias, bz_dim queries, bz_dim keys) {
     double chosen, otherwise;
-    bool enough_keys =
-        keys.scale == queries.scale && keys.variable == queries.variable && keys.constant >= queries.constant;
     bias = matrices_of(bias);
-    if (!enough_keys || !bz_is_map(bias, BZ_SELECT) || !bz_is_uniform(bias->inputs[1], &chosen) ||
+    if (!bz_is_map(bias, BZ_SELECT) || !bz_is_uniform(bias->inputs[1], &chosen) ||
         !bz_is_uniform(bias->inputs[2], &otherwise))
         return false;
     return (chosen == 0 || otherwise == 0) && chosen + otherwise <= HIDING &&
-           is_causal_condition(bias->inputs[0], chosen == 0, queries, keys);
+           is_causal_condition(g, bias->inputs[0], chosen == 0, queries, keys) &&
+           bz_dim_least(g, bz_dim_sub(g, keys, queries)) >= 0;
 }
 
 bz_mask bz_classify_mask(bz_graph *g, bz_value bias, bz_dim queries, bz_dim keys) {
     if (bz_is_number(bias, 0))
         return BZ_MASK_ZERO;
-    if (is_causal_formula(bias, queries, keys))
+    if (is_causal_formula(g, bias, queries, keys))
         return BZ_MASK_CAUSAL;
     if (bz_is_constant(bias) && bz_shape_bound(g, &bias->shape) <= MOST_ELEMENTS)
         return classify_elements(g, bias, queries, keys);

@@ -103,7 +103,7 @@ static bool is_natural(bz_graph *g, bz_value v, bz_dim *highest, int depth) {
     bool sum = bz_is_map(v, BZ_ADD);
     bz_dim a, b;
     if ((!sum && !bz_is_map(v, BZ_MUL)) || depth == DEEPEST || !is_natural(g, v->inputs[0], &a, depth + 1) ||
-        !is_natural(g, v->inputs[1], &b, depth + 1) || (a.scale && b.scale && (!sum || a.variable != b.variable)))
+        !is_natural(g, v->inputs[1], &b, depth + 1) || (a.scale && b.scale && !sum))
         return false;
     *highest = sum ? bz_dim_add(g, a, b) : bz_dim_mul(g, a, b);
     return bz_dim_bound(g, *highest) <= BZ_MAX_ELEMENTS;
@@ -117,9 +117,7 @@ static bz_value simplify_comparison(bz_graph *g, bz_value v) {
 
 static bool are_in_range(bz_graph *g, bz_value indices, bz_dim size) {
     bz_dim highest;
-    return is_natural(g, indices, &highest, 0) &&
-           (!highest.scale || !size.scale || highest.variable == size.variable) &&
-           bz_dim_bound(g, bz_dim_sub(g, highest, size)) < 0;
+    return is_natural(g, indices, &highest, 0) && bz_dim_bound(g, bz_dim_sub(g, highest, size)) < 0;
 }
 
 /* A float that is widened and narrowed again is unchanged. */

@@ -106,15 +106,9 @@ static bool may_write_directly(const layout *l, size_t output, const root *resul
 }
 
 /* A dense view may also be a slice from the start, and then its root does not fit the output. */
-static bool covers_root(const bz_graph *g, const bz_view *view) {
-    const int64_t *const extents[] = {g->variables.lowest, g->variables.example, g->variables.highest};
-    for (size_t i = 0; i < BZ_COUNT(extents); i++) {
-        bz_tensor part = bz_view_tensor(view, extents[i], NULL);
-        bz_tensor whole = bz_shape_tensor(&view->root->shape, extents[i], view->root->type, NULL);
-        if (bz_tensor_count(&part) != bz_tensor_count(&whole))
-            return false;
-    }
-    return true;
+static bool covers_root(bz_graph *g, const bz_view *view) {
+    bz_stride part = bz_element_count(g, &view->value->shape), whole = bz_element_count(g, &view->root->shape);
+    return bz_stride_same(&part, &whole);
 }
 
 static bool place_outputs(layout *l) {

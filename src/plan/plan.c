@@ -18,20 +18,13 @@ static bool pass_over(bz_plan *plan, const bz_step *step, const bz_error *reason
     return bz_fail_in(err, "node \"%s\"", step->problem.outputs[0].root->origin);
 }
 
-static int count_varying(const bz_graph *g) {
-    int count = 0;
-    for (int i = 0; i < g->variables.count; i++)
-        count += bz_dim_varies(g, (bz_dim){0, 1, i});
-    return count;
-}
-
-/* Stops early when an engine makes a number of an extent, since the other choices were made for the extent. */
-static bool build_kernels(bz_plan *plan, int varying, bool *all_built, bz_error *err) {
+/* Stops early when an engine eliminates a variable, since the other choices were made with it. */
+static bool build_kernels(bz_plan *plan, int eliminated, bool *all_built, bz_error *err) {
     bz_error reason;
     *all_built = true;
     if (plan->options.tuner && !bz_plan_tune(plan, err))
         return false;
-    for (size_t i = 0; i < plan->steps.count && count_varying(plan->graph) == varying; i++) {
+    for (size_t i = 0; i < plan->steps.count && plan->graph->variables.eliminated == eliminated; i++) {
         bz_step *step = &plan->steps.items[i];
         if (!bz_may_go_on(err))
             return false;
@@ -40,7 +33,7 @@ static bool build_kernels(bz_plan *plan, int varying, bool *all_built, bz_error 
         if (!step->kernel && !pass_over(plan, step, &reason, err))
             return false;
     }
-    if (count_varying(plan->graph) != varying) {
+    if (plan->graph->variables.eliminated != eliminated) {
         *all_built = false;
         return true;
     }
@@ -58,10 +51,10 @@ static bool build_kernels(bz_plan *plan, int varying, bool *all_built, bz_error 
 static bool make_steps(bz_plan *plan, bz_error *err) {
     for (bool all_built = false; !all_built;) {
         destroy_kernels(plan);
-        /* Building the graph again puts numbers in place of the extents that have become numbers. */
-        int varying = count_varying(plan->graph);
+        /* Building the graph again takes the variables that have been eliminated out of its nodes. */
+        int eliminated = plan->graph->variables.eliminated;
         if (!bz_graph_rewrite(&plan->graph, NULL, NULL, err) || !bz_plan_partition(plan, err) ||
-            !bz_plan_schedule(plan, err) || !build_kernels(plan, varying, &all_built, err))
+            !bz_plan_schedule(plan, err) || !build_kernels(plan, eliminated, &all_built, err))
             return false;
     }
     for (size_t i = 0; i < plan->steps.count; i++) {

@@ -170,7 +170,8 @@ static bz_hash hash_bindings(const bz_plan *plan, const bz_bindings *bindings) {
     hash = bz_hash_bytes(hash, bindings->inputs, g->inputs.count * sizeof(void *));
     hash = bz_hash_bytes(hash, bindings->outputs, g->outputs.count * sizeof(void *));
     for (int i = 0; i < g->variables.count; i++)
-        if (plan->has_empty_steps || plan->baked_variables >> i & 1)
+        if (plan->has_empty_steps || (g->variables.definitions[i].how == BZ_EXTENT_FREE &&
+                                      plan->baked_variables & bz_dim_sources(g, (bz_dim){0, 1, i})))
             hash = bz_hash_word(hash, (uint64_t)plan->extents[i]);
     return hash;
 }

@@ -311,7 +311,10 @@ test_outcome test_check(bz_device *device, const test_case *c) {
         bool runs =
             is_new && (outcome.claimed || !c->only_if_claimed) && (bz_device_is_host(device) || !getenv("TEST_TARGET"));
         for (int i = 0; runs && i < (v->count ? 3 : 1); i++) {
-            make_sample(c, original, extents[i], &samples[i], &arena);
+            int64_t derived[BZ_MAX_VARIABLES];
+            if (!bz_variables_derive(v, memcpy(derived, extents[i], sizeof derived)))
+                continue; /* a guard keeps this corner from the plan */
+            make_sample(c, original, derived, &samples[i], &arena);
             run_sample(c, plan, bench.options.stream, &samples[i]);
         }
         outcome.choices += is_new;

@@ -124,8 +124,11 @@ bool bz_blas_can_read(const bz_problem *p, bz_blas_weights weights, bz_error *er
         return bz_decline(err, "a dimension does not fit in 32 bits");
     for (int moved = 0; readable && moved < v->count; moved++) {
         int64_t extents[BZ_MAX_VARIABLES];
-        for (int i = 0; i < v->count; i++)
-            extents[i] = bz_max(v->highest[i] - (i == moved), v->lowest[i]);
+        for (int i = 0; i < v->count; i++) {
+            const bz_definition *d = &v->definitions[i]; /* strides name a product's factors, so the two must agree */
+            extents[i] = d->how == BZ_EXTENT_PRODUCT ? bz_dim_at(d->a, extents) * bz_dim_at(d->b, extents)
+                                                     : bz_max(v->highest[i] - (i == moved), v->lowest[i]);
+        }
         readable = describe(p, weights, extents, &product) || product.m * product.n * product.batch == 0;
     }
     return readable ||

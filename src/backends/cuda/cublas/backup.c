@@ -15,10 +15,11 @@ void bz_cublas_backup_free(bz_cublas_backup *backup) {
 }
 
 static bool serves(const bz_cublas_backup *backup, const int64_t *extents) {
-    for (int i = 0; i < backup->ranges.count; i++)
-        if (extents[i] < backup->ranges.lowest[i] || extents[i] > backup->ranges.highest[i])
-            return false;
-    return backup->kernel != NULL;
+    int64_t copy[BZ_MAX_VARIABLES];
+    if (!backup->kernel)
+        return false;
+    memcpy(copy, extents, (size_t)backup->ranges.count * sizeof *copy);
+    return bz_variables_derive(&backup->ranges, copy);
 }
 
 /* Takes the first choice whose workspace fits. */
@@ -45,6 +46,7 @@ static bool build_for(bz_cublas_backup *backup, const int64_t *extents, bz_error
     p.graph = &narrowed;
     bz_cublas_backup_free(backup);
     memcpy(narrowed.variables.example, extents, (size_t)g->variables.count * sizeof *extents);
+    narrowed.variables.derives_none = true; /* a launch is given only the plan's */
     bool done = build(backup, &p, err);
     backup->ranges = narrowed.variables;
     g->nodes = narrowed.nodes;

@@ -95,7 +95,8 @@ static int64_t repeats_of(bz_graph *g, const options *o, const axis_plan *a) {
                     : o->transform == ASYMMETRIC && (floors || (repeats == 2 && o->rounding == PREFER_FLOOR));
     if (repeats > 1 && !(o->filter == BZ_FILTER_NEAREST && even))
         return 0;
-    return bz_dim_equal(g, a->to, bz_dim_mul(g, a->from, bz_dim_of(repeats))) ? repeats : 0;
+    /* Sizes that agree by chance, as the levels of a pyramid do for even sizes, are not worth a plan of their own. */
+    return bz_dim_same(bz_dim_simplify(g, a->to), bz_dim_mul(g, a->from, bz_dim_of(repeats))) ? repeats : 0;
 }
 
 static bz_value filter_along(bz_graph *g, const options *o, const axis_plan *a, bz_value x, int axis,
@@ -156,7 +157,7 @@ static void apply_scale(bz_graph *g, axis_plan *a, double scale) {
     a->scale = scale;
     /* The product is rounded to float32, as in ONNX's shape inference: a scale of 0.7 makes 7 of 10. */
     a->to = scale == floor(scale) ? bz_dim_mul(g, a->from, bz_dim_of((int64_t)scale))
-                                  : bz_dim_of((int64_t)fminf((float)bz_dim_number(g, a->from) * (float)scale, 0x1p62F));
+                                  : bz_dim_scale(g, a->from, (float)scale);
 }
 
 static void apply_sizes(bz_graph *g, bz_site *n, bz_dim_list sizes, const int *axes, axis_plan *plans) {
