@@ -28,8 +28,10 @@ typedef struct mma_kernel {
     bz_build_env *env;
     bz_mma_recipe recipe;
     bz_gpu_function *function;
-    struct stream_state *stream; /* NULL on a device that only compiles */
-    weights weights, upcoming;   /* the latter of the plan's kernel that came next, the last time */
+    weights weights;
+    /* Launches set these, so each context has its own copy. */
+    struct stream_state *stream;
+    weights upcoming; /* of the plan's kernel that came next, the last time */
 } mma_kernel;
 
 typedef struct stream_state {
@@ -146,8 +148,10 @@ static unsigned bytes_to_prefetch(const mma_kernel *k, int64_t blocks) {
 
 static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
     mma_kernel *k = (mma_kernel *)kernel;
-    if (!k->stream)
-        return true;
+    if (bz_gpu_of(l->stream->device)->folder)
+        return true; /* a device that only compiles has no counters */
+    if (!k->stream && !(k->stream = bz_gpu_stream_state(l->stream, &attachment, err)))
+        return false;
     note_launch(k);
     bz_gemm_shape s;
     if (!bz_gemm_describe(k->problem, l->extents, &s, err))
@@ -183,19 +187,29 @@ static void destroy(bz_kernel *kernel) {
     bz_free(k);
 }
 
+static bz_kernel *copy(const bz_kernel *kernel, bz_error *err) {
+    mma_kernel *k = bz_kernel_duplicate(kernel, sizeof *k, 0, err);
+    if (!k)
+        return NULL;
+    k->base.destroy = destroy;
+    k->stream = NULL;
+    return &k->base;
+}
+
 static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
     mma_kernel *k = bz_allocate(1, sizeof *k, err);
     if (!k)
         return NULL;
     *k = (mma_kernel){
-        {launch, finish, destroy, .held_inputs = 1U << 1, .reverses = true, .writes_slices = true}, p, env};
+        {launch, finish, destroy, .held_inputs = 1U << 1, .reverses = true, .writes_slices = true, .copy = copy},
+        p,
+        env};
     const bz_mma_recipe *r = memcpy(&k->recipe, choice->recipe, sizeof k->recipe);
     bz_gemm_fix_all_but_rows(p);
     bz_gemm_shape largest;
     bz_text source = {0};
     bool built = bz_gemm_describe(p, p->graph->variables.highest, &largest, err) &&
                  (bz_mma_fits(&largest, r) || bz_decline(err, "the tile does not fit")) &&
-                 (bz_gpu_of(env->device)->folder || (k->stream = bz_gpu_stream_state(env->stream, &attachment, err))) &&
                  (k->weights.data = bz_weights_dense(env, p->graph, bz_gemm_weights(p, &largest), err));
     if (built) {
         bz_mma_tiling t = bz_mma_tile(&largest, r);

@@ -25,7 +25,7 @@ static const rates generations[] = {
     {80, .mma = 2880, .library = 2450, .scalar = 160, .loading = 50, .memory = 14},
     {86, .mma = 950, .library = 850, .scalar = 280, .loading = 40, .memory = 10},
     {89, .mma = 1300, .library = 1170, .scalar = 380, .loading = 50, .memory = 7},
-    {90, .mma = 4700, .library = 5300, .scalar = 360, .loading = 65, .memory = 21},
+    {90, .mma = 4000, .library = 5300, .scalar = 360, .loading = 65, .memory = 21},
     {100, .mma = 4000, .library = 10000, .scalar = 400, .loading = 65, .memory = 45},
     {120, .mma = 1300, .library = 1170, .scalar = 380, .loading = 50, .memory = 10},
 };
@@ -44,7 +44,9 @@ static const struct {
 static const double SHARED_BYTES_RATE = 200;
 static const double CROWDED_SHARE = 0.65; /* of an SM's loading, when all load at once */
 static const double OUR_SHARE = 0.75;     /* of the peak */
-static const double LIBRARY_DELAY = 4000, PASS_DELAY = 2000;
+/* What a library's kernel loses to ours in starting and in filling the card, with tensor cores and without; and the
+ * start of one more kernel. */
+static const double LIBRARY_DELAY = 2000, SCALAR_DELAY = 10000, PASS_DELAY = 2000;
 
 static const rates *rates_of(const bz_gpu_properties *gpu) {
     const rates *found = generations;
@@ -65,7 +67,8 @@ bool bz_mma_loses_to_libraries(const bz_gemm_shape *s, const bz_epilogue *e, con
     double theirs = fmax(operations / (s->parts > 1 ? sm->scalar : sm->library / weight_of(s)), bytes / sm->memory);
     if (e->activation != BZ_ACTIVATION_NONE) /* which as a rule they leave to another kernel */
         theirs += PASS_DELAY + 2 * results * s->element / sm->memory;
-    return !bz_gemm_is_grouped(s) && theirs + LIBRARY_DELAY < operations * weight_of(s) / (OUR_SHARE * sm->mma);
+    theirs += s->parts > 1 ? SCALAR_DELAY : LIBRARY_DELAY;
+    return !bz_gemm_is_grouped(s) && theirs < operations * weight_of(s) / (OUR_SHARE * sm->mma);
 }
 
 bz_mma_tiling bz_mma_tile(const bz_gemm_shape *s, const bz_mma_recipe *r) {
