@@ -26,12 +26,13 @@ import numpy as np
 from package_cases import CASES, Results
 
 BUILD = Path(os.environ.get("BRAZE_BUILD") or Path(__file__).resolve().parent.parent / "build")
-QUIET = {
+SETTINGS = {
     "ORT_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "DO_NOT_TRACK": "1",
     "YOLO_OFFLINE": "1",
     "YOLO_AUTOINSTALL": "0",
+    "PYTHONDONTWRITEBYTECODE": "",  # or most of the time goes into compiling the packages
     "CUDA_VISIBLE_DEVICES": "",  # PyPI's onnxruntime has only the CPU
     "HIP_VISIBLE_DEVICES": "",
 }
@@ -71,7 +72,7 @@ def work(name: str, folder: Path, report: Path) -> None:
 
 def start(name: str, folder: Path, *more: str | Path, on_braze: bool = False, is_offline: bool = True) -> float:
     command = [f"{BUILD}/braze", "exec"] * on_braze + [sys.executable, __file__, name, "--folder", str(folder)]
-    environment = os.environ | QUIET | {"YOLO_CONFIG_DIR": str(folder), "HF_HUB_OFFLINE": str(int(is_offline))}
+    environment = os.environ | SETTINGS | {"YOLO_CONFIG_DIR": str(folder), "HF_HUB_OFFLINE": str(int(is_offline))}
     began = time.perf_counter()
     child = subprocess.run([*command, *more], env=environment, capture_output=True, text=True, check=False)
     if child.returncode:

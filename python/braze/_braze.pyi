@@ -1,7 +1,7 @@
 """The C extension, from src/python. A function named after one of braze.h does the same, and raises on failure."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, final, overload
+from typing import Any, Literal, TypeGuard, final, overload
 
 ON_HOST: int
 ON_DEVICE: int
@@ -36,6 +36,9 @@ def from_value(value: Handle, /) -> Any: ...
 def device_of(value: Handle, /) -> tuple[int, int]: ...
 def lend(value: Handle, stream: int, stream_owner: object, is_versioned: bool, is_copied: bool, /) -> object:
     """A DLPack capsule. When its consumer lets go, reuse of the memory is ordered after `stream`."""
+
+def are_arrays(inputs: object, /) -> TypeGuard[dict[str, Any]]:
+    """Whether it is a plain dict of plain NumPy arrays."""
 
 @overload
 def run(

@@ -98,6 +98,7 @@ PyObject *py_lend(PyObject *module, PyObject *arguments);
 PyObject *py_device_of(PyObject *module, PyObject *handle);
 
 /* run.c */
+PyObject *py_are_arrays(PyObject *module, PyObject *inputs);
 PyObject *py_run(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* What the capsule of an __array_struct__ points to: NumPy's PyArrayInterface. */

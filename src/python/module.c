@@ -120,6 +120,7 @@ static PyMethodDef functions[] = {
     {"from_value", from_value, METH_O},
     {"device_of", py_device_of, METH_O},
     {"lend", py_lend, METH_VARARGS},
+    {"are_arrays", py_are_arrays, METH_O},
     {"run", (PyCFunction)(void (*)(void))py_run, METH_FASTCALL},
     {0},
 };

@@ -102,6 +102,15 @@ static void close_ports(run *r) {
     Py_XDECREF(r->kept);
 }
 
+PyObject *py_are_arrays(PyObject *module, PyObject *inputs) {
+    (void)module;
+    bool all = PyDict_CheckExact(inputs);
+    Py_ssize_t position = 0;
+    for (PyObject *data; all && PyDict_Next(inputs, &position, NULL, &data);)
+        all = Py_IS_TYPE(data, (PyTypeObject *)py.ndarray);
+    return PyBool_FromLong(all);
+}
+
 PyObject *py_run(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
     (void)module;
     enum { CONTEXT, INPUTS, OUTPUTS, TYPES, STATE, AS_LIST, COUNT };

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def _over(device_type: str, device_id: int, element_type: Any, shape: Sequence[int], address: int) -> OrtValue:
-    with refusing():
+    with refusing:
         return OrtValue(
             c.value_wrap_on(device_named(device_type, device_id), type_number(element_type), shape, address)
         )
@@ -30,7 +30,7 @@ class IOBinding:
     def bind_cpu_input(self, name: str, arr_on_cpu: object) -> None:
         if name not in self._session._model._input_types:
             raise Refusal(f'no input is named "{name}"')
-        with refusing():
+        with refusing:
             data = self._session._input_from(name, arr_on_cpu)
             if isinstance(data, np.ndarray):
                 type_number(data.dtype)
@@ -81,7 +81,7 @@ class IOBinding:
         return self.get_outputs()
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        with refusing():
+        with refusing:
             return [
                 value.numpy().copy() if value.is_tensor() and value._device() == "cpu" else value._to_python()
                 for value in self.get_outputs()

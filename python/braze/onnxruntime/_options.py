@@ -1,14 +1,13 @@
 """SessionOptions and RunOptions."""
 
-import contextlib
 import copy
 import enum
 import operator
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from .._extension import c
 from ._enums import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, OrtExecutionProviderDevicePolicy
@@ -17,6 +16,7 @@ from ._providers import CPU, Choices, OrtEpDevice, read_choices
 from ._values import OrtValue
 
 _LONGEST_KEY = 1024
+_Result = TypeVar("_Result")
 
 
 class _Settings:
@@ -177,13 +177,12 @@ class RunOptions(_Settings):
             if not self._terminates:
                 return
 
-    @contextlib.contextmanager
-    def _watching(self, context: c.Handle) -> Iterator[None]:
+    def _run(self, function: Callable[..., _Result], context: c.Handle, *arguments: object) -> _Result:
         self._running.add(context)
         try:
             if self._terminates:
                 raise Fail("the run was stopped, since its RunOptions have terminate set")
-            yield
+            return function(context, *arguments)
         finally:
             with self._lock:
                 self._running.discard(context)

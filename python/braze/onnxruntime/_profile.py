@@ -1,11 +1,9 @@
 """`enable_profiling`: the times of a session's loading and runs, in the Trace Event format that onnxruntime writes."""
 
-import contextlib
 import json
 import os
 import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -15,10 +13,8 @@ class Profile:
         self._path = f"{prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}_{self.start_ns // 1000 % 10**6:06}.json"
         self._events: list[dict[str, object]] = []
 
-    @contextlib.contextmanager
-    def timing(self, name: str) -> Iterator[None]:
-        start = time.time_ns()
-        yield
+    def record(self, name: str, start: int) -> None:
+        """An event that began at `start`, by `time.time_ns`, and ends now."""
         times = {"ts": (start - self.start_ns) // 1000, "dur": (time.time_ns() - start) // 1000}
         where = {"pid": os.getpid(), "tid": threading.get_native_id()}
         self._events.append({"cat": "Session", "name": name, "ph": "X", "args": {}, **times, **where})

@@ -1,12 +1,12 @@
 """InferenceSession."""
 
-import contextlib
 import functools
 import os
 import sys
+import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -21,12 +21,12 @@ from ._loading import Loader
 from ._options import RunOptions, SessionOptions
 from ._profile import Profile
 from ._providers import CPU, Choices, Provider, read_choices
-from ._values import OrtMemoryInfo, OrtValue, refusing
+from ._values import OrtMemoryInfo, OrtValue
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-_are_arrays = frozenset([np.ndarray]).issuperset
+_Result = TypeVar("_Result")
 _NO_STATE: frozenset[str] = frozenset()
 
 
@@ -64,8 +64,9 @@ class InferenceSession:
                 raise
             warnings.warn(f"using {CPU}, because {error}", stacklevel=2)
             choices = {CPU: {}}
-        with self._profile.timing("session_initialization") if self._profile else contextlib.nullcontext():
-            self._load(choices)
+        self._load(choices)
+        if self._profile:
+            self._profile.record("session_initialization", self._profile.start_ns)
 
     def _load(self, choices: Choices) -> None:
         source = self._model_bytes or b"" if self._model_path is None else self._model_path
@@ -150,26 +151,20 @@ class InferenceSession:
     ) -> list[Any]:
         """Gives the outputs named, or all for None."""
         model = self._model
-        if (
-            run_options is None
-            and self._is_plain
-            and type(input_feed) is dict
-            and type(output_names) is not str
-            and _are_arrays(map(type, input_feed.values()))
-        ):
+        if self._is_plain and c.are_arrays(input_feed) and type(output_names) is not str:
             names = tuple(output_names) if output_names else model._outputs
             try:
-                return c.run(model._context(), input_feed, names, model._input_types, _NO_STATE, True)
+                if run_options is None:
+                    return c.run(model._context(), input_feed, names, model._input_types, _NO_STATE, True)
+                if type(run_options) is RunOptions:
+                    return run_options._run(
+                        c.run, model._context(), input_feed, names, model._input_types, _NO_STATE, True
+                    )
             except Error as error:
                 if status_of(error) not in (None, c.BAD_INPUT):
                     raise translated(error) from None
-        # Below, what onnxruntime is lenient about is mended, and what is wrong gets its exception.
-        names, feed = self._output_names(output_names), self._feed(input_feed)
-        with self._running(run_options) as context:
-            for value in input_feed.values():
-                for stream in value._streams | self._streams if isinstance(value, OrtValue) else ():
-                    c.context_follow(context, stream)
-            return c.run(context, feed, names, model._input_types, _NO_STATE, True)
+        # From here on, what onnxruntime is lenient about is mended, and what is wrong gets its exception.
+        return self._call(self._run_on_data, run_options, input_feed, self._output_names(output_names))
 
     def run_with_ort_values(
         self,
@@ -178,7 +173,8 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         names = self._output_names(output_names)
-        results = self._run_on_values(input_dict_ort_values, dict.fromkeys(names, c.ON_HOST), run_options)
+        self._check_presence(input_dict_ort_values)
+        results = self._call(self._run_on_values, run_options, input_dict_ort_values, dict.fromkeys(names, c.ON_HOST))
         return [results[name] for name in names]
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
@@ -186,9 +182,10 @@ class InferenceSession:
             raise ValueError("the IOBinding belongs to another session")
         if not iobinding._outputs:
             raise Refusal("the IOBinding has no output")
-        with refusing():
-            self._output_names(list(iobinding._outputs))
-            iobinding._results = self._run_on_values(iobinding._inputs, iobinding._outputs, run_options)
+        try:
+            iobinding._results = self._call(self._run_on_values, run_options, iobinding._inputs, iobinding._outputs)
+        except Error as error:
+            raise Refusal(*error.args) from None
 
     def run_async(
         self,
@@ -261,39 +258,59 @@ class InferenceSession:
                 raise InvalidArgument(f'the input "{name}" has shape {list(shape)}, but the session expects {sizes}')
         return data._handle if isinstance(data, OrtValue) else data
 
-    @contextlib.contextmanager
-    def _running(self, options: RunOptions | None) -> Iterator[c.Handle]:
-        if not isinstance(options, RunOptions | None):
+    def _call(self, function: Callable[..., _Result], options: RunOptions | None, *arguments: object) -> _Result:
+        """Calls `function` with this thread's context, as one run that `options` can stop."""
+        if options is not None and not isinstance(options, RunOptions):
             raise TypeError(f"run_options is a {type(options).__name__}; expected RunOptions")
+        start = time.time_ns() if self._profile else 0
         try:
             context = self._model._context()
-            with (
-                options._watching(context) if options else contextlib.nullcontext(),
-                self._profile.timing("model_run") if self._profile else contextlib.nullcontext(),
-            ):
-                yield context
+            result = function(context, *arguments) if options is None else options._run(function, context, *arguments)
         except Error as error:
             raise translated(error) from None
+        if self._profile:
+            self._profile.record("model_run", start)
+        return result
+
+    def _run_on_data(self, context: c.Handle, inputs: Mapping[str, object], names: tuple[str, ...]) -> list[Any]:
+        feed = self._feed(inputs)
+        if self._streams:
+            self._follow(context, [value for value in inputs.values() if isinstance(value, OrtValue)])
+        return c.run(context, feed, names, self._model._input_types, _NO_STATE, True)
+
+    def _follow(self, context: c.Handle, values: Iterable[OrtValue]) -> None:
+        for stream in self._streams.union(*(value._streams for value in values)):
+            c.context_follow(context, stream)
 
     def _run_on_values(
-        self, inputs: Mapping[str, OrtValue], outputs: Mapping[str, OrtValue | int], options: RunOptions | None
+        self, context: c.Handle, inputs: Mapping[str, OrtValue], outputs: Mapping[str, OrtValue | int]
     ) -> dict[str, OrtValue]:
         """Each of `outputs` is the value to write into, or the place for a new one."""
-        streams = self._streams.union(*(value._streams for value in inputs.values()))
-        feed = self._feed(inputs)
-        targets = {name: target for name, target in outputs.items() if isinstance(target, OrtValue)}
-        with self._running(options) as context, contextlib.ExitStack() as bound:
-            for name, data in feed.items():
-                c.context_set_input(context, name, c.input_value(name, data, None, set()))
-                bound.callback(c.context_set_input, context, name, None)
-            for name, value in targets.items():
-                c.context_set_output(context, name, value._handle)
-                bound.callback(c.context_set_output, context, name, None)
-            for stream in streams:
-                c.context_follow(context, stream)
-            c.context_run(context)
-            return targets | {
-                name: OrtValue(c.context_get_output(context, name, place), self._output_types[name])
-                for name, place in outputs.items()
-                if isinstance(place, int)
+        if not self._is_plain:
+            feed = self._feed(inputs).items()
+            inputs = dict(inputs) | {
+                name: OrtValue(c.input_value(name, None, None, set())) for name, data in feed if data is None
             }
+        if self._streams:
+            self._follow(context, inputs.values())
+        bound: list[tuple[Callable[[c.Handle, str, None], None], str]] = []
+        try:
+            for name, value in inputs.items():
+                c.context_set_input(context, name, value._handle)
+                bound.append((c.context_set_input, name))
+            for name, target in outputs.items():
+                if isinstance(target, OrtValue):
+                    c.context_set_output(context, name, target._handle)
+                    bound.append((c.context_set_output, name))
+            c.context_run(context)
+            results = {}
+            for name, target in outputs.items():
+                results[name] = (
+                    target
+                    if isinstance(target, OrtValue)
+                    else OrtValue(c.context_get_output(context, name, target), self._output_types[name])
+                )
+            return results
+        finally:
+            for set_port, name in bound:
+                set_port(context, name, None)

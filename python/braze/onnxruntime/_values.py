@@ -1,8 +1,7 @@
 """OrtValue: a value of the library, on the host or a GPU."""
 
-import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,13 +21,18 @@ _DLPACK_DEVICES = {1: "cpu", 2: "cuda", 13: "cuda", 10: "hip"}
 _PACKED = {"uint4", "int4", "float4_e2m1fn", "uint2", "int2"}
 
 
-@contextlib.contextmanager
-def refusing(prefix: str = "") -> Iterator[None]:
+class _Refusing:
     """onnxruntime's values and bindings fail with RuntimeError, whatever the cause."""
-    try:
-        yield
-    except Error as error:
-        raise Refusal(prefix + " ".join(error.args)) from None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Error):
+            raise Refusal(*error.args) from None
+
+
+refusing = _Refusing()
 
 
 def device_named(device_type: str, device_id: int, vendor_id: int = -1) -> str:
@@ -132,7 +136,7 @@ class OrtValue:
         if not isinstance(numpy_obj, np.ndarray):
             raise Refusal(f"found a {type(numpy_obj).__name__}; expected a NumPy array of numbers")
         device = device_named(device_type, device_id, vendor_id)
-        with refusing():
+        with refusing:
             type_number(numpy_obj.dtype)
             # Runs may write into a value, so it cannot share memory that is read-only.
             array = numpy_obj if numpy_obj.flags.writeable or device != "cpu" else numpy_obj.copy()
@@ -158,13 +162,13 @@ class OrtValue:
     ) -> "OrtValue":
         device = memory_info._device() if memory_info else device_named(device_type, device_id, vendor_id)
         number = type_number(element_type)
-        with refusing():
+        with refusing:
             return cls(c.value_create(device, number, shape))
 
     @classmethod
     def from_dlpack(cls, data: object, /) -> "OrtValue":
         streams: set[int] = set()
-        with refusing():
+        with refusing:
             handle = c.input_value("tensor", data if hasattr(data, "__dlpack__") else _Capsule(data), None, streams)
         return cls(handle, streams=frozenset(streams))
 
@@ -234,7 +238,7 @@ class OrtValue:
         """Shares the memory of numbers on the host, and copies the rest."""
         if self.element_type() == c.STRING:
             return np.asarray(self._to_python())
-        with refusing():
+        with refusing:
             return np.asarray(self._on("cpu")._handle)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -255,7 +259,7 @@ class OrtValue:
         source = data if isinstance(data, OrtValue) else OrtValue.ortvalue_from_numpy(data)
         if math.prod(source.shape()) != math.prod(self.shape()):
             raise Refusal(f"a tensor of shape {source.shape()} cannot be copied into one of shape {self.shape()}")
-        with refusing():
+        with refusing:
             self._assign(source._viewed_as(source.element_type(), self.shape()))
 
 
