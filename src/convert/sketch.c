@@ -94,7 +94,7 @@ static void sketch_node(bz_attempt *a, const bz_source_node *node) {
     bz_sketch *s = a->sketch;
     const bz_operator *row = bz_operator_find(node);
     bool is_loose = false, is_ready = know_inputs(a, node, &is_loose);
-    if (!row || !row->lower) {
+    if (!row || !row->lower || row->only_folds) {
         note_failure(s, node, row ? "it has no counterpart" : "Braze lacks this operator");
     } else if (is_ready) {
         bz_lower_node(&s->lowering, node);

@@ -15,7 +15,9 @@ static void note_uses(bz_value_facts *facts, const bz_source_graph *graph, bz_id
 
 static int depth_of(const bz_value_facts *facts, const bz_source_node *node) {
     const bz_operator *row = bz_operator_find(node);
-    int depth = row && row->lower && !row->random && !row->has_effects ? 1 : BZ_ABSENT;
+    /* A sequence that has been made real cannot be lowered again, so neither can what comes of one. */
+    bool starts_sequence = row && (row->only_folds || (row->sees_sequences && !bz_has_input(&(bz_site){node}, 0)));
+    int depth = row && row->lower && !row->random && !row->has_effects && !starts_sequence ? 1 : BZ_ABSENT;
     for (int i = 0; i < node->attribute_count; i++)
         depth = node->attributes[i].kind == BZ_ATTRIBUTE_GRAPH ? BZ_ABSENT : depth;
     for (int i = 0; depth != BZ_ABSENT && i < node->inputs.count; i++) {

@@ -16,6 +16,9 @@ typedef struct bz_lowering {
     BZ_LIST(int) input_sources; /* for each input of the core graph */
     size_t previous_cursor;     /* imports mostly come in the same order as last time */
     bz_whole whole;             /* zeros in a segment */
+    bz_table sequences;         /* as `values`: see lower/items.h */
+    bool folds_sequences;
+    int64_t folded_nodes; /* of loops' bodies, so far */
 } bz_lowering;
 
 void bz_lower_node(bz_lowering *l, const bz_source_node *node);

@@ -1,8 +1,8 @@
 /* Walking a model's nodes through their lowerings, until the end or a cut. */
 #include "ir/growth.h"
+#include "lower/items.h"
 #include "lower/lowering.h"
 #include "lower/operators.h"
-#include "lower/ops/onnx/unrolling.h"
 
 #include <string.h>
 
@@ -27,7 +27,7 @@ static void cut(bz_lowering *l, bz_ending ending) {
 bz_value bz_look_up(bz_lowering *l, int source) { // NOLINT(misc-no-recursion)
     const bz_scope *scope = l->scope;
     bz_value v = bz_bound_source(l, source);
-    if (v || bz_graph_failed(l->g))
+    if (v || bz_graph_failed(l->g) || bz_bound_sequence(l, source))
         return v;
     const bz_source_value *value = source >= 0 ? &scope->model->values[source] : NULL;
     if (!value || value->producer != BZ_ABSENT || scope->facts[source].is_input)
@@ -45,20 +45,21 @@ void bz_lower_node(bz_lowering *l, const bz_source_node *node) { // NOLINT(misc-
     bz_graph *g = l->g;
     const bz_operator *row = bz_operator_find(node);
     const char *outer_origin = g->origin;
-    bz_unrolling *lower = row->lower || !l->whole.given ? row->lower : bz_unrolling_of(node);
-    bool on_host = !lower;
+    bool on_host = !row->lower;
     g->origin = node->name;
     if (bz_check_inputs(node, row, &g->error))
         for (int i = 0; !on_host && i < node->inputs.count; i++)
-            on_host = node->inputs.items[i] != BZ_ABSENT && !bz_look_up(l, node->inputs.items[i]);
+            on_host = node->inputs.items[i] != BZ_ABSENT && !bz_look_up(l, node->inputs.items[i]) &&
+                      !(row->sees_sequences && bz_bound_sequence(l, node->inputs.items[i]));
     if (on_host && !row->host)
         bz_graph_fail(g, BRAZE_UNSUPPORTED, "it takes numeric tensors only");
     if (on_host)
         cut(l, BZ_AT_HOST_NODE);
     if (!on_host && !bz_graph_failed(g))
-        lower(g, &(bz_site){node, row, &g->error, l});
+        row->lower(g, &(bz_site){node, row, &g->error, l});
     for (int i = 0; i < node->outputs.count; i++)
-        if (node->outputs.items[i] != BZ_ABSENT && !bz_bound_source(l, node->outputs.items[i]))
+        if (node->outputs.items[i] != BZ_ABSENT && !bz_bound_source(l, node->outputs.items[i]) &&
+            !bz_bound_sequence(l, node->outputs.items[i]))
             bz_graph_fail(g, BRAZE_UNSUPPORTED, "it has no output %d", i);
     if (bz_graph_failed(g) && l->segment->ending == BZ_AT_END)
         bz_error_prefix(&g->error, "node \"%s\" (%s)", node->name, node->op);
@@ -88,10 +89,10 @@ void bz_lower_inline(bz_site *n, const bz_source_graph *body) { // NOLINT(misc-n
     for (int i = 0; i < body->node_count && !bz_rejected(n); i++)
         bz_lower_node(l, &body->nodes[i]);
     for (int i = 0; i < body->outputs.count && !bz_rejected(n); i++) {
-        bz_value v = bz_look_up(l, body->outputs.items[i]);
-        if (!v)
+        bz_item item = bz_look_up_item(l, body->outputs.items[i]);
+        if (!bz_item_is_lowered(item))
             bz_defer_to_host(n);
-        bz_out(n, i, v);
+        bz_item_out(n, i, item);
     }
 }
 
@@ -218,6 +219,15 @@ static void export_value(bz_lowering *l, int target, bz_value v) {
     add_export(l, export);
 }
 
+static void export_sequence(bz_lowering *l, int target, const bz_sequence *sequence) {
+    for (int i = 0; i < sequence->count; i++)
+        export_value(l, BZ_NEXT_ITEM, sequence->items[i]);
+    braze_value *empty = bz_graph_failed(l->g) ? NULL : bz_value_group(sequence->kind, 0, NULL, &l->g->error);
+    if (empty)
+        empty->tensor.type = sequence->type;
+    add_export(l, (bz_export){target, sequence->count ? BZ_EXPORT_SEQUENCE : BZ_EXPORT_FIXED, .fixed = empty});
+}
+
 /* Sees to it that `source` is in its slot after the segment. */
 static void export_source(bz_lowering *l, bz_table *exported, int source) {
     if (source == BZ_ABSENT || bz_graph_failed(l->g) || bz_table_get(exported, key_of(source)) ||
@@ -233,6 +243,8 @@ static void export_source(bz_lowering *l, bz_table *exported, int source) {
         return;
     if (v)
         export_value(l, source, v);
+    else if (bz_bound_sequence(l, source))
+        export_sequence(l, source, bz_bound_sequence(l, source));
     else if (value->initializer)
         add_export(l, (bz_export){source, BZ_EXPORT_FIXED, .fixed = bz_value_borrow(value->initializer, &l->g->error)});
 }
@@ -263,7 +275,7 @@ static void export_all(bz_lowering *l) {
 }
 
 bz_graph *bz_lower_segment(const bz_scope *scope, const bz_segment *previous, bz_segment *segment, bz_error *err) {
-    bz_lowering l = {scope, previous, segment, bz_graph_create(err)};
+    bz_lowering l = {scope, previous, segment, bz_graph_create(err), .folds_sequences = true};
     bz_graph *g = l.g;
     if (!g)
         return NULL;
@@ -284,6 +296,7 @@ bz_graph *bz_lower_segment(const bz_scope *scope, const bz_segment *previous, bz
         export_all(&l);
     segment->variables = g->variables;
     bz_table_free(&l.values);
+    bz_table_free(&l.sequences);
     bz_free(l.input_sources.items);
     if (!bz_graph_failed(g))
         return g;

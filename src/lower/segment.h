@@ -73,15 +73,18 @@ typedef struct bz_import {
 } bz_import;
 
 typedef enum bz_export_kind {
-    BZ_EXPORT_OUTPUT,  /* output `index` of the core graph */
-    BZ_EXPORT_ALIAS,   /* the slot `index` */
-    BZ_EXPORT_FIXED,   /* `fixed` */
-    BZ_EXPORT_EXTENTS, /* like `fixed`, but with `dims` as its elements */
+    BZ_EXPORT_OUTPUT,   /* output `index` of the core graph */
+    BZ_EXPORT_ALIAS,    /* the slot `index` */
+    BZ_EXPORT_FIXED,    /* `fixed` */
+    BZ_EXPORT_EXTENTS,  /* like `fixed`, but with `dims` as its elements */
+    BZ_EXPORT_SEQUENCE, /* of the exports just before it whose target is BZ_NEXT_ITEM */
 } bz_export_kind;
+
+enum { BZ_NEXT_ITEM = -3 };
 
 /* A value that outlives its segment. */
 typedef struct bz_export {
-    int target; /* a value's number, or BZ_FIRST_ANSWER for the demanded one */
+    int target; /* a value's number, BZ_FIRST_ANSWER for the demanded one, or BZ_NEXT_ITEM */
     bz_export_kind kind;
     int index;
     braze_value *fixed;

@@ -25,12 +25,14 @@ struct bz_operator {
     int since;     /* the first opset that has it. One row serves all later ones, and reads node->opset. */
     int inputs[2]; /* the fewest and the most; the first `fewest` are present */
     void (*lower)(bz_graph *g, bz_site *n);
-    /* Runs when there is no `lower`, when an input is no numeric tensor, or after bz_defer_to_host. */
+    /* Runs when there is no `lower`, when an input is nothing that it takes, or after bz_defer_to_host. */
     void (*host)(bz_site *n);
-    int variant;       /* lets rows share a function: a bz_function, a bz_reduction, ... */
-    bool random;       /* its outputs differ from run to run */
-    bool has_effects;  /* it runs on every run, whether or not its outputs are needed */
-    bool passes_along; /* `host` only hands tensors on, so they stay on their device */
+    int variant;         /* lets rows share a function: a bz_function, a bz_reduction, ... */
+    bool random;         /* its outputs differ from run to run */
+    bool has_effects;    /* it runs on every run, whether or not its outputs are needed */
+    bool passes_along;   /* `host` only hands tensors on, so they stay on their device */
+    bool sees_sequences; /* `lower` takes the sequences and optionals of lower/items.h too */
+    bool only_folds; /* `lower` only does away with the node where it can, so no other format can write it that way */
 };
 
 /* A file's rows, all of one domain. */

@@ -55,7 +55,7 @@ void bz_lower_whole(bz_graph *g, const bz_scope *scope, const bz_whole *whole) {
         }
 
     bz_segment segment = {0};
-    bz_lowering l = {scope, NULL, &segment, g, .whole = *whole};
+    bz_lowering l = {scope, NULL, &segment, g, .whole = *whole, .folds_sequences = true};
     bz_bind_source(&l, BZ_RANDOM_STATE, whole->random_state);
     for (int id = 0; id < scope->model->value_count; id++)
         bz_bind_source(&l, id, whole->given[id]);
@@ -70,6 +70,7 @@ void bz_lower_whole(bz_graph *g, const bz_scope *scope, const bz_whole *whole) {
                                        scope->model->values[id].name));
     }
     bz_table_free(&l.values);
+    bz_table_free(&l.sequences);
     bz_free(l.input_sources.items);
     bz_segment_free(&segment);
 }

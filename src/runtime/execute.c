@@ -173,17 +173,36 @@ static braze_value *exported(braze_context *context, const bz_program *program, 
     return value;
 }
 
+/* Takes over `value`. */
+static bool append(value_list *list, braze_value *value, bz_error *err) {
+    if (value && bz_push(list, err, value))
+        return true;
+    bz_value_release(value);
+    return false;
+}
+
+static braze_value *take_sequence(value_list *items, bz_error *err) {
+    braze_value *sequence = bz_value_group(BRAZE_SEQUENCE, items->count, items->items, err);
+    clear(items);
+    return sequence;
+}
+
 /* `demanded` gets a reference when the segment ends at a demand. */
 static bool run_program(braze_context *context, const bz_source_graph *graph, bz_program *program,
                         const int64_t *extents, braze_value **demanded, bz_error *err) {
     const bz_segment *segment = &program->shared->segment;
     bool done = !program->plan || enqueue(context, program, extents, err);
+    value_list items = {0};
     for (size_t i = 0; done && i < segment->exports.count; i++) {
         const bz_export *export = &segment->exports.items[i];
-        braze_value *value = exported(context, program, export, extents, err);
+        braze_value *value = export->kind == BZ_EXPORT_SEQUENCE ? take_sequence(&items, err)
+                                                                : exported(context, program, export, extents, err);
         done = export->target == BZ_FIRST_ANSWER ? (*demanded = value) != NULL
+               : export->target == BZ_NEXT_ITEM  ? append(&items, value, err)
                                                  : fill_slot(context, export->target, value, err);
     }
+    clear(&items);
+    bz_free((void *)items.items);
     const bz_graph *g = program->plan ? bz_plan_graph(program->plan) : NULL;
     for (size_t i = 0; g && i < g->inputs.count + g->outputs.count; i++) {
         bz_value_release(program->held[i]);
@@ -247,14 +266,6 @@ static bool run_host_node(braze_context *context, const bz_source_graph *graph, 
     return done;
 }
 
-static bool add_answer(braze_context *context, value_list *answers, braze_value *demanded, bz_error *err) {
-    braze_value *answer = fetch(context, demanded, err);
-    if (answer && bz_push(answers, err, answer))
-        return true;
-    bz_value_release(answer);
-    return false;
-}
-
 static bool run_segments(braze_context *context, bz_scope *scope, value_list *answers, bz_error *err) {
     for (;;) {
         if (!bz_watch_check(&context->watch, err))
@@ -273,8 +284,8 @@ static bool run_segments(braze_context *context, bz_scope *scope, value_list *an
         if (stop != scope->start || !demanded)
             clear(answers);
         scope->start = demanded ? stop : stop + 1;
-        done =
-            demanded ? add_answer(context, answers, demanded, err) : run_host_node(context, scope->graph, program, err);
+        done = demanded ? append(answers, fetch(context, demanded, err), err)
+                        : run_host_node(context, scope->graph, program, err);
         bz_value_release(demanded);
         if (!done)
             return false;

@@ -1,10 +1,11 @@
 /* ONNX operators that rearrange or repeat the elements of one tensor. */
 #include "lower/idioms.h"
+#include "lower/items.h"
 #include "lower/ops/common/strings.h"
 
 static void identity(bz_graph *g, bz_site *n) {
     (void)g;
-    bz_out(n, 0, bz_in(n, 0));
+    bz_item_out(n, 0, bz_item_in(n, 0));
 }
 
 static void reshape(bz_graph *g, bz_site *n) {
@@ -149,7 +150,7 @@ static const bz_operator rows[] = {
     {"DepthToSpace", 1, {1, 1}, depth_to_space, bz_host_on_strings},
     {"Expand", 8, {2, 2}, expand, bz_host_on_strings},
     {"Flatten", 1, {1, 1}, flatten, bz_host_on_strings},
-    {"Identity", 1, {1, 1}, identity, bz_host_identity, .passes_along = true},
+    {"Identity", 1, {1, 1}, identity, bz_host_identity, .passes_along = true, .sees_sequences = true},
     {"Reshape", 1, {1, 2}, reshape, bz_host_on_strings},
     {"SpaceToDepth", 1, {1, 1}, space_to_depth, bz_host_on_strings},
     {"Squeeze", 1, {1, 2}, squeeze, bz_host_on_strings},
