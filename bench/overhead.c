@@ -14,6 +14,7 @@ static const char model_bytes[] = "\x08\x0a\x3a\x33\x0a\x0c\x0a\x01x\x12\x01y\x2
                                   "\x62\x0f\x0a\x01y\x12\x0a\x0a\x08\x08\x01\x12\x04\x0a\x02\x08\x04"
                                   "\x42\x02\x10\x15";
 
+static braze_model *model;
 static braze_value *on_gpu; /* the input, for a GPU */
 
 /* Waiting for a GPU counts, whether or not the driver spins. */
@@ -39,6 +40,15 @@ static int whole_call(braze_context *context) {
 
 static int run_alone(braze_context *context) { return braze_context_run(context) != BRAZE_OK; }
 
+/* As a server with a thread for each request does. */
+static int with_new_context(braze_context *unused) {
+    (void)unused;
+    braze_context *context = NULL;
+    int failed = braze_context_create(model, &context) || whole_call(context);
+    braze_context_free(context);
+    return failed;
+}
+
 static int measure(const char *label, int (*call)(braze_context *), braze_context *context) {
     double least = 1;
     for (int round = 0; round < ROUNDS; round++) {
@@ -55,14 +65,14 @@ static int measure(const char *label, int (*call)(braze_context *), braze_contex
 
 int main(int argc, char **argv) {
     braze_options *options = NULL;
-    braze_model *model = NULL;
     braze_context *context = NULL;
     int failed = braze_options_create(&options) || braze_options_set(options, "device", argc > 1 ? argv[1] : "cpu") ||
                  braze_model_load_bytes(model_bytes, sizeof model_bytes - 1, options, &model) ||
                  braze_context_create(model, &context) || whole_call(context) ||
                  (strncmp(braze_model_device(model), "cpu", 3) != 0 &&
                   braze_context_get_output(context, "y", BRAZE_ON_DEVICE, &on_gpu)) ||
-                 measure("wrap, set, run, get and free", whole_call, context) || measure("run", run_alone, context);
+                 measure("wrap, set, run, get and free", whole_call, context) || measure("run", run_alone, context) ||
+                 measure("the first, with a new context each time", with_new_context, NULL);
     if (failed)
         fprintf(stderr, "%s\n", braze_last_error());
     braze_value_free(on_gpu);

@@ -135,7 +135,7 @@ STAND_IN_FILES = [
     for name in ("design", "dlpack", "dlpack_streams", "model", "onnxruntime", "session", "values")
 ]
 SANITIZED_STAND_INS = "^test_(gpu_layer|fuser_structured)_hip_64"
-THREAD_TESTS = "pool|runtime$|thread|gpu_layer_cuda"
+THREAD_TESTS = "pool|runtime$|thread|shared_plans(_cuda|$)|gpu_layer_cuda"
 
 SUITES: dict[str, list[Suite | Sanitized]] = {
     "quick": [c_suite("C", BUILD, "-LE", "slow"), python_suite("Python", "-m", "not slow")],
