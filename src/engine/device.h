@@ -7,7 +7,7 @@
 
 typedef struct bz_device bz_device;
 typedef struct bz_engine bz_engine;
-typedef struct bz_recording bz_recording;
+typedef struct bz_recording bz_recording; /* a CUDA or HIP graph, made by stream capture */
 
 /* An ordered queue of work. It belongs to one context, and so do the vendor handles that a device keeps behind it. */
 typedef struct bz_stream {

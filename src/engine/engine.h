@@ -19,7 +19,7 @@ typedef struct bz_choices {
     bz_choice items[BZ_MAX_CHOICES];
 } bz_choices;
 
-/* Appends a choice, unless the list has all that are wanted. The recipe's padding must be zero. */
+/* Appends a choice, unless the list has it, or all that are wanted. The recipe's padding must be zero. */
 BZ_PRINTF(4) void bz_choices_add(bz_choices *choices, const void *recipe, size_t size, const char *label, ...);
 /* False, with a reason that the user will read in the plan. */
 #define bz_decline(err, ...) bz_fail(err, BRAZE_UNSUPPORTED, __VA_ARGS__)
@@ -50,7 +50,7 @@ static inline size_t bz_undo_values_at(size_t entries) { return (entries + 1) / 
 /* The first member of an engine's own struct. A kernel serves all the contexts of a model, so it finds its stream, and
  * the vendor's handles behind that, in the launch. Their launches take turns, unless it is reentrant or has `copy`. */
 typedef struct bz_kernel {
-    /* Enqueues the work. On a GPU it never allocates or waits, so that it can be recorded. */
+    /* Enqueues the work. On a GPU it never allocates or waits, so that stream capture can take it. */
     bool (*launch)(struct bz_kernel *kernel, const bz_launch *launch, bz_error *err);
     /* Optional: called once all of a plan's kernels are built, so that they can be compiled together. */
     bool (*finish)(struct bz_kernel *kernel, bz_error *err);

@@ -67,14 +67,6 @@ bz_phrase bz_say_stride(const bz_graph *g, const bz_stride *stride) {
     return product;
 }
 
-bz_phrase bz_say_packing(braze_dtype type, int count, const char *packet, const char *x) {
-    const bz_dtype_info *info = bz_dtype(type);
-    if (count > 1 && (type == BRAZE_FLOAT16 || type == BRAZE_BFLOAT16))
-        return bz_say("BZ_FOR(j, %d) %s.w[j] = bz_encode_pair_%s(%s[2 * j], %s[2 * j + 1]);", count / 2, packet,
-                      info->name, x, x);
-    return bz_say("BZ_FOR(j, %d) bz_put%d(%s, j, bz_encode_%s(%s[j]));", count, info->size, packet, info->name, x);
-}
-
 /* From the type that `type` is calculated in, or a wider integer. */
 static bz_phrase say_wrapped(braze_dtype type, const char *x) {
     if (bz_dtype(type)->compute == type || type == BRAZE_BOOL)

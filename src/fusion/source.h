@@ -26,9 +26,6 @@ bz_phrase bz_say_constant(braze_dtype type, bz_scalar value);
 bz_phrase bz_say_dim(const bz_graph *g, bz_dim d);
 bz_phrase bz_say_stride(const bz_graph *g, const bz_stride *stride);
 
-/* A statement that encodes the `count` values of the array `x` into `packet`, which holds zeros. */
-bz_phrase bz_say_packing(braze_dtype type, int count, const char *packet, const char *x);
-
 typedef struct bz_call {
     bz_function function;
     braze_dtype from, to; /* as for bz_function_apply */

@@ -1,6 +1,6 @@
 /* A plan: a core graph as a flat list of launches over one arena. Running it allocates nothing and looks nothing
- * up; on a GPU it is recorded once and replayed. It runs on one stream, or else is shared: it then never changes, and
- * each stream runs an instance of it. */
+ * up; on a GPU it is captured once as a CUDA graph, and replayed. It runs on one stream, or else is shared: it then
+ * never changes, and each stream runs an instance of it. */
 #ifndef BZ_PLAN_PLAN_H
 #define BZ_PLAN_PLAN_H
 

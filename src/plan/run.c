@@ -1,4 +1,4 @@
-/* Running a plan: launch by launch, or as a recording. */
+/* Running a plan: launch by launch, or as a CUDA graph. */
 #include "plan/step.h"
 
 #include <string.h>

@@ -101,7 +101,7 @@ static bool keep(braze_context *context, int position, bz_error *err) {
     return kept != NULL;
 }
 
-/* Merged encoder-decoders give an empty tensor in place of a cache that they leave alone. */
+/* Merged encoder-decoders give an empty tensor in place of a KV cache that they leave alone. */
 static braze_value *next_value(const braze_context *context, const bz_alias *alias) {
     braze_value *output = alias->output == BZ_ABSENT ? NULL : context->outputs.items[alias->output];
     return output && output->kind == BRAZE_TENSOR && bz_tensor_count(&output->tensor) == 0 ? NULL : output;

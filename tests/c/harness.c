@@ -47,7 +47,7 @@ bz_device *test_device(const char *name) {
     if (!opened[at].name)
         opened[at].device = open_device(opened[at].name = name);
     if (!opened[at].device)
-        skip();
+        skip_because("there is no device \"%s\"", name);
     return opened[at].device;
 }
 

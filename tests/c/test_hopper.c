@@ -12,7 +12,7 @@
 static bz_device *hopper(void) {
     bz_device *device = test_device("gpu");
     if (bz_gpu_properties_of(device)->capability != 90)
-        skip();
+        skip_because("it needs compute capability 9.0");
     return device;
 }
 

@@ -91,7 +91,7 @@ static void cases_match(void **state) {
     const struct subject *s = *state;
     bz_device *device = test_device(s->device);
     if (s->is_present && !s->is_present(device))
-        skip();
+        skip_because("the engine's library or GPU is missing");
     bz_error err;
     bz_engine_list named;
     assert_true(bz_named_engines(device, s->engine, &named, &err));

@@ -10,10 +10,10 @@ typedef struct bz_gpu_properties {
     int capability;      /* NVIDIA's compute capability, 90 for 9.0; 0 on other GPUs */
     int card_capability; /* the card's own, which is higher when BRAZE_CUDA_CAPABILITY has lowered that */
     bool has_mma;        /* tensor cores that run mma.sync */
-    int wave;            /* threads that run in step */
-    int processors;
-    int shared_bytes; /* the most that a block can ask for */
-    int cache_bytes;  /* of the second level; 0 if unknown */
+    int wave;            /* threads in a warp, which AMD calls a wavefront */
+    int processors;      /* SMs, which AMD calls compute units */
+    int shared_bytes;    /* the most that a block can ask for */
+    int cache_bytes;     /* of the second level; 0 if unknown */
 } bz_gpu_properties;
 
 /* Only the "hopper" engine multiplies 8-bit integers on tensor cores. */
@@ -34,7 +34,8 @@ typedef struct bz_gpu_function bz_gpu_function;
  * `source` defines one entry point named BZ_ENTRY, and nothing else at file scope but macros, which it undefines.
  * Kernels that have the same `library`, a static text of shared definitions, are compiled many to a program, after
  * fusion/prelude.cuh and that text. Every kernel must run BZ_AWAIT_PREVIOUS() in all its threads before it touches
- * memory other than constants, since a launch may overlap the one before it. `name` is a C identifier for profilers. */
+ * memory other than constants, since with PDL a launch overlaps the one before. `name` is a C identifier for profilers.
+ */
 bz_gpu_function *bz_gpu_function_create(bz_device *device, const char *name, const char *library, const char *source,
                                         bz_error *err);
 /* Compiles every kernel registered so far, on the pool's threads. False if this one could not be compiled. */

@@ -1,4 +1,4 @@
-/* A GPU as a bz_device: finding it, its memory, and recorded graphs. */
+/* A GPU as a bz_device: finding it, its memory, and CUDA or HIP graphs, made by stream capture. */
 #include "backends/gpu/device/vendor.h"
 
 #include "backends/backends.h"
@@ -200,8 +200,9 @@ static void report_device(const bz_gpu_vendor *vendor, int index, bz_text *out) 
     bz_device *device = bz_gpu_open(vendor, index, &err);
     if (device && bz_gpu_call(vendor, &err, memory_info, &available, &total)) {
         const bz_gpu_properties *properties = bz_gpu_properties_of(device);
-        bz_print(out, "  %s: %s, %s, %d processors, %.0f of %.0f MiB free\n", device->name, device->description,
-                 properties->target, properties->processors, mebibytes(available), mebibytes(total));
+        bz_print(out, "  %s: %s, %s, %d %s, %.0f of %.0f MiB free\n", device->name, device->description,
+                 properties->target, properties->processors, properties->capability ? "SMs" : "compute units",
+                 mebibytes(available), mebibytes(total));
     } else {
         bz_print(out, "  %s:%d: %s\n", vendor->name, index, err.message);
     }
