@@ -41,6 +41,17 @@ foreach(program ${programs})
   endif()
 endforeach()
 
+# Each choice of a tensor-core kernel takes the host's compiler a quarter of a second, so these try only some.
+add_stand_in_test(test_tensor_cores cuda 32 reverse)
+set_property(TEST test_tensor_cores_cuda_32_reverse APPEND PROPERTY ENVIRONMENT STAND_IN_CAPABILITY=80)
+set_property(TEST test_tensor_cores_cuda_32_forward test_tensor_cores_cuda_32_reverse test_branches_cuda_32_forward
+  APPEND PROPERTY ENVIRONMENT TEST_CHOICE_STEP=24)
+foreach(target sm_75 sm_86 sm_120)
+  add_test(NAME test_tensor_cores_${target} COMMAND test_tensor_cores "*ragged*")
+  set_tests_properties(test_tensor_cores_${target} PROPERTIES LABELS slow
+    ENVIRONMENT "TEST_TARGET=${target};TEST_CHOICE_STEP=16")
+endforeach()
+
 # The stand-ins build generated source as C. These put it through the vendors' own compilers, where they are installed.
 foreach(name test_fuser test_fuser_scalars test_fuser_structured)
   foreach(target sm_90 gfx942)

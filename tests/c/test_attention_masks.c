@@ -93,9 +93,11 @@ static void on_any_gpu(void **state) {
 static void on_tensor_cores(void **state) {
     (void)state;
     bz_device *gpu = test_device("gpu");
-    if (bz_gpu_properties_of(gpu)->capability < 80)
-        skip_because("it needs compute capability 8.0");
+    if (!bz_gpu_properties_of(gpu)->has_mma)
+        skip_because("it needs NVIDIA's tensor cores");
     assert_int_equal(check(gpu, "flash", BRAZE_FLOAT16), BZ_COUNT(cases));
+    if (bz_gpu_properties_of(gpu)->capability < 80) /* which has no other type */
+        return;
     assert_int_equal(check(gpu, "flash", BRAZE_BFLOAT16), BZ_COUNT(cases));
     assert_int_equal(check(gpu, "flash", BRAZE_FLOAT32), BZ_COUNT(cases));
 }

@@ -49,7 +49,7 @@ static void branches_are_planned_and_keep_values(void **state) {
     const branch_case *c = *state;
     bz_device *device = test_device("gpu");
     if (!bz_gpu_properties_of(device)->has_mma)
-        skip();
+        skip_because("it needs NVIDIA's tensor cores");
     bool is_hopper = bz_gpu_properties_of(device)->capability == 90;
     const char *engine = is_hopper ? "hopper" : "mma";
     bz_error err;

@@ -138,6 +138,7 @@ static const attention_case attentions[] = {
     {"a full bias, in bfloat16", 33, 81, 2, 1, 128, {1, 2, 33, 81}, .is_bfloat = true},
     {"one query over a growing cache", 1, 70, 4, 4, 64, .keys_vary = true},
     {"more tiles than stages, of wide heads", 200, 700, 1, 1, 80},
+    {"the widest heads", 40, 50, 1, 1, 256},
     {"causal over several blocks", 400, 400, 1, 1, 64, .is_causal = true},
     {"sentences that vary", 150, 150, 2, 1, 64, .is_causal = true, .keys_vary = true, .queries_vary = true},
     {"causal queries before the first key", 200, 60, 1, 1, 64, .is_causal = true, .hides_rows = true},
@@ -176,7 +177,7 @@ static void build_attention(bz_graph *g, const void *argument) {
 
 static void attention_matches_reference(void **state) {
     const attention_case *c = *state;
-    test_claimed(device_for(false),
+    test_claimed(device_for(!c->is_wide && !c->is_bfloat),
                  &(test_case){c->name, build_attention, c, "flash", .tolerance = c->is_wide ? 2e-6 : 0});
 }
 

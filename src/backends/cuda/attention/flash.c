@@ -2,8 +2,8 @@
 #include "backends/cuda/attention/flash.h"
 
 #include "backends/backends.h"
+#include "backends/cuda/cuda.h"
 #include "backends/gpu/codegen/pipeline.h"
-#include "backends/gpu/device/vendor.h"
 #include "fusion/source.h"
 
 #include <string.h>
@@ -42,10 +42,10 @@ static bool has_aligned_rows(const bz_view *view) {
 static bool accepts(const bz_problem *p, const bz_gpu_properties *gpu, bz_error *err) {
     if (!p->anchor || p->anchor->op != BZ_OP_ATTENTION)
         return bz_decline(err, "it runs attention only");
-    if (gpu->capability < 80)
-        return bz_decline(err, "it needs compute capability 8.0 or later, not %s", gpu->target);
     if (p->anchor->type != BRAZE_FLOAT16 && p->anchor->type != BRAZE_BFLOAT16 && !is_wide(p))
         return bz_decline(err, "it takes float32, float16 and bfloat16, not %s", bz_dtype(p->anchor->type)->name);
+    if (!bz_cuda_multiplies(gpu, p->anchor->type, err))
+        return false;
     int vector = vector_of(p->anchor->type);
     if (bz_flash_bound(p, 0, 3) != bz_flash_bound(p, 2, 3) || bz_flash_bound(p, 0, 3) % vector ||
         bz_flash_bound(p, 0, 3) > WIDEST)
@@ -97,6 +97,9 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
         offer(p, gpu, 4, 1, 2, KEYS, choices);
         return true;
     }
+    /* Without cp.async, only other blocks hide a load's latency, so the stages leave room for those. */
+    for (int keys = KEYS; gpu->capability < 80 && keys >= KEYS / 4; keys /= 2)
+        offer(p, gpu, 4, 1, 1, keys, choices);
     if (q.dims[3] > 32) /* it would pad narrower heads to twice their size or more */
         bz_flash_hopper_offer(p, gpu, choices);
     offer(p, gpu, 4, fills_gpu && q.dims[1] > 64 ? 2 : 1, fills_gpu ? 2 : 4, KEYS, choices);
