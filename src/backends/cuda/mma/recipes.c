@@ -195,6 +195,8 @@ int bz_mma_rank(const bz_gemm_shape *shape, int64_t most_rows, const bz_epilogue
     for (size_t i = 0; i < BZ_COUNT(tiles) * BZ_COUNT(splits); i++) {
         bz_mma_recipe r = tiles[i / BZ_COUNT(splits)];
         r.split = splits[i % BZ_COUNT(splits)];
+        if (shape->parts > 1 && r.rows * r.columns > 32 * 32 * r.down * r.across)
+            r.depth = 64; /* or the compiler spills, as it looks ahead over the slices */
         r.depth = r.depth ? (int32_t)bz_min(r.depth / shape->element, depth) : depth;
         bool is_new = bz_mma_fits(&largest, &r) && share_sm(shape, gpu, &r);
         for (int j = 0; j < count; j++)
