@@ -85,6 +85,7 @@ typedef struct braze_job braze_job;
 typedef struct braze_graph braze_graph;
 typedef struct braze_value braze_value;
 typedef struct braze_type braze_type;
+typedef struct braze_node braze_node;
 struct DLManagedTensorVersioned;
 
 BRAZE_API const char *braze_version(void);
@@ -94,11 +95,30 @@ BRAZE_API const char *braze_last_error(void);
 /* Options are named as the command line's flags, without their dashes, such as "device" and "threads". */
 BRAZE_API braze_status braze_options_create(braze_options **options);
 BRAZE_API braze_status braze_options_set(braze_options *options, const char *name, const char *value);
+/* Lists the options, and gives NULL past the last. `value` shows the form of one's value, and is NULL for a switch.
+ * `help` is a line about it, and NULL for one that has no flag. Either pointer may be NULL. */
+BRAZE_API const char *braze_option_name(size_t index, const char **value, const char **help);
 /* Stands in for the file of external data that a model calls `location`. The bytes must last until the model is
  * loaded, which copies them. */
 BRAZE_API braze_status braze_options_add_file(braze_options *options, const char *location, const void *bytes,
                                               size_t size);
 BRAZE_API void braze_options_free(braze_options *options);
+
+/* An operator of your own. It runs on the host, on the thread of each run, so several threads may call it at once.
+ * `inputs` are lent for the call, and NULL where the node leaves one out. It sets each of `outputs`, either to a host
+ * value that Braze then frees, or to an input. Wrapped memory is copied once it has returned. It returns NULL, or a
+ * message with which the run then fails as BRAZE_BAD_INPUT. It must not use the context that calls it. */
+typedef const char *braze_operator(void *state, const braze_node *node, braze_value *const *inputs,
+                                   braze_value **outputs);
+/* For the models loaded with these options, also in place of Braze's operator of that name. `state` must outlive them
+ * and their contexts. */
+BRAZE_API braze_status braze_options_add_operator(braze_options *options, const char *domain, const char *name,
+                                                  braze_operator *function, void *state);
+BRAZE_API size_t braze_node_input_count(const braze_node *node);
+BRAZE_API size_t braze_node_output_count(const braze_node *node);
+/* An attribute's name, and NULL past the last. Its value is lent for the call: a tensor, or a scalar or vector of
+ * int64, float32 or strings. That of a graph or a type is BRAZE_NONE. */
+BRAZE_API const char *braze_node_attribute(const braze_node *node, size_t index, braze_value **value);
 
 /* `options` may be NULL. The model keeps its own copy of its files, which may then change or go. */
 BRAZE_API braze_status braze_model_load(const char *path, const braze_options *options, braze_model **model);
@@ -143,6 +163,8 @@ BRAZE_API braze_status braze_context_create(braze_model *model, braze_context **
 BRAZE_API void braze_context_free(braze_context *context);
 /* The context keeps `value` until the input is set again. NULL unsets it. */
 BRAZE_API braze_status braze_context_set_input(braze_context *context, const char *name, braze_value *value);
+/* Makes a value inside the main graph one more output. Call it before the first run. */
+BRAZE_API braze_status braze_context_add_output(braze_context *context, const char *name);
 /* Has every run write this output into `value`, a numeric tensor on the host or the model's device, and fail if their
  * shapes differ. Kernels write there directly if it is where they run and overlaps no input. After a failed run its
  * elements are undefined. The context keeps `value` until the output is set again. NULL unsets it. */
@@ -193,6 +215,13 @@ BRAZE_API void braze_trainer_cancel(braze_trainer *trainer);
 BRAZE_API void braze_trainer_watch(braze_trainer *trainer, int (*should_stop)(void *state), void *state);
 /* The updates so far, with those of a loaded checkpoint. */
 BRAZE_API int64_t braze_trainer_steps(braze_trainer *trainer);
+/* Of the last step or evaluation: the share of class labels that had the largest logit, or NaN for other labels.
+ * `counted`, which may be NULL, gets the number of class labels that were not ignored. */
+BRAZE_API double braze_trainer_accuracy(const braze_trainer *trainer, double *counted);
+/* A checkpoint also keeps the setting "seed", and a position in your data, which starts at 0 and only you move. */
+BRAZE_API int64_t braze_trainer_seed(braze_trainer *trainer);
+BRAZE_API int64_t braze_trainer_position(braze_trainer *trainer);
+BRAZE_API void braze_trainer_set_position(braze_trainer *trainer, int64_t position);
 /* The float tensors that are left as they are, since they are not known to be parameters; NULL past the last. The
  * setting "also_train" adds them. */
 BRAZE_API const char *braze_trainer_untrained_name(const braze_trainer *trainer, size_t index);
@@ -200,6 +229,11 @@ BRAZE_API const char *braze_trainer_untrained_name(const braze_trainer *trainer,
  * one, and take each step and load each checkpoint; only rank 0 writes files. With no launcher, this is rank 0 of 1. */
 BRAZE_API int braze_rank(void);
 BRAZE_API int braze_rank_count(void);
+/* Replaces each number by its sum over the ranks, which must all call it. It fails if one has finished instead. */
+BRAZE_API braze_status braze_ranks_sum(double *numbers, size_t count);
+/* Each rank's last call, with how it has fared, so that none is left waiting for one that has failed. All then fail if
+ * any has, but only rank 0 gets a message: the `reason` of the first. */
+BRAZE_API braze_status braze_ranks_finish(braze_status status, const char *reason);
 /* Writes the trained model as ONNX, set for inference. */
 BRAZE_API braze_status braze_trainer_save(braze_trainer *trainer, const char *path);
 /* A checkpoint holds all that a trainer with the same model and settings needs in order to go on. After
@@ -253,8 +287,42 @@ BRAZE_API braze_status braze_graph_set_weight(braze_graph *graph, const char *na
  * until the graph's next call. */
 BRAZE_API braze_status braze_graph_describe(braze_graph *graph, const char *const *settings, const char **text);
 /* Writes the chosen nodes as a model. Here "format" is "onnx" or "caffe2", and each "shape" describes an input, as in
- * "data=1x3x224x224". A failure lists all that the format cannot express, and leaves no file. */
+ * "data=1x3x224x224", or with no name before the = for the first that has no default. A failure lists all that the
+ * format cannot express, and leaves no file. */
 BRAZE_API braze_status braze_graph_save(braze_graph *graph, const char *path, const char *const *settings);
+/* The files that the last save wrote, a line each; or its list of what could not be expressed, however long. Valid
+ * until the graph's next call. */
+BRAZE_API const char *braze_graph_saved(const braze_graph *graph);
+
+/* Reports reach a function of yours as they are made. It may be NULL, and must not call Braze. */
+typedef enum braze_text_kind {
+    BRAZE_REPORT = 0,   /* the next piece of the report */
+    BRAZE_NOTE = 1,     /* something that is no failure, but that the user should know; with no newline */
+    BRAZE_PROGRESS = 2, /* how far the work has come, in place of the last such text; with no newline */
+} braze_text_kind;
+typedef void braze_printer(void *state, braze_text_kind kind, const char *text);
+/* `settings` is NULL, or names and values in turn, ended by NULL. "format" is "text" (the default) or "json".
+ *   "plan"     the steps of the last run. "format" may also be "dot".
+ *   "profile"  runs once, and times each step. "format"; "trace" is a file to write for Perfetto.
+ *   "tune"     measures the choices for each step, and keeps the winners in the cache. "format"; "budget" in seconds.
+ *   "verify"   fails with BRAZE_DEVICE_FAILED if outputs differ from the reference engine's by over "tolerance".
+ *   "kernels"  says what the last run compiled under the option "target".
+ *   "notes"    why "auto" took the CPU, and why the cache could not be used.
+ * "tune" and "verify" take the context's inputs, and change nothing in it. */
+BRAZE_API braze_status braze_context_report(braze_context *context, const char *name, const char *const *settings,
+                                            braze_printer *print, void *state);
+/* "profile" is of a step with `labels`. It spoils the weights, so the trainer then neither steps nor saves. "notes"
+ * says why gradients go through host memory; every rank must ask for it. */
+BRAZE_API braze_status braze_trainer_report(braze_trainer *trainer, braze_value *labels, const char *name,
+                                            const char *const *settings, braze_printer *print, void *state);
+/*   "info"       describes the file that the setting "model" names, even if Braze lacks its operators. "format".
+ *   "doctor"     the devices and libraries found.
+ *   "self-test"  runs every kind of kernel on the options' device, and fails if one is wrong. */
+BRAZE_API braze_status braze_report(const braze_options *options, const char *name, const char *const *settings,
+                                    braze_printer *print, void *state);
+/* For the cache of `options`. `action` is "list" or "clear", with no `file`; or "export" or "import". */
+BRAZE_API braze_status braze_cache_manage(const braze_options *options, const char *action, const char *file,
+                                          braze_printer *print, void *state);
 
 /* A row-major tensor over the caller's host memory, which must outlive the value. Only braze_context_set_output and
  * braze_value_assign make Braze write to it. */
@@ -283,6 +351,15 @@ BRAZE_API braze_status braze_value_reuse_after(braze_value *value, void *stream)
  * copy starts after the work that is now on `stream`. It is complete on return. */
 BRAZE_API braze_status braze_value_copy(const braze_value *value, braze_place place, void *stream, braze_value **copy);
 BRAZE_API void braze_value_free(braze_value *value);
+/* Reads an .npy, .npz, .safetensors or ONNX .pb file into a sequence of values and a vector of their names, which are
+ * terminated, and "" where the file has none. The caller frees both. `expected` may be NULL. It settles what a file
+ * leaves open: the kind of value in a .pb, and the type of raw bytes in an .npy. */
+BRAZE_API braze_status braze_values_load(const char *path, const braze_type *expected, braze_value **names,
+                                         braze_value **values);
+/* Writes host values by the suffix of `path`: one tensor as .npy, one of any kind as .pb, or tensors as .safetensors.
+ */
+BRAZE_API braze_status braze_values_save(const char *path, size_t count, const char *const *names,
+                                         braze_value *const *values);
 
 BRAZE_API braze_kind braze_value_kind(const braze_value *value);
 BRAZE_API braze_dtype braze_value_dtype(const braze_value *value);

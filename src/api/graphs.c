@@ -57,18 +57,34 @@ braze_status braze_graph_describe(braze_graph *graph, const char *const *setting
     return bz_status_of(*text != NULL, &err);
 }
 
+/* The only input that has no default, or else the first. */
+static const char *sole_input(const bz_model *model) {
+    bz_ids inputs = model->graphs[0]->inputs;
+    for (int i = 0; i < inputs.count; i++)
+        if (!model->values[inputs.items[i]].initializer)
+            return model->values[inputs.items[i]].name;
+    return inputs.count ? model->values[inputs.items[0]].name : "";
+}
+
 braze_status braze_graph_save(braze_graph *graph, const char *path, const char *const *settings) {
     if (!graph || !path)
         return bz_status_of_null(__func__);
     bz_error err;
     bz_graph_request request = {0};
-    bz_text report = {0};
     bz_budget_use(graph->budget);
-    bool done = read_settings(settings, &request, &err) && bz_source_save(graph, &request, path, &report, &err);
+    bz_text_free(&graph->text);
+    bool done = read_settings(settings, &request, &err);
+    for (size_t i = 0; i < request.examples.count; i++)
+        if (!request.examples.items[i].name.size)
+            request.examples.items[i].name = bz_span_of(sole_input(&graph->model));
+    done = done && bz_source_save(graph, &request, path, &graph->text, &err) && bz_text_get(&graph->text, &err);
     braze_status status = bz_status_of(done, &err);
-    if (!done && report.size && !report.failed)
-        bz_set_last_error(report.bytes);
+    if (!done && *braze_graph_saved(graph))
+        bz_set_last_error(graph->text.bytes);
     bz_graph_request_free(&request);
-    bz_text_free(&report);
     return status;
+}
+
+const char *braze_graph_saved(const braze_graph *graph) {
+    return !graph ? NULL : graph->text.size && !graph->text.failed ? graph->text.bytes : "";
 }

@@ -1,8 +1,9 @@
 /* The public functions of options, models and contexts. */
+#include "api/operators.h"
 #include "api/status.h"
 #include "formats/model_file.h"
 #include "os/file.h"
-#include "runtime/runtime.h"
+#include "runtime/state.h"
 
 braze_status braze_options_create(braze_options **options) {
     bz_error err;
@@ -14,6 +15,10 @@ braze_status braze_options_set(braze_options *options, const char *name, const c
     bz_error err;
     return options && name && value ? bz_status_of(bz_options_set(options, name, value, &err), &err)
                                     : bz_status_of_null(__func__);
+}
+
+const char *braze_option_name(size_t index, const char **value, const char **help) {
+    return bz_option_name(index, value, help);
 }
 
 braze_status braze_options_add_file(braze_options *options, const char *location, const void *bytes, size_t size) {
@@ -41,7 +46,10 @@ static braze_status load(const char *path, bz_span bytes, const braze_options *o
     if (!bz_options_open_budget(options, &budget, &err))
         return bz_status_of(false, &err);
     bz_model *source = bz_model_read(path, bytes, bz_options_parts(options), &err);
-    *model = source ? bz_runtime_load(source, options, &err) : NULL;
+    if (source && bz_attach_user_operators(source, options, &err))
+        *model = bz_runtime_load(source, options, &err);
+    else
+        bz_model_close(source);
     braze_status status = bz_status_of(*model != NULL, &err);
     bz_budget_release(budget);
     return status;
@@ -91,6 +99,21 @@ braze_status braze_context_set_input(braze_context *context, const char *name, b
     bz_error err;
     return context && name ? bz_status_of(bz_context_set_input(context, name, value, &err), &err)
                            : bz_status_of_null(__func__);
+}
+
+static bool add_output(braze_context *context, const char *name, bz_error *err) {
+    if (bz_find_result(context, name, err) != BZ_ABSENT)
+        return true;
+    return context->runs ? bz_fail(err, BRAZE_BAD_ARGUMENT, "\"%s\" must be made an output before the first run", name)
+                         : bz_context_expose(context, name, err);
+}
+
+braze_status braze_context_add_output(braze_context *context, const char *name) {
+    bz_error err;
+    if (!context || !name)
+        return bz_status_of_null(__func__);
+    bz_begin(context->model);
+    return bz_status_of(add_output(context, name, &err), &err);
 }
 
 braze_status braze_context_set_output(braze_context *context, const char *name, braze_value *value) {

@@ -1,8 +1,9 @@
 /* The public functions of gradients and trainers. */
-#include "train/training.h"
-
 #include "api/status.h"
-#include "base/ranks.h"
+#include "dist/host.h"
+#include "train/trainer.h"
+
+#include <math.h>
 
 braze_status braze_context_gradients(braze_context *context, size_t output_count, const char *const *outputs,
                                      braze_value *const *output_gradients, size_t wrt_count, const char *const *wrt,
@@ -57,10 +58,11 @@ typedef bool scorer(braze_trainer *trainer, braze_value *labels, bz_score *score
 
 static braze_status give_loss(scorer *run, braze_trainer *trainer, braze_value *labels, double *loss) {
     bz_error err;
-    bz_score score = {0};
+    bz_score score = {.accuracy = NAN};
     begin(trainer);
     bool done = run(trainer, labels, &score, &err);
     *loss = score.loss;
+    trainer->last_score = score;
     return bz_status_of(done, &err);
 }
 
@@ -73,6 +75,20 @@ braze_status braze_trainer_evaluate(braze_trainer *trainer, braze_value *labels,
 }
 
 int64_t braze_trainer_steps(braze_trainer *trainer) { return trainer ? bz_trainer_progress(trainer)->steps : 0; }
+
+int64_t braze_trainer_seed(braze_trainer *trainer) { return trainer ? bz_trainer_progress(trainer)->seed : 0; }
+int64_t braze_trainer_position(braze_trainer *trainer) { return trainer ? bz_trainer_progress(trainer)->position : 0; }
+
+void braze_trainer_set_position(braze_trainer *trainer, int64_t position) {
+    if (trainer)
+        bz_trainer_progress(trainer)->position = bz_max(position, 0);
+}
+
+double braze_trainer_accuracy(const braze_trainer *trainer, double *counted) {
+    if (counted)
+        *counted = trainer ? trainer->last_score.counted : 0;
+    return trainer ? trainer->last_score.accuracy : NAN;
+}
 
 const char *braze_trainer_untrained_name(const braze_trainer *trainer, size_t index) {
     return trainer ? bz_trainer_untrained_name(trainer, index) : NULL;
@@ -88,6 +104,27 @@ static braze_status use_file(file_user *use, braze_trainer *trainer, const char 
 
 int braze_rank(void) { return bz_launched_ranks().rank; }
 int braze_rank_count(void) { return bz_launched_ranks().count; }
+
+braze_status braze_ranks_sum(double *numbers, size_t count) {
+    bz_error err;
+    if (!numbers)
+        return bz_status_of_null(__func__);
+    return bz_status_of(
+        bz_ranks_agree(true, &err) && bz_ranks_all_reduce(numbers, count, BRAZE_FLOAT64, BZ_REDUCE_SUM, &err), &err);
+}
+
+/* Wherever this rank has failed, the others come to a meeting next, and hear of it there. */
+braze_status braze_ranks_finish(braze_status status, const char *reason) {
+    bz_error err;
+    bz_error_set(&err, status ? status : BRAZE_DEVICE_FAILED, "%s", status && reason ? reason : "a rank has failed");
+    bool done = !bz_ranks_failed_together() && bz_ranks_agree(status == BRAZE_OK, &err);
+    if (bz_ranks_failed_together()) {
+        bz_ranks_leave_together();
+        if (braze_rank() > 0)
+            err.message[0] = 0;
+    }
+    return bz_status_of(done, &err);
+}
 
 braze_status braze_trainer_save(braze_trainer *trainer, const char *path) {
     return trainer && path ? use_file(bz_trainer_save, trainer, path) : bz_status_of_null(__func__);

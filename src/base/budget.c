@@ -2,10 +2,12 @@
  * own memory comes straight from the C library, since the library's allocator calls here. */
 #include "base/budget.h"
 
+#include "base/numerals.h"
 #include "os/lock.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { BUCKET_BITS = 16, OVERHEAD = 64 /* of a host allocation: its charge, and what malloc adds to both */ };
 
@@ -37,6 +39,19 @@ static void *allocate_record(size_t size, bz_error *err) {
     if (!record)
         bz_error_set(err, BRAZE_NO_MEMORY, "out of memory: %zu bytes wanted", size);
     return record;
+}
+
+bool bz_parse_size(const char *text, size_t *size, bz_error *err) {
+    static const char units[] = "KMG";
+    char *end;
+    double bytes = bz_parse_real(text, &end);
+    const char *unit = *end ? strchr(units, *end) : NULL;
+    if (unit)
+        bytes *= (double)(1 << 10 * (unit - units + 1));
+    if (end[unit != NULL] || !(bytes >= 1 && bytes < 0x1p60))
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "found \"%s\", but expected a size such as 4096, 64M or 1.5G", text);
+    *size = (size_t)bytes;
+    return true;
 }
 
 bz_budget *bz_budget_create(size_t limit, bz_error *err) {

@@ -8,6 +8,8 @@
 typedef struct bz_budget bz_budget;
 typedef struct bz_charge bz_charge;
 
+/* Reads a limit such as 4096, 64M or 1.5G. */
+bool bz_parse_size(const char *text, size_t *size, bz_error *err);
 /* Allows `limit` bytes on the host, and as many on a GPU. It lives until it is released and all its memory is freed. */
 bz_budget *bz_budget_create(size_t limit, bz_error *err);
 /* Both accept NULL. */

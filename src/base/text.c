@@ -33,36 +33,6 @@ void bz_print(bz_text *text, const char *format, ...) {
     va_end(arguments);
 }
 
-/* The bytes of the character at `c`, or 0 if they are no UTF-8. */
-static size_t character_size(const unsigned char *c) {
-    if (c[0] < 0x80)
-        return 1;
-    size_t size = c[0] < 0xc2 || c[0] > 0xf4 ? 0 : c[0] < 0xe0 ? 2 : c[0] < 0xf0 ? 3 : 4;
-    for (size_t i = 1; i < size; i++)
-        if ((c[i] & 0xc0) != 0x80)
-            return 0;
-    bool is_overlong = (c[0] == 0xe0 && c[1] < 0xa0) || (c[0] == 0xf0 && c[1] < 0x90);
-    bool is_no_character = (c[0] == 0xed && c[1] >= 0xa0) || (c[0] == 0xf4 && c[1] >= 0x90);
-    return is_overlong || is_no_character ? 0 : size;
-}
-
-void bz_print_quoted(bz_text *text, const char *string) {
-    bz_print(text, "\"");
-    for (const unsigned char *c = (const unsigned char *)string; *c;) {
-        size_t size = character_size(c);
-        if (size == 0)
-            bz_print(text, "\\udc%02x", *c);
-        else if (*c == '"' || *c == '\\')
-            bz_print(text, "\\%c", *c);
-        else if (bz_control_size((const char *)c))
-            bz_print(text, "\\u%04x", c[size - 1]);
-        else
-            bz_text_append(text, c, size);
-        c += size ? size : 1;
-    }
-    bz_print(text, "\"");
-}
-
 const char *bz_text_get(const bz_text *text, bz_error *err) {
     if (text->failed) {
         bz_error_set(err, BRAZE_NO_MEMORY, "out of memory after %zu bytes of text", text->size);
@@ -93,4 +63,10 @@ bz_printable bz_printable_of(const char *string) {
     }
     printable.text[used] = 0;
     return printable;
+}
+
+void bz_print_dot(bz_text *out, const char *string) {
+    bz_printable printable = bz_printable_of(string);
+    for (const char *c = printable.text; *c; c++)
+        bz_print(out, *c == '"' || *c == '\\' ? "\\%c" : *c == '&' ? "%camp;" : "%c", *c);
 }

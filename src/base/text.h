@@ -13,8 +13,8 @@ typedef struct bz_text {
 
 void bz_text_append(bz_text *text, const void *bytes, size_t size);
 BZ_PRINTF(2) void bz_print(bz_text *text, const char *format, ...);
-/* `string` in double quotes, escaped as JSON wants. A byte that is no UTF-8 becomes \udcXX, as in Python. */
-void bz_print_quoted(bz_text *text, const char *string);
+/* For use between double quotes in a file for Graphviz, which also reads HTML's entities there. */
+void bz_print_dot(bz_text *out, const char *string);
 /* The terminated text, which `text` still owns; NULL if memory ran out on the way. */
 const char *bz_text_get(const bz_text *text, bz_error *err);
 void bz_text_free(bz_text *text);

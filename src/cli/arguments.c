@@ -58,25 +58,47 @@ static const flag_row rows[CLI_FLAG_END] = {
     [CLI_BATCH_NORM] = {"--batch-norm", "local|shared",
                         "under mpirun: the statistics of each rank's samples (the default), or of all"},
     [CLI_SEED] = {"--seed", "N", "of shuffling and dropout (default: 0)"},
-    [CLI_DEVICE] = {"--device", "DEVICE", "cpu, cuda[:N], hip[:N], gpu, or auto (the default: a GPU, else the CPU)"},
-    [CLI_THREADS] = {"--threads", "N", "threads on the CPU (default: all that this process may use)"},
-    [CLI_PRECISION] = {"--precision", "P", "fp32 (the default), tf32, bf16 or fp16"},
-    [CLI_ENGINES] = {"--engines", "A,B", "engines to prefer over the device's own order"},
-    [CLI_NODE_ENGINES] = {"--node-engines", "NODE=A,B", "engines for the nodes that match NODE; may be repeated"},
-    [CLI_DETERMINISTIC] = {"--deterministic", NULL, "the same bits on every run on one machine"},
-    [CLI_BOUNDS] = {"--bounds", "DIM=N,...", "the largest sizes of named dimensions that change between runs"},
-    [CLI_TIME_LIMIT] = {"--time-limit", "SECONDS", "fail a run that takes longer, such as an endless Loop"},
-    [CLI_INIT] = {"--init", "FILE", "the init net or checkpoint that holds a Caffe2 net's weights"},
-    [CLI_OVERWRITE] = {"--overwrite", NULL, "let training, or a Caffe2 Save, replace an earlier run's checkpoint"},
-    [CLI_TUNE] = {"--tune", NULL, "measure the choices for each step instead of guessing"},
-    [CLI_CACHE] = {"--cache", "FILE|off",
-                   "measured choices and compiled kernels (default: $BRAZE_CACHE, or in ~/.cache)"},
-    [CLI_MEMORY_LIMIT] = {"--memory-limit", "SIZE", "fail rather than take more on the host or the GPU, such as 2G"},
-    [CLI_STRICT] = {"--strict", NULL,
-                    "fail rather than fall back to an engine not in --engines, or after a failed build"},
 };
 
 const char *cli_flag_name(cli_flag flag) { return rows[flag].name; }
+
+const char *cli_option(const cli_request *request, const char *name) {
+    const cli_words *words = &request->option_words;
+    for (size_t i = words->count; i >= 2; i -= 2)
+        if (strcmp(words->items[i - 2], name) == 0)
+            return words->items[i - 1];
+    return NULL;
+}
+
+/* One of a command's flags. Start with {-1}. */
+typedef struct flag_walk {
+    int index; /* a cli_flag, or CLI_FLAG_END plus an option's */
+    flag_row row;
+    const char *option; /* its name, if it is one */
+    char name[64];
+} flag_walk;
+
+static bool takes_option(const cli_command *command, const char *name) {
+    for (const char *const *only = command->only; *only; only++)
+        if (strcmp(*only, name) == 0)
+            return true;
+    return !*command->only && !command->takes_program && !(command->except && strcmp(command->except, name) == 0);
+}
+
+static bool next_flag(const cli_command *command, flag_walk *w) {
+    while (++w->index < CLI_FLAG_END)
+        if (command->flags & CLI_BIT(w->index)) {
+            w->row = rows[w->index];
+            return true;
+        }
+    w->row = (flag_row){w->name};
+    for (; (w->option = braze_option_name((size_t)(w->index - CLI_FLAG_END), &w->row.value, &w->row.help)); w->index++)
+        if (w->row.help && takes_option(command, w->option)) {
+            snprintf(w->name, sizeof w->name, "--%s", w->option);
+            return true;
+        }
+    return false;
+}
 
 enum { LONGEST_COMPARED = 127 };
 
@@ -108,15 +130,15 @@ void cli_consider(cli_suggestion *s, const char *candidate) {
         *s = (cli_suggestion){s->typed, candidate, distance};
 }
 
-static bool find_flag(const cli_command *command, const char *name, cli_flag *found, bz_error *err) {
+static bool find_flag(const cli_command *command, const char *name, flag_walk *w, bz_error *err) {
     cli_suggestion nearest = {.typed = name};
-    for (cli_flag flag = 0; flag < CLI_FLAG_END; flag++) {
-        if (!(command->flags & CLI_BIT(flag)))
-            continue;
-        *found = flag;
-        if (strcmp(name, rows[flag].name) == 0 || (rows[flag].short_name && strcmp(name, rows[flag].short_name) == 0))
+    char best[sizeof w->name];
+    for (*w = (flag_walk){-1}; next_flag(command, w);) {
+        if (strcmp(name, w->row.name) == 0 || (w->row.short_name && strcmp(name, w->row.short_name) == 0))
             return true;
-        cli_consider(&nearest, rows[flag].name);
+        cli_consider(&nearest, w->row.name);
+        if (nearest.best == w->name)
+            nearest.best = memcpy(best, w->name, sizeof best);
     }
     cli_consider(&nearest, "--help");
     if (nearest.best)
@@ -131,20 +153,21 @@ static bool take_flag(const cli_command *command, char *const **at, cli_request 
     const char *word = **at, *equals = strchr(word, '=');
     char name[64];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
-    cli_flag flag;
+    flag_walk flag;
     if (!find_flag(command, name, &flag, err))
         return false;
     const char *value = "1";
-    if (rows[flag].value) {
+    if (flag.row.value) {
         value = equals ? equals + 1 : *++*at;
         if (!value || !*value || (!equals && strncmp(value, "--", 2) == 0))
-            return bz_fail(err, BRAZE_BAD_ARGUMENT, "%s needs a value: %s %s", name, name, rows[flag].value);
+            return bz_fail(err, BRAZE_BAD_ARGUMENT, "%s needs a value: %s %s", name, name, flag.row.value);
     } else if (equals) {
         return bz_fail(err, BRAZE_BAD_ARGUMENT, "%s takes no value", name);
     }
-    bool is_option = (CLI_BIT(flag) & CLI_MODEL_OPTIONS) != 0;
-    return (!is_option || bz_options_set(&request->options, rows[flag].name + strlen("--"), value, err)) &&
-           bz_push(&request->flags[flag], err, value);
+    if (!flag.option)
+        return bz_push(&request->flags[flag.index], err, value);
+    return cli_check(braze_options_set(request->options, flag.option, value), err) &&
+           bz_push(&request->option_words, err, flag.option) && bz_push(&request->option_words, err, value);
 }
 
 static bool check_operands(const cli_command *command, const cli_words *operands, bz_error *err) {
@@ -162,6 +185,8 @@ static bool check_operands(const cli_command *command, const cli_words *operands
 
 bool cli_parse(const cli_command *command, char *const *words, cli_request *request, bz_error *err) {
     bool only_operands = false;
+    if (!cli_check(braze_options_create(&request->options), err))
+        return false;
     for (; *words; words++) {
         if (only_operands || (*words)[0] != '-') {
             if (!bz_push(&request->operands, err, *words))
@@ -183,6 +208,8 @@ bool cli_parse(const cli_command *command, char *const *words, cli_request *requ
 }
 
 void cli_request_free(cli_request *request) {
+    braze_options_free(request->options);
+    bz_free(request->option_words.items);
     bz_free(request->operands.items);
     for (cli_flag flag = 0; flag < CLI_FLAG_END; flag++)
         bz_free(request->flags[flag].items);
@@ -190,15 +217,14 @@ void cli_request_free(cli_request *request) {
 
 void cli_print_help(const cli_command *command) {
     enum { HELP_COLUMN = 28 };
+    bool has_flags = next_flag(command, &(flag_walk){-1});
     printf("usage: braze %s%s%s%s\n\n%s\n", command->name, command->operand ? " " : "",
-           command->operand ? command->operand : "", command->flags ? " [FLAG]..." : "", command->details);
-    for (cli_flag flag = 0; flag < CLI_FLAG_END; flag++) {
-        const flag_row *row = &rows[flag];
-        if (!(command->flags & CLI_BIT(flag)))
-            continue;
+           command->operand ? command->operand : "", has_flags ? " [FLAG]..." : "", command->details);
+    for (flag_walk w = {-1}; next_flag(command, &w);) {
+        const flag_row *row = &w.row;
         int used = printf("\n  %s%s%s %s", row->short_name ? row->short_name : "", row->short_name ? ", " : "",
                           row->name, row->value ? row->value : "");
         printf("%*s%s", (int)bz_max(HELP_COLUMN - used, 2), "", row->help);
     }
-    printf("%s\nexample: %s\n", command->flags ? "\n" : "", command->example);
+    printf("%s\nexample: %s\n", has_flags ? "\n" : "", command->example);
 }

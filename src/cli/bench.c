@@ -1,15 +1,12 @@
 /* braze bench: whole runs by the host's clock, with inputs and outputs on the device. */
+#include "base/json.h"
 #include "cli/session.h"
-#include "cli/steps.h"
 #include "os/clock.h"
-#include "train/training.h"
 
 #include <stdlib.h>
 
 enum { FEWEST_WARM_UPS = 2, MOST_WARM_UPS = 100, FEWEST_RUNS = 10, MOST_DEFAULT_RUNS = 10000, MOST_RUNS = 100000000 };
 static const double warm_up_seconds = 0.2, timed_seconds = 1;
-static const char *const precisions[] = {
-    [BZ_FP32] = "fp32", [BZ_TF32] = "tf32", [BZ_BF16] = "bf16", [BZ_FP16] = "fp16"};
 
 /* In seconds. */
 typedef struct timings {
@@ -34,18 +31,12 @@ static bool create_trainer(const cli_session *s, const cli_request *request, bra
     const char *words[] = {
         "loss", "output", "lr", "0", "optimizer", optimizer ? optimizer : "sgd", "momentum", momentum ? momentum : "0",
         NULL};
-    return (*trainer = bz_trainer_create(s->model, words, err)) != NULL;
-}
-
-static bool feed(const cli_session *s, braze_trainer *trainer, bz_error *err) {
-    cli_session fed = *s;
-    fed.context = trainer ? bz_trainer_context(trainer) : s->context;
-    return cli_feed(&fed, BRAZE_ON_DEVICE, err);
+    return cli_check(braze_trainer_create(s->model, words, trainer), err);
 }
 
 static bool time_run(const cli_session *s, braze_trainer *trainer, double *seconds, bz_error *err) {
     double start = bz_seconds();
-    bool ok = trainer ? bz_trainer_step(trainer, NULL, &(bz_score){0}, err) : bz_context_run(s->context, err);
+    bool ok = cli_check(trainer ? braze_trainer_step(trainer, NULL, &(double){0}) : braze_context_run(s->context), err);
     *seconds = bz_seconds() - start;
     return ok;
 }
@@ -82,7 +73,7 @@ static bool measure(const cli_session *s, braze_trainer *trainer, timings *t, bz
 }
 
 static void report_text(const cli_session *s, const char *precision, const timings *t, bz_text *out) {
-    bz_print(out, "%s on %s, %s\n", bz_printable_of(s->source->path).text, cli_session_device(s).text, precision);
+    bz_print(out, "%s on %s, %s\n", bz_printable_of(s->path).text, braze_model_device(s->model), precision);
     for (size_t i = 0; i < s->inputs.entries.count; i++) {
         const bz_named_value *input = &s->inputs.entries.items[i];
         const bz_tensor *x = &input->value->tensor;
@@ -95,50 +86,55 @@ static void report_text(const cli_session *s, const char *precision, const timin
              1e3 * t->fastest, 1e3 * t->slowest);
 }
 
-/* Leaves the object open. */
-static void report_json(const cli_session *s, const char *precision, const timings *t, bz_text *out) {
-    bz_print(out, "{\n  \"model\": ");
-    bz_print_quoted(out, s->source->path);
-    bz_print(out, ",\n  \"device\": ");
-    bz_print_quoted(out, cli_session_device(s).text);
-    bz_print(out, ",\n  \"precision\": \"%s\",\n  \"inputs\": {", precision);
+/* `profile` is the library's report, or "". */
+static void report_json(const cli_session *s, const char *precision, const timings *t, const char *profile,
+                        bz_text *out) {
+    bz_json j = {out};
+    bz_json_object(&j, NULL, BZ_LINE_EACH);
+    bz_json_string(&j, "model", s->path);
+    bz_json_string(&j, "device", braze_model_device(s->model));
+    bz_json_string(&j, "precision", precision);
+    bz_json_object(&j, "inputs", BZ_ONE_LINE);
     for (size_t i = 0; i < s->inputs.entries.count; i++) {
         const bz_named_value *input = &s->inputs.entries.items[i];
-        bz_print(out, "%s", i ? ", " : "");
-        bz_print_quoted(out, input->name);
-        bz_print(out, ": [");
-        for (int axis = 0; axis < input->value->tensor.rank; axis++)
-            bz_print(out, "%s%" PRId64, axis ? ", " : "", input->value->tensor.dims[axis]);
-        bz_print(out, "]");
+        bz_json_integers(&j, input->name, input->value->tensor.dims, input->value->tensor.rank);
     }
-    bz_print(out, "},\n  \"load_ms\": %.6f,\n  \"first_ms\": %.6f,\n  \"runs\": %zu", 1e3 * t->load, 1e3 * t->first,
-             t->runs);
-    bz_print(out, ",\n  \"median_ms\": %.6f,\n  \"min_ms\": %.6f,\n  \"max_ms\": %.6f", 1e3 * t->median,
-             1e3 * t->fastest, 1e3 * t->slowest);
+    bz_json_end(&j);
+    bz_json_real(&j, "load_ms", 1e3 * t->load, 6);
+    bz_json_real(&j, "first_ms", 1e3 * t->first, 6);
+    bz_json_integer(&j, "runs", (int64_t)t->runs);
+    bz_json_real(&j, "median_ms", 1e3 * t->median, 6);
+    bz_json_real(&j, "min_ms", 1e3 * t->fastest, 6);
+    bz_json_real(&j, "max_ms", 1e3 * t->slowest, 6);
+    bz_json_merge(&j, profile);
+    bz_json_end(&j);
 }
 
-static bool time_steps(const cli_session *s, braze_trainer *trainer, cli_steps *steps, bz_error *err) {
-    if (!trainer)
-        return bz_context_profile(s->context, err) && cli_steps_gather(s->context, steps, err);
-    const bz_plan *plan = bz_trainer_profile(trainer, NULL, err);
-    return plan && cli_steps_add(plan, 0, steps, err);
+static bool time_steps(const cli_session *s, braze_trainer *trainer, const cli_request *request, bz_text *profile,
+                       bz_error *err) {
+    const char *trace = cli_value(request, CLI_TRACE);
+    const char *const settings[] = {"format", cli_value(request, CLI_JSON) ? "json" : "text", trace ? "trace" : NULL,
+                                    trace, NULL};
+    braze_printer *print = cli_value(request, CLI_PROFILE) ? cli_printer : NULL;
+    return !(print || trace) ||
+           cli_check(trainer ? braze_trainer_report(trainer, NULL, "profile", settings, print, profile)
+                             : braze_context_report(s->context, "profile", settings, print, profile),
+                     err);
 }
 
 static bool report(const cli_session *s, braze_trainer *trainer, const cli_request *request, const timings *t,
                    bz_error *err) {
-    const char *trace = cli_value(request, CLI_TRACE);
-    bool json = cli_value(request, CLI_JSON), profile = cli_value(request, CLI_PROFILE);
-    cli_steps steps = {0};
-    bz_text out = {0};
-    (json ? report_json : report_text)(s, precisions[request->options.precision], t, &out);
-    bool ok = !(profile || trace) || time_steps(s, trainer, &steps, err);
-    ok = ok && (!trace || cli_trace_write(&steps, cli_session_device(s).text, trace, err));
-    ok = ok && (!profile || (json ? cli_profile_json : cli_profile_text)(&steps, &out, err));
-    bz_print(&out, "%s", json ? "\n}\n" : "");
-    ok = ok && cli_print_text(&out, err);
-    bz_text_free(&out);
-    bz_free(steps.items);
-    return ok;
+    const char *precision = cli_option(request, "precision") ? cli_option(request, "precision") : "fp32";
+    bz_text steps = {0}, out = {0};
+    const char *profile = time_steps(s, trainer, request, &steps, err) ? bz_text_get(&steps, err) : NULL;
+    if (profile && cli_value(request, CLI_JSON)) {
+        report_json(s, precision, t, profile, &out);
+    } else if (profile) {
+        report_text(s, precision, t, &out);
+        bz_print(&out, "%s", profile);
+    }
+    bz_text_free(&steps);
+    return profile && cli_print_text(&out, err);
 }
 
 static bool bench(const cli_request *request, bz_error *err) {
@@ -148,17 +144,17 @@ static bool bench(const cli_request *request, bz_error *err) {
     cli_session s;
     braze_trainer *trainer = NULL;
     double start = bz_seconds();
-    bool ok = cli_session_open(&s, request->operands.items[0], &request->options, err) &&
+    bool ok = cli_session_open(&s, request->operands.items[0], request->options, err) &&
               create_trainer(&s, request, &trainer, err);
     t.load = bz_seconds() - start;
     ok = ok && cli_read_inputs(&s, &request->flags[CLI_INPUT], err) &&
-         cli_invent_inputs(&s, &request->flags[CLI_SHAPE], err) && feed(&s, trainer, err) &&
+         cli_invent_inputs(&s, &request->flags[CLI_SHAPE], err) && cli_feed(&s, trainer, BRAZE_ON_DEVICE, err) &&
          measure(&s, trainer, &t, err) && report(&s, trainer, request, &t, err);
     if (ok)
         cli_session_notice(&s);
-    if (ok && !cli_value(request, CLI_PRECISION) && !bz_device_is_host(bz_runtime_device(s.model)))
+    if (ok && !cli_option(request, "precision") && cli_is_on_gpu(&s))
         cli_notice("fp32 leaves the tensor cores idle; try --precision fp16, bf16 or tf32");
-    bz_trainer_destroy(trainer);
+    braze_trainer_free(trainer);
     cli_session_close(&s);
     return ok;
 }
@@ -172,7 +168,6 @@ const cli_command cli_bench = {
         "random, and a dynamic dimension that nothing sets is 1.",
     .example = "braze bench model.onnx --shape input=8x3x224x224 --profile",
     .flags = CLI_BIT(CLI_INPUT) | CLI_BIT(CLI_SHAPE) | CLI_BIT(CLI_RUNS) | CLI_BIT(CLI_PROFILE) | CLI_BIT(CLI_TRACE) |
-             CLI_BIT(CLI_JSON) | CLI_BIT(CLI_TRAIN) | CLI_BIT(CLI_OPTIMIZER) | CLI_BIT(CLI_MOMENTUM) |
-             CLI_MODEL_OPTIONS,
+             CLI_BIT(CLI_JSON) | CLI_BIT(CLI_TRAIN) | CLI_BIT(CLI_OPTIMIZER) | CLI_BIT(CLI_MOMENTUM),
     .run = bench,
 };

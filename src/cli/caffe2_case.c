@@ -1,9 +1,7 @@
 /* A Caffe2 case folder: nets that run in turn over blobs that last, with .npy files of inputs and expected blobs. */
 #include "cli/cases.h"
+#include "cli/session.h"
 #include "cli/values.h"
-#include "formats/caffe2/caffe2.h"
-#include "formats/tensors/tensor_file.h"
-#include "workspace/workspace.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -60,7 +58,7 @@ static bool for_each_array(test_case *c, const char *subfolder, array_user *use,
             continue;
         cli_path blob = decoded(name, size - strlen(".npy"));
         bz_bundle file = {0};
-        ok = bz_tensor_file_read(cli_path_of("%s/%s", folder.text, name).text, NULL, &file, err) &&
+        ok = cli_read_values(cli_path_of("%s/%s", folder.text, name).text, NULL, &file, err) &&
              (file.entries.count == 1 || bz_fail(err, BRAZE_BAD_FILE, "%s: expected one array", name)) &&
              (use(c, blob.text, file.entries.items[0].value, err) ||
               bz_fail_in(err, "%s: blob \"%s\"", subfolder, blob.text));
@@ -71,13 +69,14 @@ static bool for_each_array(test_case *c, const char *subfolder, array_user *use,
 }
 
 static bool feed(test_case *c, const char *blob, braze_value *value, bz_error *err) {
-    return bz_workspace_feed(c->workspace, blob, value, err);
+    return cli_check(braze_workspace_feed(c->workspace, blob, value), err);
 }
 
 static bool compare(const test_case *c, const char *blob, const bz_tensor *expected, bz_error *err) {
-    braze_value *found = bz_workspace_fetch(c->workspace, blob, false, BRAZE_ON_HOST, err);
-    bool ok = found && cli_compare(found, &(braze_value){.tensor = *expected}, err);
-    bz_value_release(found);
+    braze_value *found;
+    bool ok = cli_check(braze_workspace_fetch(c->workspace, blob, false, BRAZE_ON_HOST, &found), err) &&
+              bz_compare_values(found, &(braze_value){.tensor = *expected}, err);
+    braze_value_free(found);
     return ok;
 }
 
@@ -108,7 +107,7 @@ static bool check_facts(const test_case *c, bz_error *err) {
         float pair[2] = {strtof(line + size, &rest)};
         pair[1] = strtof(rest, NULL);
         bz_tensor expected = bz_tensor_dense(BRAZE_FLOAT32, 1, (int64_t[]){2}, pair);
-        if (!compare(c, cli_path_of("%s" BZ_CAFFE2_QUANTISATION, decoded(line, size).text).text, &expected, err))
+        if (!compare(c, cli_path_of("%s#quantisation", decoded(line, size).text).text, &expected, err))
             return bz_fail_in(err, "the scale and zero point of \"%.*s\"", (int)size, line);
     }
     return true;
@@ -130,7 +129,7 @@ static bool run_net(test_case *c, const char *net, bz_error *err) {
     const char *runs = is_main ? next_fact(c, "runs ", NULL) : NULL;
     bool ok = true;
     for (c->run = 0; ok && c->run < (runs ? strtol(runs, NULL, 10) : 1); c->run++)
-        ok = bz_workspace_run(c->workspace, file.text, (bz_span){0}, NULL, err) &&
+        ok = cli_check(braze_workspace_run(c->workspace, file.text), err) &&
              (!is_main || for_each_array(c, "steps", check_step, err));
     return ok;
 }
@@ -152,11 +151,9 @@ static bool check(test_case *c, bz_error *err) {
 bool cli_is_caffe2_case(const char *folder) { return *net_file(folder, "net").text != 0; }
 
 bool cli_check_caffe2_case(const char *folder, const braze_options *options, bz_error *err) {
-    braze_options eager = *options; /* a case looks at most blobs */
-    eager.keep_blobs = true;
-    test_case c = {folder, bz_workspace_create(&eager, err)};
-    bool ok = c.workspace && check(&c, err);
-    bz_workspace_destroy(c.workspace);
+    test_case c = {folder};
+    bool ok = cli_check(braze_workspace_create(options, &c.workspace), err) && check(&c, err);
+    braze_workspace_free(c.workspace);
     bz_text_free(&c.facts);
     return ok;
 }

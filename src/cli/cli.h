@@ -2,11 +2,14 @@
 #ifndef BZ_CLI_CLI_H
 #define BZ_CLI_CLI_H
 
-#include "runtime/runtime.h"
+#include "base/budget.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "os/file.h"
 
 #include <stdio.h>
 
-/* In the order of the help. Their rows are in arguments.c. */
+/* In the order of the help. Their rows are in arguments.c. The library's options are flags too. */
 typedef enum cli_flag {
     CLI_INPUT,
     CLI_SHAPE,
@@ -51,25 +54,10 @@ typedef enum cli_flag {
     CLI_ALSO_TRAIN,
     CLI_BATCH_NORM,
     CLI_SEED,
-    CLI_DEVICE, /* from here on, the library's options */
-    CLI_THREADS,
-    CLI_PRECISION,
-    CLI_ENGINES,
-    CLI_NODE_ENGINES,
-    CLI_DETERMINISTIC,
-    CLI_BOUNDS,
-    CLI_TIME_LIMIT,
-    CLI_TUNE,
-    CLI_CACHE,
-    CLI_MEMORY_LIMIT,
-    CLI_STRICT,
-    CLI_INIT,
-    CLI_OVERWRITE,
     CLI_FLAG_END,
 } cli_flag;
 
 #define CLI_BIT(flag) ((uint64_t)1 << (flag))
-#define CLI_MODEL_OPTIONS (CLI_BIT(CLI_FLAG_END) - CLI_BIT(CLI_DEVICE))
 
 typedef BZ_LIST(const char *) cli_words;
 
@@ -77,7 +65,8 @@ typedef struct cli_request {
     cli_words operands;
     cli_words flags[CLI_FLAG_END]; /* a value for each time that it was given */
     const char *const *program;    /* for a command that takes one: its words, ended by NULL */
-    braze_options options;
+    braze_options *options;
+    cli_words option_words; /* the names and values in `options`, in turn */
     bool wants_help;
 } cli_request;
 
@@ -87,6 +76,8 @@ typedef struct cli_command {
     const char *summary, *details, *example;
     uint64_t flags;
     bool takes_program; /* every word from the first operand on is another program's */
+    /* The library's options that it takes: with `only`, those named there; else all but `except`. */
+    const char *only[4], *except;
     /* BRAZE_BAD_ARGUMENT is wrong usage. An empty message means that the command has said what failed. */
     bool (*run)(const cli_request *request, bz_error *err);
 } cli_command;
@@ -107,6 +98,9 @@ static inline const char *cli_value(const cli_request *request, cli_flag flag) {
     return values->count ? values->items[values->count - 1] : NULL;
 }
 
+/* The last value of one of the library's options, or NULL. */
+const char *cli_option(const cli_request *request, const char *name);
+
 /* Finds the known word nearest to a misspelt one. Start with {.typed = word}, and consider each candidate. */
 typedef struct cli_suggestion {
     const char *typed, *best;
@@ -114,6 +108,11 @@ typedef struct cli_suggestion {
 } cli_suggestion;
 void cli_consider(cli_suggestion *suggestion, const char *candidate);
 
+/* Whether a call of the library succeeded; if not, `err` gets its message. All calls go through here, which also puts
+ * the command's own memory under --memory-limit again. */
+bool cli_check(braze_status status, bz_error *err);
+/* A braze_printer. The report goes to the bz_text `state`, or with NULL to standard output. */
+void cli_printer(void *state, braze_text_kind kind, const char *text);
 /* One line on standard error that is no failure. */
 BZ_PRINTF(1) void cli_notice(const char *format, ...);
 /* Prints the text and frees it. */

@@ -1,18 +1,10 @@
-/* braze info and braze doctor. */
-#include "backends/backends.h"
-#include "backends/cpu/onednn.h"
-#include "cli/self_test.h"
-#include "dist/dist.h"
-#include "formats/model_file.h"
+/* The commands that run no model: info, doctor and cache. */
+#include "cli/cli.h"
 
 static bool info(const cli_request *request, bz_error *err) {
-    bz_model *model = bz_model_peek(request->operands.items[0], request->options.init, err);
-    if (!model)
-        return false;
-    bz_text out = {0};
-    bz_describe_model(model, cli_value(request, CLI_JSON) != NULL, &out);
-    bz_model_close(model);
-    return cli_print_text(&out, err);
+    const char *const settings[] = {"model", request->operands.items[0], "format",
+                                    cli_value(request, CLI_JSON) ? "json" : "text", NULL};
+    return cli_check(braze_report(request->options, "info", settings, cli_printer, NULL), err);
 }
 
 const cli_command cli_info = {
@@ -23,21 +15,14 @@ const cli_command cli_info = {
         "Lists a model's inputs, outputs, operators and weights, and every operator that Braze lacks. It opens no\n"
         "device, so the answer is the same whatever the options.",
     .example = "braze info model.onnx",
-    .flags = CLI_BIT(CLI_JSON) | CLI_MODEL_OPTIONS,
+    .flags = CLI_BIT(CLI_JSON),
     .run = info,
 };
 
 static bool doctor(const cli_request *request, bz_error *err) {
-    bz_text out = {0};
-    bz_print(&out, "braze " BRAZE_VERSION "\n");
-    bz_cpu_report(&out);
-    bz_library_report(bz_onednn_library(), &out);
-    /* The first library to need a C++ runtime chooses it for all. ROCm's may be newer than the system's, which
-     * NVIDIA's libraries take. */
-    bz_hip_report(&out);
-    bz_cuda_report(&out);
-    bz_dist_report(&out);
-    return cli_print_text(&out, err) && (!cli_value(request, CLI_SELF_TEST) || cli_self_test(&request->options, err));
+    return cli_check(braze_report(request->options, "doctor", NULL, cli_printer, NULL), err) &&
+           (!cli_value(request, CLI_SELF_TEST) ||
+            cli_check(braze_report(request->options, "self-test", NULL, cli_printer, NULL), err));
 }
 
 const cli_command cli_doctor = {
@@ -47,6 +32,24 @@ const cli_command cli_doctor = {
         "Shows the devices and libraries found, with their versions and paths, and how to mend what is missing.\n"
         "The self-test takes up to a minute. If it fails, or your GPU is AMD's, please send us what it prints.",
     .example = "braze doctor --self-test",
-    .flags = CLI_BIT(CLI_SELF_TEST) | CLI_BIT(CLI_DEVICE) | CLI_BIT(CLI_THREADS) | CLI_BIT(CLI_ENGINES),
+    .flags = CLI_BIT(CLI_SELF_TEST),
+    .only = {"device", "threads", "engines"},
     .run = doctor,
+};
+
+static bool manage(const cli_request *request, bz_error *err) {
+    const cli_words *words = &request->operands;
+    const char *action = words->count > 2 ? "" : words->items[0], *file = words->count > 1 ? words->items[1] : NULL;
+    return cli_check(braze_cache_manage(request->options, action, file, cli_printer, NULL), err);
+}
+
+const cli_command cli_cache = {
+    .name = "cache",
+    .operand = "ACTION...",
+    .summary = "list, clear, export or import the measured choices and compiled kernels",
+    .details = "The actions are list, clear, export FILE and import FILE. The last two add to what the target holds.\n"
+               "A cache holds code that is run, so import only what you trust.",
+    .example = "braze cache export tuned.sqlite",
+    .only = {"cache"},
+    .run = manage,
 };

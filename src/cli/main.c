@@ -1,6 +1,8 @@
 /* Picks the command, and turns its result into a message and an exit status. */
 #include "cli/cli.h"
 
+#include "os/process.h"
+
 #include <errno.h>
 #include <string.h>
 
@@ -9,6 +11,45 @@ enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 static const cli_command *const commands[] = {&cli_run,   &cli_exec,          &cli_bench,   &cli_test,   &cli_info,
                                               &cli_graph, &cli_convert_model, &cli_plan,    &cli_verify, &cli_tune,
                                               &cli_cache, &cli_train,         &cli_kernels, &cli_doctor};
+
+static bz_budget *budget;
+static bool shows_progress;
+
+bool cli_check(braze_status status, bz_error *err) {
+    bz_budget_use(budget);
+    return status == BRAZE_OK || bz_fail(err, status, "%s", braze_last_error());
+}
+
+static void clear_progress(void) {
+    if (shows_progress)
+        fputs("\r\033[K", stderr);
+    shows_progress = false;
+}
+
+void cli_printer(void *state, braze_text_kind kind, const char *text) {
+    clear_progress();
+    if (kind == BRAZE_NOTE) {
+        cli_notice("%s", text);
+    } else if (kind == BRAZE_PROGRESS) {
+        if ((shows_progress = bz_stderr_is_terminal()))
+            fputs(text, stderr);
+    } else if (state) {
+        bz_text_append(state, text, strlen(text));
+    } else {
+        fputs(text, stdout);
+        fflush(stdout);
+    }
+}
+
+/* The model joins this budget, so that one limit holds for it and its inputs together. */
+static bool open_budget(const cli_request *request, bz_error *err) {
+    const char *limit = cli_option(request, "memory-limit");
+    size_t size;
+    if (limit && !(bz_parse_size(limit, &size, err) && (budget = bz_budget_create(size, err))))
+        return false;
+    bz_budget_use(budget);
+    return true;
+}
 
 void cli_notice(const char *format, ...) {
     bz_error line;
@@ -65,11 +106,11 @@ static bool dispatch(char *const *words, bz_error *err) {
     const cli_command *command = find_command(words[wants_help], err);
     cli_request request = {.wants_help = wants_help};
     bool ok = command && (wants_help || cli_parse(command, words + 1, &request, err));
-    bz_budget *budget = NULL;
     if (ok && request.wants_help)
         cli_print_help(command);
     else if (ok)
-        ok = bz_options_open_budget(&request.options, &budget, err) && command->run(&request, err);
+        ok = open_budget(&request, err) && command->run(&request, err);
+    clear_progress();
     bz_budget_use(NULL);
     bz_budget_release(budget);
     cli_request_free(&request);

@@ -17,9 +17,7 @@ static bool save(const char *folder, const bz_named_value *result, bz_error *err
     append_file_name(&text, result->name);
     bz_print(&text, is_tensor ? ".npy" : ".pb");
     const char *path = bz_text_get(&text, err);
-    bool ok = path &&
-              ((is_tensor ? bz_npy_write(path, t, err) : bz_onnx_value_write(path, result->name, result->value, err)) ||
-               bz_fail_in(err, "%s", path));
+    bool ok = path && cli_check(braze_values_save(path, 1, &result->name, &result->value), err);
     if (ok && is_tensor && bz_npy_type(t->type) != t->type)
         cli_notice("NumPy has no %s, so %s holds %s", bz_dtype(t->type)->name, path,
                    bz_dtype(bz_npy_type(t->type))->name);
@@ -30,18 +28,20 @@ static bool save(const char *folder, const bz_named_value *result, bz_error *err
 }
 
 static bool collect(const cli_session *s, const char *name, bz_bundle *results, bz_error *err) {
+    braze_value *value;
     return bz_bundle_find(results, name) ||
-           bz_bundle_add(results, bz_span_of(name), bz_context_output(s->context, name, BRAZE_ON_HOST, err), err);
+           (cli_check(braze_context_get_output(s->context, name, BRAZE_ON_HOST, &value), err) &&
+            bz_bundle_add(results, bz_span_of(name), value, err));
 }
 
 static bool compute(cli_session *s, const cli_request *request, bz_bundle *results, bz_error *err) {
     const cli_words *fetched = &request->flags[CLI_FETCH];
     for (size_t i = 0; i < fetched->count; i++)
-        if (!bz_context_expose(s->context, fetched->items[i], err))
+        if (!cli_check(braze_context_add_output(s->context, fetched->items[i]), err))
             return false;
-    bool ok = cli_read_inputs(s, &request->flags[CLI_INPUT], err) && cli_feed(s, BRAZE_ON_HOST, err) &&
-              bz_context_run(s->context, err);
-    for (int i = 0; ok && i < cli_outputs(s).count; i++)
+    bool ok = cli_read_inputs(s, &request->flags[CLI_INPUT], err) && cli_feed(s, NULL, BRAZE_ON_HOST, err) &&
+              cli_check(braze_context_run(s->context), err);
+    for (int i = 0; ok && i < s->output_count; i++)
         ok = collect(s, cli_output(s, i)->name, results, err);
     for (size_t i = 0; ok && i < fetched->count; i++)
         ok = collect(s, fetched->items[i], results, err);
@@ -64,7 +64,7 @@ static bool deliver(const bz_bundle *results, const char *folder, bz_error *err)
 static bool run(const cli_request *request, bz_error *err) {
     cli_session s;
     bz_bundle results = {0};
-    bool ok = cli_session_open(&s, request->operands.items[0], &request->options, err) &&
+    bool ok = cli_session_open(&s, request->operands.items[0], request->options, err) &&
               compute(&s, request, &results, err) && deliver(&results, cli_value(request, CLI_OUTPUT), err);
     if (ok)
         cli_session_notice(&s);
@@ -80,6 +80,6 @@ const cli_command cli_run = {
     .details = "Runs a model once, and summarises its outputs or writes them to files. NAME= may be left out when the\n"
                "model has one input, or when the file names its tensors.",
     .example = "braze run model.onnx -i input=image.npy -o results",
-    .flags = CLI_BIT(CLI_INPUT) | CLI_BIT(CLI_FETCH) | CLI_BIT(CLI_OUTPUT) | CLI_MODEL_OPTIONS,
+    .flags = CLI_BIT(CLI_INPUT) | CLI_BIT(CLI_FETCH) | CLI_BIT(CLI_OUTPUT),
     .run = run,
 };

@@ -1,6 +1,6 @@
 #include "cli/samples.h"
 
-#include "ir/function.h"
+#include "base/random.h"
 
 static braze_value *column(cli_samples *samples, const bz_bundle *file, const char *name, bz_error *err) {
     braze_value *value = bz_bundle_find(file, name);
@@ -19,9 +19,9 @@ static braze_value *column(cli_samples *samples, const bz_bundle *file, const ch
 
 static bool take_columns(cli_samples *samples, const cli_session *s, const bz_bundle *file, const char *labels,
                          bz_error *err) {
-    for (int i = 0; i < cli_inputs(s).count; i++) {
-        const bz_source_value *input = cli_input(s, i);
-        if (input->initializer && !bz_bundle_find(file, input->name))
+    for (int i = 0; i < s->input_count; i++) {
+        const cli_port *input = cli_input(s, i);
+        if (input->has_default && !bz_bundle_find(file, input->name))
             continue;
         braze_value *value = column(samples, file, input->name, err);
         if (!value || !bz_bundle_add(&samples->inputs, bz_span_of(input->name), cli_convert(input, value, err), err))
@@ -37,7 +37,7 @@ static bool take_columns(cli_samples *samples, const cli_session *s, const bz_bu
 
 bool cli_samples_read(cli_samples *samples, const cli_session *s, const char *path, const char *labels, bz_error *err) {
     bz_bundle file = {0};
-    bool ok = bz_tensor_file_read(path, NULL, &file, err) &&
+    bool ok = cli_read_values(path, NULL, &file, err) &&
               (take_columns(samples, s, &file, labels, err) || bz_fail_in(err, "%s", path));
     bz_bundle_free(&file);
     return ok;
@@ -69,17 +69,17 @@ static braze_value *rows_of(const braze_value *all, const int64_t *rows, int64_t
 }
 
 bool cli_samples_feed(const cli_samples *samples, int64_t first, int64_t count, braze_trainer *trainer, bool learns,
-                      bz_score *score, bz_error *err) {
+                      cli_score *score, bz_error *err) {
     const bz_named_value *inputs = samples->inputs.entries.items;
-    braze_context *context = bz_trainer_context(trainer);
     braze_value *labels = samples->labels ? rows_of(samples->labels, samples->order + first, count, err) : NULL;
     bool ok = labels || !samples->labels;
     for (size_t i = 0; ok && i < samples->inputs.entries.count; i++) {
         braze_value *batch = rows_of(inputs[i].value, samples->order + first, count, err);
-        ok = batch && bz_context_set_input(context, inputs[i].name, batch, err);
+        ok = batch && cli_check(braze_trainer_set_input(trainer, inputs[i].name, batch), err);
         bz_value_release(batch);
     }
-    ok = ok && (learns ? bz_trainer_step : bz_trainer_evaluate)(trainer, labels, score, err);
+    ok = ok && cli_check((learns ? braze_trainer_step : braze_trainer_evaluate)(trainer, labels, &score->loss), err);
+    score->accuracy = braze_trainer_accuracy(trainer, &score->counted);
     bz_value_release(labels);
     return ok;
 }

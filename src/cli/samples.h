@@ -3,7 +3,11 @@
 #define BZ_CLI_SAMPLES_H
 
 #include "cli/session.h"
-#include "train/training.h"
+
+/* See braze_trainer_accuracy. */
+typedef struct cli_score {
+    double loss, accuracy, counted;
+} cli_score;
 
 typedef struct cli_samples {
     bz_bundle inputs;    /* by the model's names, and in its types */
@@ -20,6 +24,6 @@ void cli_samples_free(cli_samples *samples);
 void cli_samples_shuffle(cli_samples *samples, int64_t seed, int64_t epoch);
 /* Gives the trainer `count` samples, from place `first` of the order on, to learn from or only to score. */
 bool cli_samples_feed(const cli_samples *samples, int64_t first, int64_t count, braze_trainer *trainer, bool learns,
-                      bz_score *score, bz_error *err);
+                      cli_score *score, bz_error *err);
 
 #endif

@@ -37,27 +37,28 @@ static cli_path input_file(const char *set, int position) { return cli_path_of("
 /* Files are numbered by the position of their input, but older cases count only the inputs that have no default. */
 static bool counts_defaults(const cli_session *s, const char *set) {
     int needed = 0;
-    for (int k = 0; k < cli_inputs(s).count; k++)
-        needed += !cli_input(s, k)->initializer;
-    for (int k = needed; k < cli_inputs(s).count; k++)
+    for (int k = 0; k < s->input_count; k++)
+        needed += !cli_input(s, k)->has_default;
+    for (int k = needed; k < s->input_count; k++)
         if (cli_exists(input_file(set, k).text, BZ_REGULAR_FILE))
             return true;
     return false;
 }
 
-static bool read_single(const char *name, const bz_source_value *of, bz_bundle *file, bz_error *err) {
-    return bz_tensor_file_read(name, &of->declared, file, err) &&
+static bool read_single(const char *name, const cli_port *of, bz_bundle *file, bz_error *err) {
+    return cli_read_values(name, of->type, file, err) &&
            (file->entries.count == 1 ||
             bz_fail(err, BRAZE_BAD_FILE, "%s: found %zu values, but expected one", name, file->entries.count));
 }
 
 /* A value that bears an input's name goes to that input, whatever its position. */
-static bool set_input(const cli_session *s, const char *name, const bz_source_value *input, bz_error *err) {
+static bool set_input(const cli_session *s, const char *name, const cli_port *input, bz_error *err) {
     bz_bundle file = {0};
     bool ok = read_single(name, input, &file, err);
     if (ok) {
-        const bz_source_value *named = cli_find_input(s, bz_span_of(file.entries.items[0].name));
-        ok = bz_context_set_input(s->context, (named ? named : input)->name, file.entries.items[0].value, err);
+        const cli_port *named = cli_find_input(s, bz_span_of(file.entries.items[0].name));
+        ok = cli_check(braze_context_set_input(s->context, (named ? named : input)->name, file.entries.items[0].value),
+                       err);
     }
     bz_bundle_free(&file);
     return ok;
@@ -65,10 +66,11 @@ static bool set_input(const cli_session *s, const char *name, const bz_source_va
 
 static bool set_inputs(const cli_session *s, const char *set, bz_error *err) {
     bool ok = true, all = counts_defaults(s, set);
-    for (int k = 0; ok && k < cli_inputs(s).count; k++) /* those of the set before */
-        ok = bz_context_set_input(s->context, cli_input(s, k)->name, NULL, err);
-    for (int k = 0, position = 0; ok && k < cli_inputs(s).count; k++) {
-        if (!all && cli_input(s, k)->initializer)
+    for (int k = 0; ok && k < s->input_count; k++) /* those of the set before, but state goes on */
+        ok = cli_input(s, k)->is_state ||
+             cli_check(braze_context_set_input(s->context, cli_input(s, k)->name, NULL), err);
+    for (int k = 0, position = 0; ok && k < s->input_count; k++) {
+        if (!all && cli_input(s, k)->has_default)
             continue;
         cli_path name = input_file(set, position++);
         ok = !cli_exists(name.text, BZ_REGULAR_FILE) || set_input(s, name.text, cli_input(s, k), err);
@@ -77,13 +79,14 @@ static bool set_inputs(const cli_session *s, const char *set, bz_error *err) {
 }
 
 static bool check_output(const cli_session *s, const char *set, int k, bz_error *err) {
-    const bz_source_value *output = cli_output(s, k);
+    const cli_port *output = cli_output(s, k);
     bz_bundle file = {0};
-    braze_value *found = bz_context_output(s->context, output->name, BRAZE_ON_HOST, err);
-    bool ok = found && read_single(cli_path_of("%s/output_%d.pb", set, k).text, output, &file, err) &&
-              (cli_compare(found, file.entries.items[0].value, err) ||
+    braze_value *found;
+    bool ok = cli_check(braze_context_get_output(s->context, output->name, BRAZE_ON_HOST, &found), err) &&
+              read_single(cli_path_of("%s/output_%d.pb", set, k).text, output, &file, err) &&
+              (bz_compare_values(found, file.entries.items[0].value, err) ||
                bz_fail_in(err, "%s: output \"%s\"", strrchr(set, '/') + 1, output->name));
-    bz_value_release(found);
+    braze_value_free(found);
     bz_bundle_free(&file);
     return ok;
 }
@@ -95,10 +98,10 @@ static bool check_none_beyond(const char *set, const char *role, int count, bz_e
 }
 
 static bool check_data_set(const cli_session *s, const char *set, bz_error *err) {
-    bool ok = check_none_beyond(set, "input", cli_inputs(s).count, err) &&
-              check_none_beyond(set, "output", cli_outputs(s).count, err) && set_inputs(s, set, err) &&
-              bz_context_run(s->context, err);
-    for (int k = 0; ok && k < cli_outputs(s).count; k++)
+    bool ok = check_none_beyond(set, "input", s->input_count, err) &&
+              check_none_beyond(set, "output", s->output_count, err) && set_inputs(s, set, err) &&
+              cli_check(braze_context_run(s->context), err);
+    for (int k = 0; ok && k < s->output_count; k++)
         ok = check_output(s, set, k, err);
     return ok;
 }
@@ -107,7 +110,8 @@ static bool is_data_set(const char *name) { return bz_span_starts(bz_span_of(nam
 
 static bool check_case(tester *t, const char *folder, const bz_listing *list, bz_error *err) {
     cli_session s;
-    bool ok = cli_session_open(&s, cli_path_of("%s/model.onnx", folder).text, t->options, err);
+    cli_path model = cli_path_of("%s/model.onnx", folder);
+    bool ok = cli_session_open(&s, model.text, t->options, err);
     if (ok && !t->noticed)
         cli_session_notice(&s);
     t->noticed |= ok;
@@ -156,7 +160,9 @@ static bool visit(tester *t, const char *folder, int depth, bz_error *err) {
 }
 
 static bool test(const cli_request *request, bz_error *err) {
-    tester t = {&request->options};
+    tester t = {request->options};
+    if (!cli_check(braze_options_set(request->options, "keep-blobs", "true"), err)) /* a case looks at most blobs */
+        return false;
     for (size_t i = 0; i < request->operands.count; i++) {
         cli_path folder = cli_path_of("%s", request->operands.items[i]);
         for (size_t end = strlen(folder.text); end > 1 && folder.text[end - 1] == '/'; end--)
@@ -181,6 +187,5 @@ const cli_command cli_test = {
         "CASE_DIR/test_data_set_N. A Caffe2 case has CASE_DIR/net.pb, with inputs/ and expected/. A folder that is no\n"
         "case is searched for cases.",
     .example = "braze test cases/ --device cuda",
-    .flags = CLI_MODEL_OPTIONS,
     .run = test,
 };

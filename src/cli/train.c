@@ -1,8 +1,6 @@
 /* braze train: epochs over shuffled data, with validation, a progress bar and checkpoints.
  * Under mpirun every rank reads all the data, shuffles it alike, and takes its part of each batch. Rank 0 prints. */
 #include "cli/samples.h"
-#include "dist/dist.h"
-#include "dist/host.h"
 #include "os/clock.h"
 #include "os/process.h"
 
@@ -20,7 +18,7 @@ typedef struct training {
     braze_trainer *trainer;
     const char *output;
     bz_text checkpoint;
-    bz_ranks ranks;
+    int rank, rank_count;
     int64_t epochs, batch, epoch_steps;
     int64_t own_batch;           /* this rank's part */
     bool is_interrupted;         /* as all ranks have agreed */
@@ -30,10 +28,10 @@ typedef struct training {
 
 /* The size that the model fixes for its samples' axis, or 0. */
 static int64_t fixed_batch(const cli_session *s) {
-    for (int i = 0; i < cli_inputs(s).count; i++) {
-        const bz_source_value *input = cli_input(s, i);
-        if (!input->initializer && input->declared.rank > 0 && input->declared.dims[0] > 0)
-            return input->declared.dims[0];
+    for (int i = 0; i < s->input_count; i++) {
+        const cli_port *input = cli_input(s, i);
+        if (!input->has_default && braze_type_dim(input->tensor, 0) > 0)
+            return braze_type_dim(input->tensor, 0);
     }
     return 0;
 }
@@ -48,7 +46,7 @@ static bool read_count(const cli_request *request, cli_flag flag, int64_t otherw
 }
 
 static bool read_batch(training *t, const cli_request *request, bz_error *err) {
-    int64_t fixed = fixed_batch(&t->session), ranks = t->ranks.count;
+    int64_t fixed = fixed_batch(&t->session), ranks = t->rank_count;
     if (!read_count(request, CLI_BATCH, fixed ? fixed * ranks : bz_round_up(USUAL_BATCH, ranks), &t->batch, err))
         return false;
     t->own_batch = t->batch / ranks;
@@ -63,12 +61,21 @@ static bool check_size(const char *path, int64_t count, int64_t batch, bz_error 
 }
 
 static bool check_same_size(const char *path, int64_t count, bz_error *err) {
-    bz_spread counts;
-    return bz_ranks_compare(true, count, &counts, err) &&
-           (counts.least == counts.most ||
-            bz_fail(err, BRAZE_BAD_INPUT,
-                    "%s: the ranks find from %" PRId64 " to %" PRId64 " samples, but each must read all the data", path,
-                    counts.least, counts.most));
+    size_t ranks = (size_t)braze_rank_count();
+    double *counts = bz_allocate(ranks, sizeof *counts, err), least = (double)count, most = least;
+    if (!counts)
+        return false;
+    counts[braze_rank()] = (double)count;
+    bool ok = cli_check(braze_ranks_sum(counts, ranks), err);
+    for (size_t i = 0; i < ranks; i++) {
+        least = fmin(least, counts[i]);
+        most = fmax(most, counts[i]);
+    }
+    bz_free(counts);
+    return ok &&
+           (least == most || bz_fail(err, BRAZE_BAD_INPUT,
+                                     "%s: the ranks find from %.0f to %.0f samples, but each must read all the data",
+                                     path, least, most));
 }
 
 static bool read_data(training *t, const cli_request *request, bz_error *err) {
@@ -103,13 +110,13 @@ static bool create_trainer(training *t, const cli_request *request, bz_error *er
         words[count++] = name;
         words[count++] = cli_value(request, flag);
     }
-    return (t->trainer = bz_trainer_create(t->session.model, words, err)) != NULL;
+    return cli_check(braze_trainer_create(t->session.model, words, &t->trainer), err);
 }
 
 static void draw(training *t, int64_t epoch, int64_t step, double loss) {
     double now = bz_seconds();
     t->timed_from = t->timed_steps++ ? t->timed_from : now;
-    if (now - t->drawn_at < SECONDS_BETWEEN_DRAWS || t->ranks.rank > 0 || !bz_stderr_is_terminal())
+    if (now - t->drawn_at < SECONDS_BETWEEN_DRAWS || t->rank > 0 || !bz_stderr_is_terminal())
         return;
     t->drawn_at = now;
     char bar[BAR_WIDTH + 1] = {0};
@@ -127,19 +134,19 @@ static void draw(training *t, int64_t epoch, int64_t step, double loss) {
 enum { LOSS_SUM, ACCURACY_SUM, WEIGHT_SUM, SUM_COUNT };
 
 /* A batch counts by its class labels that are not ignored, or with other labels by its samples. */
-static void add_score(double sums[SUM_COUNT], bz_score score, int64_t samples) {
+static void add_score(double sums[SUM_COUNT], cli_score score, int64_t samples) {
     double weight = isnan(score.accuracy) ? (double)samples : score.counted;
     sums[LOSS_SUM] += weight * score.loss;
     sums[ACCURACY_SUM] += weight * score.accuracy;
     sums[WEIGHT_SUM] += weight;
 }
 
-static bz_score mean_score(const double sums[SUM_COUNT]) {
+static cli_score mean_score(const double sums[SUM_COUNT]) {
     double weight = fmax(sums[WEIGHT_SUM], 1);
-    return (bz_score){sums[LOSS_SUM] / weight, sums[ACCURACY_SUM] / weight};
+    return (cli_score){sums[LOSS_SUM] / weight, sums[ACCURACY_SUM] / weight};
 }
 
-static void print_score(const char *what, bz_score score) {
+static void print_score(const char *what, cli_score score) {
     printf("%sloss %.6g", what, score.loss);
     if (!isnan(score.accuracy))
         printf(", accuracy %.2f%%", 100 * score.accuracy);
@@ -147,9 +154,9 @@ static void print_score(const char *what, bz_score score) {
 
 /* A signal may reach one rank alone, or the ranks in different steps. */
 static bool look_for_signal(training *t, bz_error *err) {
-    bz_spread signalled;
-    bool ok = bz_ranks_compare(true, is_signalled, &signalled, err);
-    t->is_interrupted = signalled.most;
+    double signalled = is_signalled;
+    bool ok = cli_check(braze_ranks_sum(&signalled, 1), err);
+    t->is_interrupted = signalled > 0;
     return ok;
 }
 
@@ -157,38 +164,40 @@ static bool look_for_signal(training *t, bz_error *err) {
 static bool validate(training *t, double sums[SUM_COUNT], bz_error *err) {
     int64_t size = t->own_batch;
     int64_t total = t->validation.count - (fixed_batch(&t->session) ? t->validation.count % size : 0);
-    for (int64_t at = t->ranks.rank * size; at < total && !is_signalled && !t->is_interrupted; at += t->batch) {
+    for (int64_t at = t->rank * size; at < total && !is_signalled && !t->is_interrupted; at += t->batch) {
         int64_t count = bz_min(size, total - at);
-        bz_score score;
+        cli_score score;
         if (!cli_samples_feed(&t->validation, at, count, t->trainer, false, &score, err))
             return bz_fail_in(err, "validation");
         add_score(sums, score, count);
     }
-    return look_for_signal(t, err) && bz_ranks_all_reduce(sums, SUM_COUNT, BRAZE_FLOAT64, BZ_REDUCE_SUM, err);
+    return look_for_signal(t, err) && cli_check(braze_ranks_sum(sums, SUM_COUNT), err);
 }
 
 /* The position counts samples from the start of the first epoch, with those that fill no batch. */
 static bool run_epoch(training *t, bz_error *err) {
-    bz_progress *progress = bz_trainer_progress(t->trainer);
-    int64_t epoch = progress->position / t->data.count, start = epoch * t->data.count, end = start + t->data.count;
-    int64_t steps_before = progress->steps, own_part = t->ranks.rank * t->own_batch;
+    int64_t position = braze_trainer_position(t->trainer);
+    int64_t epoch = position / t->data.count, start = epoch * t->data.count, end = start + t->data.count;
+    int64_t steps_before = braze_trainer_steps(t->trainer), own_part = t->rank * t->own_batch;
     double trained[SUM_COUNT] = {0}, validated[SUM_COUNT] = {0};
-    bz_score score;
+    cli_score score;
     bool ok = true;
-    cli_samples_shuffle(&t->data, progress->seed, epoch);
-    while (progress->position + t->batch <= end && (ok = look_for_signal(t, err)) && !t->is_interrupted &&
-           (ok = cli_samples_feed(&t->data, progress->position - start + own_part, t->own_batch, t->trainer, true,
-                                  &score, err))) {
-        progress->position += t->batch;
+    cli_samples_shuffle(&t->data, braze_trainer_seed(t->trainer), epoch);
+    while (
+        position + t->batch <= end && (ok = look_for_signal(t, err)) && !t->is_interrupted &&
+        (ok = cli_samples_feed(&t->data, position - start + own_part, t->own_batch, t->trainer, true, &score, err))) {
+        position += t->batch;
         add_score(trained, score, t->batch);
-        draw(t, epoch, (progress->position - start) / t->batch, mean_score(trained).loss);
+        draw(t, epoch, (position - start) / t->batch, mean_score(trained).loss);
     }
     if (t->drawn_at > 0)
         fputs("\r\033[K", stderr);
-    if (progress->position + t->batch > end)
-        progress->position = end;
-    ok = ok && bz_trainer_save_checkpoint(t->trainer, t->checkpoint.bytes, err) && validate(t, validated, err);
-    if (!ok || t->is_interrupted || progress->steps == steps_before || t->ranks.rank > 0)
+    if (position + t->batch > end)
+        position = end;
+    braze_trainer_set_position(t->trainer, position);
+    ok = ok && cli_check(braze_trainer_save_checkpoint(t->trainer, t->checkpoint.bytes), err) &&
+         validate(t, validated, err);
+    if (!ok || t->is_interrupted || braze_trainer_steps(t->trainer) == steps_before || t->rank > 0)
         return ok;
     printf("epoch %" PRId64 "/%" PRId64, epoch + 1, t->epochs);
     print_score(": ", mean_score(trained));
@@ -207,20 +216,19 @@ static void note_interrupt(int number) {
 /* A second signal ends the process at once, and the checkpoint on disk is then an earlier one, but whole. */
 static bool run_epochs(training *t, bz_error *err) {
     bz_catch_stop_requests(note_interrupt);
-    const bz_progress *progress = bz_trainer_progress(t->trainer);
-    while (progress->position / t->data.count < t->epochs) {
+    while (braze_trainer_position(t->trainer) / t->data.count < t->epochs) {
         if (!run_epoch(t, err))
             return false;
         if (t->is_interrupted)
             return bz_fail(err, BRAZE_BAD_INPUT, "interrupted after step %" PRId64 "; add --resume to go on from %s",
-                           progress->steps, t->checkpoint.bytes);
+                           braze_trainer_steps(t->trainer), t->checkpoint.bytes);
     }
     return true;
 }
 
 /* So that no epoch is spent on what cannot be saved. */
 static bool check_writable(const training *t, const char *path, bz_error *err) {
-    return t->ranks.rank > 0 || bz_file_check_writable(path, err) || bz_fail_in(err, "%s", path);
+    return t->rank > 0 || bz_file_check_writable(path, err) || bz_fail_in(err, "%s", path);
 }
 
 /* No write of this run may cost another's checkpoint, or its own data. */
@@ -228,7 +236,7 @@ static bool check_nothing_is_lost(const training *t, const cli_request *request,
     const char *checkpoint = t->checkpoint.bytes;
     const char *const sources[] = {cli_value(request, CLI_DATA), cli_value(request, CLI_VALIDATE)};
     uint64_t output = bz_file_stamp(t->output), earlier = bz_file_stamp(checkpoint);
-    if (t->ranks.rank > 0)
+    if (t->rank > 0)
         return true;
     if (strcmp(t->output, checkpoint) == 0 || (output && output == earlier))
         return bz_fail(err, BRAZE_BAD_FILE, "%s: it cannot be both the output and the checkpoint", t->output);
@@ -237,7 +245,7 @@ static bool check_nothing_is_lost(const training *t, const cli_request *request,
         if (source && (source == output || source == earlier))
             return bz_fail(err, BRAZE_BAD_FILE, "%s: it holds the samples, so it cannot be written too", sources[i]);
     }
-    return !earlier || cli_value(request, CLI_RESUME) || request->options.overwrite ||
+    return !earlier || cli_value(request, CLI_RESUME) || cli_option(request, "overwrite") ||
            bz_fail(err, BRAZE_BAD_FILE,
                    "%s exists: add --resume to go on from it, or --overwrite to start afresh and replace it",
                    checkpoint);
@@ -247,10 +255,10 @@ static bool list_untrained(const braze_trainer *trainer, bz_error *err) {
     bz_text names = {0};
     bool ok = true;
     const char *name;
-    for (size_t i = 0; ok && (name = bz_trainer_untrained_name(trainer, i)); i++) {
+    for (size_t i = 0; ok && (name = braze_trainer_untrained_name(trainer, i)); i++) {
         bz_print(&names, "%s%s", names.size ? ", " : "", name);
         ok = bz_text_get(&names, err);
-        if (ok && (names.size > NAMES_WIDTH || !bz_trainer_untrained_name(trainer, i + 1))) {
+        if (ok && (names.size > NAMES_WIDTH || !braze_trainer_untrained_name(trainer, i + 1))) {
             cli_notice("not trained, unless --also-train names them: %s", names.bytes);
             names.size = 0;
         }
@@ -261,46 +269,29 @@ static bool list_untrained(const braze_trainer *trainer, bz_error *err) {
 
 /* Before the long part, which one may then prefer not to wait for. */
 static bool give_notice(const training *t, bz_error *err) {
-    bz_route route;
-    if (!bz_find_route(bz_runtime_device(t->session.model), &route, err))
-        return false;
-    if (t->ranks.rank == 0)
+    if (t->rank == 0)
         cli_session_notice(&t->session);
-    if (t->ranks.rank == 0 && !list_untrained(t->trainer, err))
-        return false;
-    if (t->ranks.rank == 0 && route.why_not_nccl.status)
-        cli_notice("gradients go through host memory: %s", route.why_not_nccl.message);
-    return true;
-}
-
-/* Wherever this rank has failed, the others come to a meeting next, and hear of it there. Rank 0 then tells the user.
- */
-static bool end_together(const training *t, bool ok, bz_error *err) {
-    ok = !bz_ranks_failed_together() && bz_ranks_agree(ok, err);
-    if (bz_ranks_failed_together()) {
-        bz_ranks_leave_together();
-        if (t->ranks.rank > 0)
-            err->message[0] = 0;
-    }
-    return ok;
+    return (t->rank > 0 || list_untrained(t->trainer, err)) &&
+           cli_check(braze_trainer_report(t->trainer, NULL, "notes", NULL, t->rank ? NULL : cli_printer, NULL), err);
 }
 
 static bool train(const cli_request *request, bz_error *err) {
-    training t = {.output = cli_value(request, CLI_TRAINED), .ranks = bz_launched_ranks()};
+    training t = {.output = cli_value(request, CLI_TRAINED), .rank = braze_rank(), .rank_count = braze_rank_count()};
     const char *checkpoint = cli_value(request, CLI_CHECKPOINT);
     if (!cli_value(request, CLI_DATA) || !t.output)
         return bz_fail(err, BRAZE_BAD_ARGUMENT, "train needs --data and --output, as in: %s", cli_train.example);
     bz_print(&t.checkpoint, "%s%s", checkpoint ? checkpoint : t.output, checkpoint ? "" : ".checkpoint");
     bool ok = bz_text_get(&t.checkpoint, err) && check_writable(&t, t.output, err) &&
               check_writable(&t, t.checkpoint.bytes, err) && check_nothing_is_lost(&t, request, err) &&
-              cli_session_open(&t.session, request->operands.items[0], &request->options, err) &&
+              cli_session_open(&t.session, request->operands.items[0], request->options, err) &&
               read_data(&t, request, err) && create_trainer(&t, request, err) &&
-              (!cli_value(request, CLI_RESUME) || bz_trainer_load_checkpoint(t.trainer, t.checkpoint.bytes, err));
-    ok = ok && give_notice(&t, err) && run_epochs(&t, err) && bz_trainer_save(t.trainer, t.output, err);
-    ok = end_together(&t, ok, err);
-    if (ok && t.ranks.rank == 0)
+              (!cli_value(request, CLI_RESUME) ||
+               cli_check(braze_trainer_load_checkpoint(t.trainer, t.checkpoint.bytes), err));
+    ok = ok && give_notice(&t, err) && run_epochs(&t, err) && cli_check(braze_trainer_save(t.trainer, t.output), err);
+    ok = cli_check(braze_ranks_finish(ok ? BRAZE_OK : err->status, err->message), err);
+    if (ok && t.rank == 0)
         puts(bz_printable_of(t.output).text);
-    bz_trainer_destroy(t.trainer);
+    braze_trainer_free(t.trainer);
     cli_samples_free(&t.data);
     cli_samples_free(&t.validation);
     cli_session_close(&t.session);
@@ -315,6 +306,6 @@ const cli_command cli_train = {
     .details = "Trains a model's weights on shuffled batches, and writes it as ONNX again. Ctrl-C saves a checkpoint.\n"
                "Under mpirun, the ranks share each batch.",
     .example = "braze train model.onnx --data train.npz --optimizer adam --epochs 5 -o trained.onnx",
-    .flags = (CLI_BIT(CLI_SEED + 1) - CLI_BIT(CLI_DATA)) | CLI_MODEL_OPTIONS,
+    .flags = (CLI_BIT(CLI_SEED + 1) - CLI_BIT(CLI_DATA)),
     .run = train,
 };

@@ -1,4 +1,5 @@
 /* The chosen nodes and the edges between them, for people, as JSON, or for Graphviz. */
+#include "base/json.h"
 #include "convert/graph.h"
 
 typedef struct view {
@@ -41,72 +42,61 @@ static void as_text(const view *v) {
     }
 }
 
-static void json_string(const view *v, const char *key, const char *string) {
-    bz_print(v->out, ", \"%s\": ", key);
-    bz_print_quoted(v->out, string);
-}
-
 enum { ALL, WEIGHTS, OTHERS };
 
-static void json_names(const view *v, const char *key, bz_ids ids, int which) {
-    bz_print(v->out, "\"%s\": [", key);
-    for (int i = 0, listed = 0; i < ids.count; i++)
-        if (which == ALL || is_weight(v, ids.items[i]) == (which == WEIGHTS)) {
-            bz_print(v->out, "%s", listed++ ? ", " : "");
-            bz_print_quoted(v->out, name_of(v, ids.items[i]));
-        }
-    bz_print(v->out, "]");
+static void json_names(const view *v, bz_json *j, const char *key, bz_ids ids, int which) {
+    bz_json_array(j, key, BZ_ONE_LINE);
+    for (int i = 0; i < ids.count; i++)
+        if (which == ALL || is_weight(v, ids.items[i]) == (which == WEIGHTS))
+            bz_json_string(j, NULL, name_of(v, ids.items[i]));
+    bz_json_end(j);
 }
 
-static void json_nodes(const view *v) {
-    for (int index = 0, listed = 0; index < v->graph->node_count; index++) {
+static void json_nodes(const view *v, bz_json *j) {
+    bz_json_array(j, "nodes", BZ_LINE_EACH);
+    for (int index = 0; index < v->graph->node_count; index++) {
         const bz_source_node *node = &v->graph->nodes[index];
         if (!v->selection.chosen[index])
             continue;
-        bz_print(v->out, "%s\n    {\"index\": %d", listed++ ? "," : "", index);
-        json_string(v, "name", node->name);
-        json_string(v, "op", node->op);
-        json_string(v, "domain", node->domain);
-        bz_print(v->out, ", ");
-        json_names(v, "inputs", node->inputs, ALL);
-        bz_print(v->out, ", ");
-        json_names(v, "outputs", node->outputs, ALL);
-        bz_print(v->out, "}");
+        bz_json_object(j, NULL, BZ_ONE_LINE);
+        bz_json_integer(j, "index", index);
+        bz_json_string(j, "name", node->name);
+        bz_json_string(j, "op", node->op);
+        bz_json_string(j, "domain", node->domain);
+        json_names(v, j, "inputs", node->inputs, ALL);
+        json_names(v, j, "outputs", node->outputs, ALL);
+        bz_json_end(j);
     }
+    bz_json_end(j);
 }
 
-static void json_edges(const view *v) {
-    for (int index = 0, listed = 0; index < v->graph->node_count; index++) {
+static void json_edges(const view *v, bz_json *j) {
+    bz_json_array(j, "edges", BZ_LINE_EACH);
+    for (int index = 0; index < v->graph->node_count; index++) {
         const bz_source_node *node = &v->graph->nodes[index];
         for (int i = 0; v->selection.chosen[index] && i < bz_read_count(node); i++) {
             int from = edge_at(v, node, i);
             if (from == BZ_ABSENT)
                 continue;
-            bz_print(v->out, "%s\n    {\"from\": %d, \"to\": %d", listed++ ? "," : "", from, index);
-            json_string(v, "value", name_of(v, bz_read_at(node, i)));
-            bz_print(v->out, "}");
+            bz_json_object(j, NULL, BZ_ONE_LINE);
+            bz_json_integer(j, "from", from);
+            bz_json_integer(j, "to", index);
+            bz_json_string(j, "value", name_of(v, bz_read_at(node, i)));
+            bz_json_end(j);
         }
     }
+    bz_json_end(j);
 }
 
 static void as_json(const view *v) {
-    bz_print(v->out, "{\n  ");
-    json_names(v, "inputs", v->selection.inputs, OTHERS);
-    bz_print(v->out, ",\n  ");
-    json_names(v, "defaults", v->selection.inputs, WEIGHTS);
-    bz_print(v->out, ",\n  ");
-    json_names(v, "outputs", v->selection.outputs, ALL);
-    bz_print(v->out, ",\n  \"nodes\": [");
-    json_nodes(v);
-    bz_print(v->out, "\n  ],\n  \"edges\": [");
-    json_edges(v);
-    bz_print(v->out, "\n  ]\n}\n");
-}
-
-void bz_print_dot(bz_text *out, const char *string) {
-    bz_printable printable = bz_printable_of(string);
-    for (const char *c = printable.text; *c; c++)
-        bz_print(out, *c == '"' || *c == '\\' ? "\\%c" : *c == '&' ? "%camp;" : "%c", *c);
+    bz_json j = {v->out};
+    bz_json_object(&j, NULL, BZ_LINE_EACH);
+    json_names(v, &j, "inputs", v->selection.inputs, OTHERS);
+    json_names(v, &j, "defaults", v->selection.inputs, WEIGHTS);
+    json_names(v, &j, "outputs", v->selection.outputs, ALL);
+    json_nodes(v, &j);
+    json_edges(v, &j);
+    bz_json_end(&j);
 }
 
 static void dot_oval(const view *v, char kind, int id) {

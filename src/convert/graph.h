@@ -1,9 +1,9 @@
-/* A model that is only looked at and written out: what the C API's graph is, and what `braze graph` and
- * `braze convert` use. */
+/* A model that is only looked at and written out: what the C API's graph is. */
 #ifndef BZ_CONVERT_GRAPH_H
 #define BZ_CONVERT_GRAPH_H
 
 #include "base/budget.h"
+#include "base/tensors/example.h"
 #include "base/text.h"
 #include "base/value.h"
 #include "formats/storage.h"
@@ -26,17 +26,6 @@ struct braze_graph {
 braze_graph *bz_source_open(const char *path, bz_span bytes, bz_model_parts parts, bz_error *err);
 void bz_source_close(braze_graph *graph);
 bool bz_source_set_weight(braze_graph *graph, const char *name, braze_value *value, bz_error *err);
-
-/* The type and shape of a value; or, with rank 1, the size of a named dimension. */
-typedef struct bz_example {
-    bz_span name;
-    braze_dtype type; /* 0 when it is not given */
-    int rank;
-    int64_t dims[BZ_MAX_RANK];
-} bz_example;
-
-/* Reads NAME=1x3x8x8 or NAME=scalar, perhaps followed by a type, as in :int64. The name points into `text`. */
-bool bz_parse_example(const char *text, bz_example *example, bz_error *err);
 
 /* What is asked of a graph. Zero asks for all of it, in the default format. It borrows its strings. */
 typedef struct bz_graph_request {
@@ -63,8 +52,6 @@ bool bz_select_nodes(const bz_model *model, const bz_graph_request *request, bz_
                      bz_error *err);
 
 bool bz_source_describe(const braze_graph *graph, const bz_graph_request *request, bz_text *out, bz_error *err);
-/* For use between double quotes in a file for Graphviz, which also reads HTML's entities there. */
-void bz_print_dot(bz_text *out, const char *string);
 /* `report` gets a line for each file written. After a failure it is empty, or else it holds the message in full, which
  * may be too long for `err`. */
 bool bz_source_save(const braze_graph *graph, const bz_graph_request *request, const char *path, bz_text *report,

@@ -59,14 +59,12 @@ static bz_model *give_up(model_file *file, const char *path, bz_error *err) {
     return NULL;
 }
 
-bz_model *bz_model_open(const char *path, bz_error *err) { return bz_model_open_with(path, "", err); }
-
-bz_model *bz_model_open_with(const char *path, const char *init, bz_error *err) {
-    return bz_model_read(path, (bz_span){0}, (bz_model_parts){init}, err);
+bz_model *bz_model_open(const char *path, bz_error *err) {
+    return bz_model_read(path, (bz_span){0}, (bz_model_parts){0}, err);
 }
 
-bz_model *bz_model_peek(const char *path, const char *init, bz_error *err) {
-    model_file *file = file_create((bz_model_parts){init}, err);
+bz_model *bz_model_peek(const char *path, bz_model_parts parts, bz_error *err) {
+    model_file *file = file_create(parts, err);
     return file && read_mapped(file, path, true, err) ? &file->model : give_up(file, path, err);
 }
 
@@ -120,6 +118,8 @@ bz_span bz_model_bytes(const bz_model *model) {
     const model_file *file = (const model_file *)model;
     return file->copy.bytes ? file->copy : file->mapping;
 }
+
+bz_arena *bz_model_arena(bz_model *model) { return &((model_file *)model)->storage.arena; }
 
 void bz_model_close(bz_model *model) {
     model_file *file = (model_file *)model;

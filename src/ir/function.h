@@ -3,6 +3,7 @@
 #define BZ_IR_FUNCTION_H
 
 #include "base/dtype.h"
+#include "base/random.h" /* defines BZ_RANDOM */
 
 /* Arguments share one type, which is also the result's, unless noted. Integers wrap. */
 typedef enum bz_function {
@@ -85,14 +86,6 @@ const bz_function_info *bz_function_of(bz_function function);
  * the result's. Only casts round; integer results are wrapped to `to`. */
 bz_scalar bz_function_apply(bz_function function, braze_dtype from, braze_dtype to, const bz_scalar *arguments,
                             bz_fault *fault);
-/* BZ_RANDOM: output number `counter` of the SplitMix64 generator seeded with `key`. */
-static inline uint64_t bz_random_bits(uint64_t key, uint64_t counter) {
-    uint64_t z = key + (counter + 1) * 0x9E3779B97F4A7C15U;
-    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9U;
-    z = (z ^ z >> 27) * 0x94D049BB133111EBU;
-    return z ^ z >> 31;
-}
-
 /* Fills `err` for a fault, and is false. */
 bool bz_fail_fault(bz_error *err, bz_fault fault);
 

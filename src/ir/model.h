@@ -69,6 +69,7 @@ typedef struct bz_source_node {
     bz_ids captures; /* values from outside that its subgraphs use, at any depth, each once */
     const bz_attribute *attributes;
     int attribute_count;
+    const struct bz_operator *user_row; /* NULL, or the operator that the user has given for it */
 } bz_source_node;
 
 struct bz_source_graph {

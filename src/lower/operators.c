@@ -61,6 +61,8 @@ FAMILIES(DECLARATION)
 const bz_family *const bz_families[] = {FAMILIES(ADDRESS) NULL};
 
 const bz_operator *bz_operator_find(const bz_source_node *node) {
+    if (node->user_row)
+        return node->user_row;
     for (const bz_family *const *family = bz_families; *family; family++) {
         if (strcmp((*family)->domain, node->domain) != 0)
             continue;

@@ -1,4 +1,5 @@
 /* What a model takes, gives and is made of, as JSON or for people. */
+#include "base/json.h"
 #include "lower/operators.h"
 #include "runtime/runtime.h"
 
@@ -76,59 +77,59 @@ static bz_printable operator_name(const bz_source_node *node) {
     return name;
 }
 
-static void json_shape(const bz_declared *d, bz_text *out) {
-    bz_print(out, d->rank == BZ_ABSENT ? "null" : "[");
-    for (int axis = 0; axis < d->rank; axis++) {
-        bz_print(out, "%s", axis ? ", " : "");
-        if (d->dim_names[axis])
-            bz_print_quoted(out, d->dim_names[axis]);
-        else if (d->dims[axis] == BZ_ABSENT)
-            bz_print(out, "null");
-        else
-            bz_print(out, "%" PRId64, d->dims[axis]);
+static void json_shape(const bz_declared *d, bz_json *j) {
+    if (d->rank == BZ_ABSENT) {
+        bz_json_string(j, "shape", NULL);
+        return;
     }
-    bz_print(out, "%s", d->rank == BZ_ABSENT ? "" : "]");
+    bz_json_array(j, "shape", BZ_ONE_LINE);
+    for (int axis = 0; axis < d->rank; axis++)
+        if (d->dim_names[axis] || d->dims[axis] == BZ_ABSENT)
+            bz_json_string(j, NULL, d->dim_names[axis]);
+        else
+            bz_json_integer(j, NULL, d->dims[axis]);
+    bz_json_end(j);
 }
 
-static void json_values(const bz_model *model, bool inputs, bz_text *out) {
+static void json_values(const bz_model *model, bool inputs, bz_json *j) {
     bz_ids ids = inputs ? model->graphs[0]->inputs : model->graphs[0]->outputs;
-    bz_print(out, ",\n  \"%s\": [", inputs ? "inputs" : "outputs");
+    bz_json_array(j, inputs ? "inputs" : "outputs", BZ_LINE_EACH);
     for (int i = 0; i < ids.count; i++) {
         const bz_source_value *value = &model->values[ids.items[i]];
         const bz_declared *d = &value->declared;
-        bz_print(out, "%s\n    {\"name\": ", i ? "," : "");
-        bz_print_quoted(out, value->name);
-        bz_print(out, ", \"kind\": \"%s\", \"optional\": %s, \"type\": ", kind_names[d->kind],
-                 d->optional ? "true" : "false");
-        if (d->type)
-            bz_print_quoted(out, bz_dtype(d->type)->name);
-        bz_print(out, "%s, \"shape\": ", d->type ? "" : "null");
-        json_shape(d, out);
-        bz_print(out, ", \"has_default\": %s}", inputs && value->initializer ? "true" : "false");
+        bz_json_object(j, NULL, BZ_ONE_LINE);
+        bz_json_string(j, "name", value->name);
+        bz_json_string(j, "kind", kind_names[d->kind]);
+        bz_json_bool(j, "optional", d->optional);
+        bz_json_string(j, "type", d->type ? bz_dtype(d->type)->name : NULL);
+        json_shape(d, j);
+        bz_json_bool(j, "has_default", inputs && value->initializer);
+        bz_json_end(j);
     }
-    bz_print(out, "%s]", ids.count ? "\n  " : "");
+    bz_json_end(j);
 }
 
 static void describe_as_json(const bz_model *model, const census *c, bz_text *out) {
-    bz_print(out, "{\n  \"producer\": ");
-    bz_print_quoted(out, model->producer);
-    json_values(model, true, out);
-    json_values(model, false, out);
-    bz_print(out, ",\n  \"operators\": {");
-    for (size_t i = 0; i < c->operators.count; i++) {
-        bz_print(out, "%s", i ? ", " : "");
-        bz_print_quoted(out, operator_name(c->operators.items[i].node).text);
-        bz_print(out, ": %" PRId64, c->operators.items[i].count);
-    }
-    bz_print(out, "},\n  \"weights\": {\"count\": %" PRId64 ", \"parameters\": %" PRId64 ", \"bytes\": %" PRId64 "}",
-             c->weights, c->parameters, c->bytes);
-    bz_print(out, ",\n  \"missing_operators\": [");
-    for (size_t i = 0, listed = 0; i < c->operators.count; i++)
-        if (!bz_operator_find(c->operators.items[i].node)) {
-            bz_print(out, "%s", listed++ ? ", " : "");
-            bz_print_quoted(out, operator_name(c->operators.items[i].node).text);
-        }
-    bz_print(out, "]\n}\n");
+    bz_json j = {out};
+    bz_json_object(&j, NULL, BZ_LINE_EACH);
+    bz_json_string(&j, "producer", model->producer);
+    json_values(model, true, &j);
+    json_values(model, false, &j);
+    bz_json_object(&j, "operators", BZ_ONE_LINE);
+    for (size_t i = 0; i < c->operators.count; i++)
+        bz_json_integer(&j, operator_name(c->operators.items[i].node).text, c->operators.items[i].count);
+    bz_json_end(&j);
+    bz_json_object(&j, "weights", BZ_ONE_LINE);
+    bz_json_integer(&j, "count", c->weights);
+    bz_json_integer(&j, "parameters", c->parameters);
+    bz_json_integer(&j, "bytes", c->bytes);
+    bz_json_end(&j);
+    bz_json_array(&j, "missing_operators", BZ_ONE_LINE);
+    for (size_t i = 0; i < c->operators.count; i++)
+        if (!bz_operator_find(c->operators.items[i].node))
+            bz_json_string(&j, NULL, operator_name(c->operators.items[i].node).text);
+    bz_json_end(&j);
+    bz_json_end(&j);
 }
 
 static void print_declared(const bz_declared *d, bz_text *out) {

@@ -60,8 +60,9 @@ static bool open_devices(braze_model *model, bz_error *err) {
     const char *name = !is_automatic ? model->options.device : *asked ? asked : "gpu";
     if (!(model->host = bz_open_device("cpu", model->options.threads, err)))
         return false;
-    if (model->options.target) {
-        if (!(model->device = bz_open_target(model->options.target, model->options.kernel_folder, err)))
+    if (*model->options.target) {
+        const char *folder = *model->options.kernel_folder ? model->options.kernel_folder : ".";
+        if (!(model->device = bz_open_target(model->options.target, folder, err)))
             return false;
     } else if (strcmp(name, "cpu") != 0) {
         model->device = is_automatic ? bz_open_usable_gpu(name, &model->notice) : bz_open_device(name, 0, err);
@@ -84,7 +85,7 @@ static void shed_pages(const void *source) { bz_model_shed_pages(source); }
 
 static bool guard_if_asked(braze_model *model, bz_error *err) {
     const char *asked = getenv("BRAZE_DEBUG_MEMORY");
-    return !asked || strcmp(asked, "1") != 0 || model->options.target || bz_guard_memory(model->device, err);
+    return !asked || strcmp(asked, "1") != 0 || *model->options.target || bz_guard_memory(model->device, err);
 }
 
 static bool create_stores(braze_model *model, bz_error *err) {
@@ -101,7 +102,7 @@ static bool create_stores(braze_model *model, bz_error *err) {
 
 /* A device that only compiles has nothing to measure, and must compile every kernel. */
 static bool open_cache(braze_model *model, bz_error *err) {
-    bool only_compiles = model->options.target != NULL;
+    bool only_compiles = *model->options.target;
     model->cache = bz_cache_create(only_compiles ? "off" : model->options.cache, err);
     if (!model->cache || only_compiles)
         return model->cache != NULL;
@@ -131,23 +132,20 @@ static void close_shared_parts(braze_model *model) {
     bz_cache_destroy(model->cache);
 }
 
-braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_error *err) {
-    return bz_runtime_load_beside(source, options, NULL, err);
-}
-
-braze_model *bz_runtime_load_beside(bz_model *source, const braze_options *options, braze_model *lender,
-                                    bz_error *err) {
+static braze_model *load(bz_model *source, braze_model *original, const braze_options *options, braze_model *lender,
+                         bz_error *err) {
     braze_model *model = bz_allocate(1, sizeof *model, err);
     if (!model) {
-        bz_model_close(source);
+        bz_model_close(original ? NULL : source);
         return NULL;
     }
     atomic_init(&model->references, 1);
     model->source = source;
+    model->original = original ? bz_runtime_retain(original) : NULL;
     model->lender = lender ? bz_runtime_retain(lender) : NULL;
     model->budget = bz_budget_retain(bz_budget_in_use());
     model->options = options ? *options : (braze_options){0};
-    if (model->options.overwrite)
+    if (model->options.overwrite && !original)
         bz_caffe2_allow_overwrite(source);
     bz_describe_model(source, true, &model->info);
     if (check_operators(source, err) && bz_text_get(&model->info, err) && parse_bounds(model, err) &&
@@ -156,6 +154,19 @@ braze_model *bz_runtime_load_beside(bz_model *source, const braze_options *optio
         return model;
     bz_runtime_release(model);
     return NULL;
+}
+
+braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_error *err) {
+    return load(source, NULL, options, NULL, err);
+}
+
+braze_model *bz_runtime_load_beside(bz_model *source, const braze_options *options, braze_model *lender,
+                                    bz_error *err) {
+    return load(source, NULL, options, lender, err);
+}
+
+braze_model *bz_runtime_load_again(braze_model *original, const braze_options *options, bz_error *err) {
+    return load(original->source, original, options, NULL, err);
 }
 
 braze_model *bz_runtime_retain(braze_model *model) {
@@ -185,7 +196,8 @@ void bz_runtime_release(braze_model *model) { // NOLINT(misc-no-recursion)
     bz_free(model->aliases.items);
     bz_text_free(&model->info);
     bz_arena_free(&model->arena);
-    bz_model_close(model->source);
+    bz_model_close(model->original ? NULL : model->source);
+    bz_runtime_release(model->original);
     bz_budget_release(model->budget);
     bz_free(model);
 }

@@ -1,4 +1,4 @@
-/* Options from text, as the command line and every binding give them. */
+/* The one table of options. The command line makes its flags and their help from it. */
 #include "base/numerals.h"
 #include "runtime/registry.h"
 
@@ -48,10 +48,6 @@ static bool set_precision(braze_options *options, const char *value, bz_error *e
     return bz_fail(err, BRAZE_BAD_ARGUMENT, "found \"%s\", but expected fp32, tf32, bf16 or fp16", value);
 }
 
-static bool set_engines(braze_options *options, const char *value, bz_error *err) {
-    return copy_text(options->engines, sizeof options->engines, value, err);
-}
-
 /* Each call adds an entry. */
 static bool set_node_engines(braze_options *options, const char *value, bz_error *err) {
     const char *equals = strrchr(value, '=');
@@ -67,46 +63,11 @@ static bool set_node_engines(braze_options *options, const char *value, bz_error
     return true;
 }
 
-static bool set_deterministic(braze_options *options, const char *value, bz_error *err) {
-    return set_flag(&options->deterministic, value, err);
-}
-
-static bool set_tune(braze_options *options, const char *value, bz_error *err) {
-    return set_flag(&options->tuning.measures, value, err);
-}
-
-static bool set_cache(braze_options *options, const char *value, bz_error *err) {
-    return copy_text(options->cache, sizeof options->cache, value, err);
-}
-
 static bool set_memory_limit(braze_options *options, const char *value, bz_error *err) {
-    static const char units[] = "KMG";
-    char *end;
-    double bytes = bz_parse_real(value, &end);
-    const char *unit = *end ? strchr(units, *end) : NULL;
-    if (unit)
-        bytes *= (double)(1 << 10 * (unit - units + 1));
-    if (end[unit != NULL] || !(bytes >= 1 && bytes < 0x1p60))
-        return bz_fail(err, BRAZE_BAD_ARGUMENT, "found \"%s\", but expected a size such as 4096, 64M or 1.5G", value);
-    options->memory_limit = (size_t)bytes;
+    if (!bz_parse_size(value, &options->memory_limit, err))
+        return false;
     options->tuning.most_workspace = (options->memory_limit + 3) / 4; /* the rest is for weights and tensors */
     return true;
-}
-
-static bool set_strict(braze_options *options, const char *value, bz_error *err) {
-    return set_flag(&options->strict, value, err);
-}
-
-static bool set_overwrite(braze_options *options, const char *value, bz_error *err) {
-    return set_flag(&options->overwrite, value, err);
-}
-
-static bool set_state(braze_options *options, const char *value, bz_error *err) {
-    return copy_text(options->state, sizeof options->state, value, err);
-}
-
-static bool set_bounds(braze_options *options, const char *value, bz_error *err) {
-    return copy_text(options->bounds, sizeof options->bounds, value, err);
 }
 
 static bool set_time_limit(braze_options *options, const char *value, bz_error *err) {
@@ -119,43 +80,62 @@ static bool set_time_limit(braze_options *options, const char *value, bz_error *
     return true;
 }
 
-static bool set_init(braze_options *options, const char *value, bz_error *err) {
-    return copy_text(options->init, sizeof options->init, value, err);
-}
-
-static bool set_external_data(braze_options *options, const char *value, bz_error *err) {
-    return copy_text(options->external_data, sizeof options->external_data, value, err);
-}
-
-static const struct {
-    const char *name;
+/* An option with no `set` is its field: text, or with no `value` a switch. */
+typedef struct option {
+    const char *name, *value, *help; /* see braze_option_name */
     bool (*set)(braze_options *options, const char *value, bz_error *err);
-} setters[] = {
-    {"device", set_device},
-    {"threads", set_threads},
-    {"precision", set_precision},
-    {"engines", set_engines},
-    {"node-engines", set_node_engines},
-    {"deterministic", set_deterministic},
-    {"bounds", set_bounds},
-    {"time-limit", set_time_limit},
-    {"tune", set_tune},
-    {"init", set_init},
-    {"cache", set_cache},
-    {"memory-limit", set_memory_limit},
-    {"strict", set_strict},
-    {"state", set_state},
-    {"overwrite", set_overwrite},
-    {"external-data", set_external_data},
+    size_t offset, size;
+} option;
+#define FIELD(field) .offset = offsetof(braze_options, field), sizeof((braze_options *)0)->field
+
+static const option table[] = {
+    {"device", "DEVICE", "cpu, cuda[:N], hip[:N], gpu, or auto (the default: a GPU, else the CPU)", set_device},
+    {"threads", "N", "threads on the CPU (default: all that this process may use)", set_threads},
+    {"precision", "P", "fp32 (the default), tf32, bf16 or fp16", set_precision},
+    {"engines", "A,B", "engines to prefer over the device's own order", FIELD(engines)},
+    {"node-engines", "NODE=A,B", "engines for the nodes that match NODE; may be repeated", set_node_engines},
+    {"deterministic", NULL, "the same bits on every run on one machine", FIELD(deterministic)},
+    {"bounds", "DIM=N,...", "the largest sizes of named dimensions that change between runs", FIELD(bounds)},
+    {"state", "INPUT=OUTPUT,...", "inputs that last from run to run, and the outputs that replace them", FIELD(state)},
+    {"time-limit", "SECONDS", "fail a run that takes longer, such as an endless Loop", set_time_limit},
+    {"tune", NULL, "measure the choices for each step instead of guessing", FIELD(tuning.measures)},
+    {"cache", "FILE|off", "measured choices and compiled kernels (default: $BRAZE_CACHE, or in ~/.cache)",
+     FIELD(cache)},
+    {"memory-limit", "SIZE", "fail rather than take more on the host or the GPU, such as 2G", set_memory_limit},
+    {"strict", NULL, "fail rather than fall back to an engine not in --engines, or after a failed build",
+     FIELD(strict)},
+    {"init", "FILE", "the init net or checkpoint that holds a Caffe2 net's weights", FIELD(init)},
+    {"external-data", "DIR", "the folder of an ONNX model's external data (default: the model's)",
+     FIELD(external_data)},
+    {"overwrite", NULL, "let training, or a Caffe2 Save, replace an earlier run's checkpoint", FIELD(overwrite)},
+    {"keep-blobs", FIELD(keep_blobs)},
+    {"target", "GPU", FIELD(target)},
+    {"kernel-folder", "DIR", FIELD(kernel_folder)},
 };
 
+const char *bz_option_name(size_t index, const char **value, const char **help) {
+    const option *row = index < BZ_COUNT(table) ? &table[index] : &(option){0};
+    if (value)
+        *value = row->value;
+    if (help)
+        *help = row->help;
+    return row->name;
+}
+
+static bool set(const option *row, braze_options *options, const char *value, bz_error *err) {
+    void *field = (char *)options + row->offset;
+    return row->set     ? row->set(options, value, err)
+           : row->value ? copy_text(field, row->size, value, err)
+                        : set_flag(field, value, err);
+}
+
 bool bz_options_set(braze_options *options, const char *name, const char *value, bz_error *err) {
-    for (size_t i = 0; i < BZ_COUNT(setters); i++)
-        if (strcmp(setters[i].name, name) == 0)
-            return setters[i].set(options, value, err) || bz_fail_in(err, "%s", name);
+    for (size_t i = 0; i < BZ_COUNT(table); i++)
+        if (strcmp(table[i].name, name) == 0)
+            return set(&table[i], options, value, err) || bz_fail_in(err, "%s", name);
     bz_text known = {0};
-    for (size_t i = 0; i < BZ_COUNT(setters); i++)
-        bz_print(&known, "%s%s", i ? ", " : "", setters[i].name);
+    for (size_t i = 0; i < BZ_COUNT(table); i++)
+        bz_print(&known, "%s%s", i ? ", " : "", table[i].name);
     if (bz_text_get(&known, err))
         bz_error_set(err, BRAZE_BAD_ARGUMENT, "unknown option \"%s\": the options are %s", name, known.bytes);
     bz_text_free(&known);
@@ -168,7 +148,7 @@ bz_model_parts bz_options_parts(const braze_options *options) {
 
 bool bz_options_open_budget(const braze_options *options, bz_budget **budget, bz_error *err) {
     size_t limit = options ? options->memory_limit : 0;
-    *budget = limit ? bz_budget_create(limit, err) : NULL;
+    *budget = !limit ? NULL : bz_budget_in_use() ? bz_budget_retain(bz_budget_in_use()) : bz_budget_create(limit, err);
     bz_budget_use(*budget);
     return *budget || !limit;
 }

@@ -1,4 +1,4 @@
-/* Models and contexts: what the C API wraps, and what the command line uses beyond it. */
+/* Models and contexts: what the C API wraps. */
 #ifndef BZ_RUNTIME_RUNTIME_H
 #define BZ_RUNTIME_RUNTIME_H
 
@@ -17,31 +17,38 @@ struct braze_options {
     size_t memory_limit;
     bool strict; /* only `engines` are used, if any are named, and nothing is a fallback */
     bz_tuning tuning;
-    char cache[1024];           /* as for bz_cache_create */
-    int passes_left_out;        /* for `braze verify`: so many of the last */
-    bool is_unrounded;          /* likewise: see bz_is_unrounded */
-    char engines[128];          /* names, separated by commas, to prefer over the device's own order */
-    char node_engines[16384];   /* each "PATTERN=A,B" with its terminator, and then an empty one */
-    char bounds[512];           /* "NAME=LARGEST,...": named input dimensions that are extents from the first run on */
-    char state[4096];           /* "INPUT=OUTPUT,...", where a star stands for the same text on both sides */
-    char init[4096];            /* the path of a Caffe2 init net or checkpoint */
-    char external_data[4096];   /* the folder */
-    const bz_given_file *files; /* only for loading, since copies of the options do not own them */
-    bz_arena arena;             /* owns those */
-    bool overwrite;             /* a Caffe2 Save may replace a checkpoint that was there before */
-    bool keep_blobs;            /* a workspace leaves no blob pending */
-    const char *target, *kernel_folder; /* for `braze kernels`: see bz_open_target. They replace `device`. */
+    char cache[1024];         /* as for bz_cache_create */
+    int passes_left_out;      /* for `braze verify`: so many of the last */
+    bool is_unrounded;        /* likewise: see bz_is_unrounded */
+    char engines[128];        /* names, separated by commas, to prefer over the device's own order */
+    char node_engines[16384]; /* each "PATTERN=A,B" with its terminator, and then an empty one */
+    char bounds[512];         /* "NAME=LARGEST,...": named input dimensions that are extents from the first run on */
+    char state[4096];         /* "INPUT=OUTPUT,...", where a star stands for the same text on both sides */
+    char init[4096];          /* the path of a Caffe2 init net or checkpoint */
+    char external_data[4096]; /* the folder */
+    bool overwrite;           /* a Caffe2 Save may replace a checkpoint that was there before */
+    bool keep_blobs;          /* a workspace leaves no blob pending */
+    char target[32], kernel_folder[4096]; /* see bz_open_target. They replace `device`. */
+    /* Only for loading, since copies of the options do not own them: */
+    const bz_given_file *files;
+    const struct bz_user_operator *operators;
+    bz_arena arena;
 };
 
 bool bz_options_set(braze_options *options, const char *name, const char *value, bz_error *err);
+/* See braze_option_name. */
+const char *bz_option_name(size_t index, const char **value, const char **help);
 /* `options` may be NULL. */
 bz_model_parts bz_options_parts(const braze_options *options);
-/* Makes this thread use a new budget for the memory limit, or none. The caller releases `budget` after its use. */
+/* Makes this thread use a budget for the memory limit, or none. That is a new one unless the thread has one already, as
+ * the command line's has, whose inputs count too. The caller releases `budget` after its use. */
 bool bz_options_open_budget(const braze_options *options, bz_budget **budget, bz_error *err);
 
 /* Takes over `source`, even on failure. Refuses a model with operators that we lack, and lists them all.
  * The model keeps the budget that this thread uses, for whoever works on it later. */
 braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_error *err);
+/* The file of `original` once more, with no copy, under other options. */
+braze_model *bz_runtime_load_again(braze_model *original, const braze_options *options, bz_error *err);
 braze_model *bz_runtime_retain(braze_model *model);
 void bz_runtime_release(braze_model *model);
 const bz_model *bz_runtime_source(const braze_model *model);

@@ -30,6 +30,7 @@ struct braze_model {
     atomic_int references;
     bz_model *source;
     braze_options options;
+    braze_model *original;    /* NULL, or the owner of `source` */
     braze_model *lender;      /* NULL, or the owner of its devices, its cache and its tuner */
     bz_device *device, *host; /* the same on the CPU */
     bz_weight_store *store, *host_store;

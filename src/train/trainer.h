@@ -56,7 +56,8 @@ struct braze_trainer {
     BZ_LIST(bz_candidate) candidates; /* in the order of the model's values, as is the state */
     BZ_LIST(bz_state) state;
     bz_progress progress;
-    uint32_t meetings; /* with the other ranks, at which all would run a step alike */
+    bz_score last_score; /* for the API to hand out */
+    uint32_t meetings;   /* with the other ranks, at which all would run a step alike */
 };
 
 /* A step's operands are the state, the model's inputs, the random state, any labels, and last a vector of these. */

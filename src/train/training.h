@@ -1,4 +1,4 @@
-/* Gradients and trainers: what the C API wraps, and what the command line uses beyond it. */
+/* Gradients and trainers: what the C API wraps. */
 #ifndef BZ_TRAIN_TRAINING_H
 #define BZ_TRAIN_TRAINING_H
 

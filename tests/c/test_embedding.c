@@ -233,12 +233,102 @@ static void outputs_of_a_gpu_go_into_the_callers_memory(void **state) {
     check_targets(name, "cpu");
 }
 
+/* Negates its input into `state`, which it lends; or passes the input on, if there is no state. */
+static const char *negate(void *state, const braze_node *node, braze_value *const *inputs, braze_value **outputs) {
+    float *y = state;
+    const float *x = braze_value_data(inputs[0]);
+    if (braze_node_input_count(node) != 1 || braze_node_output_count(node) != 1 || braze_node_attribute(node, 0, NULL))
+        return "a wrong node";
+    if (x[0] < 0)
+        return "it is negative already";
+    if (!y)
+        return outputs[0] = inputs[0], NULL;
+    y[0] = -x[0];
+    y[1] = -x[1];
+    return braze_value_wrap(BRAZE_FLOAT32, 2, braze_value_dims(inputs[0]), y, outputs) ? braze_last_error() : NULL;
+}
+
+static void check_own_operators(const char *device) {
+    bz_text graph = {0};
+    put_node(&graph, "", "Add", "x", "x", "twice");
+    put_node(&graph, "mine", "Pass", "twice", NULL, "passed");
+    put_node(&graph, "mine", "Negate", "passed", NULL, "negative");
+    put_node(&graph, "", "Add", "negative", "x", "y");
+    put_value(&graph, INPUT, "x", matrix_type());
+    put_value(&graph, OUTPUT, "y", matrix_type());
+    float scratch[2];
+    braze_options *options = options_for(device);
+    OK(braze_options_add_operator(options, "mine", "Negate", negate, scratch));
+    OK(braze_options_add_operator(options, "mine", "Pass", negate, NULL));
+    braze_context *context = open_context(graph, options);
+    OK(braze_context_add_output(context, "negative"));
+    for (int sign = -1; sign <= 1; sign += 2) {
+        braze_value *x = row_on("cpu", (float)sign, 3);
+        OK(braze_context_set_input(context, "x", x));
+        braze_value_free(x);
+        assert_int_equal(braze_context_run(context), sign < 0 ? BRAZE_BAD_INPUT : BRAZE_OK);
+        assert_true(sign > 0 || strstr(braze_last_error(), "(Pass): it is negative already"));
+    }
+    scratch[0] = 0;
+    for (int i = 0; i < 2; i++) {
+        braze_value *y;
+        OK(braze_context_get_output(context, i ? "y" : "negative", BRAZE_ON_HOST, &y));
+        assert_row(y, i ? -1 : -2, i ? -3 : -6);
+        braze_value_free(y);
+    }
+    assert_int_equal(braze_context_add_output(context, "twice"), BRAZE_BAD_ARGUMENT);
+    OK(braze_context_report(context, "verify", NULL, NULL, NULL));
+    braze_context_free(context);
+}
+
+static void own_operators_run_between_ours(void **state) {
+    (void)state;
+    check_own_operators("cpu");
+}
+
+static void own_operators_run_between_those_of_a_gpu(void **state) {
+    (void)state;
+    check_own_operators(test_device("gpu")->name);
+}
+
+static void collect(void *text, braze_text_kind kind, const char *piece) {
+    if (kind == BRAZE_REPORT)
+        bz_print(text, "%s", piece);
+}
+
+static void reports_reach_the_callers_function(void **state) {
+    (void)state;
+    static const struct {
+        const char *name, *settings[3], *phrase;
+    } cases[] = {{"profile", {0}, "GFLOP/s"},
+                 {"plan", {"format", "json"}, "\"arena_bytes\": "},
+                 {"tune", {"budget", "0.01"}, "have a measured choice"},
+                 {"verify", {"tolerance", "0.5"}, "match the reference within 0.5"}};
+    braze_context *context = open_context(product_graph(), options_for("cpu"));
+    braze_value *x = row_on("cpu", 1, 2);
+    OK(braze_context_set_input(context, "x", x));
+    assert_int_equal(braze_context_report(context, "plan", NULL, NULL, NULL), BRAZE_BAD_ARGUMENT);
+    for (size_t i = 0; i < BZ_COUNT(cases); i++) {
+        bz_text text = {0};
+        OK(braze_context_report(context, cases[i].name, cases[i].settings, collect, &text));
+        assert_non_null(strstr(text.bytes, cases[i].phrase));
+        bz_text_free(&text);
+    }
+    assert_int_equal(braze_context_report(context, "doctor", NULL, NULL, NULL), BRAZE_BAD_ARGUMENT);
+    assert_int_equal(braze_context_report(context, "plan", cases[2].settings, NULL, NULL), BRAZE_BAD_ARGUMENT);
+    braze_value_free(x);
+    braze_context_free(context);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(types_and_metadata_are_the_files),
         cmocka_unit_test(bytes_need_to_be_told_of_their_external_data),
         cmocka_unit_test(outputs_go_into_the_callers_memory),
         cmocka_unit_test(outputs_of_a_gpu_go_into_the_callers_memory),
+        cmocka_unit_test(own_operators_run_between_ours),
+        cmocka_unit_test(own_operators_run_between_those_of_a_gpu),
+        cmocka_unit_test(reports_reach_the_callers_function),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

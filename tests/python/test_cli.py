@@ -6,6 +6,7 @@ import subprocess
 
 import graphs
 import numpy as np
+import onnx
 import pytest
 from commands import assert_equal, assert_fails, model, run, save, value
 from onnx import TensorProto, helper
@@ -315,3 +316,21 @@ def test_a_sampler_fetches_whole_rows_of_channels(cli, tmp_path):
     (tmp_path / "model.onnx").write_bytes(graphs.model(text))
     plan = cli("plan", tmp_path / "model.onnx", "--device", "cpu", "--format", "json")
     assert '"transpose"' in plan.stdout
+
+
+def test_state_starts_by_itself_and_passes_from_one_data_set_to_the_next(cli, tmp_path):
+    source = graphs.model("(float[2] x, float[2] sum) => (float[2] next) { next = Add(sum, x) }")
+    path = tmp_path / "model.onnx"
+    path.write_bytes(source)
+    x = np.array([1, 2], np.float32)
+    np.save(tmp_path / "x.npy", x)
+    assert "[1, 2]" in cli("run", path, "-i", tmp_path / "x.npy", "--state", "sum=next").stdout
+    for step in range(3):
+        folder = tmp_path / f"test_data_set_{step}"
+        folder.mkdir()
+        for name, array in (("input_0.pb", x), ("output_0.pb", (step + 1) * x)):
+            (folder / name).write_bytes(onnx.numpy_helper.from_array(array).SerializeToString())
+    assert "1 passed" in cli("test", tmp_path, "--state", "sum=next").stdout
+    assert "0 passed" in cli("test", tmp_path).stdout
+    for command in ("bench", "plan", "verify"):
+        assert cli(command, path, "--state", "sum=next").returncode == 0

@@ -15,7 +15,7 @@ LAYERS = [
     {"plan", "backends"},
     {"dist"},
     {"runtime"},
-    {"train", "workspace", "convert"},
+    {"train", "workspace", "convert", "check"},
     {"api"},
     {"cli", "python"},
 ]
@@ -126,6 +126,11 @@ def test_folders_form_no_circle(sources):
         if not (header.startswith(folder_of(path) + "/") or ABOVE_BASE.fullmatch(path))
     ]
     assert circle_in(edges) is None
+
+
+def test_the_command_line_sees_only_the_public_header_and_the_lowest_layers(sources):
+    folders = {header.split("/")[0] for path, header in includes_of(sources) if path.startswith("cli/")}
+    assert folders == {"cli", "base", "os"}
 
 
 def test_the_python_extension_sees_only_the_public_header(root):

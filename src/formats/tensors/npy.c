@@ -22,12 +22,6 @@ typedef struct header {
     bool big_endian, unicode;
 } header;
 
-braze_dtype bz_npy_type(braze_dtype type) {
-    if (codes[type] || type == BRAZE_STRING)
-        return type;
-    return bz_is_float(type) ? BRAZE_FLOAT32 : bz_dtype_in(type, BZ_SIGNED) ? BRAZE_INT8 : BRAZE_UINT8;
-}
-
 static bool scan_header(bz_span text, header *h) {
     bool has_shape = false, ok = bz_scan_word(&text, "{");
     for (bz_span key; ok && !bz_scan_word(&text, "}"); bz_scan_word(&text, ",")) {

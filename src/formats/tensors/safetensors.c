@@ -1,4 +1,5 @@
 /* .safetensors: the length of a header, JSON that gives each tensor's type, shape and place, and the elements. */
+#include "base/json.h"
 #include "formats/tensors/scanner.h"
 #include "formats/tensors/tensor_file.h"
 
@@ -114,12 +115,14 @@ bool bz_safetensors_parse(bz_span contents, bz_bundle *bundle, bz_error *err) {
                          (size_t)length - r.header.size);
 }
 
-static void print_entry(bz_text *header, const char *name, const bz_tensor *t, size_t offset) {
-    bz_print_quoted(header, name);
-    bz_print(header, ":{\"dtype\":\"%s\",\"shape\":[", type_names[t->type]);
-    for (int axis = 0; axis < t->rank; axis++)
-        bz_print(header, "%s%" PRId64, axis ? "," : "", t->dims[axis]);
-    bz_print(header, "],\"data_offsets\":[%zu,%zu]}", offset, offset + bz_tensor_bytes(t));
+bool bz_safetensors_has(braze_dtype type) { return (size_t)type < BZ_COUNT(type_names) && type_names[type]; }
+
+static void print_entry(bz_json *j, const char *name, const bz_tensor *t, size_t offset) {
+    bz_json_object(j, name, BZ_ONE_LINE);
+    bz_json_string(j, "dtype", type_names[t->type]);
+    bz_json_integers(j, "shape", t->dims, t->rank);
+    bz_json_integers(j, "data_offsets", (int64_t[]){(int64_t)offset, (int64_t)(offset + bz_tensor_bytes(t))}, 2);
+    bz_json_end(j);
 }
 
 bool bz_safetensors_write(const char *path, const bz_bundle *bundle, bz_error *err) {
@@ -129,15 +132,16 @@ bool bz_safetensors_write(const char *path, const bz_bundle *bundle, bz_error *e
     if (!pieces)
         return false;
     bz_text header = {0};
-    bz_print(&header, "{");
+    bz_json j = {&header, .is_compact = true};
+    bz_json_object(&j, NULL, BZ_ONE_LINE);
     for (size_t i = 0; i < count; i++) {
         const bz_tensor *t = &bundle->entries.items[i].value->tensor;
-        bz_print(&header, "%s", i ? "," : "");
-        print_entry(&header, bundle->entries.items[i].name, t, offset);
+        print_entry(&j, bundle->entries.items[i].name, t, offset);
         pieces[FIRST_TENSOR + i] = (bz_span){t->data, bz_tensor_bytes(t)};
         offset += bz_tensor_bytes(t);
     }
-    bz_print(&header, "}%*s", (int)(7 - header.size % 8), ""); /* so that the elements start aligned */
+    bz_json_end(&j);
+    bz_print(&header, "%*s", (int)(-header.size % 8), ""); /* so that the elements start aligned */
     uint64_t length = header.size;
     pieces[LENGTH] = (bz_span){(const char *)&length, sizeof length};
     pieces[HEADER] = (bz_span){header.bytes, header.size};

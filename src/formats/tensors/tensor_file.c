@@ -2,29 +2,6 @@
 
 #include "formats/file_kind.h"
 
-bool bz_bundle_add(bz_bundle *bundle, bz_span name, braze_value *value, bz_error *err) {
-    const char *copy = value ? bz_arena_copy(&bundle->names, name.bytes, name.size, err) : NULL;
-    if (copy && bz_push(&bundle->entries, err, (bz_named_value){copy, value}))
-        return true;
-    bz_value_release(value);
-    return false;
-}
-
-braze_value *bz_bundle_find(const bz_bundle *bundle, const char *name) {
-    for (size_t i = 0; i < bundle->entries.count; i++)
-        if (strcmp(bundle->entries.items[i].name, name) == 0)
-            return bundle->entries.items[i].value;
-    return NULL;
-}
-
-void bz_bundle_free(bz_bundle *bundle) {
-    for (size_t i = 0; i < bundle->entries.count; i++)
-        bz_value_release(bundle->entries.items[i].value);
-    bz_free(bundle->entries.items);
-    bz_arena_free(&bundle->names);
-    *bundle = (bz_bundle){0};
-}
-
 braze_value *bz_value_from_stored(const bz_tensor *tensor, bz_error *err) {
     braze_value *value = bz_value_create(tensor->type, tensor->rank, tensor->dims, err);
     int64_t count = bz_tensor_count(tensor);

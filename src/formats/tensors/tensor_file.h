@@ -2,26 +2,9 @@
 #ifndef BZ_FORMATS_TENSORS_TENSOR_FILE_H
 #define BZ_FORMATS_TENSORS_TENSOR_FILE_H
 
-#include "base/value.h"
+#include "base/tensors/bundle.h"
 #include "ir/model.h"
 #include "os/file.h"
-
-typedef struct bz_named_value {
-    const char *name; /* "" when the file gives none */
-    braze_value *value;
-} bz_named_value;
-
-/* The values of a file, in its order. Zero is empty. */
-typedef struct bz_bundle {
-    BZ_LIST(bz_named_value) entries;
-    bz_arena names;
-} bz_bundle;
-
-/* Takes over `value`, even on failure. NULL, from a failed call, fails. */
-bool bz_bundle_add(bz_bundle *bundle, bz_span name, braze_value *value, bz_error *err);
-/* Borrowed, or NULL. */
-braze_value *bz_bundle_find(const bz_bundle *bundle, const char *name);
-void bz_bundle_free(bz_bundle *bundle);
 
 /* Both add to `bundle`. `declared` may be NULL. It settles what a file leaves open: whether a .pb holds a tensor, a
  * sequence, a map or an optional, and the type of an .npy of raw bytes, which is how NumPy saves bfloat16. */
@@ -32,12 +15,11 @@ bool bz_tensor_file_read(const char *path, const bz_declared *declared, bz_bundl
 /* The formats one by one. Writers take host values, and leave the path to the caller's message. */
 
 braze_value *bz_npy_parse(bz_span contents, braze_dtype raw_type, bz_error *err);
-/* The type itself if NumPy has it, else the narrowest of NumPy's that holds all its values. */
-braze_dtype bz_npy_type(braze_dtype type);
 /* Elements are written as bz_npy_type. Strings are Unicode, or bytes if one is not UTF-8. */
 bool bz_npy_write(const char *path, const bz_tensor *tensor, bz_error *err);
 bool bz_npz_parse(bz_span contents, braze_dtype raw_type, bz_bundle *bundle, bz_error *err);
 bool bz_safetensors_parse(bz_span contents, bz_bundle *bundle, bz_error *err);
+bool bz_safetensors_has(braze_dtype type);
 /* Every value must be a tensor of a type that the format has. */
 bool bz_safetensors_write(const char *path, const bz_bundle *bundle, bz_error *err);
 bool bz_onnx_value_parse(bz_span contents, const bz_declared *declared, bz_bundle *bundle, bz_error *err);

@@ -1,8 +1,8 @@
 /* The self-test's cases. Their sizes leave ragged tiles, but suit the tensor cores' alignments. */
-#include "cli/self_test.h"
+#include "check/self_test.h"
 #include "ir/build.h"
 
-void cli_fill_with_noise(const bz_tensor *tensor, uint64_t seed) {
+void bz_fill_with_noise(const bz_tensor *tensor, uint64_t seed) {
     for (int64_t i = 0, count = bz_tensor_count(tensor); i < count; i++) {
         uint64_t bits = bz_random_bits(seed, (uint64_t)i);
         bz_tensor_set_real(tensor, i,
@@ -15,7 +15,7 @@ static bz_value weights(bz_graph *g, braze_dtype type, bz_shape shape) {
     tensor.data = bz_graph_allocate(g, 1, bz_tensor_bytes(&tensor));
     if (!tensor.data)
         return bz_real(g, type, 0); /* the graph has failed */
-    cli_fill_with_noise(&tensor, g->nodes.count << 8);
+    bz_fill_with_noise(&tensor, g->nodes.count << 8);
     return bz_constant(g, type, shape, tensor.data);
 }
 
@@ -127,7 +127,7 @@ static bz_value max_pool(bz_graph *g, bz_value x) {
     return bz_pool_windows(g, x, &window, &x->shape.dims[1]);
 }
 
-const cli_kernel_case cli_kernel_cases[] = {
+const bz_kernel_case bz_kernel_cases[] = {
     {"arithmetic", arithmetic, BRAZE_FLOAT32, {37, 111}},
     {"arithmetic on an extent", arithmetic, BRAZE_FLOAT16, {-9, 96}},
     {"arithmetic", arithmetic, BRAZE_BFLOAT16, {3, 1001}},

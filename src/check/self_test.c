@@ -1,7 +1,7 @@
 /* Runs the self-test's cases on each engine of a device, and compares them with the evaluator. */
-#include "cli/self_test.h"
+#include "check/self_test.h"
 
-#include "cli/values.h"
+#include "base/tensors/compare.h"
 #include "ir/build.h"
 #include "ir/evaluate.h"
 #include "runtime/registry.h"
@@ -15,6 +15,7 @@ typedef struct tally {
 } tally;
 
 typedef struct rig {
+    bz_report *report;
     bz_device *host, *device;
     bz_engine_list engines;
     bz_plan_options folding, options;
@@ -23,7 +24,7 @@ typedef struct rig {
 
 /* A case's inputs on the host, followed by the result that they should give. */
 typedef struct sample {
-    const cli_kernel_case *of;
+    const bz_kernel_case *of;
     int input_count;
     bz_tensor tensors[MOST_OPERANDS];
     bz_arena arena;
@@ -67,7 +68,7 @@ static void close_rig(rig *r) {
         r->host->calls->close(r->host);
 }
 
-static bz_graph *build(const cli_kernel_case *c, bz_error *err) {
+static bz_graph *build(const bz_kernel_case *c, bz_error *err) {
     bz_graph *g = bz_graph_create(err);
     if (!g)
         return NULL;
@@ -89,7 +90,7 @@ static bool make_operand(sample *s, const bz_graph *g, int position, bz_value v,
     bz_tensor *t = &s->tensors[position];
     *t = bz_shape_tensor(&v->shape, g->variables.example, v->type, NULL);
     if ((t->data = bz_arena_allocate(&s->arena, 1, bz_tensor_bytes(t), err)))
-        cli_fill_with_noise(t, (uint64_t)position);
+        bz_fill_with_noise(t, (uint64_t)position);
     return t->data != NULL;
 }
 
@@ -146,7 +147,7 @@ static bool run(const rig *r, sample *s, bz_plan *plan, const device_memory *mem
         return !bz_plan_check(plan, err) || bz_fail(err, BRAZE_DEVICE_FAILED, "the fault was not reported");
     if (!bz_plan_check(plan, err) || !calls->copy(stream, found.data, *output, bytes, BZ_DEVICE_TO_HOST, err))
         return false;
-    cli_difference d = cli_difference_of(&found, &s->tensors[s->input_count]);
+    bz_difference d = bz_difference_of(&found, &s->tensors[s->input_count]);
     *error = d.error > *error ? d.error : *error;
     return d.error <= tolerance_of(found.type) ||
            bz_fail(err, BRAZE_DEVICE_FAILED, "its error is %.2g, but at most %g is allowed", d.error,
@@ -179,7 +180,7 @@ static const bz_step_report *find_step(const bz_plan *plan, const bz_engine *eng
 }
 
 /* What the engine leaves goes to the last resorts alone. */
-static bz_plan *plan_for(const rig *r, const cli_kernel_case *c, const bz_engine *engine, int rank, bz_error *err) {
+static bz_plan *plan_for(const rig *r, const bz_kernel_case *c, const bz_engine *engine, int rank, bz_error *err) {
     bz_engine_list engines = {{engine}};
     for (const bz_engine *const *other = r->device->engines; *other; other++)
         if ((*other)->fuses || (*other)->is_oracle)
@@ -198,13 +199,14 @@ static bool test_choice(const rig *r, sample *s, const bz_engine *engine, int ra
     bz_plan *plan = plan_for(r, s->of, engine, rank, &err);
     const bz_step_report *step = plan ? find_step(plan, engine, rank) : NULL;
     if (step || !plan) {
-        printf("  %-28s  %-8s  %-9s  ", s->of->name, bz_dtype(s->of->type)->name, engine->name);
-        fflush(stdout);
+        bz_print(&r->report->text, "  %-28s  %-8s  %-9s  ", s->of->name, bz_dtype(s->of->type)->name, engine->name);
+        bz_report_flush(r->report, &err);
         bool is_right = step && check_plan(r, s, plan, &error, &err);
         if (is_right)
-            printf("ok  %.1e  %s\n", error, step->choice);
+            bz_print(&r->report->text, "ok  %.1e  %s\n", error, step->choice);
         else
-            printf("FAILED  %s%s%s\n", step ? step->choice : "", step ? ": " : "", bz_printable_of(err.message).text);
+            bz_print(&r->report->text, "FAILED  %s%s%s\n", step ? step->choice : "", step ? ": " : "",
+                     bz_printable_of(err.message).text);
         sum->passed += is_right;
         sum->failed += !is_right;
     }
@@ -213,7 +215,7 @@ static bool test_choice(const rig *r, sample *s, const bz_engine *engine, int ra
     return step != NULL;
 }
 
-static bool test_case(rig *r, const cli_kernel_case *c, bz_error *err) {
+static bool test_case(rig *r, const bz_kernel_case *c, bz_error *err) {
     sample s = {c};
     bool done = make_sample(&s, err);
     for (int i = 0; done && r->engines.items[i]; i++)
@@ -229,25 +231,27 @@ static bool conclude(const rig *r, bz_error *err) {
     for (int i = 0; r->engines.items[i]; i++) {
         const tally *t = &r->tallies[i];
         if (!r->engines.items[i]->is_oracle)
-            printf("%s: %d passed, %d failed, %d declined\n", r->engines.items[i]->name, t->passed, t->failed,
-                   t->declined);
+            bz_print(&r->report->text, "%s: %d passed, %d failed, %d declined\n", r->engines.items[i]->name, t->passed,
+                     t->failed, t->declined);
         all.passed += t->passed;
         all.failed += t->failed;
     }
-    printf("%d passed, %d failed\n", all.passed, all.failed);
+    bz_print(&r->report->text, "%d passed, %d failed\n", all.passed, all.failed);
+    if (!bz_report_flush(r->report, err))
+        return false;
     return all.failed == 0 ||
            bz_fail(err, BRAZE_DEVICE_FAILED, "the self-test failed on %s; please send us all that it printed",
                    r->device->name);
 }
 
-bool cli_self_test(const braze_options *options, bz_error *err) {
-    rig r = {0};
+bool bz_self_test(const braze_options *options, bz_report *report, bz_error *err) {
+    rig r = {report};
     bool done = open_rig(&r, options, err);
     if (done)
-        printf("self-test on %s (%s); an error is the largest, over the largest value\n", r.device->name,
-               r.device->description);
-    for (const cli_kernel_case *c = cli_kernel_cases; done && c->name; c++)
-        done = test_case(&r, c, err);
+        bz_print(&report->text, "self-test on %s (%s); an error is the largest, over the largest value\n",
+                 r.device->name, r.device->description);
+    for (const bz_kernel_case *c = bz_kernel_cases; done && c->name; c++)
+        done = test_case(&r, c, err) && bz_report_flush(report, err);
     done = done && conclude(&r, err);
     close_rig(&r);
     return done;
