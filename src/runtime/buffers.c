@@ -34,7 +34,7 @@ struct bz_buffers {
     bz_mutex lock;
     buffer *idle;
     size_t made, lent, lent_bytes, peak_bytes;
-    bool is_closed;
+    bool is_closed, is_orphaned;
     bz_stream *stream; /* the context's, until it closes */
     bz_mutex copy_lock;
     bz_stream *copy_stream; /* made for the first copy, since the context's belongs to its thread */
@@ -127,13 +127,26 @@ void bz_buffers_close(bz_buffers *buffers) { // NOLINT(misc-no-recursion)
     unlock(buffers);
 }
 
+void bz_buffers_set_orphaned(bz_buffers *buffers, bool is_orphaned) {
+    if (!buffers)
+        return;
+    bz_lock(&buffers->lock);
+    bool changes_hands = buffers->lent > 0 && buffers->is_orphaned != is_orphaned;
+    buffers->is_orphaned = is_orphaned;
+    if (changes_hands && is_orphaned)
+        bz_runtime_retain(buffers->model);
+    bz_unlock(&buffers->lock);
+    if (changes_hands && !is_orphaned)
+        bz_runtime_release(buffers->model);
+}
+
 static void give_back(void *owner) {
     buffer *b = owner;
     bz_buffers *buffers = b->home;
     if (atomic_fetch_sub_explicit(&b->values, 1, memory_order_acq_rel) > 1)
         return;
     bz_lock(&buffers->lock);
-    braze_model *model = --buffers->lent == 0 ? buffers->model : NULL;
+    braze_model *model = --buffers->lent == 0 && buffers->is_orphaned ? buffers->model : NULL;
     buffers->lent_bytes -= b->bytes;
     if (b->is_retired) {
         destroy(b);
@@ -197,8 +210,7 @@ static braze_value *take(bz_buffers *buffers, bz_stream *stream, const bz_tensor
         b = make(buffers, bytes, err);
     }
     if (b) {
-        if (buffers->lent++ == 0 && buffers->model)
-            bz_runtime_retain(buffers->model);
+        buffers->lent++;
         buffers->lent_bytes += b->bytes;
         buffers->peak_bytes = buffers->lent_bytes > buffers->peak_bytes ? buffers->lent_bytes : buffers->peak_bytes;
     }

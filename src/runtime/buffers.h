@@ -7,8 +7,11 @@
 
 typedef struct bz_buffers bz_buffers;
 
-/* For buffers that are written on `stream`. While any is out, it keeps `model`, which owns the device, alive. */
+/* For buffers that are written on `stream`. The caller keeps `model`, which owns the device, alive. */
 bz_buffers *bz_buffers_create(braze_model *model, bz_stream *stream, bz_error *err);
+/* Between contexts nobody does, and `buffers` then does so itself while any is out. It accepts NULL. */
+void bz_buffers_set_orphaned(bz_buffers *buffers, bool is_orphaned);
+/* If any is out, it must be orphaned first. */
 void bz_buffers_close(bz_buffers *buffers);
 /* An uninitialised tensor of the type and dimensions of `like`, in a buffer of at least `capacity` bytes. */
 braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t capacity, bz_error *err);

@@ -201,8 +201,10 @@ static bool run_program(braze_context *context, const bz_source_graph *graph, bz
                : export->target == BZ_NEXT_ITEM  ? append(&items, value, err)
                                                  : fill_slot(context, export->target, value, err);
     }
-    clear(&items);
-    bz_free((void *)items.items);
+    if (items.items) {
+        clear(&items);
+        bz_free((void *)items.items);
+    }
     const bz_graph *g = program->plan ? bz_plan_graph(program->plan) : NULL;
     for (size_t i = 0; g && i < g->inputs.count + g->outputs.count; i++) {
         bz_value_release(program->held[i]);

@@ -190,7 +190,8 @@ bz_program *bz_request_program(braze_context *context, const bz_program_request 
     }
     bz_program *program = programs->items[at];
     bz_plan_store_note_use(context->plans, program->shared);
-    memmove(programs->items + 1, programs->items, at * sizeof(bz_program *));
+    if (at > 0)
+        memmove(programs->items + 1, programs->items, at * sizeof(bz_program *));
     return programs->items[0] = program;
 }
 

@@ -87,6 +87,7 @@ bool bz_equip_context(braze_context *context, bz_error *err) {
     context->places = s->places;
     context->runs = s->runs;
     context->buffers = s->buffers || !context->stream ? s->buffers : bz_buffers_create(model, context->stream, err);
+    bz_buffers_set_orphaned(context->buffers, false);
     return context->buffers != NULL;
 }
 
@@ -110,6 +111,7 @@ void bz_unequip_context(braze_context *context, bool sound) {
     spare *s = context->spare;
     if (!s)
         return;
+    bz_buffers_set_orphaned(context->buffers, true);
     /* In a child of fork, the context may have been another thread's, and in the middle of a run. */
     sound = sound && context->buffers && context->process == bz_process_id();
     *s = (spare){NULL,           bz_seconds(),         context->stream, context->has_planned, sound, context->buffers,

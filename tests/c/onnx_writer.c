@@ -50,9 +50,13 @@ braze_model *load_graph(bz_text *graph, const char *const *options) {
     parsed = (braze_options){0};
     for (; *options; options += 2)
         assert_true(bz_options_set(&parsed, options[0], options[1], &err));
+    bz_budget *budget;
+    assert_true(bz_options_open_budget(&parsed, &budget, &err));
     bz_model *source = bz_model_parse(file.bytes, file.size, &err);
     braze_model *model = source ? bz_runtime_load(source, &parsed, &err) : NULL;
     bz_text_free(&file);
+    bz_budget_use(NULL);
+    bz_budget_release(budget);
     if (!model)
         fail_msg("%s", err.message);
     return model;

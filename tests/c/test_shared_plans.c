@@ -170,6 +170,38 @@ static void results_from_a_gpu_reuse_host_memory_and_keep_no_model(void **state)
     bz_value_release(kept);
 }
 
+static void a_result_keeps_its_model_whoever_has_its_buffers(void **state) {
+    bz_error err;
+    braze_model *model = load(*state, NULL, NULL);
+    braze_value *results[3];
+    for (int i = 0; i < 3; i++) {
+        braze_context *context = open_context(model);
+        assert_true(run(context, 5, (float)i));
+        assert_non_null(results[i] = bz_context_output(context, "y", BRAZE_ON_DEVICE, &err));
+        bz_context_destroy(context);
+    }
+    assert_ptr_not_equal(results[0]->tensor.data, results[2]->tensor.data);
+    for (int i = 0; i < 3; i++) {
+        assert_int_equal(model->references, 2);
+        bz_value_release(results[i]);
+    }
+    assert_int_equal(model->references, 1);
+    bz_runtime_release(model);
+}
+
+static void under_a_memory_limit_an_ended_context_keeps_no_memory(void **state) {
+    braze_model *model = load(*state, "memory-limit", "64M");
+    braze_context *context = open_context(model);
+    assert_true(run(context, MOST_ROWS, 1) && context->arena_bytes > 0);
+    bz_context_destroy(context);
+    context = open_context(model);
+    assert_int_equal(context->arena_bytes, 0);
+    assert_true(run(context, MOST_ROWS, 2));
+    assert_int_equal(bz_runtime_plans_made(model), 1);
+    bz_context_destroy(context);
+    bz_runtime_release(model);
+}
+
 /* The rest ask for programs without plans, whose making they can hold up. */
 typedef struct maker {
     braze_context *context;
@@ -287,6 +319,8 @@ int main(void) {
         ON_BOTH(threads_run_one_plan_at_different_extents),
         ON_BOTH(a_context_for_each_run_is_like_one_for_all),
         ON_BOTH(a_plan_outlives_many_contexts_and_the_one_that_made_it),
+        ON_BOTH(a_result_keeps_its_model_whoever_has_its_buffers),
+        ON_BOTH(under_a_memory_limit_an_ended_context_keeps_no_memory),
         ON_BOTH(a_context_with_exposed_values_shares_nothing),
         cmocka_unit_test_prestate(results_from_a_gpu_reuse_host_memory_and_keep_no_model, "gpu"),
         cmocka_unit_test_prestate(a_waiting_thread_can_be_stopped_and_takes_over, "cpu"),
