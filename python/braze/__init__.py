@@ -12,6 +12,8 @@ from ._extension import CancelledError, Error
 from ._extension import c as _c
 from ._graph import Graph, convert
 from ._model import Model, load
+from ._reports import doctor, info, manage_cache, self_test
+from ._tensor_files import load_tensors, save_tensors
 from ._training import Trainer, rank, rank_count
 from ._values import DeviceTensor
 from ._workspace import Job, Workspace
@@ -30,10 +32,16 @@ __all__ = [
     "Trainer",
     "Workspace",
     "convert",
+    "doctor",
     "get_available_providers",
+    "info",
     "load",
+    "load_tensors",
+    "manage_cache",
     "rank",
     "rank_count",
+    "save_tensors",
+    "self_test",
 ]
 __version__ = _c.version()
 

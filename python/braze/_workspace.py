@@ -27,7 +27,7 @@ def _with_rows(example: NDArray[Any]) -> NDArray[Any]:
 
 
 class Workspace:
-    """Caffe2's named blobs, which last from net to net and stay on their device. Takes `braze.load`'s options."""
+    """Caffe2's named blobs, which last from net to net and stay on their device. Takes most of `load`'s options."""
 
     __module__ = "braze"
 

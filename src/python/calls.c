@@ -8,6 +8,7 @@
  *   n  an int as .number                                             p  an int as .pointer, such as a stream
  *   d  (result) a float from .real                                   N  a tuple of the .count ints at .numbers
  *   -  (result) None                                                 o m c t w j g v  a handle; see PY_HANDLE_KINDS
+ *   O  any object as .pointer, borrowed
  *
  * A list also sets .count. After `?` an argument may be None, which is NULL. */
 #include "python/extension.h"
@@ -60,6 +61,17 @@ static braze_status gradients(const slot *a, slot *r) {
                                    a[2].values, r->count, a[3].texts, (braze_place)a[4].number, r->values);
 }
 
+/* The names, then the values. */
+static braze_status load_values(const char *path, slot *r) {
+    r->values = calloc(2, sizeof *r->values);
+    r->count = 2;
+    return r->values ? braze_values_load(path, NULL, &r->values[0], &r->values[1]) : BRAZE_NO_MEMORY;
+}
+
+/* For a function whose last arguments are a printer and its state. The pieces go into the list in the slot `to`. */
+#define PRINTED(to, function, ...) \
+    (r->pointer = &(py_printed){0}, py_deliver(function(__VA_ARGS__, py_print, r->pointer), r->pointer, (to).pointer))
+
 // clang-format off
 #define CALLS(X) \
     X(version, "", 's', HOLD, OK(r->text = braze_version())) \
@@ -68,11 +80,16 @@ static braze_status gradients(const slot *a, slot *r) {
     \
     X(options_create, "", 'o', HOLD, braze_options_create(&r->options)) \
     X(options_set, "oss", '-', HOLD, braze_options_set(a[0].options, a[1].text, a[2].text)) \
+    X(options_add_operator, "ossO", '-', HOLD, \
+      braze_options_add_operator(a[0].options, a[1].text, a[2].text, py_operator, a[3].pointer)) \
+    X(report, "osSO", '-', RELEASE, PRINTED(a[3], braze_report, a[0].options, a[1].text, a[2].texts)) \
+    X(cache_manage, "os?sO", '-', RELEASE, PRINTED(a[3], braze_cache_manage, a[0].options, a[1].text, a[2].text)) \
     X(options_add_file, "osy", '-', HOLD, braze_options_add_file(a[0].options, a[1].text, a[2].text, a[2].count)) \
     \
     X(model_load, "so", 'm', RELEASE, braze_model_load(a[0].text, a[1].options, &r->model)) \
     X(model_load_bytes, "yo", 'm', RELEASE, braze_model_load_bytes(a[0].text, a[0].count, a[1].options, &r->model)) \
     X(model_device, "m", 's', HOLD, OK(r->text = braze_model_device(a[0].model))) \
+    X(model_device_notice, "m", 's', HOLD, OK(r->text = braze_model_device_notice(a[0].model))) \
     X(model_info, "m", 's', HOLD, OK(r->text = braze_model_info(a[0].model))) \
     X(model_state_source, "ms", 's', HOLD, OK(r->text = braze_model_state_source(a[0].model, a[1].text))) \
     X(model_metadata, "ms", 's', HOLD, OK(r->text = braze_model_metadata(a[0].model, a[1].text))) \
@@ -83,11 +100,16 @@ static braze_status gradients(const slot *a, slot *r) {
     \
     X(type_kind, "p", 'n', HOLD, OK(r->number = braze_type_kind(a[0].type))) \
     X(type_dtype, "p", 'n', HOLD, OK(r->number = braze_type_dtype(a[0].type))) \
+    X(type_rank, "p", 'n', HOLD, OK(r->number = braze_type_rank(a[0].type))) \
+    X(type_dim, "pn", 'n', HOLD, OK(r->number = braze_type_dim(a[0].type, a[1].number))) \
+    X(type_dim_name, "pn", 's', HOLD, OK(r->text = braze_type_dim_name(a[0].type, a[1].number))) \
     X(type_item, "p", 'p', HOLD, OK(r->type = braze_type_item(a[0].type))) \
     \
     X(context_create, "m", 'c', RELEASE, watched_context(a[0].model, &r->context)) \
     X(context_set_input, "cs?v", '-', HOLD, braze_context_set_input(a[0].context, a[1].text, a[2].value)) \
     X(context_set_output, "cs?v", '-', HOLD, braze_context_set_output(a[0].context, a[1].text, a[2].value)) \
+    X(context_add_output, "cs", '-', HOLD, braze_context_add_output(a[0].context, a[1].text)) \
+    X(context_report, "csSO", '-', RELEASE, PRINTED(a[3], braze_context_report, a[0].context, a[1].text, a[2].texts)) \
     X(context_follow, "cp", '-', HOLD, braze_context_follow(a[0].context, a[1].pointer)) \
     X(context_run, "c", '-', RELEASE, braze_context_run(a[0].context)) \
     X(context_enqueue, "cp", '-', RELEASE, braze_context_enqueue(a[0].context, a[1].pointer)) \
@@ -134,6 +156,9 @@ static braze_status gradients(const slot *a, slot *r) {
     X(graph_describe, "gS", 's', RELEASE, braze_graph_describe(a[0].graph, a[1].texts, &r->text)) \
     X(graph_save, "gsS", '-', RELEASE, braze_graph_save(a[0].graph, a[1].text, a[2].texts)) \
     \
+    X(values_load, "s", 'V', RELEASE, load_values(a[0].text, r)) \
+    X(values_save, "sSV", '-', RELEASE, \
+      braze_values_save(a[0].text, a[1].count < a[2].count ? a[1].count : a[2].count, a[1].texts, a[2].values)) \
     X(value_wrap_on, "snNp", 'v', HOLD, \
       braze_value_wrap_on(a[0].text, (braze_dtype)a[1].number, a[2].count, a[2].numbers, a[3].pointer, &r->value)) \
     X(value_create, "snN", 'v', RELEASE, \
@@ -200,6 +225,7 @@ static bool read_argument(PyObject *given, char letter, slot *to, PyObject **kep
         break;
     case 'n': to->number = PyLong_AsLongLong(given); break;
     case 'p': to->pointer = PyLong_AsVoidPtr(given); break;
+    case 'O': to->pointer = given; break;
     case 'N':
     case 'S':
     case 'V': return read_list(given, letter, to, kept);

@@ -78,6 +78,20 @@ static inline braze_value *py_value_of(PyObject *handle) { return ((py_handle *)
 /* calls.c */
 bool py_add_calls(PyObject *module);
 
+/* callbacks.c */
+/* Its state is a callable that takes a list of inputs, a dict of attributes and the number of outputs, and gives a
+ * tuple. */
+braze_operator py_operator;
+/* The state of py_print, which starts as zeros. Each piece has R (report) or N (note) before it, and a NUL after it. */
+typedef struct py_printed {
+    char *bytes;
+    size_t size;
+    bool is_cut; /* for want of memory */
+} py_printed;
+braze_printer py_print;
+/* Appends the pieces to `list`, frees them, and passes `status` on. It takes the GIL itself. */
+braze_status py_deliver(braze_status status, py_printed *printed, PyObject *list);
+
 /* inputs.c */
 /* A handle for the value of `data`. Python's numbers take the type named by `declared`, which may be None. For each
  * tensor on a GPU, the address of the stream that must be followed before it is read goes into the set `streams`. */

@@ -1,6 +1,5 @@
 """What a session says about its model."""
 
-import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -59,11 +58,7 @@ def node_args(model: Model, side: str, sizes: Mapping[Any, int]) -> list[NodeArg
 
 
 def metadata_of(model: Model) -> ModelMetadata:
-    handle, properties = model._handle, {}
-    for index in itertools.count():
-        if (key := c.model_property_key(handle, index)) is None:
-            break
-        properties[key] = c.model_property_value(handle, index)
+    handle = model._handle
     return ModelMetadata(
         producer_name=c.model_metadata(handle, "producer"),
         graph_name=c.model_metadata(handle, "graph-name"),
@@ -71,5 +66,5 @@ def metadata_of(model: Model) -> ModelMetadata:
         domain=c.model_metadata(handle, "domain"),
         description=c.model_metadata(handle, "description"),
         version=int(c.model_metadata(handle, "version")) or _NO_VERSION,
-        custom_metadata_map=properties,
+        custom_metadata_map=model.properties,
     )
