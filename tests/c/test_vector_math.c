@@ -17,6 +17,8 @@ static const struct bound {
 } bounds[] = {
     {BZ_EXP, 1.5e-7},
     {BZ_LOG, 1.5e-7},
+    {BZ_SIN, 3e-7},
+    {BZ_COS, 3e-7},
     {BZ_TANH, 5e-7},
     {BZ_ERF, 3e-7},
     {BZ_SIGMOID, 3.5e-7, .lowest = -87},

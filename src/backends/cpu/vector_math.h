@@ -91,6 +91,35 @@ BZ_INLINE bz_floats bz_verf(bz_floats x) {
     return bz_vcopysign(bz_vselect(bz_vless(size, bz_vsplat(1)), inner, outer), x);
 }
 
+/* sin(x + shift * pi), for a shift of 0 or 1/2. Pi is split so that each part but the last times n is exact, which
+ * holds up to |x| = 12000. Lanes beyond that go to `slowly`, the same function from the C library. The series is
+ * Taylor's. */
+BZ_INLINE bz_floats bz_vshifted_sine(bz_floats x, float shift, float (*slowly)(float)) {
+    static const float pi[] = {0x1.92p+1F, 0x1.fb4p-11F, 0x1.444p-23F, 0x1.68cp-38F, 0x1.1a6262p-53F};
+    static const float series[] = {
+        1, -1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880, -1.0F / 39916800, 1.0F / 6227020800.0F};
+    const float rounder = 0x1.8p23F;
+    bz_floats rounded = bz_vfma(x, bz_vsplat(0.318309886F), bz_vsplat(shift)) + rounder;
+    bz_floats n = rounded - rounder - shift, r = x;
+    BZ_EACH (i, 5)
+        r = bz_vfma(n, bz_vsplat(-pi[i]), r);
+    bz_floats y = (bz_floats)((bz_bits)bz_vclamp(r * bz_vpolynomial(r * r, series, 6), -1, 1) ^ (bz_bits)rounded << 31);
+    bz_mask is_far = bz_vless(bz_vsplat(12000), bz_vabs(x));
+    if (!bz_vany(is_far))
+        return y;
+    float lanes[BZ_LANES];
+    bz_vstore(lanes, x);
+    for (int i = 0; i < BZ_LANES; i++)
+        lanes[i] = slowly(lanes[i]);
+    return bz_vselect(is_far, bz_vload(lanes), y);
+}
+
+/* Relative error below 3e-7. Never beyond 1, exact at 0, and NaN for infinities. */
+BZ_INLINE bz_floats bz_vsin(bz_floats x) { return bz_vshifted_sine(x, 0, sinf); }
+BZ_INLINE bz_floats bz_vcos(bz_floats x) {
+    return bz_vselect(bz_vless(bz_vabs(x), bz_vsplat(0x1p-12F)), bz_vsplat(1), bz_vshifted_sine(x, 0.5F, cosf));
+}
+
 /* Relative error below 3.5e-7 down to -87, and zero from -88.4 on. SiLU takes -infinity to NaN, as its formula does. */
 BZ_INLINE bz_floats bz_vsigmoid(bz_floats x) { return 1.0F / (1.0F + bz_vexp(-x)); }
 BZ_INLINE bz_floats bz_vsilu(bz_floats x) { return x / (1.0F + bz_vexp(-x)); }

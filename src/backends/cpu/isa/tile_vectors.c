@@ -79,6 +79,8 @@ UNARY(sqrt_floats, square_root, bz_vsqrt(x))
 UNARY(exp_floats, exponential, bz_vexp_precise(x))
 UNARY(log_floats, logarithm, bz_vlog(x))
 UNARY(tanh_floats, hyperbolic_tangent, bz_vtanh(x))
+UNARY(sin_floats, sine, bz_vsin(x))
+UNARY(cos_floats, cosine, bz_vcos(x))
 UNARY(erf_floats, error_function, bz_verf(x))
 UNARY(relu_floats, relu, bz_vmax(bz_vzero(), x))
 UNARY(sigmoid_floats, sigmoid, bz_vsigmoid(x))
@@ -309,6 +311,8 @@ const bz_vector_primitives BZ_ISA_NAME(bz_tile_vectors) = {
                   [BZ_EXP] = exp_floats,
                   [BZ_LOG] = log_floats,
                   [BZ_TANH] = tanh_floats,
+                  [BZ_SIN] = sin_floats,
+                  [BZ_COS] = cos_floats,
                   [BZ_ERF] = erf_floats,
                   [BZ_RELU] = relu_floats,
                   [BZ_SIGMOID] = sigmoid_floats,

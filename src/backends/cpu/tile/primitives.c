@@ -82,8 +82,6 @@ DIVISION(div_longs, int64_t, /)
 DIVISION(rem_longs, int64_t, %)
 CALL(expm1_floats, float, expm1f)
 CALL(log1p_floats, float, log1pf)
-CALL(sin_floats, float, sinf)
-CALL(cos_floats, float, cosf)
 CALL(exp_doubles, double, exp)
 CALL(log_doubles, double, log)
 /* clang-format on */
@@ -104,8 +102,7 @@ static const struct {
     {BZ_INDEX, BRAZE_INT64, check_indices, SCALAR_COST},   {BZ_DIV, BRAZE_INT32, div_ints, LIBRARY_COST},
     {BZ_REM, BRAZE_INT32, rem_ints, LIBRARY_COST},         {BZ_DIV, BRAZE_INT64, div_longs, LIBRARY_COST},
     {BZ_REM, BRAZE_INT64, rem_longs, LIBRARY_COST},        {BZ_EXPM1, BRAZE_FLOAT32, expm1_floats, LIBRARY_COST},
-    {BZ_LOG1P, BRAZE_FLOAT32, log1p_floats, LIBRARY_COST}, {BZ_SIN, BRAZE_FLOAT32, sin_floats, LIBRARY_COST},
-    {BZ_COS, BRAZE_FLOAT32, cos_floats, LIBRARY_COST},     {BZ_POW, BRAZE_FLOAT32, pow_floats, LIBRARY_COST},
+    {BZ_LOG1P, BRAZE_FLOAT32, log1p_floats, LIBRARY_COST}, {BZ_POW, BRAZE_FLOAT32, pow_floats, LIBRARY_COST},
     {BZ_EXP, BRAZE_FLOAT64, exp_doubles, LIBRARY_COST},    {BZ_LOG, BRAZE_FLOAT64, log_doubles, LIBRARY_COST},
 };
 
