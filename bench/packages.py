@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from package_cases import CASES, Results
+from package_cases import CASES, Case, Results
 
 BUILD = Path(os.environ.get("BRAZE_BUILD") or Path(__file__).resolve().parent.parent / "build")
 SETTINGS = {
@@ -89,8 +89,8 @@ def measure(name: str, folder: Path, on_braze: bool) -> Outcome:
     return Outcome(results, seconds, loading, running)
 
 
-def difference(found: Results, expected: Results) -> float:
-    """The worst of any array's largest error over its largest value. What is no array must be equal."""
+def difference(found: Results, expected: Results, case: Case) -> float:
+    """The worst error of any array. What is no array must be equal."""
     worst = 0.0
     for key, theirs in expected.items():
         ours = found[key]
@@ -99,7 +99,7 @@ def difference(found: Results, expected: Results) -> float:
         elif ours.shape != theirs.shape:
             error = np.inf
         else:
-            error = np.nan_to_num(np.abs(ours - theirs).max() / np.abs(theirs).max(), nan=np.inf, posinf=np.inf)
+            error = np.nan_to_num(case.error(ours, theirs), nan=np.inf, posinf=np.inf)
         worst = max(worst, float(error))
     return worst
 
@@ -107,7 +107,9 @@ def difference(found: Results, expected: Results) -> float:
 def compare(name: str, folder: Path, rounds: int) -> dict[str, Any]:
     start(name, folder, "--prepare", is_offline=False)
     pairs = [(measure(name, folder, False), measure(name, folder, True)) for _ in range(rounds)]
-    row: dict[str, Any] = {"difference": max(difference(ours.results, theirs.results) for theirs, ours in pairs)}
+    row: dict[str, Any] = {
+        "difference": max(difference(ours.results, theirs.results, CASES[name]) for theirs, ours in pairs)
+    }
     for runtime, outcomes in zip(("onnxruntime", "braze"), zip(*pairs, strict=True), strict=True):
         best = min(outcomes, key=lambda outcome: outcome.seconds)
         row[runtime] = {"seconds": best.seconds, "loading": best.loading, "running": best.running}

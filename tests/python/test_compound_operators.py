@@ -134,6 +134,14 @@ def test_resize_follows_changing_sizes(mode, device):
         assert_same(model.run(inputs).values(), node.by_onnxruntime(inputs))
 
 
+@pytest.mark.parametrize("length", [20, 1024])
+def test_a_negative_first_bin_has_the_phase_pi_by_the_formula_that_pytorch_exports(length, device):
+    [bins] = Node("DFT", random(50, length, 1), onesided=1).run(device)
+    real, imaginary = bins[:, 0].T
+    phase = np.arctan(imaginary / real) + (real < 0) * np.where(imaginary > 0, np.pi, -np.pi)
+    np.testing.assert_allclose(phase, np.arctan2(0, real), atol=1e-9)
+
+
 @pytest.mark.parametrize("length", [1, 7, 512, 1200, 1031, 2 * 521])
 def test_transforms_of_any_length_match_numpy(length, device):
     def parts(z):

@@ -2,6 +2,7 @@
  * A signal is [.., length, parts]: one part if it is real, and two if it is complex. */
 #include "lower/idioms.h"
 
+#include <float.h>
 #include <math.h>
 
 /* Up to here one product is faster than a split with its twiddles and transpositions. */
@@ -42,9 +43,17 @@ static bz_value with_length(bz_graph *g, bz_value x, int64_t length) {
 
 static bz_value transform(bz_graph *g, bz_value x, int sign, int64_t kept);
 
+/* The first bin of a real signal is real, and where it is negative, models are trained on atan2's phase of pi. PyTorch
+ * exports atan2 as a formula that gives pi only for an imaginary part above 0, and -pi at 0, which leaves Kokoro's
+ * speech 2.5 dB off. So that bin is turned by one rounding error of a double, to the side where onnxruntime's falls. */
+static bz_value with_first_bin_turned(bz_graph *g, bz_value roots, int64_t kept) {
+    bz_value turn = bz_constant(g, BRAZE_FLOAT64, BZ_SHAPE(1, 2), (double[]){0, -DBL_EPSILON / 2});
+    return bz_add(g, roots, with_length(g, bz_cast(g, turn, roots->type), kept));
+}
+
 static bz_value transform_directly(bz_graph *g, bz_value x, int64_t length, int sign, int64_t kept) {
     bz_value roots = bz_unsqueeze(g, unit_roots(g, products_of_positions(g, length, kept, sign), length, x->type), 1);
-    roots = is_complex(x) ? bz_join(g, roots, times_i(g, roots), 1) : roots;
+    roots = is_complex(x) ? bz_join(g, roots, times_i(g, roots), 1) : with_first_bin_turned(g, roots, kept);
     bz_value matrix = bz_merge_axes(g, bz_merge_axes(g, roots, 2, 4), 0, 2);
     return bz_split_axis_by(g, bz_numpy_matmul(g, bz_merge_axes(g, x, x->shape.rank - 2, x->shape.rank), matrix), -1,
                             2);
