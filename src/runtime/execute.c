@@ -111,14 +111,18 @@ static bool overwrites_state(const bz_program *program) {
     return false;
 }
 
+static braze_value *take_bytes(braze_context *context, size_t bytes, bz_error *err) {
+    bz_tensor like = bz_tensor_dense(BRAZE_UINT8, 1, (int64_t[]){(int64_t)bytes}, NULL);
+    return bz_buffers_take(context->buffers, &like, 0, err);
+}
+
 static bool launch(braze_context *context, const bz_program *program, const int64_t *extents, bz_error *err) {
     bz_journal *journal = &context->journal;
     journal->old_bytes = bz_device_is_host(context->model->device) ? program->old_bytes : NULL;
     journal->has_written = false;
     bool is_final = !journal->old_bytes && overwrites_state(program);
     size_t log_bytes = is_final ? bz_plan_undo_log_bytes(program->plan) : 0;
-    bz_tensor like = bz_tensor_dense(BRAZE_UINT8, 1, (int64_t[]){(int64_t)log_bytes}, NULL);
-    braze_value *log = log_bytes ? bz_buffers_take(context->buffers, &like, 0, err) : NULL;
+    braze_value *log = log_bytes ? take_bytes(context, log_bytes, err) : NULL;
     if (log_bytes && !log)
         return false;
     bz_bindings bindings = {extents,

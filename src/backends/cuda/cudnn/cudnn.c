@@ -5,7 +5,6 @@
 #include "backends/gpu/device/vendor.h"
 #include "engine/weights.h"
 #include "ir/build.h"
-#include "os/lock.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -25,8 +24,7 @@ typedef struct plan {
 
 typedef struct problem {
     bz_cudnn_problem base;
-    atomic_int users; /* kernels, which any thread may launch and destroy */
-    bz_mutex turn;    /* they may share a plan, which only one thread may execute at a time */
+    atomic_int users; /* kernels, which any thread may destroy */
     struct {
         bool known;
         bz_cudnn_candidates list;
@@ -212,30 +210,61 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
 
 typedef struct kernel {
     bz_kernel base;
-    void *plan;
+    const struct recipe *recipe;
+    void *handle, *plan; /* of one stream; NULL in a copy until its first launch, which is never recorded */
     problem *problem;
-    bz_dnn_role result;
     bz_epilogue epilogue;
     void *zeros; /* in place of a bias */
 } kernel;
 
+/* What makes a kernel's plan on any stream. */
+typedef struct recipe {
+    bz_cudnn_graph graph;
+    bz_cudnn_config config;
+} recipe;
+
+/* An execution plan belongs to the handle that made it, and that to its stream. */
+static bool attach(kernel *k, bz_stream *stream, size_t *workspace, bz_error *err) {
+    session *s = bz_gpu_stream_state(stream, &session_kind, err);
+    problem *q = s ? find_problem(s, &k->recipe->graph, err) : NULL;
+    plan found;
+    if (!q || !find_plan(q, &k->recipe->config, false, &found, err))
+        return false;
+    if ((size_t)found.workspace > *workspace)
+        return bz_fail(err, BRAZE_DEVICE_FAILED, "cuDNN wants more workspace than it did for the same plan before");
+    *workspace = (size_t)found.workspace;
+    q->users++;
+    k->handle = s->handle;
+    k->plan = found.descriptor;
+    k->problem = q;
+    return true;
+}
+
 static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
-    const kernel *k = (kernel *)base;
+    kernel *k = (kernel *)base;
     const bz_epilogue *e = &k->epilogue;
+    if (!k->plan && !attach(k, l->stream, &base->workspace, err))
+        return false;
     void *addresses[BZ_CUDNN_TENSORS] = {0};
-    bz_dnn_addresses(k->result, l, addresses);
+    bz_dnn_addresses(k->recipe->graph.conv.result, l, addresses);
     addresses[BZ_CUDNN_BIAS] = e->bias ? l->inputs[e->bias].data : k->zeros;
     addresses[BZ_CUDNN_RESIDUAL] = e->residual ? l->inputs[e->residual].data : NULL;
-    const session *s = bz_gpu_stream_state(l->stream, &session_kind, err);
-    bz_lock(&k->problem->turn);
-    bool done = s && bz_cudnn_execute(s->handle, k->plan, addresses, base->workspace ? l->workspace : NULL, err);
-    bz_unlock(&k->problem->turn);
-    return done;
+    return bz_cudnn_execute(k->handle, k->plan, addresses, base->workspace ? l->workspace : NULL, err);
 }
 
 static void destroy(bz_kernel *base) {
-    ((kernel *)base)->problem->users--;
-    bz_free(base);
+    kernel *k = (kernel *)base;
+    if (k->problem)
+        k->problem->users--;
+    bz_free(k);
+}
+
+static bz_kernel *copy(const bz_kernel *base, bz_error *err) {
+    const kernel *from = (const kernel *)base;
+    kernel *k = bz_allocate(1, sizeof *k, err);
+    if (k)
+        *k = (kernel){*base, from->recipe, .epilogue = from->epilogue, .zeros = from->zeros};
+    return k ? &k->base : NULL;
 }
 
 static void *fetch_zeros(bz_build_env *env, const bz_problem *p, int64_t count, bz_error *err) {
@@ -247,33 +276,21 @@ static void *fetch_zeros(bz_build_env *env, const bz_problem *p, int64_t count, 
 }
 
 static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
-    bz_cudnn_config config;
-    bz_cudnn_graph graph;
-    plan found;
-    void *zeros = NULL;
-    memcpy(&config, choice->recipe, sizeof config);
-    session *s = bz_gpu_stream_state(env->stream, &session_kind, err);
-    if (!s || !describe(p, &graph, err))
-        return NULL;
-    if (graph.bias_alignment && !p->epilogue.bias) {
-        zeros = fetch_zeros(env, p, graph.conv.tensors[BZ_DNN_Y].dims[1], err);
-        if (!zeros)
-            return NULL;
-    }
-    problem *q = find_problem(s, &graph, err);
-    kernel *k = q && find_plan(q, &config, false, &found, err) ? bz_allocate(1, sizeof *k, err) : NULL;
+    kernel *k = bz_allocate(1, sizeof *k + sizeof(recipe), err);
     if (!k)
         return NULL;
-    bz_problem_fix(p);
-    q->users++;
+    recipe *r = (recipe *)(k + 1);
+    memcpy(&r->config, choice->recipe, sizeof r->config);
     *k = (kernel){
-        .base = {.launch = launch, .destroy = destroy, .workspace = (size_t)found.workspace},
-        .plan = found.descriptor,
-        .problem = q,
-        .result = graph.conv.result,
-        .epilogue = p->epilogue,
-        .zeros = zeros,
-    };
+        {.launch = launch, .destroy = destroy, .workspace = SIZE_MAX, .copy = copy}, r, .epilogue = p->epilogue};
+    bool done = describe(p, &r->graph, err);
+    if (done && r->graph.bias_alignment && !p->epilogue.bias)
+        done = (k->zeros = fetch_zeros(env, p, r->graph.conv.tensors[BZ_DNN_Y].dims[1], err)) != NULL;
+    if (!done || !attach(k, env->stream, &k->base.workspace, err)) {
+        destroy(&k->base);
+        return NULL;
+    }
+    bz_problem_fix(p);
     return &k->base;
 }
 
