@@ -1,7 +1,8 @@
-/* What a program that embeds Braze asks of it, through braze.h. The models are written here, field by field. */
+/* What a program that embeds Braze asks of it. The models are written here, field by field. */
 #include "harness.h"
 
 #include "formats/protobuf.h"
+#include "runtime/state.h"
 
 #include <string.h>
 
@@ -192,6 +193,7 @@ static void check_targets(const char *device, const char *memory) {
     OK(braze_context_set_output(context, "same", same));
     for (int run = 0; run < 3; run++)
         OK(braze_context_run(context));
+    assert_int_equal(context->outputs.items[0] == y, strcmp(device, memory) == 0); /* with no copy */
     assert_row(y, 70, 100);
     assert_row(same, 1, 2);
     OK(braze_context_get_output(context, "y", BRAZE_ON_DEVICE, &kept));

@@ -298,7 +298,8 @@ def test_a_rank_without_the_module_says_so_or_trains_apart(cli, tmp_path):
     assert_fails(cli(*command, env=launched), "rank 1 of 2", "the MPI module cannot be loaded", "libopenmpi-dev")
     assert cli(*command, env=launched | {"BRAZE_COLLECTIVES": "off"}).returncode == 0
     assert initializers(tmp_path / "out").keys() == initializers(tmp_path / "model.onnx").keys()
-    assert_fails(cli(*command, env=os.environ | {"BRAZE_COLLECTIVES": "gloo"}), "BRAZE_COLLECTIVES", "gloo", status=2)
+    result = cli(*command, "--overwrite", env=os.environ | {"BRAZE_COLLECTIVES": "gloo"})
+    assert_fails(result, "BRAZE_COLLECTIVES", "gloo", status=2)
 
 
 def test_ranks_on_one_machine_divide_its_gpus_and_processors(cli, only, tmp_path):
