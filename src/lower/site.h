@@ -27,12 +27,13 @@ struct bz_operator {
     void (*lower)(bz_graph *g, bz_site *n);
     /* Runs when there is no `lower`, when an input is nothing that it takes, or after bz_defer_to_host. */
     void (*host)(bz_site *n);
-    int variant;         /* lets rows share a function: a bz_function, a bz_reduction, ... */
-    bool random;         /* its outputs differ from run to run */
-    bool has_effects;    /* it runs on every run, whether or not its outputs are needed */
-    bool passes_along;   /* `host` only hands tensors on, so they stay on their device */
-    bool sees_sequences; /* `lower` takes the sequences and optionals of lower/items.h too */
-    bool only_folds; /* `lower` only does away with the node where it can, so no other format can write it that way */
+    int variant;             /* lets rows share a function: a bz_function, a bz_reduction, ... */
+    bool random : 1;         /* its outputs differ from run to run */
+    bool has_effects : 1;    /* it runs on every run, whether or not its outputs are needed */
+    bool passes_along : 1;   /* `host` only hands tensors on, so they stay on their device */
+    bool sees_sequences : 1; /* `lower` takes the sequences and optionals of lower/items.h too */
+    bool only_folds : 1; /* `lower` only does away with the node where it can, so no other format can write it that way
+                          */
 };
 
 /* A file's rows, all of one domain. */

@@ -267,7 +267,7 @@ static void lower_split_to(bz_graph *g, bz_site *n) {
     if (sizes.count > MOST_PARTS_OF_DATA && x->dependence == BZ_ON_DATA && !bz_may_be_differentiated(n))
         bz_defer_to_host(n);
     bz_sequence *s = bz_sequence_create(n, BRAZE_SEQUENCE, x->type, sizes.count);
-    for (int i = 0; s && i < s->count && !bz_rejected(n); i++) {
+    for (int i = 0; s && i < sizes.count && !bz_rejected(n); i++) {
         int64_t size = bz_dim_example(g, sizes.items[i]);
         if (size < 0 || size > bz_dim_example(g, total) - bz_dim_example(g, start))
             bz_defer_to_host(n);
