@@ -87,7 +87,9 @@ static void *copy_to_memory(int file, off_t size) {
 
 static void *copy_to_heap(int file, off_t size) {
     char *bytes = calloc((size_t)size, 1);
-    if (bytes && copy_data(file, size, bytes, -1))
+    if (!bytes)
+        errno = ENOMEM; /* which a program's own allocator need not set */
+    else if (copy_data(file, size, bytes, -1))
         return bytes;
     free(bytes);
     return NULL;
