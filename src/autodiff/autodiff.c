@@ -2,6 +2,7 @@
 #include "autodiff/autodiff.h"
 
 #include "autodiff/rules.h"
+#include "ir/recurrence.h"
 
 static bz_value broadcast_gradient(bz_graph *g, bz_value y, bz_value dy, int which) {
     return bz_unbroadcast(g, dy, &y->inputs[which]->shape);
@@ -65,9 +66,36 @@ static void add_gradient(bz_graph *g, progress *all, bz_value x, bz_value gradie
     *sum = *sum ? bz_add(g, *sum, gradient) : gradient;
 }
 
-static void propagate(bz_graph *g, progress *all, bz_value y) {
+/* The first of its siblings does the work of all: by then each has its whole gradient. */
+static void propagate_siblings(bz_graph *g, progress *all, size_t count, bz_value y) {
+    for (int id = 0; id < y->id; id++)
+        if (bz_are_siblings(g->nodes.items[id], y))
+            return;
+    size_t room = (size_t)y->input_count; /* it has fewer results and operands than that */
+    bz_value *dys = (bz_value *)bz_graph_allocate(g, 2 * room, sizeof(bz_value));
+    bool *wanted = bz_graph_allocate(g, room, sizeof *wanted), has_gradient = false, follows = false;
+    if (!dys || !wanted)
+        return;
+    for (size_t id = (size_t)y->id; id < count; id++)
+        if (all[id].gradient && bz_are_siblings(g->nodes.items[id], y)) {
+            dys[g->nodes.items[id]->as.result] = all[id].gradient;
+            has_gradient = true;
+        }
+    for (int i = 0; i < bz_operand_count(y); i++)
+        follows |= wanted[i] = all[y->inputs[i]->id].follows;
+    bz_value *gradients = dys + room;
+    if (has_gradient && follows)
+        (y->op == BZ_OP_CELLS ? bz_cells_gradients : bz_recurrence_gradients)(g, y, dys, wanted, gradients);
+    for (int i = 0; i < bz_operand_count(y) && !bz_graph_failed(g); i++)
+        if (wanted[i] && gradients[i])
+            add_gradient(g, all, y->inputs[i], bz_unbroadcast(g, gradients[i], &y->inputs[i]->shape));
+}
+
+static void propagate(bz_graph *g, progress *all, size_t count, bz_value y) {
     g->origin = y->origin;
-    for (int which = 0; which < y->input_count && !bz_graph_failed(g); which++) {
+    if (bz_op_has_siblings(y->op))
+        propagate_siblings(g, all, count, y);
+    for (int which = 0; !bz_op_has_siblings(y->op) && which < y->input_count && !bz_graph_failed(g); which++) {
         bz_value x = y->inputs[which];
         if (!all[x->id].follows)
             continue;
@@ -94,8 +122,8 @@ static void mark_followers(bz_graph *g, progress *all, int wrt_count, const bz_v
     }
 }
 
-void bz_differentiate(bz_graph *g, int output_count, const bz_value *outputs, const bz_value *seeds, int wrt_count,
-                      const bz_value *wrt, bz_value *gradients) {
+void bz_differentiate_within(bz_graph *g, int depth, int output_count, const bz_value *outputs, const bz_value *seeds,
+                             int wrt_count, const bz_value *wrt, bz_value *gradients) {
     const char *origin = g->origin;
     size_t count = g->nodes.count;
     progress *all = bz_graph_failed(g) ? NULL : bz_graph_allocate(g, count, sizeof *all);
@@ -104,13 +132,20 @@ void bz_differentiate(bz_graph *g, int output_count, const bz_value *outputs, co
         for (int i = 0; i < output_count; i++)
             if (all[outputs[i]->id].follows)
                 add_gradient(g, all, outputs[i], bz_cast(g, seeds[i], outputs[i]->type));
-        for (size_t id = count; id-- > 0 && !bz_graph_failed(g);)
-            if (all[id].gradient)
-                propagate(g, all, g->nodes.items[id]);
+        for (size_t id = count; id-- > 0 && !bz_graph_failed(g);) {
+            bz_value y = g->nodes.items[id];
+            if (y->depth >= depth && (all[id].gradient || bz_op_has_siblings(y->op)))
+                propagate(g, all, count, y);
+        }
     }
     g->origin = origin;
     for (int i = 0; i < wrt_count; i++) {
         bz_value gradient = all && !bz_graph_failed(g) ? all[wrt[i]->id].gradient : NULL;
         gradients[i] = gradient ? gradient : bz_full(g, wrt[i]->type, wrt[i]->shape, 0);
     }
+}
+
+void bz_differentiate(bz_graph *g, int output_count, const bz_value *outputs, const bz_value *seeds, int wrt_count,
+                      const bz_value *wrt, bz_value *gradients) {
+    bz_differentiate_within(g, 0, output_count, outputs, seeds, wrt_count, wrt, gradients);
 }

@@ -17,6 +17,14 @@ bz_gradient_rule bz_reduce_gradient, bz_scan_gradient, bz_scatter_gradient, bz_s
 bz_gradient_rule bz_matmul_gradient, bz_attention_gradient;
 bz_gradient_rule bz_conv_gradient, bz_conv_transpose_gradient, bz_conv_weights_gradient, bz_pool_gradient;
 
+/* The same for all siblings at once. `dys` has the gradient of each result, or NULL; `gradients` starts as NULLs, and
+ * gets those of the operands that are `wanted`. */
+typedef void bz_siblings_rule(bz_graph *g, bz_value y, const bz_value *dys, const bool *wanted, bz_value *gradients);
+bz_siblings_rule bz_cells_gradients, bz_recurrence_gradients;
+/* As bz_differentiate, but only through the nodes of the body at `depth`. */
+void bz_differentiate_within(bz_graph *g, int depth, int output_count, const bz_value *outputs, const bz_value *seeds,
+                             int wrt_count, const bz_value *wrt, bz_value *gradients);
+
 /* Sums over the axes along which `shape`, of the same rank, is 1. */
 bz_value bz_unbroadcast(bz_graph *g, bz_value gradient, const bz_shape *shape);
 

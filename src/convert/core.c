@@ -1,5 +1,6 @@
 /* Writing core values in a dialect: the part that both share. */
 #include "convert/translation.h"
+#include "ir/recurrence.h"
 
 #include <math.h>
 
@@ -113,6 +114,8 @@ static bz_value logarithm_of_softmax(bz_graph *g, bz_value v) {
 
 /* An operation that the formats lack, in terms of others; or NULL. */
 static bz_value spelt_out(bz_graph *g, bz_value v) {
+    if (v->op == BZ_OP_RECURRENCE)
+        return bz_spell_out(g, v);
     if (v->op == BZ_OP_LAYER_NORM)
         return normalised(g, v);
     if (v->op == BZ_OP_SOFTMAX && v->as.softmax.logarithm)

@@ -146,8 +146,9 @@ static bool run_attempt(bz_attempt *a, bz_error *err) {
     if (!g)
         return false;
     s->lowering = (bz_lowering){&s->scope, NULL, &s->segment, g};
-    s->scope = (bz_scope){model, bz_find_facts(model, &g->error), model->graphs[0],
-                          .slots = bz_graph_allocate(g, (size_t)model->value_count, sizeof(braze_value *))};
+    s->scope =
+        (bz_scope){model, bz_find_facts(model, &g->error), model->graphs[0],
+                   .slots = bz_graph_allocate(g, (size_t)model->value_count, sizeof(braze_value *)), .is_sketch = true};
     s->values = bz_graph_allocate(g, (size_t)model->value_count, sizeof *s->values);
     s->batch_name = "batch";
     if (!bz_graph_failed(g)) {

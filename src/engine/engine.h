@@ -6,6 +6,7 @@
 #include "engine/problem.h"
 
 enum { BZ_MAX_CHOICES = 32 };
+enum { BZ_MOST_RECORDED_LAUNCHES = 1 << 14 }; /* a kernel that makes more sets `needs_host`, to stay unrecorded */
 
 /* The whole recipe in plain bytes, with no pointers, so that it can be stored. */
 typedef struct bz_choice {

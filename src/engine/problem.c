@@ -1,6 +1,7 @@
 #include "engine/problem.h"
 
 #include "base/digest.h"
+#include "ir/cells.h"
 
 #include <math.h>
 
@@ -59,7 +60,7 @@ static unsigned variables_in_node(const bz_graph *g, bz_value v) {
 }
 
 unsigned bz_problem_variables(const bz_problem *p) {
-    unsigned variables = 0;
+    unsigned variables = p->anchor && p->anchor->op == BZ_OP_RECURRENCE ? p->anchor->variables : 0;
     for (int i = 0; i < p->node_count; i++)
         variables |= variables_in_node(p->graph, p->nodes[i]);
     for (int i = 0; i < p->input_count; i++)
@@ -97,6 +98,10 @@ static double flops_of(const bz_problem *p, bz_value v) {
     case BZ_OP_ATTENTION: {
         double keys = size_of(p, in[1], 1), queries = fmin(size_of(p, v, 1), keys);
         return 2 * (count_of(p, in[0]) + count_of(p, v)) * (keys - (v->as.attention.causal ? (queries - 1) / 2 : 0));
+    }
+    case BZ_OP_CELLS: {
+        double weights = count_of(p, in[BZ_CELLS_R]) + (v->input_count > BZ_CELLS_W ? count_of(p, in[BZ_CELLS_W]) : 0);
+        return v == p->anchor ? 2 * size_of(p, in[BZ_CELLS_X], 0) * size_of(p, in[BZ_CELLS_X], 1) * weights : 0;
     }
     case BZ_OP_MAP: return count_of(p, v);
     case BZ_OP_REDUCE:

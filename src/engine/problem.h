@@ -34,6 +34,7 @@ typedef struct bz_epilogue {
  * An anchor's inputs come first, in its own order, and may have any strides: an engine declines those that it cannot
  * read, and is asked again with dense ones. Its one output is dense: a view whose value is the anchor and
  * whose root is the last of its nodes.
+ * An anchor with siblings (ir/recurrence.h) has no epilogue, and an output for each sibling that is live.
  * A group's inputs and outputs are all dense, each its own root. Outputs never overlap inputs, but that the one
  * output of a group of maps may be exactly an input of the same shape, and that of a scatter its data.
  *

@@ -1,6 +1,8 @@
 /* Leaves, maps, and copies of nodes. */
+#include "ir/cells.h"
 #include "ir/collective.h"
 #include "ir/node.h"
+#include "ir/recurrence.h"
 
 enum { SMALL_WEIGHT = 512 }; /* bytes; known by content, so that equal ones are one node */
 
@@ -171,6 +173,7 @@ bz_value bz_copy_node(bz_graph *g, bz_value node, const bz_value *in) {
     case BZ_OP_CONSTANT: return bz_make_constant(g, node->type, node->shape, node->data, p);
     case BZ_OP_EXTENT: return bz_extent(g, p->extent);
     case BZ_OP_IOTA: return bz_iota(g, node->shape.dims[0]);
+    case BZ_OP_PARAMETER: return bz_make_node(g, node->op, node->type, node->shape, 0, NULL, p);
     case BZ_OP_RESHAPE: return bz_reshape(g, in[0], node->shape);
     case BZ_OP_TRANSPOSE: return bz_transpose(g, in[0], p->order);
     case BZ_OP_SLICE: return bz_slice_all(g, in[0], p->slice.starts, p->slice.steps, node->shape);
@@ -194,6 +197,8 @@ bz_value bz_copy_node(bz_graph *g, bz_value node, const bz_value *in) {
     case BZ_OP_SCATTER: return bz_scatter(g, p->scatter.kind, in[0], in[1], in[2], p->scatter.axis);
     case BZ_OP_SCAN: return bz_scan(g, p->scan.kind, in[0], p->scan.axis, p->scan.exclusive, p->scan.reverse);
     case BZ_OP_ARGSORT: return bz_argsort(g, in[0], p->sort.axis, p->sort.descending, bz_size(node, p->sort.axis));
+    case BZ_OP_RECURRENCE: return bz_copy_recurrence(g, node, in);
+    case BZ_OP_CELLS: return bz_copy_cells(g, node, in);
     case BZ_OP_COLLECTIVE: return bz_copy_collective(g, node, in);
     case BZ_OP_END: break;
     }

@@ -1,5 +1,6 @@
 /* Evaluates the part of a graph that some values depend on, in time proportional to that part. */
-#include "ir/evaluate.h"
+#include "ir/evaluate_parts.h"
+#include "ir/recurrence.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -45,7 +46,7 @@ static bool collect(evaluator *e, int count, const bz_value *values) {
             return false;
     for (size_t next = 0; next < e->slots.count; next++) {
         bz_value node = e->slots.items[next]->node;
-        for (int i = 0; i < node->input_count; i++)
+        for (int i = 0; i < bz_operand_count(node); i++)
             if (!add_user(e, node->inputs[i]))
                 return false;
     }
@@ -54,18 +55,21 @@ static bool collect(evaluator *e, int count, const bz_value *values) {
     return true;
 }
 
-static bool compute(evaluator *e, slot *s, const int64_t *extents) {
+static bool compute(evaluator *e, const bz_graph *g, slot *s, const int64_t *extents) {
     bz_value node = s->node;
     e->operands.count = 0;
-    for (int i = 0; i < node->input_count; i++)
+    for (int i = 0; i < bz_operand_count(node); i++)
         if (!bz_push(&e->operands, e->err, slot_of(e, node->inputs[i])->tensor))
             return false;
     s->tensor = bz_shape_tensor(&node->shape, extents, bz_evaluate_type(node, e->operands.items), NULL);
     s->tensor.data = s->owned = bz_allocate(bz_tensor_bytes(&s->tensor), 1, e->err);
     bz_fault fault = BZ_NO_FAULT;
-    if (!s->owned || !bz_evaluate_node(node, extents, e->operands.items, &s->tensor, &fault, e->err))
+    bz_evaluation loop = {node, extents, e->operands.items, &s->tensor, &fault, e->err};
+    if (!s->owned ||
+        !(node->op == BZ_OP_RECURRENCE ? bz_evaluate_recurrence(g, &loop)
+                                       : bz_evaluate_node(node, extents, loop.inputs, loop.result, &fault, e->err)))
         return false;
-    for (int i = 0; i < node->input_count; i++) {
+    for (int i = 0; i < bz_operand_count(node); i++) {
         slot *input = slot_of(e, node->inputs[i]);
         if (--input->users == 0) {
             bz_free(input->owned);
@@ -88,7 +92,7 @@ bool bz_evaluate(const bz_graph *g, const int64_t *extents, const bz_tensor *inp
         } else if (s->node->op == BZ_OP_CONSTANT) {
             s->tensor = bz_shape_tensor(&s->node->shape, extents, s->node->type, (void *)s->node->data);
         } else {
-            ok = compute(&e, s, extents);
+            ok = compute(&e, g, s, extents);
         }
     }
     for (int i = 0; ok && i < count; i++) {

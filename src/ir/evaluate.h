@@ -5,8 +5,8 @@
 
 #include "ir/graph.h"
 
-/* Computes any node but an input or a constant, on the host. The tensors may have any strides and alignment, and their
- * dimensions are the node's at `extents`. A float tensor may be of a wider type than its node, which keeps the
+/* Computes any node but a recurrence or what is given, on the host. The tensors may have any strides and alignment, and
+ * their dimensions are the node's at `extents`. A float tensor may be of a wider type than its node, which keeps the
  * intermediates of a fused step unrounded; casts still round to the node's type.
  * A fault sets *fault and is no failure: only memory can run out. */
 bool bz_evaluate_node(bz_value node, const int64_t *extents, const bz_tensor *inputs, const bz_tensor *result,

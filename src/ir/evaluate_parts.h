@@ -85,4 +85,9 @@ bool bz_evaluate_conv(const bz_evaluation *e); /* and both of its gradients */
 void bz_evaluate_pool(const bz_evaluation *e);
 bool bz_evaluate_attention(const bz_evaluation *e);
 
+/* evaluate_loops.c */
+bool bz_evaluate_cells(const bz_evaluation *e);
+/* The inputs are the node's operands. A fault is a failure. */
+bool bz_evaluate_recurrence(const bz_graph *g, const bz_evaluation *e);
+
 #endif

@@ -15,10 +15,11 @@
 
 typedef enum bz_op {
     /* Leaves. */
-    BZ_OP_INPUT,    /* .index */
-    BZ_OP_CONSTANT, /* dense elements at `data` */
-    BZ_OP_EXTENT,   /* the int64 scalar .extent */
-    BZ_OP_IOTA,     /* the int64 vector 0, 1, 2, ... */
+    BZ_OP_INPUT,     /* .index */
+    BZ_OP_CONSTANT,  /* dense elements at `data` */
+    BZ_OP_EXTENT,    /* the int64 scalar .extent */
+    BZ_OP_IOTA,      /* the int64 vector 0, 1, 2, ... */
+    BZ_OP_PARAMETER, /* what a recurrence gives its body in each step; .parameter */
     /* Views, which only rename elements. */
     BZ_OP_RESHAPE,
     BZ_OP_TRANSPOSE, /* axis i of the result is axis .order[i] of the input */
@@ -50,8 +51,10 @@ typedef enum bz_op {
      * .scatter.axis. The indices broadcast to the updates, whose other axes are no longer than those of data, and are
      * checked as in a gather. */
     BZ_OP_SCATTER,
-    BZ_OP_SCAN,    /* .scan */
-    BZ_OP_ARGSORT, /* int64 positions of the first elements in stable order along .sort.axis; NaN is the largest */
+    BZ_OP_SCAN,       /* .scan */
+    BZ_OP_ARGSORT,    /* int64 positions of the first elements in stable order along .sort.axis; NaN is the largest */
+    BZ_OP_RECURRENCE, /* one result of a loop with any body: see ir/recurrence.h */
+    BZ_OP_CELLS,      /* one result of a loop over one of the usual cells, or of its gradient: see ir/cells.h */
     /* .collective, among the ranks of a job: see ir/collective.h. Never merged or dropped, and run in the order made.
      */
     BZ_OP_COLLECTIVE,
@@ -82,6 +85,14 @@ typedef enum bz_collective {
     BZ_COLLECTIVE_AWAIT, /* (that result, its input), which gives the scalar true */
 } bz_collective;
 
+typedef enum bz_cell {
+    BZ_CELL_TANH,
+    BZ_CELL_RELU,
+    BZ_CELL_GRU,             /* resets the product of the state and the weights */
+    BZ_CELL_GRU_RESET_FIRST, /* resets the state before that product */
+    BZ_CELL_LSTM,
+} bz_cell;
+
 enum { BZ_MAX_SPATIAL = 4 };
 
 /* Result position p reads x at p * stride + k * dilation - before, for k below the kernel's size. The result's shape
@@ -104,6 +115,7 @@ typedef union bz_parameters {
         bool borrowed; /* from the model, so it needs no copy in another graph */
     } constant;
     int index, axis;
+    int result; /* which of its siblings a node is */
     bz_dim extent;
     int order[BZ_MAX_RANK];
     bz_dim before[BZ_MAX_RANK];
@@ -142,6 +154,20 @@ typedef union bz_parameters {
         bool descending;
     } sort;
     struct {
+        int depth, index;
+        int serial; /* keeps the bodies of different loops apart */
+    } parameter;
+    struct {
+        int result, depth, states, sequences, operands;
+        bool reverse;
+    } recurrence;
+    struct {
+        int result;
+        bz_cell kind;
+        bool reverse;  /* the first direction starts with the last step; a second goes the other way */
+        bool backward; /* it is the gradient */
+    } cells;
+    struct {
         bz_collective kind;
         bz_reduction reduction;
         int peer, tag; /* the root, source or destination; and what a send and its receive agree on */
@@ -164,6 +190,7 @@ typedef struct bz_node {
     const void *data;
     bz_dependence dependence;
     unsigned variables; /* the bz_dim_sources of its shape, and of that of anything it is made from */
+    int depth;          /* of the innermost loop from whose parameters it follows; 0 outside all bodies */
     int id;             /* position in the graph */
     bz_hash hash;       /* of how it is computed; for a constant, the same in every graph of one model */
     const char *origin; /* the source node's name, for people */

@@ -3,6 +3,7 @@
 
 #include "base/watch.h"
 #include "ir/evaluate.h"
+#include "ir/recurrence.h"
 
 #include <stdlib.h>
 
@@ -52,13 +53,17 @@ static void derive(const bz_graph *g, bz_node *n) {
         n->variables |= variables_of(g, &n->as.extent, 1);
     if (n->op == BZ_OP_SLICE || n->op == BZ_OP_PAD)
         n->variables |= variables_of(g, n->op == BZ_OP_SLICE ? n->as.slice.starts : n->as.before, n->shape.rank);
-    bool on_data = n->op == BZ_OP_INPUT || n->op == BZ_OP_COLLECTIVE;
+    bool on_data = n->op == BZ_OP_INPUT || n->op == BZ_OP_COLLECTIVE || n->op == BZ_OP_PARAMETER;
+    n->depth = n->op == BZ_OP_PARAMETER ? n->as.parameter.depth : 0;
     n->hash = bz_hash_bytes((bz_hash){n->op, n->type}, n->shape.dims, (size_t)n->shape.rank * sizeof(bz_dim));
     n->hash = bz_hash_bytes(n->hash, &n->as, sizeof n->as);
     for (int i = 0; i < n->input_count; i++) {
         n->hash = bz_hash_join(n->hash, n->inputs[i]->hash);
         n->variables |= n->inputs[i]->variables;
+    }
+    for (int i = 0; i < bz_operand_count(n); i++) {
         on_data |= n->inputs[i]->dependence == BZ_ON_DATA;
+        n->depth = (int)bz_max(n->depth, n->inputs[i]->depth);
     }
     n->dependence = on_data ? BZ_ON_DATA : n->variables ? BZ_ON_EXTENTS : BZ_ON_NOTHING;
 }
@@ -126,7 +131,8 @@ bz_value bz_make_node(bz_graph *g, bz_op op, braze_dtype type, bz_shape shape, i
                       const bz_parameters *parameters) {
     if (!bz_settle_shape(g, &shape))
         return bz_failed_value();
-    if (op != BZ_OP_INPUT && bz_shape_bound(g, &shape) == 0 && (op != BZ_OP_BROADCAST || !bz_is_constant(inputs[0])))
+    bool is_given = op == BZ_OP_INPUT || op == BZ_OP_PARAMETER;
+    if (!is_given && bz_shape_bound(g, &shape) == 0 && (op != BZ_OP_BROADCAST || !bz_is_constant(inputs[0])))
         return bz_full(g, type, shape, 0);
     bz_node draft = {.op = op, .type = type, .shape = shape, .input_count = input_count, .inputs = inputs};
     bz_parameters none = bz_no_parameters();

@@ -58,15 +58,6 @@ static inline bz_value bz_part(bz_graph *g, bz_value x, int axis, int64_t start,
 static inline bz_value bz_pick(bz_graph *g, bz_value x, int axis, int64_t index) {
     return bz_squeeze(g, bz_part(g, x, axis, index, 1), axis);
 }
-/* The number of a step in an unrolled loop, twice. A single number would be written into the step's kernel, and a GPU
- * would compile one for each step; a pair is read from memory, so that the steps share their code. */
-static inline bz_value bz_step_number(bz_graph *g, int64_t step) {
-    return bz_constant(g, BRAZE_INT64, BZ_SHAPE(2), (int64_t[]){step, step});
-}
-/* bz_pick in such a loop. */
-static inline bz_value bz_pick_step(bz_graph *g, bz_value x, int axis, int64_t step) {
-    return bz_pick(g, bz_take(g, x, bz_step_number(g, step), axis), axis, 0);
-}
 
 /* Whether `x` has exactly `rank` dimensions, and the graph no failure. `what` names it in the failure. */
 bool bz_expect_rank(bz_graph *g, bz_value x, int rank, const char *what);

@@ -15,12 +15,17 @@ typedef struct bz_lowering {
     bz_value demanded;
     BZ_LIST(int) input_sources; /* for each input of the core graph */
     size_t previous_cursor;     /* imports mostly come in the same order as last time */
-    bz_whole whole;             /* zeros in a segment */
-    bz_table sequences;         /* as `values`: see lower/items.h */
+    int depth;                  /* of the recurrence whose body is being lowered, or 0 */
+    bz_value step_key;          /* in a loop: a uint64 that tells its steps apart, for random numbers */
+    int keys_drawn;
+    bz_whole whole;     /* zeros in a segment */
+    bz_table sequences; /* as `values`: see lower/items.h */
     bool folds_sequences;
     int64_t folded_nodes; /* of loops' bodies, so far */
 } bz_lowering;
 
+/* Sets `step_key` for the step of a loop with this number, and returns what the caller is to restore. */
+bz_value bz_enter_step(bz_lowering *l, bz_value number);
 void bz_lower_node(bz_lowering *l, const bz_source_node *node);
 /* The core value of a source value, imported or lowered if need be. NULL when it is no numeric tensor. */
 bz_value bz_look_up(bz_lowering *l, int source);

@@ -113,6 +113,12 @@ bz_value bz_lower_applied(bz_site *n, const bz_source_graph *body, bz_value x) {
     return y ? y : bz_graph_fail(l->g, BRAZE_UNSUPPORTED, "its subgraph may work on numeric tensors only");
 }
 
+bz_value bz_enter_step(bz_lowering *l, bz_value number) {
+    bz_value outer = l->step_key, key = bz_cast(l->g, number, BRAZE_UINT64);
+    l->step_key = outer ? bz_binary(l->g, BZ_RANDOM, outer, key) : key;
+    return outer;
+}
+
 bz_value bz_random_key(bz_site *n) {
     bz_graph *g = n->lowering->g;
     bz_value place = bz_integer(g, BRAZE_UINT64, n->node->outputs.count ? n->node->outputs.items[0] : 0);
@@ -121,6 +127,9 @@ bz_value bz_random_key(bz_site *n) {
     bz_value state = bz_look_up(n->lowering, BZ_RANDOM_STATE);
     if (!state)
         return bz_graph_fail(g, BRAZE_NO_MEMORY, "out of memory");
+    n->lowering->keys_drawn++;
+    if (n->lowering->step_key)
+        place = bz_binary(g, BZ_RANDOM, place, n->lowering->step_key);
     bz_value entropy = bz_take(g, state, bz_integer(g, BRAZE_INT64, 0), 0),
              uses = bz_take(g, state, bz_integer(g, BRAZE_INT64, 1), 0);
     for (int i = 0; i < n->node->attribute_count; i++) {
@@ -142,6 +151,10 @@ static bz_value answered(bz_site *n, bz_value v) {
         return NULL;
     if (v->dependence != BZ_ON_DATA)
         return v;
+    if (v->depth > 0) { /* it has another answer in each step of a loop */
+        cut(l, BZ_AT_HOST_NODE);
+        return NULL;
+    }
     if (l->segment->stop == l->scope->start && l->demands < l->scope->answer_count)
         return bz_look_up(l, BZ_FIRST_ANSWER - l->demands++);
     l->demanded = v;

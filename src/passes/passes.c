@@ -8,7 +8,7 @@ static const struct pass {
     const char *name;
     bz_rule *rule;
     bool (*run)(bz_graph **g, bz_error *err);
-    bool only_if_narrow, only_for_codes, only_for_tensor_cores;
+    bool only_if_narrow, only_for_codes, only_for_tensor_cores, only_for_cpu;
 } passes[] = {
     {"simplify", .run = bz_simplify}, /* gives the recognisers fewer spellings to know */
     {"recognise activations", bz_recognise_activation},
@@ -21,6 +21,7 @@ static const struct pass {
     {"fold scales and biases", .run = bz_fold_affine},
     {"merge sibling products", .run = bz_merge_sibling_products},
     {"merge sibling convolutions", .run = bz_merge_sibling_convolutions, .only_for_tensor_cores = true},
+    {"absorb projections", bz_absorb_projection, .only_for_cpu = true},
     {"lower precision", .only_if_narrow = true},
     {"split transposed convolutions", bz_split_phases, .only_for_tensor_cores = true},
     {"widen ragged products", bz_widen_columns, .only_for_tensor_cores = true},
@@ -34,7 +35,8 @@ bool bz_optimise_partly(bz_graph **g, braze_dtype activations, bz_pass_target ta
     for (const struct pass *pass = passes; pass < passes + bz_pass_count() - left_out; pass++) {
         bool is_narrow = activations != BRAZE_FLOAT32;
         if ((pass->only_if_narrow && !is_narrow) || (pass->only_for_codes && !target.multiplies_codes) ||
-            (pass->only_for_tensor_cores && !is_narrow && !target.has_tensor_cores))
+            (pass->only_for_tensor_cores && !is_narrow && !target.has_tensor_cores) ||
+            (pass->only_for_cpu && !target.is_cpu))
             continue;
         if (!(pass->rule  ? bz_graph_rewrite(g, pass->rule, NULL, err)
               : pass->run ? pass->run(g, err)

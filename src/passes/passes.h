@@ -11,6 +11,7 @@ bool bz_optimise(bz_graph **g, braze_dtype activations, bz_error *err);
 typedef struct bz_pass_target {
     bool multiplies_codes; /* keeping layers in 8 bits leaves a graph that has no gradient */
     bool has_tensor_cores;
+    bool is_cpu; /* whose recurrent layers take in their projections, and then have no gradient */
 } bz_pass_target;
 /* The same for a target, and without the last `left_out` passes, to find one that is at fault. */
 bool bz_optimise_partly(bz_graph **g, braze_dtype activations, bz_pass_target target, int left_out, bz_error *err);

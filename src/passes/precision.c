@@ -91,6 +91,8 @@ static bool needs_width(bz_value node, braze_dtype type) {
     case BZ_OP_POOL: return accumulates(node->as.window.reduction);
     case BZ_OP_SCATTER: return accumulates(node->as.scatter.kind);
     case BZ_OP_COLLECTIVE: /* the other ranks expect its type */
+    case BZ_OP_RECURRENCE: /* the next state has the type of the first */
+    case BZ_OP_CELLS:
     case BZ_OP_SCAN: return true;
     default: return false;
     }

@@ -7,6 +7,7 @@
 /* These need no state, so each is a rule for bz_graph_rewrite. */
 bz_rule bz_recognise_activation, bz_recognise_norm, bz_recognise_attention, bz_sink_transposition;
 
+bz_rule bz_absorb_projection;
 /* These fit products to the tensor cores. */
 bz_rule bz_split_phases, bz_widen_columns, bz_deepen_stem;
 enum { BZ_TENSOR_CORE_VECTOR = 8 }; /* in any of their types */

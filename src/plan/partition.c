@@ -1,6 +1,6 @@
 /* Cutting a graph into steps. Engines claim the anchors with what follows them, and the rest is fused into groups. */
 #include "fusion/group.h"
-#include "ir/build.h"
+#include "ir/recurrence.h"
 #include "plan/epilogue.h"
 #include "plan/step.h"
 
@@ -178,6 +178,54 @@ static bool claim(partition *t, bz_value anchor) {
     return true;
 }
 
+/* Poses the live siblings from `first` on as one problem. `views` has room for all their operands and results. */
+static void pose_siblings(partition *t, bz_step *step, bz_value first, bool dense, bz_value *nodes, bz_view *views) {
+    *step = blank_step(t);
+    bz_problem *p = &step->problem;
+    for (int i = 0; i < bz_operand_count(first); i++)
+        if (first->op == BZ_OP_CELLS || bz_feeds_body(first, i))
+            views[p->input_count++] = (dense ? dense_view : bz_view_through)(t->g, first->inputs[i]);
+    for (size_t id = (size_t)first->id; id < t->node_count; id++)
+        if (t->readers.uses[id] && bz_are_siblings(t->g->nodes.items[id], first))
+            nodes[p->node_count++] = t->g->nodes.items[id];
+    for (; p->output_count < p->node_count; p->output_count++)
+        views[p->input_count + p->output_count] = bz_view_dense(t->g, nodes[p->output_count]);
+    p->anchor = first;
+    p->nodes = nodes;
+    p->inputs = views;
+    p->outputs = views + p->input_count;
+}
+
+static bool claim_siblings(partition *t, bz_value first) {
+    size_t room = 2 * (size_t)first->input_count;
+    bz_value *nodes = (bz_value *)bz_allocate(room, sizeof(bz_value), t->err);
+    bz_view *views = bz_allocate(room, sizeof *views, t->err);
+    const bz_preference *own = own_preference(t, first);
+    static const bz_engine *const loops[] = {&bz_recurrence_engine, NULL};
+    bz_preference preference = first->op == BZ_OP_RECURRENCE ? (bz_preference){loops, ""} : or_the_plans(t, own);
+    bz_step step = {0};
+    for (const bz_engine *const *engine = preference.engines; nodes && views && *engine && !step.engine; engine++) {
+        bz_error reason;
+        for (int dense = first->op == BZ_OP_RECURRENCE; dense < 2 && !step.engine; dense++) {
+            pose_siblings(t, &step, first, dense, nodes, views);
+            if (!bz_plan_ask(t->plan, *engine, &step, &reason) && dense)
+                note_decline(t, *engine, "", &reason);
+        }
+    }
+    step.preference = preference;
+    for (int i = 0; step.engine && i < step.problem.input_count; i++)
+        want(t, views[i].root);
+    for (int i = 0; step.engine && i < step.problem.node_count; i++) {
+        t->claimed[nodes[i]->id] = true;
+        t->roles[nodes[i]->id] = BZ_ROLE_GIVEN;
+    }
+    bool added = nodes && views && (step.engine || fail_unclaimed(t, first)) &&
+                 (!own || bz_table_put(&t->anchored, bz_origin_key(first->origin), t, t->err)) && add_step(t, &step);
+    bz_free((void *)nodes);
+    bz_free(views);
+    return added;
+}
+
 static bool add_group(partition *t, const bz_group *group) {
     bz_view *views = bz_allocate((size_t)group->input_count + (size_t)group->output_count, sizeof *views, t->err);
     if (!views)
@@ -231,13 +279,15 @@ static bool cut(partition *t, bz_value *last_readers) {
     for (size_t id = 0; id < t->node_count; id++) {
         bz_value v = g->nodes.items[id];
         t->roles[id] = is_given(t, v) ? BZ_ROLE_GIVEN : BZ_ROLE_FREE;
+        t->claimed[id] = v->depth > 0; /* by its recurrence */
         for (int i = 0; t->readers.uses[id] && i < v->input_count; i++)
             last_readers[v->inputs[i]->id] = v;
     }
     for (size_t id = 0; id < t->node_count; id++) {
         bz_value v = g->nodes.items[id];
         bool is_anchor = bz_op_is_structured(v->op) || bz_op_is_composite(v->op);
-        if (is_anchor && t->readers.uses[id] && !bz_plan_is_stored(t->plan, v) && !claim(t, v))
+        if (is_anchor && t->readers.uses[id] && !t->claimed[id] && !bz_plan_is_stored(t->plan, v) &&
+            !(bz_op_has_siblings(v->op) ? claim_siblings : claim)(t, v))
             return false;
     }
     for (size_t i = 0; i < g->outputs.count; i++) {

@@ -61,6 +61,8 @@ typedef struct bz_bindings {
      * is no longer looked at, and a launch that fails is made once more. */
     bz_journal *journal;
     void *undo_log; /* NULL, or bz_plan_undo_log_bytes of device memory */
+    /* May be NULL. The launch that this run is a part of: it has the extents on the device, and gets the faults. */
+    const bz_launch *within;
 } bz_bindings;
 
 /* What the kernels need to note all that they overwrite of the state; 0 if some cannot. */

@@ -1,4 +1,5 @@
 /* What people are told of a step: its description and its time. */
+#include "ir/cells.h"
 #include "os/clock.h"
 #include "plan/step.h"
 
@@ -7,7 +8,9 @@
 enum { MOST_NAMES = 8, HOST_PASSES = 5 };
 
 static const char *name_of(bz_value v) {
-    return v->op == BZ_OP_MAP ? bz_function_of(v->as.function)->name : bz_op_name(v->op);
+    return v->op == BZ_OP_MAP     ? bz_function_of(v->as.function)->name
+           : v->op == BZ_OP_CELLS ? bz_cells_name(v)
+                                  : bz_op_name(v->op);
 }
 
 static void print_what(const bz_problem *p, bz_text *out) {
@@ -31,7 +34,7 @@ static void print_what(const bz_problem *p, bz_text *out) {
 }
 
 static void print_shapes(const bz_problem *p, bz_text *out) {
-    int inputs = p->anchor ? p->anchor->input_count : p->input_count;
+    int inputs = p->anchor && p->anchor->input_count < p->input_count ? p->anchor->input_count : p->input_count;
     for (int i = 0; i < inputs && i <= MOST_NAMES; i++)
         bz_print(out, "%s%s", i ? ", " : "",
                  i < MOST_NAMES ? bz_shape_label(p->graph, &p->inputs[i].value->shape).text : "...");

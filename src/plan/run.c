@@ -30,8 +30,9 @@ bool bz_plan_bind(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
         plan->has_empty_steps |= bound->is_empty;
         bound->is_empty |= step->is_done_by_others;
     }
-    plan->is_sized = bytes == 0 || plan->env.device->calls->copy(plan->env.stream, plan->device_extents, plan->extents,
-                                                                 bytes, BZ_HOST_TO_DEVICE, err);
+    plan->is_sized = bytes == 0 || bindings->within ||
+                     plan->env.device->calls->copy(plan->env.stream, plan->device_extents, plan->extents, bytes,
+                                                   BZ_HOST_TO_DEVICE, err);
     return plan->is_sized;
 }
 
@@ -48,8 +49,8 @@ bz_launch bz_plan_address_step(bz_plan *plan, size_t index, const bz_bindings *b
                        bound->tensors + step->problem.input_count,
                        step->kernel->workspace ? (char *)bindings->arena + step->workspace_at : NULL,
                        plan->extents,
-                       plan->device_extents,
-                       &plan->faults[index]};
+                       bindings->within ? bindings->within->device_extents : plan->device_extents,
+                       bindings->within ? bindings->within->fault : &plan->faults[index]};
 }
 
 bool bz_plan_launch_step(bz_plan *plan, size_t index, const bz_bindings *bindings, bz_error *err) {
@@ -223,7 +224,7 @@ bool bz_plan_enqueue(bz_plan *plan, const bz_bindings *bindings, bz_error *err) 
     const bz_device_calls *calls = plan->env.device->calls;
     if (!bz_plan_bind(plan, bindings, err))
         return false;
-    bool is_recordable = calls->record_begin && plan->steps.count > 0 && !plan->needs_host;
+    bool is_recordable = calls->record_begin && plan->steps.count > 0 && !plan->needs_host && !bindings->within;
     bz_recorded_run *run = is_recordable ? find_repeated_run(plan, bindings) : NULL;
     uint32_t intent = !run ? BZ_WOULD_LAUNCH : run->recording ? run->stamp : BZ_WOULD_RECORD;
     uint32_t stamp = plan->graph->collectives ? 0 : BZ_FIRST_STAMP;

@@ -95,6 +95,9 @@ static inline bool bz_plan_is_stored(const bz_plan *plan, bz_value v) {
     return plan->options.computes_constants ? v->op == BZ_OP_CONSTANT : bz_is_constant(v);
 }
 
+/* Runs recurrences, on any device. Its `env` must be a plan's. */
+extern const bz_engine bz_recurrence_engine;
+
 /* The stages of making a plan, in order. */
 bool bz_plan_partition(bz_plan *plan, bz_error *err); /* the steps, each with its engine and choice */
 bool bz_plan_schedule(bz_plan *plan, bz_error *err);  /* their order */

@@ -68,7 +68,8 @@ static bool make_plan(braze_context *context, bz_shared_program *program, bz_gra
     bz_plan_options options = bz_context_plan_options(context);
     if ((model->aliases.count && !bz_plan_state(context, program, &g, err)) || !bz_graph_rewrite(&g, NULL, NULL, err) ||
         !bz_optimise_partly(&g, bz_activation_type(model),
-                            (bz_pass_target){model->device->multiplies_codes, !bz_device_is_host(model->device)},
+                            (bz_pass_target){model->device->multiplies_codes, !bz_device_is_host(model->device),
+                                             bz_device_is_host(model->device)},
                             model->options.passes_left_out, err)) {
         bz_graph_destroy(g);
         return false;

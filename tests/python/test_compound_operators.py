@@ -215,7 +215,7 @@ def test_a_loop_that_never_runs_gives_its_state_and_no_rows(device):
         (Node("STFT", random(1, 8, 1), 2, None, 9), "do not fit"),
         (Node("DequantizeLinear", np.int8([[1, 2]]), floats(1, 2, 3)), "must have shape 2"),
         (recurrent("RNN", activations=["Sine"]), '"Sine" is no activation'),
-        (Node("LSTM", random(2, 1, 4), random(1, 8, 4), random(1, 9, 2)), "matrix of R"),
+        (Node("LSTM", random(2, 1, 4), random(1, 8, 4), random(1, 9, 2)), "R has shape 1x9x2"),
     ],
     ids=str,
 )

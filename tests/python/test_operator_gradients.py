@@ -145,8 +145,8 @@ def test_gradients_match_differences(case, device):
 @pytest.mark.parametrize(
     ("start", "condition", "message"),
     [
-        ("n = Size(first)", "top = ReduceMax<keepdims=0>(h)  more = IsInf(top)", "depends on data"),
-        ("n = Constant<value=int64 {1000000}>()", "more = Identity(go)", "goes on past step 10000"),
+        ("n = Size(first)", "top = ReduceMax<keepdims=0>(h)  more = IsInf(top)", "runs on the host"),
+        ("n = Constant<value=int64 {1000000}>()", "more = Less(i, n)", "goes on past step 10000"),
     ],
 )
 def test_a_loop_that_cannot_be_unrolled_names_its_node(start, condition, message):

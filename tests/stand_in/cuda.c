@@ -36,6 +36,7 @@ EXPORT int cuDeviceGetAttribute(int *value, int attribute, int device) {
     case BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = stand_in_capability() / 10; break;
     case BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = stand_in_capability() % 10; break;
     case BZ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = shared_limit(); break;
+    case BZ_CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH: *value = 0; break; /* blocks run one at a time */
     default: return INVALID_VALUE;
     }
     return device || stand_in_fails() ? INVALID_DEVICE : 0;

@@ -18,6 +18,7 @@ bz_gpu_properties bz_cuda_typical_card(int capability) {
     return (bz_gpu_properties){.capability = capability,
                                .card_capability = capability,
                                .has_mma = capability >= TURING,
+                               .cooperates = capability >= TURING,
                                .wave = 32,
                                .processors = 132,
                                .shared_bytes = shared_kibibytes << 10};

@@ -20,7 +20,7 @@ static bool attribute(const bz_gpu *gpu, int which, int *value, bz_error *err) {
 static bool attach(bz_gpu *gpu, bz_error *err) {
     bz_gpu_properties *p = &gpu->properties;
     bz_device *device = &gpu->device;
-    int major = 0, minor = 0;
+    int major = 0, minor = 0, cooperates = 0;
     if (!bz_cuda_call(err, cuDeviceGet, &gpu->ordinal, device->location.index) ||
         !bz_gpu_call(gpu->vendor, err, device_name, device->description, sizeof device->description, gpu->ordinal) ||
         !attribute(gpu, BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &major, err) ||
@@ -29,8 +29,10 @@ static bool attach(bz_gpu *gpu, bz_error *err) {
         !attribute(gpu, BZ_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &p->processors, err) ||
         !attribute(gpu, BZ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &p->shared_bytes, err) ||
         !attribute(gpu, BZ_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, &p->cache_bytes, err) ||
+        !attribute(gpu, BZ_CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, &cooperates, err) ||
         !bz_cuda_set_capability(gpu, major * 10 + minor, err))
         return false;
+    p->cooperates = cooperates;
     atomic_store(&bz_cuda.has_attached, true);
     /* Never released, as in the CUDA runtime: the vendor libraries keep state in it, and it is slow to make again. */
     return bz_cuda_call(err, cuDevicePrimaryCtxRetain, &gpu->context, gpu->ordinal);
@@ -80,7 +82,10 @@ static bool launch(bz_gpu_stream *stream, bz_gpu_entry *entry, const bz_gpu_grid
     if (cluster[0])
         attributes[config.attribute_count++] =
             (bz_cuda_launch_attribute){BZ_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {cluster[0], cluster[1], cluster[2]}};
-    if (gpu->properties.capability >= 90 && (stream->recording ? bz_cuda.allows_pdl_in_graphs : bz_cuda.allows_pdl))
+    if (grid->is_cooperative)
+        attributes[config.attribute_count++] = (bz_cuda_launch_attribute){BZ_CU_LAUNCH_ATTRIBUTE_COOPERATIVE, {1}};
+    else if (gpu->properties.capability >= 90 &&
+             (stream->recording ? bz_cuda.allows_pdl_in_graphs : bz_cuda.allows_pdl))
         attributes[config.attribute_count++] =
             (bz_cuda_launch_attribute){BZ_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
     return bz_cuda_call(err, cuLaunchKernelEx, &config, entry->handle, arguments, NULL);

@@ -10,6 +10,7 @@ typedef struct bz_gpu_properties {
     int capability;      /* NVIDIA's compute capability, 90 for 9.0; 0 on other GPUs */
     int card_capability; /* the card's own, which is higher when BRAZE_CUDA_CAPABILITY has lowered that */
     bool has_mma;        /* tensor cores that run mma.sync */
+    bool cooperates;     /* it has cooperative launches */
     int wave;            /* threads in a warp, which AMD calls a wavefront */
     int processors;      /* SMs, which AMD calls compute units */
     int shared_bytes;    /* the most that a block can ask for */
@@ -45,6 +46,7 @@ typedef struct bz_gpu_grid {
     unsigned blocks[3], threads[3]; /* 0 counts as 1 */
     unsigned cluster[3];            /* blocks in a cluster, from capability 90 on; all 0 for none */
     unsigned shared_bytes;          /* dynamic */
+    bool is_cooperative;            /* all blocks run at once, or the launch fails; only where the GPU `cooperates` */
 } bz_gpu_grid;
 
 /* `arguments` points to each of the kernel's parameters. */

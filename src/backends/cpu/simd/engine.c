@@ -25,6 +25,7 @@ static const bz_simd_method *const methods[] = {
     &bz_simd_softmax,
     &bz_simd_layer_norm,
     &bz_simd_attention,
+    &bz_simd_cells,
     &bz_simd_matmul_dots,
     &bz_simd_matmul_corrected,
     &bz_simd_matmul_pairs,

@@ -30,7 +30,7 @@ extern const bz_simd_method bz_simd_softmax, bz_simd_layer_norm, bz_simd_attenti
 extern const bz_simd_method bz_simd_conv_weights, bz_simd_winograd_weights, bz_simd_winograd_pairs;
 extern const bz_simd_method bz_simd_matmul_dots, bz_simd_matmul_corrected, bz_simd_matmul_pairs, bz_simd_pool_bytes;
 extern const bz_simd_method bz_simd_conv_dots, bz_simd_conv_corrected, bz_simd_conv_pairs, bz_simd_conv_channels;
-extern const bz_simd_method bz_simd_matmul_blocks, bz_simd_attention_decode;
+extern const bz_simd_method bz_simd_matmul_blocks, bz_simd_attention_decode, bz_simd_cells;
 extern const bz_simd_method bz_simd_matmul_amx, bz_simd_matmul_bfloats, bz_simd_matmul_amx_bfloats;
 extern const bz_simd_method bz_simd_conv_amx, bz_simd_conv_bfloats, bz_simd_conv_amx_bfloats;
 
@@ -52,10 +52,11 @@ struct bz_simd {
     int threads;
     bz_simd_form form;
     const bz_product_kernels *products;
-    const float *weights; /* the second input, packed, when it is constant */
-    bz_simd_packer *pack; /* else this packs it at each launch */
-    bz_compact compact;   /* or, in fewer bits, this is it */
-    float *padding;       /* a pixel that stands for all those outside the input */
+    const float *weights;    /* the second input, packed, when it is constant */
+    bz_simd_packer *pack;    /* else this packs it at each launch */
+    bz_compact compact;      /* or, in fewer bits, this is it */
+    const float *projection; /* a recurrent layer's W, packed */
+    float *padding;          /* a pixel that stands for all those outside the input */
     /* The workspace holds these in turn, in floats: weights packed at launch, what threads share, and their own. */
     int64_t packed_size, shared_size, scratch_size;
     int64_t words_at; /* in what threads share: see words.h */

@@ -36,10 +36,15 @@ static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
     memcpy((void *)argument, (void *)extras, sizeof(extras));
     for (int s = 0; s < k->stage_count; s++) {
         const bz_stage *stage = &k->stages[s];
-        bz_gpu_grid grid = {{(unsigned)stage->blocks, (unsigned)stage->layers}, {(unsigned)stage->threads}};
+        bz_gpu_grid grid = {{(unsigned)stage->blocks, (unsigned)stage->layers},
+                            {(unsigned)stage->threads},
+                            {(unsigned)stage->cluster},
+                            (unsigned)stage->shared_bytes,
+                            stage->is_cooperative};
+        int64_t turns = bz_max(stage->turns, 1) + bz_dim_at(stage->more_turns, l->extents);
         if (stage->only_copies && l->inputs[0].data == l->outputs[0].data)
             continue;
-        for (turn = stage->first_turn; turn < stage->first_turn + bz_max(stage->turns, 1); turn++)
+        for (turn = stage->first_turn; turn < stage->first_turn + turns; turn++)
             if (!bz_gpu_launch(l->stream, k->functions[s], &grid, k->arguments, err))
                 return false;
     }
@@ -135,6 +140,10 @@ bz_kernel *bz_pipeline_finish(bz_pipeline *pipeline) {
     k->base = (bz_kernel){launch, finish, destroy, pipeline->workspace, pipeline->packed ? 1U << 1 : 0, true};
     k->base.undo_entries = pipeline->undo_entries;
     k->base.reverses = pipeline->reverses;
+    for (int s = 0; s < pipeline->stage_count; s++) {
+        k->base.reads_extents &= !bz_dim_varies(p->graph, pipeline->stages[s].more_turns);
+        k->base.needs_host |= bz_dim_bound(p->graph, pipeline->stages[s].more_turns) > BZ_MOST_RECORDED_LAUNCHES;
+    }
     k->device = pipeline->env->device;
     k->pool = pipeline->env->pool;
     memcpy(k->stages, pipeline->stages, sizeof(k->stages));

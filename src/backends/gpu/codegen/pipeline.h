@@ -20,7 +20,10 @@ typedef struct bz_stage {
     int layers; /* gridDim.y; 0 counts as 1 */
     int turns;  /* it is launched this often, with `turn` counting from `first_turn`; 0 counts as 1 */
     int first_turn;
-    bool only_copies; /* input 0 to output 0, so it is left out when they are the same memory */
+    bool only_copies;          /* input 0 to output 0, so it is left out when they are the same memory */
+    bz_dim more_turns;         /* after those */
+    int cluster, shared_bytes; /* these three are as in bz_gpu_grid */
+    bool is_cooperative;
 } bz_stage;
 
 /* It remembers a failure, so only bz_pipeline_finish need be checked. */

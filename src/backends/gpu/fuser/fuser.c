@@ -2,6 +2,7 @@
 #include "backends/backends.h"
 #include "backends/gpu/fuser/schedule.h"
 #include "backends/gpu/fuser/structured.h"
+#include "backends/gpu/recurrent/cells.h"
 
 #include <string.h>
 
@@ -29,6 +30,8 @@ static bool describe(const bz_problem *p, bz_nest *nest, bz_error *err) {
 static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices, bz_error *err) {
     if (p->epilogue.rescaling)
         return bz_decline(err, "it rescales in a step of its own");
+    if (p->anchor && p->anchor->op == BZ_OP_CELLS)
+        return bz_propose_cells(bz_gpu_properties_of(env->device), p, choices, err);
     if (is_structured(p)) {
         bz_choices_add(choices, "", 0, "%s", structured[p->anchor->op].label);
         return true;
@@ -49,7 +52,9 @@ static bool has_elements(const bz_problem *p) {
 
 static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice *choice, bz_error *err) {
     bz_pipeline pipeline = bz_pipeline_begin(env, p, err);
-    if (has_elements(p) && is_structured(p)) {
+    if (p->anchor && p->anchor->op == BZ_OP_CELLS) {
+        bz_add_cells(&pipeline, choice);
+    } else if (has_elements(p) && is_structured(p)) {
         bz_define_anchor(&pipeline);
         structured[p->anchor->op].add(&pipeline);
     } else if (has_elements(p)) {

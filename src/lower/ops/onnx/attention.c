@@ -1,5 +1,7 @@
 /* ONNX's operators for language models: attention, its KV caches, and what stands in for it. */
 #include "lower/ops/common/attention.h"
+#include "ir/recurrence.h"
+#include "lower/lowering.h"
 #include "lower/ops/common/strings.h"
 
 #include <math.h>
@@ -119,9 +121,11 @@ static bz_value per_head(bz_graph *g, bz_value x, int64_t heads) {
     return x && bz_expect_rank(g, x, 3, "an input") ? bz_heads_of(g, bz_widen(g, x), heads) : x;
 }
 
-/* One step of `x` [B, T, H, size] as [B, H, size], with a dimension of 1 at `axis`. */
-static bz_value step_of(bz_graph *g, bz_value x, int64_t t, int axis) {
-    return bz_unsqueeze(g, bz_pick_step(g, x, 1, t), axis);
+/* Adds `x` [B, T, ..] to the loop's sequences, and returns its parameter. */
+static bz_value scanned(bz_graph *g, bz_loop *loop, bz_value *parameters, bz_value *starts, bz_value x) {
+    int at = loop->states + loop->sequences++;
+    starts[at] = bz_move_axis(g, x, 1, 0);
+    return parameters[at] = bz_row_parameter(g, loop->depth, at, starts[at]);
 }
 
 /* Each head keeps a matrix from keys to values, which may decay, and may be corrected instead of added to. */
@@ -139,34 +143,25 @@ static void linear_attention(bz_graph *g, bz_site *n) {
     bz_value beta = bz_in(n, 5) ? bz_unsqueeze(g, bz_widen(g, bz_in(n, 5)), 3) : NULL, past = bz_in(n, 3);
     bz_shape shape = BZ_DIMS(bz_size(v, 0), bz_size(v, 2), bz_size(k, 3), bz_size(v, 3));
     bz_value state = past ? bz_broadcast(g, bz_cast(g, past, v->type), shape) : bz_full(g, v->type, shape, 0);
-    int64_t steps = bz_dim_number(g, bz_size(v, 1));
-    bz_value *outputs = bz_graph_allocate(g, 2 * (size_t)steps + 2, sizeof(bz_value));
-    if (!outputs)
-        return;
-    bz_value *states = outputs + steps + 1;
-    q = bz_split_axis(g, q, 2, heads);
-    outputs[0] =
-        bz_full(g, v->type, BZ_DIMS(shape.dims[0], bz_dim_of(0), shape.dims[1], bz_size(q, 3), shape.dims[3]), 0);
-    states[0] = bz_part(g, bz_unsqueeze(g, state, 1), 1, 0, 0);
-    for (int64_t t = 0; t < steps && !bz_graph_failed(g); t++) {
-        bz_value value = step_of(g, v, t, 2);
-        if (decay)
-            state = bz_mul(g, state, bz_unary(g, BZ_EXP, step_of(g, decay, t, 3)));
-        if (beta)
-            value = bz_mul(g, step_of(g, beta, t, 2), bz_sub(g, value, bz_matmul(g, step_of(g, k, t, 2), state)));
-        state = bz_add(g, state, bz_mul(g, step_of(g, k, t, 3), value));
-        outputs[t + 1] = bz_unsqueeze(g, bz_matmul(g, bz_pick_step(g, q, 1, t), state), 1);
-        states[t + 1] = bz_unsqueeze(g, state, 1);
-    }
-    if (bz_graph_failed(g))
-        return;
+    bz_value parameters[6], starts[6] = {state}, outputs[3];
+    bz_loop loop = {n->lowering->depth + 1, 1, 0, 2, false, parameters, starts, outputs};
+    state = parameters[0] = bz_parameter(g, loop.depth, 0, v->type, shape);
+    bz_value value = bz_unsqueeze(g, scanned(g, &loop, parameters, starts, v), 2);
+    bz_value key = scanned(g, &loop, parameters, starts, k);
+    if (decay)
+        state = bz_mul(g, state, bz_unsqueeze(g, scanned(g, &loop, parameters, starts, bz_unary(g, BZ_EXP, decay)), 3));
+    if (beta)
+        value = bz_mul(g, bz_unsqueeze(g, scanned(g, &loop, parameters, starts, beta), 2),
+                       bz_sub(g, value, bz_matmul(g, bz_unsqueeze(g, key, 2), state)));
+    outputs[0] = outputs[2] = bz_add(g, state, bz_mul(g, bz_unsqueeze(g, key, 3), value));
+    outputs[1] = bz_matmul(g, scanned(g, &loop, parameters, starts, bz_split_axis(g, q, 2, heads)), outputs[0]);
     double scale = bz_attribute_float(n, "scale", 0);
-    bz_value y = bz_merge_axes(g, bz_concat(g, (int)steps + 1, outputs, 1), 2, 5);
+    bz_value y = bz_merge_axes(g, bz_move_axis(g, bz_loop_result(g, &loop, 1), 0, 1), 2, 5);
     y = bz_times(g, y, scale != 0 ? scale : 1 / sqrt((double)bz_dim_number(g, bz_size(k, 3))));
     braze_dtype type = bz_in(n, 0)->type, state_type = past ? past->type : type;
     bz_out(n, 0, bz_cast(g, y, type));
-    bz_out(n, 1, bz_cast(g, state, state_type));
-    bz_out(n, 2, bz_cast(g, bz_concat(g, (int)steps + 1, states, 1), state_type));
+    bz_out(n, 1, bz_cast(g, bz_loop_result(g, &loop, 0), state_type));
+    bz_out(n, 2, bz_cast(g, bz_move_axis(g, bz_loop_result(g, &loop, 2), 0, 1), state_type));
 }
 
 /* Few tokens fetch their experts' weights. Many share them better in one product for each expert. */

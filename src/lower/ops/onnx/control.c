@@ -4,7 +4,7 @@
 #include "lower/idioms.h"
 #include "lower/lowering.h"
 #include "lower/ops/onnx/folding.h"
-#include "lower/ops/onnx/unrolling.h"
+#include "lower/ops/onnx/loops.h"
 
 const bz_source_graph *bz_body_of(bz_site *n, const char *name, int inputs, int outputs) {
     const bz_attribute *attribute = bz_attribute_need(n, name, BZ_ATTRIBUTE_GRAPH);
@@ -304,25 +304,15 @@ static void sequence_map(bz_site *n) {
     iteration_end(&it);
 }
 
-/* A loop that does not fold away. */
-static void lower_over_data(bz_graph *g, bz_site *n) {
-    bz_unrolling *unroll = n->lowering->whole.given ? bz_unrolling_of(n->node) : NULL;
-    for (int i = 0; i < n->node->inputs.count; i++)
-        unroll = bz_has_input(n, i) && !bz_in(n, i) ? NULL : unroll;
-    if (unroll)
-        unroll(g, n);
+/* Gradients need one plan, so for them a loop that is no recurrence is folded, whatever it reads. */
+static void lower_iteration(bz_graph *g, bz_site *n) {
+    bool is_loop = n->row->host == loop, folds = bz_is_worth_folding(n);
+    if (!folds && (bz_rejected(n) || (is_loop ? bz_recur_loop : bz_recur_scan)(g, n)))
+        return;
+    if ((folds || n->lowering->whole.given) && (is_loop || n->node->opset >= 9))
+        (is_loop ? bz_fold_loop : bz_fold_scan)(g, n);
     else
         bz_defer_to_host(n);
-}
-
-static void lower_loop(bz_graph *g, bz_site *n) {
-    if (!bz_fold_loop(g, n))
-        lower_over_data(g, n);
-}
-
-static void lower_scan(bz_graph *g, bz_site *n) {
-    if (!bz_fold_scan(g, n))
-        lower_over_data(g, n);
 }
 
 static void lower_sequence_map(bz_graph *g, bz_site *n) {
@@ -332,8 +322,8 @@ static void lower_sequence_map(bz_graph *g, bz_site *n) {
 
 static const bz_operator rows[] = {
     {"If", 1, {1, 1}, lower_if, run_if, .passes_along = true},
-    {"Loop", 1, {0, BZ_MANY}, lower_loop, loop, .passes_along = true, .sees_sequences = true, .only_folds = true},
-    {"Scan", 8, {0, BZ_MANY}, lower_scan, scan, .passes_along = true, .sees_sequences = true, .only_folds = true},
+    {"Loop", 1, {0, BZ_MANY}, lower_iteration, loop, .passes_along = true, .sees_sequences = true, .only_folds = true},
+    {"Scan", 8, {0, BZ_MANY}, lower_iteration, scan, .passes_along = true, .sees_sequences = true, .only_folds = true},
     {"SequenceMap",
      17,
      {1, BZ_MANY},

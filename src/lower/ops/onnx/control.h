@@ -1,4 +1,4 @@
-/* What the two forms of ONNX's loops share: that on the host, and the unrolled one. */
+/* What the two forms of ONNX's loops share: that on the host, and their lowerings. */
 #ifndef BZ_LOWER_OPS_ONNX_CONTROL_H
 #define BZ_LOWER_OPS_ONNX_CONTROL_H
 

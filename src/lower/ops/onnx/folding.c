@@ -9,6 +9,8 @@
 
 /* Of the bodies' nodes in one segment, each counted at every step. It keeps lowering to a fraction of a second. */
 enum { MOST_FOLDED_NODES = 1 << 15 };
+/* Gradients have no host to fall back on, so they go further. */
+enum { MOST_GRADIENT_STEPS = 10000, MOST_GRADIENT_NODES = 1 << 20 };
 
 /* Whether it gives the same for the same inputs, and does nothing else. */
 static bool is_pure(const bz_source_node *node) { // NOLINT(misc-no-recursion)
@@ -35,7 +37,7 @@ static bool has_sequence(const bz_lowering *l, bz_ids ids) {
 }
 
 /* Gradients need one plan, and only folding can put a loop with sequences into one. */
-static bool is_worth_folding(bz_site *n) { // NOLINT(misc-no-recursion)
+bool bz_is_worth_folding(bz_site *n) { // NOLINT(misc-no-recursion)
     bz_lowering *l = n->lowering;
     const bz_source_node *node = n->node;
     bool is_needed = l->whole.given && (has_sequence(l, node->inputs) || has_sequence(l, node->captures));
@@ -62,14 +64,19 @@ static void take_step(folding *f) { // NOLINT(misc-no-recursion)
     bz_site *n = f->n;
     bz_lowering *l = n->lowering;
     l->folded_nodes += 1 + f->body->node_count;
-    if (f->steps++ == BZ_MOST_FOLDED_ITEMS || l->folded_nodes > MOST_FOLDED_NODES)
+    if (l->whole.given && (f->steps == MOST_GRADIENT_STEPS || f->g->nodes.count > MOST_GRADIENT_NODES))
+        bz_reject(n, BRAZE_UNSUPPORTED, "gradients need it unrolled, but it goes on past step %d", f->steps);
+    if (!l->whole.given && (f->steps == BZ_MOST_FOLDED_ITEMS || l->folded_nodes > MOST_FOLDED_NODES))
         bz_defer_to_host(n);
+    f->steps++;
     if (bz_rejected(n) || !bz_may_go_on(n->error))
         return;
     for (int i = 0; i < f->body->inputs.count; i++)
         bz_bind_item(l, f->body->inputs.items[i], f->inputs[i]);
+    bz_value outer_key = bz_enter_step(l, bz_integer(f->g, BRAZE_INT64, f->steps));
     for (int i = 0; i < f->body->node_count && !bz_rejected(n); i++)
         bz_lower_node(l, &f->body->nodes[i]);
+    l->step_key = outer_key;
     if (l->segment->ending ==
         BZ_AT_DEMAND) { /* each step would end a segment, and the next would start from the first */
         l->segment->ending = BZ_AT_HOST_NODE;
@@ -99,7 +106,7 @@ static bz_sequence *collected(const folding *f, int index, bool reversed) {
 }
 
 /* The node's outputs are the `states` last carried values, and then the collected ones, stacked. */
-static bool finish(folding *f, int states) {
+static void finish(folding *f, int states) {
     bz_site *n = f->n;
     for (int i = 0, k = -states; i < n->node->outputs.count && !bz_rejected(n); i++, k++)
         if (k < 0)
@@ -109,7 +116,6 @@ static bool finish(folding *f, int states) {
                    bz_sequence_join(n, collected(f, k, bz_listed(n, "scan_output_directions", k)),
                                     bz_listed(n, "scan_output_axes", k), true));
     bz_free((void *)f->collected.items);
-    return true;
 }
 
 /* A large constant is not computed while lowering, and a condition on one would compute all earlier steps again. */
@@ -119,23 +125,21 @@ static bool goes_on(bz_site *n, bz_value condition) {
     return bz_settled_number(n, is_lazy ? NULL : condition, &holds) && holds;
 }
 
-bool bz_fold_loop(bz_graph *g, bz_site *n) { // NOLINT(misc-no-recursion)
-    if (!is_worth_folding(n))
-        return false;
+void bz_fold_loop(bz_graph *g, bz_site *n) { // NOLINT(misc-no-recursion)
     int inputs = (int)bz_max(n->node->inputs.count, 2), states = inputs - 2;
     bool conditional = bz_has_input(n, 1) || !bz_has_input(n, 0);
     int64_t limit = INT64_MAX;
     folding f;
     if ((bz_has_input(n, 0) && !bz_settled_number(n, bz_in(n, 0), &limit)) ||
         !begin(&f, g, n, bz_body_of(n, "body", inputs, 1 + (int)bz_max(states, n->node->outputs.count)), 1, 1 + states))
-        return true;
+        return;
     for (int i = 1; i < inputs; i++)
         f.inputs[i] = i == 1 && !bz_has_input(n, 1) ? (bz_item){bz_integer(g, BRAZE_BOOL, 1)} : bz_item_in(n, i);
     while (f.steps < limit && !bz_rejected(n) && (!conditional || goes_on(n, f.inputs[1].tensor))) {
         f.inputs[0] = (bz_item){bz_integer(g, BRAZE_INT64, f.steps)};
         take_step(&f);
     }
-    return finish(&f, states);
+    finish(&f, states);
 }
 
 /* Input `index` with its scanned axis first. Its length is the same for all; if not, or if it changes with the extents,
@@ -150,16 +154,14 @@ static bz_value scanned_input(bz_graph *g, bz_site *n, int index, int states, in
     return x;
 }
 
-bool bz_fold_scan(bz_graph *g, bz_site *n) { // NOLINT(misc-no-recursion)
-    if (n->node->opset < 9 || !is_worth_folding(n))
-        return false;
+void bz_fold_scan(bz_graph *g, bz_site *n) { // NOLINT(misc-no-recursion)
     int count = n->node->inputs.count, states = count - bz_scanned_count(n, count);
     bz_value *scanned = bz_graph_allocate(g, (size_t)count, sizeof(bz_value));
     int64_t length = 0;
     folding f;
     if (!scanned ||
         !begin(&f, g, n, bz_body_of(n, "body", count, (int)bz_max(states, n->node->outputs.count)), 0, states))
-        return true;
+        return;
     for (int i = 0; i < count; i++)
         if (i < states)
             f.inputs[i] = bz_item_in(n, i);
@@ -172,7 +174,7 @@ bool bz_fold_scan(bz_graph *g, bz_site *n) { // NOLINT(misc-no-recursion)
         }
         take_step(&f);
     }
-    return finish(&f, states);
+    finish(&f, states);
 }
 
 bool bz_fold_sequence_map(bz_graph *g, bz_site *n) { // NOLINT(misc-no-recursion)

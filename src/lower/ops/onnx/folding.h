@@ -5,10 +5,12 @@
 
 #include "lower/site.h"
 
-/* Each is false, with nothing done, for a node of another kind. Otherwise the node has its outputs, or has been
- * rejected, or deferred to the host since it takes too many steps or their number changes with the extents. */
-bool bz_fold_loop(bz_graph *g, bz_site *n);
-bool bz_fold_scan(bz_graph *g, bz_site *n);
+bool bz_is_worth_folding(bz_site *n); /* of a Loop or a Scan */
+/* Afterwards the node has its outputs, or has been rejected, or deferred to the host since it takes too many steps or
+ * their number changes with the extents. */
+void bz_fold_loop(bz_graph *g, bz_site *n);
+void bz_fold_scan(bz_graph *g, bz_site *n);
+/* The same, but false, with nothing done, unless its sequences are lowered and its body is pure. */
 bool bz_fold_sequence_map(bz_graph *g, bz_site *n);
 
 #endif

@@ -1,7 +1,12 @@
-/* RNN, GRU and LSTM: one product projects the inputs of all steps, and the steps are then unrolled. */
+/* RNN, GRU and LSTM: one product projects the inputs of all steps. The usual cells then have an operation of their own,
+ * and any other is the body of a recurrence. */
+#include "ir/cells.h"
+#include "ir/recurrence.h"
+#include "lower/lowering.h"
 #include "lower/ops/common/activation.h"
 
 #include <math.h>
+#include <string.h>
 
 /* Each is also its number of gates. */
 typedef enum cell { RNN = 1, GRU = 3, LSTM = 4 } cell;
@@ -105,85 +110,114 @@ static bz_value time_major(bz_graph *g, bz_site *n, bz_value x, int axis) {
     return x && bz_attribute_int(n, "layout", 0) ? bz_move_axis(g, x, 0, axis) : x;
 }
 
-static bz_value initial_state(bz_graph *g, bz_site *n, int index, bz_value x, int direction, int64_t hidden) {
-    bz_shape shape = BZ_DIMS(bz_size(x, 1), bz_dim_of(hidden));
+/* A layer's operands, in the type that it computes in. */
+typedef struct operands {
+    int directions;
+    bool reverse;                                    /* the first direction is */
+    bz_value projected;                              /* [T, B, directions, gates * hidden] */
+    bz_value r, late_bias, peepholes, h, c, lengths; /* as the node has them; the peepholes and lengths may be NULL */
+} operands;
+
+static bz_value initial_state(bz_graph *g, bz_site *n, int index, bz_value projected, int64_t hidden) {
     bz_value given = time_major(g, n, bz_in(n, index), 1);
-    return bz_broadcast(g, given ? bz_pick(g, given, 0, direction) : bz_like(g, x, 0), shape);
+    return bz_broadcast(g, given ? bz_widen(g, given) : bz_like(g, projected, 0),
+                        BZ_DIMS(bz_size(projected, 2), bz_size(projected, 1), bz_dim_of(hidden)));
 }
 
-/* Fills in the weights and the state of `l`, and returns the projections [T, B, gates * hidden] of all inputs. */
-static bz_value prepare(bz_graph *g, bz_site *n, layer *l, bz_value x, int direction) {
+static void read_operands(bz_graph *g, bz_site *n, const layer *l, operands *o) {
     int64_t width = l->cell * l->hidden;
-    l->recurrence = bz_move_axis(g, bz_pick(g, bz_in(n, INPUT_R), 0, direction), 0, 1);
-    l->peepholes = bz_has_input(n, INPUT_PEEPHOLES) ? bz_pick(g, bz_in(n, INPUT_PEEPHOLES), 0, direction) : NULL;
-    l->h = initial_state(g, n, INPUT_H, x, direction, l->hidden);
-    l->c = initial_state(g, n, INPUT_C, x, direction, l->hidden);
-    l->late_bias = bz_like(g, x, 0);
-    bz_value projected = bz_matmul(g, x, bz_move_axis(g, bz_pick(g, bz_in(n, INPUT_W), 0, direction), 0, 1));
-    bz_expect_shape(g, l->recurrence, BZ_SHAPE(l->hidden, width), "each transposed matrix of R");
-    if (!bz_has_input(n, INPUT_B))
-        return projected;
-    bz_value both = bz_pick(g, bz_in(n, INPUT_B), 0, direction), early = bz_part(g, both, 0, width, width);
-    if (l->reset_after_product) {
-        l->late_bias = gate_of(g, l, early, 2);
-        early = bz_pad_axis(g, bz_part(g, early, 0, 0, 2 * l->hidden), 0, bz_dim_of(0), bz_dim_of(l->hidden), 0);
+    bz_value x = time_major(g, n, bz_in(n, INPUT_X), 1), w = bz_in(n, INPUT_W), both = bz_in(n, INPUT_B);
+    bz_expect_rank(g, x, 3, "X");
+    bz_expect_shape(g, w, BZ_DIMS(bz_dim_of(o->directions), bz_dim_of(width), bz_size(x, 2)), "W");
+    bz_expect_shape(g, bz_in(n, INPUT_R), BZ_SHAPE(o->directions, width, l->hidden), "R");
+    bz_value projected = bz_widen(g, bz_matmul(g, x, bz_move_axis(g, bz_merge_axes(g, w, 0, 2), 0, 1)));
+    o->r = bz_widen(g, bz_in(n, INPUT_R));
+    o->late_bias = bz_full(g, projected->type, BZ_SHAPE(o->directions, l->hidden), 0);
+    if (both && bz_expect_shape(g, both, BZ_SHAPE(o->directions, 2 * width), "B")) {
+        both = bz_widen(g, both);
+        bz_value early = bz_part(g, both, 1, width, width);
+        if (l->reset_after_product) {
+            o->late_bias = gate_of(g, l, early, 2);
+            early = bz_pad_axis(g, bz_part(g, early, 1, 0, 2 * l->hidden), 1, bz_dim_of(0), bz_dim_of(l->hidden), 0);
+        }
+        projected = bz_add(g, projected, bz_merge_axes(g, bz_add(g, bz_part(g, both, 1, 0, width), early), 0, 2));
     }
-    return bz_add(g, projected, bz_add(g, bz_part(g, both, 0, 0, width), early));
+    o->projected = bz_split_axis(g, projected, 2, o->directions);
+    o->h = initial_state(g, n, INPUT_H, o->projected, l->hidden);
+    o->c = initial_state(g, n, INPUT_C, o->projected, l->hidden);
+    o->lengths = bz_has_input(n, INPUT_LENGTHS) ? bz_cast(g, bz_in(n, INPUT_LENGTHS), BRAZE_INT64) : NULL;
+    o->peepholes = bz_has_input(n, INPUT_PEEPHOLES) ? bz_widen(g, bz_in(n, INPUT_PEEPHOLES)) : NULL;
 }
 
-/* How many steps to unroll. A length that varies is rounded up, by a quarter at most, so that few plans serve all. The
- * steps from `*certain` on may lie past its end. */
-static int64_t steps_for(bz_graph *g, bz_dim length, int64_t *certain) {
-    int64_t example = bz_dim_example(g, length), grain = 4;
-    while (8 * grain < example)
-        grain *= 2;
-    int64_t steps = bz_round_up(example, grain);
-    bz_dim_less(g, length, bz_dim_of(steps + 1));
-    bz_dim_less(g, bz_dim_of(steps - grain), length);
-    *certain = bz_dim_varies(g, length) && steps ? steps - grain + 1 : bz_dim_number(g, length);
-    return bz_dim_bound(g, length);
+/* Whether the layer is one of the usual cells, and which. */
+static bool is_usual(const layer *l, const operands *o, int each, bz_cell *kind) {
+    bool is_relu = l->cell == RNN && strcmp(l->activations[0].name, "Relu") == 0;
+    bool usual = o->projected->type == BRAZE_FLOAT32 && !isfinite(l->clip) && !l->coupled && !o->peepholes;
+    for (int i = 0; i < each * o->directions; i++)
+        usual &= strcmp(l->activations[i].name, is_relu ? "Relu" : i % each == 0 && each > 1 ? "Sigmoid" : "Tanh") == 0;
+    *kind = l->cell == LSTM  ? BZ_CELL_LSTM
+            : l->cell == GRU ? (l->reset_after_product ? BZ_CELL_GRU : BZ_CELL_GRU_RESET_FIRST)
+            : is_relu        ? BZ_CELL_RELU
+                             : BZ_CELL_TANH;
+    return usual;
 }
 
-/* The outputs of all steps, [T, B, hidden]. */
-static bz_value unroll(bz_graph *g, layer *l, bz_value projected, bz_value lengths, bool reverse) {
-    bz_dim length = bz_size(projected, 0);
-    int64_t certain, steps = steps_for(g, length, &certain);
-    bz_value *outputs = bz_graph_allocate(g, (size_t)steps, sizeof(bz_value));
-    if (!outputs || steps == 0)
-        return gate_of(g, l, projected, 0);
-    projected = bz_pad_axis(g, projected, 0, bz_dim_of(0), bz_dim_sub(g, bz_dim_of(steps), length), 0);
-    for (int64_t i = 0; i < steps && !bz_graph_failed(g); i++) {
-        int64_t t = reverse ? steps - 1 - i : i;
-        bz_value end = lengths || t < certain ? lengths : bz_extent(g, length);
-        bz_value active =
-            end ? bz_less(g, bz_place_at(g, bz_step_number(g, t), 0, 3), bz_cast(g, end, BRAZE_INT64)) : NULL;
-        bz_value y = step(g, l, bz_pick_step(g, projected, 0, t), active ? bz_pick(g, active, 0, 0) : NULL);
-        outputs[t] = bz_unsqueeze(g, y, 0);
-    }
-    return bz_slice(g, bz_concat(g, (int)steps, outputs, 0), 0, bz_dim_of(0), length, 1);
+static void run_cells(bz_graph *g, const layer *l, const operands *o, bz_cell kind, bz_value results[3]) {
+    bz_cells cells = {kind,
+                      o->reverse,
+                      false,
+                      {o->projected, bz_split_axis(g, o->r, 1, l->cell), o->late_bias, o->h, o->c,
+                       o->lengths ? o->lengths : bz_integer(g, BRAZE_INT64, INT64_MAX)}};
+    for (int i = 0; i < 3; i++)
+        results[i] = bz_cells_result(g, &cells, i);
+    results[0] = bz_move_axis(g, results[0], 2, 1);
+}
+
+/* Joins one more direction to the results. */
+static void run_steps(bz_graph *g, layer l, const operands *o, int depth, int direction, bz_value results[3]) {
+    enum { H, C, X, TIME };
+    bz_value x = bz_pick(g, o->projected, 2, direction), parameters[4], outputs[3];
+    bz_value starts[] = {bz_pick(g, o->h, 0, direction), bz_pick(g, o->c, 0, direction), x, bz_iota(g, bz_size(x, 0))};
+    for (int i = H; i <= TIME; i++)
+        parameters[i] =
+            i < X ? bz_parameter(g, depth, i, x->type, starts[i]->shape) : bz_row_parameter(g, depth, i, starts[i]);
+    l.recurrence = bz_move_axis(g, bz_pick(g, o->r, 0, direction), 0, 1);
+    l.late_bias = bz_pick(g, o->late_bias, 0, direction);
+    l.peepholes = o->peepholes ? bz_pick(g, o->peepholes, 0, direction) : NULL;
+    l.h = parameters[H];
+    l.c = parameters[C];
+    outputs[2] =
+        step(g, &l, parameters[X], o->lengths ? bz_less(g, parameters[TIME], bz_unsqueeze(g, o->lengths, 1)) : NULL);
+    outputs[H] = l.h;
+    outputs[C] = l.c;
+    bz_loop loop = {depth, 2, o->lengths ? 2 : 1, 1, o->reverse || direction == 1, parameters, starts, outputs};
+    results[0] = bz_join(g, results[0], bz_unsqueeze(g, bz_loop_result(g, &loop, 2), 1), 1);
+    for (int i = H; i <= C; i++)
+        results[1 + i] = bz_join(g, results[1 + i], bz_unsqueeze(g, bz_loop_result(g, &loop, i), 0), 0);
 }
 
 static void recurrent(bz_graph *g, bz_site *n) {
     int way = bz_attribute_word(n, "direction", (const char *const[]){"forward", "reverse", "bidirectional", NULL});
+    bz_named_activation chosen[2 * 3];
     layer l = {(cell)n->row->variant, bz_dim_number(g, bz_size(bz_in(n, INPUT_R), 2)),
-               bz_attribute_float(n, "clip", INFINITY)};
+               bz_attribute_float(n, "clip", INFINITY), .activations = chosen};
     l.reset_after_product = l.cell == GRU && bz_attribute_int(n, "linear_before_reset", 0);
     l.coupled = bz_attribute_int(n, "input_forget", 0);
-    int directions = way == BOTH_WAYS ? 2 : 1, each = l.cell == RNN ? 1 : (int)l.cell - 1;
-    bz_named_activation chosen[2 * 3];
-    read_activations(n, each, directions, chosen);
-    bz_value x = time_major(g, n, bz_in(n, INPUT_X), 1), results[3] = {0};
-    bz_value lengths = bz_has_input(n, INPUT_LENGTHS) ? bz_unsqueeze(g, bz_in(n, INPUT_LENGTHS), 1) : NULL;
-    bz_expect_rank(g, x, 3, "X");
-    for (int direction = 0; direction < directions; direction++) {
-        l.activations = &chosen[(size_t)direction * each];
-        bz_value y = unroll(g, &l, prepare(g, n, &l, x, direction), lengths, way == REVERSE || direction == 1);
-        results[0] = bz_join(g, results[0], bz_unsqueeze(g, y, 1), 1);
-        results[1] = bz_join(g, results[1], bz_unsqueeze(g, l.h, 0), 0);
-        results[2] = bz_join(g, results[2], bz_unsqueeze(g, l.c, 0), 0);
+    int each = l.cell == RNN ? 1 : (int)l.cell - 1;
+    operands o = {way == BOTH_WAYS ? 2 : 1, way == REVERSE};
+    read_activations(n, each, o.directions, chosen);
+    read_operands(g, n, &l, &o);
+    bz_value results[3] = {0};
+    bz_cell kind;
+    if (is_usual(&l, &o, each, &kind) && !n->lowering->scope->is_sketch)
+        run_cells(g, &l, &o, kind, results);
+    else
+        for (int direction = 0; direction < o.directions; direction++, l.activations += each)
+            run_steps(g, l, &o, n->lowering->depth + 1, direction, results);
+    for (int i = 0; i < 3; i++) {
+        bz_value v = bz_cast(g, results[i], bz_in(n, INPUT_X)->type);
+        bz_out(n, i, bz_attribute_int(n, "layout", 0) ? bz_move_axis(g, v, -2, 0) : v);
     }
-    for (int i = 0; i < 3; i++)
-        bz_out(n, i, bz_attribute_int(n, "layout", 0) ? bz_move_axis(g, results[i], -2, 0) : results[i]);
 }
 
 static const bz_operator rows[] = {
