@@ -38,7 +38,7 @@ BZ_INLINE void blend(const bz_cell_row *r, int64_t j, bz_floats z, bz_floats kep
 static void forward(const bz_cell_row *row) {
     const bz_cell_row r = *row;
     if (r.kind == BZ_CELL_LSTM) {
-        EACH_VECTOR(j) {
+        EACH_VECTOR (j) {
             bz_floats i = gate_of(&r, 0, j), o = gate_of(&r, 1, j), f = gate_of(&r, 2, j), c = bz_vload(r.c + j);
             bz_floats fresh = bz_vtanh(input(&r, 3, j) + sum(&r, 3, j));
             put(&r, r.trace, 4, j, fresh);
@@ -48,16 +48,16 @@ static void forward(const bz_cell_row *row) {
             advance(&r, j, o * bz_vtanh(c));
         }
     } else if (r.kind == BZ_CELL_GRU) {
-        EACH_VECTOR(j) {
+        EACH_VECTOR (j) {
             bz_floats late = sum(&r, 2, j) + extra(&r, j);
             put(&r, r.trace, 4, j, late);
             blend(&r, j, gate_of(&r, 0, j), gate_of(&r, 1, j) * late);
         }
     } else if (r.kind == BZ_CELL_GRU_RESET_FIRST) {
-        EACH_VECTOR(j)
-        blend(&r, j, bz_vload(r.c + j), sum(&r, 0, j));
+        EACH_VECTOR (j)
+            blend(&r, j, bz_vload(r.c + j), sum(&r, 0, j));
     } else {
-        EACH_VECTOR(j) {
+        EACH_VECTOR (j) {
             bz_floats p = input(&r, 0, j) + sum(&r, 0, j);
             bz_floats h = r.kind == BZ_CELL_TANH ? bz_vtanh(p) : bz_vmax(bz_vzero(), p);
             put(&r, r.trace, 1, j, h);
@@ -68,7 +68,7 @@ static void forward(const bz_cell_row *row) {
 
 static void reset_forward(const bz_cell_row *row) {
     const bz_cell_row r = *row;
-    EACH_VECTOR(j) {
+    EACH_VECTOR (j) {
         bz_vstore(r.c + j, gate_of(&r, 0, j));
         bz_floats kept = gate_of(&r, 1, j) * bz_vload(r.h + j);
         put(&r, r.trace, 4, j, kept);
@@ -85,7 +85,7 @@ BZ_INLINE bz_floats tanh_slope(bz_floats y) { return bz_vfma(-y, y, bz_vsplat(1)
 
 static void backward(const bz_cell_row *row) {
     const bz_cell_row r = *row;
-    EACH_VECTOR(j) {
+    EACH_VECTOR (j) {
         bz_floats dh = bz_vload(r.h + j) + extra(&r, j), direct = bz_vzero(), first = input(&r, 1, j);
         if (r.sums)
             dh += sum(&r, 0, j);
@@ -118,7 +118,7 @@ static void backward(const bz_cell_row *row) {
 
 static void reset_backward(const bz_cell_row *row) {
     const bz_cell_row r = *row;
-    EACH_VECTOR(j) {
+    EACH_VECTOR (j) {
         bz_floats kept = sum(&r, 0, j), reset = input(&r, 2, j);
         give(&r, 1, j, kept * input(&r, 0, j) * sigmoid_slope(reset));
         bz_vstore(r.h + j, bz_vfma(kept, reset, bz_vload(r.h + j)));
