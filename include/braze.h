@@ -144,6 +144,8 @@ BRAZE_API const char *braze_model_metadata(const braze_model *model, const char 
 BRAZE_API const char *braze_model_property(const braze_model *model, size_t index, const char **value);
 /* Inputs, outputs, operators and weights as JSON, the same as `braze info --json`. Lives as long as the model. */
 BRAZE_API const char *braze_model_info(const braze_model *model);
+/* How many plans its runs have made so far. It stops growing once their ranges cover the sizes that come. */
+BRAZE_API int64_t braze_model_plan_count(braze_model *model);
 /* With the option "state": the output that replaces this input after a run, or "" if the input is only kept. NULL for
  * an input that is no state. */
 BRAZE_API const char *braze_model_state_source(const braze_model *model, const char *input);

@@ -101,6 +101,11 @@ class Model:
         """Without those that become state."""
         return self._outputs
 
+    @property
+    def plan_count(self) -> int:
+        """How many plans its runs have made so far. It stops growing once they cover the sizes that come."""
+        return c.model_plan_count(self._handle)
+
     def run(
         self,
         inputs: Mapping[str, object],

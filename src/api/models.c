@@ -75,6 +75,7 @@ void braze_model_free(braze_model *model) {
 const char *braze_model_device(const braze_model *model) { return model ? bz_runtime_device_label(model) : NULL; }
 const char *braze_model_device_notice(const braze_model *model) { return model ? bz_runtime_notice(model) : NULL; }
 const char *braze_model_info(const braze_model *model) { return model ? bz_runtime_info(model) : NULL; }
+int64_t braze_model_plan_count(braze_model *model) { return model ? bz_runtime_plans_made(model) : 0; }
 
 const char *braze_model_state_source(const braze_model *model, const char *input) {
     return model && input ? bz_runtime_state_source(model, input) : NULL;

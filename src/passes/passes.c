@@ -24,6 +24,7 @@ static const struct pass {
     {"absorb projections", bz_absorb_projection, .only_for_cpu = true},
     {"lower precision", .only_if_narrow = true},
     {"split transposed convolutions", bz_split_phases, .only_for_tensor_cores = true},
+    {"split narrow transposed convolutions", bz_split_narrow_phases},
     {"widen ragged products", bz_widen_columns, .only_for_tensor_cores = true},
     {"deepen the stem", bz_deepen_stem, .only_for_tensor_cores = true},
 };

@@ -105,3 +105,10 @@ bz_value bz_split_phases(bz_rewriter *r, bz_value node, const bz_value *inputs) 
         y = bz_slice(g, y, i + 1, bz_dim_of(window->before[i] % window->strides[i]), bz_size(node, i + 1), 1);
     return y;
 }
+
+/* On the CPU each phase is a product of its own, and one with few channels leaves most of a vector empty. */
+bz_value bz_split_narrow_phases(bz_rewriter *r, bz_value node, const bz_value *inputs) {
+    enum { FEW_CHANNELS = 8 };
+    bool is_narrow = node->op == BZ_OP_CONV_TRANSPOSE && bz_dim_bound(r->old, bz_size(node, -1)) <= FEW_CHANNELS;
+    return is_narrow ? bz_split_phases(r, node, inputs) : bz_copy_node(r->graph, node, inputs);
+}

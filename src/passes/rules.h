@@ -10,6 +10,7 @@ bz_rule bz_recognise_activation, bz_recognise_norm, bz_recognise_attention, bz_s
 bz_rule bz_absorb_projection;
 /* These fit products to the tensor cores. */
 bz_rule bz_split_phases, bz_widen_columns, bz_deepen_stem;
+bz_rule bz_split_narrow_phases;
 enum { BZ_TENSOR_CORE_VECTOR = 8 }; /* in any of their types */
 
 /* These replace *g, as bz_graph_rewrite does. */

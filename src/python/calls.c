@@ -91,6 +91,7 @@ static braze_status load_values(const char *path, slot *r) {
     X(model_device, "m", 's', HOLD, OK(r->text = braze_model_device(a[0].model))) \
     X(model_device_notice, "m", 's', HOLD, OK(r->text = braze_model_device_notice(a[0].model))) \
     X(model_info, "m", 's', HOLD, OK(r->text = braze_model_info(a[0].model))) \
+    X(model_plan_count, "m", 'n', HOLD, OK(r->number = braze_model_plan_count(a[0].model))) \
     X(model_state_source, "ms", 's', HOLD, OK(r->text = braze_model_state_source(a[0].model, a[1].text))) \
     X(model_metadata, "ms", 's', HOLD, OK(r->text = braze_model_metadata(a[0].model, a[1].text))) \
     X(model_property_key, "mn", 's', HOLD, OK(r->text = braze_model_property(a[0].model, a[1].number, &r->text))) \

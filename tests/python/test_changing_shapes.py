@@ -1,10 +1,15 @@
 """A model that has learnt extents from earlier runs must answer as a newly loaded one does, which knows none."""
 
+import json
+import os
 import random
+import subprocess
+import sys
 
 import graphs
 import numpy as np
 import pytest
+import traffic
 
 import braze
 
@@ -55,6 +60,29 @@ RECIPES = [
     "@u = Unsqueeze(@a, one)  @p = ConvTranspose<strides = [2]>(@u, kernel)  @y = Squeeze(@p, one)",
     '@y = Resize<mode = "linear">(@a, "", scales)',
     '@s = Shape(@b)  @y = Resize(@a, "", "", @s)',
+    "@u = Unsqueeze(@a, one)  @p = Conv<strides = [2], pads = [1, 1]>(@u, kernel)  @y = Squeeze(@p, one)",
+    '@u = Unsqueeze(@a, one)  @p = Conv<strides = [2], auto_pad = "SAME_UPPER">(@u, kernel)  @y = Squeeze(@p, one)',
+    '@u = Unsqueeze(@a, one)  @p = Conv<strides = [4], auto_pad = "SAME_LOWER">(@u, kernel)  @y = Squeeze(@p, one)',
+    '@u = Unsqueeze(@a, one)  @p = MaxPool<kernel_shape = [3], strides = [2], auto_pad = "SAME_LOWER">(@u)'
+    "  @y = Squeeze(@p, one)",
+    "@u = Unsqueeze(@a, one)  @p = AveragePool<kernel_shape = [3], strides = [2], pads = [1, 1], ceil_mode = 1,"
+    " count_include_pad = 1>(@u)  @y = Squeeze(@p, one)",
+    "@h = Slice(@a, zero, highest, one, two)  @p = Tile(@h, wider)  @y = Add(@p, @a)",
+    "@s = Concat<axis = 0>(back, three)  @r = Reshape(@a, @s)  @m = ReduceSum(@r, one)  @d = Sub(@r, @m)"
+    "  @n = Shape(@a)  @y = Reshape(@d, @n)",
+    "@m = ReduceSum(@a, one)  @s = Concat<axis = 0>(two, back)  @r = Reshape(@m, @s)  @y = Exp(@r)",
+    "@f = Flatten<axis = 0>(@a)  @g = Flatten<axis = 0>(@b)  @y = Mul(@f, @g)",
+    "@f = Flatten<axis = 0>(@a)  @g = Flatten<axis = 0>(@b)  @y = Concat<axis = 1>(@f, @g)",
+    "@s = Shape(@a)  @r = Mod(@s, three)  @d = Sub(three, @r)  @e = Mod(@d, three)  @z = Sub(@s, @s)"
+    "  @p = Concat<axis = 0>(@z, @e)  @y = Pad(@a, @p)",
+    "@s = Shape(@b)  @t = Sub(@s, three)  @q = Div(@t, two)  @r = Mod<fmod = 1>(@t, two)  @y = Slice(@a, @r, @q)",
+    "@s = Shape(@a)  @f = Cast<to = 1>(@s)  @m = Mul(@f, shares)  @c = Ceil(@m)  @n = Cast<to = 7>(@c)"
+    '  @y = Resize(@a, "", "", @n)',
+    "@s = Shape(@a)  @f = Cast<to = 1>(@s)  @d = Sub(@f, scales)  @m = Div(@d, scales)  @n = Cast<to = 7>(@m)"
+    "  @z = Sub(@s, @s)  @y = Slice(@a, @z, @n)",
+    "@s = Shape(@a)  @t = Shape(@b)  @u = Add(@t, one)  @n = Div(@s, @u)  @y = Tile(@b, @n)",
+    '@y = Resize<mode = "linear">(@a, "", shares)',
+    "@s = Shape(@b)  @y = CenterCropPad(@a, @s)",
     "@y = LayerNormalization(@a, half)",
     "@s = SequenceConstruct(@a, @a)  @y = ConcatFromSequence<axis = 1>(@s)",
     "@n = Shape<end = 1>(@a)  @c = Less(@n, three)"
@@ -78,6 +106,8 @@ WEIGHTS = {
     "pads": np.array([1, 0, 0, 2]),
     "half": np.array([0.5], np.float32),
     "scales": np.array([2, 1.5], np.float32),
+    "shares": np.array([0.7, 1.3], np.float32),
+    "wider": np.array([1, 2]),
     "kernel": graphs.random(1, 1, 3),
 }
 
@@ -89,7 +119,7 @@ def outcome(model, inputs):
         return None
 
 
-def check(seed):
+def check(seed, sizes=(0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 17)):
     """Returns how many runs gave results."""
     draw = random.Random(seed)
     names, lines = ["x", "z"], []
@@ -100,8 +130,8 @@ def check(seed):
     source = graphs.model(text, **WEIGHTS)
     veteran, results = braze.load(source, device="cpu", threads=1), 0
     for _ in range(12):
-        shape = draw.choices([0, 1, 2, 3, 4, 5, 6, 17], [1, 3, 3, 3, 3, 2, 2, 1], k=2)
-        other = [size if draw.random() < 0.7 else draw.randrange(5) for size in shape]
+        shape = draw.choices(sizes, k=2)
+        other = [size if draw.random() < 0.7 else draw.choice(sizes) for size in shape]
         inputs = {"x": graphs.random(*other, seed=1), "z": graphs.random(*shape)}
         found, expected = outcome(veteran, inputs), outcome(braze.load(source, device="cpu", threads=1), inputs)
         # An index into an empty tensor may be refused while planning, even where nothing reads the result.
@@ -116,6 +146,35 @@ def check(seed):
 @pytest.mark.parametrize("first", range(len(RECIPES)))
 def test_earlier_shapes_do_not_change_an_answer(first):
     assert sum(check(first + len(RECIPES) * turn) for turn in range(4)) > 0
+
+
+@pytest.mark.parametrize("first", range(len(RECIPES)))
+def test_derived_extents_hold_over_a_range(first):
+    """Sizes that one plan can serve, with each remainder."""
+    assert sum(check(first + len(RECIPES) * turn, (6, 6, *range(7, 17))) for turn in range(4, 8)) > 0
+
+
+MOST_PLANS = 8
+every_traffic = pytest.mark.parametrize("name", [*traffic.MODELS, *traffic.CHATS])
+
+
+@every_traffic
+def test_few_plans_serve_every_size(device, name):
+    assert 1 <= traffic.serve(name, device)["plans"] <= MOST_PLANS
+
+
+@every_traffic
+@pytest.mark.parametrize(
+    "where", [pytest.param("stand-in", marks=pytest.mark.slow), pytest.param("gpu", marks=pytest.mark.gpu)]
+)
+def test_a_size_within_a_range_compiles_nothing(only, tmp_path, name, where):
+    environment = only("cuda", "cublas", "cudnn", STAND_IN_CAPABILITY="80") if where == "stand-in" else os.environ
+    command = [sys.executable, traffic.__file__, name, "gpu"]
+    environment = {**environment, "BRAZE_CACHE": str(tmp_path / "cache")}
+    counts = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+    assert counts["plans"] <= MOST_PLANS
+    assert counts["kernels"] > 0
+    assert counts["compiled_without_planning"] == 0
 
 
 def test_an_extent_may_leave_nothing_to_gather_from_nothing():

@@ -72,3 +72,10 @@ bool bz_dnn_describe(const bz_problem *p, bz_dnn_convolution *conv, bz_error *er
     return describe_tensor(p, &node->shape, spatial, &conv->tensors[result], err) &&
            describe_window(&node->as.window, spatial - given, conv, err);
 }
+
+bool bz_image_size_varies(const bz_problem *p) {
+    bool varies = false;
+    for (int axis = 1; p->anchor->op != BZ_OP_MATMUL && axis < p->inputs[0].value->shape.rank - 1; axis++)
+        varies |= bz_dim_varies(p->graph, bz_size(p->inputs[0].value, axis));
+    return varies;
+}

@@ -29,5 +29,8 @@ typedef struct bz_dnn_convolution {
 bool bz_dnn_describe(const bz_problem *p, bz_dnn_convolution *conv, bz_error *err);
 /* The launch's address for each role. */
 void bz_dnn_addresses(bz_dnn_role result, const bz_launch *launch, void *addresses[BZ_DNN_ROLES]);
+/* Whether a convolution's spatial sizes are extents. A library that plans for fixed sizes would need a plan for each.
+ */
+bool bz_image_size_varies(const bz_problem *p);
 
 #endif

@@ -195,6 +195,8 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
     bz_cudnn_graph graph;
     if (!describe(p, &graph, err))
         return false;
+    if (bz_image_size_varies(p))
+        return bz_decline(err, "it needs a plan for each size of image");
     session *s = bz_gpu_stream_state(env->stream, &session_kind, err);
     problem *q = s ? find_problem(s, &graph, err) : NULL;
     if (!q)

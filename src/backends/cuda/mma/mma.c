@@ -3,6 +3,7 @@
 
 #include "backends/backends.h"
 #include "backends/cuda/mma/arguments.cuh"
+#include "backends/operands/convolution.h"
 #include "engine/weights.h"
 
 #include <string.h>
@@ -83,7 +84,8 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
     int images = largest.spatial + 1;
     if ((double)largest.x_dims[images] * (double)largest.x_strides[images] * largest.element >= MOST_OPERAND_BYTES)
         return bz_decline(err, "it is too large for 32-bit offsets");
-    if (bz_mma_loses_to_libraries(&shape, &p->epilogue, gpu) && has_library(env->device, &shape))
+    if (bz_mma_loses_to_libraries(&shape, &p->epilogue, gpu) && has_library(env->device, &shape) &&
+        !(shape.spatial && bz_image_size_varies(p)))
         return bz_decline(err, "NVIDIA's library is faster at this size");
     bz_mma_candidate candidates[BZ_MMA_MOST_RECIPES];
     int count = bz_mma_rank(&shape, largest.rows, &p->epilogue, gpu, candidates);
@@ -93,7 +95,7 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
 }
 
 static bool pads(const bz_gemm_shape *s) {
-    bool reaches_out = false;
+    bool reaches_out = s->ragged != 0;
     for (int i = 0; i < s->spatial; i++) {
         int64_t last = s->first[i] + (s->sizes[i] - 1) * s->strides[i] + (s->kernel[i] - 1) * s->dilations[i];
         reaches_out |= s->first[i] < 0 || last >= s->x_dims[i + 1];

@@ -8,14 +8,23 @@ bool bz_gemm_describe_range(const bz_problem *p, bz_gemm_shape *typical, bz_gemm
     if (!bz_gemm_describe(p, p->graph->variables.example, typical, err) ||
         !bz_gemm_describe(p, p->graph->variables.highest, largest, err))
         return false;
-    typical->rows = bz_max(typical->rows, largest->rows / 2);
+    if (memcmp(typical->sizes, largest->sizes, sizeof largest->sizes) == 0 || typical->spatial == 0)
+        typical->rows = bz_max(typical->rows, largest->rows / 2);
     return true;
 }
 
 void bz_gemm_fix_all_but_rows(const bz_problem *p) {
-    const bz_shape *x = &p->inputs[0].value->shape;
-    for (int axis = p->anchor->op == BZ_OP_CONV ? 1 : x->rank - 1; axis < x->rank; axis++)
-        bz_dim_number(p->graph, x->dims[axis]);
+    bz_graph *g = p->graph;
+    bz_value x = p->inputs[0].value;
+    const bz_window *window = &p->anchor->as.window;
+    int spatial = p->anchor->op == BZ_OP_CONV ? x->shape.rank - 2 : 0;
+    bz_dim_number(g, bz_size(x, -1));
+    for (int i = 0; i < spatial; i++) { /* guards: the windows stay within reach at every size */
+        int64_t stride = window->strides[i], limit = bz_gemm_corner_limit(spatial);
+        bz_dim over = bz_dim_sub(g, bz_dim_mul(g, bz_size(p->anchor, i + 1), bz_dim_of(stride)), bz_size(x, i + 1));
+        bz_dim_less(g, over, bz_dim_of(window->before[i] + stride - 1 + limit));
+        bz_dim_less(g, over, bz_dim_of(window->before[i] + stride - 1 - limit));
+    }
 }
 
 void bz_gemm_print_constants(bz_text *out, const bz_gemm_constant *constants, size_t count) {

@@ -13,7 +13,7 @@ typedef struct bz_gemm_constant {
 
 /* The shape to choose a recipe for, since one serves the whole range of rows, and the largest; or declines. */
 bool bz_gemm_describe_range(const bz_problem *p, bz_gemm_shape *typical, bz_gemm_shape *largest, bz_error *err);
-/* Only the number of rows may vary: the other dimensions decide the weights' layout. */
+/* Only the rows may vary, and with them the sizes of images: the channels decide the weights' layout. */
 void bz_gemm_fix_all_but_rows(const bz_problem *p);
 /* Opens `struct recipe`, with the engine's own constants, those of gemm.cuh, the type `sum`, the epilogue's `activate`,
  * and for 16 bits `decode` and `encode`. */

@@ -7,7 +7,8 @@
 enum { VECTOR_BYTES = 16, WIDEST_STEP_BYTES = 128, NARROWEST_TILE = 16, WIDEST_TILE = 64 };
 /* TMA's limits. */
 enum { LARGEST_STRIDE = 8, LARGEST_COUNT = 1 << 30 };
-static const int64_t corner_limits[] = {0, 32768, 128, 16};
+
+int64_t bz_gemm_corner_limit(int spatial) { return spatial == 1 ? 32768 : spatial == 2 ? 128 : 16; }
 
 int bz_gemm_depth(const bz_gemm_shape *s) {
     int64_t bytes = s->channels * s->element;
@@ -36,7 +37,7 @@ static bool describe_product(const bz_problem *p, const int64_t *extents, bz_gem
 }
 
 static bool is_pointwise(const bz_gemm_shape *s) {
-    bool pointwise = s->taps == 1;
+    bool pointwise = s->taps == 1 && !s->ragged;
     for (int i = 0; i < s->spatial; i++)
         pointwise &= s->strides[i] == 1 && s->first[i] == 0 && s->sizes[i] == s->x_dims[i + 1];
     return pointwise;
@@ -47,7 +48,7 @@ static bool is_pointwise(const bz_gemm_shape *s) {
 static void merge_row_of_taps(bz_gemm_shape *s) {
     int64_t reach = (s->sizes[0] - 1) * s->strides[0] + s->kernel[0];
     if (s->x_strides[1] != s->channels || bz_gemm_is_grouped(s) || s->channels * s->element % WIDEST_STEP_BYTES == 0 ||
-        s->dilations[0] != 1 || s->first[0] != 0 || reach > s->x_dims[1])
+        s->dilations[0] != 1 || s->first[0] != 0 || s->ragged & 1 || reach > s->x_dims[1])
         return;
     s->merged_taps = s->kernel[0];
     s->x_dims[0] = s->group_channels = s->channels *= s->kernel[0];
@@ -59,7 +60,7 @@ static void merge_row_of_taps(bz_gemm_shape *s) {
 }
 
 static bool check_windows(const bz_gemm_shape *s, bz_error *err) {
-    int64_t limit = corner_limits[s->spatial];
+    int64_t limit = bz_gemm_corner_limit(s->spatial);
     for (int i = 0; i < s->spatial; i++) {
         int64_t last = s->first[i] + (s->sizes[i] - 1) * s->strides[i] + 1 - s->x_dims[i + 1];
         if (s->strides[i] > LARGEST_STRIDE || s->first[i] < -limit || s->first[i] >= limit || last < -limit ||
@@ -127,6 +128,8 @@ static bool describe_convolution(const bz_problem *p, const int64_t *extents, bz
         s->strides[i] = window->strides[axis];
         s->dilations[i] = window->dilations[axis];
         s->first[i] = -window->before[axis];
+        bz_dim from = bz_size(p->inputs[0].value, axis + 1), to = bz_size(p->anchor, axis + 1);
+        s->ragged |= (unsigned)(from.variable != to.variable || from.scale != to.scale * s->strides[i]) << i;
     }
     if (is_pointwise(s)) {
         s->spatial = 0;

@@ -19,10 +19,14 @@ typedef struct bz_gemm_shape {
     int64_t group_channels, group_columns, merged_columns;
     int64_t merged_taps; /* of the innermost axis, which pass for the channels of one tap; else 1 */
     bool overreads;      /* the engine multiplies pixels past the window by zero weights; it sets this itself */
+    unsigned
+        ragged; /* a bit for each spatial axis where the last window ends elsewhere, from x's end, at other sizes */
     int result_element, residual_element; /* bytes; the latter is 0 without a residual */
 } bz_gemm_shape;
 
 static inline bool bz_gemm_is_grouped(const bz_gemm_shape *s) { return s->group_columns < s->columns; }
+/* TMA takes windows whose first and last start less than this far from the corners of x. */
+int64_t bz_gemm_corner_limit(int spatial);
 /* The channels in one step of the sum: 32, 64 or 128 bytes of them. */
 int bz_gemm_depth(const bz_gemm_shape *s);
 /* Whether a value that is not finite can make a NaN of a sum where exact arithmetic has none. A kernel must then

@@ -63,11 +63,26 @@ static bz_dim divide_up(bz_graph *g, bz_dim a, int64_t b) {
     return bz_dim_div(g, bz_dim_add(g, a, bz_dim_of(b - 1)), bz_dim_of(b));
 }
 
+/* Under a stride, the padding follows the size's remainder. Only its share at the start matters to the window. */
+static bool leave_pads(bz_graph *g, bz_sliding *s, int axis, bz_dim total) {
+    if (!bz_dim_varies(g, total))
+        return false;
+    bz_dim half = bz_dim_div(g, bz_dim_add(g, total, bz_dim_of(s->auto_pad == BZ_PADS_SAME_LOWER)), bz_dim_of(2));
+    int64_t least = bz_dim_least(g, total), most = bz_dim_bound(g, total), odd = s->auto_pad == BZ_PADS_SAME_LOWER;
+    if (bz_max(least + odd, 0) / 2 == bz_max(most + odd, 0) / 2)
+        s->window.before[axis] = bz_max(most + odd, 0) / 2;
+    else if (!bz_dim_less(g, half, bz_dim_of(0)))
+        s->left[axis + 1] = half;
+    return true;
+}
+
 static bz_dim count_positions(bz_graph *g, bz_sliding *s, int axis, bz_dim size, bool round_up) {
     int64_t stride = s->window.strides[axis], span = bz_window_span(&s->window, axis);
     if (s->auto_pad >= BZ_PADS_SAME_UPPER) {
         bz_dim count = divide_up(g, size, stride), covered = bz_dim_mul(g, count, bz_dim_of(stride));
-        bz_sliding_share_pads(s, axis, bz_dim_number(g, bz_dim_sub(g, covered, size)) + span - stride);
+        bz_dim total = bz_dim_add(g, bz_dim_sub(g, covered, size), bz_dim_of(span - stride));
+        if (!s->may_leave_pads || !leave_pads(g, s, axis, total))
+            bz_sliding_share_pads(s, axis, bz_dim_number(g, total));
         return count;
     }
     bz_dim end = bz_dim_add(g, size, bz_dim_of(s->window.before[axis]));
@@ -81,17 +96,27 @@ static bz_dim count_positions(bz_graph *g, bz_sliding *s, int axis, bz_dim size,
     return divide_up(g, starts, stride);
 }
 
-bool bz_sliding_over(bz_graph *g, bz_site *n, bz_value x, bz_value w, bz_sliding *s) {
+static bool place_windows(bz_graph *g, bz_site *n, bz_value x, bz_value w, bool may_leave_pads, bz_sliding *s) {
     if (!bz_sliding_read(g, n, x, w, s))
         return false;
+    s->may_leave_pads = may_leave_pads;
     for (int i = 0; i < s->rank; i++)
         s->result[i] = count_positions(g, s, i, bz_size(x, 2 + i), bz_attribute_int(n, "ceil_mode", 0));
     return !bz_graph_failed(g);
 }
 
+bool bz_sliding_over(bz_graph *g, bz_site *n, bz_value x, bz_value w, bz_sliding *s) {
+    return place_windows(g, n, x, w, false, s);
+}
+
+bz_value bz_sliding_padded(bz_graph *g, bz_site *n, bz_value x, bz_value w, double fill, bz_sliding *s) {
+    if (!place_windows(g, n, x, w, true, s))
+        return NULL;
+    return bz_pad(g, bz_channels_last(g, x), s->left, (bz_dim[BZ_MAX_RANK]){{0}}, bz_like(g, x, fill));
+}
+
 bz_value bz_sliding_conv(bz_graph *g, bz_site *n, bz_value x, bz_value w) {
     bz_sliding s;
-    if (!bz_sliding_over(g, n, x, w, &s))
-        return x;
-    return bz_conv(g, bz_channels_last(g, x), bz_channels_last(g, w), &s.window, s.result);
+    bz_value padded = bz_sliding_padded(g, n, x, w, 0, &s);
+    return padded ? bz_conv(g, padded, bz_channels_last(g, w), &s.window, s.result) : x;
 }

@@ -12,12 +12,19 @@ typedef struct bz_sliding {
     int64_t after[BZ_MAX_SPATIAL];
     bz_auto_pad auto_pad;
     bz_dim result[BZ_MAX_SPATIAL];
+    bool may_leave_pads;
+    bz_dim
+        left[BZ_MAX_RANK]; /* padding that the window leaves to a pad before it, by the axes of x with channels last */
 } bz_sliding;
 
 /* `x` has its channels first, as have the weights `w`, which are NULL for a pool. Both are false after a failure.
  * The first only reads the attributes. The second also applies auto_pad and finds the result's dimensions. */
 bool bz_sliding_read(bz_graph *g, bz_site *n, bz_value x, bz_value w, bz_sliding *s);
 bool bz_sliding_over(bz_graph *g, bz_site *n, bz_value x, bz_value w, bz_sliding *s);
+/* As bz_sliding_over, but keeps the sizes of `x` extents where auto_pad follows them, and leaves `after` unset there.
+ * Returns what the window slides over: `x` with its channels last, and perhaps `fill` before it. NULL after a failure.
+ */
+bz_value bz_sliding_padded(bz_graph *g, bz_site *n, bz_value x, bz_value w, double fill, bz_sliding *s);
 /* Reads an attribute of `count` numbers, none below `least`. When it is absent, `values` stay as they are. */
 void bz_sliding_list(bz_site *n, const char *name, int count, int64_t least, int64_t *values);
 /* How many positions the window spans along a spatial axis. */

@@ -39,6 +39,11 @@ static void constant_of_shape(bz_graph *g, bz_site *n) {
 
 /* How many steps of `delta` fit in `span`, rounded up. Both are scalars, of int64 or float64. */
 static bz_dim step_count(bz_graph *g, bz_site *n, bz_value span, bz_value delta) {
+    if (bz_is_float(span->type) && span->dependence == BZ_ON_EXTENTS && bz_is_constant(delta)) {
+        bz_dim_list steps = bz_demand_dims(n, bz_cast(g, bz_unary(g, BZ_CEIL, bz_div(g, span, delta)), BRAZE_INT64));
+        if (steps.count && bz_dim_varies(g, steps.items[0]))
+            return bz_dim_max(g, steps.items[0], bz_dim_of(0));
+    }
     if (bz_is_float(span->type)) {
         bz_real_list steps = bz_demand_reals(n, bz_unary(g, BZ_CEIL, bz_div(g, span, delta)));
         if (steps.count && !(steps.items[0] <= (double)BZ_MAX_ELEMENTS))
@@ -76,7 +81,7 @@ static void shape(bz_graph *g, bz_site *n) {
     bz_out(n, 0, bz_extents(g, end > start ? end - start : 0, s->dims + start));
 }
 
-/* A product of values, since one of dimensions would make numbers of extents. */
+/* A product of values, since one of dimensions must fit 32 bits to stay an extent. */
 static void size(bz_graph *g, bz_site *n) {
     bz_value x = bz_in(n, 0), product = bz_integer(g, BRAZE_INT64, 1);
     for (int i = 0; i < x->shape.rank; i++)

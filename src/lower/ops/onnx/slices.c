@@ -130,9 +130,11 @@ static void center_crop_pad(bz_graph *g, bz_site *n) {
         return;
     bz_dim before[BZ_MAX_RANK] = {0}, after[BZ_MAX_RANK] = {0};
     for (int i = 0; i < wanted.rank; i++) {
-        int64_t growth = bz_dim_number(g, bz_dim_sub(g, wanted.dims[i], bz_size(x, axes[i])));
-        before[axes[i]] = bz_dim_of(growth / 2);
-        after[axes[i]] = bz_dim_of(growth - growth / 2);
+        bz_dim growth = bz_dim_sub(g, wanted.dims[i], bz_size(x, axes[i])), zero = bz_dim_of(0), two = bz_dim_of(2);
+        before[axes[i]] = bz_dim_less(g, growth, zero)
+                              ? bz_dim_sub(g, zero, bz_dim_div(g, bz_dim_sub(g, zero, growth), two))
+                              : bz_dim_div(g, growth, two);
+        after[axes[i]] = bz_dim_sub(g, growth, before[axes[i]]);
     }
     bz_out(n, 0, bz_pad(g, x, before, after, bz_like(g, x, 0)));
 }

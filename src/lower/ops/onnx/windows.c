@@ -1,6 +1,8 @@
 /* ONNX's convolutions and pools. Each moves the channels last and back, and the layout pass cancels those moves. */
 #include "lower/ops/common/window.h"
 
+#include <math.h>
+
 static void finish_conv(bz_graph *g, bz_site *n, bz_value y) {
     bz_value bias = bz_in(n, 2);
     if (bias)
@@ -56,6 +58,14 @@ static bz_value to_column_major(bz_graph *g, bz_value position, bz_value x) {
 static void max_pool(bz_graph *g, bz_site *n) {
     bz_value x = bz_in(n, 0);
     bz_sliding s;
+    /* Without dilation each window has an element of x, so padding that is below them all never shows. */
+    bool pads_unseen = !bz_has_output(n, 1) && !bz_attribute_find(n, "dilations", BZ_ATTRIBUTE_INTS);
+    if (pads_unseen && x->type == BRAZE_FLOAT32) {
+        bz_value padded = bz_sliding_padded(g, n, x, NULL, -INFINITY, &s);
+        if (padded)
+            bz_out(n, 0, pool(g, s, BZ_REDUCE_MAX, bz_channels_first(g, padded)));
+        return;
+    }
     if (!bz_sliding_over(g, n, x, NULL, &s))
         return;
     bz_out(n, 0, pool(g, s, BZ_REDUCE_MAX, x));
@@ -81,7 +91,8 @@ static bz_value padded_average(bz_graph *g, bz_sliding s, bz_value x) {
     for (int i = 0; i < s.rank; i++) {
         bz_dim size = bz_dim_add(g, bz_size(x, 2 + i), bz_dim_of(s.window.before[i] + s.after[i]));
         bz_shape_append(g, &padded, size);
-        overhangs |= bz_dim_less(g, size, reach(g, &s.window, i, s.result[i]));
+        /* Whether it does may follow the size's remainder, and is then not worth a plan of its own. */
+        overhangs |= bz_dim_bound(g, bz_dim_sub(g, reach(g, &s.window, i, s.result[i]), size)) > 0;
         whole *= (double)s.window.kernel[i];
         within_pads.window.before[i] = 0;
     }
