@@ -164,7 +164,7 @@ class InferenceSession:
                 if status_of(error) not in (None, c.BAD_INPUT):
                     raise translated(error) from None
         # From here on, what onnxruntime is lenient about is mended, and what is wrong gets its exception.
-        return self._call(self._run_on_data, run_options, input_feed, self._output_names(output_names))
+        return self._call(self._run_on_data, run_options, input_feed, self._known_outputs(output_names))
 
     def run_with_ort_values(
         self,
@@ -172,7 +172,7 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        names = self._output_names(output_names)
+        names = self._known_outputs(output_names)
         self._check_presence(input_dict_ort_values)
         results = self._call(self._run_on_values, run_options, input_dict_ort_values, dict.fromkeys(names, c.ON_HOST))
         return [results[name] for name in names]
@@ -220,7 +220,7 @@ class InferenceSession:
 
         return ThreadPoolExecutor(1, "braze")
 
-    def _output_names(self, names: Sequence[str] | None) -> tuple[str, ...]:
+    def _known_outputs(self, names: Sequence[str] | None) -> tuple[str, ...]:
         if isinstance(names, str) or not all(isinstance(name, str) for name in names or ()):
             raise TypeError(f"the output names are {names!r}; expected a list of str, or None")
         for name in names or ():

@@ -203,6 +203,10 @@ class OrtValue:
         """As a run gives it: arrays on the host, in lists and dicts."""
         return c.from_value(self._on("cpu")._handle)
 
+    def _get_c_value(self) -> "OrtValue":
+        """PyTorch hands this to `from_dlpack`."""
+        return self
+
     def data_ptr(self) -> int:
         return c.value_data(self._tensor())
 
