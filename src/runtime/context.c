@@ -33,7 +33,8 @@ braze_context *bz_context_create(braze_model *model, bz_error *err) {
     context->model = bz_runtime_retain(model);
     context->facts = model->facts;
     context->plans = &model->plans;
-    if (!model->options.deterministic)
+    context->random_state[0] = model->options.random_seed;
+    if (!model->options.deterministic && !model->options.has_random_seed)
         context->random_state[0] = bz_hash_word((bz_hash){(uintptr_t)context}, (uint64_t)(bz_seconds() * 1e9)).low;
     const bz_source_graph *graph = main_graph(context);
     bool done = bz_device_enter(model->device, err) && bz_equip_context(context, err) &&

@@ -2,6 +2,7 @@
 #include "base/numerals.h"
 #include "runtime/registry.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,6 +71,17 @@ static bool set_memory_limit(braze_options *options, const char *value, bz_error
     return true;
 }
 
+static bool set_random_seed(braze_options *options, const char *value, bz_error *err) {
+    char *end;
+    errno = 0;
+    long long seed = strtoll(value, &end, 10);
+    if (end == value || *end || errno)
+        return bz_fail(err, BRAZE_BAD_ARGUMENT, "found \"%s\", but expected an integer of 64 bits", value);
+    options->random_seed = (uint64_t)seed;
+    options->has_random_seed = true;
+    return true;
+}
+
 static bool set_time_limit(braze_options *options, const char *value, bz_error *err) {
     char *end;
     double seconds = bz_parse_real(value, &end);
@@ -108,6 +120,7 @@ static const option table[] = {
     {"external-data", "DIR", "the folder of an ONNX model's external data (default: the model's)",
      FIELD(external_data)},
     {"overwrite", NULL, "let training, or a Caffe2 Save, replace an earlier run's checkpoint", FIELD(overwrite)},
+    {"random-seed", "N", .set = set_random_seed},
     {"keep-blobs", FIELD(keep_blobs)},
     {"target", "GPU", FIELD(target)},
     {"kernel-folder", "DIR", FIELD(kernel_folder)},

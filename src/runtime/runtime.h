@@ -13,7 +13,9 @@ struct braze_options {
     int threads;
     bz_precision precision;
     bool deterministic;
-    double time_limit; /* seconds for each run */
+    bool has_random_seed;
+    uint64_t random_seed; /* of random operators; without one, it is 0 if `deterministic`, and otherwise drawn */
+    double time_limit;    /* seconds for each run */
     size_t memory_limit;
     bool strict; /* only `engines` are used, if any are named, and nothing is a fallback */
     bz_tuning tuning;

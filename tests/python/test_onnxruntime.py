@@ -339,7 +339,13 @@ def test_a_seed_makes_random_numbers_repeat(monkeypatch):
     monkeypatch.setattr(ours._environment.settings, "seed", None)
     assert draw() != draw()
     ours.set_seed(3)
-    assert draw() == draw()
+    first = draw()
+    assert draw() == first
+    ours.set_seed(-3)
+    assert draw() != first
+    ours.set_seed(2**64)
+    with pytest.raises(braze.Error, match="64 bits"):
+        draw()
 
 
 def test_run_async_calls_back_on_another_thread():

@@ -40,6 +40,8 @@ def test_installs_and_runs(kind, root, tmp_path):
     script = "import onnxruntime; print(onnxruntime.get_build_info(), onnxruntime.__file__)"
     found = run(tmp_path / "venv/bin/braze", "exec", sys.executable, "-c", script, cwd=tmp_path)
     assert found.startswith("Braze")
+    script = "import importlib.metadata as m, onnxruntime as o; print(m.version('onnxruntime') == o.__version__)"
+    assert run(tmp_path / "venv/bin/braze", "exec", tmp_path / "venv/bin/python", "-c", script) == "True\n"
     assert str(tmp_path / "venv") in found
     if shutil.which("mpicc"):
         assert "site-packages/braze/libbraze-mpi.so" in run(tmp_path / "venv/bin/braze", "doctor")

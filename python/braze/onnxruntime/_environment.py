@@ -1,5 +1,6 @@
 """onnxruntime's settings for the whole process. Most are for a logger, allocators or telemetry, which Braze lacks."""
 
+import operator
 import types
 from collections.abc import Callable, Mapping
 
@@ -31,8 +32,8 @@ def set_global_thread_pool_sizes(intra_op_num_threads: int = 0, inter_op_num_thr
 
 
 def set_seed(seed: int, /) -> None:
-    """Makes the random numbers of later sessions repeatable."""
-    settings.seed = seed
+    """For the random operators of later sessions."""
+    settings.seed = operator.index(seed)
 
 
 def set_default_logger_severity(severity: int, /) -> None:

@@ -83,7 +83,8 @@ class Loader:
         options = self._library_options(
             device=device,
             threads=max(threads, 0),
-            deterministic=given.use_deterministic_compute or settings.seed is not None,
+            deterministic=given.use_deterministic_compute,
+            random_seed=settings.seed,
             precision="tf32" if own.get("use_tf32") in ("1", "True", "true") else None,
         )
         if isinstance(self._source, str):

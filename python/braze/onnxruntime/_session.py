@@ -14,7 +14,7 @@ from .._extension import Error, c
 from .._model import Source
 from .._values import dtype_named
 from ._binding import IOBinding
-from ._description import ModelMetadata, NodeArg, metadata_of, node_args
+from ._description import ModelMetadata, NodeArg, held_by, metadata_of, node_arg
 from ._enums import OrtAllocatorType, OrtMemType
 from ._errors import Fail, InvalidArgument, MissingInputs, Refusal, status_of, translated
 from ._loading import Loader
@@ -74,14 +74,15 @@ class InferenceSession:
             choices or self._sess_options._providers
         )
         self._model, self._providers = model, list(self._provider_options)
-        sizes, entries = self._sess_options._sizes_by_name, model._info["inputs"]
-        inputs = list(zip(node_args(model, "inputs", sizes), entries, strict=True))
-        self._inputs_meta = [arg for arg, entry in inputs if not entry["has_default"]]
-        self._overridable_initializers = [arg for arg, entry in inputs if entry["has_default"]]
-        self._outputs_meta = node_args(model, "outputs", sizes)
+        sizes, ports = self._sess_options._sizes_by_name, model.inputs
+        self._inputs_meta = [node_arg(port, sizes) for port in ports if not port.has_default]
+        self._overridable_initializers = [node_arg(port, sizes) for port in ports if port.has_default]
+        self._outputs_meta = [node_arg(port, sizes) for port in model.outputs]
         self._output_types = {arg.name: arg.type for arg in self._outputs_meta}
-        self._tensors = {entry["name"]: entry for entry in entries if entry["kind"] == "tensor"}
-        self._overridden = {arg.name: arg.shape for arg, entry in inputs if sizes.keys() & set(entry["shape"] or [])}
+        self._tensors = {port.name: held_by(port) for port in ports if held_by(port).kind == "tensor"}
+        self._overridden = {
+            port.name: node_arg(port, sizes).shape for port in ports if sizes.keys() & set(held_by(port).shape or ())
+        }
         self._optional = [arg.name for arg in self._inputs_meta if arg.type.startswith("optional")]
         self._required = {arg.name for arg in self._inputs_meta} - set(self._optional)
         self._is_plain = not (self._profile or self._overridden or self._optional)
@@ -244,13 +245,13 @@ class InferenceSession:
 
     def _input_from(self, name: str, data: Any) -> object:
         """onnxruntime takes nested lists for a tensor, and an array of one element for a scalar."""
-        entry = self._tensors.get(name)
-        if entry and entry["type"] and isinstance(data, list):
+        declared = self._tensors.get(name)
+        if declared and declared.dtype and isinstance(data, list):
             try:
-                data = np.array(data, dtype_named(entry["type"]))
+                data = np.array(data, dtype_named(declared.dtype))
             except (ValueError, TypeError, OverflowError) as error:
-                raise Refusal(f'the input "{name}" is no tensor of {entry["type"]}: {error}') from None
-        if entry and entry["shape"] == [] and isinstance(data, np.ndarray) and data.size == 1:
+                raise Refusal(f'the input "{name}" is no tensor of {declared.dtype}: {error}') from None
+        if declared and declared.shape == () and isinstance(data, np.ndarray) and data.size == 1:
             data = data.reshape(())
         if name in self._overridden:
             shape, sizes = data.shape() if isinstance(data, OrtValue) else np.shape(data), self._overridden[name]

@@ -147,7 +147,7 @@ class OrtValue:
         """Takes the bits of `data` as elements of that type."""
         number, source = type_number(onnx_element_type), cls.ortvalue_from_numpy(data)
         if dtype_numbered(number).itemsize != data.itemsize:
-            raise Refusal(f"the elements of {data.dtype} and {element_name(number)} differ in size")
+            raise Refusal(f"the elements of {data.dtype} and {TYPE_NAMES[number]} differ in size")
         return source._viewed_as(number, data.shape)
 
     @classmethod
@@ -218,7 +218,7 @@ class OrtValue:
         return list(c.value_dims(self._tensor()))
 
     def data_type(self) -> str:
-        return f"tensor({element_name(self.element_type())})" if self.is_tensor() else self._declared_type
+        return f"tensor({element_name(TYPE_NAMES[self.element_type()])})" if self.is_tensor() else self._declared_type
 
     def element_type(self) -> int:
         return c.value_dtype(self._tensor())
