@@ -129,6 +129,12 @@ static bool narrows_integers(const former *f, bz_value node) {
            element_count(f, node) > SMALL;
 }
 
+/* The end of float arithmetic on positions, as in a resize. With fixed sizes it would be a small constant. */
+static bool ends_table(const former *f, bz_value node) {
+    return node->dependence == BZ_ON_EXTENTS && bz_is_map(node, BZ_CAST) && bz_is_float(node->inputs[0]->type) &&
+           element_count(f, node) > 1;
+}
+
 /* Whether computing it again reads little more than loading it would. */
 static bool is_light(const former *f, bz_value node) {
     int64_t read = 0;
@@ -285,7 +291,8 @@ static bool can_compute(const former *f, bz_value node, const request *r) {
         return false;
     pattern rows = rows_of(f, node);
     if (rows == WHOLE)
-        return !(is_costly(f, node) || narrows_integers(f, node)) || !repeats(r) || may_adopt(f, node, r);
+        return !(is_costly(f, node) || narrows_integers(f, node) || ends_table(f, node)) || !repeats(r) ||
+               may_adopt(f, node, r);
     if (is_whole(r))
         return g->rows == WHOLE || (g->rows == rows && node->op != BZ_OP_REDUCE);
     return node->op == BZ_OP_REDUCE && !r->loose && r->place == rows && (g->rows == rows || may_adopt(f, node, r));

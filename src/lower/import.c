@@ -59,6 +59,25 @@ bool bz_segment_fits(const bz_segment *segment, const bz_scope *scope, int64_t *
     return bz_variables_derive(&segment->variables, extents);
 }
 
+static bool is_within(const bz_variables *inner, bz_dim d, const bz_variables *outer, bz_dim range) {
+    return bz_dim_at(d, inner->lowest) >= bz_dim_at(range, outer->lowest) &&
+           bz_dim_at(d, inner->highest) <= bz_dim_at(range, outer->highest);
+}
+
+bool bz_segment_covers(const bz_segment *segment, const bz_segment *other) {
+    int64_t extents[BZ_MAX_VARIABLES];
+    bool solved[BZ_MAX_VARIABLES] = {0}, covers = segment->imports.count == other->imports.count;
+    for (size_t i = 0; covers && i < segment->imports.count; i++) {
+        const bz_import *a = &segment->imports.items[i], *b = &other->imports.items[i];
+        covers = a->source == b->source && a->kind == b->kind && a->type == b->type && a->rank == b->rank &&
+                 a->count == b->count && bz_logical_form_same(a->logical, b->logical);
+        for (int j = 0; covers && j < a->count; j++)
+            covers = is_within(&other->variables, b->dims[j], &segment->variables, a->dims[j]) &&
+                     solve(segment, a->dims[j], bz_dim_at(b->dims[j], other->variables.example), extents, solved);
+    }
+    return covers && bz_variables_derive(&segment->variables, extents);
+}
+
 static const bz_import *earlier_import(bz_lowering *l, const bz_import *import) {
     size_t count = l->previous ? l->previous->imports.count : 0;
     for (size_t tried = 0; tried < count; tried++) {
@@ -181,8 +200,12 @@ static bz_dim dim_for(bz_lowering *l, const bz_import *import, const bz_import *
     uint64_t change = (uint64_t)number - (uint64_t)bz_dim_at(before, l->previous->variables.example);
     if (!before.scale && change == 0)
         return bz_dim_of(number);
-    return extent_in(l, (bz_hash){before.scale ? (uint64_t)before.variable + 1 : 0, change}, number, 1,
-                     bound_for(l, before, number, slack));
+    /* Two axes of one tensor, such as an image's sides, mostly change alike by chance. */
+    uint64_t twins = 0;
+    for (int axis = 0; index < import->rank && axis < index; axis++)
+        twins += import->dims[axis].scale != 0;
+    bz_hash family = {(before.scale ? (uint64_t)before.variable + 1 : 0) + (twins << 32), change};
+    return extent_in(l, family, number, 1, bound_for(l, before, number, slack));
 }
 
 static bz_value core_value(bz_lowering *l, bz_import *import, const bz_tensor *tensor) {

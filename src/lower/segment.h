@@ -110,6 +110,8 @@ typedef struct bz_segment {
 bz_graph *bz_lower_segment(const bz_scope *scope, const bz_segment *previous, bz_segment *segment, bz_error *err);
 /* Whether all that the segment assumed holds in `scope`. If so, `extents` has the variables' values. */
 bool bz_segment_fits(const bz_segment *segment, const bz_scope *scope, int64_t *extents);
+/* Whether its ranges hold those of `other`, and it fits the run that `other` was made for. */
+bool bz_segment_covers(const bz_segment *segment, const bz_segment *other);
 void bz_segment_free(bz_segment *segment);
 
 /* What bz_host_prepared has made for a model. Zero is empty. */

@@ -1,16 +1,16 @@
 /* The algebra of layouts. */
 #include "passes/layout.h"
 
+#include "ir/view.h"
+
 /* Whether b times `*quotient` is a, at all extents. */
-static bool divides(bz_dim b, bz_dim a, bz_dim *quotient) {
-    if (b.scale) {
-        *quotient = bz_dim_of(a.scale / b.scale);
-        return a.variable == b.variable && quotient->constant > 0 && a.scale % b.scale == 0 &&
-               a.constant % quotient->constant == 0 && a.constant / quotient->constant == b.constant;
-    }
-    if (b.constant <= 0 || a.scale % b.constant || a.constant % b.constant)
+static bool divides(bz_graph *g, bz_dim b, bz_dim a, bz_dim *quotient) {
+    bz_stride one = {.factor = 1}, over = bz_stride_times(g, one, a), under = bz_stride_times(g, one, b);
+    bz_stride_cancel(&over, &under);
+    if (under.term_count || under.factor <= 0 || over.factor % under.factor)
         return false;
-    *quotient = (bz_dim){a.constant / b.constant, (int32_t)(a.scale / b.constant), a.variable};
+    over.factor /= under.factor;
+    *quotient = bz_stride_dim(g, &over);
     return true;
 }
 
@@ -23,7 +23,7 @@ typedef struct atom {
 enum { MOST_ATOMS = 2 * BZ_MAX_RANK };
 
 /* Walks both shapes from the outside in. Returns how many atoms there are, or 0. */
-static int cut_into_atoms(bz_value v, bz_value transposed, atom *atoms) {
+static int cut_into_atoms(bz_graph *g, bz_value v, bz_value transposed, atom *atoms) {
     int count = 0, from = -1, last = transposed->shape.rank - 1;
     bz_dim left = bz_dim_of(1); /* of axis `from` */
     for (; count < v->shape.rank && bz_dim_is(v->shape.dims[count], 1); count++)
@@ -34,10 +34,10 @@ static int cut_into_atoms(bz_value v, bz_value transposed, atom *atoms) {
             while (bz_dim_is(left, 1) && from < last)
                 left = transposed->shape.dims[++from];
             atoms[count] = (atom){wanted, axis, transposed->as.order[from]};
-            if (divides(wanted, left, &quotient)) {
+            if (divides(g, wanted, left, &quotient)) {
                 left = quotient;
                 wanted = bz_dim_of(1);
-            } else if (!bz_dim_is(left, 1) && divides(left, wanted, &quotient)) {
+            } else if (!bz_dim_is(left, 1) && divides(g, left, wanted, &quotient)) {
                 atoms[count].size = left;
                 left = bz_dim_of(1);
                 wanted = quotient;
@@ -83,7 +83,7 @@ bool bz_layout_of(bz_graph *g, bz_value v, bz_layout *layout) {
     if (v->op != BZ_OP_RESHAPE || v->inputs[0]->op != BZ_OP_TRANSPOSE)
         return false;
     atom atoms[MOST_ATOMS];
-    int count = join_atoms(g, atoms, cut_into_atoms(v, v->inputs[0], atoms));
+    int count = join_atoms(g, atoms, cut_into_atoms(g, v, v->inputs[0], atoms));
     if (count == 0 || count > BZ_MAX_RANK)
         return false;
     *layout = (bz_layout){.count = count};

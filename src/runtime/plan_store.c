@@ -56,15 +56,27 @@ static bz_shared_program *find_fitting(const place *p, const bz_program_request 
 }
 
 /* The caller gets the store's reference. */
+static bz_shared_program *evict(place *p, size_t at) {
+    bz_shared_program **items = p->programs.items, *evicted = items[at];
+    memmove(items + at, items + at + 1, (--p->programs.count - at) * sizeof(bz_shared_program *));
+    atomic_store(&evicted->is_evicted, true);
+    return evicted;
+}
+
+/* One that the newest has replaced, and whose packed weights may be of no more use; or NULL. Likewise. */
+static bz_shared_program *evict_covered(place *p, const bz_shared_program *newest) {
+    for (size_t i = 0; newest->segment.variables.count && i < p->programs.count; i++)
+        if (p->programs.items[i] != newest && bz_segment_covers(&newest->segment, &p->programs.items[i]->segment))
+            return evict(p, i);
+    return NULL;
+}
+
 static bz_shared_program *evict_stalest(place *p) {
     bz_shared_program **items = p->programs.items;
     size_t at = 0;
     for (size_t i = 1; i < p->programs.count; i++)
         at = atomic_load(&items[i]->last_use) < atomic_load(&items[at]->last_use) ? i : at;
-    bz_shared_program *stalest = items[at];
-    memmove(items + at, items + at + 1, (--p->programs.count - at) * sizeof(bz_shared_program *));
-    atomic_store(&stalest->is_evicted, true);
-    return stalest;
+    return evict(p, at);
 }
 
 /* Extents are learnt from the program made last, which has seen the most. */
@@ -104,12 +116,14 @@ bool bz_plan_store_end_claim(bz_plan_store *store, const bz_claim *claim, bz_sha
         atomic_store(&retain(made)->last_use, ++store->clock);
         store->plans_made += made->plan != NULL;
     }
+    bz_shared_program *covered = is_added ? evict_covered(claim->place, made) : NULL;
     if (claim->is_exclusive)
         claim->place->claimant = 0;
     store->claims_ended++;
     bz_unlock(&store->lock);
     claims_held--;
     bz_futex_wake_all(&store->claims_ended);
+    bz_shared_program_release(covered);
     bz_shared_program_release(claim->previous);
     return is_added || !made;
 }

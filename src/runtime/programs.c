@@ -128,7 +128,8 @@ static bz_shared_program *find_or_make(braze_context *context, bz_programs *prog
     if (is_new) {
         done = done && (shared = bz_shared_program_create(request, err)) &&
                request->make(context, request, claim.previous, shared, err);
-        done = bz_plan_store_end_claim(context->plans, &claim, done ? shared : NULL, err) && done;
+        done = bz_plan_store_end_claim(context->plans, &claim, done ? shared : NULL, err) && done &&
+               drop_evicted(context, programs, err);
     }
     if (!done) {
         bz_shared_program_release(shared);

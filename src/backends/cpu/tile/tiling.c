@@ -57,7 +57,8 @@ static int filling_axis(const bz_nest *nest, int first, int end, int columns) {
     for (int axis = end - 1; axis >= first; axis--) {
         if (axis == columns)
             continue;
-        if (likely_size(nest, axis) * likely_size(nest, columns) >= SMALL_TILE)
+        int64_t rows = likely_size(nest, axis), least = rows > TINY_AXIS ? SMALL_TILE : 8 * SMALL_TILE;
+        if (rows * likely_size(nest, columns) >= least)
             return axis;
         if (best == BZ_NO_AXIS || likely_size(nest, axis) > likely_size(nest, best))
             best = axis;
