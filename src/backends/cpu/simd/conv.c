@@ -19,7 +19,7 @@ static bool joins_taps(const bz_simd *k) {
 static bool accepts(const bz_simd *k, bz_error *err) { return joins_taps(k) || bz_simd_needs_rows(k, 0, err); }
 
 static double cost(const bz_simd *k) {
-    bz_tensor y = bz_simd_example(k, &k->p->outputs[0]);
+    bz_tensor y = bz_simd_likely(k, &k->p->outputs[0]);
     bz_conv_sizes n = bz_conv_sizes_of(k);
     int64_t depth = n.taps * n.inputs / bz_phase_count(&k->form);
     return bz_product_cost(k, n.groups, bz_count_among(&y, 0, y.rank - 1), depth, n.outputs);

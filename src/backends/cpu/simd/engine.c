@@ -57,6 +57,13 @@ bz_tensor bz_simd_bound(const bz_simd *k, const bz_view *operand) {
     return t;
 }
 
+bz_tensor bz_simd_likely(const bz_simd *k, const bz_view *operand) {
+    bz_tensor t = bz_simd_example(k, operand), bound = bz_simd_bound(k, operand);
+    for (int i = 1; i < t.rank; i++)
+        t.dims[i] = bz_max(t.dims[i], bound.dims[i] / 2);
+    return t;
+}
+
 bool bz_simd_runs_along(const bz_view *operand, int axis) {
     const bz_stride *stride = &operand->strides[axis < 0 ? axis + operand->value->shape.rank : axis];
     return bz_dim_is(bz_size(operand->value, axis), 1) || (stride->factor == 1 && stride->term_count == 0);

@@ -64,6 +64,8 @@ struct bz_simd {
 
 /* An input at its largest, with no strides or data. */
 bz_tensor bz_simd_bound(const bz_simd *k, const bz_view *operand);
+/* The size of image to choose a method for. A plan serves a range, and its example may be small by chance. */
+bz_tensor bz_simd_likely(const bz_simd *k, const bz_view *operand);
 static inline bz_tensor bz_simd_example(const bz_simd *k, const bz_view *v) { return bz_problem_example(k->p, v); }
 /* Whether neighbours along `axis` are neighbours in memory, at all extents. A negative axis counts from the back. */
 bool bz_simd_runs_along(const bz_view *operand, int axis);

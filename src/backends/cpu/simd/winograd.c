@@ -111,7 +111,7 @@ static bool needs_stages(const job *j) {
 }
 
 static double cost(const bz_simd *k) {
-    job j = describe_at(k, bz_simd_example);
+    job j = describe_at(k, bz_simd_likely);
     double transform = needs_stages(&j) ? BZ_STAGED_TRANSFORM_CYCLES : BZ_TRANSFORM_CYCLES;
     double vectors = (double)j.points / (double)k->products->lanes / k->threads;
     double cycles = bz_product_cost(k, j.points, j.tiles, j.depth, j.columns) +

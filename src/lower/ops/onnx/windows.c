@@ -59,8 +59,10 @@ static void max_pool(bz_graph *g, bz_site *n) {
     bz_value x = bz_in(n, 0);
     bz_sliding s;
     /* Without dilation each window has an element of x, so padding that is below them all never shows. */
-    bool pads_unseen = !bz_has_output(n, 1) && !bz_attribute_find(n, "dilations", BZ_ATTRIBUTE_INTS);
-    if (pads_unseen && x->type == BRAZE_FLOAT32) {
+    bool pads_unseen = !bz_has_output(n, 1) && bz_sliding_read(g, n, x, NULL, &s);
+    for (int i = 0; pads_unseen && i < s.rank; i++)
+        pads_unseen = s.window.dilations[i] == 1;
+    if (pads_unseen && bz_dtype_in(x->type, BZ_FLOATS) && bz_dtype_size(x->type) > 1) {
         bz_value padded = bz_sliding_padded(g, n, x, NULL, -INFINITY, &s);
         if (padded)
             bz_out(n, 0, pool(g, s, BZ_REDUCE_MAX, bz_channels_first(g, padded)));
