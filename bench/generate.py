@@ -131,7 +131,7 @@ def export_missing(folder: Path, forms: list[str], seeded: bool) -> None:
         if form == "concat":
             decoders.export_decoder(model, folder / f"{form}.onnx")
         else:
-            grouped_decoder.write(model, folder / f"{form}.onnx", four_bits=form == "4-bit")
+            grouped_decoder.Builder(model, four_bits=form == "4-bit").write(folder / f"{form}.onnx")
     if not (folder / "tokens.json").exists():
         (folder / "tokens.json").write_text(json.dumps(pytorch_generate(model, CHECKED_TOKENS)))
 

@@ -25,7 +25,7 @@ extern const bz_engine bz_reference_engine, bz_simd_engine, bz_simd_direct_engin
 extern const bz_engine bz_gpu_fuser_engine, bz_depthwise_engine, bz_cudnn_engine, bz_cublas_engine, bz_miopen_engine,
     bz_rocblas_engine;
 extern const bz_engine bz_decode_engine, bz_low_bit_engine;
-extern const bz_engine bz_hopper_engine, bz_mma_engine, bz_flash_engine;
+extern const bz_engine bz_hopper_engine, bz_mma_engine, bz_low_bit_mma_engine, bz_flash_engine;
 
 /* Fails, with the reason, unless a compiler is there that has this GPU's target. */
 bool bz_gpu_has_compiler(bz_device *device, bz_error *err);

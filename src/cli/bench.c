@@ -153,7 +153,7 @@ static bool bench(const cli_request *request, bz_error *err) {
     if (ok)
         cli_session_notice(&s);
     if (ok && !cli_option(request, "precision") && cli_is_on_gpu(&s))
-        cli_notice("fp32 leaves the tensor cores idle; try --precision fp16, bf16 or tf32");
+        cli_notice("this ran in fp32; for more speed, try --precision fp16, bf16 or tf32");
     braze_trainer_free(trainer);
     cli_session_close(&s);
     return ok;

@@ -175,6 +175,13 @@ static bz_dim state_length(bz_lowering *l, int64_t number) {
     return extent_in(l, (bz_hash){UINT64_MAX}, number, 1 + gained, growth->bound + gained);
 }
 
+/* A batch lasts as long as its state, so it repays a plan that is close to its size. One sequence has its own. */
+static bz_dim extent_beside_state(bz_lowering *l, bz_hash family, int64_t number) {
+    int64_t bound = power_of_two(SMALLEST_BOUND, number);
+    int64_t lowest = l->scope->growth.length && bound > SMALLEST_BOUND ? bound / 2 + 1 : 2;
+    return number == 1 ? bz_dim_of(1) : extent_in(l, family, number, lowest, bound);
+}
+
 /* Numbers that have so far always changed by the same amount are taken to go on doing so. When they part, the plan no
  * longer fits, and the next one has a variable for each. Bounds double, so a growing length needs few plans. */
 static bz_dim dim_for(bz_lowering *l, const bz_import *import, const bz_import *earlier, int index, int64_t number,
@@ -205,7 +212,8 @@ static bz_dim dim_for(bz_lowering *l, const bz_import *import, const bz_import *
     for (int axis = 0; index < import->rank && axis < index; axis++)
         twins += import->dims[axis].scale != 0;
     bz_hash family = {(before.scale ? (uint64_t)before.variable + 1 : 0) + (twins << 32), change};
-    return extent_in(l, family, number, 1, bound_for(l, before, number, slack));
+    return l->scope->has_state ? extent_beside_state(l, family, number)
+                               : extent_in(l, family, number, 1, bound_for(l, before, number, slack));
 }
 
 static bz_value core_value(bz_lowering *l, bz_import *import, const bz_tensor *tensor) {

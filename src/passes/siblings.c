@@ -1,5 +1,6 @@
-/* Makes one product of those that project one input by constant weights: queries, keys and values, or the first layers
- * of a block's branches. Each becomes a slice of it. Those that would lose an epilogue stay apart. */
+/* Makes one product of those that project one input by constant weights: queries, keys and values, a gate and
+ * what it gates, or the first layers of a block's branches. Each becomes a slice of it. Those that would lose an
+ * epilogue stay apart. */
 #include "passes/rules.h"
 
 #include <stddef.h>
@@ -53,12 +54,32 @@ static bool have_same_windows(bz_value a, bz_value b) {
     return memcmp(&a->as.window, &b->as.window, offsetof(bz_window, groups)) == 0;
 }
 
+static bz_value before_activation(bz_value v) { return v->op == BZ_OP_MAP && v->input_count == 1 ? v->inputs[0] : v; }
+
+/* The input that `v` is a projection of, perhaps with a bias; or NULL. */
+static bz_value projected(const family *f, const int *uses, bz_value v) {
+    bz_value product = bz_is_map(v, BZ_ADD) ? v->inputs[0] : v;
+    return bz_is_projection(product) && biased(f, uses, product) == v ? product->inputs[0] : NULL;
+}
+
+/* Whether it is one half of a gated linear unit. The gate's activation then goes with the multiplication, which is a
+ * step of its own in any case. */
+static bool is_in_gated_unit(const family *f, const int *uses, bz_value sum) {
+    bz_value user = f->of[sum->id].user;
+    if (user && before_activation(user) == sum)
+        user = f->of[user->id].user;
+    bz_value x = user && bz_is_map(user, BZ_MUL) ? projected(f, uses, before_activation(user->inputs[0])) : NULL;
+    return x && before_activation(user->inputs[0]) != before_activation(user->inputs[1]) &&
+           x == projected(f, uses, before_activation(user->inputs[1]));
+}
+
 static bool is_candidate(const family *f, const int *uses, bz_value v) {
     if (!uses[v->id] || v->op != f->op || !bz_is_float(v->type) || bz_is_constant(v) || !bz_is_constant(v->inputs[1]))
         return false;
     const relatives *end = &f->of[end_of(f, uses, v)->id];
     if (f->op == BZ_OP_MATMUL)
-        return bz_is_projection(v) && end->user && bz_op_is_view(end->user->op);
+        return bz_is_projection(v) && end->user &&
+               (bz_op_is_view(end->user->op) || is_in_gated_unit(f, uses, biased(f, uses, v)));
     return v->as.window.groups == 1 && !v->inputs[1]->variables && !end->feeds_map &&
            bz_size(v, -1).constant % BZ_TENSOR_CORE_VECTOR == 0;
 }

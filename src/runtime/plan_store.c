@@ -47,12 +47,15 @@ static place *place_at(bz_plan_store *store, bz_hash key, bz_error *err) {
     return NULL;
 }
 
-/* The oldest, since it has the fewest extents. */
+/* The smallest, and of equal ones the oldest, since it has the fewest extents. */
 static bz_shared_program *find_fitting(const place *p, const bz_program_request *request, int64_t *extents) {
-    for (size_t i = 0; i < p->programs.count; i++)
-        if (bz_shared_program_fits(p->programs.items[i], request, extents))
-            return retain(p->programs.items[i]);
-    return NULL;
+    bz_shared_program *best = NULL;
+    for (size_t i = 0; i < p->programs.count; i++) {
+        bz_shared_program *program = p->programs.items[i];
+        if ((!best || bz_is_smaller(program, best)) && bz_shared_program_fits(program, request, extents))
+            best = program;
+    }
+    return best && bz_shared_program_fits(best, request, extents) ? retain(best) : NULL;
 }
 
 /* The caller gets the store's reference. */

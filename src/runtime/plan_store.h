@@ -59,6 +59,10 @@ static inline bool bz_shared_program_fits(const bz_shared_program *program, cons
                           : bz_hash_equal(program->job, request->job);
 }
 
+static inline bool bz_is_smaller(const bz_shared_program *a, const bz_shared_program *b) {
+    return a->plan && b->plan && bz_plan_arena_bytes(a->plan) < bz_plan_arena_bytes(b->plan);
+}
+
 /* Gives `found` a reference to a program that fits. If there is none, it becomes NULL, room is made for one, and the
  * caller has a claim that it must end. While another thread has the claim this waits, and heeds the thread's watch. */
 bool bz_plan_store_find(bz_plan_store *store, const bz_program_request *request, int64_t *extents,

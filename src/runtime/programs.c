@@ -192,9 +192,10 @@ bz_program *bz_request_program(braze_context *context, const bz_program_request 
     }
     bz_program *program = programs->items[at];
     bz_plan_store_note_use(context->plans, program->shared);
-    if (at > 0)
-        memmove(programs->items + 1, programs->items, at * sizeof(bz_program *));
-    return programs->items[0] = program;
+    /* The last job comes first. Segments stay in order of size, so that a run finds the tightest plan that fits. */
+    for (; at > 0 && (!request->scope || bz_is_smaller(program->shared, programs->items[at - 1]->shared)); at--)
+        programs->items[at] = programs->items[at - 1];
+    return programs->items[at] = program;
 }
 
 /* Runs that add to a state are kept apart from those that start one, since they teach nothing about each other. */

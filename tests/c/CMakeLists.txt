@@ -43,8 +43,14 @@ foreach(program ${programs})
 endforeach()
 
 # Each choice of a tensor-core kernel takes the host's compiler a quarter of a second, so these try only some.
-add_stand_in_test(test_tensor_cores cuda 32 reverse)
-set_property(TEST test_tensor_cores_cuda_32_reverse APPEND PROPERTY ENVIRONMENT STAND_IN_CAPABILITY=80)
+set(test_decoding_filter "unpacked: *")
+foreach(name test_tensor_cores test_decoding)
+  add_stand_in_test(${name} cuda 32 reverse)
+  set_property(TEST ${name}_cuda_32_reverse APPEND PROPERTY ENVIRONMENT STAND_IN_CAPABILITY=80)
+endforeach()
+add_test(NAME test_decoding_sm_90 COMMAND test_decoding ${test_decoding_filter})
+set_tests_properties(test_decoding_sm_90 PROPERTIES LABELS slow ENVIRONMENT TEST_TARGET=sm_90)
+set_property(TEST test_decoding_cuda_32_reverse test_decoding_sm_90 APPEND PROPERTY ENVIRONMENT TEST_CHOICE_STEP=8)
 set_property(TEST test_tensor_cores_cuda_32_forward test_tensor_cores_cuda_32_reverse test_branches_cuda_32_forward
   APPEND PROPERTY ENVIRONMENT TEST_CHOICE_STEP=24)
 foreach(target sm_75 sm_86 sm_120)

@@ -2,6 +2,7 @@
  */
 #include "harness.h"
 
+#include "backends/gpu/gpu.h"
 #include "engine/weights.h"
 #include "passes/passes.h"
 
@@ -27,6 +28,17 @@ static const product products[] = {
     {"three rows of float16", 3, 264, 250, BRAZE_FLOAT16, .has_epilogue = true, .rows_vary = true},
     {"many rows of bfloat16", 7, 401, 170, BRAZE_BFLOAT16, .has_epilogue = true},
     {"one short row", 1, 4, 9, BRAZE_FLOAT32, .has_epilogue = true},
+};
+
+/* For "low-bit-mma". Every third is in bfloat16. */
+static const product unpacked[] = {
+    {"unpacked: one row", 1, 2304, 40, BRAZE_UINT4, 32},
+    {"unpacked: zero points, and a depth that ends early", 3, 1072, 72, BRAZE_UINT4, 16, true, true},
+    {"unpacked: rows that vary", 8, 1024, 48, BRAZE_UINT4, 64, false, true, true},
+    {"unpacked: blocks of several chunks", 13, 1280, 136, BRAZE_UINT4, 256, true},
+    {"unpacked: siblings", 40, 576, 120, BRAZE_UINT4, 96, .has_sibling = true},
+    {"unpacked: tiles of rows", 150, 896, 270, BRAZE_UINT4, 128, false, true, true},
+    {"unpacked: a whole tile", 128, 1152, 264, BRAZE_UINT4, 32, true, true},
 };
 
 /* A float32 constant whose elements `type` holds, small ones included. */
@@ -138,6 +150,17 @@ static void the_gpu_matches_the_evaluator(void **state) {
     assert_int_equal(test_check(gpu, &half).claimed, 1);
 }
 
+static void the_tensor_cores_match_the_evaluator(void **state) {
+    const product *c = *state;
+    bz_device *gpu = test_device("gpu");
+    if (bz_gpu_properties_of(gpu)->capability < 80)
+        skip_because("it needs compute capability 8.0");
+    bool is_brief = (c - unpacked) % 3 == 2;
+    test_case t = {
+        c->name, build_product, c, "low-bit-mma", true, is_brief ? BZ_BF16 : BZ_FP16, is_brief ? 2e-2 : 4e-3};
+    assert_int_equal(test_check(gpu, &t).claimed, 1);
+}
+
 static void weights_stay_compact_on_the_cpu(void **state) {
     (void)state;
     bz_device *cpu = test_device("cpu");
@@ -154,12 +177,17 @@ static void codes_stay_compact_on_the_gpu(void **state) {
         assert_true(stays_compact(test_device("gpu"), &(product){"", rows, 256, 250, BRAZE_UINT4, 32, true}, 7));
 }
 
-int main(void) {
-    const struct CMUnitTest tests[] = {
+int main(int count, char **arguments) {
+    if (count > 1)
+        cmocka_set_test_filter(arguments[1]);
+    struct CMUnitTest tests[4 + BZ_COUNT(unpacked)] = {
         cmocka_unit_test(the_cpu_matches_the_evaluator),
         cmocka_unit_test(the_gpu_matches_the_evaluator),
         cmocka_unit_test(weights_stay_compact_on_the_cpu),
         cmocka_unit_test(codes_stay_compact_on_the_gpu),
     };
+    for (size_t i = 0; i < BZ_COUNT(unpacked); i++)
+        tests[4 + i] = (struct CMUnitTest){unpacked[i].name, the_tensor_cores_match_the_evaluator,
+                                           .initial_state = (void *)&unpacked[i]};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

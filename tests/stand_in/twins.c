@@ -151,6 +151,29 @@ static float decode(element type, uint32_t word, int half) {
     return bits >> 15 ? -x : x;
 }
 
+static uint32_t encode(element type, double x) {
+    if (type == FLOAT16)
+        return __extension__(union {
+                   _Float16 number;
+                   uint16_t bits;
+               }){(_Float16)x}
+            .bits;
+    uint32_t bits = (union {
+                        float number;
+                        uint32_t bits;
+                    }){(float)x}
+                        .bits;
+    return isnan(x) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+EXPORT unsigned stand_in_fma_halves(unsigned a, unsigned b, unsigned c, bool is_bfloat) {
+    element type = is_bfloat ? BFLOAT16 : FLOAT16;
+    uint32_t word = 0;
+    for (int i = 0; i < 2; i++)
+        word |= encode(type, (double)decode(type, a, i) * decode(type, b, i) + decode(type, c, i)) << 16 * i;
+    return word;
+}
+
 /* The tensor cores truncate as they add. */
 static float truncated(double x) {
     uint64_t bits;

@@ -38,6 +38,7 @@ void bz_mma_float16_k8(float *d, unsigned a0, unsigned a1, unsigned b);
 void bz_mma_float16(float *d, const unsigned *a, unsigned b0, unsigned b1);
 void bz_mma_bfloat16(float *d, const unsigned *a, unsigned b0, unsigned b1);
 void bz_mma_tf32(float *d, const unsigned *a, unsigned b0, unsigned b1);
+unsigned stand_in_fma_halves(unsigned a, unsigned b, unsigned c, bool is_bfloat);
 unsigned bz_round_tf32(float x);
 void bz_copy_async(unsigned to, const void *from, int bytes);
 #define bz_copy_whole_async(to, from, exists) bz_copy_async(to, from, (exists) ? 16 : 0)
@@ -46,5 +47,8 @@ void stand_in_await_copies(int pending);
 #endif
 }
 #if BZ_WARP_ARCH >= 800
+#define bz_and_or(word, mask, bits) (((word) & (mask)) | (bits))
+#define bz_repeat_half(word, upper) (((word) >> 16 * (upper) & 0xffff) * 0x10001)
+template <bool IS_BFLOAT> static unsigned bz_fma_halves(unsigned a, unsigned b, unsigned c) { return stand_in_fma_halves(a, b, c, IS_BFLOAT); }
 template <int PENDING> static void bz_await_copies() { stand_in_await_copies(PENDING); }
 #endif

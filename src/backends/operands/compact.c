@@ -41,7 +41,7 @@ static bool match_formula(bz_graph *g, bz_value v, bz_blocks *b) {
     return b->scales && (b->zeros || is_uniform) && b->size % BZ_CODES_IN_WORD == 0;
 }
 
-static bz_value all_zeros(bz_graph *g, const bz_blocks *b) {
+bz_value bz_all_zeros(bz_graph *g, const bz_blocks *b) {
     return b->zeros ? b->zeros : bz_full(g, BRAZE_FLOAT32, b->scales->shape, b->zero);
 }
 
@@ -49,7 +49,7 @@ static bool join(bz_graph *g, bz_blocks *b, const bz_blocks *next) {
     if (b->size != next->size)
         return false;
     if (b->zeros || next->zeros || b->zero != next->zero)
-        b->zeros = bz_concat(g, 2, (bz_value[]){all_zeros(g, b), all_zeros(g, next)}, 1);
+        b->zeros = bz_concat(g, 2, (bz_value[]){bz_all_zeros(g, b), bz_all_zeros(g, next)}, 1);
     b->codes = bz_concat(g, 2, (bz_value[]){b->codes, next->codes}, 1);
     b->scales = bz_concat(g, 2, (bz_value[]){b->scales, next->scales}, 1);
     return true;

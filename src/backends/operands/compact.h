@@ -20,6 +20,8 @@ bool bz_has_one_matrix(const bz_problem *p);
 /* Whether that matrix is made of 4-bit blocks, in the way that lowerings write it and passes then leave it. Rounding
  * to a 16-bit float is taken for no change. Otherwise declines. */
 bool bz_find_blocks(const bz_problem *p, bz_blocks *blocks, bz_error *err);
+/* The zero of each block, even if they are all the same. */
+bz_value bz_all_zeros(bz_graph *g, const bz_blocks *b);
 /* The codes at `row` and after it in a column of the host tensor `codes`, the first in the lowest bits. */
 uint32_t bz_word_of_codes(const bz_tensor *codes, int64_t row, int64_t column);
 

@@ -102,9 +102,9 @@ void bz_flash_hopper_print(bz_text *out, const bz_problem *p, const bz_flash_rec
     int last_keys = varies ? r->keys : (int)bz_round_up((bz_flash_bound(p, 1, 1) - 1) % r->keys + 1, 16);
     bz_print(out, "    enum { LAST_KEYS = %d, SKIPS = %d, SURVEYS = %d, MASK_PACKET = %d };\n", last_keys, skips(p, r),
              bz_flash_hopper_surveys(p, r), skips(p, r) ? bz_view_packet(p->graph, &p->inputs[3], 8) : 1);
-    bz_hopper_print_multiply(out, r->keys, p->anchor->type);
+    bz_hopper_print_multiply(out, r->keys, p->anchor->type, false);
     if (last_keys != r->keys)
-        bz_hopper_print_multiply(out, last_keys, p->anchor->type);
+        bz_hopper_print_multiply(out, last_keys, p->anchor->type, false);
 }
 
 static bool map_heads(void *to, const bz_tensor *t, int rows, bz_error *err) {

@@ -62,6 +62,18 @@ static void *create_state(bz_gpu_stream *stream, bz_error *err) {
 
 static const bz_gpu_attachment attachment = {create_state, destroy_state};
 
+unsigned *bz_mma_counters(bz_stream *stream, bz_error *err) {
+    stream_state *s = bz_gpu_stream_state(stream, &attachment, err);
+    return s ? s->counters : NULL;
+}
+
+bool bz_mma_can_address(const bz_gemm_shape *largest, bz_error *err) {
+    int images = largest->spatial + 1;
+    return (double)largest->x_dims[images] * (double)largest->x_strides[images] * largest->element <
+               MOST_OPERAND_BYTES ||
+           bz_decline(err, "it is too large for 32-bit offsets");
+}
+
 void bz_mma_offer(bz_choices *choices, const bz_gemm_shape *shape, const bz_mma_recipe *r) {
     bz_choices_add(choices, r, sizeof *r, "%stile %dx%dx%d, %dx%dx%d warps, split-K %d, %d stages, %d resident",
                    shape->parts > 1 ? "3xTF32, " : "", r->rows, r->columns, r->depth, r->down, r->across, r->teams,
@@ -81,9 +93,8 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
         return false;
     if (shape.element < 2)
         return bz_decline(err, "it takes no 8-bit operands");
-    int images = largest.spatial + 1;
-    if ((double)largest.x_dims[images] * (double)largest.x_strides[images] * largest.element >= MOST_OPERAND_BYTES)
-        return bz_decline(err, "it is too large for 32-bit offsets");
+    if (!bz_mma_can_address(&largest, err))
+        return false;
     if (bz_mma_loses_to_libraries(&shape, &p->epilogue, gpu) && has_library(env->device, &shape) &&
         !(shape.spatial && bz_image_size_varies(p)))
         return bz_decline(err, "NVIDIA's library is faster at this size");

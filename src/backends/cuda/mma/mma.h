@@ -8,6 +8,26 @@
 /* Each warp of a tile that blocks share has a counter. */
 enum { BZ_MMA_COUNTERS = 4096, BZ_MMA_MOST_RECIPES = 192 };
 
+/* BZ_MMA_COUNTERS of them on the device, for this stream. Each kernel leaves them at zero. */
+unsigned *bz_mma_counters(bz_stream *stream, bz_error *err);
+/* Whether offsets of 32 bits reach all the 16-byte pieces of x; or declines. */
+bool bz_mma_can_address(const bz_gemm_shape *largest, bz_error *err);
+
+/* What one SM does in a nanosecond, from the data sheets. Operations are those of 16 bits, and TF32 has half as many.
+ * Cards of 8.6, 8.9 and 12.0 differ by a factor of two; these are GeForce's, with sums in float32. */
+typedef struct bz_sm_rates {
+    int capability;
+    double mma;     /* the peak of mma.sync */
+    double library; /* what cuBLASLt reaches on large products */
+    double scalar;  /* and without tensor cores, in float32 */
+    double loading; /* bytes from the second-level cache */
+    double memory;  /* its share of the memory's bytes */
+} bz_sm_rates;
+
+const bz_sm_rates *bz_sm_rates_of(const bz_gpu_properties *gpu);
+/* The time of things that overlap, but not perfectly. */
+double bz_overlapped(double a, double b);
+
 /* The fields are those that tile.cuh explains. */
 typedef struct bz_mma_recipe {
     int32_t rows, columns, down, across, teams, depth, split, stages;

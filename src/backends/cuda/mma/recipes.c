@@ -9,18 +9,7 @@
 enum { KILOBYTE = 1024, SM_REGISTERS = 1 << 16, MOST_REGISTERS = 256, MOST_RESIDENT = 4, MOST_STAGES = 8 };
 enum { OTHER_REGISTERS = 44, MOST_PARTIAL_SUMS = 128 /* that one thread adds up */ };
 
-/* What one SM does in a nanosecond, from the data sheets. Operations are those of 16 bits, and TF32 has half as many.
- * Cards of 8.6, 8.9 and 12.0 differ by a factor of two; these are GeForce's, with sums in float32. */
-typedef struct rates {
-    int capability;
-    double mma;     /* the peak of mma.sync */
-    double library; /* what cuBLASLt reaches on large products */
-    double scalar;  /* and without tensor cores, in float32 */
-    double loading; /* bytes from the second-level cache */
-    double memory;  /* its share of the memory's bytes */
-} rates;
-
-static const rates generations[] = {
+static const bz_sm_rates generations[] = {
     {75, .mma = 1000, .library = 850, .scalar = 130, .loading = 35, .memory = 7},
     {80, .mma = 2880, .library = 2450, .scalar = 160, .loading = 50, .memory = 14},
     {86, .mma = 950, .library = 850, .scalar = 280, .loading = 40, .memory = 10},
@@ -48,8 +37,8 @@ static const double OUR_SHARE = 0.75;     /* of the peak */
  * start of one more kernel. */
 static const double LIBRARY_DELAY = 2000, SCALAR_DELAY = 10000, PASS_DELAY = 2000;
 
-static const rates *rates_of(const bz_gpu_properties *gpu) {
-    const rates *found = generations;
+const bz_sm_rates *bz_sm_rates_of(const bz_gpu_properties *gpu) {
+    const bz_sm_rates *found = generations;
     while (found + 1 < generations + BZ_COUNT(generations) && found[1].capability <= gpu->card_capability)
         found++;
     return found;
@@ -59,7 +48,7 @@ static const rates *rates_of(const bz_gpu_properties *gpu) {
 static double weight_of(const bz_gemm_shape *s) { return s->element / 2.0 * (2 * s->parts - 1); }
 
 bool bz_mma_loses_to_libraries(const bz_gemm_shape *s, const bz_epilogue *e, const bz_gpu_properties *gpu) {
-    const rates *sm = rates_of(gpu);
+    const bz_sm_rates *sm = bz_sm_rates_of(gpu);
     double results = (double)s->rows * (double)s->columns / gpu->processors;
     double operations = 2 * results * (double)(s->taps * s->channels);
     double bytes = s->element * (results * (e->residual ? 2 : 1) +
@@ -113,12 +102,11 @@ static bool share_sm(const bz_gemm_shape *s, const bz_gpu_properties *gpu, bz_mm
     return false;
 }
 
-/* The time of things that overlap, but not perfectly. */
-static double overlapped(double a, double b) { return sqrt(hypot(a * a, b * b)); }
+double bz_overlapped(double a, double b) { return sqrt(hypot(a * a, b * b)); }
 
 static double estimate(const bz_gemm_shape *s, const bz_epilogue *e, const bz_mma_recipe *r,
                        const bz_gpu_properties *gpu) {
-    const rates *sm = rates_of(gpu);
+    const bz_sm_rates *sm = bz_sm_rates_of(gpu);
     bz_mma_tiling t = bz_mma_tile(s, r);
     double blocks = (double)(t.tiles * r->split), each = ceil(blocks / gpu->processors),
            waves = ceil(each / r->resident);
@@ -126,12 +114,13 @@ static double estimate(const bz_gemm_shape *s, const bz_epilogue *e, const bz_mm
 
     double multiplying = 2 * area * r->depth * r->teams * weight_of(s) / sm->mma;
     double read_bytes = r->teams * row_bytes * (r->rows * r->across + s->parts * r->columns * r->down);
-    double computing = overlapped(multiplying, (read_bytes + t.stage_bytes) / SHARED_BYTES_RATE);
+    double computing = bz_overlapped(multiplying, (read_bytes + t.stage_bytes) / SHARED_BYTES_RATE);
     double loading = t.stage_bytes / sm->loading * fmax(each, blocks / gpu->processors / CROWDED_SHARE);
     double latency = delays.round + delays.slice * row_bytes / 32 * (2 * s->parts - 1) +
                      delays.copy * t.stage_bytes / 16 / t.threads + computing;
     double waiting = t.rounds > r->stages ? delays.load_latency / (gpu->capability >= 80 ? r->stages : 1) : 0;
-    double summing = rounds * overlapped(overlapped(each * computing, loading), waves * overlapped(latency, waiting));
+    double summing =
+        rounds * bz_overlapped(bz_overlapped(each * computing, loading), waves * bz_overlapped(latency, waiting));
 
     double finishing = area * (delays.store * s->element / 2 * (e->residual ? 1.5 : 1) +
                                (e->activation >= BZ_ACTIVATION_SIGMOID ? delays.transcendental : 0));

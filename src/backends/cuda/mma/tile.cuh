@@ -11,6 +11,7 @@
  *   IS_BFLOAT */
 
 #include "backends/cuda/mma/arguments.cuh"
+#include "backends/cuda/mma/split.cuh"
 #include "backends/cuda/tensor_cores/activations.cuh"
 #include "backends/cuda/tensor_cores/gemm.cuh"
 #include "backends/cuda/tensor_cores/tf32.cuh"
@@ -232,48 +233,6 @@ template <class C> struct bz_mma_tile {
         }
     }
 
-    __device__ void add(int first, const bz_packet16 &packet) {
-        BZ_UNROLL for (int i = 0; i < 4; i++) sums[first + i] += bz_f32_of_bits(packet.w[i]);
-    }
-    __device__ bz_packet16 packet_at(int first) const {
-        return {{bz_bits_of_f32(sums[first]), bz_bits_of_f32(sums[first + 1]), bz_bits_of_f32(sums[first + 2]), bz_bits_of_f32(sums[first + 3])}};
-    }
-
-    /* The first team gets the block's sums, through the stages' memory. */
-    __device__ void join_teams() {
-        auto place = [&](int from, int i) { return bz_dynamic_shared() + (((from - 1) * L::WARPS + warp) * COUNT + i) * 128 + lane * 16; };
-        __syncthreads();
-        if (team > 0)
-            BZ_UNROLL for (int i = 0; i < COUNT; i += 4) bz_store_shared(place(team, i), packet_at(i).w);
-        __syncthreads();
-        if (team == 0)
-            BZ_UNROLL for (int from = 1; from < C::TEAMS; from++)
-                BZ_UNROLL for (int i = 0; i < COUNT; i += 4) {
-                    bz_packet16 packet;
-                    bz_load_shared(packet.w, place(from, i));
-                    add(i, packet);
-                }
-    }
-
-    /* True in the last warp to end of those with these rows and columns. It adds all their sums in a fixed order, and
-     * their counter is back at zero. */
-    __device__ bool join_blocks() {
-        bz_u32 index = blockIdx.x * L::WARPS + warp;
-        bz_packet16 *partial = (bz_packet16 *)own.partial + index * (C::SPLIT * COUNT * 8) + lane;
-        BZ_UNROLL for (int i = 0; i < COUNT; i += 4) partial[(blockIdx.y * COUNT + i) * 8] = packet_at(i);
-        __syncwarp();
-        if (!__any_sync(~0u, lane == 0 && bz_count_arrival(own.counters + index, C::SPLIT - 1) == C::SPLIT - 1))
-            return false;
-        __syncwarp();
-        BZ_UNROLL for (int i = 0; i < COUNT; i++) sums[i] = 0;
-        BZ_UNROLL for (int i = 0; i < C::SPLIT * COUNT; i += 4) {
-            bz_packet16 packet;
-            bz_load_fresh(packet.w, partial + i * 8);
-            add(i % COUNT, packet);
-        }
-        return true;
-    }
-
     static __device__ elements *at(const void *data, bz_i64 index) { return (elements *)((char *)data + index * C::ELEMENT); }
     static __device__ float element(const elements &e, int i) {
         if constexpr (C::ELEMENT == 4)
@@ -325,13 +284,9 @@ template <class C> struct bz_mma_tile {
         bz_mma_tile t = {p, own, (int)(threadIdx.x % 32), (int)warp, C::TEAMS > 1 ? (int)(index / L::WARPS) : 0,
                          first_row + (int)(warp / C::ACROSS) * 16 * BLOCKS, first_column + (int)(warp % C::ACROSS) * 8 * OCTETS};
         t.sum(first_row, first_column);
-        if constexpr (C::TEAMS > 1)
-            t.join_teams();
-        if (t.team > 0 || t.row >= p.rows)
-            return;
-        if constexpr (C::SPLIT > 1)
-            if (!t.join_blocks())
-                return;
-        t.finish();
+        bz_split_sums<C, L::WARPS, COUNT> split = {t.sums, t.lane, t.warp, t.team};
+        split.join_teams();
+        if (t.team == 0 && t.row < p.rows && split.join_blocks(own.partial, own.counters))
+            t.finish();
     }
 };

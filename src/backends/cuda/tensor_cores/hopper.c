@@ -88,7 +88,7 @@ static void print_source(bz_text *out, const bz_problem *p, const bz_gemm_shape 
         bz_gemm_print_constants(out, of_patches, BZ_COUNT(of_patches));
     if (shape->element == 1)
         bz_hopper_print_rescaling(out, p);
-    bz_hopper_print_multiply(out, r->columns, p->inputs[0].value->type);
+    bz_hopper_print_multiply(out, r->columns, p->inputs[0].value->type, p->inputs[0].value->type == BRAZE_FLOAT32);
     bz_print(out, "  };\n  bz_ring<recipe>::run<bz_hopper_%s<recipe>>(p);\n}\n", consumers[shape->element].name);
 }
 

@@ -35,7 +35,7 @@ bool bz_hopper_map_boxes(void *to, const bz_tensor *tensor, const int box[3], in
            memcpy(to, &map, sizeof map);
 }
 
-void bz_hopper_print_multiply(bz_text *out, int columns, braze_dtype type) {
+void bz_hopper_print_multiply(bz_text *out, int columns, braze_dtype type, bool from_registers) {
     bool is_wide = type == BRAZE_FLOAT32;
     bool is_integer = !bz_is_float(type);
     const char *types = is_wide                 ? "f32.tf32.tf32"
@@ -44,20 +44,21 @@ void bz_hopper_print_multiply(bz_text *out, int columns, braze_dtype type) {
                                                 : "f32.bf16.bf16";
     int sums = columns / 2;
     bz_print(out, "    static __device__ void multiply(%s (&d)[%d], %s, bz_u64 w, int adds) {\n",
-             is_integer ? "int" : "float", sums, is_wide ? "const bz_u32 (&x)[4]" : "bz_u64 x");
+             is_integer ? "int" : "float", sums, from_registers ? "const bz_u32 (&x)[4]" : "bz_u64 x");
     bz_print(out,
              "      asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0; "
              "wgmma.mma_async.sync.aligned.m64n%dk%d.%s {",
              sums, columns, 32 / bz_dtype(type)->size, types);
     for (int i = 0; i < sums; i++)
         bz_print(out, "%s%%%d", i ? "," : "", i);
-    if (is_wide)
-        bz_print(out, "}, {%%%d,%%%d,%%%d,%%%d}, %%%d, p, 1, 1;", sums + 2, sums + 3, sums + 4, sums + 5, sums + 1);
+    if (from_registers)
+        bz_print(out, "}, {%%%d,%%%d,%%%d,%%%d}, %%%d, p, 1, 1%s;", sums + 2, sums + 3, sums + 4, sums + 5, sums + 1,
+                 is_wide ? "" : ", 0");
     else
         bz_print(out, "}, %%%d, %%%d, p%s;", sums + 2, sums + 1, is_integer ? "" : ", 1, 1, 0, 0");
     bz_print(out, "}\"\n        :");
     for (int i = 0; i < sums; i++)
         bz_print(out, "%s\"+%c\"(d[%d])", i ? "," : " ", is_integer ? 'r' : 'f', i);
     bz_print(out, "\n        : \"r\"(adds), \"l\"(w), %s);\n    }\n",
-             is_wide ? "\"r\"(x[0]), \"r\"(x[1]), \"r\"(x[2]), \"r\"(x[3])" : "\"l\"(x)");
+             from_registers ? "\"r\"(x[0]), \"r\"(x[1]), \"r\"(x[2]), \"r\"(x[3])" : "\"l\"(x)");
 }

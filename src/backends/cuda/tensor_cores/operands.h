@@ -14,7 +14,7 @@ bool bz_hopper_map_tiles(void *to, const bz_tensor *tensor, int rows, int column
 /* The same for boxes over the last three axes, listed from the last, swizzled as rows of `swizzled_bytes` are. */
 bool bz_hopper_map_boxes(void *to, const bz_tensor *tensor, const int box[3], int swizzled_bytes, bz_error *err);
 /* Prints the member function `multiply`: one wgmma, for 64 rows by `columns`. Its operands are described tiles, but
- * that in float32 the first is four registers. `type` is that of x; uint8 goes with int8 weights. */
-void bz_hopper_print_multiply(bz_text *out, int columns, braze_dtype type);
+ * that the first may be four registers, as in float32 it must. `type` is that of x; uint8 goes with int8 weights. */
+void bz_hopper_print_multiply(bz_text *out, int columns, braze_dtype type, bool from_registers);
 
 #endif

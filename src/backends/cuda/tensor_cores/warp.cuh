@@ -60,6 +60,27 @@ BZ_MMA(bfloat16, "m16n8k16", "bf16")
 BZ_MMA(tf32, "m16n8k8", "tf32")
 #undef BZ_MMA
 
+/* a * b + c in each half. */
+template <bool IS_BFLOAT> BZ_FUNCTION bz_u32 bz_fma_halves(bz_u32 a, bz_u32 b, bz_u32 c) {
+    if constexpr (IS_BFLOAT)
+        asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    else
+        asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+}
+/* Written so, it becomes a selector on the operand of the instruction that uses it. */
+BZ_FUNCTION bz_u32 bz_repeat_half(bz_u32 word, bool upper) {
+    bz_u16 halves[2];
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
+    asm("mov.b32 %0, {%1, %1};" : "=r"(word) : "h"(halves[upper]));
+    return word;
+}
+/* (word & mask) | bits, for which the compiler would take two instructions. */
+BZ_FUNCTION bz_u32 bz_and_or(bz_u32 word, bz_u32 mask, bz_u32 bits) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(bits));
+    return word;
+}
+
 BZ_FUNCTION void bz_copy_async(bz_u32 to, const void *from, int bytes) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }

@@ -161,6 +161,14 @@ static void print_sum(const bz_body *b, const bz_instruction *sum, const char *l
     }
 }
 
+/* A sum that is fused with a product before it may then fall on the other side of a tie. */
+static bool quantises(const bz_nest *nest) {
+    for (int i = 0; i < nest->count; i++)
+        if (nest->instructions[i].opcode == BZ_DO_MAP && nest->instructions[i].as.function == BZ_ROUND)
+            return true;
+    return false;
+}
+
 static bz_phrase say_map(const bz_body *b, const bz_instruction *i, const char *l) {
     bz_phrase arguments[3];
     bz_phrase fault =
@@ -171,9 +179,10 @@ static bz_phrase say_map(const bz_body *b, const bz_instruction *i, const char *
         call.arguments[a] = arguments[a].text;
         call.from = b->nest->instructions[i->arguments[a]].type;
     }
-    if (call.function == BZ_SUB && bz_is_float(i->type) &&
-        b->nest->instructions[i->arguments[1]].opcode == BZ_DO_REDUCE)
-        return bz_say("bz_lone_sub_%s(%s, %s)", bz_held_suffix(i->type), call.arguments[0], call.arguments[1]);
+    bool adds = call.function == BZ_ADD, is_sum = (adds || call.function == BZ_SUB) && bz_is_float(i->type);
+    if (is_sum && (quantises(b->nest) || (!adds && b->nest->instructions[i->arguments[1]].opcode == BZ_DO_REDUCE)))
+        return bz_say("bz_lone_sub_%s(%s, %s(%s))", bz_held_suffix(i->type), call.arguments[0], adds ? "-" : "",
+                      call.arguments[1]);
     return bz_say_call(&call);
 }
 
