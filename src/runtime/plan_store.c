@@ -67,10 +67,13 @@ static bz_shared_program *evict(place *p, size_t at) {
 }
 
 /* One that the newest has replaced, and whose packed weights may be of no more use; or NULL. Likewise. */
-static bz_shared_program *evict_covered(place *p, const bz_shared_program *newest) {
-    for (size_t i = 0; newest->segment.variables.count && i < p->programs.count; i++)
-        if (p->programs.items[i] != newest && bz_segment_covers(&newest->segment, &p->programs.items[i]->segment))
+static bz_shared_program *evict_covered(place *p, const bz_shared_program *newest, bool keeps_smaller) {
+    for (size_t i = 0; newest->segment.variables.count && i < p->programs.count; i++) {
+        const bz_shared_program *old = p->programs.items[i];
+        if (old != newest && !(keeps_smaller && bz_is_smaller(old, newest)) &&
+            bz_segment_covers(&newest->segment, &old->segment))
             return evict(p, i);
+    }
     return NULL;
 }
 
@@ -119,7 +122,7 @@ bool bz_plan_store_end_claim(bz_plan_store *store, const bz_claim *claim, bz_sha
         atomic_store(&retain(made)->last_use, ++store->clock);
         store->plans_made += made->plan != NULL;
     }
-    bz_shared_program *covered = is_added ? evict_covered(claim->place, made) : NULL;
+    bz_shared_program *covered = is_added ? evict_covered(claim->place, made, claim->keeps_smaller) : NULL;
     if (claim->is_exclusive)
         claim->place->claimant = 0;
     store->claims_ended++;

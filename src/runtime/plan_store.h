@@ -48,6 +48,7 @@ typedef struct bz_claim {
     struct bz_plan_place *place;
     bz_shared_program *previous;
     bool is_exclusive;
+    bool keeps_smaller; /* a program stays although the new one covers it; the claimant may set this */
 } bz_claim;
 
 bz_shared_program *bz_shared_program_create(const bz_program_request *request, bz_error *err);

@@ -126,6 +126,8 @@ static bz_shared_program *find_or_make(braze_context *context, bz_programs *prog
         return NULL;
     bool is_new = !shared, done = drop_evicted(context, programs, err);
     if (is_new) {
+        /* A GPU launches blocks for the upper ends of a plan's ranges. */
+        claim.keeps_smaller = !bz_device_is_host(context->model->device);
         done = done && (shared = bz_shared_program_create(request, err)) &&
                request->make(context, request, claim.previous, shared, err);
         done = bz_plan_store_end_claim(context->plans, &claim, done ? shared : NULL, err) && done &&

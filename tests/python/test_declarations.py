@@ -59,7 +59,7 @@ def api(path):
 
 def shared(path, table):
     """Checks of the names that a vendor gives to the shared calls."""
-    names = re.search(r"shared_names = \{(.*?)\};", (BACKENDS / path).read_text(), re.DOTALL)[1]
+    names = re.search(r"_names = \{(.*?)\};", (BACKENDS / path).read_text(), re.DOTALL)[1]
     pairs = re.findall(r'\.(\w+) = "(\w+)"', names)
     return [
         f"static_assert(sizeof({table}) == {len(pairs)} * sizeof(void *));",
@@ -80,7 +80,7 @@ LIBRARIES = {
         CUDA,
         ["cuda.h", "nvrtc.h"],
         api("cuda/driver_api.h")
-        + shared("cuda/driver.c", "bz_gpu_driver_calls")
+        + shared("cuda/library.c", "bz_gpu_driver_calls")
         + shared("cuda/nvrtc.c", "bz_gpu_compiler_calls")
         + numbers(
             OUT_OF_MEMORY="CUDA_ERROR_OUT_OF_MEMORY",
@@ -122,7 +122,7 @@ LIBRARIES = {
         ROCM,
         ["hip/hip_runtime_api.h", "hip/hiprtc.h"],
         api("hip/hip_api.h")
-        + shared("hip/driver.c", "bz_gpu_driver_calls")
+        + shared("hip/library.c", "bz_gpu_driver_calls")
         + shared("hip/hiprtc.c", "bz_gpu_compiler_calls")
         + numbers(
             OUT_OF_MEMORY="hipErrorOutOfMemory",

@@ -8,14 +8,13 @@ import braze
 
 
 def arena_bytes(model, x):
-    model.reset()
-    model.run({"x": x})
     return model.plan({"x": x})["arena_bytes"]
 
 
+@pytest.mark.gpu
 def test_a_run_takes_the_smallest_plan_that_fits():
     source = graphs.model("(float[n, 64] x) => (y) { h = MatMul(x, w)  y = MatMul(h, w) }", w=graphs.random(64, 64))
-    model = braze.load(source, device="cpu")
+    model = braze.load(source, device="gpu")
     sizes = [arena_bytes(model, graphs.random(rows, 64)) for rows in (3, 9, 1000, 9, 3)]
     assert sizes[0] == sizes[4] < sizes[1] == sizes[3] < sizes[2]
 
@@ -24,8 +23,15 @@ def test_a_batch_with_state_gets_a_plan_near_its_size():
     text = """(float[b, 1, 64] x, float[b, t, 64] past) => (float[b, 1, 64] y, float[b, u, 64] present) {
         h = MatMul(x, w)  y = MatMul(h, w)  present = Concat<axis = 1>(past, y) }"""
     model = braze.load(graphs.model(text, w=graphs.random(64, 64)), device="cpu", state={"past": "present"})
-    sizes = [arena_bytes(model, graphs.random(batch, 1, 64)) for batch in (500, 400, 40, 7, 1)]
-    assert sizes[1] > 4 * sizes[2] > 8 * sizes[3] > 32 * sizes[4]
+
+    def plans_for_a_later_token(batch):
+        model.reset()
+        model.run({"x": graphs.random(batch, 1, 64)})
+        before = model.plan_count
+        model.run({"x": graphs.random(batch, 1, 64)})
+        return model.plan_count - before
+
+    assert [plans_for_a_later_token(batch) for batch in (500, 400, 300, 40, 50, 7, 12, 1)] == [1, 1, 0, 1, 0, 1, 0, 1]
 
 
 @pytest.mark.parametrize("gate", ["s = Sigmoid(g)  a = Mul(g, s)", "a = Relu(g)", "a = Identity(g)"])
