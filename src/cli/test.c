@@ -108,9 +108,17 @@ static bool check_data_set(const cli_session *s, const char *set, bz_error *err)
 
 static bool is_data_set(const char *name) { return bz_span_starts(bz_span_of(name), "test_data_set"); }
 
+static bool lists(const bz_listing *list, const char *name) {
+    for (int i = 0; i < list->count; i++)
+        if (strcmp(list->names[i], name) == 0)
+            return true;
+    return false;
+}
+
 static bool check_case(tester *t, const char *folder, const bz_listing *list, bz_error *err) {
     cli_session s;
-    cli_path model = cli_path_of("%s/model.onnx", folder);
+    bool is_ort = lists(list, "model.ort") && !lists(list, "model.onnx");
+    cli_path model = cli_path_of("%s/model.%s", folder, is_ort ? "ort" : "onnx");
     bool ok = cli_session_open(&s, model.text, t->options, err);
     if (ok && !t->noticed)
         cli_session_notice(&s);
@@ -183,7 +191,8 @@ const cli_command cli_test = {
     .operand = "CASE_DIR...",
     .summary = "check models against expected outputs",
     .details =
-        "Runs cases in the layout of ONNX's backend tests: CASE_DIR/model.onnx, with input_K.pb and output_K.pb in\n"
+        "Runs cases in the layout of ONNX's backend tests: CASE_DIR/model.onnx (or .ort), with input_K.pb and "
+        "output_K.pb in\n"
         "CASE_DIR/test_data_set_N. A Caffe2 case has CASE_DIR/net.pb, with inputs/ and expected/. A folder that is no\n"
         "case is searched for cases.",
     .example = "braze test cases/ --device cuda",

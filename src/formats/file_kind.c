@@ -23,7 +23,7 @@ static const struct signature {
     {0, MAGIC("7z\xbc\xaf"), {"a 7-Zip archive", unpack}},
     {257, MAGIC("ustar"), {"a tar archive", unpack}},
     {4, MAGIC("TFL3"), {"a TensorFlow Lite model", export}},
-    {4, MAGIC("ORTM"), {"a model in onnxruntime's own format", "; use the .onnx file that it was made from"}},
+    {4, MAGIC("ORTM"), {"a model in onnxruntime's own format", ""}},
     {0, MAGIC("GGUF"), {"a GGUF model", ""}},
     {0, MAGIC("\x89HDF"), {"an HDF5 file", ""}},
     {0, MAGIC("\x89PNG"), {"a PNG image", ""}},

@@ -2,6 +2,7 @@
 
 #include "formats/caffe2/reader.h"
 #include "formats/onnx/reader.h"
+#include "formats/ort.h"
 
 #include <stdio.h>
 
@@ -9,6 +10,7 @@ typedef struct model_file {
     bz_model model;        /* first, so that the two share an address */
     bz_span mapping, copy; /* one of them is empty */
     bz_span init_mapping;
+    bz_text transcoded; /* an .ort file as ONNX, which takes its place */
     bz_model_parts parts;
     bz_storage storage;
     bz_caffe2_notes notes;
@@ -16,9 +18,20 @@ typedef struct model_file {
 
 static const char in_memory[] = "model in memory";
 
+static bool read_ort(model_file *file, bz_span bytes, bz_error *err) {
+    if (!bz_ort_to_onnx(&file->storage, bytes, &file->transcoded, err))
+        return false;
+    bz_file_unmap(file->mapping);
+    file->mapping = (bz_span){0};
+    file->copy = (bz_span){file->transcoded.bytes, file->transcoded.size};
+    return bz_onnx_read_model(&file->storage, file->copy, &file->model, err);
+}
+
 static bool read_model(model_file *file, bz_span bytes, bz_error *err) {
     const char *init = file->parts.init ? file->parts.init : "";
     file->storage.parts = file->parts;
+    if (!*init && bz_is_ort(bytes))
+        return read_ort(file, bytes, err);
     if (!*init && !bz_is_caffe2_net(bytes))
         return bz_onnx_read_model(&file->storage, bytes, &file->model, err);
     if (*init && !bz_is_caffe2_net(bytes))
@@ -128,5 +141,6 @@ void bz_model_close(bz_model *model) {
     bz_storage_free(&file->storage);
     bz_file_unmap(file->mapping);
     bz_file_unmap(file->init_mapping);
+    bz_text_free(&file->transcoded);
     bz_free(file);
 }

@@ -15,7 +15,7 @@ bz_model *bz_model_peek(const char *path, bz_model_parts parts, bz_error *err);
 bz_model *bz_model_parse(const void *bytes, size_t size, bz_error *err);
 /* Takes the mapped pages out of this process's memory. They come back from the page cache when next read. */
 void bz_model_shed_pages(const bz_model *model);
-/* The model's own file, without its external data. */
+/* The model's own file, without its external data. An .ort file comes as ONNX. */
 braze_string bz_model_bytes(const bz_model *model);
 /* For what is to last as long as the model. */
 bz_arena *bz_model_arena(bz_model *model);

@@ -13,15 +13,9 @@
 static const struct reader {
     const char *folder;
     fuzz_target *target;
-} readers[] = {{"protobuf", fuzz_protobuf},
-               {"model", fuzz_model},
-               {"net", fuzz_net},
-               {"net_text", fuzz_net_text},
-               {"minidb", fuzz_minidb},
-               {"npy", fuzz_npy},
-               {"npz", fuzz_npz},
-               {"safetensors", fuzz_safetensors},
-               {"pb", fuzz_pb}};
+} readers[] = {{"protobuf", fuzz_protobuf},       {"model", fuzz_model},   {"ort", fuzz_ort}, {"net", fuzz_net},
+               {"net_text", fuzz_net_text},       {"minidb", fuzz_minidb}, {"npy", fuzz_npy}, {"npz", fuzz_npz},
+               {"safetensors", fuzz_safetensors}, {"pb", fuzz_pb}};
 
 typedef void seed_check(fuzz_target *target, const char *path, bz_span seed);
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime
 import safetensors.numpy
 from onnx import helper, numpy_helper
 from wire import field, minidb_record, operator, varint
@@ -76,6 +77,23 @@ def write_models():
             parts = numpy_helper.from_array(X[0, :1], "sparse"), numpy_helper.from_array(np.array([[1, 2]]))
             model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2, 3]))
         onnx.save(model, SEEDS / "model" / f"{name}.onnx")
+
+
+def write_ort_models():
+    branches = """(float[n, 2] x, bool c) => (float[n, 2] y, seq(string[1]) list) <string[1] words = {"é"}> {
+        y = If<then_branch = t () => (float[n, 2] r) { r = Elu<alpha = 0.5>(x) },
+               else_branch = e () => (float[n, 2] r) { r = ReduceSum<noop_with_empty_axes = 1>(x) }>(c)
+        list = SequenceConstruct(words) }"""
+    labels = """(float[1, 2] x) => (seq(map(string, float)) y) <float[2] b = {1, 2}> { a = Add(x, b)
+        s = ai.onnx.ml.Scaler<offset = [1.0], scale = [2.0]>(a)  t = Transpose<perm = [0, 1]>(s)
+        y = ai.onnx.ml.ZipMap<classlabels_strings = ["a", "b"]>(t) }"""
+    (SEEDS / "ort").mkdir(exist_ok=True)
+    for name, text in {"branches": branches, "labels": labels}.items():
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 1]> g {text}')
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.optimized_model_filepath = str(SEEDS / "ort" / f"{name}.ort")
+        onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def write_tensors():
@@ -170,6 +188,7 @@ def write_others():
 
 if __name__ == "__main__":
     write_models()
+    write_ort_models()
     write_tensors()
     write_nets()
     write_conversions()

@@ -3,6 +3,8 @@
 
 #include "formats/caffe2/reader.h"
 #include "formats/model_file.h"
+#include "formats/onnx/reader.h"
+#include "formats/ort.h"
 #include "formats/tensors/tensor_file.h"
 
 #include <stdio.h>
@@ -111,6 +113,19 @@ static bool read_caffe2(bz_span net, bz_span init, bz_error *err) {
     storage.allowance = MOST_GROWTH;
     bool is_read = bz_caffe2_read_model(&storage, net, init.bytes ? "init" : NULL, init, NULL, &model, &notes, err);
     bool ok = check_model(is_read ? &model : NULL, err);
+    bz_storage_free(&storage);
+    return ok;
+}
+
+bool fuzz_ort(bz_span bytes, bz_error *err) {
+    bz_storage storage = bz_storage_create(NULL, bytes.size);
+    bz_model model = {0};
+    bz_text onnx = {0};
+    storage.allowance = MOST_GROWTH;
+    bool is_read = bz_ort_to_onnx(&storage, bytes, &onnx, err) &&
+                   bz_onnx_read_model(&storage, (bz_span){onnx.bytes, onnx.size}, &model, err);
+    bool ok = check_model(is_read ? &model : NULL, err);
+    bz_text_free(&onnx);
     bz_storage_free(&storage);
     return ok;
 }

@@ -8,7 +8,7 @@
 
 typedef bool fuzz_target(bz_span bytes, bz_error *err);
 
-fuzz_target fuzz_protobuf, fuzz_model, fuzz_net, fuzz_net_text, fuzz_minidb;
+fuzz_target fuzz_protobuf, fuzz_model, fuzz_ort, fuzz_net, fuzz_net_text, fuzz_minidb;
 fuzz_target fuzz_npy, fuzz_npz, fuzz_safetensors, fuzz_pb;
 fuzz_target fuzz_cache_entry, fuzz_cache_file;
 /* Loads an ONNX model or a Caffe2 net, and runs it on the CPU. Its own seeds are models that once crashed it. */
