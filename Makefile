@@ -13,7 +13,7 @@ export CMAKE_GENERATOR ?= $(shell command -v ninja >/dev/null && echo Ninja || e
 MAKEFLAGS += --no-print-directory
 
 NEED := sh tools/need.sh gcc libc6-dev cmake
-NEED_FOR_TESTS := $(NEED) python3-venv python3-dev g++ libcmocka-dev libstb-dev pkg-config
+NEED_FOR_TESTS := $(NEED) python3-venv python3-dev g++ libcmocka-dev libstb-dev libvips42 pkg-config
 SANITIZERS := address,undefined
 FUZZ_SANITIZERS := $(SANITIZERS),fuzzer-no-link
 FUZZ_SECONDS ?= 1200

@@ -10,6 +10,7 @@ present() {
     libc6-dev) has_header stdio.h ;;
     libcmocka-dev) has_header cmocka.h ;;
     libstb-dev) has_header stb/stb_image.h ;;
+    libvips42) /sbin/ldconfig -p | grep libvips.so.42 ;;
     gcc-aarch64-linux-gnu) command -v aarch64-linux-gnu-gcc ;;
     libc6-dev-arm64-cross) test -f /usr/aarch64-linux-gnu/include/stdio.h ;;
     libopenmpi-dev) command -v mpicc ;;

@@ -1,6 +1,7 @@
 /* The table of all operator families, and look-ups in it. */
 #include "lower/operators.h"
 
+#include <stdio.h>
 #include <string.h>
 
 /* One line for each family. */
@@ -31,15 +32,24 @@
     X(bz_onnx_packing) \
     X(bz_onnx_serial) \
     X(bz_onnx_text) \
+    X(bz_onnx_images) \
+    X(bz_onnx_withdrawn) \
     X(bz_ml_features) \
     X(bz_ml_models) \
     X(bz_ml_trees) \
     X(bz_onnx_previews) \
     X(bz_braze_collectives) \
     X(bz_microsoft_attention) \
+    X(bz_microsoft_codebooks) \
+    X(bz_microsoft_experts) \
+    X(bz_microsoft_features) \
     X(bz_microsoft_fused) \
+    X(bz_microsoft_linear_attention) \
+    X(bz_microsoft_norms) \
+    X(bz_microsoft_positions) \
     X(bz_microsoft_quantised) \
     X(bz_microsoft_strays) \
+    X(bz_microsoft_variants) \
     X(bz_caffe2_elementwise) \
     X(bz_caffe2_general) \
     X(bz_caffe2_shapes) \
@@ -73,25 +83,53 @@ const bz_operator *bz_operator_find(const bz_source_node *node) {
     return NULL;
 }
 
-/* Whether no node ahead of this one, in any graph, has the same operator. */
-static bool is_first_use(const bz_model *model, const bz_source_node *node) {
-    for (int i = 0; i < model->graph_count; i++)
-        for (int j = 0; j < model->graphs[i]->node_count; j++) {
-            const bz_source_node *other = &model->graphs[i]->nodes[j];
-            if (strcmp(other->op, node->op) == 0 && strcmp(other->domain, node->domain) == 0 &&
-                other->opset == node->opset)
-                return other == node;
-        }
+/* The operator's name if we lack it, and with the input, output or attribute if we lack only that. */
+static bool is_lacking(const bz_source_node *node, bz_printable *name) {
+    const bz_operator *row = bz_operator_find(node);
+    bz_label what = {0};
+    if (row && !bz_exceeds_limits(node, row, &what))
+        return false;
+    snprintf(name->text, sizeof name->text, "%s%s%s%s%s", node->domain, *node->domain ? "." : "", node->op,
+             row ? " with " : "", what.text);
     return true;
 }
 
-int bz_print_missing_operators(const bz_model *model, bz_text *out) {
-    int count = 0;
+bool bz_each_missing_operator(const bz_model *model, void (*visit)(void *state, const char *name), void *state,
+                              bz_error *err) {
+    bz_table seen = {0};
+    bool ok = true;
     for (int i = 0; i < model->graph_count; i++)
-        for (int j = 0; j < model->graphs[i]->node_count; j++) {
-            const bz_source_node *node = &model->graphs[i]->nodes[j];
-            if (!bz_operator_find(node) && is_first_use(model, node))
-                bz_print(out, "%s%s%s%s", count++ ? ", " : "", node->domain, *node->domain ? "." : "", node->op);
+        for (int j = 0; ok && j < model->graphs[i]->node_count; j++) {
+            bz_printable name;
+            if (!is_lacking(&model->graphs[i]->nodes[j], &name))
+                continue;
+            bz_hash key = bz_hash_string((bz_hash){0}, name.text);
+            if (!bz_table_get(&seen, key) && (ok = bz_table_put(&seen, key, (void *)model, err)))
+                visit(state, name.text);
         }
-    return count;
+    bz_table_free(&seen);
+    return ok;
+}
+
+typedef struct listing {
+    bz_text *out;
+    int count;
+    bool has_blocked_layout;
+} listing;
+
+static void list(void *state, const char *name) {
+    listing *l = state;
+    bz_print(l->out, "%s%s", l->count++ ? ", " : "", bz_printable_of(name).text);
+    l->has_blocked_layout |= strstr(name, "com.microsoft.nchwc.") == name;
+}
+
+int bz_print_missing_operators(const bz_model *model, bz_text *out) {
+    listing l = {out};
+    bz_error err;
+    out->failed |= !bz_each_missing_operator(model, list, &l, &err);
+    if (l.has_blocked_layout)
+        bz_print(out,
+                 "; the file has one processor's blocked layout, so save it again with ORT_ENABLE_EXTENDED, or with "
+                 "convert_onnx_models_to_ort --target_platform arm");
+    return l.count + (out->failed && !l.count);
 }

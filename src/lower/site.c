@@ -1,5 +1,6 @@
 /* A node's attributes, and the calls that a host function makes. */
 #include "lower/lowering.h"
+#include "lower/operators.h"
 
 #include <string.h>
 
@@ -19,6 +20,9 @@ bool bz_has_input(const bz_site *n, int index) { return is_present(n->node->inpu
 bool bz_has_output(const bz_site *n, int index) { return is_present(n->node->outputs, index); }
 
 bool bz_check_inputs(const bz_source_node *node, const bz_operator *row, bz_error *err) {
+    bz_label what;
+    if (bz_exceeds_limits(node, row, &what))
+        return bz_fail(err, BRAZE_UNSUPPORTED, "%s is not supported", what.text);
     if (node->inputs.count > row->inputs[1])
         return bz_fail(err, BRAZE_BAD_MODEL, "it has %d inputs, but takes at most %d", node->inputs.count,
                        row->inputs[1]);

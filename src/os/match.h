@@ -17,10 +17,14 @@ typedef struct bz_regex {
     void *opaque[12];
 } bz_regex;
 
+enum { BZ_REGEX_IGNORES_CASE = 1, BZ_REGEX_FINDS = 2 };
+
 /* POSIX's extended syntax, in this thread's locale. A failure leaves its reason, and nothing to free. */
-bool bz_regex_compile(bz_regex *regex, const char *pattern, bool ignores_case, char *reason, size_t reason_size);
+bool bz_regex_compile(bz_regex *regex, const char *pattern, unsigned options, char *reason, size_t reason_size);
 /* `text` is terminated, but may hold zeros too. */
 bool bz_regex_matches(const bz_regex *regex, const char *text, size_t size);
+/* With BZ_REGEX_FINDS: the bytes [*start, *end) of the leftmost and then longest match from `*start` on. */
+bool bz_regex_find(const bz_regex *regex, const char *text, size_t size, size_t *start, size_t *end);
 void bz_regex_free(bz_regex *regex);
 
 #endif

@@ -32,8 +32,7 @@ static int by_count(const void *a, const void *b) {
     return x != y ? (x < y) - (x > y) : by_name(a, b);
 }
 
-/* Leaves one tally for each operator, the commonest first. Its node has the oldest opset, which we are likeliest to
- * lack. */
+/* Leaves one tally for each operator, the commonest first. Its node has the oldest opset. */
 static void merge_tallies(census *c) {
     tally *items = c->operators.items;
     if (!items)
@@ -109,6 +108,8 @@ static void json_values(const bz_model *model, bool inputs, bz_json *j) {
     bz_json_end(j);
 }
 
+static void json_name(void *json, const char *name) { bz_json_string(json, NULL, name); }
+
 static void describe_as_json(const bz_model *model, const census *c, bz_text *out) {
     bz_json j = {out};
     bz_json_object(&j, NULL, BZ_LINE_EACH);
@@ -125,9 +126,8 @@ static void describe_as_json(const bz_model *model, const census *c, bz_text *ou
     bz_json_integer(&j, "bytes", c->bytes);
     bz_json_end(&j);
     bz_json_array(&j, "missing_operators", BZ_ONE_LINE);
-    for (size_t i = 0; i < c->operators.count; i++)
-        if (!bz_operator_find(c->operators.items[i].node))
-            bz_json_string(&j, NULL, operator_name(c->operators.items[i].node).text);
+    bz_error err;
+    out->failed |= !bz_each_missing_operator(model, json_name, &j, &err);
     bz_json_end(&j);
     bz_json_end(&j);
 }
@@ -175,13 +175,8 @@ static void describe_for_people(const bz_model *model, const census *c, bz_text 
     }
     bz_print(out, "weights: %" PRId64 " tensors, %" PRId64 " parameters, %" PRId64 " bytes\n", c->weights,
              c->parameters, c->bytes);
-    size_t missing = 0;
     bz_print(out, "missing operators: ");
-    for (size_t i = 0; i < c->operators.count; i++)
-        if (!bz_operator_find(c->operators.items[i].node))
-            bz_print(out, "%s%s", missing++ ? ", " : "",
-                     bz_printable_of(operator_name(c->operators.items[i].node).text).text);
-    bz_print(out, "%s\n", missing ? "" : "none");
+    bz_print(out, "%s\n", bz_print_missing_operators(model, out) ? "" : "none");
 }
 
 void bz_describe_model(const bz_model *source, bool json, bz_text *out) {

@@ -200,7 +200,7 @@ def test_unknown_operators_are_listed_at_once(cli, tmp_path):
         make_node("If", ["c"], ["y"], then_branch=branch, else_branch=branch),
     ]
     path = save(tmp_path / "m.onnx", model(nodes, ["x"], ["y"]))
-    missing = ["Frobnicate", "Hidden", "com.example.Relu"]
+    missing = ["Frobnicate", "com.example.Relu", "Hidden"]
     assert_fails(cli("run", path), path, *missing)
     assert as_json(cli("info", path, "--json"))["missing_operators"] == missing
     assert f"missing operators: {', '.join(missing)}\n" in cli("info", path).stdout

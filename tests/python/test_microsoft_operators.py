@@ -180,7 +180,7 @@ def test_grouped_attention_over_a_growing_cache(device):
 
 
 def test_an_option_that_we_lack_is_refused():
-    with pytest.raises(braze.Error, match='"do_rotary" is not supported'):
+    with pytest.raises(braze.Error, match="Attention with do_rotary=1"):
         Contrib("Attention", X, random(32, 96), num_heads=2, do_rotary=1).run()
 
 

@@ -35,4 +35,4 @@ def test_the_page_and_the_library_agree_on_every_version_of_every_operator(tool)
     assert [operator for operator in listed if not is_known(operator.domain, operator.name, operator.since)] == []
     schemas = onnx.defs.get_all_schemas_with_history()
     unknown = {schema.name for schema in schemas if not is_known(schema.domain, schema.name, schema.since_version)}
-    assert unknown == {schema.name for schema in schemas} - {operator.name for operator in listed} == {"ImageDecoder"}
+    assert unknown == {schema.name for schema in schemas} - {operator.name for operator in listed} == set()

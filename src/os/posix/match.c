@@ -17,16 +17,25 @@ bool bz_matches_wildcard(const char *pattern, const char *name) { return fnmatch
 
 _Static_assert(sizeof(regex_t) <= sizeof(bz_regex), "bz_regex holds a regex_t");
 
-bool bz_regex_compile(bz_regex *regex, const char *pattern, bool ignores_case, char *reason, size_t reason_size) {
-    int status = regcomp((regex_t *)regex, pattern, REG_EXTENDED | REG_NOSUB | (ignores_case ? REG_ICASE : 0));
+bool bz_regex_compile(bz_regex *regex, const char *pattern, unsigned options, char *reason, size_t reason_size) {
+    int flags = (options & BZ_REGEX_FINDS ? 0 : REG_NOSUB) | (options & BZ_REGEX_IGNORES_CASE ? REG_ICASE : 0);
+    int status = regcomp((regex_t *)regex, pattern, REG_EXTENDED | flags);
     if (status != 0)
         regerror(status, (regex_t *)regex, reason, reason_size);
     return status == 0;
 }
 
+bool bz_regex_find(const bz_regex *regex, const char *text, size_t size, size_t *start, size_t *end) {
+    regmatch_t range = {(regoff_t)*start, (regoff_t)(size < INT32_MAX ? size : INT32_MAX)};
+    if (*start >= INT32_MAX || regexec((const regex_t *)regex, text, 1, &range, REG_STARTEND) != 0)
+        return false;
+    *start = (size_t)range.rm_so;
+    *end = (size_t)range.rm_eo;
+    return true;
+}
+
 bool bz_regex_matches(const bz_regex *regex, const char *text, size_t size) {
-    regmatch_t whole = {0, (regoff_t)(size < INT32_MAX ? size : INT32_MAX)};
-    return regexec((const regex_t *)regex, text, 1, &whole, REG_STARTEND) == 0;
+    return bz_regex_find(regex, text, size, &(size_t){0}, &(size_t){0});
 }
 
 void bz_regex_free(bz_regex *regex) { regfree((regex_t *)regex); }

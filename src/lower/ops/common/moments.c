@@ -37,3 +37,19 @@ bz_moments bz_batch_moments(bz_graph *g, bz_value x, unsigned axes) {
     bz_value squares = bz_reduce(g, BZ_REDUCE_MEAN, bz_square(g, shifted), axes);
     return (bz_moments){bz_add(g, centre, offset), bz_unary(g, BZ_RELU, bz_sub(g, squares, bz_square(g, offset)))};
 }
+
+static bz_value per_group(bz_graph *g, bz_value v, bz_value grouped) {
+    bz_dim groups = bz_size(grouped, 1);
+    v = bz_reshape(g, v, BZ_DIMS(groups, bz_dim_div(g, bz_size(v, 0), groups)));
+    return bz_place_at(g, v, 1, grouped->shape.rank);
+}
+
+bz_value bz_group_norm(bz_graph *g, bz_value x, int64_t groups, bz_value scale, bz_value bias, double epsilon) {
+    int64_t channels = bz_dim_number(g, bz_size(x, 1));
+    if (groups < 1 || channels % groups)
+        return bz_graph_fail(g, BRAZE_BAD_MODEL, "num_groups is %" PRId64 ", but must divide the %" PRId64 " channels",
+                             groups, channels);
+    bz_value y = bz_split_axis(g, x, 1, groups);
+    return bz_reshape(g, bz_layer_norm(g, y, per_group(g, scale, y), per_group(g, bias, y), 2, epsilon, true),
+                      x->shape);
+}

@@ -1,5 +1,7 @@
 /* The attention operators that onnxruntime's optimiser and model builder write. */
 #include "lower/ops/common/attention.h"
+#include "lower/ops/common/delegate.h"
+#include "lower/ops/common/quantise.h"
 
 #include <math.h>
 
@@ -60,12 +62,10 @@ static void attend_padded(bz_graph *g, bz_site *n, bz_attending *a, bz_dim fresh
     bz_out(n, 0, bz_merge_axes(g, bz_attend(g, a), 2, 4));
 }
 
-static void attention(bz_graph *g, bz_site *n) {
-    refuse_inputs(n, 6, BZ_MANY);
-    refuse_flag(n, "do_rotary");
-    refuse_flag(n, "past_present_share_buffer");
-    bz_value all = bz_matmul(g, bz_in(n, 0), bz_in(n, 1)), past = bz_in(n, 4), parts[3];
-    all = bz_has_input(n, 2) ? bz_add(g, all, bz_in(n, 2)) : all;
+/* `all` holds the projections of queries, keys and values side by side. */
+static void attend_projected(bz_graph *g, bz_site *n, bz_value all, bz_value mask, bz_value past, bz_value bias) {
+    bz_value parts[3];
+    all = bz_plus_input(g, n, all, 2);
     bz_int_list sizes = bz_ints_from(n, "qkv_hidden_sizes", BZ_MANY);
     int64_t start = 0, whole = bz_dim_number(g, bz_size(all, -1));
     for (int i = 0; i < 3; i++) {
@@ -79,10 +79,18 @@ static void attention(bz_graph *g, bz_site *n) {
         bz_out(n, 1,
                bz_join(g, bz_unsqueeze(g, bz_swap_heads(g, parts[1]), 0),
                        bz_unsqueeze(g, bz_swap_heads(g, parts[2]), 0), 0));
-    bz_value mask = bz_in(n, 3);
     if (mask && mask->shape.rank == 2 && bz_dim_is(bz_size(mask, 1), 1)) /* a placeholder, whatever it holds */
         mask = NULL;
-    attend_padded(g, n, &(bz_attending){parts[0], parts[1], parts[2]}, bz_size(parts[0], 1), mask, bz_in(n, 5));
+    attend_padded(g, n, &(bz_attending){parts[0], parts[1], parts[2]}, bz_size(parts[0], 1), mask, bias);
+}
+
+static void attention(bz_graph *g, bz_site *n) {
+    attend_projected(g, n, bz_matmul(g, bz_in(n, 0), bz_in(n, 1)), bz_in(n, 3), bz_in(n, 4), bz_in(n, 5));
+}
+
+static void quantised_attention(bz_graph *g, bz_site *n) {
+    bz_quantised x = {bz_in(n, 0), bz_in(n, 3), bz_in(n, 6)}, w = {bz_in(n, 1), bz_in(n, 4), bz_in(n, 7)};
+    attend_projected(g, n, bz_cast(g, bz_scaled_product(g, x, w), x.scale->type), bz_in(n, 5), bz_in(n, 8), NULL);
 }
 
 /* Queries, keys or values: on their own, or packed along axis 3 of the last input of rank 5 before them. */
@@ -123,7 +131,6 @@ static bz_value multi_head_cache(bz_graph *g, bz_site *n, bz_value x, int presen
 }
 
 static void multi_head_attention(bz_graph *g, bz_site *n) {
-    refuse_inputs(n, 9, BZ_MANY);
     bz_value parts[3], scores = NULL;
     int64_t start = 0;
     for (int i = 0; i < 3; i++) {
@@ -139,23 +146,6 @@ static void multi_head_attention(bz_graph *g, bz_site *n) {
     a.v = multi_head_cache(g, n, parts[2], 2);
     attend_padded(g, n, &a, bz_size(parts[1], 1), bz_in(n, 4), bz_in(n, 5));
     bz_out(n, 3, scores);
-}
-
-/* `ids` is [B, S], or one number: the position of the first token. */
-static bz_value token_positions(bz_graph *g, bz_value ids, bz_dim length) {
-    return ids->shape.rank < 2 ? bz_add(g, bz_only_element(g, ids, "position_ids"), bz_iota(g, length)) : ids;
-}
-
-static void rotary_embedding(bz_graph *g, bz_site *n) {
-    int64_t pairs = bz_dim_number(g, bz_size(bz_in(n, 2), -1)), heads = bz_attribute_int(n, "num_heads", 0);
-    heads = heads || pairs == 0 ? heads : bz_dim_number(g, bz_size(bz_in(n, 0), -1)) / (2 * pairs);
-    int64_t turned = bz_attribute_size(n, "rotary_embedding_dim", 0, 0);
-    bz_value x = bz_heads_of(g, bz_in(n, 0), heads), positions = token_positions(g, bz_in(n, 1), bz_size(x, 1)),
-             tables[2];
-    for (int i = 0; i < 2; i++)
-        tables[i] = bz_part(g, bz_take(g, bz_in(n, 2 + i), positions, 0), -1, 0, turned ? turned / 2 : pairs);
-    bz_out(n, 0,
-           bz_heads_as(g, bz_rotate(g, x, tables[0], tables[1], bz_attribute_int(n, "interleaved", 0)), bz_in(n, 0)));
 }
 
 /* A sink takes its share of the softmax and gives nothing: it is one more key, all zeros, with a bias for each head. */
@@ -281,11 +271,57 @@ static void group_query_attention(bz_graph *g, bz_site *n) {
     attend_grouped(g, n, a, visible_keys(g, n, &a, before, lengths));
 }
 
+/* Which blocks of keys each block of queries sees, [layouts, blocks, blocks], from compressed sparse rows. */
+static bz_value block_layouts(bz_graph *g, bz_value starts, bz_value columns) {
+    bz_dim blocks = bz_dim_sub(g, bz_size(starts, 1), bz_dim_of(1));
+    bz_value entry = bz_iota(g, bz_size(columns, 1)), size = bz_extent(g, blocks);
+    bz_value ends = bz_unsqueeze(g, bz_cast(g, bz_slice(g, starts, 1, bz_dim_of(1), blocks, 1), BRAZE_INT64), 2);
+    bz_value row = bz_sum_along(g, bz_cast(g, bz_at_most(g, ends, entry), BRAZE_INT64), 1);
+    bz_value is_used = bz_less(g, row, size); /* the rest is padding */
+    bz_value places = bz_where(g, is_used, bz_add(g, bz_mul(g, row, size), bz_cast(g, columns, BRAZE_INT64)), 0);
+    bz_value none = bz_full(g, BRAZE_INT32, BZ_DIMS(bz_size(starts, 0), bz_dim_mul(g, blocks, blocks)), 0);
+    bz_value seen = bz_scatter(g, BZ_REDUCE_SUM, none, places, bz_cast(g, is_used, BRAZE_INT32), 1);
+    return bz_reshape(g, bz_cast(g, seen, BRAZE_BOOL), BZ_DIMS(bz_size(starts, 0), blocks, blocks));
+}
+
+/* Phi-3-small's attention: causal, and each head sees only the blocks in its layout. The heads take the layouts in
+ * turn. */
+static void sparse_attention(bz_graph *g, bz_site *n) {
+    enum { ROW_STARTS = 5, COLUMNS, LONGEST, LENGTHS, COSINE_TABLE, SINE_TABLE };
+    bz_dim_list total = bz_demand_dims(n, bz_only_element(g, bz_needed_input(g, n, LONGEST), "total_sequence_length"));
+    bz_attending a = {.scale = bz_attribute_float(n, "scale", 0)};
+    split_grouped(g, n, &a);
+    if (!a.k)
+        bz_reject(n, BRAZE_BAD_MODEL, "it has no keys");
+    if (total.count != 1 || !a.k)
+        return;
+    bz_value lengths = as_lengths(g, bz_needed_input(g, n, LENGTHS)), queries = bz_extent(g, bz_size(a.q, 1));
+    bz_value before = bz_where(g, bz_less(g, queries, bz_extent(g, total.items[0])), bz_sub(g, lengths, queries), 0);
+    bz_value positions = bz_add(g, bz_unsqueeze(g, before, 1), bz_iota(g, bz_size(a.q, 1)));
+    if (bz_attribute_int(n, "do_rotary", 0)) {
+        bz_value cosines = bz_take(g, bz_needed_input(g, n, COSINE_TABLE), positions, 0);
+        bz_value sines = bz_take(g, bz_needed_input(g, n, SINE_TABLE), positions, 0);
+        a.q = bz_rotate(g, a.q, cosines, sines, bz_attribute_int(n, "rotary_interleaved", 0));
+        a.k = bz_rotate(g, a.k, cosines, sines, bz_attribute_int(n, "rotary_interleaved", 0));
+    }
+    a.k = write_cache(g, n, bz_in(n, PAST_KEYS), a.k, positions, total.items[0], 1);
+    a.v = write_cache(g, n, bz_in(n, PAST_VALUES), a.v, positions, total.items[0], 2);
+    bz_value block = bz_integer(g, BRAZE_INT64, bz_attribute_size(n, "sparse_block_size", 0, 1));
+    bz_value seen = block_layouts(g, bz_needed_input(g, n, ROW_STARTS), bz_needed_input(g, n, COLUMNS));
+    seen = bz_take(g, seen, bz_binary(g, BZ_REM, bz_iota(g, bz_size(a.q, 2)), bz_extent(g, bz_size(seen, 0))), 0);
+    seen = bz_move_axis(g, bz_take(g, seen, bz_div(g, positions, block), 1), 0, 1);
+    bz_attending_mask(g, &a, bz_take(g, seen, bz_div(g, bz_iota(g, total.items[0]), block), 3));
+    bz_attending_mask(g, &a, visible_keys(g, n, &a, before, lengths));
+    a.guarded = true; /* padding may see no key */
+    bz_out(n, 0, bz_merge_axes(g, bz_attend(g, &a), 2, 4));
+}
+
 static const bz_operator rows[] = {
     {"Attention", 1, {2, 7}, attention},
     {"GroupQueryAttention", 1, {1, BZ_MANY}, group_query_attention},
     {"MultiHeadAttention", 1, {1, 10}, multi_head_attention},
-    {"RotaryEmbedding", 1, {4, 4}, rotary_embedding},
+    {"QAttention", 1, {5, 9}, quantised_attention},
+    {"SparseAttention", 1, {1, 11}, sparse_attention},
 };
 
 const bz_family bz_microsoft_attention = {"com.microsoft", rows, BZ_COUNT(rows)};

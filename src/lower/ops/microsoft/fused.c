@@ -1,17 +1,14 @@
 /* The fused and quantised operators that onnxruntime's tools write. They are taken apart, for the passes to fuse. */
 #include "lower/ops/common/activation.h"
-#include "lower/ops/common/quantise.h"
+#include "lower/ops/common/delegate.h"
 #include "lower/ops/common/window.h"
+#include "lower/ops/microsoft/blocks.h"
 
 #include <math.h>
 #include <string.h>
 
-static bz_value plus_input(bz_graph *g, bz_site *n, bz_value x, int index) {
-    return bz_has_input(n, index) ? bz_add(g, x, bz_in(n, index)) : x;
-}
-
 static void gelu(bz_graph *g, bz_site *n) {
-    bz_out(n, 0, bz_unary(g, (bz_function)n->row->variant, plus_input(g, n, bz_in(n, 0), 1)));
+    bz_out(n, 0, bz_unary(g, (bz_function)n->row->variant, bz_plus_input(g, n, bz_in(n, 0), 1)));
 }
 
 static void quick_gelu(bz_graph *g, bz_site *n) {
@@ -20,39 +17,30 @@ static void quick_gelu(bz_graph *g, bz_site *n) {
     bz_out(n, 0, alpha == 1 ? bz_unary(g, BZ_SILU, x) : bz_mul(g, x, bz_unary(g, BZ_SIGMOID, bz_times(g, x, alpha))));
 }
 
-static void skip_norm(bz_graph *g, bz_site *n) {
-    bool centred = n->row->variant;
-    bz_value sum = bz_add(g, plus_input(g, n, bz_in(n, 0), centred ? 4 : 3), bz_in(n, 1));
-    bz_out(n, 0,
-           bz_layer_norm(g, sum, bz_in(n, 2), centred ? bz_in(n, 3) : NULL, -1, bz_attribute_float(n, "epsilon", 1e-12),
-                         centred));
-    bz_out(n, 3, sum);
+static void gemm_gelu(bz_graph *g, bz_site *n) {
+    bz_out(n, 0, bz_unary(g, BZ_GELU_TANH, bz_plus_input(g, n, bz_numpy_matmul(g, bz_in(n, 0), bz_in(n, 1)), 2)));
 }
 
-static void simplified_norm(bz_graph *g, bz_site *n) {
-    bz_value scale = bz_in(n, 1), x = bz_cast(g, bz_in(n, 0), scale->type);
-    int axis = bz_axis(g, bz_attribute_int(n, "axis", -1), x->shape.rank);
-    bz_out(n, 0, bz_layer_norm(g, x, scale, NULL, axis, bz_attribute_float(n, "epsilon", 1e-5), false));
+static void split_gelu(bz_graph *g, bz_site *n) {
+    bz_value halves = bz_split_axis(g, bz_plus_input(g, n, bz_in(n, 0), 1), -1, 2);
+    bz_out(n, 0, bz_mul(g, bz_pick(g, halves, -2, 0), bz_unary(g, BZ_GELU, bz_pick(g, halves, -2, 1))));
 }
 
-static void embed_norm(bz_graph *g, bz_site *n) {
-    enum { WORDS, SEGMENTS, WORD_TABLE, POSITION_TABLE, SEGMENT_TABLE, GAMMA, BETA, MASK, POSITIONS };
-    if (!bz_has_input(n, WORD_TABLE) || !bz_has_input(n, POSITION_TABLE) ||
-        bz_has_input(n, SEGMENTS) != bz_has_input(n, SEGMENT_TABLE)) {
-        bz_reject(n, BRAZE_BAD_MODEL, "it needs tables for words and positions, and for segments if it has any");
-        return;
-    }
-    bz_value words = bz_in(n, WORDS),
-             positions = bz_has_input(n, POSITIONS) ? bz_in(n, POSITIONS) : bz_iota(g, bz_size(words, 1));
-    bz_value sum =
-        bz_add(g, bz_take(g, bz_in(n, WORD_TABLE), words, 0), bz_take(g, bz_in(n, POSITION_TABLE), positions, 0));
-    if (bz_has_input(n, SEGMENTS))
-        sum = bz_add(g, sum, bz_take(g, bz_in(n, SEGMENT_TABLE), bz_in(n, SEGMENTS), 0));
-    bz_value mask = bz_has_input(n, MASK) ? bz_in(n, MASK) : bz_full(g, BRAZE_INT32, words->shape, 0);
-    bz_out(n, 0,
-           bz_layer_norm(g, sum, bz_in(n, GAMMA), bz_in(n, BETA), -1, bz_attribute_float(n, "epsilon", 1e-12), true));
-    bz_out(n, 1, bz_sum_along(g, bz_cast(g, bz_equal(g, mask, bz_like(g, mask, 1)), BRAZE_INT32), 1));
-    bz_out(n, 2, sum);
+static void bias_add(bz_graph *g, bz_site *n) {
+    bz_out(n, 0, bz_plus_input(g, n, bz_plus_input(g, n, bz_in(n, 0), 1), 2));
+}
+
+static void gated_add(bz_graph *g, bz_site *n) {
+    bz_value gate = bz_in(n, 2);
+    gate = bz_has_input(n, 3) ? bz_unary(g, BZ_SIGMOID, bz_numpy_matmul(g, gate, bz_in(n, 3))) : gate;
+    bz_out(n, 0, bz_add(g, bz_in(n, 0), bz_mul(g, bz_in(n, 1), gate)));
+}
+
+/* The axes from `axis` on are one. The bias broadcasts as it did in the Add that this was made from. */
+static void bias_softmax(bz_graph *g, bz_site *n) {
+    bz_value x = bz_plus_input(g, n, bz_in(n, 0), 1);
+    int axis = bz_axis(g, bz_attribute_int(n, "axis", 1), x->shape.rank);
+    bz_out(n, 0, bz_reshape(g, bz_softmax(g, bz_merge_axes(g, x, axis, x->shape.rank), axis, false), x->shape));
 }
 
 static bz_value operand(bz_graph *g, bz_site *n, int index, const char *batch_moved, const char *transposed) {
@@ -69,13 +57,9 @@ static void fused_matmul(bz_graph *g, bz_site *n) {
 
 /* A parameter that is NaN takes its default. */
 static bz_value activated(bz_graph *g, bz_site *n, bz_value x, double alpha, double beta) {
-    const char *name = bz_attribute_string(n, "activation", "");
-    const bz_named_activation *found = bz_find_activation(name);
-    if (!found) {
-        if (*name)
-            bz_reject(n, BRAZE_UNSUPPORTED, "activation \"%s\" is not supported", name);
+    const bz_named_activation *found = bz_find_activation(bz_attribute_string(n, "activation", ""));
+    if (!found)
         return x;
-    }
     bz_named_activation a = *found;
     a.alpha = isnan(alpha) ? a.alpha : alpha;
     a.beta = isnan(beta) ? a.beta : beta;
@@ -94,7 +78,7 @@ static void fused_gemm(bz_graph *g, bz_site *n) {
 static void fused_conv(bz_graph *g, bz_site *n) {
     const bz_attribute *given = bz_attribute_find(n, "activation_params", BZ_ATTRIBUTE_FLOATS);
     size_t count = given ? given->count : 0;
-    bz_value y = plus_input(g, n, bz_sliding_conv(g, n, bz_in(n, 0), bz_in(n, 1)), 2);
+    bz_value y = bz_plus_input(g, n, bz_sliding_conv(g, n, bz_in(n, 0), bz_in(n, 1)), 2);
     y = bz_has_input(n, 3) ? bz_add(g, y, bz_channels_last(g, bz_in(n, 3))) : y;
     bz_out(n, 0,
            bz_channels_first(
@@ -103,16 +87,15 @@ static void fused_conv(bz_graph *g, bz_site *n) {
 
 static void dynamic_matmul(bz_graph *g, bz_site *n) {
     bz_quantised b = {bz_in(n, 1), bz_in(n, 2), bz_in(n, 3)};
-    bz_out(n, 0, plus_input(g, n, bz_scaled_product(g, bz_quantise_dynamically(g, n, bz_in(n, 0)), b), 4));
+    bz_out(n, 0, bz_plus_input(g, n, bz_scaled_product(g, bz_quantise_dynamically(g, n, bz_in(n, 0)), b), 4));
 }
 
 static void integer_matmul(bz_graph *g, bz_site *n) {
     bz_quantised a = {bz_in(n, 0), bz_in(n, 2), bz_in(n, 4)}, b = {bz_in(n, 1), bz_in(n, 3), bz_in(n, 5)};
-    bz_out(n, 0, plus_input(g, n, bz_cast(g, bz_scaled_product(g, a, b), a.scale->type), 6));
+    bz_out(n, 0, bz_plus_input(g, n, bz_cast(g, bz_scaled_product(g, a, b), a.scale->type), 6));
 }
 
-/* The first `count` codes of `bits` bits that each row of bytes holds, the lowest bits first. */
-static bz_value unpacked(bz_graph *g, bz_value bytes, int64_t bits, int64_t count) {
+bz_value bz_unpacked_codes(bz_graph *g, bz_value bytes, int64_t bits, int64_t count) {
     bz_value shifts = bz_cast(g, bz_times(g, bz_iota(g, bz_dim_of(8 / bits)), (double)bits), BRAZE_UINT8);
     bz_value codes = bz_binary(g, BZ_SHIFT_RIGHT, bz_unsqueeze(g, bytes, -1), shifts);
     codes = bz_and(g, codes, bz_integer(g, BRAZE_UINT8, (1 << bits) - 1));
@@ -122,23 +105,23 @@ static bz_value unpacked(bz_graph *g, bz_value bytes, int64_t bits, int64_t coun
 static bz_value zero_points(bz_graph *g, bz_quantised w, int64_t bits) {
     if (!w.zero)
         return bz_full(g, BRAZE_INT32, w.scale->shape, w.codes->type == BRAZE_UINT8 ? 1 << (bits - 1) : 0);
-    return w.zero->type == BRAZE_UINT8 ? unpacked(g, w.zero, bits, bz_dim_number(g, bz_size(w.scale, -1))) : w.zero;
+    return w.zero->type == BRAZE_UINT8 ? bz_unpacked_codes(g, w.zero, bits, bz_dim_number(g, bz_size(w.scale, -1)))
+                                       : w.zero;
 }
 
-/* Rows of `count` weights, with a scale and perhaps a zero point for each block of them. Codes and zero points of type
- * uint8 are packed. `blocks`, if given, says which block each weight is in. */
-static bz_value dequantised_rows(bz_graph *g, bz_site *n, bz_quantised w, int64_t bits, int64_t count,
-                                 bz_value blocks) {
-    int64_t block_size = bz_attribute_size(n, "block_size", 128, 1);
+bz_value bz_dequantised_rows(bz_graph *g, bz_quantised w, int64_t bits, int64_t block_size, int64_t count,
+                             bz_value blocks) {
     bool packed = w.codes->type == BRAZE_UINT8;
     bz_value per_block[] = {zero_points(g, w, bits), w.scale};
     for (int i = 0; i < 2; i++) {
         bz_value x = bz_cast(g, per_block[i], BRAZE_FLOAT32);
         per_block[i] = blocks ? bz_take(g, x, blocks, -1) : bz_part(g, bz_repeat(g, x, -1, block_size), -1, 0, count);
     }
-    bz_value codes = bz_cast(g, packed ? unpacked(g, w.codes, bits, count) : w.codes, BRAZE_FLOAT32);
+    bz_value codes = bz_cast(g, packed ? bz_unpacked_codes(g, w.codes, bits, count) : w.codes, BRAZE_FLOAT32);
     return bz_cast(g, bz_mul(g, bz_sub(g, codes, per_block[0]), per_block[1]), w.scale->type);
 }
+
+static int64_t block_size_of(bz_site *n) { return bz_attribute_size(n, "block_size", 128, 1); }
 
 static int64_t bits_of(bz_site *n) {
     int64_t bits = bz_attribute_int(n, "bits", 4);
@@ -151,18 +134,16 @@ static bz_value as_rows(bz_graph *g, bz_value x, int64_t count) {
     return bz_split_axis(g, bz_merge_axes(g, x, 0, x->shape.rank), 0, count);
 }
 
-/* The matrix [depth, N], in the form by which engines know it for 4-bit blocks: see backends/operands/compact.h.
- * If the last block is cut short, all are cut into equal smaller ones. */
-static bz_value dequantised_columns(bz_graph *g, bz_site *n, bz_quantised w, int64_t bits, int64_t depth) {
-    int64_t given_size = bz_attribute_size(n, "block_size", 128, 1),
-            size = depth % given_size ? bz_min(given_size & -given_size, depth & -depth) : given_size;
+/* If the last block is cut short, all are cut into equal smaller ones. */
+bz_value bz_dequantised_columns(bz_graph *g, bz_quantised w, int64_t bits, int64_t given_size, int64_t depth) {
+    int64_t size = depth % given_size ? bz_min(given_size & -given_size, depth & -depth) : given_size;
     bz_value per_block[] = {zero_points(g, w, bits), w.scale};
     for (int i = 0; i < 2; i++) {
         bz_value x =
             bz_part(g, bz_repeat(g, bz_cast(g, per_block[i], BRAZE_FLOAT32), 1, given_size / size), 1, 0, depth / size);
         per_block[i] = bz_unsqueeze(g, bz_move_axis(g, x, 0, 1), 1);
     }
-    bz_value codes = bz_move_axis(g, bz_cast(g, unpacked(g, w.codes, bits, depth), BRAZE_UINT4), 0, 1);
+    bz_value codes = bz_move_axis(g, bz_cast(g, bz_unpacked_codes(g, w.codes, bits, depth), BRAZE_UINT4), 0, 1);
     codes = bz_cast(g, bz_split_axis_by(g, codes, 0, size), BRAZE_FLOAT32);
     return bz_cast(g, bz_merge_axes(g, bz_mul(g, bz_sub(g, codes, per_block[0]), per_block[1]), 0, 2), w.scale->type);
 }
@@ -175,9 +156,10 @@ static void matmul_n_bits(bz_graph *g, bz_site *n) {
                       bz_has_input(n, 3) ? as_rows(g, bz_in(n, 3), count) : NULL};
     int64_t bits = bits_of(n), depth = bz_attribute_size(n, "K", 0, 1);
     bool is_regular = bits <= 4 && b.codes->type == BRAZE_UINT8 && !bz_has_input(n, 4) && !bz_rejected(n);
-    bz_value w = is_regular ? dequantised_columns(g, n, b, bits, depth)
-                            : bz_move_axis(g, dequantised_rows(g, n, b, bits, depth, bz_in(n, 4)), 0, 1);
-    bz_out(n, 0, plus_input(g, n, bz_numpy_matmul(g, bz_in(n, 0), w), 5));
+    bz_value w = is_regular
+                     ? bz_dequantised_columns(g, b, bits, block_size_of(n), depth)
+                     : bz_move_axis(g, bz_dequantised_rows(g, b, bits, block_size_of(n), depth, bz_in(n, 4)), 0, 1);
+    bz_out(n, 0, bz_plus_input(g, n, bz_numpy_matmul(g, bz_in(n, 0), w), 5));
 }
 
 /* Only the rows that are gathered are unpacked. Unlike in Gather, an index out of range gives zeros. */
@@ -192,30 +174,28 @@ static void gather_quantised(bz_graph *g, bz_site *n) {
     indices = bz_where(g, exists, indices, 0);
     bz_quantised w = {bz_take(g, data, indices, axis), bz_take(g, bz_in(n, 2), indices, axis),
                       bz_has_input(n, 3) ? bz_take(g, bz_in(n, 3), indices, axis) : NULL};
-    bz_value y = dequantised_rows(g, n, w, bits, count, NULL);
+    bz_value y = bz_dequantised_rows(g, w, bits, block_size_of(n), count, NULL);
     bz_out(n, 0, bz_where(g, bz_place_at(g, exists, axis, y->shape.rank), y, 0));
 }
 
 static const bz_operator rows[] = {
+    {"BiasAdd", 1, {3, 3}, bias_add},
     {"BiasGelu", 1, {2, 2}, gelu, .variant = BZ_GELU},
+    {"BiasSoftmax", 1, {2, 2}, bias_softmax},
+    {"BiasSplitGelu", 1, {2, 2}, split_gelu},
     {"DynamicQuantizeMatMul", 1, {3, 5}, dynamic_matmul},
-    {"EmbedLayerNormalization", 1, {1, 9}, embed_norm},
     {"FastGelu", 1, {1, 2}, gelu, .variant = BZ_GELU_TANH},
     {"FusedConv", 1, {2, 4}, fused_conv},
     {"FusedGemm", 1, {2, 3}, fused_gemm},
     {"FusedMatMul", 1, {2, 2}, fused_matmul},
+    {"GatedAdd", 1, {3, 4}, gated_add},
     {"GatherBlockQuantized", 1, {3, 4}, gather_quantised},
     {"Gelu", 1, {1, 1}, gelu, .variant = BZ_GELU},
+    {"GemmFastGelu", 1, {2, 3}, gemm_gelu},
     {"MatMulIntegerToFloat", 1, {4, 7}, integer_matmul},
     {"MatMulNBits", 1, {3, 6}, matmul_n_bits},
     {"QuickGelu", 1, {1, 1}, quick_gelu},
-    {"SkipLayerNormalization", 1, {3, 5}, skip_norm, .variant = true},
-    {"SkipSimplifiedLayerNormalization", 1, {3, 4}, skip_norm},
+    {"TransposeMatMul", 1, {2, 2}, fused_matmul},
 };
 
 const bz_family bz_microsoft_fused = {"com.microsoft", rows, BZ_COUNT(rows)};
-
-/* onnxruntime puts this one in ONNX's own domain. */
-static const bz_operator strays[] = {{"SimplifiedLayerNormalization", 1, {2, 2}, simplified_norm}};
-
-const bz_family bz_microsoft_strays = {"", strays, BZ_COUNT(strays)};

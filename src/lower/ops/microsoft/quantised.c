@@ -26,6 +26,10 @@ static void binary(bz_graph *g, bz_site *n) {
     give_codes(g, n, bz_binary(g, n->row->variant, real_in(g, n, 0), real_in(g, n, 3)), 6, bz_in(n, 0)->type);
 }
 
+static void where(bz_graph *g, bz_site *n) {
+    give_codes(g, n, bz_select(g, bz_in(n, 0), real_in(g, n, 1), real_in(g, n, 4)), 7, bz_in(n, 1)->type);
+}
+
 static void sigmoid(bz_graph *g, bz_site *n) { finish_unary(g, n, bz_unary(g, BZ_SIGMOID, real_in(g, n, 0))); }
 
 static void leaky_relu(bz_graph *g, bz_site *n) { finish_unary(g, n, bz_leaky_relu_of(g, n, real_in(g, n, 0))); }
@@ -88,6 +92,7 @@ static const bz_operator rows[] = {
     {"QLinearMul", 1, {2, 8}, binary, .variant = BZ_MUL},
     {"QLinearSigmoid", 1, {2, 5}, sigmoid},
     {"QLinearSoftmax", 1, {2, 5}, softmax},
+    {"QLinearWhere", 1, {9, 9}, where},
 };
 
 const bz_family bz_microsoft_quantised = {"com.microsoft", rows, BZ_COUNT(rows)};

@@ -89,7 +89,7 @@ static const bz_operator rows[] = {
     {"Softsign", 1, {1, 1}, softsign},
     {"SwiGLU", 28, {2, 2}, swish},
     {"Swish", 24, {1, 1}, swish},
-    {"ThresholdedRelu", 10, {1, 1}, with_alpha},
+    {"ThresholdedRelu", 1, {1, 1}, with_alpha},
 };
 
 const bz_family bz_onnx_activations = {"", rows, BZ_COUNT(rows)};

@@ -81,25 +81,10 @@ static void instance_norm(bz_graph *g, bz_site *n) {
 }
 
 /* Scale and bias go by channel from opset 21, and by group before. */
-static bz_value per_group(bz_graph *g, bz_value v, bz_value grouped) {
-    bz_dim groups = bz_size(grouped, 1);
-    v = bz_reshape(g, v, BZ_DIMS(groups, bz_dim_div(g, bz_size(v, 0), groups)));
-    return bz_place_at(g, v, 1, grouped->shape.rank);
-}
-
 static void group_norm(bz_graph *g, bz_site *n) {
-    bz_value x = bz_in(n, 0);
-    int64_t groups = bz_attribute_int(n, "num_groups", 0), channels = bz_dim_number(g, bz_size(x, 1));
-    if (groups < 1 || channels % groups) {
-        bz_reject(n, BRAZE_BAD_MODEL, "num_groups is %" PRId64 ", but must divide the %" PRId64 " channels", groups,
-                  channels);
-        return;
-    }
-    bz_shape shape = BZ_DIMS(bz_size(x, 0), bz_dim_of(groups), bz_dim_of(channels / groups));
-    bz_shape_extend(g, &shape, &x->shape, 2, x->shape.rank);
-    bz_value y = bz_reshape(g, x, shape);
-    y = bz_layer_norm(g, y, per_group(g, bz_in(n, 1), y), per_group(g, bz_in(n, 2), y), 2, epsilon_of(n), true);
-    bz_out(n, 0, bz_reshape(g, y, x->shape));
+    bz_out(
+        n, 0,
+        bz_group_norm(g, bz_in(n, 0), bz_attribute_int(n, "num_groups", 0), bz_in(n, 1), bz_in(n, 2), epsilon_of(n)));
 }
 
 static void layer_norm(bz_graph *g, bz_site *n) {
@@ -146,13 +131,16 @@ static void mean_variance_norm(bz_graph *g, bz_site *n) {
     static const int64_t all_but_channels[] = {0, 2, 3};
     bz_value x = bz_widen(g, bz_in(n, 0));
     bz_int_list listed = {all_but_channels, BZ_COUNT(all_but_channels)};
+    if (n->node->opset < 9 && bz_attribute_int(n, "across_channels", 0))
+        listed.count = 0;
     if (bz_attribute_find(n, "axes", BZ_ATTRIBUTE_INTS))
         listed = bz_ints_from(n, "axes", 1);
     bz_moments m =
         bz_moments_of(g, x, listed.count ? bz_axis_set(g, listed, x->shape.rank) : bz_axes_from(0, x->shape.rank));
     bz_value spread =
         bz_add(g, bz_unary(g, BZ_SQRT, m.variance), bz_like(g, x, bz_attribute_float(n, "epsilon", 1e-9F)));
-    bz_out(n, 0, like_input(g, n, 0, bz_div(g, bz_sub(g, x, m.mean), spread)));
+    x = bz_sub(g, x, m.mean);
+    bz_out(n, 0, like_input(g, n, 0, bz_attribute_int(n, "normalize_variance", 1) ? bz_div(g, x, spread) : x));
 }
 
 /* The neighbours' squares are summed as shifted copies, which fuse into one kernel whatever the layout. */
@@ -179,9 +167,9 @@ static const bz_operator rows[] = {
     {"GroupNormalization", 18, {3, 3}, group_norm},
     {"InstanceNormalization", 1, {3, 3}, instance_norm},
     {"LRN", 1, {1, 1}, local_response_norm},
-    {"LayerNormalization", 17, {2, 3}, layer_norm},
+    {"LayerNormalization", 1, {2, 3}, layer_norm},
     {"LpNormalization", 1, {1, 1}, lp_norm},
-    {"MeanVarianceNormalization", 9, {1, 1}, mean_variance_norm},
+    {"MeanVarianceNormalization", 1, {1, 1}, mean_variance_norm},
     {"RMSNormalization", 23, {2, 2}, rms_norm},
 };
 

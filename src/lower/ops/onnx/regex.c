@@ -1,4 +1,5 @@
-/* RegexFullMatch. Its RE2 pattern is put into POSIX's extended syntax, for the C library to run. */
+/* RegexFullMatch, and the patterns of other operators. RE2's are put into POSIX's extended syntax, for the C library to
+ * run. */
 #include "lower/ops/common/strings.h"
 #include "os/lock.h"
 #include "os/match.h"
@@ -8,13 +9,13 @@
 
 /* RE2 has the same limit on repetition. The C library writes each repetition out, recurses on the result, and takes
  * memory with its square. */
-enum { LONGEST_PATTERN = 4096, MOST_REPEATS = 1000, DEEPEST = 64 };
+enum { LONGEST_PATTERN = 4096, MOST_REPEATS = 1000, DEEPEST = 64, MOST_PATTERNS = 256 };
 
 typedef struct translator {
     bz_site *n;
     const char *at;
     bz_text out;
-    bool dot_is_all;
+    bool dot_is_all, any_case;
 } translator;
 
 static void refuse(translator *t) {
@@ -107,7 +108,7 @@ static void translate_group(translator *t) {
     bz_print(&t->out, "(");
 }
 
-/* Copies a quantifier, and returns how many copies of its operand it makes. Laziness means nothing in a full match. */
+/* Copies a quantifier, and returns how many copies of its operand it makes. No longest match is lazy. */
 static long translate_quantifier(translator *t) {
     size_t length = *t->at == '{' ? strspn(t->at + 1, "0123456789,") + 2 : 1;
     long copies = *t->at == '+' || (length > 2 && t->at[length - 2] == ',') ? 2 : 1;
@@ -128,7 +129,6 @@ static long translate_quantifier(translator *t) {
 static void translate(translator *t) {
     long size = 0, last = 1, starts[DEEPEST]; /* written out: so far, of the last operand, and before each open group */
     int depth = 0;
-    bz_print(&t->out, "^(");
     while (*t->at && !bz_rejected(t->n)) {
         bool repeats = strchr("*+?", *t->at) || (*t->at == '{' && isdigit((unsigned char)t->at[1]));
         last = repeats ? last : 1;
@@ -160,31 +160,62 @@ static void translate(translator *t) {
             bz_reject(t->n, BRAZE_UNSUPPORTED,
                       "a pattern longer than %d, with its repetitions written out, is not supported", LONGEST_PATTERN);
     }
-    bz_print(&t->out, ")$");
 }
 
-static bool compile(bz_site *n, bz_regex *regex) {
-    translator t = {n, bz_attribute_string(n, "pattern", "")};
+/* The caller frees `out`. */
+static translator translated(bz_site *n, const char *pattern, bool whole) {
+    translator t = {n, pattern};
     if (strlen(t.at) > LONGEST_PATTERN)
         bz_reject(n, BRAZE_UNSUPPORTED, "the pattern has %zu bytes, but the limit is %d", strlen(t.at),
                   LONGEST_PATTERN);
-    bool both = skip(&t, "(?is)") || skip(&t, "(?si)"), any_case = both || skip(&t, "(?i)");
+    bool both = skip(&t, "(?is)") || skip(&t, "(?si)");
+    t.any_case = both || skip(&t, "(?i)");
     t.dot_is_all = both || skip(&t, "(?s)");
+    bz_print(&t.out, "%s", whole ? "^(" : "");
     translate(&t);
+    bz_print(&t.out, "%s", whole ? ")$" : "");
+    return t;
+}
+
+bool bz_is_supported_pattern(const char *pattern, bz_error *reason) {
+    translator t = translated(&(bz_site){.error = reason}, pattern, false);
+    bz_text_free(&t.out);
+    return reason->status == BRAZE_OK;
+}
+
+static bool compile(bz_site *n, const char *source, bool whole, bz_regex *regex) {
+    translator t = translated(n, source, whole);
     const char *pattern = bz_rejected(n) ? NULL : bz_text_get(&t.out, n->error);
+    unsigned options = (t.any_case ? BZ_REGEX_IGNORES_CASE : 0) | (whole ? 0 : BZ_REGEX_FINDS);
     bz_label reason;
-    bool compiled = pattern && bz_regex_compile(regex, pattern, any_case, reason.text, sizeof reason.text);
+    bool compiled = pattern && bz_regex_compile(regex, pattern, options, reason.text, sizeof reason.text);
     if (pattern && !compiled)
         bz_reject(n, BRAZE_BAD_MODEL, "the pattern is wrong: %s", reason.text);
     bz_text_free(&t.out);
     return compiled;
 }
 
+/* Whether the patterns can match nothing but ASCII. Bytes may then stand for characters, which is faster, and gives \b
+ * the ASCII meaning that it has in RE2. */
+static bool match_only_ascii(const bz_tensor *patterns) {
+    static const char *const wider[] = {"[^", "\\D", "\\S", "\\W", "\\B", "(?i", "(?s"};
+    for (int64_t i = 0; i < patterns->dims[0]; i++) {
+        const char *pattern = bz_strings(patterns)[i].bytes;
+        for (size_t j = 0; j < BZ_COUNT(wider); j++)
+            if (strstr(pattern, wider[j]))
+                return false;
+        for (const char *at = pattern; *at; at++)
+            if (*at & 0x80 || (*at == '.' && strcmp(pattern, "[.]") != 0 && strcmp(pattern, "\\.") != 0))
+                return false;
+    }
+    return true;
+}
+
 /* The C library learns an automaton's states as it matches. So one thread at a time can use it, and it grows. */
 typedef struct matcher {
     bz_mutex turn;
-    bool is_compiled;
-    bz_regex regex;
+    int64_t compiled;
+    bz_regex *regexes;
     size_t matched_bytes;
 } matcher;
 
@@ -193,9 +224,10 @@ enum {
 }; /* after which it starts afresh; compiling costs little beside matching these */
 
 static void forget(matcher *m) {
-    if (m->is_compiled)
-        bz_regex_free(&m->regex);
-    m->is_compiled = false;
+    while (m->compiled)
+        bz_regex_free(&m->regexes[--m->compiled]);
+    bz_free(m->regexes);
+    m->regexes = NULL;
     m->matched_bytes = 0;
 }
 
@@ -215,31 +247,46 @@ static const void *prepare_matcher(bz_site *n, bz_arena *arena) {
     return m;
 }
 
-static void match_all(bz_site *n, matcher *m, const bz_tensor *x, const bz_tensor *y) {
-    bz_text buffer = {0};
-    m->is_compiled = m->is_compiled || compile(n, &m->regex);
-    for (int64_t i = 0; m->is_compiled && i < bz_tensor_count(x); i++) {
-        const char *text = bz_terminated(n, &buffer, bz_strings(x)[i]);
-        bz_tensor_set_integer(y, i, !bz_rejected(n) && bz_regex_matches(&m->regex, text, bz_strings(x)[i].size));
-        m->matched_bytes += bz_strings(x)[i].size;
-    }
-    bz_text_free(&buffer);
-}
-
 /* A thread that finds the model's matcher in use makes its own rather than wait. */
-void bz_host_regex_match(bz_site *n) {
+void bz_host_with_patterns(bz_site *n, const bz_tensor *patterns, bool whole, bz_pattern_user *use) {
     const bz_tensor *x = bz_host_tensor(n, 0, BZ_STRINGS);
     matcher *kept = (matcher *)bz_host_prepared(n, prepare_matcher), own = {0};
-    braze_value *y = x && kept ? bz_host_create(n, BRAZE_BOOL, x->rank, x->dims) : NULL;
-    if (!y)
+    int64_t count = patterns->dims[0];
+    if (count > MOST_PATTERNS)
+        bz_reject(n, BRAZE_UNSUPPORTED, "it has %" PRId64 " patterns, but the limit is %d", count, MOST_PATTERNS);
+    if (!x || !kept || bz_rejected(n))
         return;
     matcher *m = bz_mutex_try_acquire(&kept->turn) ? kept : &own;
-    bz_locale previous = bz_enter_utf8();
-    match_all(n, m, x, &y->tensor);
+    bool by_bytes = match_only_ascii(patterns);
+    bz_locale previous = by_bytes ? bz_enter_c_locale() : bz_enter_utf8();
+    m->regexes = m->regexes ? m->regexes : bz_host_allocate(n, (size_t)count, sizeof *m->regexes);
+    while (m->regexes && m->compiled < count &&
+           compile(n, bz_strings(patterns)[m->compiled].bytes, whole, &m->regexes[m->compiled]))
+        m->compiled++;
+    if (!bz_rejected(n))
+        use(n, x, m->regexes, count);
+    for (int64_t i = 0; i < bz_tensor_count(x); i++)
+        m->matched_bytes += bz_strings(x)[i].size;
     if (m == &own || m->matched_bytes > MOST_MATCHED_BYTES)
         forget(m);
-    bz_leave_utf8(previous);
+    (by_bytes ? bz_leave_c_locale : bz_leave_utf8)(previous);
     if (m == kept)
         bz_mutex_release(&kept->turn);
+}
+
+static void match_all(bz_site *n, const bz_tensor *x, const bz_regex *regexes, int64_t count) {
+    (void)count;
+    bz_text buffer = {0};
+    braze_value *y = bz_host_create(n, BRAZE_BOOL, x->rank, x->dims);
+    for (int64_t i = 0; y && i < bz_tensor_count(x); i++) {
+        const char *text = bz_terminated(n, &buffer, bz_strings(x)[i]);
+        bz_tensor_set_integer(&y->tensor, i, !bz_rejected(n) && bz_regex_matches(regexes, text, bz_strings(x)[i].size));
+    }
+    bz_text_free(&buffer);
     bz_host_out(n, 0, y);
+}
+
+void bz_host_regex_match(bz_site *n) {
+    braze_string pattern = {bz_attribute_string(n, "pattern", "")};
+    bz_host_with_patterns(n, &(bz_tensor){BRAZE_STRING, 1, {1}, {1}, &pattern}, true, match_all);
 }
