@@ -41,6 +41,7 @@ typedef struct bz_launch {
     bz_overlap overlap;
     bool backwards; /* a hint: the last rows first, since the cache still has what the step before did last */
     void *undo_log; /* NULL, or room for the kernel's `undo_entries` */
+    bool is_for_these_extents; /* a recording of it is replayed at no others, even if the kernel `reads_extents` */
 } bz_launch;
 
 /* A scatter's undo log has an entry for each update: a uint32_t with the position of the element that it overwrites, or

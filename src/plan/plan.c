@@ -111,6 +111,10 @@ bz_plan *bz_plan_create(bz_graph *g, const bz_plan_options *options, bz_error *e
     }
     for (size_t i = 0; i < plan->copies.count; i++)
         plan->baked_variables |= plan->copies.items[i].view.value->variables;
+    for (size_t i = 0; plan->baked_variables && i < plan->steps.count; i++) {
+        unsigned own = bz_problem_variables(&plan->steps.items[i].problem);
+        plan->steps.items[i].is_baked = own && !(own & ~plan->baked_variables);
+    }
     return plan;
 }
 

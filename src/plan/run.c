@@ -59,6 +59,7 @@ bool bz_plan_launch_step(bz_plan *plan, size_t index, const bz_bindings *binding
     bz_launch launch = bz_plan_address_step(plan, index, bindings);
     launch.overlap = plan->has_empty_steps ? BZ_ALONE : step->report.overlap; /* or a leader might be left out */
     launch.backwards = step->backwards;
+    launch.is_for_these_extents = step->is_baked && !bindings->within;
     launch.undo_log = bindings->undo_log && step->writes_state ? (char *)bindings->undo_log + step->undo_log_at : NULL;
     if (bound->takes_turns)
         bz_lock(&step->turn);

@@ -24,6 +24,7 @@ typedef struct bz_step {
     bz_place *places; /* of the inputs, then the outputs */
     size_t workspace_at, undo_log_at;
     bool backwards;
+    bool is_baked;          /* it varies, but only with variables whose values a recording holds */
     bool writes_state;      /* over its old value */
     bool is_done_by_others; /* a concat whose parts are written in place */
     bz_mutex turn;          /* for the launches of a kernel that instances must not make at once */

@@ -24,7 +24,7 @@ typedef struct product_case {
     int32_t strides[3], before[3], after[3];
     int64_t dilation, groups;
     int64_t skipped_channels, spare_channels; /* x is a slice of a wider tensor */
-    bool is_bfloat, rows_vary, width_varies, is_transposed;
+    bool is_bfloat, rows_vary, width_varies, sides_vary, is_transposed;
     bool has_infinities; /* a few elements of x, which must reach only their own windows and groups */
     bool is_wide;        /* float32 */
 } product_case;
@@ -47,6 +47,15 @@ static const product_case products[] = {
     {"one axis", {2, 90, 40}, {48, 5, 40}, {false, false, BZ_TANH}, {2}, {2}, {2}},
     {"three axes", {2, 4, 6, 7, 64}, {64, 3, 2, 3, 64}, {true, true}, {1, 2, 1}, {1, 0, 1}, {1, 1, 0}},
     {"images that vary", {3, 7, 7, 64}, {64, 3, 3, 64}, {true}, .before = {1, 1}, .after = {1, 1}, .rows_vary = true},
+    {"sides that vary", {2, 9, 12, 32}, {32, 3, 3, 32}, {true}, .before = {1, 1}, .after = {1, 1}, .sides_vary = true},
+    {"sides that vary under a stride",
+     {1, 9, 9, 16},
+     {32, 3, 3, 16},
+     {true},
+     {2, 2},
+     .after = {1, 1},
+     .sides_vary = true},
+    {"sides that vary, a row of taps", {1, 9, 12, 8}, {32, 4, 4, 8}, {true}, .sides_vary = true},
     {"channels that end within 16 bytes", {70, 77}, {77, 24}, {true}, .spare_channels = 3},
     {"infinities in a product", {300, 136}, {136, 48}, {true, true}, .has_infinities = true},
     {"infinities in small groups",
@@ -78,6 +87,8 @@ static void build_product(bz_graph *g, const void *argument) {
         shape.dims[0] = test_extent(g, 1, c->x[0], 9);
     if (c->width_varies)
         shape.dims[1] = test_extent(g, 2, c->x[1], 40);
+    for (int axis = 1; c->sides_vary && axis <= 2; axis++)
+        shape.dims[axis] = test_extent(g, 6 + axis, c->x[axis], 19 + axis);
     bz_dim channels = shape.dims[shape.rank - 1];
     shape.dims[shape.rank - 1].constant += c->skipped_channels + c->spare_channels;
     bz_value x = bz_slice(g, bz_input(g, type, shape), -1, bz_dim_of(c->skipped_channels), channels, 1);

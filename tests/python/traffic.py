@@ -45,11 +45,13 @@ def _pyramid(enlarge, window="pads = [1, 1, 1, 1]"):
     )
     ups = "".join(f"{enlarge(i)}  p{i} = Add(u{i}, r{i})  " for i in (2, 1))
     text = f"""(float[1, 3, height, width] x) => (y, anchors) {{
-        r1 = Conv<strides = [2, 2], {window}>(x, stem)  {levels}  p3 = Conv(r3, point)  {ups}
+        r1 = Conv<strides = [2, 2], {window}>(x, stem)  {levels}
+        d = Conv<group = 8, pads = [1, 1, 1, 1]>(r3, each)
+        m = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(d)  p3 = Conv(m, point)  {ups}
         y = ConvTranspose<strides = [2, 2]>(p1, last)
         f1 = Reshape(p1, flat)  f2 = Reshape(p2, flat)  f3 = Reshape(p3, flat)
         all = Concat<axis = 2>(f1, f2, f3)  anchors = Softmax<axis = 1>(all) }}"""
-    made = weights(stem=(8, 3, 3, 3), w=(8, 8, 3, 3), point=(8, 8, 1, 1), last=(8, 1, 2, 2))
+    made = weights(stem=(8, 3, 3, 3), w=(8, 8, 3, 3), each=(8, 1, 3, 3), point=(8, 8, 1, 1), last=(8, 1, 2, 2))
     return graphs.model(text, **made, **integers(flat=[1, 8, -1]), twice=np.array([1, 1, 2, 2], np.float32))
 
 

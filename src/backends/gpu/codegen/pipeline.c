@@ -23,6 +23,15 @@ typedef struct generated_kernel {
     void *arguments[];
 } generated_kernel;
 
+static int64_t blocks_for(const bz_stage *stage, const bz_launch *l) {
+    if (!stage->per_block || !l->is_for_these_extents)
+        return stage->blocks;
+    int64_t pieces = 1;
+    for (const bz_span_of_work *span = stage->spans; span < stage->spans + stage->span_count; span++)
+        pieces *= bz_ceil_div(bz_dim_at(span->size, l->extents) / span->lanes, span->side);
+    return bz_min(bz_max(bz_ceil_div(pieces, stage->per_block), 1), stage->blocks);
+}
+
 static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
     generated_kernel *k = (generated_kernel *)base;
     int64_t turn, backwards = l->backwards;
@@ -36,7 +45,7 @@ static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
     memcpy((void *)argument, (void *)extras, sizeof(extras));
     for (int s = 0; s < k->stage_count; s++) {
         const bz_stage *stage = &k->stages[s];
-        bz_gpu_grid grid = {{(unsigned)stage->blocks, (unsigned)stage->layers},
+        bz_gpu_grid grid = {{(unsigned)blocks_for(stage, l), (unsigned)stage->layers},
                             {(unsigned)stage->threads},
                             {(unsigned)stage->cluster},
                             (unsigned)stage->shared_bytes,

@@ -11,7 +11,13 @@
 #include "engine/engine.h"
 #include "fusion/source.h"
 
-enum { BZ_MAX_STAGES = 3, BZ_PACKET_BYTES = 16 };
+enum { BZ_MAX_STAGES = 3, BZ_MAX_SPANS = 16, BZ_PACKET_BYTES = 16 };
+
+/* An axis of a stage's work. It has `size / lanes` vectors, which are dealt out `side` at a time. */
+typedef struct bz_span_of_work {
+    bz_dim size;
+    int lanes, side;
+} bz_span_of_work;
 
 typedef struct bz_stage {
     const char *name;
@@ -24,7 +30,15 @@ typedef struct bz_stage {
     bz_dim more_turns;         /* after those */
     int cluster, shared_bytes; /* these three are as in bz_gpu_grid */
     bool is_cooperative;
+    /* If `per_block` is set, each block in turn has so many of the spans' pieces, and those past the last do nothing.
+     * A launch at smaller extents may then leave them out. */
+    int per_block, span_count;
+    bz_span_of_work spans[BZ_MAX_SPANS];
 } bz_stage;
+
+static inline void bz_stage_add_span(bz_stage *stage, bz_dim size, int lanes, int side) {
+    stage->spans[stage->span_count++] = (bz_span_of_work){size, lanes, side};
+}
 
 /* It remembers a failure, so only bz_pipeline_finish need be checked. */
 typedef struct bz_pipeline {

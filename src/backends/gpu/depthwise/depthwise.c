@@ -211,8 +211,12 @@ static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice 
     bz_define(&pipeline, "BIAS_IS_CONSTANT", "%d", bz_is_constant(p->inputs[p->epilogue.bias].value));
     int64_t count = thread_count(p, t, bz_dim_bound);
     int threads = count < (int64_t)pipeline.gpu->processors * 512 ? 64 : 128;
-    bz_pipeline_add(&pipeline, (bz_stage){"depthwise", bz_ceil_div(count, threads), threads},
-                    bz_text_of_depthwise_tiles);
+    bz_stage stage = {"depthwise", bz_ceil_div(count, threads), threads, .per_block = threads};
+    bz_stage_add_span(&stage, bz_size(conv, 0), 1, 1);
+    bz_stage_add_span(&stage, h.result, 1, t.height);
+    bz_stage_add_span(&stage, w.result, 1, t.width);
+    bz_stage_add_span(&stage, bz_size(conv, -1), t.lanes, 1);
+    bz_pipeline_add(&pipeline, stage, bz_text_of_depthwise_tiles);
     return bz_pipeline_finish(&pipeline);
 }
 

@@ -66,6 +66,16 @@ static void declare_count(writer *w, const char *name, unsigned axes) {
     bz_print(&w->text, ";\n");
 }
 
+/* A stage whose blocks each have `per_block` of the vectors of `axes`. */
+static bz_stage stage_over(const writer *w, const char *name, unsigned axes, int per_block, int threads) {
+    bz_stage stage = {name, bz_ceil_div(bz_schedule_vectors(w->nest, &w->plan, axes), per_block), threads,
+                      .per_block = per_block};
+    for (int axis = 0; axis < w->nest->axis_count; axis++)
+        if (axes >> axis & 1)
+            bz_stage_add_span(&stage, w->nest->sizes[axis], width_of(w, axis), 1);
+    return stage;
+}
+
 /* Whether threads that take `step` vectors at a time never pass the end of `axes`. */
 static bool ends_evenly(const writer *w, unsigned axes, int64_t step) {
     return !w->pipeline->varies && bz_schedule_vectors(w->nest, &w->plan, axes) % step == 0;
@@ -134,34 +144,36 @@ static void write_points(writer *w) {
     line(w, "}");
     if (nest->axis_count == 1 && bz_multiple_of_dim(nest->graph, nest->sizes[0]) < w->plan.lanes)
         print_tail(w);
-    end_kernel(w, (bz_stage){"points", bz_ceil_div(bz_schedule_vectors(nest, &w->plan, axes), step), w->plan.across});
+    end_kernel(w, stage_over(w, "points", axes, step, w->plan.across));
 }
 
-/* Gives each block a tile of the two axes, in units of the widths, and a point of the others. Returns their number. */
-static int64_t place_tiles(writer *w, const int *widths, const int *sides) {
+/* Gives each block a tile of the two axes, in units of the widths, and a point of the others. */
+static bz_stage place_tiles(writer *w, const char *name, const int *widths, const int *sides) {
     const bz_nest *nest = w->nest;
     int axes[] = {w->plan.axis, w->plan.cross_axis};
     unsigned others = all_axes(nest) & ~(1U << axes[0] | 1U << axes[1]);
-    int64_t blocks = bz_schedule_vectors(nest, &w->plan, others);
+    bz_stage stage = stage_over(w, name, others, 1, w->plan.across * w->plan.down);
     declare_count(w, "planes", others);
-    for (int k = 0; k < 2; k++)
-        blocks *= bz_ceil_div(bz_dim_bound(nest->graph, nest->sizes[axes[k]]) / widths[k], sides[k]);
+    for (int k = 0; k < 2; k++) {
+        stage.blocks *= bz_ceil_div(bz_dim_bound(nest->graph, nest->sizes[axes[k]]) / widths[k], sides[k]);
+        bz_stage_add_span(&stage, nest->sizes[axes[k]], widths[k], sides[k]);
+    }
     line(w, "BZ_PLACE_TILE(%s, %d, %s, %d, %d, %d)", say_vectors(w, axes[0], widths[0]).text, sides[0],
          say_vectors(w, axes[1], widths[1]).text, sides[1], w->plan.across, w->pipeline->varies);
     declare_positions(w, others, "");
     print_positions(w, others, "");
-    return blocks;
+    return stage;
 }
 
 static void write_tiles(writer *w) {
     const bz_schedule *plan = &w->plan;
     begin_kernel(w, 1U << plan->cross_axis);
-    int64_t blocks = place_tiles(w, (int[]){plan->lanes, plan->copies}, (int[]){plan->across, plan->down});
+    bz_stage stage = place_tiles(w, "tiles", (int[]){plan->lanes, plan->copies}, (int[]){plan->across, plan->down});
     line(w, "BZ_PLACE_IN_REGISTER_TILE(a%d, %d, a%d, %d, %d)", plan->axis, plan->lanes, plan->cross_axis, plan->copies,
          plan->down);
     await(w);
     print_stores(w, "BZ_IN_REGISTER_TILE");
-    end_kernel(w, (bz_stage){"tiles", blocks, plan->across * plan->down});
+    end_kernel(w, stage);
 }
 
 /* Opens a scope in which neighbouring threads lie along the tile's axis `fast`. */
@@ -177,7 +189,7 @@ static void write_staged(writer *w) {
     bz_body *body = &w->body;
     int staged[MAX_STAGED_LOADS], count = 0;
     begin_kernel(w, 0);
-    int64_t blocks = place_tiles(w, (int[]){1, 1}, (int[]){BZ_STAGED_SIDE, BZ_STAGED_SIDE});
+    bz_stage stage = place_tiles(w, "transpose", (int[]){1, 1}, (int[]){BZ_STAGED_SIDE, BZ_STAGED_SIDE});
     await(w);
     for (int at = 0; at < w->nest->count && count < MAX_STAGED_LOADS; at++) {
         const bz_instruction *i = &w->nest->instructions[at];
@@ -202,7 +214,7 @@ static void write_staged(writer *w) {
     }
     print_stores(w, bz_say("BZ_IN_SHARED_TILE(%d)", plan->down).text);
     line(w, "}");
-    end_kernel(w, (bz_stage){"transpose", blocks, plan->across * plan->down});
+    end_kernel(w, stage);
 }
 
 /* Reductions. Reduction N is gathered in the array tN, with an entry for each lane, by the macro COMBINE_N. */
@@ -333,7 +345,7 @@ static bz_stage begin_rows(writer *w, const char *name) {
          ends_evenly(w, outer, rows));
     declare_positions(w, outer, "");
     print_positions(w, outer, "");
-    return (bz_stage){name, bz_ceil_div(bz_schedule_vectors(w->nest, plan, outer), rows), rows * plan->down};
+    return stage_over(w, name, outer, rows, rows * plan->down);
 }
 
 static void write_rows(writer *w) {

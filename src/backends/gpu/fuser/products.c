@@ -192,8 +192,10 @@ void bz_add_pool(bz_pipeline *pipeline) {
               !is_mean             ? "(total)"
               : bz_is_float(total) ? "(total * (1 / (TOTAL)count))"
                                    : "(count ? total / (TOTAL)count : 0)");
-    bz_pipeline_add(pipeline, (bz_stage){"pool", bz_ceil_div(positions * channels / lanes, THREADS), THREADS},
-                    bz_text_of_fuser_pool);
+    bz_stage stage = {"pool", bz_ceil_div(positions * channels / lanes, THREADS), THREADS, .per_block = THREADS};
+    for (int axis = 0; axis < node->shape.rank; axis++)
+        bz_stage_add_span(&stage, bz_size(node, axis), axis == node->shape.rank - 1 ? lanes : 1, 1);
+    bz_pipeline_add(pipeline, stage, bz_text_of_fuser_pool);
 }
 
 void bz_add_attention(bz_pipeline *pipeline) {
