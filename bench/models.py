@@ -86,6 +86,7 @@ RECOMMENDER_BATCH = 1024
 FP32_TOLERANCE = 1e-4
 PRECISIONS = ("fp32", "tf32", "bf16", "fp16")
 LOW_PRECISION_FACTOR = 2  # times PyTorch's own error in that precision
+MOST_ERROR = {"tf32": 0.05, "fp16": 0.05, "bf16": 0.4}  # even where PyTorch's own result overflows
 
 Array = NDArray[Any]
 

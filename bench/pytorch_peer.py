@@ -48,4 +48,5 @@ class PeerNetwork:
         """For Braze, in the same precision."""
         if self.precision in ("fp32", "default"):
             return models.FP32_TOLERANCE
-        return models.LOW_PRECISION_FACTOR * batch.error(self.to_numpy(self.call_with(batch)()))
+        own = batch.error(self.to_numpy(self.call_with(batch)()))
+        return min(models.MOST_ERROR[self.precision], models.LOW_PRECISION_FACTOR * own)

@@ -63,9 +63,21 @@ def _hifigan(_: int) -> nn.Module:
     return _transformers("SpeechT5HifiGan", normalize_before=False, **sizes)
 
 
-def _segformer(_: int) -> nn.Module:
-    """SegFormer-B1."""
-    return _transformers("SegformerForSemanticSegmentation", hidden_sizes=[64, 128, 320, 512], num_labels=150)
+class _Segformer(nn.Module):
+    """SegFormer-B1. transformers collects the stages' results with hooks that a loaded copy lacks."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.model: Any = _transformers(
+            "SegformerForSemanticSegmentation", hidden_sizes=[64, 128, 320, 512], num_labels=150
+        )
+
+    def forward(self, x: Any) -> Any:
+        results = []
+        for stage in self.model.segformer.stages:
+            x = stage(x)
+            results.append(x)
+        return self.model.decode_head(results)
 
 
 def _gemma3(_: int) -> nn.Module:
@@ -126,7 +138,7 @@ ARCHITECTURES = {
     "yolov8s": Architecture(lambda _: images.Yolo(), _image, ("scores", "boxes")),
     "deeplabv3": Architecture(lambda _: _torchvision("deeplabv3_resnet50", weights_backbone=None), _image, ("out",)),
     "unet3d": Architecture(lambda _: images.UNet3d(), _noise(lambda side: (1, side, side, side))),
-    "segformer": Architecture(_segformer, _image, ("logits",)),
+    "segformer": Architecture(lambda _: _Segformer(), _image, ("logits",)),
     "esrgan": Architecture(lambda _: images.esrgan(), _image),
     "style_transfer": Architecture(lambda _: images.style_transfer(), _image),
     "edsr": Architecture(lambda _: images.edsr(), _image),

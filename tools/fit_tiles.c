@@ -232,8 +232,10 @@ static misfit judge(const bz_hopper_costs *costs) {
 static double loss(const bz_hopper_costs *costs) {
     const bz_hopper_costs *present = bz_hopper_costs_of(&trials[0].shape);
     misfit m = judge(costs);
-#define DRIFT(name) +(present->name ? pow(log(costs->name / present->name), 2) : 0)
-    return m.squares + m.regret + 1e-3 * (0 BZ_HOPPER_COSTS(DRIFT));
+    double drift = 0;
+#define DRIFT(name) drift += present->name ? pow(log(costs->name / present->name), 2) : 0;
+    BZ_HOPPER_COSTS(DRIFT)
+    return m.squares + m.regret + 1e-3 * drift;
 }
 
 static void report(const char *title, const bz_hopper_costs *costs) {

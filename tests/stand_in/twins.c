@@ -151,19 +151,12 @@ static float decode(element type, uint32_t word, int half) {
     return bits >> 15 ? -x : x;
 }
 
+/* To the nearest, and ties to even. */
 static uint32_t encode(element type, double x) {
-    if (type == FLOAT16)
-        return __extension__(union {
-                   _Float16 number;
-                   uint16_t bits;
-               }){(_Float16)x}
-            .bits;
-    uint32_t bits = (union {
-                        float number;
-                        uint32_t bits;
-                    }){(float)x}
-                        .bits;
-    return isnan(x) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    int fraction_bits = type == FLOAT16 ? 10 : 7, lowest = type == FLOAT16 ? -14 : -126;
+    int exponent = fabs(x) < ldexp(1, lowest) || !isfinite(x) ? lowest : ilogb(x);
+    double bits = ldexp(exponent - lowest, fraction_bits) + rint(ldexp(fabs(x), fraction_bits - exponent));
+    return isnan(x) ? 0x7fff : (signbit(x) ? 0x8000 : 0) | (uint32_t)fmin(bits, type == FLOAT16 ? 0x7c00 : 0x7f80);
 }
 
 EXPORT unsigned stand_in_fma_halves(unsigned a, unsigned b, unsigned c, bool is_bfloat) {

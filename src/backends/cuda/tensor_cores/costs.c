@@ -125,9 +125,9 @@ double bz_hopper_estimate(const bz_hopper_costs *c, const bz_gemm_shape *shape, 
     double later_round =
         r->in_turns || resident > 1 ? overlapped(summing, finishing / fmax(resident, 2)) : summing + finishing;
 
-    double memory_bytes =
-        (double)shape->rows * (double)(shape->element * shape->x_dims[0] / shape->merged_taps +
-                                       shape->columns * (shape->result_element + shape->residual_element));
+    int64_t traffic = shape->element * shape->x_dims[0] / shape->merged_taps +
+                      shape->columns * (shape->result_element + shape->residual_element);
+    double memory_bytes = (double)shape->rows * (double)traffic;
     double cache_bytes = work * steps * (t->x_bytes + weight_bytes);
     double time = overlapped(summing + finishing + (rounds - 1) * later_round,
                              overlapped(memory_bytes / c->memory_rate, cache_bytes / c->cache_rate));

@@ -67,8 +67,8 @@ static bool lay_out(const bz_gemm_shape *shape, const bz_hopper_recipe *r, const
             (int)bz_round_up((int64_t)warps * r->columns * 2, KILOBYTE) + warps * r->blocks * 16 * r->columns * 2;
     int64_t x_slot = bz_round_up(t->x_bytes, KILOBYTE), weight_slot = bz_round_up(t->weight_bytes, KILOBYTE);
     int64_t room = (gpu->shared_bytes + KILOBYTE) / r->resident - KILOBYTE - t->ring_offset;
-    int64_t streamed_stages = room / (x_slot + weight_slot),
-            kept_stages = (room - t->tile_steps * weight_slot) / x_slot;
+    int64_t streamed_stages = room / bz_max(x_slot + weight_slot, 1),
+            kept_stages = (room - t->tile_steps * weight_slot) / bz_max(x_slot, 1);
     int64_t even_blocks = t->blocks / t->column_tiles * t->column_tiles;
     t->keeps_weights =
         !r->split && r->pair == 1 && t->tiles > t->blocks && even_blocks > 0 &&
