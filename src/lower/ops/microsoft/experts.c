@@ -39,10 +39,10 @@ static void read_scales(bz_graph *g, bz_site *n, int which, layer *l) {
         l->block_size = bz_attribute_size(n, "block_size", 0, 1);
     if (l->w.zero && l->w.zero->shape.rank == 2)
         l->w.zero = bz_unsqueeze(g, bz_unpacked_codes(g, l->w.zero, l->bits, bz_dim_number(g, count)), 2);
-    if (l->depth == 0 || l->w.codes->type != BRAZE_UINT8)
-        bz_reject(n, BRAZE_BAD_MODEL, "quantised weights must be bytes, and not empty");
+    if (l->depth == 0 || l->depth % l->block_size || l->w.codes->type != BRAZE_UINT8)
+        bz_reject(n, BRAZE_BAD_MODEL, "quantised weights must be bytes, in one or more whole blocks");
     else
-        bz_expect_shape(g, l->w.scale, BZ_DIMS(experts, count, bz_dim_of(bz_ceil_div(l->depth, l->block_size))),
+        bz_expect_shape(g, l->w.scale, BZ_DIMS(experts, count, bz_dim_of(l->depth / l->block_size)),
                         "a layer's scales");
 }
 
@@ -61,18 +61,41 @@ static bool read_layer(bz_graph *g, bz_site *n, const routing *r, int which, lay
     return !bz_graph_failed(g);
 }
 
+/* The chosen experts' part of `v` [experts, N, blocks, bytes], as [tokens, k, blocks, bytes, N] of `type`. With N last,
+ * all that follows works on long rows, and a block's scale needs no index of its own. */
+static bz_value chosen_columns(bz_graph *g, const routing *r, bz_value v, braze_dtype type) {
+    return bz_cast(g, bz_take(g, bz_move_axis(g, v, 1, 3), r->chosen, 0), type);
+}
+
+/* The codes in a byte are taken apart as floats, highest first, since the CPU's fuser has no vectors for shifts. */
+static bz_value by_chosen_codes(bz_graph *g, const routing *r, const layer *l, bz_value x) {
+    int64_t blocks = l->depth / l->block_size, per_byte = 8 / l->bits;
+    bz_value rest = chosen_columns(g, r, bz_split_axis(g, l->w.codes, 2, blocks), x->type);
+    bz_value zero = bz_like(g, x, 1 << (l->bits - 1)), sum = NULL;
+    if (l->w.zero)
+        zero = chosen_columns(g, r, bz_unsqueeze(g, bz_unpacked_codes(g, l->w.zero, l->bits, blocks), 3), x->type);
+    x = bz_split_axis_by(g, bz_split_axis(g, x, 2, blocks), 3, per_byte);
+    for (int64_t i = per_byte - 1; i >= 0; i--) {
+        double unit = 1 << i * l->bits;
+        bz_value codes = i ? bz_unary(g, BZ_FLOOR, bz_times(g, rest, 1 / unit)) : rest;
+        bz_value term = bz_mul(g, bz_sub(g, codes, zero), bz_part(g, x, 4, i, 1));
+        sum = sum ? bz_add(g, sum, term) : term;
+        rest = bz_sub(g, rest, bz_times(g, codes, unit));
+    }
+    bz_value scale = chosen_columns(g, r, bz_unsqueeze(g, l->w.scale, 3), x->type);
+    return bz_sum_along(g, bz_mul(g, bz_sum_along(g, sum, 3), bz_squeeze(g, scale, 3)), 2);
+}
+
 /* Each row of x [tokens, k or 1, depth] by its own expert. As a sum of products it fuses with the gather, so that the
  * weights go from where they lie into the sums. */
 static bz_value by_chosen(bz_graph *g, const routing *r, const layer *l, bz_value x) {
-    bz_value w = bz_take(g, l->w.codes, r->chosen, 0);
-    if (l->w.scale) {
-        bz_quantised own = {w, bz_widen(g, bz_take(g, l->w.scale, r->chosen, 0)),
-                            l->w.zero ? bz_take(g, l->w.zero, r->chosen, 0) : NULL};
-        w = bz_dequantised_rows(g, own, l->bits, l->block_size, l->depth, NULL);
-    }
-    bz_expect_shape(g, x, BZ_DIMS(bz_size(x, 0), bz_size(x, 1), bz_dim_of(l->depth)), "a layer's input");
-    bz_value y = bz_sum_along(g, bz_mul(g, bz_widen(g, w), bz_unsqueeze(g, bz_widen(g, x), 2)), 3);
-    return bz_cast(g, y, x->type);
+    bz_value wide = bz_widen(g, x);
+    if (!bz_expect_shape(g, x, BZ_DIMS(bz_size(x, 0), bz_size(x, 1), bz_dim_of(l->depth)), "a layer's input"))
+        return x;
+    if (l->w.scale)
+        return bz_cast(g, by_chosen_codes(g, r, l, wide), x->type);
+    bz_value w = bz_widen(g, bz_take(g, l->w.codes, r->chosen, 0));
+    return bz_cast(g, bz_sum_along(g, bz_mul(g, w, bz_unsqueeze(g, wide, 2)), 3), x->type);
 }
 
 /* The matrix [depth, rows] of some of a layer's experts. */
