@@ -24,9 +24,7 @@ bz_value bz_row_parameter(bz_graph *g, int depth, int index, bz_value sequence) 
 
 static int by_id(const void *a, const void *b) { return (*(const bz_value *)a)->id - (*(const bz_value *)b)->id; }
 
-/* Lists the body's nodes and its captures, producers first; with `given`, also all that the captures not in it are made
- * from. */
-static bool list_body(const bz_loop *loop, const bz_table *given, bz_values *nodes, bz_error *err) {
+bool bz_list_body(const bz_loop *loop, const bz_table *given, bz_values *nodes, bz_error *err) {
     bz_table seen = {0};
     bool sound = true;
     const bz_value *inputs = loop->outputs;
@@ -92,7 +90,7 @@ bz_value bz_recurrence(bz_graph *g, const bz_loop *loop, int result) {
     check_loop(g, loop);
     bz_values body = {0}, inputs = {0};
     append(g, &inputs, loop->starts, fed);
-    if (!bz_graph_failed(g) && list_body(loop, NULL, &body, &g->error))
+    if (!bz_graph_failed(g) && bz_list_body(loop, NULL, &body, &g->error))
         for (size_t i = 0; i < body.count; i++)
             append(g, &inputs, body.items + i, body.items[i]->depth < loop->depth);
     bz_parameters p = bz_no_parameters();
@@ -185,7 +183,7 @@ bz_graph *bz_body_graph(const bz_graph *g, bz_value recurrence, bz_error *err) {
     bz_values nodes = {0};
     int count = loop.states + loop.collected;
     bz_value *outputs = (bz_value *)bz_graph_allocate(body, (size_t)count, sizeof(bz_value));
-    if (!bz_graph_failed(body) && list_body(&loop, &copies, &nodes, &body->error)) {
+    if (!bz_graph_failed(body) && bz_list_body(&loop, &copies, &nodes, &body->error)) {
         copy_body(body, &loop, &nodes, &copies, outputs);
         for (int i = 0; i < count; i++)
             bz_output(body, outputs[i]);
@@ -210,7 +208,7 @@ static void apply_body(bz_graph *g, bz_value recurrence, const bz_value *argumen
                   is_start ? arguments[i] : recurrence->inputs[i]);
     }
     if (!bz_graph_failed(g))
-        (void)list_body(&loop, NULL, &nodes, &g->error);
+        (void)bz_list_body(&loop, NULL, &nodes, &g->error);
     copy_body(g, &loop, &nodes, &copies, outputs);
     bz_free((void *)nodes.items);
     bz_table_free(&copies);

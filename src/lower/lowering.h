@@ -24,6 +24,8 @@ typedef struct bz_lowering {
     int64_t folded_nodes; /* of loops' bodies, so far */
 } bz_lowering;
 
+/* The depth of a new loop of so many steps. A conversion spells it out, so there they become a number. */
+int bz_loop_depth(bz_lowering *l, bz_dim steps);
 /* Sets `step_key` for the step of a loop with this number, and returns what the caller is to restore. */
 bz_value bz_enter_step(bz_lowering *l, bz_value number);
 void bz_lower_node(bz_lowering *l, const bz_source_node *node);

@@ -113,6 +113,12 @@ bz_value bz_lower_applied(bz_site *n, const bz_source_graph *body, bz_value x) {
     return y ? y : bz_graph_fail(l->g, BRAZE_UNSUPPORTED, "its subgraph may work on numeric tensors only");
 }
 
+int bz_loop_depth(bz_lowering *l, bz_dim steps) {
+    if (l->scope->is_sketch)
+        bz_dim_number(l->g, steps);
+    return l->depth + 1;
+}
+
 bz_value bz_enter_step(bz_lowering *l, bz_value number) {
     bz_value outer = l->step_key, key = bz_cast(l->g, number, BRAZE_UINT64);
     l->step_key = outer ? bz_binary(l->g, BZ_RANDOM, outer, key) : key;

@@ -112,6 +112,15 @@ CASES = {
         y = Mul(last, all)""",
         {"first": (2,), "x": (4, 2)},
     ),
+    "Loop over tables and weights": (
+        f"""n = Constant<value=int64 {{3}}>()  {integers("pair", 0, -1)}
+        last, all = Loop<body=turn {TURN} {{
+            more = Identity(go)  picks = Add(pair, i)  square = Gather<axis=1>(x, picks)  a = MatMul(h, square)
+            item = Gather<axis=1>(x, i)  b = MatMul(a, w)  c = Add(b, item)  next = Sin(c)  d = MatMul(next, w)
+            e = MatMul(v, d)  kept = MatMul(e, v) }}>(n, , first)
+        y = Mul(last, all)""",
+        {"first": (2,), "x": (2, 4), "w": (2, 2), "v": (2, 2)},
+    ),
     "Scan in a Loop that ends itself": (
         f"""on = Constant<value=bool {{1}}>()  two = Constant<value=int64 {{2}}>()
         last, y = Loop<body=turn {TURN} {{

@@ -144,7 +144,7 @@ static void linear_attention(bz_graph *g, bz_site *n) {
     bz_shape shape = BZ_DIMS(bz_size(v, 0), bz_size(v, 2), bz_size(k, 3), bz_size(v, 3));
     bz_value state = past ? bz_broadcast(g, bz_cast(g, past, v->type), shape) : bz_full(g, v->type, shape, 0);
     bz_value parameters[6], starts[6] = {state}, outputs[3];
-    bz_loop loop = {n->lowering->depth + 1, 1, 0, 2, false, parameters, starts, outputs};
+    bz_loop loop = {bz_loop_depth(n->lowering, bz_size(v, 1)), 1, 0, 2, false, parameters, starts, outputs};
     state = parameters[0] = bz_parameter(g, loop.depth, 0, v->type, shape);
     bz_value value = bz_unsqueeze(g, scanned(g, &loop, parameters, starts, v), 2);
     bz_value key = scanned(g, &loop, parameters, starts, k);

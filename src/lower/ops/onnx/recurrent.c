@@ -213,7 +213,7 @@ static void recurrent(bz_graph *g, bz_site *n) {
         run_cells(g, &l, &o, kind, results);
     else
         for (int direction = 0; direction < o.directions; direction++, l.activations += each)
-            run_steps(g, l, &o, n->lowering->depth + 1, direction, results);
+            run_steps(g, l, &o, bz_loop_depth(n->lowering, bz_size(o.projected, 0)), direction, results);
     for (int i = 0; i < 3; i++) {
         bz_value v = bz_cast(g, results[i], bz_in(n, INPUT_X)->type);
         bz_out(n, i, bz_attribute_int(n, "layout", 0) ? bz_move_axis(g, v, -2, 0) : v);
