@@ -106,7 +106,9 @@ def infer_on_gpu(source: bytes, layer: Layer, x: torch.Tensor) -> tuple[list[flo
     return [*firsts, ours, theirs], theirs / ours, error
 
 
-def train(source: bytes, layer: Layer, x: torch.Tensor, arguments: argparse.Namespace) -> tuple[list[float], float, float]:
+def train(
+    source: bytes, layer: Layer, x: torch.Tensor, arguments: argparse.Namespace
+) -> tuple[list[float], float, float]:
     """Squared error and plain SGD. The losses of the last steps tell that both sides learnt the same."""
     target = torch.rand(*x.shape[:2], layer.layer.hidden_size * (1 + layer.layer.bidirectional), device=x.device)
 
@@ -144,7 +146,11 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--rounds", type=int, default=3, help="on the CPU, of which each side's best counts")
     parser.add_argument(
-        "--processor-time", dest="clock", action="store_const", const=time.process_time, default=time.perf_counter,
+        "--processor-time",
+        dest="clock",
+        action="store_const",
+        const=time.process_time,
+        default=time.perf_counter,
         help="for one thread on a busy machine",
     )
     return parser.parse_args()
@@ -161,7 +167,9 @@ def main() -> int:
         print(f"\n{'Training' if trains else 'Inference'} beside {peer}, in milliseconds")
         print("cell hidden batch   steps      first  the peer's      later  the peer's  ratio    error")
         ratios = []
-        for cell, hidden, batch, steps in itertools.product(arguments.cells, arguments.hidden, arguments.batch, lengths):
+        for cell, hidden, batch, steps in itertools.product(
+            arguments.cells, arguments.hidden, arguments.batch, lengths
+        ):
             layer = Layer(cell, hidden, arguments.bidirectional)
             source, x = layer.exported(), torch.randn(steps, batch, hidden // 2, device=arguments.device)
             layer.to(arguments.device).train(trains)

@@ -69,7 +69,8 @@ static bool can_wait(const reversal *r, bz_value x) {
         can &= r->loop.outputs[i] != x;
     for (size_t i = 0; can && i < r->body.count; i++) {
         bz_value v = r->body.items[i];
-        can = !reads(r, v, x) || v->op == BZ_OP_GATHER || (v->op == BZ_OP_MATMUL && v->inputs[1] == x && is_one_matrix(x));
+        can = !reads(r, v, x) || v->op == BZ_OP_GATHER ||
+              (v->op == BZ_OP_MATMUL && v->inputs[1] == x && is_one_matrix(x));
     }
     return can;
 }
@@ -140,16 +141,24 @@ static void reverse(reversal *r, const bz_value *dys, const bool *wanted, bz_val
     bz_value *outputs = (bz_value *)bz_graph_allocate(g, (size_t)count + (size_t)waiting, sizeof(bz_value));
     if (bz_graph_failed(g))
         return;
-    bz_differentiate_within(g, loop->depth, (int)r->ends.count, r->ends.items, r->seeds.items, count, r->wrt.items, outputs);
+    bz_differentiate_within(g, loop->depth, (int)r->ends.count, r->ends.items, r->seeds.items, count, r->wrt.items,
+                            outputs);
     for (int i = direct; i < count; i++)
         outputs[i + waiting] = other_input(r->wrt.items[i]);
-    bz_loop back = {loop->depth, states, (int)r->starts.count - states, count + waiting - states, !loop->reverse,
-                    r->parameters.items, r->starts.items, outputs};
+    bz_loop back = {loop->depth,
+                    states,
+                    (int)r->starts.count - states,
+                    count + waiting - states,
+                    !loop->reverse,
+                    r->parameters.items,
+                    r->starts.items,
+                    outputs};
     for (int i = 0; i < count && !bz_graph_failed(g); i++) {
         int operand = r->operands.items[i];
         bz_value gradient = bz_recurrence(g, &back, i);
         if (i >= direct)
-            gradient = waited_gradient(g, operands[operand], r->wrt.items[i], gradient, bz_recurrence(g, &back, i + waiting));
+            gradient =
+                waited_gradient(g, operands[operand], r->wrt.items[i], gradient, bz_recurrence(g, &back, i + waiting));
         gradients[operand] = gradients[operand] ? bz_add(g, gradients[operand], gradient) : gradient;
     }
 }

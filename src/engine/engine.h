@@ -42,6 +42,7 @@ typedef struct bz_launch {
     bool backwards; /* a hint: the last rows first, since the cache still has what the step before did last */
     void *undo_log; /* NULL, or room for the kernel's `undo_entries` */
     bool is_for_these_extents; /* a recording of it is replayed at no others, even if the kernel `reads_extents` */
+    struct bz_watch *watch;    /* for a kernel that may run for long; NULL if it must not stop */
 } bz_launch;
 
 /* A scatter's undo log has an entry for each update: a uint32_t with the position of the element that it overwrites, or

@@ -43,8 +43,8 @@ static inline bool bz_op_has_siblings(bz_op op) { return op == BZ_OP_RECURRENCE 
 /* True of a node and itself too. */
 bool bz_are_siblings(bz_value a, bz_value b);
 
-/* Lists the body's nodes and its captures, producers first; with `given`, also all that the captures not in that table, by their hashes, are made
- * from. */
+/* Lists the body's nodes and its captures, producers first; with `given`, also all that the captures not in that table,
+ * by their hashes, are made from. */
 bool bz_list_body(const bz_loop *loop, const bz_table *given, bz_values *nodes, bz_error *err);
 /* Whether a recurrence's operand is an input of its body's graph. Constant captures are copied into that instead. */
 bool bz_feeds_body(bz_value recurrence, int operand);

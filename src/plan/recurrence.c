@@ -74,7 +74,7 @@ static bool take_step(const run *r, int64_t step) {
                             .outputs = r->addresses + first_output,
                             .arena = r->l->workspace,
                             .within = r->l};
-    bool ok = bz_may_go_on(r->err) && bz_plan_enqueue(k->body, &bindings, r->err);
+    bool ok = bz_watch_check(r->l->watch, r->err) && bz_plan_enqueue(k->body, &bindings, r->err);
     for (int at = first_output + k->states; ok && at < end; at++)
         ok = !is_staged(r, at, t) || copy(r, row_of(r, at, t), r->addresses[at], r->bytes[at]);
     return ok;

@@ -53,6 +53,13 @@ bz_launch bz_plan_address_step(bz_plan *plan, size_t index, const bz_bindings *b
                        bindings->within ? bindings->within->fault : &plan->faults[index]};
 }
 
+static bool keeps_state(const bz_bindings *bindings) { return bindings->journal && bindings->journal->old_bytes; }
+
+/* Whether stopping now would leave the state half written. */
+static bool is_committed(const bz_bindings *bindings) {
+    return bindings->journal && bindings->journal->has_written && !keeps_state(bindings);
+}
+
 bool bz_plan_launch_step(bz_plan *plan, size_t index, const bz_bindings *bindings, bz_error *err) {
     bz_step *step = &plan->steps.items[index];
     const bz_bound_step *bound = &plan->bound[index];
@@ -60,6 +67,7 @@ bool bz_plan_launch_step(bz_plan *plan, size_t index, const bz_bindings *binding
     launch.overlap = plan->has_empty_steps ? BZ_ALONE : step->report.overlap; /* or a leader might be left out */
     launch.backwards = step->backwards;
     launch.is_for_these_extents = step->is_baked && !bindings->within;
+    launch.watch = is_committed(bindings) ? NULL : bindings->watch;
     launch.undo_log = bindings->undo_log && step->writes_state ? (char *)bindings->undo_log + step->undo_log_at : NULL;
     if (bound->takes_turns)
         bz_lock(&step->turn);
@@ -67,13 +75,6 @@ bool bz_plan_launch_step(bz_plan *plan, size_t index, const bz_bindings *binding
     if (bound->takes_turns)
         bz_unlock(&step->turn);
     return done || bz_fail_in(err, "node \"%s\" on %s", step->report.origin, step->engine->name);
-}
-
-static bool keeps_state(const bz_bindings *bindings) { return bindings->journal && bindings->journal->old_bytes; }
-
-/* Whether stopping now would leave the state half written. */
-static bool is_committed(const bz_bindings *bindings) {
-    return bindings->journal && bindings->journal->has_written && !keeps_state(bindings);
 }
 
 static void note_writing(const bz_bindings *bindings, bool writes_state) {

@@ -221,9 +221,19 @@ def test_the_tools_take_recurrences(name, cli, tmp_path):
 @pytest.mark.parametrize("op", GATES)
 def test_a_layer_converts_to_caffe2(op, cli, tmp_path):
     weights = [random(2, GATES[op] * HIDDEN, depth) / 3 for depth in (WIDTH, HIDDEN)]
-    node = Node(op, random(3, 2, WIDTH), *weights, fixed=(1, 2), varying=(), hidden_size=HIDDEN, direction="bidirectional")
+    node = Node(
+        op, random(3, 2, WIDTH), *weights, fixed=(1, 2), varying=(), hidden_size=HIDDEN, direction="bidirectional"
+    )
     (tmp_path / "model.onnx").write_bytes(node.source)
     result = cli("convert", tmp_path / "model.onnx", tmp_path / "out")
     assert result.returncode == 0, result.stderr
     converted = braze.load(tmp_path / "out/predict_net.pb", init=tmp_path / "out/init_net.pb", device="cpu")
     assert_same(list(converted.run(node.inputs).values()), node.by_onnxruntime())
+
+
+def test_a_long_layer_heeds_the_time_limit():
+    """The whole of it would take many seconds."""
+    weights = random(1, 1024, 4), random(1, 1024, 1024) / 64
+    node = Node("RNN", random(400_000, 1, 4), *weights, fixed=(1, 2), outputs=[1], hidden_size=1024)
+    with pytest.raises(braze.CancelledError, match="time limit"):
+        braze.load(node.source, device="cpu", threads=1, time_limit=0.2).run(node.inputs)

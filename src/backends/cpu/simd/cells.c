@@ -4,11 +4,13 @@
  * left by one group's weights after another, and applies the gates to the sums while those are in the first-level
  * cache. A step is one turn, or two for a GRU that resets first.
  *
- * Directions and members of the batch need nothing of each other, so threads that share those out run to the end
- * without meeting. Threads that share out the groups meet after each turn, but each keeps its weights in its cache. */
+ * Directions and members of the batch need nothing of each other, so threads that share those out run for many
+ * steps without meeting. Threads that share out the groups meet after each turn, but each keeps its weights in its
+ * cache. */
 #include "backends/cpu/simd/cells.h"
 
 #include "backends/cpu/simd/simd.h"
+#include "base/watch.h"
 #include "ir/cells.h"
 
 #include <math.h>
@@ -19,6 +21,7 @@ enum {
     MOST_ROWS = 48,       /* of the batch, in one task */
     PROJECTED_ROWS = 192, /* that a task projects at once: enough to pay for reading W, and few enough for the cache */
     MEETING_CYCLES = 2500,
+    UNWATCHED_CYCLES = 1 << 26,
     UNCACHED_CYCLES = 4, /* for a vector of weights from beyond the second-level cache */
 };
 
@@ -32,8 +35,8 @@ typedef struct job {
     bool backward, projects, is_cached;
     int64_t steps, batch, directions, units, gates, padded, groups, turns_in_step;
     int64_t row_parts, group_parts;
-    int64_t chunk; /* steps that are projected at once */
-    int64_t turn;  /* when the threads meet after each */
+    int64_t chunk;       /* steps that are projected at once */
+    int64_t turn, turns; /* the first that the threads now take, and how many before they meet */
     /* [direction][member][..]. Steps take turns with the two sets of vectors. */
     float *h, *c, *vectors[2], *projected;
     float *scratch; /* of the first thread */
@@ -285,7 +288,7 @@ static void run_task(void *argument, int64_t index, int thread) {
     p.rows = bz_part_start(j->batch, j->row_parts, rows + 1) - p.first_row;
     p.first_group = bz_part_start(j->groups, j->group_parts, groups);
     p.groups = bz_part_start(j->groups, j->group_parts, groups + 1) - p.first_group;
-    for (int64_t turn = j->turn; turn <= (j->group_parts > 1 ? j->turn : last_turn(j)); turn++)
+    for (int64_t turn = j->turn; turn < j->turn + j->turns && turn <= last_turn(j); turn++)
         take_turn(&p, turn);
 }
 
@@ -305,7 +308,9 @@ static void share_out(job *j) {
     int64_t fewest = bz_ceil_div(j->batch, MOST_ROWS);
     int64_t threads = bz_simd_threads(j->k, (double)j->steps * cycles_of_step(j, 1, fewest, 1));
     int64_t each = bz_max(threads / j->directions, 1);
-    double best = INFINITY;
+    j->row_parts = fewest;
+    j->group_parts = 1;
+    double best = cycles_of_step(j, threads, fewest, 1);
     for (int64_t row_parts = 1; row_parts <= bz_min(each, j->batch); row_parts++) {
         int64_t rows = bz_min(bz_round_up(fewest, row_parts), j->batch);
         const int64_t group_parts[] = {1, bz_min(bz_max(each / rows, 1), j->groups)};
@@ -315,6 +320,7 @@ static void share_out(job *j) {
                 best = cycles, j->row_parts = rows, j->group_parts = group_parts[i];
         }
     }
+    j->turns = j->group_parts > 1 ? 1 : 1 + (int64_t)(UNWATCHED_CYCLES / best);
     j->is_cached = weights_in_part(j, j->group_parts) <= bz_cache_floats() / 2;
 }
 
@@ -323,7 +329,7 @@ static int64_t room_to_project(const bz_simd *k) {
     return bz_max(bz_min(x.dims[0] * x.dims[1], (int64_t)PROJECTED_ROWS * k->threads), x.dims[1]);
 }
 
-static void run(const bz_simd *k, const bz_launch *launch) {
+static bool run(const bz_simd *k, const bz_launch *launch, bz_error *err) {
     bz_value node = k->p->anchor;
     const bz_tensor *in = launch->inputs;
     job j = {k, BZ_ISA_PICK(bz_cell_kernels, k->form.isa), node, in};
@@ -349,8 +355,12 @@ static void run(const bz_simd *k, const bz_launch *launch) {
     j.vectors[1] = j.vectors[0] + j.gates * states;
     j.projected = j.vectors[1] + j.gates * states;
     j.scratch = bz_simd_scratch(k, launch, 0);
-    for (; j.turn <= (j.group_parts > 1 ? last_turn(&j) : 0); j.turn++)
+    for (; j.turn <= last_turn(&j); j.turn += j.turns) {
+        if (!bz_watch_check(launch->watch, err))
+            return false;
         bz_pool_run(k->pool, j.directions * j.row_parts * j.group_parts, run_task, &j);
+    }
+    return true;
 }
 
 static bool accepts(const bz_simd *k, bz_error *err) {
@@ -389,4 +399,4 @@ static bool prepare(bz_simd *k, bz_build_env *env, bz_error *err) {
     return (k->projection = bz_weights_packed(env, g, w, &packing, err)) != NULL;
 }
 
-const bz_simd_method bz_simd_cells = {BZ_OP_CELLS, "whole layer", 0, accepts, NULL, prepare, run};
+const bz_simd_method bz_simd_cells = {BZ_OP_CELLS, "whole layer", 0, accepts, NULL, prepare, .run_watched = run};

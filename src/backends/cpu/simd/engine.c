@@ -192,8 +192,9 @@ static bool propose_direct(bz_build_env *env, const bz_problem *p, bz_choices *c
 }
 
 static bool launch(bz_kernel *kernel, const bz_launch *launch, bz_error *err) {
-    (void)err;
     const bz_simd *k = (const bz_simd *)kernel;
+    if (k->method->run_watched)
+        return k->method->run_watched(k, launch, err);
     k->method->run(k, launch);
     return true;
 }

@@ -22,6 +22,8 @@ typedef struct bz_simd_method {
     bool (*prepare)(bz_simd *k, bz_build_env *env, bz_error *err);
     void (*run)(const bz_simd *k, const bz_launch *launch);
     bool integers; /* its inputs are int8 or uint8, not float32 */
+    /* In place of `run`, for one that may take long, and so heeds the launch's watch. */
+    bool (*run_watched)(const bz_simd *k, const bz_launch *launch, bz_error *err);
 } bz_simd_method;
 
 extern const bz_simd_method bz_simd_matmul, bz_simd_matmul_rows, bz_simd_conv;

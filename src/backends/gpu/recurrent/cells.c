@@ -48,7 +48,7 @@ static double estimate(const bz_gpu_properties *gpu, const bz_problem *p, const 
     static const struct {
         double latency, each;
     } exchanges[] = {
-        [IN_BLOCK] = {300, 0}, [IN_CLUSTER] = {500, 1}, [IN_GRID] = {1800, 0.4}, [BY_LAUNCH] = {5000, 0.4}};
+        [IN_BLOCK] = {300, 0}, [IN_CLUSTER] = {500, 1}, [IN_GRID] = {2400, 0.4}, [BY_LAUNCH] = {5000, 0.4}};
     double rows = l->r.rows, team = l->r.team, waves = (double)l->threads / 32, chunks = (double)l->chunks;
     double products = rows * (double)l->gates * chunks * waves,
            loads = rows * (double)l->slots * chunks * waves * fmax(team / 8, 1);
