@@ -26,6 +26,9 @@ typedef struct bz_lowering {
 
 /* The depth of a new loop of so many steps. A conversion spells it out, so there they become a number. */
 int bz_loop_depth(bz_lowering *l, bz_dim steps);
+/* After a loop was lowered as a recurrence: whether that failed in a way that running its steps in turn may not, or
+ * added to the `collectives` that there were. The failure and those are then taken back. */
+bool bz_abandon_body(bz_lowering *l, int collectives);
 /* Sets `step_key` for the step of a loop with this number, and returns what the caller is to restore. */
 bz_value bz_enter_step(bz_lowering *l, bz_value number);
 void bz_lower_node(bz_lowering *l, const bz_source_node *node);

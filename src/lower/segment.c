@@ -119,6 +119,19 @@ int bz_loop_depth(bz_lowering *l, bz_dim steps) {
     return l->depth + 1;
 }
 
+bool bz_abandon_body(bz_lowering *l, int collectives) {
+    braze_status status = l->g->error.status;
+    bool may_do = status == BRAZE_OK
+                      ? l->g->collectives != collectives
+                      : status == BRAZE_UNSUPPORTED || status == BRAZE_BAD_MODEL || status == BRAZE_BAD_INPUT;
+    if (!may_do || l->segment->ending == BZ_AT_DEMAND)
+        return false;
+    l->segment->ending = BZ_AT_END;
+    l->g->error.status = BRAZE_OK;
+    l->g->collectives = collectives;
+    return true;
+}
+
 bz_value bz_enter_step(bz_lowering *l, bz_value number) {
     bz_value outer = l->step_key, key = bz_cast(l->g, number, BRAZE_UINT64);
     l->step_key = outer ? bz_binary(l->g, BZ_RANDOM, outer, key) : key;

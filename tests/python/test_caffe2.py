@@ -127,6 +127,16 @@ def test_one_recurrent_net_serves_any_length(caffe2_cases, device):
         np.testing.assert_allclose(found, expected[:steps], atol=1e-5, strict=True)
 
 
+def test_a_recurrent_net_for_inference_is_one_plan(caffe2_cases, device):
+    case = caffe2_cases / "rnn_lstm_forward_only"
+    model = braze.load(case / "net.pb", init=case / "init_net.pb", device=device)
+    inputs = {name: array for name, array in arrays(case / "inputs").items() if name in model.input_names}
+    expected = arrays(case / "expected")
+    graphs.assert_close(model.run(inputs, list(expected)), expected)
+    assert model.plan_count == 1
+    assert "recurrence" in [step["what"] for step in model.plan(inputs)["steps"]]
+
+
 def test_a_link_past_its_blob_is_refused():
     links = {"link_internal": ["row"], "link_external": ["x"], "link_offset": [1]}
     net = op("RecurrentNetwork", "x", "record", step_net=op("Relu", "row", "y"), **links)

@@ -11,8 +11,15 @@
  *   #step     forward:  step, links               -> written links, stashed blobs
  *             gradient: step, links, stashed, sums -> written links, sums
  *
- * The record is a sequence of every row of each state, and then every step's stashed blobs. */
+ * The record is a sequence of every row of each state, and then every step's stashed blobs.
+ *
+ * With no gradient to record for, a step that reads the present rows and writes each state's next is a core recurrence.
+ */
+#include "ir/recurrence.h"
 #include "lower/host.h"
+#include "lower/idioms.h"
+#include "lower/items.h"
+#include "lower/lowering.h"
 
 enum { FORWARD, BACKWARD };
 
@@ -315,8 +322,108 @@ static void recur(bz_site *n) {
     finish(&s);
 }
 
+static bool is_state(const recurrence *s, int64_t number) { return number > 0 && number <= s->state_count; }
+
+/* The loop has the states first, and then the sequences. */
+static int place_of(const recurrence *s, int64_t number) {
+    return is_state(s, number) ? (int)number - 1 : number ? (int)number : s->state_count;
+}
+
+/* Rows have a first dimension of 1, as the step sees them. */
+static bz_value start_of(bz_graph *g, const recurrence *s, int number) {
+    bz_value x = bz_in(s->n, number), first = bz_in(s->n, 0);
+    if (!x || !first || !bz_need_rank(g, x, is_state(s, number) ? 1 : 2) || (is_state(s, number) && x->shape.rank > 3))
+        return bz_graph_fail(g, BRAZE_BAD_INPUT, "input %d is no sequence or state", number);
+    if (!is_state(s, number))
+        return bz_unsqueeze(g, bz_slice(g, x, 0, bz_dim_of(0), bz_size(first, 0), 1), 1);
+    bz_shape row = BZ_DIMS(bz_dim_of(1), bz_size(first, 1), bz_size(x, -1));
+    if (x->shape.rank > 1)
+        bz_expect_shape(g, bz_with_rank(g, x, 3), row, "an initial state");
+    return bz_broadcast(g, x, row);
+}
+
+/* Fills in the loop's outputs. What is collected is the next states. */
+static void lower_step(bz_graph *g, const recurrence *s, const bz_value *parameters, bz_value *outputs) {
+    bz_lowering *l = s->n->lowering;
+    bz_value number = parameters[s->buffer_count], outer_key = bz_enter_step(l, number);
+    bz_bind_source(l, s->step->inputs.items[0], bz_unsqueeze(g, bz_cast(g, number, BRAZE_INT32), 0));
+    for (int i = 0; i < s->link_count; i++) {
+        const row_link *link = &s->links[i];
+        bz_value row = parameters[place_of(s, link->buffer)];
+        if (link->offset != (link->is_written != 0) || (link->is_written && !is_state(s, link->buffer)))
+            bz_defer_to_host(s->n);
+        bz_bind_source(l, s->step->inputs.items[1 + i], link->is_written ? bz_full(g, row->type, row->shape, 0) : row);
+    }
+    l->depth++;
+    for (int i = 0; i < s->step->node_count && !bz_rejected(s->n); i++)
+        bz_lower_node(l, &s->step->nodes[i]);
+    l->depth--;
+    l->step_key = outer_key;
+    const int *written = s->step->outputs.items;
+    for (const row_link *link = s->links; link < s->links + s->link_count && !bz_rejected(s->n); link++) {
+        int at = place_of(s, link->buffer);
+        bz_value next = link->is_written ? bz_look_up(l, *written++) : NULL;
+        if (next)
+            outputs[at] = outputs[s->state_count + at] = bz_reshape(g, next, parameters[at]->shape);
+    }
+    for (int i = 0; i < s->state_count; i++)
+        if (!outputs[i])
+            bz_defer_to_host(s->n);
+}
+
+static void lower_aliases(bz_graph *g, const recurrence *s, const bz_loop *loop) {
+    bz_site *n = s->n;
+    bz_int_list buffers = bz_ints_from(n, "#aliases", BZ_MANY), offsets = bz_ints_from(n, "alias_offset", BZ_MANY);
+    for (int i = 0; i < buffers.count && i < offsets.count && !bz_rejected(n); i++) {
+        int at = place_of(s, buffers.items[i]);
+        if (!is_state(s, buffers.items[i]) || offsets.items[i] < -1 || offsets.items[i] > 1)
+            bz_defer_to_host(n);
+        else if (offsets.items[i] == -1)
+            bz_out(n, i, bz_loop_result(g, loop, at));
+        else
+            bz_out(n, i,
+                   bz_join(g, offsets.items[i] ? NULL : loop->starts[at],
+                           bz_squeeze(g, bz_loop_result(g, loop, loop->states + at), 1), 0));
+    }
+    if (!bz_rejected(n))
+        bz_item_out(n, n->node->outputs.count - 1,
+                    (bz_item){.sequence = bz_sequence_create(n, BRAZE_SEQUENCE, BRAZE_NO_TYPE, 0)});
+}
+
+static void lower_recurrence(bz_graph *g, bz_site *n) {
+    recurrence s = {n};
+    if (!read_layout(&s))
+        return;
+    int fed = s.buffer_count + 1, collectives = g->collectives;
+    bz_value *starts = (bz_value *)bz_graph_allocate(g, 4 * (size_t)fed, sizeof(bz_value));
+    if (!starts || s.has_gradient) {
+        bz_defer_to_host(n);
+        return;
+    }
+    bz_value *parameters = starts + fed, *outputs = parameters + fed;
+    bz_loop loop = {
+        n->lowering->depth + 1, s.state_count, fed - s.state_count, s.state_count, false, parameters, starts, outputs};
+    for (int number = 0; number < s.buffer_count; number++)
+        starts[place_of(&s, number)] = start_of(g, &s, number);
+    starts[s.buffer_count] = bz_iota(g, bz_size(starts[s.state_count], 0));
+    for (int i = 0; i < fed; i++)
+        parameters[i] = i < loop.states ? bz_parameter(g, loop.depth, i, starts[i]->type, starts[i]->shape)
+                                        : bz_row_parameter(g, loop.depth, i, starts[i]);
+    lower_step(g, &s, parameters, outputs);
+    lower_aliases(g, &s, &loop);
+    if (bz_abandon_body(n->lowering, collectives))
+        bz_defer_to_host(n);
+}
+
 static const bz_operator rows[] = {
-    {"RecurrentNetwork", 1, {1, BZ_MANY}, .host = recur, .variant = FORWARD, .passes_along = true},
+    {"RecurrentNetwork",
+     1,
+     {1, BZ_MANY},
+     lower_recurrence,
+     recur,
+     .variant = FORWARD,
+     .passes_along = true,
+     .only_folds = true},
     {"RecurrentNetworkGradient", 1, {1, BZ_MANY}, .host = recur, .variant = BACKWARD, .passes_along = true},
 };
 

@@ -105,7 +105,7 @@ static bz_dim trip_count(const iteration *it) {
 static void lower_as_recurrence(iteration *it) { // NOLINT(misc-no-recursion)
     bz_graph *g = it->g;
     bz_lowering *l = it->n->lowering;
-    int fed = it->states + it->scanned, collectives = g->collectives, keys = l->keys_drawn;
+    int fed = it->states + it->scanned, keys = l->keys_drawn;
     bz_value *starts = (bz_value *)bz_graph_allocate(g, (size_t)fed + 1, sizeof(bz_value));
     if (!starts)
         return;
@@ -120,8 +120,7 @@ static void lower_as_recurrence(iteration *it) { // NOLINT(misc-no-recursion)
     l->depth++;
     lower_step(it);
     l->depth--;
-    if (bz_rejected(it->n) || g->collectives != collectives || has_inner_change(l) ||
-        (it->is_loop && !is_true(it->condition))) {
+    if (bz_rejected(it->n) || has_inner_change(l) || (it->is_loop && !is_true(it->condition))) {
         bz_defer_to_host(it->n);
         return;
     }
@@ -141,19 +140,10 @@ static void lower_as_recurrence(iteration *it) { // NOLINT(misc-no-recursion)
     }
 }
 
-/* A body that fails to lower for any step in general may still do for each in turn, so this takes the failure back. */
 static bool attempt(iteration *it) { // NOLINT(misc-no-recursion)
-    bz_lowering *l = it->n->lowering;
     int collectives = it->g->collectives;
     lower_as_recurrence(it);
-    braze_status status = it->g->error.status;
-    if (l->segment->ending == BZ_AT_DEMAND ||
-        (status != BRAZE_UNSUPPORTED && status != BRAZE_BAD_MODEL && status != BRAZE_BAD_INPUT))
-        return true;
-    l->segment->ending = BZ_AT_END;
-    it->g->error.status = BRAZE_OK;
-    it->g->collectives = collectives;
-    return false;
+    return !bz_abandon_body(it->n->lowering, collectives);
 }
 
 static bool has_only_tensors(bz_site *n, int first) {
