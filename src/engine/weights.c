@@ -211,7 +211,18 @@ void *bz_weights_dense(bz_build_env *env, bz_graph *g, bz_value constant, bz_err
     return fetch(env, g, constant, NULL, bz_hash_bytes(constant->as.constant.content, &bytes, sizeof bytes), err);
 }
 
+static bz_hash packed_key(bz_value constant, const bz_packing *packing) {
+    return bz_hash_bytes(bz_hash_string(constant->hash, packing->name), packing->recipe, packing->recipe_size);
+}
+
 void *bz_weights_packed(bz_build_env *env, bz_graph *g, bz_value constant, const bz_packing *packing, bz_error *err) {
-    bz_hash key = bz_hash_bytes(bz_hash_string(constant->hash, packing->name), packing->recipe, packing->recipe_size);
-    return fetch(env, g, constant, packing, key, err);
+    return fetch(env, g, constant, packing, packed_key(constant, packing), err);
+}
+
+bool bz_weights_are_packed(const bz_build_env *env, bz_value constant, const bz_packing *packing) {
+    bz_weight_store *store = env->weights->store;
+    bz_lock(&store->lock);
+    bool found = bz_table_get(&store->forms, packed_key(constant, packing)) != NULL;
+    bz_unlock(&store->lock);
+    return found;
 }

@@ -22,6 +22,8 @@ typedef struct bz_packing {
 
 /* A constant in an engine's own form, on the device. Only that form is kept. */
 void *bz_weights_packed(bz_build_env *env, bz_graph *g, bz_value constant, const bz_packing *packing, bz_error *err);
+/* Whether the store has that form now. Only the name and the recipe are read. */
+bool bz_weights_are_packed(const bz_build_env *env, bz_value constant, const bz_packing *packing);
 
 typedef struct bz_weight_store bz_weight_store;
 /* Computes a constant into dense host memory. */

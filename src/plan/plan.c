@@ -81,7 +81,8 @@ static bool equip_step(bz_plan *plan, const bz_step *step, bz_bound_step *bound,
 /* Gives it all that runs change. */
 static bool equip(bz_plan *plan, bz_error *err) {
     bz_device *device = plan->env.device;
-    if (!(plan->bound = bz_arena_allocate(&plan->memory, plan->steps.count, sizeof *plan->bound, err)))
+    if (!(plan->bound = bz_arena_allocate(&plan->memory, plan->steps.count, sizeof *plan->bound, err)) ||
+        !(plan->starts = bz_arena_allocate(&plan->memory, plan->compaction.count + 1, sizeof(size_t), err)))
         return false;
     for (size_t i = 0; i < plan->steps.count; i++)
         if (!equip_step(plan, &plan->steps.items[i], &plan->bound[i], err))
@@ -105,7 +106,8 @@ bz_plan *bz_plan_create(bz_graph *g, const bz_plan_options *options, bz_error *e
     plan->env =
         (bz_build_env){options->stream->device, options->stream, options->pool, bz_weights_create(options->store, err)};
     if (!plan->env.weights || !bz_device_enter(plan->env.device, err) || !make_steps(plan, err) ||
-        !bz_plan_lay_out(plan, err) || (!options->is_shared && !equip(plan, err))) {
+        !bz_plan_lay_out(plan, err) || !bz_plan_list_arena_uses(plan, &plan->compaction, err) ||
+        (!options->is_shared && !equip(plan, err))) {
         bz_plan_destroy(plan);
         return NULL;
     }

@@ -3,9 +3,13 @@
 
 #include <string.h>
 
-static char *address(const bz_place *place, const bz_bindings *bindings) {
+static char *in_arena(const bz_plan *plan, size_t at, const bz_bindings *bindings) {
+    return (char *)bindings->arena + bz_compacted(&plan->compaction, plan->starts, at);
+}
+
+static char *address(const bz_plan *plan, const bz_place *place, const bz_bindings *bindings) {
     switch (place->space) {
-    case BZ_IN_ARENA: return (char *)bindings->arena + place->at;
+    case BZ_IN_ARENA: return in_arena(plan, place->at, bindings);
     case BZ_IN_INPUT: return bindings->inputs[place->at];
     case BZ_IN_OUTPUT: return bindings->outputs[place->at];
     default: return place->data;
@@ -18,6 +22,8 @@ bool bz_plan_bind(bz_plan *plan, const bz_bindings *bindings, bz_error *err) {
         return true;
     if (bytes)
         memcpy(plan->extents, bindings->extents, bytes);
+    if (plan->compaction.count)
+        bz_compact(&plan->compaction, plan->extents, plan->starts);
     plan->has_empty_steps = false;
     for (size_t index = 0; index < plan->steps.count; index++) {
         const bz_step *step = &plan->steps.items[index];
@@ -40,14 +46,14 @@ bz_launch bz_plan_address_step(bz_plan *plan, size_t index, const bz_bindings *b
     const bz_step *step = &plan->steps.items[index];
     const bz_bound_step *bound = &plan->bound[index];
     for (int i = 0; i < bz_step_operand_count(step); i++) {
-        char *root = address(&step->places[i], bindings);
+        char *root = address(plan, &step->places[i], bindings);
         int64_t offset = bz_step_operand(step, i)->offset;
         bound->tensors[i].data = root && offset ? root + offset * bz_dtype_size(bound->tensors[i].type) : root;
     }
     return (bz_launch){plan->env.stream,
                        bound->tensors,
                        bound->tensors + step->problem.input_count,
-                       step->kernel->workspace ? (char *)bindings->arena + step->workspace_at : NULL,
+                       step->kernel->workspace ? in_arena(plan, step->workspace_at, bindings) : NULL,
                        plan->extents,
                        bindings->within ? bindings->within->device_extents : plan->device_extents,
                        bindings->within ? bindings->within->fault : &plan->faults[index]};
@@ -91,9 +97,10 @@ static bool keep_overwritten(bz_plan *plan, size_t index, const bz_bindings *bin
         size_t old_bytes = place->space == BZ_IN_OUTPUT ? bindings->journal->old_bytes[place->at] : 0;
         bool scatters = p->anchor && p->anchor->op == BZ_OP_SCATTER &&
                         launch.inputs[0].data == launch.outputs[i].data && bz_tensor_is_dense(launch.inputs);
-        if (old_bytes && !(scatters ? bz_journal_keep_scattered(bindings->journal, &launch.outputs[i], old_bytes,
-                                                                p->anchor->as.scatter.axis, &launch.inputs[1], err)
-                                    : bz_journal_keep(bindings->journal, address(place, bindings), old_bytes, err)))
+        if (old_bytes &&
+            !(scatters ? bz_journal_keep_scattered(bindings->journal, &launch.outputs[i], old_bytes,
+                                                   p->anchor->as.scatter.axis, &launch.inputs[1], err)
+                       : bz_journal_keep(bindings->journal, address(plan, place, bindings), old_bytes, err)))
             return false;
     }
     return true;
@@ -144,9 +151,9 @@ static bool launch_copies(bz_plan *plan, const bz_bindings *bindings, bz_error *
     const bz_device_calls *calls = plan->env.device->calls;
     for (size_t i = 0; i < plan->copies.count; i++) {
         const bz_final_copy *copy = &plan->copies.items[i];
-        bz_tensor from = bz_view_tensor(&copy->view, plan->extents, address(&copy->from, bindings));
+        bz_tensor from = bz_view_tensor(&copy->view, plan->extents, address(plan, &copy->from, bindings));
         size_t bytes = bz_tensor_bytes(&from);
-        void *to = address(&copy->to, bindings);
+        void *to = address(plan, &copy->to, bindings);
         if (to == from.data || bytes == 0)
             continue;
         if (copy->writes_state && keeps_state(bindings) &&

@@ -3,6 +3,7 @@
 #define BZ_PLAN_STEP_H
 
 #include "os/lock.h"
+#include "plan/compaction.h"
 #include "plan/plan.h"
 
 typedef enum bz_space { BZ_IN_ARENA, BZ_IN_INPUT, BZ_IN_OUTPUT, BZ_IN_STORE } bz_space;
@@ -64,11 +65,13 @@ struct bz_plan {
     bz_view *outputs;  /* dense views of the graph's outputs */
     bz_table failures; /* why an engine could not build a problem that it proposed for */
     size_t arena_bytes, undo_log_bytes;
+    bz_compaction compaction;
 
     /* An instance has its own of these, `env` and `memory`. */
     bool is_instance;
     bz_bound_step *bound; /* one for each step */
     int32_t *faults;      /* one for each step, in shared memory */
+    size_t *starts;       /* of the arena's uses, at `extents` */
     int64_t *device_extents;
     int64_t extents[BZ_MAX_VARIABLES];
     bool is_sized; /* the tensors and `device_extents` follow `extents` */

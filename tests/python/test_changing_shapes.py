@@ -165,6 +165,12 @@ def test_few_plans_serve_every_size(device, name):
     assert 1 <= traffic.serve(name, device)["plans"] <= MOST_PLANS
 
 
+@pytest.mark.parametrize("name", ["pyramid_by_sizes", "pyramid_by_scales"])
+def test_declared_bounds_need_one_plan(device, name):
+    """The bounds are far above the sizes, so the CPU closes its arena up and a GPU's grids shrink."""
+    assert traffic.serve(name, device, bounds={"height": 1024, "width": 1024})["plans"] == 1
+
+
 @every_traffic
 @pytest.mark.parametrize(
     "where", [pytest.param("stand-in", marks=pytest.mark.slow), pytest.param("gpu", marks=pytest.mark.gpu)]

@@ -120,7 +120,7 @@ def _kernels():
         return connection.execute("SELECT count(*) FROM entries").fetchone()[0]
 
 
-def serve(name, device):
+def serve(name, device, **options):
     """Checks each result. Counts the plans, the kernels, and those of them that runs with no new plan compiled."""
     if name in CHATS:
         source, state = generators.decoder(CHATS[name]), generators.STATE
@@ -128,7 +128,7 @@ def serve(name, device):
         requests = generators.steps(length for turn in turns for length in (turn, 1, 1))
     else:
         (source, requests), state = MODELS[name](), {}
-    model = braze.load(source, device=device, state=state)
+    model = braze.load(source, device=device, state=state, **options)
     oracle = onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"])
     empty = np.zeros((1, generators.GROUPS, 0, generators.SIZE), np.float32)
     past = dict.fromkeys(["past.key", "past.value"] if state else [], empty)

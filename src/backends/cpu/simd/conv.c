@@ -56,7 +56,7 @@ bool bz_conv_reserve(bz_simd *k, int64_t run, bz_error *err) {
 static bool prepare(bz_simd *k, bz_build_env *env, bz_error *err) {
     bz_conv_sizes n = bz_conv_sizes_of(k);
     int64_t size = bz_packed_size(k->products, n.groups * n.taps * n.inputs, n.outputs);
-    return bz_conv_reserve(k, n.inputs, err) && bz_simd_pack_weights(k, env, "simd conv", pack, size, err);
+    return bz_conv_reserve(k, n.inputs, err) && bz_simd_pack_weights(k, env, k->method->packing, pack, size, err);
 }
 
 typedef struct line_copy {
@@ -136,4 +136,4 @@ static void run(const bz_simd *k, const bz_launch *launch) {
     bz_conv_run(k, launch, x, x->dims[x->rank - 1] / k->form.window.groups, NULL);
 }
 
-const bz_simd_method bz_simd_conv = {BZ_OP_CONV, "direct", 0, accepts, cost, prepare, run};
+const bz_simd_method bz_simd_conv = {BZ_OP_CONV, "direct", 0, accepts, cost, prepare, run, .packing = "simd conv"};

@@ -60,7 +60,10 @@ bz_tensor bz_simd_bound(const bz_simd *k, const bz_view *operand) {
 bz_tensor bz_simd_likely(const bz_simd *k, const bz_view *operand) {
     bz_tensor t = bz_simd_example(k, operand), bound = bz_simd_bound(k, operand);
     for (int i = 1; i < t.rank; i++)
-        t.dims[i] = bz_max(t.dims[i], bound.dims[i] / 2);
+        if (bz_dim_varies(k->p->graph, bz_size(operand->value, i))) {
+            int64_t quarter = bz_ceil_div(bound.dims[i], 4);
+            t.dims[i] = (bz_max(t.dims[i], quarter) + quarter) / 2;
+        }
     return t;
 }
 
@@ -144,6 +147,15 @@ static bz_simd describe(const bz_build_env *env, const bz_problem *p, const bz_s
     return k;
 }
 
+/* A plan for a range mostly follows one for other sizes. A second form of the weights costs memory and the time to pack
+ * it, which a small gain at a guessed size does not repay. */
+static double reuse_discount(const bz_build_env *env, const bz_simd *k) {
+    bz_packing packing = {k->method->packing, &k->form, sizeof k->form};
+    bool reuses = packing.name && !k->p->deterministic && bz_problem_varies(k->p) &&
+                  bz_weights_are_packed(env, k->p->inputs[1].value, &packing);
+    return reuses ? 0.75 : 1;
+}
+
 static bool rank_methods(bz_build_env *env, const bz_problem *p, bool winograd, bz_choices *choices, bz_error *err) {
     if (!p->anchor)
         return bz_decline(err, "it takes no fused groups");
@@ -171,7 +183,7 @@ static bool rank_methods(bz_build_env *env, const bz_problem *p, bool winograd, 
         bz_simd k = describe(env, p, methods[i]);
         if (!k.method->accepts(&k, &reason))
             continue;
-        double cost = k.method->cost ? k.method->cost(&k) : 0;
+        double cost = k.method->cost ? k.method->cost(&k) * reuse_discount(env, &k) : 0;
         int at = count++;
         for (; at > 0 && ranked[at - 1].cost > cost; at--)
             ranked[at] = ranked[at - 1];

@@ -24,6 +24,7 @@ typedef struct bz_simd_method {
     bool integers; /* its inputs are int8 or uint8, not float32 */
     /* In place of `run`, for one that may take long, and so heeds the launch's watch. */
     bool (*run_watched)(const bz_simd *k, const bz_launch *launch, bz_error *err);
+    const char *packing; /* the name of its form of the weights, where other methods compete with it by size */
 } bz_simd_method;
 
 extern const bz_simd_method bz_simd_matmul, bz_simd_matmul_rows, bz_simd_conv;
@@ -66,7 +67,8 @@ struct bz_simd {
 
 /* An input at its largest, with no strides or data. */
 bz_tensor bz_simd_bound(const bz_simd *k, const bz_view *operand);
-/* The size of image to choose a method for. A plan serves a range, and its example may be small by chance. */
+/* The size of image to choose a method for. A plan serves a whole range, so this lies between its example and a
+ * quarter of its bound. The lower sizes also repay less of the memory that Winograd's weights take. */
 bz_tensor bz_simd_likely(const bz_simd *k, const bz_view *operand);
 static inline bz_tensor bz_simd_example(const bz_simd *k, const bz_view *v) { return bz_problem_example(k->p, v); }
 /* Whether neighbours along `axis` are neighbours in memory, at all extents. A negative axis counts from the back. */

@@ -126,6 +126,8 @@ static int64_t table_size(const job *j) {
     return bz_table_size(bz_max(taps * LOCATED, bz_max(direct, 2 * (int64_t)MOST_BLOCK)));
 }
 
+static const char packing_name[] = "simd winograd";
+
 static bool prepare(bz_simd *k, bz_build_env *env, bz_error *err) {
     job j = describe_at(k, bz_simd_bound);
     /* One block for each thread, or one for all that is no longer than those together. */
@@ -138,7 +140,7 @@ static bool prepare(bz_simd *k, bz_build_env *env, bz_error *err) {
         bz_words_reserve(k);
     }
     return bz_simd_make_padding(k, j.channels, 0, err) &&
-           bz_simd_pack_weights(k, env, "simd winograd", bz_winograd_pack, j.layout.size, err);
+           bz_simd_pack_weights(k, env, packing_name, bz_winograd_pack, j.layout.size, err);
 }
 
 /* Tiles on their way through the stages. */
@@ -381,5 +383,7 @@ static void run_integers(const bz_simd *k, const bz_launch *launch) {
 
 const bz_simd_method bz_simd_winograd_pairs = {
     BZ_OP_CONV, "winograd F(2,3), int16 pairs", BZ_WORD_PAIR, accepts_integers, cost, prepare, run_integers, true};
-const bz_simd_method bz_simd_winograd_2 = {BZ_OP_CONV, "winograd F(2,3)", 2, accepts, cost, prepare, run};
-const bz_simd_method bz_simd_winograd_4 = {BZ_OP_CONV, "winograd F(4,3)", 4, accepts, cost, prepare, run};
+const bz_simd_method bz_simd_winograd_2 = {BZ_OP_CONV, "winograd F(2,3)", 2,   accepts,
+                                           cost,       prepare,           run, .packing = packing_name};
+const bz_simd_method bz_simd_winograd_4 = {BZ_OP_CONV, "winograd F(4,3)", 4,   accepts,
+                                           cost,       prepare,           run, .packing = packing_name};
