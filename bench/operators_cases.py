@@ -75,7 +75,11 @@ def table(s: Size) -> Array:
 
 
 def grid(*shape: int) -> Array:
-    return uniform(*shape) * 2 - 1
+    return np.asarray(uniform(*shape) * 2 - 1)
+
+
+def recurrent(gates: int) -> Callable[[Size], list[Any]]:
+    return lambda s: [normal(s(20, 200), s(1, 16), 128), weights(1, gates * 128, 128), weights(1, gates * 128, 128)]
 
 
 def cast(source: Source, dtype: type) -> Source:
@@ -349,11 +353,7 @@ add(
 )
 add_each("GlobalAveragePool GlobalMaxPool GlobalLpPool", "", features)
 for name, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
-    add(
-        name,
-        lambda s, n=gates: [normal(s(20, 200), s(1, 16), 128), weights(1, n * 128, 128), weights(1, n * 128, 128)],
-        hidden_size=128,
-    )  # type: ignore[misc]
+    add(name, recurrent(gates), hidden_size=128)
 
 # Signals and text.
 add("DFT", lambda s: [normal(4, s(512, 65536), 2), None, ints(1)])

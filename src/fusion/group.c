@@ -49,9 +49,10 @@ typedef struct request {
     /* The node has one element for each set that this folds; or, when `loose`, this only tells requests apart. */
     pattern place;
     bool loose;
-    bool repeats; /* of a loose one: an element may be asked for many times */
-    bool gathers; /* of a loose one: a gather fetches a good part of the node */
-    bool widened; /* the group's, when the request was made */
+    bool repeats;    /* of a loose one: an element may be asked for many times */
+    bool gathers;    /* of a loose one: a gather fetches a good part of the node */
+    bool widened;    /* the group's, when the request was made */
+    int64_t fetched; /* by the nearest gather that it has passed through, in elements */
     struct request *next;
 } request;
 
@@ -59,6 +60,7 @@ typedef struct node_state {
     request *requests;
     int first_reader;   /* the earliest given value that depends on it */
     bz_value reduction; /* one whose result it follows from element by element */
+    bool is_gathered;   /* it is a gather, or follows from one through maps and views */
 } node_state;
 
 typedef struct former {
@@ -70,7 +72,7 @@ typedef struct former {
     bz_table seen;
     bz_arena scratch;
     bz_error *err;
-    bool failed;
+    bool host, failed;
 } former;
 
 static void *allocate(former *f, size_t size) {
@@ -203,11 +205,14 @@ static unsigned repeated_axes(const former *f, bz_value input, bz_value node) {
     return axes;
 }
 
-static void trace_reductions(former *f) {
+static void trace_sources(former *f) {
     for (size_t id = 0; id < f->graph->nodes.count; id++) {
         bz_value node = f->graph->nodes.items[id];
         node_state *state = &f->states[id];
         state->first_reader = INT_MAX;
+        state->is_gathered = node->op == BZ_OP_GATHER;
+        for (int k = 0; k < node->input_count && (node->op == BZ_OP_MAP || bz_op_is_view(node->op)); k++)
+            state->is_gathered |= f->states[node->inputs[k]->id].is_gathered;
         if (node->op == BZ_OP_REDUCE)
             state->reduction = node;
         for (int k = 0; k < node->input_count && !state->reduction; k++)
@@ -265,6 +270,7 @@ static request pass_on(former *f, bz_value node, int k, request r) {
     case BZ_OP_REDUCE: return rows_of(f, node) == WHOLE ? r : (request){r.group, WHOLE};
     case BZ_OP_GATHER:
         r.gathers |= k == 0 && element_count(f, node) >= element_count(f, input) / GOOD_PART;
+        r.fetched = k == 0 ? element_count(f, node) : r.fetched;
         if (k == 0)
             return loosened(f, r, element_count(f, node) > element_count(f, input));
         break;
@@ -325,6 +331,7 @@ static bool scatters_rows(const former *f, bz_value node) {
 /* Whether `node` can be computed for every request of `only`, or for all when that is NULL. */
 static bool can_serve(const former *f, bz_value node, const group *only) {
     int count = 0, gathers = 0;
+    int64_t fetched = 0;
     bool one_group = true;
     const request *first = f->states[node->id].requests;
     for (const request *r = first; r; r = r->next) {
@@ -334,9 +341,13 @@ static bool can_serve(const former *f, bz_value node, const group *only) {
             return false;
         count++;
         gathers += r->gathers;
+        fetched = bz_min(fetched + r->fetched, BZ_MAX_ELEMENTS);
         one_group = one_group && (only || r->group == first->group);
     }
     if (gathers > 1 && scatters_rows(f, node))
+        return false;
+    /* An interpolation along one axis is stored, rather than repeated for each tap along the next. */
+    if (f->host && node->op == BZ_OP_MAP && f->states[node->id].is_gathered && fetched > element_count(f, node))
         return false;
     if (count == 1 || bz_op_is_view(node->op))
         return true;
@@ -456,11 +467,12 @@ static bool copy_list(const member_list *list, bz_arena *arena, const bz_value *
     return copy != NULL;
 }
 
-bool bz_form_groups(bz_graph *g, const bz_role *roles, bz_arena *arena, bz_group **groups, int *count, bz_error *err) {
-    former f = {.graph = g, .err = err};
+bool bz_form_groups(bz_graph *g, const bz_role *roles, bool host, bz_arena *arena, bz_group **groups, int *count,
+                    bz_error *err) {
+    former f = {.graph = g, .host = host, .err = err};
     f.states = allocate(&f, g->nodes.count * sizeof(node_state));
     if (f.states)
-        trace_reductions(&f);
+        trace_sources(&f);
     for (size_t id = g->nodes.count; id-- > 0 && !f.failed;)
         visit(&f, g->nodes.items[id], roles[id]);
     *count = f.group_count;

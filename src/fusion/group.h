@@ -20,7 +20,9 @@ typedef struct bz_group {
 /* Covers every wanted value with groups that the fuser can each run as one kernel. `roles` goes by node id.
  * Constants of one element and iotas are never given: they are nodes of the groups that use them.
  * A given value depends on all that its node's inputs do, and the groups form no cycle through such values.
- * The groups come in no special order and live in `arena`. */
-bool bz_form_groups(bz_graph *g, const bz_role *roles, bz_arena *arena, bz_group **groups, int *count, bz_error *err);
+ * The groups come in no special order and live in `arena`. On the `host`, a pass through memory costs less beside
+ * arithmetic than on a GPU. */
+bool bz_form_groups(bz_graph *g, const bz_role *roles, bool host, bz_arena *arena, bz_group **groups, int *count,
+                    bz_error *err);
 
 #endif

@@ -423,10 +423,11 @@ static void write_stores(builder *b, const bz_view *outputs, int count) {
     }
 }
 
-bool bz_nest_build(bz_nest *nest, bz_graph *g, const bz_view *inputs, int input_count, const bz_view *outputs,
-                   int output_count, bz_error *err) {
-    *nest = (bz_nest){.graph = g};
-    builder b = {{g, nest, err}, inputs, input_count, .domain = outputs[0].value->shape};
+static bool build(bz_emitter emitter, const bz_view *inputs, int input_count, const bz_view *outputs,
+                  int output_count) {
+    bz_nest *nest = emitter.nest;
+    *nest = (bz_nest){.graph = emitter.graph};
+    builder b = {emitter, inputs, input_count, .domain = outputs[0].value->shape};
     for (int k = 0; k < output_count; k++)
         find_domain(&b, outputs[k].value);
     list_axes(&b);
@@ -439,4 +440,14 @@ bool bz_nest_build(bz_nest *nest, bz_graph *g, const bz_view *inputs, int input_
     bz_table_free(&b.values);
     bz_emitter_free(&b.emitter);
     return ok;
+}
+
+bool bz_nest_build(bz_nest *nest, bz_graph *g, const bz_view *inputs, int input_count, const bz_view *outputs,
+                   int output_count, bz_error *err) {
+    return build((bz_emitter){g, nest, err}, inputs, input_count, outputs, output_count);
+}
+
+bool bz_nest_build_long_rows(bz_nest *nest, bz_graph *g, const bz_view *inputs, int input_count, const bz_view *outputs,
+                             int output_count, bz_error *err) {
+    return build((bz_emitter){g, nest, err, .keeps_last_axis = true}, inputs, input_count, outputs, output_count);
 }

@@ -259,7 +259,8 @@ static bool add_group(partition *t, const bz_group *group) {
 static bool add_groups(partition *t) {
     bz_group *groups;
     int count;
-    if (!bz_form_groups(t->g, t->roles, &t->plan->memory, &groups, &count, t->err))
+    if (!bz_form_groups(t->g, t->roles, bz_device_is_host(t->plan->env.device), &t->plan->memory, &groups, &count,
+                        t->err))
         return false;
     for (int i = 0; i < count; i++)
         if (!add_group(t, &groups[i]))

@@ -3,6 +3,7 @@
 #include "harness.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 typedef struct row {
     const char *name;
@@ -96,7 +97,90 @@ static bz_value weigh(bz_graph *g, bz_value x, const row *r) {
     return bz_mul(g, x, bz_sub(g, bz_input(g, x->type, BZ_DIMS(bz_size(x, 1))), down));
 }
 
+/* Positions that go up by `eighths` / 8 from an axis's last element, which they pass as negative ones. */
+static bz_value ramp(bz_graph *g, bz_dim size, int count, int eighths) {
+    bz_value at = bz_iota(g, bz_dim_of(count));
+    at = bz_div(g, bz_mul(g, at, bz_like(g, at, eighths)), bz_like(g, at, 8));
+    return bz_sub(g, bz_binary(g, BZ_MOD, at, bz_extent(g, size)), bz_like(g, at, 1));
+}
+
+/* `kind` rows and columns, each `variant` eighths from the one before. */
+static bz_value resample(bz_graph *g, bz_value x, const row *r) {
+    x = bz_take(g, x, ramp(g, bz_size(x, -1), r->kind, r->variant), -1);
+    return bz_take(g, x, ramp(g, bz_size(x, -2), 21, r->variant), -2);
+}
+
+static bz_value sample_pixels(bz_graph *g, bz_value x, const row *r) {
+    return bz_move_axis(g, bz_take(g, x, bz_input(g, BRAZE_INT64, BZ_SHAPE(r->kind)), 0), 0, 1);
+}
+
+static bz_value gather_each(bz_graph *g, bz_value x, const row *r) {
+    return bz_gather(g, x, bz_input(g, BRAZE_INT64, BZ_DIMS(bz_size(x, 0), bz_dim_of(r->kind))), r->variant);
+}
+
+static bz_value upsample(bz_graph *g, bz_value x, const row *r) {
+    bz_dim one = bz_dim_of(1), times = bz_dim_of(r->kind), height = bz_size(x, 0), width = bz_size(x, 1);
+    x = bz_broadcast(g, bz_reshape(g, x, BZ_DIMS(height, one, width, one)), BZ_DIMS(height, times, width, times));
+    return bz_reshape(g, x, BZ_DIMS(bz_dim_mul(g, height, times), bz_dim_mul(g, width, times)));
+}
+
+static bz_value stride(bz_graph *g, bz_value x, const row *r) {
+    int64_t size = bz_dim_number(g, bz_size(x, 1)), count = (size - 1) / abs(r->kind) + 1;
+    return bz_slice(g, x, 1, bz_dim_of(r->kind < 0 ? size - 1 : 0), bz_dim_of(count), r->kind);
+}
+
+/* Seven parts, of several lengths along the axis `kind`. */
+static bz_value join(bz_graph *g, bz_value x, const row *r) {
+    bz_value parts[7] = {x, [6] = x};
+    for (int k = 1; k < 6; k++) {
+        bz_shape shape = x->shape;
+        shape.dims[r->kind] = bz_dim_of(k);
+        parts[k] = bz_input(g, x->type, shape);
+    }
+    return bz_concat(g, 7, parts, r->kind);
+}
+
+static bz_value frame(bz_graph *g, bz_value x, const row *r) {
+    bz_dim before[BZ_MAX_RANK] = {0}, after[BZ_MAX_RANK] = {0};
+    before[r->kind] = after[r->kind + 1] = bz_dim_of(2);
+    before[r->kind + 1] = bz_dim_of(1);
+    return bz_pad(g, x, before, after, bz_like(g, x, 5));
+}
+
+static bz_value scatter_runs(bz_graph *g, bz_value x, const row *r) {
+    bz_value updates = bz_input(g, x->type, BZ_DIMS(bz_size(x, 0), bz_dim_of(700)));
+    bz_value indices = ramp(g, r->fault ? bz_dim_of(700) : bz_size(x, 1), 700, r->variant);
+    return bz_scatter(g, (bz_reduction)r->kind, x, indices, updates, 1);
+}
+
 static const row fusible[] = {
+    {"columns that repeat", resample, BRAZE_FLOAT32, {2, 30, 45}, 99, 3},
+    {"columns in wide windows", resample, BRAZE_FLOAT32, {30, 700}, 150, 29},
+    {"columns far apart", resample, BRAZE_FLOAT32, {30, 900}, 37, 170},
+    {"many columns", resample, BRAZE_FLOAT32, {30, 1400}, 1301, 8},
+    {"columns of bytes", resample, BRAZE_UINT8, {3, 30, 45}, 50, 7},
+    {"pixels into planes", sample_pixels, BRAZE_FLOAT32, {71, 27}, 90},
+    {"pixels into few planes", sample_pixels, BRAZE_FLOAT32, {71, 3}, 90},
+    {"rows of three bytes", take, BRAZE_UINT8, {71, 3}},
+    {"rows of 44 bytes", take, BRAZE_INT32, {71, 11}},
+    {"an index for each element", gather_each, BRAZE_FLOAT32, {50, 71}, 37, 1},
+    {"the same down columns", gather_each, BRAZE_INT16, {71, 37}, 37},
+    {"each element twice", upsample, BRAZE_FLOAT32, {-30, 19}, 2},
+    {"five times", upsample, BRAZE_FLOAT32, {13, 19}, 5},
+    {"one factor for each short row", weigh, BRAZE_FLOAT32, {150, 7}},
+    {"every other word", stride, BRAZE_FLOAT32, {3, 101}, 2},
+    {"every fifth", stride, BRAZE_FLOAT32, {3, 201}, 5},
+    {"every third, backwards", stride, BRAZE_INT32, {3, 100}, -3},
+    {"every fourth byte", stride, BRAZE_UINT8, {3, 253}, 4},
+    {"every third half", stride, BRAZE_FLOAT16, {3, 190}, 3},
+    {"two channels last", move, BRAZE_FLOAT32, {2, 333}, 0, 1},
+    {"four channels first", move, BRAZE_FLOAT32, {333, 4}, 0, 1},
+    {"many narrow parts", join, BRAZE_FLOAT32, {-3000, 3}, 1},
+    {"many long parts", join, BRAZE_FLOAT64, {2, -9, 1500}, 1},
+    {"small padded planes", frame, BRAZE_FLOAT32, {-90, 7, 9}, 1},
+    {"the same with channels last", frame, BRAZE_UINT8, {3, 7, 9, 3}, 1},
+    {"long rows of int64", reduce, BRAZE_INT64, {5, 333}, BZ_REDUCE_MAX, 2},
+    {"columns of float64", reduce, BRAZE_FLOAT64, {50, 77}, BZ_REDUCE_SUM, 1},
     {"an output that is streamed", weigh, BRAZE_FLOAT64, {31, 101501}},
     {"a long sum does not drift", reduce, BRAZE_FLOAT32, {600000}, BZ_REDUCE_SUM, 1},
     {"nor do long columns", reduce, BRAZE_FLOAT32, {-9000, 35}, BZ_REDUCE_SUM, 1},
@@ -125,6 +209,11 @@ static const row structured[] = {
     {"elements added", scatter, BRAZE_BFLOAT16, {71, 300}, BZ_REDUCE_SUM},
     {"elements multiplied", scatter, BRAZE_INT8, {71, 300}, BZ_REDUCE_PRODUCT},
     {"a scatter out of range", scatter, BRAZE_INT64, {30, 300}, BZ_REDUCE_MIN, .fault = BZ_FAULT_INDEX},
+    {"runs added", scatter_runs, BRAZE_FLOAT32, {11, 300}, BZ_REDUCE_SUM, 8},
+    {"broken runs", scatter_runs, BRAZE_INT64, {11, 300}, BZ_REDUCE_MAX, 9},
+    {"a run out of range", scatter_runs, BRAZE_FLOAT32, {2, 300}, BZ_REDUCE_SUM, 8, BZ_FAULT_INDEX},
+    {"running sums down columns", scan, BRAZE_FLOAT32, {2, 9, 1027}, BZ_REDUCE_SUM},
+    {"the same from the end", scan, BRAZE_INT64, {2, -9, 70}, BZ_REDUCE_SUM, 1},
     {"a long running sum", scan, BRAZE_FLOAT32, {2, -30000}, BZ_REDUCE_SUM},
     {"running products down columns", scan, BRAZE_INT16, {2, 9, 300}, BZ_REDUCE_PRODUCT, 1},
     {"the top few, among ties", sort, BRAZE_INT32, {3, 900, 2}, 40, 1},

@@ -3,6 +3,7 @@
 #include "backends/backends.h"
 #include "backends/cpu/general/general.h"
 #include "backends/cpu/tile/kernel.h"
+#include "backends/cpu/tile/placing.h"
 
 static const bz_general_method *const methods[BZ_OP_END] = {
     [BZ_OP_MATMUL] = &bz_general_matmul,
@@ -39,7 +40,7 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
     if (p->epilogue.rescaling)
         return bz_decline(err, "it does not rescale integers");
     if (is_fusible(p))
-        bz_choices_add(choices, "", 0, "interpreted over tiles");
+        bz_choices_add(choices, "", 0, "%s", bz_placing_suits(p) ? "copied into place" : "interpreted over tiles");
     else if (needs_widening(p))
         bz_choices_add(choices, "", 0, "widened to %s", bz_dtype(bz_dtype(p->inputs[0].value->type)->compute)->name);
     else if (takes_directly(p, methods[p->anchor->op], err))
@@ -51,7 +52,7 @@ static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice 
     static const bz_engine *const wide_engines[] = {&bz_simd_engine, &bz_cpu_fuser_engine, &bz_reference_engine, NULL};
     (void)choice;
     if (is_fusible(p))
-        return bz_tile_kernel_create(env->pool, p, err);
+        return (bz_placing_suits(p) ? bz_placing_create : bz_tile_kernel_create)(env->pool, p, err);
     return needs_widening(p) ? bz_widened_create(env, p, wide_engines, err)
                              : bz_general_create(env->pool, p, methods[p->anchor->op], err);
 }

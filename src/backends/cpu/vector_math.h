@@ -70,6 +70,54 @@ BZ_INLINE bz_floats bz_vlog(bz_floats x) {
     return bz_vselect(bz_vless(x, bz_vzero()), bz_vsplat(NAN), result);
 }
 
+/* Relative error below 2.5e-7. The series is Taylor's. */
+BZ_INLINE bz_floats bz_vexpm1(bz_floats x) {
+    static const float series[] = {1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040};
+    bz_bits exponent;
+    bz_floats r = bz_vexp_split(bz_vclamp(x, -30, 89), &exponent),
+              rest = bz_vfma(r * r, bz_vpolynomial(r, series, 5), r);
+    bz_floats half = (bz_floats)((exponent - 1) << 23); /* 2^n itself may be out of range */
+    return bz_vselect(bz_vless(bz_vabs(x), bz_vsplat(0x1p-30F)), x, 2.0F * bz_vfma(half, rest, half - 0.5F));
+}
+
+/* Relative error below 2.5e-7. What rounding takes from 1 + x is added back, by the logarithm's slope. */
+BZ_INLINE bz_floats bz_vlog1p(bz_floats x) {
+    bz_floats sum = 1.0F + x, lost = (x - (sum - 1.0F)) / sum;
+    return bz_vcopysign(bz_vlog(sum) + bz_vselect(bz_vis_nan(lost), bz_vzero(), lost), x);
+}
+
+/* Relative error below 2.5e-7. */
+BZ_INLINE bz_floats bz_vatan(bz_floats x) {
+    static const float series[] = {-0.333331525F,  0.199937731F,  -0.142110541F,  0.106660008F,
+                                   -0.0755220577F, 0.0432117507F, -0.0163678583F, 0.00292067369F};
+    bz_floats size = bz_vabs(x);
+    bz_mask is_steep = bz_vless(bz_vsplat(1), size);
+    bz_floats t = bz_vselect(is_steep, 1.0F / size, size), square = t * t;
+    bz_floats angle = bz_vfma(t * square, bz_vpolynomial(square, series, 7), t);
+    return bz_vcopysign(bz_vselect(is_steep, (float)M_PI_2 - angle, angle), x);
+}
+
+/* asin(size) up to 1/2, and acos(size) beyond. */
+BZ_INLINE bz_floats bz_vsmall_arc(bz_floats size, bz_mask is_beyond) {
+    static const float series[] = {0.166667536F, 0.0749524161F, 0.0454771146F, 0.024147518F, 0.042218715F};
+    bz_floats square = bz_vselect(is_beyond, 0.5F - 0.5F * size, size * size);
+    bz_floats chord = bz_vselect(is_beyond, 2.0F * bz_vsqrt(square), size);
+    return bz_vfma(chord * square, bz_vpolynomial(square, series, 4), chord);
+}
+
+/* Relative error below 3.5e-7. */
+BZ_INLINE bz_floats bz_vasin(bz_floats x) {
+    bz_mask is_beyond = bz_vless(bz_vsplat(0.5F), bz_vabs(x));
+    bz_floats arc = bz_vsmall_arc(bz_vabs(x), is_beyond);
+    return bz_vcopysign(bz_vselect(is_beyond, (float)M_PI_2 - arc, arc), x);
+}
+BZ_INLINE bz_floats bz_vacos(bz_floats x) {
+    bz_mask is_beyond = bz_vless(bz_vsplat(0.5F), bz_vabs(x));
+    bz_floats arc = bz_vsmall_arc(bz_vabs(x), is_beyond);
+    bz_floats near_an_end = bz_vselect(bz_vless(x, bz_vzero()), (float)M_PI - arc, arc);
+    return bz_vselect(is_beyond, near_an_end, (float)M_PI_2 - bz_vcopysign(arc, x));
+}
+
 /* Relative error below 5e-7. Never beyond 1, and exactly 1 from 9 on. */
 BZ_INLINE bz_floats bz_vtanh(bz_floats x) {
     static const float above[] = {1, 0.133774877F, 0.00349127548F, 2.05338474e-05F, 1.32425253e-08F};

@@ -28,7 +28,7 @@ static void update_row(const scattering *s, char *out, char *updates, int64_t st
         s->combine(&(bz_strip){out, {out, step == s->size ? updates : packed.data}, count, 0, &s->operation});
 }
 
-static void update_element(const scattering *s, char *out, const char *update) {
+static inline void update_element(const scattering *s, char *out, const char *update) {
     if (!s->combine && s->size == 4)
         memcpy(out, update, 4);
     else if (!s->combine)
@@ -37,6 +37,53 @@ static void update_element(const scattering *s, char *out, const char *update) {
         *(float *)out += *(const float *)update;
     else
         s->combine(&(bz_strip){out, {out, update}, 1, 0, &s->operation});
+}
+
+/* How many of the indices count up from the first, within [0, limit). */
+static int64_t run_length(const int64_t *indices, int64_t most, int64_t limit) {
+    if (indices[0] < 0)
+        return 0;
+    int64_t length = 0;
+    for (most = bz_min(most, limit - indices[0]); length < most && indices[length] == indices[0] + length;)
+        length++;
+    return length;
+}
+
+/* Lanes [first, end) of a scatter along the last axis. Indices that count up are taken as a row, and lanes that share
+ * their indices share the search for such runs. */
+static void scatter_lines(const void *state, int64_t first, int64_t end, int thread) {
+    enum { MOST_TOGETHER = 8, SHORTEST_RUN = 4 };
+    (void)thread;
+    const scattering copy = *(const scattering *)state, *s = &copy;
+    int rank = s->lanes.rank;
+    int64_t length = s->updates.dims[s->axis], limit = s->out.dims[s->axis];
+    int64_t size = s->size, step = stride_of(&s->updates, s->axis) * size;
+    while (first < end) {
+        int64_t place = bz_offset_at(&s->indices, s->lanes.dims, rank, first), count = 0;
+        const int64_t *indices = (const int64_t *)s->indices.data + place;
+        char *outs[MOST_TOGETHER], *updates[MOST_TOGETHER];
+        do {
+            outs[count] = bz_element(&s->out, bz_offset_at(&s->out, s->lanes.dims, rank, first));
+            updates[count++] = bz_element(&s->updates, bz_offset_at(&s->updates, s->lanes.dims, rank, first++));
+        } while (first < end && count < MOST_TOGETHER &&
+                 bz_offset_at(&s->indices, s->lanes.dims, rank, first) == place);
+        for (int64_t at = 0, run; at < length; at += run) {
+            int64_t index = indices[at] + (indices[at] < 0 ? limit : 0);
+            bool may_run = at + SHORTEST_RUN <= length &&
+                           (uint64_t)indices[at + SHORTEST_RUN - 1] - (uint64_t)index == SHORTEST_RUN - 1;
+            run = may_run ? bz_max(run_length(indices + at, bz_min(length - at, STRIP), limit), 1) : 1;
+            if (index < 0 || index >= limit) {
+                __atomic_store_n(s->k->launch->fault, BZ_FAULT_INDEX, __ATOMIC_RELAXED);
+                continue;
+            }
+            for (int64_t i = 0; i < count; i++) {
+                if (run > 1)
+                    update_row(s, outs[i] + index * size, updates[i] + at * step, step, run);
+                else
+                    update_element(s, outs[i] + index * size, updates[i] + at * step);
+            }
+        }
+    }
 }
 
 static void scatter_strips(const void *state, int64_t first, int64_t end, int thread) {
@@ -82,6 +129,10 @@ static void run(const bz_general *k) {
     s.strips = bz_ceil_div(s.lanes.dims[last], STRIP);
     s.operation = (bz_operation){bz_reduction_function(kind), type, type};
     s.combine = kind == BZ_REDUCE_LAST ? NULL : bz_routine_map(k->vectors, &s.operation).primitive;
+    if (s.axis == last && stride_of(&s.indices, last) == 1) {
+        bz_share_range(k->pool, bz_dims_product(&s.lanes, 0, last), s.updates.dims[last], scatter_lines, &s);
+        return;
+    }
     bz_share_range(k->pool, bz_dims_product(&s.lanes, 0, last) * s.strips,
                    s.updates.dims[s.axis] * (bz_min(s.lanes.dims[last], STRIP) + 8), scatter_strips, &s);
 }

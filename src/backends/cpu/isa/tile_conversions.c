@@ -65,10 +65,22 @@ CONVERSION(longs_to_doubles, long_to_double, int64_t, double, x)
 CONVERSION(unsigned_to_floats, unsigned_long_to_float, uint64_t, float, x)
 CONVERSION(unsigned_to_doubles, unsigned_long_to_double, uint64_t, double, x)
 CONVERSION(ints_to_doubles, int_to_double, int32_t, double, x)
-CONVERSION(floats_to_longs, float_to_long, float, int64_t, long_of(x))
+CONVERSION(small_floats_to_longs, small_float_to_long, float, int64_t, (int32_t)x)
+CONVERSION(any_floats_to_longs, float_to_long, float, int64_t, long_of(x))
 CONVERSION(doubles_to_longs, double_to_long, double, int64_t, long_of(x))
+CONVERSION(doubles_to_bools, double_to_bool, double, uint8_t, x != 0)
+CONVERSION(load_uint32s, from_uint32, uint32_t, uint64_t, x)
 CONVERSION(copy_longs, copy_long, uint64_t, uint64_t, x)
 /* clang-format on */
+
+/* Nearly all numbers fit int32, which every instruction set converts to. */
+static void floats_to_longs(const bz_strip *s) {
+    bz_bits too_large = {0};
+    for (int64_t at = 0; at < s->count; at += BZ_LANES)
+        too_large |= (bz_bits)bz_vsplat(0x1.fffffep30F) -
+                     (bz_bits)bz_vabs(bz_vload_up_to((const float *)s->in[0] + at, s->count - at));
+    (bz_vany(bz_vless_int((bz_ints)too_large, bz_vsplat_int(0))) ? any_floats_to_longs : small_floats_to_longs)(s);
+}
 
 /* A cast saturates at the limits of int64 and then wraps, so the processor's conversion serves only small values. */
 BZ_INLINE void float_to_int(char *to, const char *from) {
@@ -158,5 +170,11 @@ const bz_conversion BZ_ISA_NAME(bz_tile_conversions)[] = {
     {BRAZE_FLOAT64, BRAZE_INT64, doubles_to_longs},
     {BRAZE_INT64, BRAZE_UINT64, copy_longs},
     {BRAZE_UINT64, BRAZE_INT64, copy_longs},
+    {BRAZE_UINT32, BRAZE_INT64, load_uint32s},
+    {BRAZE_INT64, BRAZE_UINT32, longs_to_ints},
+    {BRAZE_UINT64, BRAZE_UINT32, longs_to_ints},
+    {BRAZE_UINT64, BRAZE_INT32, longs_to_ints},
+    {BRAZE_INT32, BRAZE_UINT64, ints_to_longs},
+    {BRAZE_FLOAT64, BRAZE_BOOL, doubles_to_bools},
     {0},
 };

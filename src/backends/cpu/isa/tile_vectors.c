@@ -78,6 +78,11 @@ UNARY(round_floats, round_nearest, bz_vround(x))
 UNARY(sqrt_floats, square_root, bz_vsqrt(x))
 UNARY(exp_floats, exponential, bz_vexp_precise(x))
 UNARY(log_floats, logarithm, bz_vlog(x))
+UNARY(expm1_floats, exponential_less_one, bz_vexpm1(x))
+UNARY(log1p_floats, logarithm_of_one_more, bz_vlog1p(x))
+UNARY(asin_floats, arcsine, bz_vasin(x))
+UNARY(acos_floats, arccosine, bz_vacos(x))
+UNARY(atan_floats, arctangent, bz_vatan(x))
 UNARY(tanh_floats, hyperbolic_tangent, bz_vtanh(x))
 UNARY(sin_floats, sine, bz_vsin(x))
 UNARY(cos_floats, cosine, bz_vcos(x))
@@ -102,6 +107,9 @@ UNARY(neg_ints, int_negative, -(bz_bits)x)
 UNARY(abs_ints, int_absolute, bz_vselect(int_less(x, bz_vzero()), int_negative(x), x))
 UNARY(not_ints, int_inverse, ~(bz_bits)x)
 UNARY(relu_ints, int_relu, bz_vselect(int_less(x, bz_vzero()), bz_vzero(), x))
+UNARY(sign_ints, int_sign, (bz_ints)x >> 31 | (bz_ints)(-(bz_bits)x >> 31))
+BINARY(shift_left_ints, int_shifted_left, bz_vselect(int_zero((bz_floats)((bz_bits)b >> 5)), (bz_floats)((bz_bits)a << ((bz_bits)b & 31)), bz_vzero()))
+BINARY(shift_right_ints, int_shifted_right, (bz_ints)a >> (bz_ints)bz_vselect(int_zero((bz_floats)((bz_bits)b >> 5)), b, (bz_floats)bz_vsplat_int(31)))
 BINARY(add_ints, int_sum, (bz_bits)a + (bz_bits)b)
 BINARY(sub_ints, int_difference, (bz_bits)a - (bz_bits)b)
 BINARY(mul_ints, int_product, (bz_bits)a * (bz_bits)b)
@@ -310,6 +318,11 @@ const bz_vector_primitives BZ_ISA_NAME(bz_tile_vectors) = {
                   [BZ_SQRT] = sqrt_floats,
                   [BZ_EXP] = exp_floats,
                   [BZ_LOG] = log_floats,
+                  [BZ_EXPM1] = expm1_floats,
+                  [BZ_LOG1P] = log1p_floats,
+                  [BZ_ASIN] = asin_floats,
+                  [BZ_ACOS] = acos_floats,
+                  [BZ_ATAN] = atan_floats,
                   [BZ_TANH] = tanh_floats,
                   [BZ_SIN] = sin_floats,
                   [BZ_COS] = cos_floats,
@@ -331,6 +344,7 @@ const bz_vector_primitives BZ_ISA_NAME(bz_tile_vectors) = {
                   [BZ_LESS_EQUAL] = less_equal_floats},
     .on_ints = {[BZ_NEG] = neg_ints,
                 [BZ_ABS] = abs_ints,
+                [BZ_SIGN] = sign_ints,
                 [BZ_NOT] = not_ints,
                 [BZ_RELU] = relu_ints,
                 [BZ_ADD] = add_ints,
@@ -341,6 +355,8 @@ const bz_vector_primitives BZ_ISA_NAME(bz_tile_vectors) = {
                 [BZ_AND] = and_ints,
                 [BZ_OR] = or_ints,
                 [BZ_XOR] = xor_ints,
+                [BZ_SHIFT_LEFT] = shift_left_ints,
+                [BZ_SHIFT_RIGHT] = shift_right_ints,
                 [BZ_EQUAL] = equal_ints,
                 [BZ_LESS] = less_ints,
                 [BZ_LESS_EQUAL] = less_equal_ints,
@@ -349,6 +365,8 @@ const bz_vector_primitives BZ_ISA_NAME(bz_tile_vectors) = {
     .multiply_add = multiply_add,
     .multiply_subtract = multiply_subtract,
     .loops = &BZ_ISA_NAME(bz_tile_loops),
+    .doubles = &BZ_ISA_NAME(bz_tile_doubles),
+    .moves = &BZ_ISA_NAME(bz_tile_moves),
     .codes = &BZ_ISA_NAME(bz_tile_codes),
     .conversions = BZ_ISA_NAME(bz_tile_conversions),
     .folds = {[BZ_REDUCE_SUM] = {sum_within, sum_across},

@@ -62,6 +62,10 @@ static bool accepts_softmax(const bz_simd *k, bz_error *err) {
     for (int i = first_axis(node) + 1; i < node->shape.rank; i++)
         if (!bz_dim_is(node->shape.dims[i], 1))
             return bz_decline(err, "its axis is not the last");
+    enum { SHORT_ROW = 8, MANY_ROWS = 64 }; /* the fuser then takes a vector of rows at a time */
+    int64_t length = bz_dim_bound(k->p->graph, node->shape.dims[first_axis(node)]);
+    if (length < SHORT_ROW && bz_shape_bound(k->p->graph, &node->shape) > MANY_ROWS * length)
+        return bz_decline(err, "its rows are very short");
     return has_dense_input(k, err);
 }
 

@@ -9,7 +9,9 @@
 
 enum { SHORTEST_CUT = 12 }; /* elements between the jumps of a quotient, for cutting at each to pay */
 
-static bool varies_by_row(const bz_frame *f, const bz_tile_value *v) { return (v->per_row || v->pitch) && f->rows > 1; }
+static bool varies_by_row(const bz_frame *f, const bz_tile_value *v) {
+    return (v->per_row || v->pitch || v->of_rows) && f->rows > 1;
+}
 static bool varies_by_column(const bz_frame *f, const bz_tile_value *v) {
     return (v->per_column || v->wide) && f->columns > 1;
 }
@@ -20,27 +22,46 @@ static void lay_out(const bz_frame *f, const bz_tile_step *step, bool tall, bool
     result->pitch = tall ? (wide ? f->columns : 1) * step->size : 0;
 }
 
-static void add_term_data(const bz_frame *f, const bz_tile_step *step, const bz_tile_value *sum) {
-    int64_t rows = sum->pitch ? f->rows : 1, columns = sum->wide ? f->columns : 1, kept = 0;
+/* Adds a term that varies into the sum's data, or into its table of rows. Unless `adds`, it is the first there. */
+static void add_term_data(const bz_frame *f, const bz_tile_value *v, int64_t stride, const bz_tile_value *sum,
+                          bool adds) {
+    void (*scale)(int64_t *, const int64_t *, int64_t, bool, int64_t) = f->program->vectors->loops->scale;
+    int64_t rows = sum->pitch ? f->rows : 1, columns = sum->wide ? f->columns : 1, *out = (int64_t *)sum->data;
+    bool is_wide = bz_frame_is_wide(f, v);
+    if (is_wide == sum->wide && (rows == 1 || v->pitch == sum->pitch)) {
+        scale(out, (const int64_t *)v->data, stride, adds, rows * columns);
+        return;
+    }
+    for (int64_t row = 0; row < rows; row++, out += columns) {
+        if (is_wide)
+            scale(out, (const int64_t *)(v->data + row * v->pitch), stride, adds, columns);
+        for (int64_t column = 0; !is_wide && column < columns; column++)
+            out[column] = (adds ? out[column] : 0) + stride * bz_index_data(v, row, 0);
+    }
+}
+
+/* Terms that each follow one axis stay apart, as a table of columns and one of rows. */
+static void add_up_data(const bz_frame *f, const bz_tile_step *step, bool tall, bool wide, bool apart,
+                        bz_tile_value *sum) {
+    lay_out(f, step, tall && !apart, wide, sum);
+    const bz_tile_value of_rows = {.data = sum->data + f->columns * step->size, .pitch = step->size};
+    sum->of_rows = apart ? (const int64_t *)of_rows.data : NULL;
+    bool adds[2] = {false, false};
     for (int i = 0; i < step->term_count; i++) {
         const bz_tile_step_term *term = &f->program->terms.items[step->first_term + i];
-        if (term->step == BZ_NONE)
+        const bz_tile_value *v = &f->values[bz_max(term->step, 0)];
+        if (term->step == BZ_NONE || (!bz_frame_is_tall(f, v) && !bz_frame_is_wide(f, v)))
             continue;
-        const bz_tile_value v = f->values[term->step];
-        if (!bz_frame_is_tall(f, &v) && !bz_frame_is_wide(f, &v))
-            continue;
-        int64_t *out = (int64_t *)sum->data, stride = term->stride;
-        for (int64_t row = 0; row < rows; row++)
-            for (int64_t column = 0; column < columns; column++, out++)
-                *out = (kept ? *out : 0) + stride * bz_index_data(&v, row, column);
-        kept = 1;
+        bool to_rows = apart && bz_frame_is_tall(f, v);
+        add_term_data(f, v, term->stride, to_rows ? &of_rows : sum, adds[to_rows]);
+        adds[to_rows] = true;
     }
 }
 
 static void sum(const bz_frame *f, const bz_tile_step *step, bz_tile_value *result) {
     const bz_tiling *tiling = &f->program->tiling;
     int64_t base = 0, per_row = 0, per_column = 0;
-    bool tall = false, wide = false;
+    bool tall = false, wide = false, both = false;
     for (int i = 0; i < step->term_count; i++) {
         const bz_tile_step_term *term = &f->program->terms.items[step->first_term + i];
         if (term->axis != BZ_NONE) {
@@ -57,13 +78,12 @@ static void sum(const bz_frame *f, const bz_tile_step *step, bz_tile_value *resu
             per_column += term->stride * v->per_column;
             tall |= bz_frame_is_tall(f, v);
             wide |= bz_frame_is_wide(f, v);
+            both |= bz_frame_is_tall(f, v) && bz_frame_is_wide(f, v);
         }
     }
     *result = (bz_tile_value){.base = base, .per_row = per_row, .per_column = per_column};
-    if (tall || wide) {
-        lay_out(f, step, tall, wide, result);
-        add_term_data(f, step, result);
-    }
+    if (tall || wide)
+        add_up_data(f, step, tall, wide, tall && wide && !both, result);
 }
 
 /* Whether a formula stays within [low, high) over the tile, after cutting the tile if `may_cut`. It starts there. */
@@ -91,9 +111,19 @@ static void spell(const bz_frame *f, const bz_tile_step *step, bz_tile_value *re
         if (step->kind == BZ_STEP_WITHIN) {
             for (int64_t column = 0; column < columns; column++)
                 truths[column] = bz_index_at(&v, row, column) >= 0 && bz_index_at(&v, row, column) < limit;
+        } else if (step->kind == BZ_STEP_SPELL && !v.data) {
+            f->program->vectors->loops->count(out, bz_index_at(&v, row, 0), v.per_column, columns);
         } else if (step->kind == BZ_STEP_SPELL) {
             for (int64_t column = 0; column < columns; column++)
                 out[column] = bz_index_at(&v, row, column);
+        } else if (!v.data && v.per_column >= 0 && v.per_column < divisor && bz_index_at(&v, row, 0) >= 0) {
+            int64_t quotient = bz_index_at(&v, row, 0) / divisor, rest = bz_index_at(&v, row, 0) % divisor;
+            for (int64_t column = 0; column < columns; column++) {
+                out[column] = step->kind == BZ_STEP_QUOTIENT ? quotient : rest;
+                rest += v.per_column;
+                quotient += rest >= divisor;
+                rest -= rest >= divisor ? divisor : 0;
+            }
         } else {
             for (int64_t column = 0; column < columns; column++) {
                 int64_t x = bz_index_at(&v, row, column);

@@ -18,8 +18,10 @@ enum {
     VECTOR = 16,            /* tiles are cut at multiples of the widest vector */
     TRANSPOSED_TILE = 8192, /* a transposition needs long runs on both sides more than it needs the first cache */
     TRANSPOSED_ROWS = 64,
-    FOLDED_ROWS = 8, /* the least that amortise adding a row of sums to its totals */
-    STAGGER = 320,   /* bytes between buffers, so that they fall into different cache sets */
+    LOOKED_UP_TILE = 4096,
+    LOOKED_UP_ROWS = 12, /* the least that amortise preparing a table of columns */
+    FOLDED_ROWS = 8,     /* the least that amortise adding a row of sums to its totals */
+    STAGGER = 320,       /* bytes between buffers, so that they fall into different cache sets */
     LINE = 64,
 };
 
@@ -56,6 +58,8 @@ static void size_tiles(kernel *k) {
         rows = height;
     else if (t->transposes)
         rows = TRANSPOSED_ROWS;
+    else if (t->looks_up)
+        rows = LOOKED_UP_ROWS;
     else if (t->rows_reduced && !t->columns_reduced)
         rows = FOLDED_ROWS;
     else if (k->program.column_cuts > 1) /* the cuts will narrow the tile, so its height has to fill it */
@@ -303,6 +307,7 @@ static bz_kernel *copy(const bz_kernel *base, bz_error *err) {
 static void lay_out_workspace(kernel *k) {
     const bz_tile_program *program = &k->program;
     int64_t points = 1, most = program->tiling.transposes && program->may_cut ? TRANSPOSED_TILE : TILE;
+    most = program->tiling.looks_up ? LOOKED_UP_TILE : most;
     for (int axis = 0; axis < k->nest.axis_count; axis++)
         points = bz_min(points * bz_max(bz_dim_bound(k->nest.graph, k->nest.sizes[axis]), 1), most);
     k->room = bz_max(points, program->tiling.least);
@@ -313,14 +318,22 @@ static void lay_out_workspace(kernel *k) {
     k->base.workspace = (size_t)(bz_pool_size(k->pool) * (k->frame_bytes + CHUNKS_PER_THREAD * k->totals_bytes));
 }
 
+static bool build_nest(bz_nest *nest, const bz_problem *p, bz_error *err) {
+    if (!bz_nest_build(nest, p->graph, p->inputs, p->input_count, p->outputs, p->output_count, err))
+        return false;
+    if (!bz_repeats_briefly(nest))
+        return true;
+    bz_nest_free(nest);
+    return bz_nest_build_long_rows(nest, p->graph, p->inputs, p->input_count, p->outputs, p->output_count, err);
+}
+
 bz_kernel *bz_tile_kernel_create(bz_pool *pool, const bz_problem *p, bz_error *err) {
     kernel *k = bz_allocate(1, sizeof *k, err);
     if (!k)
         return NULL;
     k->base = (bz_kernel){.launch = launch_kernel, .destroy = destroy, .copy = copy};
     k->pool = pool;
-    if (!bz_nest_build(&k->nest, p->graph, p->inputs, p->input_count, p->outputs, p->output_count, err) ||
-        !bz_tile_program_compile(&k->program, &k->nest, p, err)) {
+    if (!build_nest(&k->nest, p, err) || !bz_tile_program_compile(&k->program, &k->nest, p, err)) {
         destroy(&k->base);
         return NULL;
     }

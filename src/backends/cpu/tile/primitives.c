@@ -48,9 +48,9 @@ static void cast_by_definition(const bz_strip *s) {
     }
 }
 
-static void check_indices(const bz_strip *strip) {
+void bz_check_indices(const bz_strip *strip, int64_t first, int64_t end) {
     const bz_strip s = *strip;
-    for (int64_t i = 0; i < s.count; i++) {
+    for (int64_t i = first; i < end; i++) {
         int64_t index = ((const int64_t *)s.in[0])[at(&s, 0, i)], size = ((const int64_t *)s.in[1])[at(&s, 1, i)];
         bool inside = index >= -size && index < size;
         if (!inside && !is_guarded_off(&s, i))
@@ -60,51 +60,66 @@ static void check_indices(const bz_strip *strip) {
 }
 
 /* Integer division, where the divisor is the usual positive one. */
-#define DIVISION(name, type, operator)                                                                 \
-    static void name(const bz_strip *s) {                                                              \
-        for (int64_t i = 0; i < s->count; i++) {                                                       \
-            type a = ((const type *)s->in[0])[at(s, 0, i)], b = ((const type *)s->in[1])[at(s, 1, i)]; \
-            if (b > 0)                                                                                 \
-                ((type *)s->out)[i] = a operator b;                                                    \
-            else                                                                                       \
-                apply_definition_at(s, i);                                                             \
-        }                                                                                              \
-    }
-#define CALL(name, type, function)                                       \
-    static void name(const bz_strip *s) {                                \
-        for (int64_t i = 0; i < s->count; i++)                           \
-            ((type *)s->out)[i] = function(((const type *)s->in[0])[i]); \
+#define DIVISION(name, type)                                                                                   \
+    static void name(const bz_strip *strip, int64_t first, int64_t end) {                                      \
+        const bz_strip s = *strip;                                                                             \
+        const bz_function f = s.operation->function;                                                           \
+        for (int64_t i = first; i < end; i++) {                                                                \
+            type a = ((const type *)s.in[0])[at(&s, 0, i)], b = ((const type *)s.in[1])[at(&s, 1, i)];         \
+            if (b > 0)                                                                                         \
+                ((type *)s.out)[i] = f == BZ_DIV ? a / b : a % b + (f == BZ_MOD && a % b && !(a > 0) ? b : 0); \
+            else                                                                                               \
+                apply_definition_at(strip, i);                                                                 \
+        }                                                                                                      \
     }
 /* clang-format off */
-DIVISION(div_ints, int32_t, /)
-DIVISION(rem_ints, int32_t, %)
-DIVISION(div_longs, int64_t, /)
-DIVISION(rem_longs, int64_t, %)
-CALL(expm1_floats, float, expm1f)
-CALL(log1p_floats, float, log1pf)
-CALL(exp_doubles, double, exp)
-CALL(log_doubles, double, log)
+DIVISION(divide_each_int, int32_t)
+DIVISION(divide_each_long, int64_t)
+DIVISION(divide_each_unsigned, uint64_t)
 /* clang-format on */
 
-static void pow_floats(const bz_strip *s) {
-    for (int64_t i = 0; i < s->count; i++) {
-        float x = ((const float *)s->in[0])[at(s, 0, i)], n = ((const float *)s->in[1])[at(s, 1, i)];
-        ((float *)s->out)[i] = n == 2 ? x * x : n == 3 ? x * x * x : powf(x, n);
+void bz_divide_ints(const bz_strip *s, int64_t first, int64_t end) { divide_each_int(s, first, end); }
+
+/* By multiplying with the divisor's reciprocal, after Granlund and Montgomery. The divisor is 2 or more. */
+static inline __attribute__((always_inline)) void divide_by_one_number(const bz_strip *s, bz_function f,
+                                                                       bool is_signed) {
+    const uint64_t divisor = *(const uint64_t *)s->in[1], *in = s->in[0];
+    const int shift = 63 - __builtin_clzll(divisor - 1);
+    const uint64_t reciprocal = (uint64_t)(((__uint128_t)((2ULL << shift) - divisor) << 64) / divisor) + 1;
+    uint64_t *out = s->out;
+    for (int64_t i = 0, count = s->count; i < count; i++) {
+        uint64_t sign = is_signed ? (uint64_t)((int64_t)in[i] >> 63) : 0;
+        uint64_t size = f == BZ_MOD ? in[i] ^ sign : (in[i] ^ sign) - sign; /* the former rounds down */
+        uint64_t high = (uint64_t)((__uint128_t)size * reciprocal >> 64),
+                 quotient = (high + (size - high) / 2) >> shift;
+        quotient = f == BZ_MOD ? quotient ^ sign : (quotient ^ sign) - sign;
+        out[i] = f == BZ_DIV ? quotient : in[i] - quotient * divisor;
     }
 }
 
-static const struct {
-    bz_function function;
-    braze_dtype type;
-    bz_primitive *primitive;
-    int cost;
-} scalar_loops[] = {
-    {BZ_INDEX, BRAZE_INT64, check_indices, SCALAR_COST},   {BZ_DIV, BRAZE_INT32, div_ints, LIBRARY_COST},
-    {BZ_REM, BRAZE_INT32, rem_ints, LIBRARY_COST},         {BZ_DIV, BRAZE_INT64, div_longs, LIBRARY_COST},
-    {BZ_REM, BRAZE_INT64, rem_longs, LIBRARY_COST},        {BZ_EXPM1, BRAZE_FLOAT32, expm1_floats, LIBRARY_COST},
-    {BZ_LOG1P, BRAZE_FLOAT32, log1p_floats, LIBRARY_COST}, {BZ_POW, BRAZE_FLOAT32, pow_floats, LIBRARY_COST},
-    {BZ_EXP, BRAZE_FLOAT64, exp_doubles, LIBRARY_COST},    {BZ_LOG, BRAZE_FLOAT64, log_doubles, LIBRARY_COST},
-};
+static void divide_longs(const bz_strip *s) {
+    enum { FEW = 16 }; /* divisions that cost as much as finding a reciprocal */
+    bz_function f = s->operation->function;
+    bool is_signed = bz_dtype(s->operation->from)->compute == BRAZE_INT64;
+    if ((s->uniform & 3) != 2 || s->count < FEW || *(const int64_t *)s->in[1] < 2)
+        (is_signed ? divide_each_long : divide_each_unsigned)(s, 0, s->count);
+    else if (f == BZ_DIV)
+        divide_by_one_number(s, BZ_DIV, is_signed);
+    else if (f == BZ_REM)
+        divide_by_one_number(s, BZ_REM, is_signed);
+    else
+        divide_by_one_number(s, BZ_MOD, is_signed);
+}
+
+/* The float64 functions that need more bits than a vector's lanes have go to the C library, as their definitions do. */
+static void apply_to_doubles(const bz_strip *s) {
+    const bz_function f = s->operation->function;
+    const double *a = s->in[0], *b = s->in[1];
+    for (int64_t i = 0; i < s->count; i++) {
+        double x = a[at(s, 0, i)], y = f == BZ_ERF ? 0 : b[at(s, 1, i)];
+        ((double *)s->out)[i] = f == BZ_ERF ? erf(x) : f == BZ_REM ? fmod(x, y) : y == 2 ? x * x : pow(x, y);
+    }
+}
 
 /* In the order of bz_loop_primitives. */
 static int column_of(braze_dtype compute) {
@@ -115,18 +130,27 @@ bz_routine bz_routine_map(const bz_vector_primitives *vectors, const bz_operatio
     bz_function f = operation->function;
     braze_dtype compute = bz_dtype(operation->from)->compute;
     bool costly = bz_function_of(f)->costly;
-    bool overflows = f == BZ_NEG || f == BZ_ABS || f == BZ_NOT || f == BZ_ADD || f == BZ_SUB || f == BZ_MUL;
+    bool overflows =
+        f == BZ_NEG || f == BZ_ABS || f == BZ_NOT || f == BZ_ADD || f == BZ_SUB || f == BZ_MUL || f == BZ_SHIFT_LEFT;
     if (f == BZ_NOT && operation->from == BRAZE_BOOL)
         return (bz_routine){vectors->loops->not_bools, LOOP_COST, false};
     bz_primitive *vector = compute == BRAZE_FLOAT32 ? vectors->on_floats[f] : NULL;
     vector = compute == BRAZE_INT32 ? vectors->on_ints[f] : vector;
     if (vector)
         return (bz_routine){vector, costly ? COSTLY_VECTOR_COST : VECTOR_COST, overflows};
-    if (bz_dtype_size(compute) == 8 && vectors->loops->maps[f][column_of(compute)])
+    if (column_of(compute) < 3 && vectors->loops->maps[f][column_of(compute)])
         return (bz_routine){vectors->loops->maps[f][column_of(compute)], costly ? SCALAR_COST : LOOP_COST, overflows};
-    for (size_t i = 0; i < BZ_COUNT(scalar_loops); i++)
-        if (scalar_loops[i].function == f && scalar_loops[i].type == compute)
-            return (bz_routine){scalar_loops[i].primitive, scalar_loops[i].cost, false};
+    const bz_double_primitives *doubles = vectors->doubles;
+    vector = compute == BRAZE_FLOAT64   ? doubles->on_doubles[f]
+             : compute == BRAZE_FLOAT32 ? doubles->on_floats[f]
+                                        : NULL;
+    vector = compute == BRAZE_INT32 ? doubles->on_ints[f] : vector;
+    if (vector)
+        return (bz_routine){vector, costly ? 2 * SCALAR_COST : LOOP_COST, false};
+    if (compute == BRAZE_FLOAT64 && (f == BZ_ERF || f == BZ_REM || f == BZ_POW))
+        return (bz_routine){apply_to_doubles, LIBRARY_COST, false};
+    if (f != BZ_INDEX && bz_function_can_fault(f, compute))
+        return (bz_routine){divide_longs, 2 * SCALAR_COST, false};
     return (bz_routine){apply_definition, DEFINITION_COST, false};
 }
 

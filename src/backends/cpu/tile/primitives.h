@@ -45,8 +45,48 @@ typedef struct bz_loop_primitives {
     bz_primitive *maps[BZ_FUNCTION_END][3];
     bz_folds folds[BZ_REDUCE_MIN + 1][4];
     bz_primitive *not_bools, *wrap_bools, *wrap_uint32s, *select_bytes, *select_shorts, *select_longs;
+    /* out[i] = start + i * slope */
+    void (*count)(int64_t *out, int64_t start, int64_t slope, int64_t count);
+    /* out[i] = in[i] * factor, to which the old out[i] is added if `adds` */
+    void (*scale)(int64_t *out, const int64_t *in, int64_t factor, bool adds, int64_t count);
 } bz_loop_primitives;
 BZ_ISA_DECLARE(bz_loop_primitives, bz_tile_loops);
+
+/* Functions that work in float64 lanes, by the type of their elements. Those of float32 are within 6.1e-8 of the exact
+ * result, which is little more than its rounding, except that a power of 3 rounds twice. */
+typedef struct bz_double_primitives {
+    bz_primitive *on_doubles[BZ_FUNCTION_END], *on_floats[BZ_FUNCTION_END], *on_ints[BZ_FUNCTION_END];
+} bz_double_primitives;
+BZ_ISA_DECLARE(bz_double_primitives, bz_tile_doubles);
+
+/* For the elements [first, end) that a vector primitive leaves: BZ_DIV, BZ_REM or BZ_MOD in int32, and BZ_INDEX. */
+void bz_divide_ints(const bz_strip *s, int64_t first, int64_t end);
+void bz_check_indices(const bz_strip *s, int64_t first, int64_t end);
+
+typedef struct bz_tile_block {
+    char *data;
+    int64_t pitch, step; /* bytes from row to row, and from column to column */
+} bz_tile_block;
+
+/* Element (row, column) lies at row * per_row + of_rows[row] + column * per_column + of_columns[column], counted in
+ * elements from `data`. Either table may be NULL. */
+typedef struct bz_tile_lookup {
+    const char *data;
+    int64_t per_row, per_column;
+    const int64_t *of_rows, *of_columns;
+} bz_tile_lookup;
+
+static inline int64_t bz_lookup_row(const bz_tile_lookup *from, int64_t row) {
+    return row * from->per_row + (from->of_rows ? from->of_rows[row] : 0);
+}
+
+/* Copies by permuting vectors. Each is false, with nothing done, if it has no quick way. */
+typedef struct bz_move_primitives {
+    bool (*copy)(bz_tile_block to, bz_tile_block from, int64_t rows, int64_t columns, int64_t size);
+    /* Into rows without gaps, by a table of columns. */
+    bool (*gather)(bz_tile_block to, const bz_tile_lookup *from, int64_t rows, int64_t columns, int64_t size);
+} bz_move_primitives;
+BZ_ISA_DECLARE(bz_move_primitives, bz_tile_moves);
 
 /* Each has one argument, and takes its numbers from the operation. */
 typedef struct bz_code_primitives {
@@ -63,6 +103,8 @@ typedef struct bz_vector_primitives {
     bz_primitive *wrap;
     bz_primitive *multiply_add, *multiply_subtract; /* of floats: in[2] plus, or minus, in[0] * in[1] */
     const bz_loop_primitives *loops;
+    const bz_double_primitives *doubles;
+    const bz_move_primitives *moves;
     const bz_code_primitives *codes;
     const bz_conversion *conversions; /* ended by a row of zeros */
     bz_folds folds[BZ_REDUCE_MIN + 1];

@@ -16,11 +16,15 @@ typedef struct bz_tiling {
     int row_axis, column_axis;
     bool rows_reduced, columns_reduced;
     bool transposes; /* some operand's elements are adjacent along the rows' axis */
+    bool looks_up;   /* a load finds its columns in a table, which is prepared once for all rows of a tile */
     bool one_pass;   /* a tile holds all that is reduced, if anything is, so that nothing is computed twice */
     int64_t least;   /* elements that a tile must have room for */
 } bz_tiling;
 
 bz_tiling bz_tiling_choose(const bz_nest *nest);
+/* Whether the last axis only repeats an input's elements a few times, as in upsampling. A table of columns then gives
+ * far larger tiles than that axis does. */
+bool bz_repeats_briefly(const bz_nest *nest);
 
 typedef enum bz_tile_step_kind {
     /* These give an index, which stays a formula for as long as it can. */
@@ -89,6 +93,7 @@ typedef struct bz_tile_value {
     int64_t pitch;                     /* bytes from row to row; 0 when the rows are the same */
     bool wide;                         /* it has an element for each column, rather than one for the row */
     int64_t base, per_row, per_column; /* an index is this formula plus its int64 data */
+    const int64_t *of_rows;            /* and plus these, where the data alone would have to vary both ways */
 } bz_tile_value;
 
 enum { BZ_SPARE_BUFFERS = 3 }; /* after the program's own, for the use of a step */
@@ -120,7 +125,8 @@ static inline int64_t bz_index_data(const bz_tile_value *v, int64_t row, int64_t
     return v->data ? ((const int64_t *)(v->data + row * v->pitch))[v->wide ? column : 0] : 0;
 }
 static inline int64_t bz_index_at(const bz_tile_value *v, int64_t row, int64_t column) {
-    return v->base + row * v->per_row + column * v->per_column + bz_index_data(v, row, column);
+    return v->base + row * v->per_row + column * v->per_column + bz_index_data(v, row, column) +
+           (v->of_rows ? v->of_rows[row] : 0);
 }
 /* Runs a step of a kind up to BZ_STEP_WITHIN. */
 void bz_frame_run_index(bz_frame *frame, const bz_tile_step *step, bz_tile_value *result);

@@ -57,20 +57,13 @@ static bz_tile_value pack(const bz_frame *f, const bz_tile_value *v, extent e, i
 }
 
 static bool allows(const bz_tile_value *guard, int64_t row, int64_t column) {
-    return !guard || ((const int32_t *)(guard->data + row * guard->pitch))[guard->wide ? column : 0];
+    return ((const int32_t *)(guard->data + row * guard->pitch))[guard->wide ? column : 0];
 }
 
 BZ_INLINE void gather_elements(const char *tensor, const bz_tile_value index, const bz_tile_value *guard,
                                const bz_tile_value out, extent e, int64_t size) {
     for (int64_t row = 0; row < e.rows; row++) {
         char *to = out.data + row * out.pitch;
-        if (!guard && index.wide) {
-            const int64_t *offsets = (const int64_t *)(index.data + row * index.pitch);
-            int64_t start = index.base + row * index.per_row;
-            for (int64_t column = 0; column < e.columns; column++, start += index.per_column)
-                memcpy(to + column * size, tensor + (start + offsets[column]) * size, (size_t)size);
-            continue;
-        }
         for (int64_t column = 0; column < e.columns; column++) {
             if (allows(guard, row, column))
                 memcpy(to + column * size, tensor + bz_index_at(&index, row, column) * size, (size_t)size);
@@ -80,14 +73,40 @@ BZ_INLINE void gather_elements(const char *tensor, const bz_tile_value index, co
     }
 }
 
+/* A load with no guard, whose index has data. */
+static void look_up(const bz_frame *f, const char *tensor, const bz_tile_value *index, bz_tile_block to, extent e,
+                    int64_t size) {
+    bz_tile_lookup from = {tensor + index->base * size, index->per_row, index->per_column, index->of_rows};
+    if (!index->wide) {
+        from.of_rows = (const int64_t *)index->data;
+    } else if (!index->pitch) {
+        from.of_columns = (const int64_t *)index->data;
+    } else if (!index->per_row && !index->per_column && index->pitch == e.columns * 8 && to.pitch == e.columns * size) {
+        from.of_columns = (const int64_t *)index->data;
+        e = (extent){1, e.rows * e.columns};
+    } else {
+        for (int64_t row = 0; row < e.rows; row++, to.data += to.pitch, from.data += index->per_row * size) {
+            from.of_columns = (const int64_t *)(index->data + row * index->pitch);
+            bz_tile_block_gather(f->program->vectors, to, &from, 1, e.columns, size);
+        }
+        return;
+    }
+    bz_tile_block_gather(f->program->vectors, to, &from, e.rows, e.columns, size);
+}
+
 /* A load whose rows, or whose very elements, each have a place or a guard of their own. */
 static void gather(const bz_frame *f, const bz_tile_step *step, const bz_tile_value *guard, bz_tile_value *result) {
     const bz_tile_value *index = &f->values[step->in[0]];
     char *tensor = f->launch->inputs[step->operand].data;
     int64_t size = step->size;
     bool by_element = bz_frame_is_wide(f, index) || (guard && bz_frame_is_wide(f, guard));
-    extent e = extent_of(f, index->per_row || index->pitch || (guard && guard->pitch), index->per_column || by_element);
+    extent e = extent_of(f, index->per_row || index->pitch || index->of_rows || (guard && guard->pitch),
+                         index->per_column || by_element);
     *result = destination(f, step, e);
+    if (!guard) {
+        look_up(f, tensor, index, (bz_tile_block){result->data, result->pitch, size}, e, size);
+        return;
+    }
     if (!by_element && e.columns >= SHORT_ROW / 2) {
         for (int64_t row = 0; row < e.rows; row++) {
             bz_tile_block to = {result->data + row * result->pitch, 0, size};

@@ -79,6 +79,35 @@ static bool steps_aside(const bz_nest *nest) {
     return likely_size(nest, last) * likely_size(nest, last - 1) < SMALL_TILE;
 }
 
+static bool looks_up_along(const bz_nest *nest, int axis) {
+    int64_t stride;
+    for (const bz_instruction *i = nest->instructions; i < nest->instructions + nest->count; i++)
+        if (i->opcode == BZ_DO_LOAD &&
+            !bz_nest_stride(nest, i->arguments[0], axis, nest->graph->variables.example, &stride))
+            return true;
+    return false;
+}
+
+/* `rows`, unless it is a tiny axis and there is a longer one before it. */
+static int tall_axis(const bz_nest *nest, int rows, int columns) {
+    for (int axis = rows; rows != BZ_NO_AXIS && axis >= 0; axis--)
+        if (axis != columns && likely_size(nest, axis) > (axis == rows ? SHORT_AXIS / 2 : likely_size(nest, rows)))
+            return axis;
+    return rows;
+}
+
+bool bz_repeats_briefly(const bz_nest *nest) {
+    int last = nest->axis_count - 1;
+    if (last < 2 || last >= nest->outer_count || likely_size(nest, last) > SHORT_AXIS / 2 ||
+        likely_size(nest, last) * likely_size(nest, last - 1) < SHORT_AXIS ||
+        likely_size(nest, last) * likely_size(nest, last - 1) > LARGEST_TILE / 4)
+        return false;
+    for (const bz_instruction *i = nest->instructions; i < nest->instructions + nest->count; i++)
+        if (i->opcode == BZ_DO_LOAD && bz_dtype_size(i->type) == 4 && i->varies >> (last - 1) == 1)
+            return true;
+    return false;
+}
+
 static bool may_be_empty(const bz_nest *nest, int axis) {
     const bz_variables *variables = &nest->graph->variables;
     return bz_dim_at(nest->sizes[axis], variables->lowest) < 1 || bz_dim_at(nest->sizes[axis], variables->highest) < 1;
@@ -120,6 +149,9 @@ bz_tiling bz_tiling_choose(const bz_nest *nest) {
     }
     t.rows_reduced = is_reduced(nest, t.row_axis);
     t.columns_reduced = is_reduced(nest, t.column_axis);
+    t.looks_up = !reduces && looks_up_along(nest, t.column_axis);
+    if (t.looks_up && !t.transposes)
+        t.row_axis = tall_axis(nest, t.row_axis, t.column_axis);
     try_one_pass(nest, &t);
     return t;
 }

@@ -99,9 +99,15 @@ static int64_t repeats_of(bz_graph *g, const options *o, const axis_plan *a) {
     return bz_dim_same(bz_dim_simplify(g, a->to), bz_dim_mul(g, a->from, bz_dim_of(repeats))) ? repeats : 0;
 }
 
+/* What elements are interpolated in. */
+static braze_dtype filtered_type(braze_dtype type) {
+    return bz_is_float(type) ? bz_dtype(type)->compute : bz_dtype(type)->bits <= 8 ? BRAZE_FLOAT32 : BRAZE_FLOAT64;
+}
+
 static bz_value filter_along(bz_graph *g, const options *o, const axis_plan *a, bz_value x, int axis,
                              bz_value position) {
     enum { MOST_UNROLLED = 4 };
+    braze_dtype type = filtered_type(x->type);
     double squeeze = 1; /* antialiasing stretches the filter over more elements */
     if (o->antialias && bz_dim_less(g, a->to, a->from))
         squeeze = a->scale > 0 ? a->scale : (double)bz_dim_number(g, a->to) / (double)bz_dim_number(g, a->from);
@@ -118,15 +124,19 @@ static bz_value filter_along(bz_graph *g, const options *o, const axis_plan *a, 
      * takes a share that rounding loses, since zero times that element's infinity would be NaN too. */
     bz_value is_idle = bz_less(g, bz_unary(g, BZ_ABS, weights), bz_like(g, weights, 0x1p-40));
     taps = bz_select(g, is_idle, bz_unary(g, BZ_ROUND, position), taps);
-    weights = bz_select(g, is_idle, bz_like(g, weights, x->type == BRAZE_FLOAT64 ? 0x1p-80 : 0x1p-40), weights);
-    weights = bz_cast(g, weights, x->type);
+    weights = bz_select(g, is_idle, bz_like(g, weights, type == BRAZE_FLOAT64 ? 0x1p-80 : 0x1p-40), weights);
+    weights = bz_cast(g, weights, type);
     taps = bz_nearest_inside(g, taps, a->from);
     int rank = x->shape.rank;
-    if (count > MOST_UNROLLED)
-        return bz_sum_along(g, bz_mul(g, bz_take(g, x, taps, axis), bz_place_at(g, weights, axis, rank + 1)), axis + 1);
+    if (count > MOST_UNROLLED) { /* the taps come first, so that whole rows are added */
+        taps = bz_merge_axes(g, bz_move_axis(g, taps, 1, 0), 0, 2);
+        weights = bz_place_at(g, bz_move_axis(g, weights, 1, 0), axis, rank + 1);
+        x = bz_split_axis(g, bz_take(g, x, taps, axis), axis, count);
+        return bz_sum_along(g, bz_mul(g, bz_cast(g, x, type), weights), axis);
+    }
     bz_value sum = NULL;
     for (int64_t k = 0; k < count; k++) {
-        bz_value term = bz_mul(g, bz_take(g, x, bz_pick(g, taps, 1, k), axis),
+        bz_value term = bz_mul(g, bz_cast(g, bz_take(g, x, bz_pick(g, taps, 1, k), axis), type),
                                bz_place_at(g, bz_pick(g, weights, 1, k), axis, rank));
         sum = sum ? bz_add(g, sum, term) : term;
     }
@@ -143,7 +153,7 @@ static bz_value resize_along(bz_graph *g, const options *o, const axis_plan *a, 
     if (o->filter == BZ_FILTER_NEAREST)
         x = bz_take(g, x, bz_nearest_inside(g, rounded(g, o, a, position), a->from), axis);
     else
-        x = filter_along(g, o, a, bz_is_float(x->type) ? bz_widen(g, x) : bz_cast(g, x, BRAZE_FLOAT64), axis, position);
+        x = filter_along(g, o, a, x, axis, position);
     if (o->transform != CROP)
         return x;
     return bz_where(g, bz_place_at(g, bz_is_inside(g, position, a->from), axis, x->shape.rank), x, o->extrapolation);
@@ -228,9 +238,13 @@ static void resize(bz_graph *g, bz_site *n) {
     int rank = x->shape.rank;
     bool image = rank > 2 && !(touched & 3); /* which lies between convolutions, with its channels last */
     bz_value y = image ? bz_channels_last(g, x) : x;
-    for (int axis = BZ_MAX_RANK - 1; axis >= 0 && !bz_graph_failed(g); axis--)
-        if (touched >> axis & 1)
-            y = resize_along(g, &o, &plans[axis], y, axis - image);
+    /* Inner axes cost the most, so they get the fewest rows: those that shrink come last, and those that grow first. */
+    for (int turn = 0; turn < 2 * rank && !bz_graph_failed(g); turn++) {
+        int axis = turn < rank ? turn : 2 * rank - 1 - turn;
+        const axis_plan *a = &plans[axis];
+        if (touched >> axis & 1 && (bz_dim_example(g, a->to) < bz_dim_example(g, a->from)) == (turn < rank))
+            y = resize_along(g, &o, a, y, axis - image);
+    }
     y = bz_saturate(g, y, x->type);
     bz_out(n, 0, image ? bz_channels_first(g, y) : y);
 }
