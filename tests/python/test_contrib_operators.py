@@ -9,6 +9,7 @@ import math
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from graphs import random
 from nodes import Node, assert_same, integers, strings
@@ -196,6 +197,25 @@ def only_on_cuda():
 @pytest.mark.parametrize(("node", "expected"), [pytest.param(*case, id=str(case[0])) for case in only_on_cuda()])
 def test_matches_its_definition(node, expected, device):
     assert_same(node.run(device), expected)
+
+
+@pytest.mark.parametrize("op", ["GroupNorm", "SkipGroupNorm", "NhwcConv", "BiasSplitGelu", "BiasAdd", "GemmFastGelu"])
+def test_a_diffusion_model_is_in_float16(op, device):
+    """But for the norms' gamma and beta, which its optimiser keeps in float32."""
+    node, expected = next(case for case in only_on_cuda() if case[0].label.startswith(op))
+    kept = ["x1", "x2"] if op.endswith("Norm") else []
+    inputs = [x if name in kept else np.float16(x) for name, x in node.inputs.items()]
+    attributes = {
+        a.name: onnx.helper.get_attribute_value(a) for a in onnx.load_from_string(node.source).graph.node[0].attribute
+    }
+    found = Contrib(op, *inputs, outputs=len(expected), **attributes).run(device)
+    assert_same(found, [np.float16(y) for y in expected], 4e-3)
+
+
+@pytest.mark.parametrize("depth", [3, 40])
+def test_distances_of_near_points_far_from_the_origin(depth, device):
+    a, b = 1000 + random(5, depth), 1000 + random(7, depth, seed=1)
+    assert_same(Contrib("CDist", a, b, metric="euclidean").run(device), [np.linalg.norm(a[:, None] - b, axis=2)])
 
 
 @pytest.mark.parametrize("columns", [(), (16,)])

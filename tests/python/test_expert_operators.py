@@ -71,6 +71,16 @@ def test_quantised_shares_are_normalised_only_if_asked(tokens, device):
     assert_same(node.run(device), Contrib("MoE", *routed(tokens), *floats, **SWIGLU).by_onnxruntime())
 
 
+@pytest.mark.parametrize("scale_type", [np.float16, np.float32])
+def test_float16(tokens, scale_type, device):
+    layers = quantised_layer(2 * INNER, HIDDEN, 4, 16), quantised_layer(HIDDEN, INNER, 4, 16)
+    narrow = [*map(np.float16, routed(tokens)), *(x for w, s, b in layers for x in (w, scale_type(s), np.float16(b)))]
+    wide = [x if x.dtype == np.uint8 else np.float32(x) for x in narrow]
+    options = SWIGLU | {"block_size": 16, "normalize_routing_weights": 1}
+    expected = np.float16(Contrib("QMoE", *wide, **options).by_onnxruntime()[0])
+    assert_same(Contrib("QMoE", *narrow, **options).run(device), [expected], 4e-3)
+
+
 def sparse_mixer(logits):
     """Phi-3.5-MoE's routing of one token: (expert, share) twice."""
     left = logits.copy()

@@ -153,13 +153,27 @@ static void murmur_hash(bz_site *n) {
     bz_host_out(n, 0, y);
 }
 
-/* From differences, since the form with a matrix product loses the distances of near points. */
+/* |a|^2 + |b|^2 - 2 a.b for the rows of `a` and the columns of `b`, in float64: in float32 it would lose the distances
+ * of near points. */
+static bz_value squares_by_product(bz_graph *g, bz_value a, bz_value b) {
+    a = bz_cast(g, a, BRAZE_FLOAT64);
+    b = bz_cast(g, b, BRAZE_FLOAT64);
+    bz_value lengths = bz_add(g, bz_reduce(g, BZ_REDUCE_SUM, bz_square(g, a), 1U << 1),
+                              bz_reduce(g, BZ_REDUCE_SUM, bz_square(g, b), 1U << 0));
+    return bz_unary(g, BZ_RELU, bz_sub(g, lengths, bz_times(g, bz_matmul(g, a, b), 2)));
+}
+
+/* Short rows, and float64 ones, go by their differences. */
 static void distances(bz_graph *g, bz_site *n) {
+    enum { SHORT_ROW = 8 };
     bz_value a = bz_in(n, 0), b = bz_in(n, 1);
     bool is_root = bz_attribute_word(n, "metric", (const char *const[]){"sqeuclidean", "euclidean", NULL});
     if (!bz_expect_rank(g, a, 2, "A") || !bz_expect_shape(g, b, BZ_DIMS(bz_size(b, 0), bz_size(a, 1)), "B"))
         return;
-    bz_value squares = bz_sum_along(g, bz_square(g, bz_sub(g, bz_unsqueeze(g, a, 1), b)), 2);
+    bool by_product = a->type == BRAZE_FLOAT32 && bz_dim_less(g, bz_dim_of(SHORT_ROW), bz_size(a, 1));
+    b = bz_move_axis(g, b, 0, 1);
+    bz_value squares = by_product ? bz_cast(g, squares_by_product(g, a, b), a->type)
+                                  : bz_sum_along(g, bz_square(g, bz_sub(g, bz_unsqueeze(g, a, 2), b)), 1);
     bz_out(n, 0, is_root ? bz_unary(g, BZ_SQRT, squares) : squares);
 }
 

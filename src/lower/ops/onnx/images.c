@@ -1,20 +1,22 @@
 /* ImageDecoder, through libvips, which is opened when the first image comes. Images are decoded in strips on the
- * calling thread, so libvips starts none of its own. */
+ * calling thread, which keeps libvips from starting threads for most formats. */
 #include "base/calls.h"
 #include "lower/host.h"
 #include "os/library.h"
 #include "os/lock.h"
+#include "os/process.h"
 
 /* The last three are GLib's. */
 #define VIPS_CALLS(X)                                                                                            \
     X(int, vips_init, const char *)                                                                              \
     X(void *, vips_image_new_from_buffer, const void *, size_t, const char *, ...)                               \
+    X(const char *, vips_foreign_find_load_buffer, const void *, size_t)                                         \
     X(int, vips_colourspace, void *, void **, int, ...)                                                          \
     X(int, vips_image_get_width, const void *)                                                                   \
     X(int, vips_image_get_height, const void *)                                                                  \
     X(int, vips_image_get_bands, const void *)                                                                   \
     X(int, vips_image_get_format, const void *)                                                                  \
-    X(void, vips_image_invalidate_all, void *)                                                                   \
+    X(void, vips_cache_set_max, int)                                                                             \
     X(void *, vips_region_new, void *)                                                                           \
     X(uint8_t *, vips_region_fetch, void *, int, int, int, int, size_t *)                                        \
     X(void, vips_error_clear, void)                                                                              \
@@ -51,7 +53,20 @@ static void load(void) {
     if (vips.vips_init("braze") != 0) {
         bz_error_set(&library.failure, BRAZE_UNSUPPORTED, "libvips at %s failed to start", library.path);
         library.handle = NULL;
+        return;
     }
+    vips.vips_cache_set_max(0); /* or it would keep decoders, with their threads and pointers to our callers' bytes */
+}
+
+static bool is_webp(const char *bytes, size_t size) {
+    return size >= 12 && memcmp(bytes, "RIFF", 4) == 0 && memcmp(bytes + 8, "WEBP", 4) == 0;
+}
+
+/* For WebP libvips does keep threads, and in a child of fork it would wait for them for ever. */
+static bool has_its_threads(void) {
+    static _Atomic int64_t owner;
+    int64_t first = 0;
+    return atomic_compare_exchange_strong(&owner, &first, bz_process_id()) || first == bz_process_id();
 }
 
 /* Only the formats that ONNX names reach libvips, which would also render PDF, SVG and much else. */
@@ -63,8 +78,18 @@ static bool is_named_format(const char *bytes, size_t size) {
     for (size_t i = 0; i < BZ_COUNT(signatures); i++)
         if (memcmp(bytes, signatures[i].bytes, signatures[i].size) == 0)
             return true;
-    return (bytes[0] == 'P' && bytes[1] >= '1' && bytes[1] <= '6') ||
-           (size >= 12 && memcmp(bytes, "RIFF", 4) == 0 && memcmp(bytes + 8, "WEBP", 4) == 0);
+    return (bytes[0] == 'P' && bytes[1] >= '1' && bytes[1] <= '6') || is_webp(bytes, size);
+}
+
+/* A file can start as one format, and hold another that libvips would prefer. It finds no loader for PNM in this way.
+ */
+static bool has_named_loader(const void *bytes, size_t size) {
+    static const char *const loaders[] = {"Jpeg", "Png", "Tiff", "Webp", "Jp2k", "Ppm", "Magick"};
+    const char *found = vips.vips_foreign_find_load_buffer(bytes, size);
+    for (size_t i = 0; found && i < BZ_COUNT(loaders); i++)
+        if (strstr(found, loaders[i]))
+            return true;
+    return !found;
 }
 
 /* Alpha is dropped. Grey is ITU-R 601's luma, in 16-bit fixed point. */
@@ -111,12 +136,9 @@ static braze_value *decode(bz_site *n, const void *bytes, size_t size, int forma
         y = read_pixels(n, colours, format);
         vips.g_object_unref(colours);
     }
-    if (image) {
-        vips.vips_image_invalidate_all(image); /* or its cache would go on pointing at the caller's bytes */
+    if (image)
         vips.g_object_unref(image);
-    }
-    if (!y)
-        vips.vips_error_clear();
+    vips.vips_error_clear();
     return y;
 }
 
@@ -131,7 +153,12 @@ static void image_decoder(bz_site *n) {
     if (!x || bz_rejected(n) || !bz_library_ready(&library, n->error))
         return;
     size_t size = (size_t)bz_tensor_count(x);
-    braze_value *y = is_named_format(x->data, size) ? decode(n, x->data, size, format) : NULL;
+    if (is_webp(x->data, size) && !has_its_threads()) {
+        bz_reject(n, BRAZE_UNSUPPORTED, "libvips cannot decode WebP in a fork of a process that has; spawn a new one");
+        return;
+    }
+    braze_value *y =
+        is_named_format(x->data, size) && has_named_loader(x->data, size) ? decode(n, x->data, size, format) : NULL;
     bz_host_out(n, 0, y ? y : bz_host_create(n, BRAZE_UINT8, 3, (int64_t[]){0, 0, format == GRAYSCALE ? 1 : 3}));
 }
 
