@@ -36,9 +36,10 @@ typedef struct member_list {
 
 typedef struct group {
     int position;
-    pattern rows; /* what its reductions fold, once that is settled */
-    bool reduces; /* it has one by now */
-    bool widened; /* its domain was that of a reduction's result, and became that of the input */
+    pattern rows;  /* what its reductions fold, once that is settled */
+    bool reduces;  /* it has one by now */
+    bool widened;  /* its domain was that of a reduction's result, and became that of the input */
+    bz_value join; /* the concat that it began with, if all it does is copy that one's many parts */
     int work, operands;
     member_list nodes, inputs, outputs;
     struct group *next;
@@ -61,6 +62,7 @@ typedef struct node_state {
     int first_reader;   /* the earliest given value that depends on it */
     bz_value reduction; /* one whose result it follows from element by element */
     bool is_gathered;   /* it is a gather, or follows from one through maps and views */
+    int parts;          /* of a concat, with those of the concats within it, up to a little over MAX_OPERANDS */
 } node_state;
 
 typedef struct former {
@@ -205,6 +207,13 @@ static unsigned repeated_axes(const former *f, bz_value input, bz_value node) {
     return axes;
 }
 
+static bool is_concat_along(bz_value node, int axis) { return node->op == BZ_OP_CONCAT && node->as.axis == axis; }
+
+/* The builder makes a tree of such a concat. The host copies all its leaves at once, rather than level by level. */
+static bool has_many_parts(const former *f, bz_value node) {
+    return f->host && f->states[node->id].parts > MAX_OPERANDS;
+}
+
 static void trace_sources(former *f) {
     for (size_t id = 0; id < f->graph->nodes.count; id++) {
         bz_value node = f->graph->nodes.items[id];
@@ -213,6 +222,8 @@ static void trace_sources(former *f) {
         state->is_gathered = node->op == BZ_OP_GATHER;
         for (int k = 0; k < node->input_count && (node->op == BZ_OP_MAP || bz_op_is_view(node->op)); k++)
             state->is_gathered |= f->states[node->inputs[k]->id].is_gathered;
+        for (int k = 0; k < node->input_count && node->op == BZ_OP_CONCAT && state->parts <= MAX_OPERANDS; k++)
+            state->parts += is_concat_along(node->inputs[k], node->as.axis) ? f->states[node->inputs[k]->id].parts : 1;
         if (node->op == BZ_OP_REDUCE)
             state->reduction = node;
         for (int k = 0; k < node->input_count && !state->reduction; k++)
@@ -293,7 +304,11 @@ static bool may_adopt(const former *f, bz_value node, const request *r) {
 
 static bool can_compute(const former *f, bz_value node, const request *r) {
     const group *g = r->group;
-    if (g->work >= MAX_WORK || (node->input_count > 1 && g->operands + node->input_count > MAX_OPERANDS))
+    if (g->join)
+        return node->op == BZ_OP_RESHAPE ? node->inputs[0]->op != BZ_OP_CONCAT
+                                         : is_concat_along(node, g->join->as.axis) && g->work < MAX_WORK;
+    if (has_many_parts(f, node) || g->work >= MAX_WORK ||
+        (node->input_count > 1 && g->operands + node->input_count > MAX_OPERANDS))
         return false;
     pattern rows = rows_of(f, node);
     if (rows == WHOLE)
@@ -315,7 +330,7 @@ static void compute(former *f, bz_value node, const request *r) {
         g->rows = r->place;
     }
     bool counts = !is_trivial(f, node);
-    g->work += counts;
+    g->work += counts && !(g->join && node->op == BZ_OP_RESHAPE);
     g->operands -= enlist(f, &g->nodes, node) && counts;
     for (int k = 0; k < node->input_count; k++)
         ask_for(f, node->inputs[k], pass_on(f, node, k, *r));
@@ -412,7 +427,7 @@ static group *find_sibling(former *f, bz_value node, int limit) {
 static group *begin_group(former *f, bz_value node) {
     group *g = allocate(f, sizeof(group));
     if (g) {
-        *g = (group){.position = node->id, .next = f->groups};
+        *g = (group){.position = node->id, .join = has_many_parts(f, node) ? node : NULL, .next = f->groups};
         f->groups = g;
         f->group_count++;
     }

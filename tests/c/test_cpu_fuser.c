@@ -110,6 +110,12 @@ static bz_value resample(bz_graph *g, bz_value x, const row *r) {
     return bz_take(g, x, ramp(g, bz_size(x, -2), 21, r->variant), -2);
 }
 
+static bz_value blend_rows(bz_graph *g, bz_value x, const row *r) {
+    bz_value above = bz_take(g, x, ramp(g, bz_size(x, 0), r->kind, 3), 0);
+    bz_value below = bz_take(g, x, ramp(g, bz_size(x, 0), r->kind, 11), 0);
+    return bz_add(g, bz_mul(g, above, bz_input(g, x->type, BZ_SHAPE(r->kind, 1))), bz_unary(g, BZ_ABS, below));
+}
+
 static bz_value sample_pixels(bz_graph *g, bz_value x, const row *r) {
     return bz_move_axis(g, bz_take(g, x, bz_input(g, BRAZE_INT64, BZ_SHAPE(r->kind)), 0), 0, 1);
 }
@@ -140,6 +146,14 @@ static bz_value join(bz_graph *g, bz_value x, const row *r) {
     return bz_concat(g, 7, parts, r->kind);
 }
 
+/* More parts than one node holds. Some are reshaped, and some computed. */
+static bz_value stack(bz_graph *g, bz_value x, const row *r) {
+    bz_value parts[100];
+    for (int k = 0; k < r->kind; k++)
+        parts[k] = bz_unsqueeze(g, k % 9 ? bz_input(g, x->type, x->shape) : bz_add(g, x, bz_like(g, x, k)), 1);
+    return bz_unary(g, BZ_NEG, bz_concat(g, r->kind, parts, 1));
+}
+
 static bz_value frame(bz_graph *g, bz_value x, const row *r) {
     bz_dim before[BZ_MAX_RANK] = {0}, after[BZ_MAX_RANK] = {0};
     before[r->kind] = after[r->kind + 1] = bz_dim_of(2);
@@ -159,6 +173,7 @@ static const row fusible[] = {
     {"columns far apart", resample, BRAZE_FLOAT32, {30, 900}, 37, 170},
     {"many columns", resample, BRAZE_FLOAT32, {30, 1400}, 1301, 8},
     {"columns of bytes", resample, BRAZE_UINT8, {3, 30, 45}, 50, 7},
+    {"rows blended where they lie", blend_rows, BRAZE_FLOAT32, {30, 77}, 60},
     {"pixels into planes", sample_pixels, BRAZE_FLOAT32, {71, 27}, 90},
     {"pixels into few planes", sample_pixels, BRAZE_FLOAT32, {71, 3}, 90},
     {"rows of three bytes", take, BRAZE_UINT8, {71, 3}},
@@ -176,9 +191,15 @@ static const row fusible[] = {
     {"two channels last", move, BRAZE_FLOAT32, {2, 333}, 0, 1},
     {"four channels first", move, BRAZE_FLOAT32, {333, 4}, 0, 1},
     {"many narrow parts", join, BRAZE_FLOAT32, {-3000, 3}, 1},
+    {"a stack of 100", stack, BRAZE_FLOAT32, {-40, 5}, 100},
     {"many long parts", join, BRAZE_FLOAT64, {2, -9, 1500}, 1},
     {"small padded planes", frame, BRAZE_FLOAT32, {-90, 7, 9}, 1},
     {"the same with channels last", frame, BRAZE_UINT8, {3, 7, 9, 3}, 1},
+    {"large padded planes", frame, BRAZE_FLOAT32, {2, 70, 90}, 1},
+    {"a transposition of halves", move, BRAZE_FLOAT16, {43, 150}, 0, 1},
+    {"and of bytes", move, BRAZE_UINT8, {43, 150}, 0, 1},
+    {"one factor for each row of 13", weigh, BRAZE_FLOAT32, {150, 13}},
+    {"the largest in long rows", reduce, BRAZE_FLOAT32, {19, 333}, BZ_REDUCE_MAX, 2},
     {"long rows of int64", reduce, BRAZE_INT64, {5, 333}, BZ_REDUCE_MAX, 2},
     {"columns of float64", reduce, BRAZE_FLOAT64, {50, 77}, BZ_REDUCE_SUM, 1},
     {"an output that is streamed", weigh, BRAZE_FLOAT64, {31, 101501}},

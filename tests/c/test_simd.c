@@ -313,7 +313,7 @@ typedef struct row_case {
     int64_t x[SIMD_RANK];
     double factor, shift; /* x is multiplied, and then moved */
     int norm_axes;        /* 0 for a softmax */
-    bool logarithm, plain, uncentred, nans;
+    bool logarithm, plain, uncentred, nans, per_row;
 } row_case;
 
 static const row_case rows[] = {
@@ -325,6 +325,7 @@ static const row_case rows[] = {
     {"layer norm", {-100, 200}, 1, .norm_axes = 1},
     {"layer norm far from zero", {3, 5, 13}, 1, 10, .norm_axes = 2},
     {"layer norm without weights", {4, 3}, 1, .norm_axes = 1, .plain = true},
+    {"a scale and a bias for each row", {2, 3, 150}, 1, .norm_axes = 1, .per_row = true},
     {"RMS norm", {4, 128}, 1, 1, .norm_axes = 1, .uncentred = true},
 };
 
@@ -337,8 +338,9 @@ static void build_rows(bz_graph *g, const void *argument) {
         bz_output(g, bz_softmax(g, x, -1, c->logarithm));
         return;
     }
-    bz_value scale = c->plain ? NULL : operand(g, simd_shape(g, c->x + axis), true);
-    bz_value bias = c->plain || c->uncentred ? NULL : operand(g, simd_shape(g, c->x + axis), false);
+    bz_shape shape = c->per_row ? BZ_DIMS(bz_size(x, axis - 1), bz_dim_of(1)) : simd_shape(g, c->x + axis);
+    bz_value scale = c->plain ? NULL : operand(g, shape, true);
+    bz_value bias = c->plain || c->uncentred ? NULL : operand(g, shape, false);
     bz_output(g, bz_layer_norm(g, x, scale, bias, axis, 1e-5, !c->uncentred));
 }
 

@@ -186,7 +186,10 @@ BZ_INLINE bz_doubles bz_dsigmoid(bz_doubles x) { return 1.0 / (1.0 + bz_dexp(-x)
 /* pow(x, y) for numbers that came from float32, with C's special cases. Below 1e-10 where float32 can hold it. */
 BZ_INLINE bz_doubles bz_dpow_of_floats(bz_doubles x, bz_doubles y) {
     bz_doubles size = bz_dabs(x), one = bz_dsplat(1);
-    bz_doubles power = bz_dselect((size == 1) & (y == y), one, bz_dexp_by(y * bz_dlog_by(size, 6), 8));
+    bz_doubles power = bz_dexp_by(y * bz_dlog_by(size, 6), 8);
+    if (!bz_dany(~((x > 0) & (x + bz_dabs(y) < INFINITY))))
+        return power;
+    power = bz_dselect((size == 1) & (y == y), one, power);
     bz_double_mask whole = bz_dround(y) == y, odd = whole & (bz_dround(0.5 * y) != 0.5 * y);
     power = bz_dselect(odd, bz_dcopysign(power, x), power);
     power = bz_dselect((x < 0) & (x > -INFINITY) & ~whole, bz_dsplat(NAN), power);

@@ -15,6 +15,7 @@ typedef struct scattering {
     int64_t size, strips; /* of an element; along the last axis */
     bz_operation operation;
     bz_primitive *combine; /* NULL to replace */
+    bool takes_lines;      /* of `combine` */
 } scattering;
 
 static int64_t stride_of(const bz_tensor *t, int axis) { return t->dims[axis] == 1 ? 0 : t->strides[axis]; }
@@ -49,38 +50,64 @@ static int64_t run_length(const int64_t *indices, int64_t most, int64_t limit) {
     return length;
 }
 
-/* Lanes [first, end) of a scatter along the last axis. Indices that count up are taken as a row, and lanes that share
- * their indices share the search for such runs. */
-static void scatter_lines(const void *state, int64_t first, int64_t end, int thread) {
-    enum { MOST_TOGETHER = 8, SHORTEST_RUN = 4 };
-    (void)thread;
-    const scattering copy = *(const scattering *)state, *s = &copy;
-    int rank = s->lanes.rank;
-    int64_t length = s->updates.dims[s->axis], limit = s->out.dims[s->axis];
-    int64_t size = s->size, step = stride_of(&s->updates, s->axis) * size;
-    while (first < end) {
-        int64_t place = bz_offset_at(&s->indices, s->lanes.dims, rank, first), count = 0;
-        const int64_t *indices = (const int64_t *)s->indices.data + place;
-        char *outs[MOST_TOGETHER], *updates[MOST_TOGETHER];
-        do {
-            outs[count] = bz_element(&s->out, bz_offset_at(&s->out, s->lanes.dims, rank, first));
-            updates[count++] = bz_element(&s->updates, bz_offset_at(&s->updates, s->lanes.dims, rank, first++));
-        } while (first < end && count < MOST_TOGETHER &&
-                 bz_offset_at(&s->indices, s->lanes.dims, rank, first) == place);
-        for (int64_t at = 0, run; at < length; at += run) {
-            int64_t index = indices[at] + (indices[at] < 0 ? limit : 0);
-            bool may_run = at + SHORTEST_RUN <= length &&
-                           (uint64_t)indices[at + SHORTEST_RUN - 1] - (uint64_t)index == SHORTEST_RUN - 1;
-            run = may_run ? bz_max(run_length(indices + at, bz_min(length - at, STRIP), limit), 1) : 1;
-            if (index < 0 || index >= limit) {
+/* Lanes of a scatter along the last axis that share their indices. */
+typedef struct band {
+    char *out, *updates;
+    const int64_t *indices;
+    bz_lines lanes; /* its pitches are those of the output, twice, and of the updates */
+    int64_t step;   /* bytes from one update of a lane to the next */
+} band;
+
+static void update_run(const scattering *s, const band *b, int64_t at, int64_t length) {
+    char *out = b->out + b->indices[at] * s->size, *updates = b->updates + at * b->step;
+    if (s->takes_lines && b->step == s->size) {
+        s->combine(&(bz_strip){out, {out, updates}, length, 0, &s->operation, .lines = &b->lanes});
+        return;
+    }
+    for (int64_t i = 0; i < b->lanes.count; i++)
+        update_row(s, out + i * b->lanes.out_pitch, updates + i * b->lanes.pitches[1], b->step, length);
+}
+
+static void update_apart(const scattering *s, const band *shared, int64_t first, int64_t end) {
+    const bool replaces_words = !s->combine && s->size == 4;
+    const band b = *shared;
+    const int64_t limit = s->out.dims[s->axis];
+    for (int64_t i = 0; i < b.lanes.count; i++) {
+        char *out = b.out + i * b.lanes.out_pitch, *updates = b.updates + i * b.lanes.pitches[1];
+        for (int64_t at = first; at < end; at++) {
+            int64_t index = b.indices[at] + (b.indices[at] < 0 ? limit : 0);
+            if ((uint64_t)index >= (uint64_t)limit)
                 __atomic_store_n(s->k->launch->fault, BZ_FAULT_INDEX, __ATOMIC_RELAXED);
-                continue;
-            }
-            for (int64_t i = 0; i < count; i++) {
-                if (run > 1)
-                    update_row(s, outs[i] + index * size, updates[i] + at * step, step, run);
-                else
-                    update_element(s, outs[i] + index * size, updates[i] + at * step);
+            else if (replaces_words)
+                memcpy(out + index * 4, updates + at * b.step, 4);
+            else
+                update_element(s, out + index * s->size, updates + at * b.step);
+        }
+    }
+}
+
+/* Lanes [first, end) of a scatter along the last axis. Indices that count up are taken as a row. */
+static void scatter_lines(const void *state, int64_t first, int64_t end, int thread) {
+    enum { MOST_TOGETHER = 16, SHORTEST_RUN = 4, UNSEARCHED = 64 };
+    (void)thread;
+    const scattering *s = state;
+    const int64_t *dims = s->lanes.dims, length = s->updates.dims[s->axis];
+    int rank = s->lanes.rank, down = (int)bz_max(s->axis - 1, 0);
+    int64_t pitch = stride_of(&s->out, down) * s->size, sharing = stride_of(&s->indices, down) ? 1 : dims[down];
+    band b = {.lanes = {0, pitch, {pitch, stride_of(&s->updates, down) * s->size}}};
+    b.step = stride_of(&s->updates, s->axis) * s->size;
+    for (int64_t lane = first; lane < end; lane += b.lanes.count) {
+        b.out = bz_element(&s->out, bz_offset_at(&s->out, dims, rank, lane));
+        b.updates = bz_element(&s->updates, bz_offset_at(&s->updates, dims, rank, lane));
+        b.indices = (const int64_t *)s->indices.data + bz_offset_at(&s->indices, dims, rank, lane);
+        b.lanes.count = bz_min(bz_min(end - lane, sharing - lane % sharing), MOST_TOGETHER);
+        for (int64_t at = 0, taken; at < length; at += taken) {
+            taken = run_length(b.indices + at, bz_min(length - at, STRIP), s->out.dims[s->axis]);
+            if (taken >= SHORTEST_RUN) {
+                update_run(s, &b, at, taken);
+            } else {
+                taken = bz_min(length - at, UNSEARCHED);
+                update_apart(s, &b, at, at + taken);
             }
         }
     }
@@ -128,7 +155,9 @@ static void run(const bz_general *k) {
     s.size = bz_dtype_size(type);
     s.strips = bz_ceil_div(s.lanes.dims[last], STRIP);
     s.operation = (bz_operation){bz_reduction_function(kind), type, type};
-    s.combine = kind == BZ_REDUCE_LAST ? NULL : bz_routine_map(k->vectors, &s.operation).primitive;
+    bz_routine routine = kind == BZ_REDUCE_LAST ? (bz_routine){0} : bz_routine_map(k->vectors, &s.operation);
+    s.combine = routine.primitive;
+    s.takes_lines = routine.takes_lines;
     if (s.axis == last && stride_of(&s.indices, last) == 1) {
         bz_share_range(k->pool, bz_dims_product(&s.lanes, 0, last), s.updates.dims[last], scatter_lines, &s);
         return;

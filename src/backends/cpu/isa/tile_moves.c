@@ -31,6 +31,7 @@ enum {
     MOST_WINDOWS = 64,
     MOST_PLANES = 4,
     MOST_REPEATS = 31,
+    TOGETHER = 2, /* rows that share the reading of a window */
     FEW_ROWS = 3, /* do not repay finding the windows */
     PIECE = 16,   /* bytes that one instruction shuffles */
 };
@@ -57,7 +58,7 @@ BZ_INLINE bz_floats pick(const float *window, int span, bz_ints lanes) {
 typedef struct window {
     bz_ints lanes;
     int64_t start;
-    int span;
+    int span; /* 0 if they lie too far apart */
 } window;
 
 /* For BZ_LANES columns from `left` on. False if they lie too far apart. */
@@ -82,18 +83,45 @@ BZ_INLINE bool find_window(const bz_tile_lookup *from, int64_t left, window *w) 
     return true;
 }
 
+BZ_INLINE void fetch_window(float *const *out, const float *const *in, const window w, const int64_t *table,
+                            int64_t left) {
+    if (w.span == BZ_LANES) {
+        BZ_EACH (k, TOGETHER)
+            bz_vstore(out[k] + left, permute(bz_vload(in[k] + w.start), w.lanes));
+    } else if (w.span) {
+        BZ_EACH (k, TOGETHER)
+            bz_vstore(out[k] + left, pick(in[k] + w.start, w.span, w.lanes));
+    } else {
+        BZ_EACH (lane, BZ_LANES)
+            BZ_EACH (k, TOGETHER)
+                memcpy(out[k] + left + lane, in[k] + table[left + lane], WORD);
+    }
+}
+
 /* At least one vector of columns, and at most MOST_WINDOWS. The last overlaps the one before it. */
 static bool gather_in_windows(bz_tile_block to, const bz_tile_lookup from, int64_t rows, int64_t columns) {
     window windows[MOST_WINDOWS];
     int64_t count = bz_ceil_div(columns, BZ_LANES), last = columns - BZ_LANES;
-    for (int64_t i = 0; i < count; i++)
-        if (!find_window(&from, bz_min(i * BZ_LANES, last), &windows[i]))
+    for (int64_t i = 0, scattered = 0; i < count; i++) {
+        windows[i].span = 0;
+        if (!find_window(&from, bz_min(i * BZ_LANES, last), &windows[i]) && ++scattered > count / 2)
             return false;
-    for (int64_t row = 0; row < rows; row++) {
-        const float *in = (const float *)(from.data + bz_lookup_row(&from, row) * WORD);
-        float *out = (float *)(to.data + row * to.pitch);
+    }
+    int64_t end = INT64_MIN;
+    for (int64_t i = 0; i < count; i++)
+        end = windows[i].span ? bz_max(end, windows[i].start + windows[i].span) : end;
+    for (int64_t i = 0; i < count; i++) /* whole vectors load faster, where other windows show that they exist */
+        if (windows[i].span && windows[i].start + bz_round_up(windows[i].span, BZ_LANES) <= end)
+            windows[i].span = (int)bz_round_up(windows[i].span, BZ_LANES);
+    for (int64_t row = 0; row < rows; row += TOGETHER) {
+        const float *in[TOGETHER];
+        float *out[TOGETHER];
+        BZ_EACH (k, TOGETHER) {
+            in[k] = (const float *)(from.data + bz_lookup_row(&from, bz_min(row + k, rows - 1)) * WORD);
+            out[k] = (float *)(to.data + bz_min(row + k, rows - 1) * to.pitch);
+        }
         for (int64_t i = 0; i < count; i++)
-            bz_vstore(out + bz_min(i * BZ_LANES, last), pick(in + windows[i].start, windows[i].span, windows[i].lanes));
+            fetch_window(out, in, windows[i], from.of_columns, bz_min(i * BZ_LANES, last));
     }
     return true;
 }
@@ -183,7 +211,39 @@ static bool copy_to_pixels(char *to, const char *from, int64_t apart, int64_t pi
     return true;
 }
 
+/* Elements of 1 or 2 bytes, at least a piece each way. Interleaving row i with row i + side / 2 rotates the bits of an
+ * element's position by one. The last blocks overlap their neighbours. */
+BZ_INLINE void transpose_bytes(bz_tile_block to, bz_tile_block from, int64_t rows, int64_t columns, int size) {
+    const int side = PIECE / size, rounds = size == 1 ? 4 : 3;
+    for (int64_t next_row = 0; next_row < rows; next_row += side) {
+        for (int64_t next_column = 0; next_column < columns; next_column += side) {
+            int64_t column = bz_min(next_column, columns - side), row = bz_min(next_row, rows - side);
+            __m128i block[PIECE], mixed[PIECE];
+            BZ_EACH (i, side)
+                block[i] = _mm_loadu_si128((const void *)(from.data + (column + i) * from.step + row * size));
+            BZ_EACH (turn, rounds) {
+                BZ_EACH (i, side / 2) {
+                    __m128i a = block[i], b = block[i + side / 2];
+                    mixed[i + i] = size == 1 ? _mm_unpacklo_epi8(a, b) : _mm_unpacklo_epi16(a, b);
+                    mixed[i + i + 1] = size == 1 ? _mm_unpackhi_epi8(a, b) : _mm_unpackhi_epi16(a, b);
+                }
+                BZ_EACH (i, side)
+                    block[i] = mixed[i];
+            }
+            BZ_EACH (i, side)
+                _mm_storeu_si128((void *)(to.data + (row + i) * to.pitch + column * size), block[i]);
+        }
+    }
+}
+
 static bool copy(bz_tile_block to, bz_tile_block from, int64_t rows, int64_t columns, int64_t size) {
+    if (size < WORD && to.step == size && from.pitch == size && from.step && bz_min(rows, columns) * size >= PIECE) {
+        if (size == 1)
+            transpose_bytes(to, from, rows, columns, 1);
+        else
+            transpose_bytes(to, from, rows, columns, 2);
+        return true;
+    }
     if (size == WORD && to.step == WORD && to.pitch == columns * WORD && from.pitch == WORD &&
         copy_to_pixels(to.data, from.data, from.step, rows, columns))
         return true;

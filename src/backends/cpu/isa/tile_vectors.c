@@ -17,7 +17,17 @@ BZ_INLINE bz_floats repeat(const void *element) {
     return (bz_floats)bz_vsplat_int(bits);
 }
 
-BZ_INLINE void map_unary(const bz_strip *s, unary *f) {
+/* Moves on to the strip after the one numbered `line`. False if there is none. */
+BZ_INLINE bool next_line(bz_strip *s, int64_t line, int arity) {
+    if (!s->lines || line + 1 == s->lines->count)
+        return false;
+    s->out = (char *)s->out + s->lines->out_pitch;
+    BZ_EACH (k, arity)
+        s->in[k] = (const char *)s->in[k] + (s->lines->hops[k] ? s->lines->hops[k][line] : s->lines->pitches[k]);
+    return true;
+}
+
+BZ_INLINE void map_unary_line(const bz_strip *s, unary *f) {
     const float *x = s->in[0];
     float *out = s->out;
     int64_t i = 0, count = s->count;
@@ -30,7 +40,15 @@ BZ_INLINE void map_unary(const bz_strip *s, unary *f) {
         bz_vstore_up_to(out + i, f(bz_vload_up_to(x + i, count - i)), count - i);
 }
 
-BZ_INLINE void map_binary_as(const bz_strip *s, binary *f, unsigned uniform) {
+BZ_INLINE void map_unary(const bz_strip *strip, unary *f) {
+    bz_strip s = *strip;
+    int64_t line = 0;
+    do
+        map_unary_line(&s, f);
+    while (next_line(&s, line++, 1));
+}
+
+BZ_INLINE void map_binary_line(const bz_strip *s, binary *f, unsigned uniform) {
     const float *a = s->in[0], *b = s->in[1];
     float *out = s->out;
     bz_floats same = uniform ? repeat(uniform == 1 ? a : b) : bz_vzero();
@@ -45,6 +63,14 @@ BZ_INLINE void map_binary_as(const bz_strip *s, binary *f, unsigned uniform) {
         bz_floats first = uniform == 1 ? same : bz_vload_up_to(a + i, count - i);
         bz_vstore_up_to(out + i, f(first, uniform == 2 ? same : bz_vload_up_to(b + i, count - i)), count - i);
     }
+}
+
+BZ_INLINE void map_binary_as(const bz_strip *strip, binary *f, unsigned uniform) {
+    bz_strip s = *strip;
+    int64_t line = 0;
+    do
+        map_binary_line(&s, f, uniform);
+    while (next_line(&s, line++, 2));
 }
 
 BZ_INLINE void map_binary(const bz_strip *s, binary *f) {
@@ -126,15 +152,16 @@ BINARY(less_equal_ints, int_not_above, truth((bz_mask)~int_less(b, a)))
 typedef bz_floats ternary(bz_floats a, bz_floats b, bz_floats c);
 
 /* A uniform argument is repeated into vectors that stand still. */
-BZ_INLINE void map_ternary(const bz_strip *s, ternary *f) {
+BZ_INLINE void map_ternary_line(const bz_strip *s, ternary *f) {
     bz_floats repeated[3][2];
     const float *in[3];
     int64_t advance[3], left = s->count;
     float *out = s->out;
     BZ_UNROLL
     for (int k = 0; k < 3; k++) {
-        repeated[k][0] = repeated[k][1] = repeat(s->in[k]);
         advance[k] = s->uniform >> k & 1 ? 0 : 2 * BZ_LANES;
+        if (!advance[k])
+            repeated[k][0] = repeated[k][1] = repeat(s->in[k]);
         in[k] = advance[k] ? s->in[k] : (const void *)repeated[k];
     }
     for (; left >= 2 * BZ_LANES; left -= 2 * BZ_LANES, out += 2 * BZ_LANES) {
@@ -149,6 +176,14 @@ BZ_INLINE void map_ternary(const bz_strip *s, ternary *f) {
         bz_floats a = bz_vload_up_to(in[0] + i, left), b = bz_vload_up_to(in[1] + i, left);
         bz_vstore_up_to(out + i, f(a, b, bz_vload_up_to(in[2] + i, left)), left);
     }
+}
+
+BZ_INLINE void map_ternary(const bz_strip *strip, ternary *f) {
+    bz_strip s = *strip;
+    int64_t line = 0;
+    do
+        map_ternary_line(&s, f);
+    while (next_line(&s, line++, 3));
 }
 
 BZ_INLINE bz_floats chosen(bz_floats condition, bz_floats yes, bz_floats no) {
@@ -169,43 +204,57 @@ static void wrap_ints(const bz_strip *strip) {
     }
 }
 
-/* Four vectors of partial results give speed, and shorter chains of rounding. */
+/* Four vectors of partial results give speed, and shorter chains of rounding. They come second, since a maximum looks
+ * for NaN in its first argument. */
 BZ_INLINE bz_floats fold_vectors(const float *in, int64_t count, binary *f, bz_floats neutral) {
     bz_floats partial[4] = {neutral, neutral, neutral, neutral};
     int64_t i = 0;
     for (; i + 4 <= count; i += 4) {
         BZ_UNROLL
         for (int k = 0; k < 4; k++)
-            partial[k] = f(partial[k], bz_vload(in + (i + k) * BZ_LANES));
+            partial[k] = f(bz_vload(in + (i + k) * BZ_LANES), partial[k]);
     }
     for (; i < count; i++)
-        partial[0] = f(partial[0], bz_vload(in + i * BZ_LANES));
+        partial[0] = f(bz_vload(in + i * BZ_LANES), partial[0]);
     return f(f(partial[0], partial[1]), f(partial[2], partial[3]));
 }
 
-/* The lines' last vectors are transposed, so that a whole group of lines is finished at once. */
-BZ_INLINE void fold_within(float *out, const char *in, int64_t pitch, int64_t count, int64_t length, binary *f,
-                           float neutral_element) {
-    const bz_floats neutral = bz_vsplat(neutral_element);
+BZ_INLINE bz_floats fold_line(const float *line, int64_t length, binary *f, bz_floats neutral) {
     int64_t whole = length / BZ_LANES;
     int rest = (int)(length % BZ_LANES);
+    if (!rest)
+        return fold_vectors(line, whole, f, neutral);
+    bz_floats last = bz_vselect(bz_vfirst(rest), bz_vload_part(line + whole * BZ_LANES, rest), neutral);
+    return whole ? f(fold_vectors(line, whole, f, neutral), last) : last;
+}
+
+BZ_INLINE float fold_lanes(bz_floats v, binary *f) {
+    for (int apart = BZ_LANES / 4; apart > 0; apart /= 2)
+        v = f(v, bz_vshuffle(v, bz_vlane_numbers() ^ apart));
+    return f(v, bz_vsplat(v[BZ_LANES / 2]))[0];
+}
+
+/* The lines' last vectors are transposed, so that a whole group of lines is finished at once, unless they are long. */
+BZ_INLINE void fold_within(float *out, const char *in, int64_t pitch, int64_t count, int64_t length, binary *f,
+                           float neutral_element) {
+    enum { LONG_LINE = 256 };
+    const bz_floats neutral = bz_vsplat(neutral_element);
     for (int64_t first = 0; first < count; first += BZ_LANES) {
         bz_floats lines[BZ_LANES];
-        for (int i = 0; i < BZ_LANES; i++) {
-            lines[i] = neutral;
-            if (first + i >= count)
-                continue;
-            const char *line = in + (first + i) * pitch;
-            lines[i] = fold_vectors((const float *)line, whole, f, neutral);
-            if (rest) {
-                bz_floats last = bz_vload_part((const float *)line + whole * BZ_LANES, rest);
-                lines[i] = f(lines[i], bz_vselect(bz_vfirst(rest), last, neutral));
-            }
+        int64_t taken = bz_min(count - first, BZ_LANES), i = 0;
+        for (; i < taken; i++)
+            lines[i] = fold_line((const float *)(in + (first + i) * pitch), length, f, neutral);
+        if (length >= LONG_LINE) {
+            for (i = 0; i < taken; i++)
+                out[first + i] = fold_lanes(lines[i], f);
+            continue;
         }
+        for (; i < BZ_LANES; i++)
+            lines[i] = neutral;
         bz_vtranspose(lines);
         BZ_UNROLL
-        for (int i = BZ_LANES - 1; i > 0; i--)
-            lines[i / 2] = f(lines[i / 2], lines[i]);
+        for (int k = BZ_LANES - 1; k > 0; k--)
+            lines[k / 2] = f(lines[k / 2], lines[k]);
         bz_vstore_up_to(out + first, lines[0], count - first);
     }
 }

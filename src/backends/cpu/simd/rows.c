@@ -1,4 +1,5 @@
 /* Softmax and layer normalisation over the last axes. */
+#include "backends/cpu/general/general.h"
 #include "backends/cpu/simd/product.h"
 
 typedef struct job {
@@ -7,6 +8,7 @@ typedef struct job {
     const float *x;
     float *y;
     bz_norm norm;
+    const bz_tensor *inputs;
     int64_t rows, count, tasks;
 } job;
 
@@ -16,13 +18,25 @@ static void softmax(const bz_row_kernels *kernels, const float *x, float *y, int
     kernels->multiply(y, count, 1 / kernels->exponentiate(y, count, kernels->prepare(x, y, count, 1, NULL)));
 }
 
+/* The part of a scale or a bias that goes with a row. */
+static const float *operand_for(const job *j, const bz_tensor *operand, int64_t row) {
+    return (const float *)operand->data + bz_offset_at(operand, j->inputs[0].dims, first_axis(j->node), row);
+}
+
+static void normalise(const job *j, int64_t at) {
+    bz_norm norm = j->norm;
+    norm.scale = norm.scale_step ? norm.scale : operand_for(j, &j->inputs[1], at / j->count);
+    norm.bias = norm.bias_step ? norm.bias : operand_for(j, &j->inputs[2], at / j->count);
+    j->kernels->normalise(j->x + at, j->y + at, j->count, &norm);
+}
+
 static void run_task(void *argument, int64_t index, int thread) {
     (void)thread;
     const job *j = argument;
     int64_t end = bz_part_start(j->rows, j->tasks, index + 1) * j->count;
     for (int64_t at = bz_part_start(j->rows, j->tasks, index) * j->count; at < end; at += j->count) {
         if (j->node->op == BZ_OP_LAYER_NORM)
-            j->kernels->normalise(j->x + at, j->y + at, j->count, &j->norm);
+            normalise(j, at);
         else if (j->node->as.softmax.logarithm)
             j->kernels->log_softmax(j->x + at, j->y + at, j->count);
         else
@@ -30,8 +44,8 @@ static void run_task(void *argument, int64_t index, int thread) {
     }
 }
 
-static bool is_one_number(const bz_tensor *t) {
-    for (int i = 0; i < t->rank; i++)
+static bool is_one_number(const bz_tensor *t, int first) {
+    for (int i = first; i < t->rank; i++)
         if (t->dims[i] != 1 && t->strides[i] != 0)
             return false;
     return true;
@@ -46,9 +60,13 @@ static void run(const bz_simd *k, const bz_launch *launch) {
     j.tasks = bz_min(bz_simd_tasks(k, (double)(j.rows * j.count)), j.rows);
     if (node->op == BZ_OP_LAYER_NORM) {
         const bz_tensor *scale = &launch->inputs[1], *bias = &launch->inputs[2];
-        j.norm = (bz_norm){
-            scale->data,          bias->data, !is_one_number(scale), !is_one_number(bias), (float)node->as.norm.epsilon,
-            node->as.norm.centred};
+        j.inputs = launch->inputs;
+        j.norm = (bz_norm){scale->data,
+                           bias->data,
+                           !is_one_number(scale, first_axis(node)),
+                           !is_one_number(bias, first_axis(node)),
+                           (float)node->as.norm.epsilon,
+                           node->as.norm.centred};
     }
     bz_pool_run(k->pool, j.tasks, run_task, &j);
 }
@@ -69,15 +87,19 @@ static bool accepts_softmax(const bz_simd *k, bz_error *err) {
     return has_dense_input(k, err);
 }
 
-/* One number, or one dense row. */
+/* One number, one for each long row, or one dense row. */
 static bool suits_rows(const bz_simd *k, const bz_view *operand) {
     bz_value node = k->p->anchor;
-    bool number = true, row = true;
+    enum { LONG_ROW = 128 }; /* repays finding its number */
+    bool number = true, row = true, number_each = true;
+    int64_t length = 1;
     for (int i = 0; i < node->shape.rank; i++) {
         number &= operand->strides[i].factor == 0;
+        number_each &= i < first_axis(node) || operand->strides[i].factor == 0;
+        length *= i < first_axis(node) ? 1 : bz_dim_bound(k->p->graph, bz_size(node, i));
         row &= bz_dim_same(bz_size(operand->value, i), i < first_axis(node) ? bz_dim_of(1) : bz_size(node, i));
     }
-    return number || (row && bz_view_is_dense(k->p->graph, operand));
+    return number || (number_each && length >= LONG_ROW) || (row && bz_view_is_dense(k->p->graph, operand));
 }
 
 static bool accepts_norm(const bz_simd *k, bz_error *err) {

@@ -26,7 +26,10 @@ BZ_INLINE void fill_rows(bz_tile_block to, bz_tile_block from, int64_t rows, int
         memcpy(&element, from.data + row * from.pitch, (size_t)size);
         element *= UINT64_MAX / (UINT64_MAX >> (64 - 8 * size));
         const uint64_t piece __attribute__((vector_size(PIECE))) = {element, element};
-        copy_run(to.data + row * to.pitch, (const char *)&piece, 0, columns * size);
+        if (element == 0 && columns * size >= LONG_RUN)
+            memset(to.data + row * to.pitch, 0, (size_t)(columns * size));
+        else
+            copy_run(to.data + row * to.pitch, (const char *)&piece, 0, columns * size);
     }
 }
 

@@ -46,6 +46,7 @@ static int emit(compiler *c, bz_tile_step step) {
 
 static int emit_routine(compiler *c, bz_tile_step step, bz_routine routine, bz_operation operation) {
     step.primitive = routine.primitive;
+    step.takes_lines = routine.takes_lines;
     step.operation = operation;
     c->program->cost += routine.cost;
     return emit(c, step);
@@ -150,7 +151,7 @@ static int emit_multiply_add(compiler *c, const bz_instruction *i, int product) 
     const bz_vector_primitives *vectors = c->program->vectors;
     const int *factors = c->nest->instructions[i->arguments[product]].arguments;
     int term = computed(c, i->arguments[1 - product]), first = computed(c, factors[0]);
-    bz_routine routine = {bz_does_map(i, BZ_ADD) ? vectors->multiply_add : vectors->multiply_subtract, 1, false};
+    bz_routine routine = {bz_does_map(i, BZ_ADD) ? vectors->multiply_add : vectors->multiply_subtract, 1, false, true};
     return emit_routine(c, step_of(BZ_STEP_MAP, BRAZE_FLOAT32, first, computed(c, factors[1]), term), routine,
                         (bz_operation){0});
 }
@@ -349,6 +350,16 @@ static void keep_until(int *last_use, int step, int use) {
         last_use[step] = use;
 }
 
+static void find_loose_rows(bz_tile_program *program) {
+    bz_tile_step *steps = program->steps.items;
+    for (size_t at = 0; at < program->steps.count; at++) {
+        steps[at].has_loose_rows = steps[at].kind == BZ_STEP_LOAD && steps[at].size == sizeof(float);
+        for (int k = 0; k < 3; k++)
+            if (steps[at].in[k] != BZ_NONE)
+                steps[steps[at].in[k]].has_loose_rows &= steps[at].kind == BZ_STEP_MAP && steps[at].takes_lines;
+    }
+}
+
 /* Gives each step the first buffer that no live value holds, so that few are ever warm. */
 static bool assign_buffers(bz_tile_program *program, bz_error *err) {
     int count = (int)program->steps.count;
@@ -399,6 +410,8 @@ bool bz_tile_program_compile(bz_tile_program *program, const bz_nest *nest, cons
         emit_pass(&c, pass);
     bz_free(c.forms);
     bz_free(c.byte_functions);
+    if (!c.failed)
+        find_loose_rows(program);
     return !c.failed && assign_buffers(program, err);
 }
 

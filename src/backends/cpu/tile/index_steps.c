@@ -98,6 +98,21 @@ static bool stays_within(bz_frame *f, const bz_tile_value *v, int64_t low, int64
     return true;
 }
 
+/* The quotients, or else the remainders, of start + i * slope, where 0 <= slope < divisor. They have a period. */
+static void divide_ramp(bool quotients, int64_t *out, int64_t start, int64_t slope, int64_t divisor, int64_t count) {
+    enum { SHORTEST_PERIOD = 16 }; /* so that no addition waits for the one before */
+    int64_t turns = bz_ceil_div(SHORTEST_PERIOD, divisor), period = bz_min(turns * divisor, count);
+    int64_t quotient = start / divisor, rest = start % divisor;
+    for (int64_t i = 0; i < period; i++) {
+        out[i] = quotients ? quotient : rest;
+        rest += slope;
+        quotient += rest >= divisor;
+        rest -= rest >= divisor ? divisor : 0;
+    }
+    for (int64_t i = period, growth = quotients ? turns * slope : 0; i < count; i++)
+        out[i] = out[i - period] + growth;
+}
+
 /* Applies a step to each of its argument's elements. */
 static void spell(const bz_frame *f, const bz_tile_step *step, bz_tile_value *result) {
     const bz_tile_value v = f->values[step->in[0]];
@@ -117,13 +132,7 @@ static void spell(const bz_frame *f, const bz_tile_step *step, bz_tile_value *re
             for (int64_t column = 0; column < columns; column++)
                 out[column] = bz_index_at(&v, row, column);
         } else if (!v.data && v.per_column >= 0 && v.per_column < divisor && bz_index_at(&v, row, 0) >= 0) {
-            int64_t quotient = bz_index_at(&v, row, 0) / divisor, rest = bz_index_at(&v, row, 0) % divisor;
-            for (int64_t column = 0; column < columns; column++) {
-                out[column] = step->kind == BZ_STEP_QUOTIENT ? quotient : rest;
-                rest += v.per_column;
-                quotient += rest >= divisor;
-                rest -= rest >= divisor ? divisor : 0;
-            }
+            divide_ramp(step->kind == BZ_STEP_QUOTIENT, out, bz_index_at(&v, row, 0), v.per_column, divisor, columns);
         } else {
             for (int64_t column = 0; column < columns; column++) {
                 int64_t x = bz_index_at(&v, row, column);

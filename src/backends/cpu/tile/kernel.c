@@ -18,6 +18,7 @@ enum {
     VECTOR = 16,            /* tiles are cut at multiples of the widest vector */
     TRANSPOSED_TILE = 8192, /* a transposition needs long runs on both sides more than it needs the first cache */
     TRANSPOSED_ROWS = 64,
+    MOVED_TILE = 16384,
     LOOKED_UP_TILE = 4096,
     LOOKED_UP_ROWS = 12, /* the least that amortise preparing a table of columns */
     FOLDED_ROWS = 8,     /* the least that amortise adding a row of sums to its totals */
@@ -307,7 +308,7 @@ static bz_kernel *copy(const bz_kernel *base, bz_error *err) {
 static void lay_out_workspace(kernel *k) {
     const bz_tile_program *program = &k->program;
     int64_t points = 1, most = program->tiling.transposes && program->may_cut ? TRANSPOSED_TILE : TILE;
-    most = program->tiling.looks_up ? LOOKED_UP_TILE : most;
+    most = program->tiling.only_moves ? MOVED_TILE : program->tiling.looks_up ? LOOKED_UP_TILE : most;
     for (int axis = 0; axis < k->nest.axis_count; axis++)
         points = bz_min(points * bz_max(bz_dim_bound(k->nest.graph, k->nest.sizes[axis]), 1), most);
     k->room = bz_max(points, program->tiling.least);

@@ -5,20 +5,26 @@
 
 enum {
     FEW_PARTS = 4,
-    SMALL_PLANE = 4096,    /* elements */
+    PADDED_PIECE = 4096,   /* elements */
     JOINED_PIECE = 131072, /* bytes of a concat's result, which stay in the second cache while each part is added */
     BYTES_PER_CYCLE = 8,
 };
+
+typedef struct part {
+    int operand;
+    bz_dim length; /* along a concat's axis */
+} part;
 
 typedef struct kernel {
     bz_kernel base;
     bz_pool *pool;
     const bz_vector_primitives *vectors;
     bz_value node;
-    int operands[]; /* for each of the node's inputs */
+    int part_count;
+    part parts[]; /* a pad has one */
 } kernel;
 
-/* The result as rows of elements. A piece is several whole rows, or part of one. */
+/* The result as rows of elements, each of which is a plane in a pad. A piece is several whole rows, or part of one. */
 typedef struct job {
     const kernel *k;
     const bz_launch *launch;
@@ -52,20 +58,36 @@ static int plane_axis(bz_value pad) {
     return axis;
 }
 
-static bool pads_small_planes(const bz_problem *p, bz_value pad) {
+static bool pads_planes(const bz_problem *p, bz_value pad) {
     bz_value x = pad->inputs[0];
-    if (pad->shape.rank < 3 || pad->inputs[1]->op != BZ_OP_CONSTANT || operand_of(p, x) < 0)
+    if (pad->shape.rank < 2 || pad->inputs[1]->op != BZ_OP_CONSTANT || operand_of(p, x) < 0)
         return false;
-    int64_t elements = 1;
     for (int first = plane_axis(pad), axis = first; axis < pad->shape.rank; axis++) {
         bz_dim before = pad->as.before[axis], from = x->shape.dims[axis], to = pad->shape.dims[axis];
         if (before.scale || from.scale || to.scale || before.constant < 0 || from.constant == 0 ||
-            before.constant + from.constant > to.constant || to.constant > SMALL_PLANE / elements ||
-            (axis > first + 1 && !is_untouched(pad, axis)))
+            before.constant + from.constant > to.constant || (axis > first + 1 && !is_untouched(pad, axis)))
             return false;
-        elements *= to.constant;
     }
-    return true;
+    int64_t pitch = 1; /* a row is never shared among threads */
+    for (int axis = plane_axis(pad) + 1; axis < pad->shape.rank; axis++)
+        pitch *= pad->shape.dims[axis].constant;
+    return pitch <= JOINED_PIECE / bz_dtype_size(pad->type);
+}
+
+/* Counts the parts of a concat, and of those within it, from `count` on; -1 if one is no operand. `parts` may be NULL.
+ */
+static int list_parts(const bz_problem *p, bz_value concat, part *parts, int count) {
+    for (int k = 0; count >= 0 && k < concat->input_count; k++) {
+        bz_value v = concat->inputs[k];
+        int operand = operand_of(p, v);
+        if (operand >= 0 && parts)
+            parts[count] = (part){operand, v->shape.dims[concat->as.axis]};
+        if (operand >= 0)
+            count++;
+        else
+            count = v->op == BZ_OP_CONCAT && v->as.axis == concat->as.axis ? list_parts(p, v, parts, count) : -1;
+    }
+    return count;
 }
 
 bool bz_placing_suits(const bz_problem *p) {
@@ -73,11 +95,8 @@ bool bz_placing_suits(const bz_problem *p) {
     if (p->output_count != 1 || operand_of(p, p->outputs[0].value) >= 0 || node->type != p->outputs[0].value->type)
         return false;
     if (node->op == BZ_OP_PAD)
-        return pads_small_planes(p, node);
-    bool suits = node->op == BZ_OP_CONCAT && node->input_count > FEW_PARTS;
-    for (int k = 0; suits && k < node->input_count; k++)
-        suits = operand_of(p, node->inputs[k]) >= 0;
-    return suits;
+        return pads_planes(p, node);
+    return node->op == BZ_OP_CONCAT && list_parts(p, node, NULL, 0) > FEW_PARTS;
 }
 
 static void join_pieces(const void *state, int64_t first, int64_t end, int thread) {
@@ -89,11 +108,11 @@ static void join_pieces(const void *state, int64_t first, int64_t end, int threa
     for (int64_t piece = first; piece < end; piece++) {
         int64_t top = piece / across * j->piece_height, rows = bz_min(j->piece_height, j->height - top);
         int64_t left = piece % across * j->piece_width, right = left + j->piece_width, start = 0;
-        for (int part = 0; part < node->input_count && start < right; part++) {
-            int64_t width = inner * bz_dim_at(node->inputs[part]->shape.dims[node->as.axis], j->launch->extents);
+        for (const part *p = j->k->parts; p < j->k->parts + j->k->part_count && start < right; p++) {
+            int64_t width = inner * bz_dim_at(p->length, j->launch->extents);
             int64_t column = bz_max(left, start), columns = bz_min(right, start + width) - column;
             if (columns > 0) {
-                char *in = j->launch->inputs[j->k->operands[part]].data;
+                char *in = j->launch->inputs[p->operand].data;
                 bz_tile_block from = {in + (top * width + column - start) * size, width * size, size};
                 bz_tile_block to = {bz_element(&j->result, top * j->width + column), j->width * size, size};
                 bz_tile_block_copy(j->k->vectors, to, from, rows, columns, size);
@@ -103,26 +122,35 @@ static void join_pieces(const void *state, int64_t first, int64_t end, int threa
     }
 }
 
-/* Each row of the job is a plane. A piece is filled all over, and the input is then copied onto it. */
+static void fill(const job *j, int64_t start, int64_t pitch, int64_t rows, int64_t columns) {
+    if (rows > 0 && columns > 0)
+        bz_tile_block_copy(j->k->vectors, (bz_tile_block){bz_element(&j->result, start), pitch * j->size, j->size},
+                           (bz_tile_block){(char *)j->k->node->inputs[1]->data}, rows, columns, j->size);
+}
+
+/* A piece is `piece_height` rows of one of the input's planes, each with the gap after it. */
 static void pad_pieces(const void *state, int64_t first, int64_t end, int thread) {
     (void)thread;
     const job *j = state;
     bz_value node = j->k->node;
     int axis = plane_axis(node);
     int64_t size = j->size, inner = bz_dims_product(&j->result, axis + 2, j->result.rank);
-    int64_t rows = node->inputs[0]->shape.dims[axis].constant, pitch = j->result.dims[axis + 1] * inner;
-    int64_t columns = node->inputs[0]->shape.dims[axis + 1].constant * inner;
+    int64_t height = node->inputs[0]->shape.dims[axis].constant, pitch = j->result.dims[axis + 1] * inner;
+    int64_t columns = node->inputs[0]->shape.dims[axis + 1].constant * inner,
+            down = bz_ceil_div(height, j->piece_height);
     int64_t corner = node->as.before[axis].constant * pitch + node->as.before[axis + 1].constant * inner;
-    char *in = j->launch->inputs[j->k->operands[0]].data;
+    int64_t tail = corner + (height - 1) * pitch + columns;
+    char *in = j->launch->inputs[j->k->parts[0].operand].data;
     for (int64_t piece = first; piece < end; piece++) {
-        int64_t top = piece * j->piece_height, planes = bz_min(j->piece_height, j->height - top);
-        bz_tile_block_copy(j->k->vectors, (bz_tile_block){bz_element(&j->result, top * j->width), 0, size},
-                           (bz_tile_block){(char *)node->inputs[1]->data}, 1, planes * j->width, size);
-        for (int64_t plane = top; plane < top + planes; plane++) {
-            bz_tile_block to = {bz_element(&j->result, plane * j->width + corner), pitch * size, size};
-            bz_tile_block from = {in + plane * rows * columns * size, columns * size, size};
-            bz_tile_block_copy(j->k->vectors, to, from, rows, columns, size);
-        }
+        int64_t plane = piece / down, top = piece % down * j->piece_height,
+                rows = bz_min(j->piece_height, height - top);
+        int64_t start = plane * j->width + corner + top * pitch, is_last = top + rows == height;
+        fill(j, plane * j->width, 0, top == 0, corner);
+        bz_tile_block from = {in + (plane * height + top) * columns * size, columns * size, size};
+        bz_tile_block_copy(j->k->vectors, (bz_tile_block){bz_element(&j->result, start), pitch * size, size}, from,
+                           rows, columns, size);
+        fill(j, start + columns, pitch, rows - is_last, pitch - columns);
+        fill(j, plane * j->width + tail, 0, is_last, j->width - tail);
     }
 }
 
@@ -130,19 +158,24 @@ static bool launch_kernel(bz_kernel *base, const bz_launch *launch, bz_error *er
     (void)err;
     const kernel *k = (const kernel *)base;
     bz_value node = k->node;
-    bool pads = node->op == BZ_OP_PAD;
-    int axis = pads ? plane_axis(node) : node->as.axis;
+    int axis = node->op == BZ_OP_PAD ? plane_axis(node) : node->as.axis;
     job j = {k, launch, bz_shape_tensor(&node->shape, launch->extents, node->type, launch->outputs[0].data)};
     j.size = bz_dtype_size(node->type);
     j.height = bz_dims_product(&j.result, 0, axis);
     j.width = bz_dims_product(&j.result, axis, j.result.rank);
     if (j.width == 0)
         return true;
-    int64_t room = pads ? SMALL_PLANE : JOINED_PIECE / j.size;
-    j.piece_width = bz_min(j.width, room);
-    j.piece_height = room / j.piece_width;
+    if (node->op == BZ_OP_PAD) {
+        int64_t pitch = j.width / j.result.dims[axis], rows = node->inputs[0]->shape.dims[axis].constant;
+        j.piece_height = bz_min(bz_ceil_div(PADDED_PIECE, pitch), rows);
+        bz_share_range(k->pool, j.height * bz_ceil_div(rows, j.piece_height),
+                       j.piece_height * pitch * j.size / BYTES_PER_CYCLE, pad_pieces, &j);
+        return true;
+    }
+    j.piece_width = bz_min(j.width, JOINED_PIECE / j.size);
+    j.piece_height = JOINED_PIECE / j.size / j.piece_width;
     bz_share_range(k->pool, bz_ceil_div(j.height, j.piece_height) * bz_ceil_div(j.width, j.piece_width),
-                   room * j.size / BYTES_PER_CYCLE, pads ? pad_pieces : join_pieces, &j);
+                   JOINED_PIECE / BYTES_PER_CYCLE, join_pieces, &j);
     return true;
 }
 
@@ -150,14 +183,18 @@ static void destroy(bz_kernel *base) { bz_free(base); }
 
 bz_kernel *bz_placing_create(bz_pool *pool, const bz_problem *p, bz_error *err) {
     bz_value node = placed_node(p);
-    kernel *k = bz_allocate(1, sizeof *k + (size_t)node->input_count * sizeof k->operands[0], err);
+    int count = node->op == BZ_OP_PAD ? 1 : list_parts(p, node, NULL, 0);
+    kernel *k = bz_allocate(1, sizeof *k + (size_t)count * sizeof(part), err);
     if (!k)
         return NULL;
     k->base = (bz_kernel){.launch = launch_kernel, .destroy = destroy, .is_reentrant = true};
     k->pool = pool;
     k->vectors = BZ_ISA_PICK(bz_tile_vectors, bz_isa_current());
     k->node = node;
-    for (int i = 0; i < node->input_count; i++)
-        k->operands[i] = operand_of(p, node->inputs[i]);
+    k->part_count = count;
+    if (node->op == BZ_OP_PAD)
+        k->parts[0].operand = operand_of(p, node->inputs[0]);
+    else
+        list_parts(p, node, k->parts, 0);
     return &k->base;
 }

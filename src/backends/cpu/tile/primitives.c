@@ -137,7 +137,7 @@ bz_routine bz_routine_map(const bz_vector_primitives *vectors, const bz_operatio
     bz_primitive *vector = compute == BRAZE_FLOAT32 ? vectors->on_floats[f] : NULL;
     vector = compute == BRAZE_INT32 ? vectors->on_ints[f] : vector;
     if (vector)
-        return (bz_routine){vector, costly ? COSTLY_VECTOR_COST : VECTOR_COST, overflows};
+        return (bz_routine){vector, costly ? COSTLY_VECTOR_COST : VECTOR_COST, overflows, true};
     if (column_of(compute) < 3 && vectors->loops->maps[f][column_of(compute)])
         return (bz_routine){vectors->loops->maps[f][column_of(compute)], costly ? SCALAR_COST : LOOP_COST, overflows};
     const bz_double_primitives *doubles = vectors->doubles;
@@ -171,7 +171,7 @@ bz_routine bz_routine_wrap(const bz_vector_primitives *vectors, braze_dtype type
 
 bz_routine bz_routine_select(const bz_vector_primitives *vectors, int64_t size) {
     if (size == 4)
-        return (bz_routine){vectors->on_ints[BZ_SELECT], VECTOR_COST, false};
+        return (bz_routine){vectors->on_ints[BZ_SELECT], VECTOR_COST, false, true};
     const bz_loop_primitives *loops = vectors->loops;
     return (bz_routine){size == 1   ? loops->select_bytes
                         : size == 2 ? loops->select_shorts

@@ -13,6 +13,13 @@ typedef struct bz_operation {
     const uint8_t *table;
 } bz_operation;
 
+/* Further strips like the first, each so many bytes after the one before. */
+typedef struct bz_lines {
+    int64_t count; /* with the first */
+    int64_t out_pitch, pitches[3];
+    const int64_t *hops[3]; /* in place of a pitch, if not NULL: the bytes from each strip to the next */
+} bz_lines;
+
 typedef struct bz_strip {
     void *out;         /* may be the first argument itself */
     const void *in[3]; /* aligned to their elements. A function that can fault takes its guard, or NULL, last. */
@@ -20,6 +27,7 @@ typedef struct bz_strip {
     unsigned uniform; /* a bit for each argument that is a single element; never all of them, unless count is 1 */
     const bz_operation *operation;
     int32_t *fault;
+    const bz_lines *lines; /* optional, and only for a routine that `takes_lines` */
 } bz_strip;
 typedef void bz_primitive(const bz_strip *strip);
 
@@ -121,6 +129,7 @@ typedef struct bz_routine {
     bz_primitive *primitive;
     int cost;
     bool overflows; /* an integer result may lie outside its type, and must then be wrapped */
+    bool takes_lines;
 } bz_routine;
 
 /* Any function but a cast or a select, from the compute type of operation->from to that of operation->to. */

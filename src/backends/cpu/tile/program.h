@@ -16,7 +16,8 @@ typedef struct bz_tiling {
     int row_axis, column_axis;
     bool rows_reduced, columns_reduced;
     bool transposes; /* some operand's elements are adjacent along the rows' axis */
-    bool looks_up;   /* a load finds its columns in a table, which is prepared once for all rows of a tile */
+    bool looks_up;   /* a load finds its places in a table, which is prepared once for each tile */
+    bool only_moves; /* elements are only moved or folded, so a tile needs no room in the cache */
     bool one_pass;   /* a tile holds all that is reduced, if anything is, so that nothing is computed twice */
     int64_t least;   /* elements that a tile must have room for */
 } bz_tiling;
@@ -53,12 +54,14 @@ typedef struct bz_tile_step_term {
 
 typedef struct bz_tile_step {
     bz_tile_step_kind kind;
-    int size;     /* bytes of an element */
-    int in[3];    /* earlier steps, or BZ_NONE */
-    int operand;  /* of a load or a store; for a total and its accumulation, which total */
-    int store;    /* a store of this step, whose place it may compute into; or BZ_NONE */
-    int buffer;   /* where it computes otherwise */
-    bool streams; /* a store past the caches */
+    int size;            /* bytes of an element */
+    int in[3];           /* earlier steps, or BZ_NONE */
+    int operand;         /* of a load or a store; for a total and its accumulation, which total */
+    int store;           /* a store of this step, whose place it may compute into; or BZ_NONE */
+    int buffer;          /* where it computes otherwise */
+    bool streams;        /* a store past the caches */
+    bool takes_lines;    /* as in bz_routine */
+    bool has_loose_rows; /* a load that only such maps read, so that the rows it looks up may stay where they are */
     int first_term, term_count;
     bz_primitive *primitive;
     bz_operation operation;
@@ -94,6 +97,7 @@ typedef struct bz_tile_value {
     bool wide;                         /* it has an element for each column, rather than one for the row */
     int64_t base, per_row, per_column; /* an index is this formula plus its int64 data */
     const int64_t *of_rows;            /* and plus these, where the data alone would have to vary both ways */
+    const int64_t *hops;               /* of loose rows: as in bz_lines. `pitch` then only says that the rows differ. */
 } bz_tile_value;
 
 enum { BZ_SPARE_BUFFERS = 3 }; /* after the program's own, for the use of a step */

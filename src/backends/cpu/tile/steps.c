@@ -3,7 +3,12 @@
 #include "backends/cpu/tile/program.h"
 #include "backends/cpu/vector.h"
 
-enum { SHORT_ROW = 32 }; /* rows with fewer columns are packed together, rather than given a call each */
+enum {
+    SHORT_ROW = 32,  /* rows with fewer columns are packed together, rather than given a call each */
+    SHORT_LINE = 12, /* the same, where one call can take all rows */
+};
+
+static int64_t short_row(const bz_tile_step *step) { return step->takes_lines ? SHORT_LINE : SHORT_ROW; }
 
 typedef struct extent {
     int64_t rows, columns;
@@ -44,7 +49,7 @@ static bz_tile_value destination(const bz_frame *f, const bz_tile_step *step, ex
         extent whole = extent_of_store(f, store);
         bz_tile_block place = block_at(&f->launch->outputs[store->operand], &f->values[store->in[0]], step->size);
         if (whole.rows == e.rows && whole.columns == e.columns && is_value(place, e, step->size) &&
-            (e.rows == 1 || e.columns >= SHORT_ROW || place.pitch == e.columns * step->size))
+            (e.rows == 1 || e.columns >= short_row(step) || place.pitch == e.columns * step->size))
             return value_of(place, e);
     }
     return packed_in(bz_frame_buffer(f, step->buffer), e, step->size);
@@ -94,6 +99,20 @@ static void look_up(const bz_frame *f, const char *tensor, const bz_tile_value *
     bz_tile_block_gather(f->program->vectors, to, &from, e.rows, e.columns, size);
 }
 
+/* Leaves long rows where they lie in the tensor, if their readers can follow them there. */
+static bool point_at_rows(const bz_frame *f, const bz_tile_step *step, bz_tile_value *result) {
+    const bz_tile_value *index = &f->values[step->in[0]];
+    char *tensor = f->launch->inputs[step->operand].data;
+    if (!step->has_loose_rows || index->wide || index->per_column != 1 || f->columns < SHORT_ROW ||
+        (uintptr_t)tensor % (uintptr_t)step->size != 0)
+        return false;
+    int64_t *hops = (int64_t *)bz_frame_buffer(f, step->buffer);
+    for (int64_t row = 1; row < f->rows; row++)
+        hops[row - 1] = (bz_index_at(index, row, 0) - bz_index_at(index, row - 1, 0)) * step->size;
+    *result = (bz_tile_value){tensor + bz_index_at(index, 0, 0) * step->size, .pitch = 1, .wide = true, .hops = hops};
+    return true;
+}
+
 /* A load whose rows, or whose very elements, each have a place or a guard of their own. */
 static void gather(const bz_frame *f, const bz_tile_step *step, const bz_tile_value *guard, bz_tile_value *result) {
     const bz_tile_value *index = &f->values[step->in[0]];
@@ -137,7 +156,8 @@ static void load(const bz_frame *f, const bz_tile_step *step, bz_tile_value *res
     if (guarded && !guard_varies && !*(const int32_t *)guard->data) {
         *result = (bz_tile_value){.data = (char *)&zero};
     } else if (guard_varies || index->data) {
-        gather(f, step, guard_varies ? guard : NULL, result);
+        if (guard_varies || !point_at_rows(f, step, result))
+            gather(f, step, guard_varies ? guard : NULL, result);
     } else {
         extent e = extent_of(f, index->per_row != 0, index->per_column != 0);
         bz_tile_block from = block_at(tensor, index, step->size);
@@ -171,13 +191,15 @@ static void store(const bz_frame *f, const bz_tile_step *step) {
 
 static void map(const bz_frame *f, const bz_tile_step *step, bz_tile_value *result) {
     bz_strip strip = {.operation = &step->operation, .fault = f->launch->fault};
-    int64_t pitches[3] = {0};
+    bz_lines lines = {0};
+    int64_t *pitches = lines.pitches;
     unsigned tall = 0, wide = 0;
     int count = 0;
     for (; count < 3 && step->in[count] != BZ_NONE; count++) {
         const bz_tile_value *v = &f->values[step->in[count]];
         strip.in[count] = v->data;
         pitches[count] = v->pitch;
+        lines.hops[count] = v->hops;
         tall |= (unsigned)bz_frame_is_tall(f, v) << count;
         wide |= (unsigned)bz_frame_is_wide(f, v) << count;
     }
@@ -189,7 +211,7 @@ static void map(const bz_frame *f, const bz_tile_step *step, bz_tile_value *resu
         int64_t size = f->program->steps.items[step->in[k]].size;
         if (!((tall | wide) >> k & 1) || (pitches[k] == e.columns * size && (!wide || wide >> k & 1)))
             continue;
-        if (e.columns < SHORT_ROW)
+        if (e.columns < short_row(step))
             strip.in[k] = pack(f, &f->values[step->in[k]], e, size, k).data;
         else
             as_one = false;
@@ -197,8 +219,11 @@ static void map(const bz_frame *f, const bz_tile_step *step, bz_tile_value *resu
     strip.out = out.data;
     strip.count = as_one ? e.rows * e.columns : e.columns;
     strip.uniform = ~(as_one ? tall | wide : wide);
+    lines.count = e.rows;
+    lines.out_pitch = out.pitch;
+    strip.lines = !as_one && step->takes_lines ? &lines : NULL;
     step->primitive(&strip);
-    for (int64_t row = 1; !as_one && row < e.rows; row++) {
+    for (int64_t row = 1; !as_one && !strip.lines && row < e.rows; row++) {
         strip.out = out.data + row * out.pitch;
         for (int k = 0; k < count; k++)
             strip.in[k] = (const char *)strip.in[k] + pitches[k];

@@ -108,6 +108,22 @@ bool bz_repeats_briefly(const bz_nest *nest) {
     return false;
 }
 
+static bool computes_each_element(const bz_nest *nest, const bz_tiling *t) {
+    unsigned axes = (1U << t->row_axis | 1U << t->column_axis) & ~(1U << BZ_NO_AXIS);
+    for (const bz_instruction *i = nest->instructions; i < nest->instructions + nest->count; i++)
+        if (i->opcode != BZ_DO_LOAD && i->opcode != BZ_DO_STORE && i->opcode != BZ_DO_SUM && (i->varies & axes) == axes)
+            return true;
+    return false;
+}
+
+/* Whether a larger tile would round more often in a row. */
+static bool lengthens_sums(const bz_nest *nest, const bz_tiling *t) {
+    for (const bz_instruction *i = nest->instructions; !t->one_pass && i < nest->instructions + nest->count; i++)
+        if (i->opcode == BZ_DO_REDUCE && i->as.reduction == BZ_REDUCE_SUM)
+            return true;
+    return false;
+}
+
 static bool may_be_empty(const bz_nest *nest, int axis) {
     const bz_variables *variables = &nest->graph->variables;
     return bz_dim_at(nest->sizes[axis], variables->lowest) < 1 || bz_dim_at(nest->sizes[axis], variables->highest) < 1;
@@ -139,6 +155,9 @@ bz_tiling bz_tiling_choose(const bz_nest *nest) {
         int first = reduces && !is_reduced(nest, columns) ? nest->outer_count : 0; /* one of the two must be reduced */
         int rows = busiest_axis(nest, first, columns);
         t.transposes = rows != BZ_NO_AXIS && likely_size(nest, rows) * likely_size(nest, columns) >= SMALL_TILE / 4;
+        if (t.transposes && !reduces && likely_size(nest, rows) <= TINY_AXIS && nest->axis_count > 2 &&
+            likely_size(nest, columns) >= SHORT_AXIS && likely_size(nest, columns) < 2 * (int64_t)SMALL_TILE)
+            t.transposes = false; /* short strides cost less than such small tiles */
         rows = t.transposes ? rows : filling_axis(nest, first, nest->axis_count, columns);
         /* Folds cannot fill their vectors from a very short row, so strided loads are the lesser cost. */
         bool swaps = reduces && rows != BZ_NO_AXIS && likely_size(nest, columns) < SHORT_AXIS / 2 &&
@@ -149,9 +168,10 @@ bz_tiling bz_tiling_choose(const bz_nest *nest) {
     }
     t.rows_reduced = is_reduced(nest, t.row_axis);
     t.columns_reduced = is_reduced(nest, t.column_axis);
-    t.looks_up = !reduces && looks_up_along(nest, t.column_axis);
-    if (t.looks_up && !t.transposes)
+    t.looks_up = looks_up_along(nest, t.column_axis) || (t.rows_reduced && looks_up_along(nest, t.row_axis));
+    if (t.looks_up && !reduces && !t.transposes)
         t.row_axis = tall_axis(nest, t.row_axis, t.column_axis);
     try_one_pass(nest, &t);
+    t.only_moves = !t.transposes && !computes_each_element(nest, &t) && !lengthens_sums(nest, &t);
     return t;
 }
