@@ -29,6 +29,7 @@ static bz_gradient_rule *const rules[BZ_OP_END] = {
     [BZ_OP_ATTENTION] = bz_attention_gradient,
     [BZ_OP_SCATTER] = bz_scatter_gradient,
     [BZ_OP_SCAN] = bz_scan_gradient,
+    [BZ_OP_DEQUANTISE] = bz_dequantise_gradient,
     [BZ_OP_COLLECTIVE] = bz_collective_gradient,
 };
 

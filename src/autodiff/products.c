@@ -1,5 +1,6 @@
 /* Gradients of matrix products and attention. */
 #include "autodiff/rules.h"
+#include "ir/quantised/quantised.h"
 
 #include <math.h>
 
@@ -24,6 +25,29 @@ bz_value bz_matmul_gradient(bz_graph *g, bz_value y, bz_value dy, int which) {
     if (shares_one_matrix(b)) /* one long product, rather than a matrix for each batch and their sum */
         return bz_reshape(g, bz_matmul(g, transposed(g, as_matrix(g, a)), as_matrix(g, dy)), b->shape);
     return bz_matmul(g, transposed(g, a), dy);
+}
+
+/* A weight is linear in its scale and in its zero point. */
+bz_value bz_dequantise_gradient(bz_graph *g, bz_value y, bz_value dy, int which) {
+    if (which != BZ_SCALES && which != BZ_ZEROS)
+        return bz_graph_fail(g, BRAZE_UNSUPPORTED, "quantised weights have gradients for scales and zero points only");
+    int last = y->shape.rank - 1;
+    bz_value inputs[] = {y->inputs[BZ_CODES], bz_with_rank(g, bz_real(g, BRAZE_FLOAT32, 1), last + 1),
+                         y->inputs[BZ_ZEROS], y->inputs[BZ_FACTORS]};
+    bz_value terms = bz_cast(g, dy, BRAZE_FLOAT32);
+    if (which == BZ_SCALES)
+        terms = bz_mul(g, terms, bz_cast(g, bz_copy_dequantise(g, y, inputs), BRAZE_FLOAT32));
+    int64_t depth = bz_size(y, last).constant, size = y->as.quantised.block;
+    bz_dim none[BZ_MAX_RANK] = {{0}}, after[BZ_MAX_RANK] = {{0}};
+    after[last] = bz_dim_of(bz_round_up(depth, size) - depth);
+    bz_shape blocks = bz_unsqueeze(g, y, -1)->shape;
+    blocks.dims[last] = bz_dim_of(bz_ceil_div(depth, size));
+    blocks.dims[bz_min(last + 1, BZ_MAX_RANK - 1)] = bz_dim_of(size);
+    terms = bz_reshape(g, bz_pad(g, terms, none, after, bz_like(g, terms, 0)), blocks);
+    bz_value sums = bz_squeeze(g, bz_reduce(g, BZ_REDUCE_SUM, terms, 2U << last), -1);
+    for (int i = BZ_SCALES; which == BZ_ZEROS && i < BZ_QUANTISED_INPUTS; i++)
+        sums = i == BZ_ZEROS ? bz_unary(g, BZ_NEG, sums) : bz_mul(g, sums, bz_cast(g, y->inputs[i], BRAZE_FLOAT32));
+    return bz_cast(g, sums, y->inputs[which]->type);
 }
 
 /* From [B, length, heads, depth] to [B, groups, heads in a group, length, depth]. */

@@ -14,7 +14,7 @@ bz_gradient_rule bz_collective_gradient;
 bz_gradient_rule bz_reshape_gradient, bz_transpose_gradient, bz_slice_gradient, bz_pad_gradient, bz_concat_gradient,
     bz_gather_gradient;
 bz_gradient_rule bz_reduce_gradient, bz_scan_gradient, bz_scatter_gradient, bz_softmax_gradient, bz_layer_norm_gradient;
-bz_gradient_rule bz_matmul_gradient, bz_attention_gradient;
+bz_gradient_rule bz_matmul_gradient, bz_dequantise_gradient, bz_attention_gradient;
 bz_gradient_rule bz_conv_gradient, bz_conv_transpose_gradient, bz_conv_weights_gradient, bz_pool_gradient;
 
 /* The same for all siblings at once. `dys` has the gradient of each result, or NULL; `gradients` starts as NULLs, and

@@ -120,6 +120,16 @@ static size_t dense_bytes(const bz_graph *g, bz_value v) {
     return (size_t)(bz_shape_bound(g, &v->shape) * bz_dtype_size(v->type));
 }
 
+bool bz_weights_source(bz_build_env *env, bz_graph *g, bz_value constant, bz_tensor *source, void **owned,
+                       bz_error *err) {
+    bz_weight_store *store = env->weights->store;
+    bz_view view = bz_view_through_all(g, constant);
+    bool mapped = view.root->op == BZ_OP_CONSTANT;
+    *owned = mapped ? NULL : bz_allocate_aligned(dense_bytes(g, view.root), err);
+    *source = bz_view_tensor(&view, NULL, mapped ? (void *)view.root->data : *owned);
+    return mapped || (*owned && store->fold(store->state, g, view.root, *owned, err));
+}
+
 /* Writes the form into host memory. `packing` is NULL for the dense one. */
 static bool fill(bz_build_env *env, bz_graph *g, bz_value constant, const bz_packing *packing, void *host,
                  bz_error *err) {
@@ -128,14 +138,13 @@ static bool fill(bz_build_env *env, bz_graph *g, bz_value constant, const bz_pac
         return memcpy(host, constant->data, dense_bytes(g, constant)) != NULL;
     if (!packing)
         return store->fold(store->state, g, constant, host, err);
-    bz_view view = bz_view_through_all(g, constant);
-    bool mapped = view.root->op == BZ_OP_CONSTANT;
-    void *folded = mapped ? NULL : bz_allocate_aligned(dense_bytes(g, view.root), err);
-    bool ready = mapped || (folded && store->fold(store->state, g, view.root, folded, err));
-    if (ready) {
-        bz_tensor source = bz_view_tensor(&view, NULL, mapped ? (void *)view.root->data : folded);
+    if (packing->make)
+        return packing->make(packing, env, g, host, err);
+    bz_tensor source;
+    void *folded;
+    bool ready = bz_weights_source(env, g, constant, &source, &folded, err);
+    if (ready)
         packing->pack(packing->recipe, &source, host, env->pool);
-    }
     bz_free(folded);
     return ready;
 }

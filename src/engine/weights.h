@@ -18,7 +18,13 @@ typedef struct bz_packing {
     /* Fills `packed`, which is uninitialised host memory. `source` is the constant on the host, with any strides, and
      * perhaps unaligned: it is the mapped file itself wherever views are all that lies between. */
     void (*pack)(const void *recipe, const bz_tensor *source, void *packed, bz_pool *pool);
+    /* In place of `pack`, for a form that is made from the constant's own inputs. It is given this very struct. */
+    bool (*make)(const struct bz_packing *self, bz_build_env *env, bz_graph *g, void *packed, bz_error *err);
 } bz_packing;
+
+/* A constant as `pack` gets it. The caller frees *owned, even after a failure. */
+bool bz_weights_source(bz_build_env *env, bz_graph *g, bz_value constant, bz_tensor *source, void **owned,
+                       bz_error *err);
 
 /* A constant in an engine's own form, on the device. Only that form is kept. */
 void *bz_weights_packed(bz_build_env *env, bz_graph *g, bz_value constant, const bz_packing *packing, bz_error *err);

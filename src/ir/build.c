@@ -2,6 +2,7 @@
 #include "ir/cells.h"
 #include "ir/collective.h"
 #include "ir/node.h"
+#include "ir/quantised/quantised.h"
 #include "ir/recurrence.h"
 
 enum { SMALL_WEIGHT = 512 }; /* bytes; known by content, so that equal ones are one node */
@@ -197,6 +198,7 @@ bz_value bz_copy_node(bz_graph *g, bz_value node, const bz_value *in) {
     case BZ_OP_SCATTER: return bz_scatter(g, p->scatter.kind, in[0], in[1], in[2], p->scatter.axis);
     case BZ_OP_SCAN: return bz_scan(g, p->scan.kind, in[0], p->scan.axis, p->scan.exclusive, p->scan.reverse);
     case BZ_OP_ARGSORT: return bz_argsort(g, in[0], p->sort.axis, p->sort.descending, bz_size(node, p->sort.axis));
+    case BZ_OP_DEQUANTISE: return bz_copy_dequantise(g, node, in);
     case BZ_OP_RECURRENCE: return bz_copy_recurrence(g, node, in);
     case BZ_OP_CELLS: return bz_copy_cells(g, node, in);
     case BZ_OP_COLLECTIVE: return bz_copy_collective(g, node, in);

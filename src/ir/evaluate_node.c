@@ -180,6 +180,7 @@ bool bz_evaluate_node(bz_value node, const int64_t *extents, const bz_tensor *in
     case BZ_OP_SCAN: bz_evaluate_scan(&e); break;
     case BZ_OP_ARGSORT: return bz_evaluate_argsort(&e);
     case BZ_OP_CELLS: return bz_evaluate_cells(&e);
+    case BZ_OP_DEQUANTISE: bz_evaluate_dequantise(&e); break;
     case BZ_OP_RECURRENCE: return bz_fail(err, BRAZE_UNSUPPORTED, "a recurrence cannot be evaluated without its body");
     case BZ_OP_COLLECTIVE: return bz_fail(err, BRAZE_UNSUPPORTED, "a collective cannot be evaluated by one rank");
     case BZ_OP_INPUT:

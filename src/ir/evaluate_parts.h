@@ -90,4 +90,7 @@ bool bz_evaluate_cells(const bz_evaluation *e);
 /* The inputs are the node's operands. A fault is a failure. */
 bool bz_evaluate_recurrence(const bz_graph *g, const bz_evaluation *e);
 
+/* quantised/formats.c */
+void bz_evaluate_dequantise(const bz_evaluation *e);
+
 #endif

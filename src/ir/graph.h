@@ -51,8 +51,12 @@ typedef enum bz_op {
      * .scatter.axis. The indices broadcast to the updates, whose other axes are no longer than those of data, and are
      * checked as in a gather. */
     BZ_OP_SCATTER,
-    BZ_OP_SCAN,       /* .scan */
-    BZ_OP_ARGSORT,    /* int64 positions of the first elements in stable order along .sort.axis; NaN is the largest */
+    BZ_OP_SCAN,    /* .scan */
+    BZ_OP_ARGSORT, /* int64 positions of the first elements in stable order along .sort.axis; NaN is the largest */
+    /* (codes, scales, zeros, factors): rows of weights, each (number - zero) * scale * factor in float32. A row of
+     * `codes` holds the numbers in .quantised.format, of ir/quantised/formats.h. It has a scale and a zero for each
+     * block of them, and one factor. Each of those three may also be one number for all rows. */
+    BZ_OP_DEQUANTISE,
     BZ_OP_RECURRENCE, /* one result of a loop with any body: see ir/recurrence.h */
     BZ_OP_CELLS,      /* one result of a loop over one of the usual cells, or of its gradient: see ir/cells.h */
     /* .collective, among the ranks of a job: see ir/collective.h. Never merged or dropped, and run in the order made.
@@ -153,6 +157,13 @@ typedef union bz_parameters {
         int axis;
         bool descending;
     } sort;
+    struct {
+        int64_t block;
+        int format;
+        int zero_bits;     /* if not 0, the zeros are packed into bytes, the lowest bits first */
+        bool allows_bytes; /* a product by it may round its other operand to 8 bits, block by block */
+        bool in_each_run;  /* it counts as data, so it is never stored unpacked */
+    } quantised;
     struct {
         int depth, index;
         int serial; /* keeps the bodies of different loops apart */

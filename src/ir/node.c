@@ -55,6 +55,7 @@ static void derive(const bz_graph *g, bz_node *n) {
         n->variables |= variables_of(g, n->op == BZ_OP_SLICE ? n->as.slice.starts : n->as.before, n->shape.rank);
     bool on_data = n->op == BZ_OP_INPUT || n->op == BZ_OP_COLLECTIVE || n->op == BZ_OP_PARAMETER;
     n->depth = n->op == BZ_OP_PARAMETER ? n->as.parameter.depth : 0;
+    on_data |= n->op == BZ_OP_DEQUANTISE && n->as.quantised.in_each_run;
     n->hash = bz_hash_bytes((bz_hash){n->op, n->type}, n->shape.dims, (size_t)n->shape.rank * sizeof(bz_dim));
     n->hash = bz_hash_bytes(n->hash, &n->as, sizeof n->as);
     for (int i = 0; i < n->input_count; i++) {

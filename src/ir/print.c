@@ -1,14 +1,15 @@
 /* The text form of a core graph. */
 #include "ir/cells.h"
 #include "ir/collective.h"
+#include "ir/quantised/formats.h"
 
 const char *bz_op_name(bz_op op) {
     static const char *const names[BZ_OP_END] = {
-        "input",          "constant",     "extent",    "iota",       "parameter", "reshape",
-        "transpose",      "slice",        "broadcast", "map",        "reduce",    "pad",
-        "concat",         "gather",       "softmax",   "layer_norm", "matmul",    "conv",
-        "conv_transpose", "conv_weights", "pool",      "attention",  "scatter",   "scan",
-        "argsort",        "recurrence",   "cells",     "collective",
+        "input",          "constant",     "extent",     "iota",       "parameter",  "reshape",
+        "transpose",      "slice",        "broadcast",  "map",        "reduce",     "pad",
+        "concat",         "gather",       "softmax",    "layer_norm", "matmul",     "conv",
+        "conv_transpose", "conv_weights", "pool",       "attention",  "scatter",    "scan",
+        "argsort",        "dequantise",   "recurrence", "cells",      "collective",
     };
     return names[op];
 }
@@ -60,6 +61,7 @@ static void print_parameters(bz_value v, bz_text *out) {
         break;
     case BZ_OP_RECURRENCE: bz_print(out, " result %d", v->as.result); break;
     case BZ_OP_CELLS: bz_print(out, " %s result %d", bz_cells_name(v), v->as.result); break;
+    case BZ_OP_DEQUANTISE: bz_print(out, " %s", bz_format_of(v->as.quantised.format)->name); break;
     case BZ_OP_COLLECTIVE: bz_print(out, " %s", bz_collective_name(v->as.collective.kind)); break;
     case BZ_OP_POOL:
         bz_print(out, " %s %s", reductions[window->reduction], bz_dims_label(spatial, window->kernel).text);

@@ -40,6 +40,7 @@
     X(bz_onnx_previews) \
     X(bz_braze_collectives) \
     X(bz_microsoft_attention) \
+    X(bz_microsoft_blocks) \
     X(bz_microsoft_codebooks) \
     X(bz_microsoft_experts) \
     X(bz_microsoft_features) \

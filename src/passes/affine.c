@@ -1,6 +1,7 @@
 /* Folds constant scales and shifts into the product or the norm beside them. A product is left as
  * add(product, bias), which is where the planner expects an epilogue to start. New weights are lazy constants, so
  * the old ones keep their values for any other user. */
+#include "ir/quantised/quantised.h"
 #include "passes/rules.h"
 
 #include <math.h>
@@ -36,7 +37,8 @@ static bz_value scale_weights(bz_graph *g, bz_value product, bz_function functio
     if (product->op == BZ_OP_CONV)
         c = bz_move_axis(g, bz_with_rank(g, c, w->shape.rank), -1, 0);
     g->origin = product->origin;
-    return bz_copy_node(g, product, (bz_value[]){product->inputs[0], bz_binary(g, function, w, c)});
+    w = product->op == BZ_OP_MATMUL ? bz_scale_columns(g, w, function, c) : bz_binary(g, function, w, c);
+    return bz_copy_node(g, product, (bz_value[]){product->inputs[0], w});
 }
 
 static affine fold_into_product(bz_graph *g, affine a, bz_function function, bz_value c) {

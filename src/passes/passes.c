@@ -8,7 +8,7 @@ static const struct pass {
     const char *name;
     bz_rule *rule;
     bool (*run)(bz_graph **g, bz_error *err);
-    bool only_if_narrow, only_for_codes, only_for_tensor_cores, only_for_cpu;
+    bool only_if_narrow, only_for_codes, only_for_tensor_cores, only_for_cpu, not_for_cpu;
 } passes[] = {
     {"simplify", .run = bz_simplify}, /* gives the recognisers fewer spellings to know */
     {"recognise activations", bz_recognise_activation},
@@ -17,6 +17,8 @@ static const struct pass {
     {"sink transpositions", bz_sink_transposition},
     {"recognise norms again", bz_recognise_norm}, /* a norm over the channels now has them last */
     {"simplify again", .run = bz_simplify},       /* a pad now meets its convolution */
+    {"keep weights packed", .run = bz_keep_packed, .only_for_cpu = true},
+    {"keep plain blocks packed", .run = bz_keep_blocks_packed, .not_for_cpu = true},
     {"keep codes", .run = bz_keep_codes, .only_for_codes = true},
     {"fold scales and biases", .run = bz_fold_affine},
     {"merge sibling products", .run = bz_merge_sibling_products},
@@ -37,7 +39,7 @@ bool bz_optimise_partly(bz_graph **g, braze_dtype activations, bz_pass_target ta
         bool is_narrow = activations != BRAZE_FLOAT32;
         if ((pass->only_if_narrow && !is_narrow) || (pass->only_for_codes && !target.multiplies_codes) ||
             (pass->only_for_tensor_cores && !is_narrow && !target.has_tensor_cores) ||
-            (pass->only_for_cpu && !target.is_cpu))
+            (pass->only_for_cpu && !target.is_cpu) || (pass->not_for_cpu && target.is_cpu))
             continue;
         if (!(pass->rule  ? bz_graph_rewrite(g, pass->rule, NULL, err)
               : pass->run ? pass->run(g, err)

@@ -1,6 +1,7 @@
 /* Moves float32 work to float16 or bfloat16. Products take and give the narrow type, and what follows them keeps it,
  * since kernels compute in float32 and only store narrow values. What may leave the narrow range stays float32, as
  * does all that follows it up to the next product or the end of a norm. */
+#include "ir/quantised/quantised.h"
 #include "passes/rules.h"
 
 #include <math.h>
@@ -45,7 +46,8 @@ static bz_value before_widening(bz_graph *g, bz_value x, braze_dtype type) {
 static bz_value narrow_input(bz_graph *g, bz_value node, int index, bz_value x, braze_dtype type) {
     if (x->type == type)
         return x;
-    bz_value narrow = before_widening(g, x, type);
+    bz_value narrow = is_product(node) ? bz_quantised_as(g, x, type) : NULL;
+    narrow = narrow ? narrow : before_widening(g, x, type);
     if (narrow)
         return narrow;
     bool is_mask = node->op == BZ_OP_ATTENTION && index == 3;

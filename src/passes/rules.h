@@ -16,6 +16,8 @@ enum { BZ_TENSOR_CORE_VECTOR = 8 }; /* in any of their types */
 /* These replace *g, as bz_graph_rewrite does. */
 bool bz_simplify(bz_graph **g, bz_error *err);
 bool bz_keep_codes(bz_graph **g, bz_error *err);
+bool bz_keep_packed(bz_graph **g, bz_error *err);
+bool bz_keep_blocks_packed(bz_graph **g, bz_error *err);
 bool bz_fold_affine(bz_graph **g, bz_error *err);
 bool bz_merge_sibling_products(bz_graph **g, bz_error *err);
 bool bz_merge_sibling_convolutions(bz_graph **g, bz_error *err);

@@ -1,6 +1,7 @@
 /* Makes one product of those that project one input by constant weights: queries, keys and values, a gate and
  * what it gates, or the first layers of a block's branches. Each becomes a slice of it. Those that would lose an
  * epilogue stay apart. */
+#include "ir/quantised/quantised.h"
 #include "passes/rules.h"
 
 #include <stddef.h>
@@ -85,7 +86,8 @@ static bool is_candidate(const family *f, const int *uses, bz_value v) {
 }
 
 static bool are_alike(const family *f, const int *uses, bz_value a, bz_value b) {
-    return f->op == BZ_OP_MATMUL || (have_same_windows(a, b) && activation_of(f, uses, a) == activation_of(f, uses, b));
+    return f->op == BZ_OP_MATMUL ? bz_columns_can_join(a->inputs[1], b->inputs[1])
+                                 : have_same_windows(a, b) && activation_of(f, uses, a) == activation_of(f, uses, b);
 }
 
 /* Joins the latest list of its input that it suits, or begins one. */
@@ -145,7 +147,7 @@ static void merge(bz_rewriter *r, family *f, bz_value first, bz_value x) {
         any_bias |= end != v;
     }
     bz_value all = f->op == BZ_OP_MATMUL
-                       ? bz_matmul(g, x, bz_concat(g, count, weights, -1))
+                       ? bz_matmul(g, x, bz_join_columns(g, count, weights))
                        : bz_conv(g, x, bz_concat(g, count, weights, 0), &first->as.window, first->shape.dims + 1);
     if (any_bias)
         all = bz_add(g, all, bz_concat(g, count, biases, 0));

@@ -1,6 +1,7 @@
 /* The tensor cores' fast kernels write rows of whole 16-byte pieces. So a product with another number of columns, such
  * as a vocabulary's or a detector's head, gets a few more of zero weights. They are cut off after its bias and its
  * activation, by a view that its readers look through. */
+#include "ir/quantised/quantised.h"
 #include "passes/rules.h"
 
 static bz_value pad_axis(bz_graph *g, bz_value x, int axis, int64_t size) {
@@ -23,7 +24,7 @@ static bool is_ragged(bz_value node) {
 
 static bz_value widen_product(bz_graph *g, bz_value node, const bz_value *inputs) {
     if (node->op == BZ_OP_MATMUL)
-        return bz_matmul(g, inputs[0], pad_axis(g, inputs[1], node->shape.rank - 1, wide_size(node)));
+        return bz_matmul(g, inputs[0], bz_pad_columns(g, inputs[1], wide_size(node)));
     return bz_conv(g, inputs[0], pad_axis(g, inputs[1], 0, wide_size(node)), &node->as.window, node->shape.dims + 1);
 }
 

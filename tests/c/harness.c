@@ -265,7 +265,8 @@ static bz_plan *make_plan(const test_case *c, const bz_plan_options *options) {
     braze_dtype type = c->precision == BZ_FP16   ? BRAZE_FLOAT16
                        : c->precision == BZ_BF16 ? BRAZE_BFLOAT16
                                                  : BRAZE_FLOAT32;
-    bz_pass_target target = {options->stream->device->multiplies_codes, !bz_device_is_host(options->stream->device)};
+    bool is_cpu = bz_device_is_host(options->stream->device);
+    bz_pass_target target = {options->stream->device->multiplies_codes, !is_cpu, is_cpu};
     need(!c->optimise || bz_optimise_partly(&g, type, target, 0, &err), c->name);
     bz_plan *plan = bz_plan_create(g, options, &err);
     need(plan != NULL, c->name);

@@ -1,6 +1,7 @@
 /* The kernels that decoding spends its time in: products by compact weights, by a few rows, and one query's attention.
  */
 #include "harness.h"
+#include "ir/quantised/quantised.h"
 
 #include "backends/gpu/gpu.h"
 #include "engine/weights.h"
@@ -52,12 +53,12 @@ static bz_value rounded_weights(bz_graph *g, const product *c) {
 
 static bz_value coded_weights(bz_graph *g, const product *c, int64_t columns) {
     int64_t blocks = c->depth / c->block;
-    bz_value codes = bz_unary(g, BZ_ABS, test_weights(g, BRAZE_FLOAT32, BZ_SHAPE(blocks, c->block, columns), 15.99));
-    bz_value zeros =
-        c->has_zeros ? test_weights(g, BRAZE_FLOAT32, BZ_SHAPE(blocks, 1, columns), 9) : bz_like(g, codes, 8);
-    bz_value centred = bz_sub(g, bz_cast(g, bz_cast(g, codes, BRAZE_UINT4), BRAZE_FLOAT32), zeros);
-    bz_value scales = test_weights(g, BRAZE_FLOAT32, BZ_SHAPE(blocks, 1, columns), 0.1);
-    return bz_reshape(g, bz_mul(g, centred, scales), BZ_SHAPE(c->depth, columns));
+    bz_value bytes = bz_unary(g, BZ_ABS, test_weights(g, BRAZE_FLOAT32, BZ_SHAPE(columns, c->depth / 2), 255.99));
+    bz_packed_rows rows = {BZ_FORMAT_uint4, bz_cast(g, bytes, BRAZE_UINT8), .depth = c->depth, .block = c->block};
+    rows.zeros =
+        c->has_zeros ? test_weights(g, BRAZE_FLOAT32, BZ_SHAPE(columns, blocks), 9) : bz_real(g, BRAZE_FLOAT32, 8);
+    rows.scales = test_weights(g, BRAZE_FLOAT32, BZ_SHAPE(columns, blocks), 0.1);
+    return bz_move_axis(g, bz_dequantise_rows(g, &rows, BRAZE_FLOAT32), 0, 1);
 }
 
 static void build_product(bz_graph *g, const void *argument) {

@@ -14,6 +14,7 @@ static const bz_general_method *const methods[BZ_OP_END] = {
     [BZ_OP_SCATTER] = &bz_general_scatter,
     [BZ_OP_SCAN] = &bz_general_scan,
     [BZ_OP_ARGSORT] = &bz_general_argsort,
+    [BZ_OP_DEQUANTISE] = &bz_general_dequantise,
 };
 
 static bool is_fusible(const bz_problem *p) { return !p->anchor || bz_op_is_composite(p->anchor->op); }
@@ -21,7 +22,7 @@ static bool is_fusible(const bz_problem *p) { return !p->anchor || bz_op_is_comp
 static bool needs_widening(const bz_problem *p) {
     braze_dtype type = p->inputs[0].value->type;
     bool only_moves = p->anchor->op == BZ_OP_SCATTER && p->anchor->as.scatter.kind == BZ_REDUCE_LAST;
-    return type != bz_dtype(type)->compute && !only_moves;
+    return type != bz_dtype(type)->compute && !only_moves && p->anchor->op != BZ_OP_DEQUANTISE;
 }
 
 static bool takes_directly(const bz_problem *p, const bz_general_method *method, bz_error *err) {

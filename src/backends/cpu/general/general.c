@@ -104,6 +104,7 @@ bz_kernel *bz_general_create(bz_pool *pool, const bz_problem *p, const bz_genera
         .method = method,
         .node = p->anchor,
         .pool = pool,
+        .isa = isa,
         .vectors = BZ_ISA_PICK(bz_tile_vectors, isa),
         .lines = &BZ_ISA_PICK(bz_general_lines, isa)->of[p->inputs[0].value->type],
         .scratch_bytes = scratch,

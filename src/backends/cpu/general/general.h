@@ -35,6 +35,7 @@ struct bz_general {
     const bz_general_method *method;
     bz_value node;
     bz_pool *pool;
+    bz_isa isa;
     const bz_vector_primitives *vectors;
     const bz_line_kernels *lines; /* for the first input's type */
     int64_t scratch_bytes;
@@ -42,7 +43,7 @@ struct bz_general {
 };
 
 extern const bz_general_method bz_general_matmul, bz_general_conv, bz_general_conv_transpose, bz_general_conv_weights,
-    bz_general_pool, bz_general_scatter, bz_general_scan, bz_general_argsort;
+    bz_general_pool, bz_general_scatter, bz_general_scan, bz_general_argsort, bz_general_dequantise;
 
 bz_kernel *bz_general_create(bz_pool *pool, const bz_problem *p, const bz_general_method *method, bz_error *err);
 /* Solves `p` by the first of `engines` that takes it in compute types. The last of them must take anything. */

@@ -3,6 +3,7 @@
 #include "backends/cpu/general/general.h"
 #include "engine/weights.h"
 #include "ir/build.h"
+#include "ir/quantised/quantised.h"
 
 enum { MOST_INPUTS = 4 };
 
@@ -54,7 +55,10 @@ static bool widen_problem(widened *k, const bz_problem *p, bz_error *err) {
     bz_graph *g = p->graph;
     bz_value inputs[MOST_INPUTS];
     for (int i = 0; i < p->input_count; i++) {
-        inputs[i] = bz_cast(g, p->inputs[i].value, bz_dtype(p->inputs[i].value->type)->compute);
+        bz_value v = p->inputs[i].value;
+        braze_dtype wide = bz_dtype(v->type)->compute;
+        inputs[i] = p->anchor->op == BZ_OP_MATMUL && bz_is_constant(v) ? bz_quantised_as(g, v, wide) : NULL;
+        inputs[i] = inputs[i] ? inputs[i] : bz_cast(g, v, wide);
         k->views[i] = bz_view_dense(g, inputs[i]);
     }
     k->problem = *p;

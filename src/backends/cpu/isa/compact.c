@@ -1,58 +1,8 @@
-/* Products by weights of 16 or 4 bits, in float32 arithmetic. */
-#include "backends/cpu/simd/compact.h"
-#include "backends/cpu/isa/finish.h"
-
-enum {
-    STRIP = 2 * BZ_LANES,
-    CODES = 8, /* in a word */
-    LINE_BYTES = 64,
-    AHEAD_BYTES = 1024,
-    STREAMS = BZ_COMPACT_STREAMS,
-};
-
-#if defined(BZ_ISA_AVX512)
-enum { HAS_FLOAT16 = true };
-BZ_INLINE bz_floats load_halves(braze_dtype type, const uint16_t *from) {
-    __m256i halves = _mm256_loadu_si256((const void *)from);
-    return type == BRAZE_FLOAT16 ? (bz_floats)_mm512_cvtph_ps(halves)
-                                 : (bz_floats)((bz_bits)_mm512_cvtepu16_epi32(halves) << 16);
-}
-#elif defined(BZ_ISA_AVX2)
-enum { HAS_FLOAT16 = true };
-BZ_INLINE bz_floats load_halves(braze_dtype type, const uint16_t *from) {
-    __m128i halves = _mm_loadu_si128((const void *)from);
-    return type == BRAZE_FLOAT16 ? (bz_floats)_mm256_cvtph_ps(halves)
-                                 : (bz_floats)((bz_bits)_mm256_cvtepu16_epi32(halves) << 16);
-}
-#else
-enum { HAS_FLOAT16 = false };
-BZ_INLINE bz_floats load_halves(braze_dtype type, const uint16_t *from) {
-    (void)type;
-    uint16_t halves __attribute__((vector_size(2 * BZ_LANES)));
-    memcpy(&halves, from, sizeof halves);
-    return (bz_floats)(__builtin_convertvector(halves, bz_bits) << 16);
-}
-#endif
-
-BZ_INLINE void prefetch_ahead(const void *from, int bytes) {
-    BZ_EACH (line, (bytes + LINE_BYTES - 1) / LINE_BYTES)
-        __builtin_prefetch((const char *)from + AHEAD_BYTES + line * LINE_BYTES);
-}
+/* Products by weights of 16 bits or fewer, in float32 arithmetic. */
+#include "backends/cpu/isa/compact_loads.h"
 
 static const uint16_t *halves_at(const bz_compact *b, int64_t strip, int64_t row) {
     return (const uint16_t *)b->elements + (strip * b->depth + row) * STRIP;
-}
-
-static const float *words_at(const bz_compact *b, int64_t strip, int64_t row) {
-    return (const float *)b->elements + (strip * b->depth + row) / CODES * STRIP;
-}
-
-static int64_t block_at(const bz_compact *b, int64_t strip, int64_t row) {
-    return (strip * b->depth + row) / b->block * STRIP;
-}
-
-BZ_INLINE bz_floats zeros_at(const bz_compact *b, int64_t at) {
-    return b->zeros ? bz_vload(b->zeros + at) : bz_vsplat(b->zero);
 }
 
 typedef bz_floats stream_sums[STREAMS][2];
@@ -77,44 +27,50 @@ BZ_INLINE void sum_halves(braze_dtype type, const bz_compact *b, const float *a,
 /* Codes are masked where they lie in each half of their word, which saves shifts, so the row is scaled down to match.
  * The sum of each block comes after it, for the zero points. */
 static void prepare_row(const bz_compact *b, const float *a, float *prepared) {
-    static const float factors[CODES / 2] = {1, 0x1p-4F, 0x1p-8F, 0x1p-12F};
+    enum { AT_ONCE = 8 };
+    float factors[AT_ONCE];
+    BZ_EACH (j, AT_ONCE)
+        factors[j] = 1.0F / (float)(1 << j * b->bits % 16);
     for (int64_t row = 0; row < b->depth; row += b->block) {
-        float sums[CODES / 2] = {0};
-        for (int64_t i = row; i < row + b->block; i += CODES / 2)
-            BZ_EACH (j, CODES / 2) {
+        float sums[AT_ONCE] = {0};
+        for (int64_t i = row; i < row + b->block; i += AT_ONCE)
+            BZ_EACH (j, AT_ONCE) {
                 sums[j] += a[i + j];
                 prepared[i + j] = a[i + j] * factors[j];
             }
-        prepared[b->depth + row / b->block] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+        prepared[b->depth + row / b->block] =
+            ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
     }
 }
 
-BZ_INLINE void add_word(const float *a, const float *w, bz_floats sums[2][2]) {
+BZ_INLINE void add_word(int bits, const float *a, const float *w, bz_floats sums[2][2]) {
     bz_bits words[] = {(bz_bits)bz_vload(w), (bz_bits)bz_vload(w + BZ_LANES)};
     prefetch_ahead(w, STRIP * sizeof *w);
-    BZ_EACH (i, CODES)
+    BZ_EACH (i, WORD_BITS / bits)
         BZ_EACH (v, 2) {
-            words[v] = i == CODES / 2 ? words[v] >> 16 : words[v];
-            bz_floats codes = bz_vfrom_ints((bz_ints)(words[v] & 15U << i % (CODES / 2) * 4));
+            words[v] = i * bits == 16 ? words[v] >> 16 : words[v];
+            bz_floats codes = bz_vfrom_ints((bz_ints)(words[v] & ((1U << bits) - 1) << i * bits % 16));
             sums[i % 2][v] = bz_vaccumulate(sums[i % 2][v], bz_vsplat(a[i]), codes);
         }
 }
 
-static void sum_codes(const bz_compact *b, const float *a, const int64_t *strips, stream_sums totals) {
-    int64_t size = b->block, blocks = b->depth / size, block_words = size / CODES * STRIP;
+BZ_INLINE void sum_codes(int bits, const bz_compact *weights, const float *a, const int64_t *strips,
+                         stream_sums totals) {
+    const bz_compact b = *weights;
+    int64_t size = b.block, blocks = b.depth / size, block_words = size / (WORD_BITS / bits) * STRIP;
     memset(totals, 0, sizeof(stream_sums));
     for (int64_t block = 0; block < blocks; block++)
         for (int s = 0; s < STREAMS; s++) {
             int64_t index = strips[s] * blocks + block, at = index * STRIP;
-            const float *w = (const float *)b->elements + index * block_words, *x = a + block * size;
+            const float *w = (const float *)b.elements + index * block_words, *x = a + block * size;
             bz_floats sums[2][2] = {0};
-            prefetch_ahead(b->scales + at, STRIP * sizeof(float));
+            prefetch_scales(&b, at);
             BZ_EACH (v, 2)
-                sums[0][v] = zeros_at(b, at + v * BZ_LANES) * -a[b->depth + block];
-            for (const float *end = x + size; x < end; x += CODES, w += STRIP)
-                add_word(x, w, sums);
+                sums[0][v] = zeros_at(&b, at + v * BZ_LANES) * -a[b.depth + block];
+            for (const float *end = x + size; x < end; x += WORD_BITS / bits, w += STRIP)
+                add_word(bits, x, w, sums);
             BZ_EACH (v, 2)
-                totals[s][v] = bz_vfma(sums[0][v] + sums[1][v], bz_vload(b->scales + at + v * BZ_LANES), totals[s][v]);
+                totals[s][v] = bz_vfma(sums[0][v] + sums[1][v], scales_at(&b, at + v * BZ_LANES), totals[s][v]);
         }
 }
 
@@ -127,8 +83,12 @@ static void multiply_row(const bz_compact *b, const float *a, int64_t first, int
         stream_sums totals;
         BZ_EACH (s, STREAMS)
             strips[s] = first + bz_min(s * share + turn, count - 1);
-        if (b->type == BRAZE_UINT4)
-            sum_codes(b, a, strips, totals);
+        if (b->bits == 2)
+            sum_codes(2, b, a, strips, totals);
+        else if (b->bits == 4)
+            sum_codes(4, b, a, strips, totals);
+        else if (b->bits == 8)
+            sum_codes(8, b, a, strips, totals);
         else if (b->type == BRAZE_FLOAT16)
             sum_halves(BRAZE_FLOAT16, b, a, strips, totals);
         else
@@ -150,26 +110,31 @@ BZ_INLINE void expand_halves(braze_dtype type, const uint16_t *w, int64_t count,
     }
 }
 
-static void expand_codes(const bz_compact *b, int64_t strip, int64_t row, int64_t count, float *to) {
-    const float *w = words_at(b, strip, row);
-    int64_t at = block_at(b, strip, row), left = b->block - row % b->block;
-    for (; count > 0; count -= CODES, w += STRIP, to += CODES * STRIP) {
+BZ_INLINE void expand_codes(int bits, const bz_compact *b, int64_t strip, int64_t row, int64_t count, float *to) {
+    const int in_word = WORD_BITS / bits;
+    const float *w = words_at(b, bits, strip, row);
+    int64_t at = (strip * b->depth + row) / b->block * STRIP, left = b->block - row % b->block;
+    for (; count > 0; count -= in_word, w += STRIP, to += in_word * STRIP) {
         prefetch_ahead(w, STRIP * sizeof *w);
         BZ_EACH (v, 2) {
-            bz_floats scales = bz_vload(b->scales + at + v * BZ_LANES), zeros = zeros_at(b, at + v * BZ_LANES);
+            bz_floats scales = scales_at(b, at + v * BZ_LANES), zeros = zeros_at(b, at + v * BZ_LANES);
             bz_bits word = (bz_bits)bz_vload(w + v * BZ_LANES);
-            BZ_EACH (i, CODES)
+            BZ_EACH (i, in_word)
                 bz_vstore(to + i * STRIP + v * BZ_LANES,
-                          (bz_vfrom_ints((bz_ints)(word >> 4 * i & 15)) - zeros) * scales);
+                          (bz_vfrom_ints((bz_ints)(word >> bits * i & ((1U << bits) - 1))) - zeros) * scales);
         }
-        if ((left -= CODES) == 0)
+        if ((left -= in_word) == 0)
             at += STRIP, left = b->block;
     }
 }
 
 static void expand(const bz_compact *b, int64_t strip, int64_t row, int64_t count, float *to) {
-    if (b->type == BRAZE_UINT4)
-        expand_codes(b, strip, row, count, to);
+    if (b->bits == 2)
+        expand_codes(2, b, strip, row, count, to);
+    else if (b->bits == 4)
+        expand_codes(4, b, strip, row, count, to);
+    else if (b->bits == 8)
+        expand_codes(8, b, strip, row, count, to);
     else if (b->type == BRAZE_FLOAT16)
         expand_halves(BRAZE_FLOAT16, halves_at(b, strip, row), count, to);
     else

@@ -1,7 +1,8 @@
-/* Products by weights that stay in 16 or 4 bits: packing them, and cutting the work up. */
+/* Products in float32 by weights that stay in 16 bits or fewer: packing the former, and cutting the work up. */
 #include "backends/operands/compact.h"
-#include "backends/cpu/simd/product.h"
+#include "backends/cpu/simd/low_bit/low_bit.h"
 
+#include <stddef.h>
 #include <string.h>
 
 enum {
@@ -10,6 +11,7 @@ enum {
     PIECE_DEPTH = 384,
     PIECE_COLUMNS = 128,
     BLOCK_ROWS = 16 * BZ_TILE_ROWS,
+    UNPACKED_COLUMNS = 4,     /* for a few rows */
     LEAST_ELEMENTS = 1 << 16, /* smaller matrices gain nothing from 16 bits */
 };
 
@@ -42,21 +44,13 @@ static void pack_strip(void *argument, int64_t index, int thread) {
     const packing p = *(const packing *)argument;
     const bz_tensor *m = p.source;
     int64_t first = index * p.form.strip, columns = bz_min(p.form.strip, m->dims[1] - first);
-    int64_t step = p.form.type == BRAZE_UINT4 ? BZ_CODES_IN_WORD : 1, count = m->dims[0] / step * p.form.strip;
-    bool is_half = p.form.type == BRAZE_BFLOAT16 || p.form.type == BRAZE_FLOAT16;
-    size_t bytes = (size_t)count * (is_half ? 2 : 4);
-    void *to = memset((char *)p.packed + (size_t)index * bytes, 0, bytes);
-    for (int64_t row = 0, at = 0; row < m->dims[0]; row += step, at += p.form.strip)
+    int64_t count = m->dims[0] * p.form.strip;
+    uint16_t *to = memset((uint16_t *)p.packed + index * count, 0, (size_t)count * sizeof *to);
+    for (int64_t row = 0; row < m->dims[0]; row++, to += p.form.strip)
         for (int64_t i = 0; i < columns; i++) {
             uint32_t word;
-            if (p.form.type == BRAZE_UINT4)
-                word = bz_word_of_codes(m, row, first + i);
-            else
-                memcpy(&word, (const char *)m->data + 4 * (row * m->strides[0] + (first + i) * m->strides[1]), 4);
-            if (is_half)
-                ((uint16_t *)to)[at + i] = half_of(p.form.type, word);
-            else
-                ((uint32_t *)to)[at + i] = word;
+            memcpy(&word, (const char *)m->data + 4 * (row * m->strides[0] + (first + i) * m->strides[1]), 4);
+            to[i] = half_of(p.form.type, word);
         }
 }
 
@@ -80,28 +74,13 @@ static void *fetch(const bz_simd *k, bz_build_env *env, bz_value matrix, braze_d
 
 static int64_t prepared_size(const bz_compact *b) { return b->block ? b->depth + b->depth / b->block : 0; }
 
-static void reserve(bz_simd *k) {
+void bz_simd_reserve_compact(bz_simd *k) {
     bz_tensor a = bz_simd_bound(k, &k->p->inputs[0]);
     k->kernel.held_inputs = 1U << 1;
     k->shared_size = FEW_ROWS * prepared_size(&k->compact);
     k->scratch_size = bz_count_among(&a, 0, a.rank - 1) > FEW_ROWS ? PIECE_DEPTH * PIECE_COLUMNS : 0;
-}
-
-static bool accepts_blocks(const bz_simd *k, bz_error *err) {
-    bz_blocks blocks;
-    return bz_find_blocks(k->p, &blocks, err) && bz_simd_needs_rows(k, 0, err);
-}
-
-static bool prepare_blocks(bz_simd *k, bz_build_env *env, bz_error *err) {
-    bz_blocks blocks;
-    if (!bz_find_blocks(k->p, &blocks, err))
-        return false;
-    bz_compact *b = &k->compact;
-    *b = (bz_compact){BRAZE_UINT4, bz_size(blocks.codes, 0).constant, .zero = blocks.zero, .block = blocks.size};
-    reserve(k);
-    return (b->elements = fetch(k, env, blocks.codes, BRAZE_UINT4, err)) &&
-           (b->scales = fetch(k, env, blocks.scales, BRAZE_FLOAT32, err)) &&
-           (!blocks.zeros || (b->zeros = fetch(k, env, blocks.zeros, BRAZE_FLOAT32, err)));
+    if (k->compact.matrix)
+        k->scratch_size += bz_max(UNPACKED_COLUMNS * k->compact.depth, BZ_UNPACKED_DEPTH * k->products->strip);
 }
 
 typedef struct job {
@@ -138,6 +117,33 @@ static void multiply_few(void *argument, int64_t index, int thread) {
         }
 }
 
+static void multiply_few_unpacked(void *argument, int64_t index, int thread) {
+    const job *j = argument;
+    const bz_compact *b = &j->k->compact;
+    float *piece = bz_simd_scratch(j->k, j->launch, thread);
+    for (int64_t column = first_column(j, index), end = first_column(j, index + 1); column < end;
+         column += UNPACKED_COLUMNS) {
+        bz_unpacked columns = {piece, b->depth, 1, bz_min(UNPACKED_COLUMNS, end - column), b->depth, 1};
+        bz_unpack_columns(b->matrix, column, columns.columns, 0, b->depth, piece);
+        for (int64_t row = 0; row < j->rows; row++) {
+            int64_t place = row * j->columns + column;
+            bz_post_ops finish = bz_post_ops_at(j->finish, place, column);
+            j->k->products->multiply_row(j->few[row], &columns, j->y + place, &finish);
+        }
+    }
+}
+
+/* Some rows of a strip that has `columns` columns. `spare` is room for as many. */
+static void expand(const bz_simd *k, int64_t column, int64_t columns, int64_t row, int64_t rows, float *to,
+                   float *spare) {
+    if (!k->compact.matrix) {
+        kernels_of(k)->expand(&k->compact, column / k->products->strip, row, rows, to);
+        return;
+    }
+    bz_unpack_columns(k->compact.matrix, column, columns, row, rows, spare);
+    k->products->pack(&(bz_unpacked){spare, rows, 1, columns, rows, 1}, to, 0);
+}
+
 static void multiply_piece(const job *j, bz_block block, int64_t row, int64_t end) {
     const float *starts[BLOCK_ROWS];
     int64_t places[BLOCK_ROWS], step = bz_even_part(end - row, BLOCK_ROWS);
@@ -156,7 +162,7 @@ static void multiply_piece(const job *j, bz_block block, int64_t row, int64_t en
 static const float *elements_at(const bz_simd *k, int64_t column, int64_t row) {
     const bz_compact *b = &k->compact;
     int64_t index = column * b->depth + row * k->products->strip;
-    return (const float *)((const char *)b->elements + index * bz_dtype(b->type)->bits / 8);
+    return (const float *)((const char *)b->elements + index * (b->bits ? b->bits : bz_dtype(b->type)->bits) / 8);
 }
 
 /* While all the rows fit the second-level cache, a piece is one panel, which stays in the first, and multiplying by it
@@ -169,6 +175,7 @@ static void multiply_many(void *argument, int64_t index, int thread) {
     int64_t down = index / j->column_parts, across = index % j->column_parts;
     int64_t row = bz_part_start(j->rows, j->row_parts, down), end_row = bz_part_start(j->rows, j->row_parts, down + 1);
     int64_t end = first_column(j, across + 1), step = bz_round_up(bz_even_part(depth, PIECE_DEPTH), BZ_LINE);
+    step = k->compact.matrix ? BZ_UNPACKED_DEPTH : step;
     int64_t width = (end_row - row) * depth <= bz_cache_floats() / 2 ? k->products->panel : PIECE_COLUMNS;
     for (int64_t column = first_column(j, across); column < end; column += width)
         for (int64_t at = 0; at < depth; at += step) {
@@ -176,18 +183,19 @@ static void multiply_many(void *argument, int64_t index, int thread) {
             bool is_last = at + step >= depth;
             block.columns = bz_min(width, end - column);
             block.strip_pitch = block.run * strip;
-            block.next_b = width > strip ? NULL : elements_at(k, column, at + block.run);
+            block.next_b = width > strip || k->compact.matrix ? NULL : elements_at(k, column, at + block.run);
             block.finish = bz_post_ops_at(j->finish, column, column);
             block.finish.activation = is_last ? block.finish.activation : BZ_ACTIVATION_NONE;
             if (at > 0)
                 block.finish.bias = NULL, block.finish.residual = block.c;
             for (int64_t i = 0; i < block.columns; i += strip)
-                kernels_of(k)->expand(&k->compact, (column + i) / strip, at, block.run, piece + i * block.run);
+                expand(k, column + i, bz_min(strip, block.columns - i), at, block.run, piece + i * block.run,
+                       piece + (ptrdiff_t)PIECE_DEPTH * PIECE_COLUMNS);
             multiply_piece(j, block, row, end_row);
         }
 }
 
-static void run(const bz_simd *k, const bz_launch *launch) {
+void bz_simd_run_compact(const bz_simd *k, const bz_launch *launch) {
     const bz_tensor *y = &launch->outputs[0];
     const bz_compact *b = &k->compact;
     job j = {k, launch, bz_simd_finish(k, launch), y->data, bz_count_among(y, 0, y->rank - 1), y->dims[y->rank - 1], 1};
@@ -206,13 +214,10 @@ static void run(const bz_simd *k, const bz_launch *launch) {
         j.few[row] = prepared ? prepared : row_at(&j, row);
     }
     j.column_parts = bz_min(tasks, bz_ceil_div(j.columns, BZ_COMPACT_STREAMS * k->products->strip));
-    bz_pool_run(k->pool, j.column_parts, multiply_few, &j);
+    bz_pool_run(k->pool, j.column_parts, b->matrix ? multiply_few_unpacked : multiply_few, &j);
 }
 
-const bz_simd_method bz_simd_matmul_blocks = {BZ_OP_MATMUL, "4-bit blocks", 0,  accepts_blocks,
-                                              NULL,         prepare_blocks, run};
-
-static const bz_simd_method matmul_halves = {BZ_OP_MATMUL, .run = run};
+static const bz_simd_method matmul_halves = {BZ_OP_MATMUL, .run = bz_simd_run_compact};
 
 bool bz_simd_prefer_halves(bz_simd *k, bz_build_env *env, bz_error *err) {
     bz_value w = k->p->inputs[1].value;
@@ -224,6 +229,6 @@ bool bz_simd_prefer_halves(bz_simd *k, bz_build_env *env, bz_error *err) {
         return true;
     k->method = &matmul_halves;
     k->compact = (bz_compact){type, bz_size(w, -2).constant, fetch(k, env, w, type, err)};
-    reserve(k);
+    bz_simd_reserve_compact(k);
     return k->compact.elements != NULL;
 }

@@ -7,13 +7,16 @@
 
 /* Of an operation's methods that all decline, the last one's reason is shown. */
 static const bz_simd_method *const methods[] = {
+    &bz_simd_matmul_block_dots,
+    &bz_simd_matmul_block_pairs,
+    &bz_simd_matmul_blocks,
+    &bz_simd_matmul_unpacked,
     &bz_simd_matmul_amx_bfloats,
     &bz_simd_matmul_bfloats,
     &bz_simd_conv_amx_bfloats,
     &bz_simd_conv_bfloats,
     &bz_simd_matmul_amx,
     &bz_simd_conv_amx,
-    &bz_simd_matmul_blocks,
     &bz_simd_attention_decode,
     &bz_simd_matmul_rows,
     &bz_simd_matmul,
@@ -213,6 +216,7 @@ static bool launch(bz_kernel *kernel, const bz_launch *launch, bz_error *err) {
 
 static void destroy(bz_kernel *kernel) {
     bz_free(((bz_simd *)kernel)->padding);
+    bz_free(((bz_simd *)kernel)->compact.matrix);
     bz_free(kernel);
 }
 

@@ -33,7 +33,8 @@ extern const bz_simd_method bz_simd_softmax, bz_simd_layer_norm, bz_simd_attenti
 extern const bz_simd_method bz_simd_conv_weights, bz_simd_winograd_weights, bz_simd_winograd_pairs;
 extern const bz_simd_method bz_simd_matmul_dots, bz_simd_matmul_corrected, bz_simd_matmul_pairs, bz_simd_pool_bytes;
 extern const bz_simd_method bz_simd_conv_dots, bz_simd_conv_corrected, bz_simd_conv_pairs, bz_simd_conv_channels;
-extern const bz_simd_method bz_simd_matmul_blocks, bz_simd_attention_decode, bz_simd_cells;
+extern const bz_simd_method bz_simd_matmul_blocks, bz_simd_matmul_block_dots, bz_simd_matmul_block_pairs;
+extern const bz_simd_method bz_simd_matmul_unpacked, bz_simd_attention_decode, bz_simd_cells;
 extern const bz_simd_method bz_simd_matmul_amx, bz_simd_matmul_bfloats, bz_simd_matmul_amx_bfloats;
 extern const bz_simd_method bz_simd_conv_amx, bz_simd_conv_bfloats, bz_simd_conv_amx_bfloats;
 

@@ -4,7 +4,7 @@
 
 #include "backends/cuda/low_bit/arguments.cuh"
 #include "backends/cuda/mma/mma.h"
-#include "backends/operands/compact.h"
+#include "backends/operands/blocks.h"
 
 /* The weights as arguments.cuh lays them out. That does not depend on the rows, so one copy serves all plans. */
 typedef struct bz_strips {

@@ -1,54 +1,77 @@
-/* The "low-bit" engine: a product of many rows by 4-bit weights. Only the codes are kept. Each launch expands them into
- * the workspace, and another engine multiplies by that. */
+/* The "low-bit" engine: a product of many rows by blocks of codes. Only the codes are kept. Each launch expands them
+ * into the workspace, and another engine multiplies by that. */
 #include "backends/backends.h"
 #include "backends/gpu/decode/decode.h"
-#include "engine/weights.h"
-#include "ir/build.h"
 
 #include <string.h>
 
 extern const char bz_text_of_decode_low_bit_expand[];
 
-enum { THREADS = 256, MOST_INPUTS = 4, WORDS_IN_PACKET = BZ_PACKET_BYTES / 4 };
+enum { THREADS = 256, MOST_INPUTS = 4, WORD_BITS = 32, MANTISSA_BITS = 23, EXPONENT_BIAS = 127, COLUMNS_IN_TASK = 64 };
 
-static bz_value as_words(bz_graph *g, bz_value floats) {
-    return bz_bitcast(g, bz_move_axis(g, floats, 0, 1), BRAZE_INT32);
+/* For each column: its codes, its scales, and any zeros, filled up to whole packets. These count bytes. */
+typedef struct layout {
+    int64_t scales_at, zeros_at, pitch;
+} layout;
+
+typedef struct packing_job {
+    const layout *layout;
+    const bz_blocks *blocks;
+    const bz_block_reader *reader;
+    char *packed;
+} packing_job;
+
+static void pack_columns(void *argument, int64_t index, int thread) {
+    (void)thread;
+    const packing_job *job = argument;
+    const layout *l = job->layout;
+    const bz_blocks *b = job->blocks;
+    int64_t first = index * COLUMNS_IN_TASK, columns = bz_min(COLUMNS_IN_TASK, b->columns - first);
+    char *to = job->packed + first * l->pitch;
+    for (int64_t i = 0; i < columns; i++)
+        memset(to + i * l->pitch + l->scales_at, 0, (size_t)(l->pitch - l->scales_at));
+    bz_read_codes(job->reader, (bz_block_range){first, columns, 0, l->scales_at / 4, l->pitch / 4, 1}, (uint32_t *)to);
+    bz_block_range range = {first, columns, 0, b->depth / b->size, l->pitch / bz_dtype_size(b->scale_type), 1};
+    bz_read_numbers(job->reader, BZ_BLOCK_SCALE, range, b->scale_type, to + l->scales_at);
+    range.column_step = l->pitch / bz_dtype_size(b->zero_type);
+    if (b->has_zeros)
+        bz_read_numbers(job->reader, BZ_BLOCK_ZERO, range, b->zero_type, to + l->zeros_at);
 }
 
-/* For each column: its codes, its scales, and any zeros, filled up to whole packets. */
-static bz_value joined_columns(bz_graph *g, const bz_blocks *b) {
-    int64_t words = bz_size(b->codes, 0).constant / BZ_CODES_IN_WORD;
-    bz_dim columns = bz_size(b->codes, 1);
-    bz_value codes = bz_cast(g, bz_move_axis(g, b->codes, 0, 1), BRAZE_INT32);
-    codes = bz_reshape(g, codes, BZ_SHAPE(columns.constant, words, BZ_CODES_IN_WORD));
-    int32_t places[BZ_CODES_IN_WORD];
-    for (int i = 0; i < BZ_CODES_IN_WORD; i++)
-        places[i] = 1 << 4 * i;
-    codes = bz_mul(g, codes, bz_constant(g, BRAZE_INT32, BZ_SHAPE(BZ_CODES_IN_WORD), places));
-    bz_value parts[] = {bz_squeeze(g, bz_reduce(g, BZ_REDUCE_SUM, codes, 1U << 2), 2), as_words(g, b->scales),
-                        b->zeros ? as_words(g, b->zeros) : NULL};
-    bz_value all = bz_concat(g, b->zeros ? 3 : 2, parts, 1);
-    int64_t length = bz_size(all, 1).constant;
-    bz_dim before[2] = {0}, after[] = {bz_dim_of(0), bz_dim_of(bz_round_up(length, WORDS_IN_PACKET) - length)};
-    return bz_pad(g, all, before, after, bz_like(g, all, 0));
+static void pack(const void *recipe, const bz_blocks *blocks, const bz_block_reader *reader, void *packed,
+                 bz_pool *pool) {
+    bz_pool_run(pool, bz_ceil_div(blocks->columns, COLUMNS_IN_TASK), pack_columns,
+                &(packing_job){recipe, blocks, reader, packed});
 }
 
-void bz_define_blocks(bz_pipeline *pipeline, const bz_blocks *blocks) {
-    bz_graph *g = pipeline->problem->graph;
-    bz_value all = joined_columns(g, blocks);
-    int64_t words = bz_size(blocks->codes, 0).constant / BZ_CODES_IN_WORD, count = bz_size(blocks->scales, 0).constant;
-    pipeline->failed |= !(pipeline->packed = bz_weights_dense(pipeline->env, g, all, pipeline->err));
-    bz_define(pipeline, "WORDS(n)", "((const bz_u32 *)in1 + (n) * %" PRId64 "u)", bz_size(all, 1).constant);
-    bz_define(pipeline, "OF_BLOCK(n, k, start)", "bz_f32_of_bits(WORDS(n)[start + (k) / %" PRId64 "u])", blocks->size);
-    bz_define(pipeline, "SCALE(n, k)", "OF_BLOCK(n, k, %" PRId64 "u)", words);
-    if (blocks->zeros)
-        bz_define(pipeline, "ZERO(n, k)", "OF_BLOCK(n, k, %" PRId64 "u)", words + count);
+static void define_numbers(bz_pipeline *pipeline, const char *name, braze_dtype type, int64_t start, int64_t size) {
+    bz_define(pipeline, name, "(bz_f32)bz_decode_%s(((const %s *)(WORDS(n) + %" PRId64 "u))[(k) / %" PRId64 "u])",
+              bz_dtype(type)->name, bz_say_stored_type(type).text, start / 4, size);
+}
+
+void bz_define_blocks(bz_pipeline *pipeline, const bz_blocks *b) {
+    int64_t count = b->depth / b->size;
+    layout l = {b->depth * b->bits / 8};
+    l.zeros_at = bz_round_up(l.scales_at + count * bz_dtype_size(b->scale_type), 4);
+    l.pitch = bz_round_up(l.zeros_at + b->has_zeros * count * bz_dtype_size(b->zero_type), BZ_PACKET_BYTES);
+    bz_block_packing packing = {"columns of codes", &l, sizeof l, (size_t)(b->columns * l.pitch), pack};
+    pipeline->packed = bz_fetch_blocks(pipeline->env, pipeline->problem->graph, b, &packing, pipeline->err);
+    pipeline->failed |= !pipeline->packed;
+    bz_define(pipeline, "WORDS(n)", "((const bz_u32 *)in1 + (n) * %" PRId64 "u)", l.pitch / 4);
+    bz_define(pipeline, "IN_WORD", "%d", WORD_BITS / b->bits);
+    define_numbers(pipeline, "SCALE(n, k)", b->scale_type, l.scales_at, b->size);
+    if (b->has_zeros)
+        define_numbers(pipeline, "ZERO(n, k)", b->zero_type, l.zeros_at, b->size);
     else
-        bz_define(pipeline, "ZERO(n, k)", "%s", bz_say_constant(BRAZE_FLOAT32, (bz_scalar){.real = blocks->zero}).text);
-    /* The code goes to the top of the mantissa of 16. */
-    bz_define(pipeline, "CODE_PLUS_16(word, i)",
-              "bz_f32_of_bits((((i) < 5 ? (word) << ((19 - 4 * (i)) & 31) : (word) >> ((4 * (i) - 19) & 31))"
-              " & 0x780000u) | 0x41800000u)");
+        bz_define(pipeline, "ZERO(n, k)", "%s", bz_say_constant(BRAZE_FLOAT32, (bz_scalar){.real = b->zero}).text);
+    /* The code goes to the top of the mantissa of LIFT. */
+    int place = MANTISSA_BITS - b->bits;
+    bz_define(pipeline, "LIFT", "%d", 1 << b->bits);
+    bz_define(pipeline, "SHIFT(i)", "(%d - %d * (i))", place, b->bits);
+    bz_define(
+        pipeline, "LIFTED(word, i)",
+        "bz_f32_of_bits(((SHIFT(i) >= 0 ? (word) << (SHIFT(i) & 31) : (word) >> (-SHIFT(i) & 31)) & %#xu) | %#xu)",
+        ((1U << b->bits) - 1) << place, (unsigned)(EXPONENT_BIAS + b->bits) << MANTISSA_BITS);
 }
 
 /* The problem for the other engine, in which the weights are no constant. */
@@ -102,7 +125,7 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
     const bz_engine *engine = find_multiplier(env, &e.problem, &inner, err);
     if (!engine)
         return false;
-    bz_choices_add(choices, "", 0, "4-bit blocks, expanded for %s", engine->name);
+    bz_choices_add(choices, "", 0, "%d-bit blocks, expanded for %s", blocks.bits, engine->name);
     return true;
 }
 
@@ -142,12 +165,13 @@ static void destroy(bz_kernel *kernel) {
 
 static bz_kernel *build_expander(bz_build_env *env, const bz_problem *p, const bz_blocks *blocks, bz_error *err) {
     bz_pipeline pipeline = bz_pipeline_begin(env, p, err);
-    int64_t words = bz_size(blocks->codes, 0).constant / BZ_CODES_IN_WORD;
+    int64_t words = blocks->depth * blocks->bits / WORD_BITS;
     bz_define_blocks(&pipeline, blocks);
-    bz_define_packet(&pipeline, p->anchor->type, BZ_PACKET_BYTES / (int)bz_dtype_size(p->anchor->type));
+    bz_define_packet(&pipeline, p->anchor->type,
+                     (int)bz_min(BZ_PACKET_BYTES / bz_dtype_size(p->anchor->type), WORD_BITS / blocks->bits));
     bz_define_dim(&pipeline, "COLUMN_WORDS", bz_dim_of(words));
-    bz_define_dim(&pipeline, "SIZE_N", bz_size(blocks->codes, 1));
-    bz_stage stage = {"expand", bz_ceil_div(words * bz_size(blocks->codes, 1).constant, THREADS), THREADS};
+    bz_define_dim(&pipeline, "SIZE_N", bz_dim_of(blocks->columns));
+    bz_stage stage = {"expand", bz_ceil_div(words * blocks->columns, THREADS), THREADS};
     bz_pipeline_add(&pipeline, stage, bz_text_of_decode_low_bit_expand);
     return bz_pipeline_finish(&pipeline);
 }

@@ -1,19 +1,19 @@
-/* Expands 4-bit weights into the workspace, column after column. A thread takes one word of codes. */
+/* Expands blocks of codes into the workspace, column after column. A thread takes one word of codes. */
 BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     INDEX_TYPES
     const bz_index id = (bz_index)blockIdx.x * THREADS + threadIdx.x;
     const bz_index n = bz_clamp(id / COLUMN_WORDS, SIZE_N), at = id % COLUMN_WORDS;
     const bz_u32 word = WORDS(n)[at];
-    const bz_f32 scale = SCALE(n, at * 8), zero = ZERO(n, at * 8);
+    const bz_f32 scale = SCALE(n, at * IN_WORD), zero = ZERO(n, at * IN_WORD);
     BZ_AWAIT_PREVIOUS();
     if (id >= SIZE_N * COLUMN_WORDS)
         return;
-    BZ_FOR (part, 8 / LANES) {
+    BZ_FOR (part, IN_WORD / LANES) {
         bz_f32 x[LANES];
         PACKET packet = {{0}};
         BZ_FOR (l, LANES)
-            x[l] = (CODE_PLUS_16(word, part * LANES + l) - 16 - zero) * scale;
+            x[l] = (LIFTED(word, part * LANES + l) - LIFT - zero) * scale;
         PACK(packet, x)
-        ((PACKET *)workspace)[id * (8 / LANES) + part] = packet;
+        ((PACKET *)workspace)[id * (IN_WORD / LANES) + part] = packet;
     }
 }

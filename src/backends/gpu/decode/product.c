@@ -13,6 +13,8 @@ enum {
     MOST_ROWS = 4,       /* more are for tensor cores, */
     MOST_CODED_ROWS = 8, /* unless the weights would first have to be expanded */
     WIDEST_TEAM = 32,
+    MOST_LANES = 8,
+    MOST_CODES = 32,         /* in a unit */
     PACKETS_IN_FLIGHT = 8,   /* for each thread */
     RESIDENT_THREADS = 1024, /* on an SM */
 };
@@ -35,8 +37,10 @@ static sizes measure(const bz_problem *p) {
     sizes s = {0, bz_size(w, -2).constant, bz_size(w, -1).constant};
     s.rows = bz_shape_bound(p->graph, &p->anchor->shape) / s.columns;
     s.is_coded = bz_find_blocks(p, &s.blocks, &ignored);
-    s.lanes = bz_view_packet(p->graph, &p->inputs[0], BZ_CODES_IN_WORD);
-    s.unit = s.is_coded ? (int)bz_min(bz_multiple_of(s.blocks.size), 2 * (int64_t)BZ_PACKET_BYTES) : s.lanes;
+    s.lanes = bz_view_packet(p->graph, &p->inputs[0], MOST_LANES);
+    s.unit = s.is_coded
+                 ? (int)bz_min(bz_multiple_of(s.blocks.size), bz_min(MOST_CODES, 8 * BZ_PACKET_BYTES / s.blocks.bits))
+                 : s.lanes;
     return s;
 }
 
@@ -90,7 +94,7 @@ void bz_add_few_rows(bz_pipeline *pipeline, const bz_choice *choice) {
     bz_define(pipeline, "ROWS", "%d", (int)s.rows);
     bz_define(pipeline, "UNIT", "%d", s.unit);
     bz_define(pipeline, "WEIGHT_PACKET", "bz_packet%d",
-              s.is_coded ? s.unit / 2 : s.unit * (int)bz_dtype_size(p->anchor->type));
+              s.is_coded ? s.unit * s.blocks.bits / 8 : s.unit * (int)bz_dtype_size(p->anchor->type));
     bz_define(pipeline, "TEAM", "%d", r.team);
     bz_define(pipeline, "COLUMNS", "%d", r.columns);
     bz_define(pipeline, "BATCH", "%d", (int)bz_ceil_div(turns, bz_ceil_div(turns, most)));

@@ -1,6 +1,6 @@
 /* GEMV: a few rows times a constant matrix that lies column after column. TEAM neighbouring threads share COLUMNS
  * columns, and take a packet of UNIT weights each in turn, BATCH packets at a time. With PDL, the first batch is loaded
- * while the kernel before still runs. WORDS is defined if the weights are 4-bit codes. */
+ * while the kernel before still runs. WORDS is defined if the weights are codes. */
 BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     INDEX_TYPES
     const bz_index member = threadIdx.x % TEAM;
@@ -57,8 +57,8 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
                     bz_f32 sum = 0;
 #ifdef WORDS
                     BZ_FOR (l, UNIT)
-                        sum += x[l] * CODE_PLUS_16(weights[i][c].w[l / 8], l % 8);
-                    sum = (sum - (zeros[i][c] + 16) * total) * scales[i][c];
+                        sum += x[l] * LIFTED(weights[i][c].w[l / IN_WORD], l % IN_WORD);
+                    sum = (sum - (zeros[i][c] + LIFT) * total) * scales[i][c];
 #else
                     BZ_FOR (l, UNIT)
                         sum += x[l] * TAKE(weights[i][c], l);

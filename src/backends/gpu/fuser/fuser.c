@@ -19,6 +19,7 @@ static const struct structured {
     [BZ_OP_SCATTER] = {"copy and update", bz_add_scatter},
     [BZ_OP_SCAN] = {"segments", bz_add_scan},
     [BZ_OP_ARGSORT] = {"merged runs", bz_add_argsort},
+    [BZ_OP_DEQUANTISE] = {"16 weights to a thread", bz_add_dequantise},
 };
 
 static bool is_structured(const bz_problem *p) { return p->anchor && bz_op_is_structured(p->anchor->op); }

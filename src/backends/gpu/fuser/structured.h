@@ -12,6 +12,7 @@ void bz_add_attention(bz_pipeline *pipeline);
 void bz_add_scatter(bz_pipeline *pipeline);
 void bz_add_scan(bz_pipeline *pipeline);
 void bz_add_argsort(bz_pipeline *pipeline);
+void bz_add_dequantise(bz_pipeline *pipeline);
 
 /* For `count` neighbouring elements of `type`: LANES, their count; PACKET, the type that holds them; TAKE(packet, l),
  * one of them decoded; and PACK(packet, x), which encodes the array `x` into a packet of zeros. */

@@ -105,12 +105,9 @@ static bz_value columns_of(bz_graph *g, const layer *l, int64_t first, int64_t c
         parts[i] = parts[i] ? bz_merge_axes(g, bz_part(g, parts[i], 0, first, count), 0, 2) : NULL;
     if (!parts[1])
         return bz_move_axis(g, parts[0], 0, 1);
-    bz_quantised w = {parts[0], parts[1], parts[2]};
-    return bz_cast(g,
-                   l->bits <= 4
-                       ? bz_dequantised_columns(g, w, l->bits, l->block_size, l->depth)
-                       : bz_move_axis(g, bz_dequantised_rows(g, w, l->bits, l->block_size, l->depth, NULL), 0, 1),
-                   type);
+    bz_packed_rows rows =
+        bz_rows_of_codes(g, (bz_quantised){parts[0], parts[1], parts[2]}, l->bits, l->block_size, l->depth);
+    return bz_move_axis(g, bz_dequantise_rows(g, &rows, type), 0, 1);
 }
 
 /* x [tokens, k or 1, depth] by all experts, of whose results the chosen are kept. */

@@ -1,5 +1,6 @@
 /* ONNX's linear quantisation, and the products and convolutions of quantised tensors. */
 #include "lower/ops/common/quantise.h"
+#include "ir/quantised/quantised.h"
 #include "lower/lowering.h"
 #include "lower/ops/common/window.h"
 
@@ -55,7 +56,26 @@ static void quantize(bz_graph *g, bz_site *n) {
     bz_out(n, 0, bz_to_codes(g, n, x, zero, type));
 }
 
+/* Constant codes with a scale for each block, as a quantised weight. NULL for anything else. */
+static bz_value packed_weight(bz_graph *g, bz_site *n) {
+    bz_value parts[] = {bz_in(n, 0), bz_in(n, 1), bz_in(n, 2)}, x = parts[0];
+    int64_t block = bz_attribute_size(n, "block_size", 0, 0);
+    if (!block || !bz_is_constant(x) || bz_dtype_size(x->type) != 1 || bz_shape_bound(g, &x->shape) == 0)
+        return NULL;
+    int axis = bz_axis(g, bz_attribute_int(n, "axis", 1), x->shape.rank);
+    for (size_t i = 0; i < BZ_COUNT(parts) && parts[i]; i++)
+        parts[i] = i && bz_shape_bound(g, &parts[i]->shape) == 1 ? bz_reshape(g, parts[i], (bz_shape){0})
+                                                                 : bz_move_axis(g, parts[i], axis, -1);
+    bz_packed_rows rows = {BZ_FORMAT_ELEMENTS, parts[0], parts[1], parts[2], bz_size(x, axis).constant, block};
+    return bz_move_axis(g, bz_dequantise_rows(g, &rows, type_attribute(n, "output_dtype", parts[1]->type)), -1, axis);
+}
+
 static void dequantize(bz_graph *g, bz_site *n) {
+    bz_value weight = packed_weight(g, n);
+    if (weight) {
+        bz_out(n, 0, weight);
+        return;
+    }
     bz_value x = bz_in(n, 0), scale = spread(g, n, x, bz_in(n, 1));
     bz_value y = less_zero(g, x, spread(g, n, x, bz_in(n, 2)), BRAZE_FLOAT32);
     y = bz_mul(g, y, bz_cast(g, scale, y->type));
