@@ -44,7 +44,7 @@ endforeach()
 
 # Each choice of a tensor-core kernel takes the host's compiler a quarter of a second, so these try only some.
 set(test_decoding_filter "unpacked: *")
-foreach(name test_tensor_cores test_decoding)
+foreach(name test_tensor_cores test_decoding test_gpu_codes)
   add_stand_in_test(${name} cuda 32 reverse)
   set_property(TEST ${name}_cuda_32_reverse APPEND PROPERTY ENVIRONMENT STAND_IN_CAPABILITY=80)
 endforeach()
@@ -52,7 +52,13 @@ add_test(NAME test_decoding_sm_90 COMMAND test_decoding ${test_decoding_filter})
 set_tests_properties(test_decoding_sm_90 PROPERTIES LABELS slow ENVIRONMENT TEST_TARGET=sm_90)
 set_property(TEST test_decoding_cuda_32_reverse test_decoding_sm_90 APPEND PROPERTY ENVIRONMENT TEST_CHOICE_STEP=8)
 set_property(TEST test_tensor_cores_cuda_32_forward test_tensor_cores_cuda_32_reverse test_branches_cuda_32_forward
+  test_gpu_codes_cuda_32_forward test_gpu_codes_cuda_32_reverse
   APPEND PROPERTY ENVIRONMENT TEST_CHOICE_STEP=24)
+foreach(target sm_75 sm_86 sm_90)
+  add_test(NAME test_gpu_codes_${target} COMMAND test_gpu_codes)
+  set_tests_properties(test_gpu_codes_${target} PROPERTIES LABELS slow
+    ENVIRONMENT "TEST_TARGET=${target};TEST_CHOICE_STEP=64")
+endforeach()
 foreach(target sm_75 sm_86 sm_120)
   add_test(NAME test_tensor_cores_${target} COMMAND test_tensor_cores "*ragged*")
   set_tests_properties(test_tensor_cores_${target} PROPERTIES LABELS slow

@@ -1,6 +1,5 @@
-/* What only compute capability 9.0 has: patches, 8-bit layers, and attention that skips tiles. On a card every choice
+/* What only compute capability 9.0 has: patches, and attention that skips tiles. On a card every choice
  * runs. With TEST_TARGET=sm_90 the best guesses are compiled. */
-#include "quantised_layers.h"
 #include "vendor_cases.h"
 
 #include "passes/passes.h"
@@ -85,24 +84,6 @@ static void patches_match_reference(void **state) {
     check_guess(&t, "patch");
 }
 
-static const layer_case layers[] = {
-    {"codes: a projection", {2, -70, 68}, 84, .zero = 131, .activation = BZ_RELU},
-    {"codes: to reals", {300, 1040}, 200, .residual = REAL_RESIDUAL, .activation = BZ_GELU, .gives_reals = true},
-    {"codes: unsigned weights", {130, 48}, 24, .zero = 9, .weight_zero = 120, .one_scale = true},
-    {"codes: many tiles", {8, 60, 70, 32}, 128, {1, 1}, .residual = CODED_RESIDUAL, .activation = BZ_RELU},
-    {"codes: 3x3", {6, 40, 50, 64}, 32, {3, 3}, 1, .residual = CODED_RESIDUAL},
-    {"codes: a first layer", {3, 123, 121, 3}, 64, {7, 7}, 3, 2, .zero = 114, .channels_first = true},
-    {"codes: depthwise", {2, 19, 15, 144}, 144, {3, 3}, 1, .groups = 144, .activation = BZ_RELU},
-    {"codes: signed, with a stride", {1, 16, 16, 16}, 20, {3, 3}, 1, 2, .is_signed = true},
-};
-
-static void codes_are_exact(void **state) {
-    const layer_case *c = *state;
-    test_case t = {c->name, build_layer, c, "hopper", .optimise = true, .highest = 255};
-    check_every_choice(t);
-    check_guess(&t, "");
-}
-
 /* The first of two sequences has `length` keys. A query sees those within `window` of itself. */
 typedef struct mask_case {
     const char *name;
@@ -145,11 +126,9 @@ static void masked_attention_matches_reference(void **state) {
 int main(int count, char **arguments) {
     if (count > 1)
         cmocka_set_test_filter(arguments[1]);
-    struct CMUnitTest tests[BZ_COUNT(patches) + BZ_COUNT(layers) + BZ_COUNT(masks)], *next = tests;
+    struct CMUnitTest tests[BZ_COUNT(patches) + BZ_COUNT(masks)], *next = tests;
     for (size_t i = 0; i < BZ_COUNT(patches); i++)
         *next++ = (struct CMUnitTest){patches[i].name, patches_match_reference, .initial_state = (void *)&patches[i]};
-    for (size_t i = 0; i < BZ_COUNT(layers); i++)
-        *next++ = (struct CMUnitTest){layers[i].name, codes_are_exact, .initial_state = (void *)&layers[i]};
     for (size_t i = 0; i < BZ_COUNT(masks); i++)
         *next++ =
             (struct CMUnitTest){masks[i].name, masked_attention_matches_reference, .initial_state = (void *)&masks[i]};

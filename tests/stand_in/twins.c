@@ -216,3 +216,25 @@ EXPORT void bz_mma_bfloat16(float *d, const unsigned *a, unsigned b0, unsigned b
 EXPORT void bz_mma_tf32(float *d, const unsigned *a, unsigned b0, unsigned b1) {
     stand_in_together(multiply_tf32, &(operands){{a[0], a[1], a[2], a[3]}, {b0, b1}, d});
 }
+
+/* The same places, in integers. m8n8k16 has one piece of the upper rows only. */
+static inline void multiply_bytes(void *const *lanes, int halves, int pieces) {
+    for (int lane = 0; lane < LANES; lane++)
+        for (int i = 0; i < 2 * halves; i++) {
+            unsigned *d = (unsigned *)of(lanes, lane)->result + i;
+            for (int k = 0; k < PIECE * pieces; k++) {
+                unsigned a = of(lanes, lane / 4 * 4 + k / 4 % 4)->a[k / PIECE * 2 + i / 2];
+                unsigned b = of(lanes, (lane % 4 * 2 + i % 2) * 4 + k / 4 % 4)->b[k / PIECE];
+                *d += (unsigned)((uint8_t)(a >> k % 4 * 8) * (int8_t)(b >> k % 4 * 8));
+            }
+        }
+}
+static void multiply_bytes_m8(void *const *lanes) { multiply_bytes(lanes, 1, 1); }
+static void multiply_bytes_m16(void *const *lanes) { multiply_bytes(lanes, 2, 2); }
+
+EXPORT void bz_mma_bytes_m8(int *d, unsigned a, unsigned b) {
+    stand_in_together(multiply_bytes_m8, &(operands){{a}, {b}, d});
+}
+EXPORT void bz_mma_bytes(int *d, const unsigned *a, unsigned b0, unsigned b1) {
+    stand_in_together(multiply_bytes_m16, &(operands){{a[0], a[1], a[2], a[3]}, {b0, b1}, d});
+}

@@ -10,6 +10,8 @@
 #define __expf __builtin_expf
 #define __fdividef(a, b) ((float)(a) / (b))
 #define __saturatef(x) fminf(fmaxf(x, 0), 1)
+#define __fmul_rn(a, b) ((float)(a) * (b))
+#define __fadd_rn(a, b) ((float)(a) + (b))
 #define bz_quick_tanh __builtin_tanhf
 #define bz_exp2 __builtin_exp2f
 #define bz_prefetch(from) ((void)*(const volatile char *)(from))
@@ -21,6 +23,20 @@
 
 static inline int min(int a, int b) { return a < b ? a : b; }
 static inline int max(int a, int b) { return a > b ? a : b; }
+
+static inline int __float2int_rn(float x) { return x != x ? 0 : __builtin_fmin(__builtin_fmax(__builtin_rint(x), -0x1p31), 0x1p31 - 1); }
+static inline unsigned __byte_perm(unsigned a, unsigned b, unsigned places) {
+    unsigned word = 0;
+    for (int i = 0; i < 4; i++)
+        word |= (((unsigned long long)b << 32 | a) >> 8 * (places >> 4 * i & 7) & 255) << 8 * i;
+    return word;
+}
+static inline unsigned bz_saturate_bytes(const unsigned *four) {
+    unsigned word = 0;
+    for (int i = 0; i < 4; i++)
+        word |= (unsigned)min(max(four[i], 0), 255) << 8 * i;
+    return word;
+}
 
 extern "C" {
 bool stand_in_any(bool condition);
@@ -34,7 +50,9 @@ unsigned bz_count_arrival(unsigned *counter, unsigned last);
 void bz_load_square(unsigned *w, unsigned address);
 void bz_load_square_transposed(unsigned *w, unsigned address);
 void bz_mma_float16_k8(float *d, unsigned a0, unsigned a1, unsigned b);
+void bz_mma_bytes_m8(int *d, unsigned a, unsigned b);
 #if BZ_WARP_ARCH >= 800
+void bz_mma_bytes(int *d, const unsigned *a, unsigned b0, unsigned b1);
 void bz_mma_float16(float *d, const unsigned *a, unsigned b0, unsigned b1);
 void bz_mma_bfloat16(float *d, const unsigned *a, unsigned b0, unsigned b1);
 void bz_mma_tf32(float *d, const unsigned *a, unsigned b0, unsigned b1);

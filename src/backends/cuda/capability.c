@@ -69,8 +69,6 @@ bool bz_cuda_set_capability(bz_gpu *gpu, int own, bz_error *err) {
 bool bz_cuda_multiplies(const bz_gpu_properties *gpu, braze_dtype type, bz_error *err) {
     if (!gpu->has_mma)
         return bz_decline(err, "it needs the tensor cores of compute capability 7.5 or later");
-    if (!bz_is_float(type))
-        return bz_decline(err, "it has no kernel for integers");
-    return type == BRAZE_FLOAT16 || gpu->capability >= AMPERE ||
-           bz_decline(err, "the tensor cores of %s take float16 only", gpu->target);
+    return type == BRAZE_FLOAT16 || !bz_is_float(type) || gpu->capability >= AMPERE ||
+           bz_decline(err, "the tensor cores of %s take float16 and 8-bit integers only", gpu->target);
 }

@@ -18,7 +18,7 @@ typedef struct bz_gpu_properties {
 } bz_gpu_properties;
 
 /* Only the "hopper" engine multiplies 8-bit integers on tensor cores. */
-static inline bool bz_gpu_multiplies_codes(const bz_gpu_properties *gpu) { return gpu->capability == 90; }
+static inline bool bz_gpu_multiplies_codes(const bz_gpu_properties *gpu) { return gpu->has_mma; }
 
 const bz_gpu_properties *bz_gpu_properties_of(const bz_device *device);
 

@@ -3,6 +3,7 @@
 
 #include "backends/backends.h"
 #include "backends/cuda/mma/arguments.cuh"
+#include "backends/cuda/tensor_cores/rescaling.h"
 #include "backends/operands/convolution.h"
 #include "engine/weights.h"
 
@@ -91,8 +92,6 @@ static bool propose(bz_build_env *env, const bz_problem *p, bz_choices *choices,
         return bz_decline(err, "it is for cards without wgmma");
     if (!bz_gemm_describe_range(p, &shape, &largest, err) || !bz_cuda_multiplies(gpu, p->anchor->type, err))
         return false;
-    if (shape.element < 2)
-        return bz_decline(err, "it takes no 8-bit operands");
     if (!bz_mma_can_address(&largest, err))
         return false;
     if (bz_mma_loses_to_libraries(&shape, &p->epilogue, gpu) && has_library(env->device, &shape) &&
@@ -136,6 +135,8 @@ static void print_source(bz_text *out, const bz_problem *p, const bz_gemm_shape 
              "BZ_ENTRY(const __grid_constant__ bz_gemm_arguments p, const __grid_constant__ bz_mma_arguments own) {\n",
              bz_mma_tile(s, r).threads, r->resident);
     bz_gemm_print_recipe(out, p, s, constants, BZ_COUNT(constants));
+    if (s->element == 1)
+        bz_gemm_print_rescaling(out, p);
     bz_print(out, "  };\n  bz_mma_tile<recipe>::run(p, own);\n}\n");
 }
 
@@ -177,7 +178,8 @@ static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
                             k->upcoming.data,
                             bytes_to_prefetch(k, t.tiles * k->recipe.split),
                             divisor_of(t.column_tiles),
-                            divisor_of(a.steps_per_tap)};
+                            divisor_of(a.steps_per_tap),
+                            .rescaling = bz_gemm_rescaling_for(k->problem, l)};
     for (int i = 0; i < s.spatial; i++) {
         own.sizes[i] = divisor_of(s.sizes[i]);
         own.kernel[i] = divisor_of(s.kernel[i]);

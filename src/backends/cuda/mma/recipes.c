@@ -26,9 +26,9 @@ static const struct {
     double round, slice; /* a barrier, and products that wait for those before them */
     double copy;         /* a thread's issuing of one */
     double team, split;  /* joining the sums */
-    double store;        /* for each element, as is the next */
-    double transcendental;
-} delays = {1000, 700, 50, 20, 8, 100, 1300, 0.04, 0.04};
+    double store;        /* for each element, as are the next */
+    double transcendental, rescale;
+} delays = {1000, 700, 50, 20, 8, 100, 1300, 0.04, 0.04, 0.08};
 
 static const double SHARED_BYTES_RATE = 200;
 static const double CROWDED_SHARE = 0.65; /* of an SM's loading, when all load at once */
@@ -57,7 +57,7 @@ bool bz_mma_loses_to_libraries(const bz_gemm_shape *s, const bz_epilogue *e, con
     if (e->activation != BZ_ACTIVATION_NONE) /* which as a rule they leave to another kernel */
         theirs += PASS_DELAY + 2 * results * s->element / sm->memory;
     theirs += s->parts > 1 ? SCALAR_DELAY : LIBRARY_DELAY;
-    return !bz_gemm_is_grouped(s) && theirs < operations * weight_of(s) / (OUR_SHARE * sm->mma);
+    return !bz_gemm_is_grouped(s) && s->element > 1 && theirs < operations * weight_of(s) / (OUR_SHARE * sm->mma);
 }
 
 bz_mma_tiling bz_mma_tile(const bz_gemm_shape *s, const bz_mma_recipe *r) {
@@ -79,7 +79,7 @@ static int registers_of(const bz_gemm_shape *s, const bz_mma_recipe *r, const bz
     int rows = r->rows / r->down, columns = r->columns / r->across, sums = rows * columns / 32;
     int pass = 32 * r->down * r->across * 16 / (r->depth * s->element);
     int operands = (rows + s->parts * columns) / 2 + (s->parts > 1 ? columns / 2 : 0) + (s->element == 4 ? 8 : 0);
-    int addends = sums * s->element <= 64 ? (sums + columns / 4) * s->element / 4 : 0;
+    int addends = s->element > 1 && sums * s->element <= 64 ? (sums + columns / 4) * s->element / 4 : 0;
     int copies = has_async ? 0 : t->stage_bytes / t->threads / 4;
     int64_t addresses = bz_ceil_div(r->rows, pass) * (1 + s->spatial) + bz_ceil_div(r->columns, pass);
     int64_t busiest = bz_max(operands + copies + addresses, r->split > 1 ? r->split * sums : 0);
@@ -122,8 +122,9 @@ static double estimate(const bz_gemm_shape *s, const bz_epilogue *e, const bz_mm
     double summing =
         rounds * bz_overlapped(bz_overlapped(each * computing, loading), waves * bz_overlapped(latency, waiting));
 
-    double finishing = area * (delays.store * s->element / 2 * (e->residual ? 1.5 : 1) +
-                               (e->activation >= BZ_ACTIVATION_SIGMOID ? delays.transcendental : 0));
+    double finishing =
+        area * ((s->element > 1 ? delays.store * s->element / 2 : delays.rescale) * (e->residual ? 1.5 : 1) +
+                (e->activation >= BZ_ACTIVATION_SIGMOID ? delays.transcendental : 0));
     double joining =
         delays.team * (r->teams - 1) + (r->split > 1 ? delays.split + 4 * area * (r->split + each) / sm->loading : 0);
     /* While one of an SM's blocks starts or ends, the others go on. */

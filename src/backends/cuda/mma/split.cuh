@@ -4,14 +4,22 @@
 #include "backends/cuda/tensor_cores/warp.cuh"
 
 template <class C, int WARPS, int COUNT> struct bz_split_sums {
-    float (&sums)[COUNT];
+    typedef typename C::sum sum;
+    sum (&sums)[COUNT];
     int lane, warp, team;
 
+    union four {
+        bz_packet16 packet;
+        sum sums[4];
+    };
+
     __device__ void add(int first, const bz_packet16 &packet) {
-        BZ_UNROLL for (int i = 0; i < 4; i++) sums[first + i] += bz_f32_of_bits(packet.w[i]);
+        BZ_UNROLL for (int i = 0; i < 4; i++) sums[first + i] += four{packet}.sums[i];
     }
     __device__ bz_packet16 packet_at(int first) const {
-        return {{bz_bits_of_f32(sums[first]), bz_bits_of_f32(sums[first + 1]), bz_bits_of_f32(sums[first + 2]), bz_bits_of_f32(sums[first + 3])}};
+        four own;
+        BZ_UNROLL for (int i = 0; i < 4; i++) own.sums[i] = sums[first + i];
+        return own.packet;
     }
 
     /* The first team gets the block's sums, through the start of shared memory. */

@@ -8,12 +8,14 @@
  *   STAGES                 the steps that a team has in shared memory, or on their way there
  *   PADS                   some windows reach outside x
  *   HAS_TAIL, IS_RAGGED    the channels end within a step; and even within 16 bytes
- *   IS_BFLOAT */
+ *   IS_BFLOAT
+ * For 8-bit operands it also has what tensor_cores/rescaling.cuh lists. */
 
 #include "backends/cuda/mma/arguments.cuh"
 #include "backends/cuda/mma/split.cuh"
 #include "backends/cuda/tensor_cores/activations.cuh"
 #include "backends/cuda/tensor_cores/gemm.cuh"
+#include "backends/cuda/tensor_cores/rescaling.cuh"
 #include "backends/cuda/tensor_cores/tf32.cuh"
 #include "backends/cuda/tensor_cores/warp.cuh"
 #include "fusion/scalars.cuh"
@@ -30,7 +32,7 @@ template <class C> struct bz_mma_layout {
     static constexpr int BLOCKS = C::ROWS / C::DOWN / 16, OCTETS = C::COLUMNS / C::ACROSS / 8;
     /* The tensor cores give a thread two neighbours of each octet. The weights' rows are shuffled within each RUN
      * octets, so that these are all neighbours in the result, and go out in one store. */
-    static constexpr int RUN = C::ELEMENT == 2 && OCTETS % 4 == 0 ? 4 : 2;
+    static constexpr int RUN = C::ELEMENT <= 2 && OCTETS % 4 == 0 ? 4 : 2;
 
     static __device__ int column_of(bz_u32 octet, bz_u32 within) { return octet / RUN * 8 * RUN + within / 2 * 2 * RUN + octet % RUN * 2 + within % 2; }
 };
@@ -121,7 +123,7 @@ template <class C> struct bz_mma_tile {
     static constexpr int BLOCKS = L::BLOCKS, OCTETS = L::OCTETS, RUN = L::RUN, RUNS = OCTETS / RUN, ROW_BYTES = L::ROW_BYTES;
     static constexpr int COUNT = 4 * BLOCKS * OCTETS, SLICES = ROW_BYTES / 32, WORDS = RUN * C::ELEMENT / 2;
     /* A small tile's time is latency, and it has registers in which the bias and the residual can wait. */
-    static constexpr bool LOADS_ADDENDS_FIRST = COUNT * C::ELEMENT <= 64;
+    static constexpr bool LOADS_ADDENDS_FIRST = C::ELEMENT > 1 && COUNT * C::ELEMENT <= 64;
 
     /* 32 bytes of each of the warp's rows and columns. */
     struct slice {
@@ -135,7 +137,7 @@ template <class C> struct bz_mma_tile {
     const bz_gemm_arguments &p;
     const bz_mma_arguments &own;
     int lane, warp, team, row, column; /* the last two are the warp's first */
-    float sums[COUNT];
+    typename C::sum sums[COUNT];
     elements bias[RUNS], residual[2 * BLOCKS][RUNS];
 
     __device__ int own_row(int index) const { return row + index * 8 + lane / 4; }
@@ -156,9 +158,11 @@ template <class C> struct bz_mma_tile {
     /* 3xTF32 is as in tensor_cores/floats.cuh. Here no sum stays in the tensor cores for longer than a slice. */
     __device__ void multiply(const slice &s) {
         BZ_UNROLL for (int block = 0; block < BLOCKS; block++) {
-            float *d = sums + block * OCTETS * 4;
+            typename C::sum *d = sums + block * OCTETS * 4;
             auto by = [&](int part, int i) { return s.weights[part][i / 2] + i % 2 * 2; };
-            if constexpr (C::ELEMENT == 2) {
+            if constexpr (C::ELEMENT == 1) {
+                BZ_UNROLL for (int i = 0; i < OCTETS; i++) bz_mma_bytes(d + 4 * i, s.x[block], by(0, i)[0], by(0, i)[1]);
+            } else if constexpr (C::ELEMENT == 2) {
                 BZ_UNROLL for (int i = 0; i < OCTETS; i++) bz_mma_halves<C::IS_BFLOAT>(d + 4 * i, s.x[block], by(0, i)[0], by(0, i)[1]);
             } else {
 #if BZ_WARP_ARCH >= 800
@@ -200,8 +204,9 @@ template <class C> struct bz_mma_tile {
         loader.request_x(0);
         bz_commit_copies();
         _Pragma("unroll 1") for (int i = 1; i < AHEAD; i++) loader.request(i * L::STAGE_BYTES);
-        if (LOADS_ADDENDS_FIRST && team == 0)
-            load_addends();
+        if constexpr (LOADS_ADDENDS_FIRST)
+            if (team == 0)
+                load_addends();
         prefetch_upcoming();
         loader.land(0);
         bz_await_copies<C::STAGES - 1>();
@@ -278,6 +283,24 @@ template <class C> struct bz_mma_tile {
             }
     }
 
+    __device__ void rescale() const {
+        bz_rescaler<C> rescaler = {p, own.rescaling};
+        auto column_of_word = [&](int word) { return column + L::column_of(2 * word, lane % 4 * 2); };
+        bz_u32 coded[2 * BLOCKS][OCTETS / 2];
+        BZ_UNROLL for (int i = 0; C::RESIDUAL_IS_CODED && i < 2 * BLOCKS; i++)
+            BZ_UNROLL for (int word = 0; word < OCTETS / 2; word++) coded[i][word] = rescaler.template coded_residual<bz_u32>(own_row(i), column_of_word(word));
+        BZ_UNROLL for (int word = 0; word < OCTETS / 2; word++) {
+            int first = column_of_word(word);
+            auto numbers = rescaler.numbers_of(first);
+            BZ_UNROLL for (int i = 0; i < 2 * BLOCKS; i++) {
+                const int *d = sums + (i / 2 * OCTETS + 2 * word) * 4 + i % 2 * 2;
+                bz_u32 codes = rescaler.finish({d[0], d[1], d[4], d[5]}, numbers, own_row(i), rescaler.offset_of(own_row(i)), first, coded[i][word]);
+                if (C::HAS_OUTER && own_row(i) < p.rows && first < p.columns)
+                    *(bz_u32 *)((bz_u8 *)p.result + own_row(i) * p.result_pitch + first) = codes;
+            }
+        }
+    }
+
     static __device__ void run(const bz_gemm_arguments &p, const bz_mma_arguments &own) {
         bz_u32 tile = BZ_BLOCK(p.backwards), index = __shfl_sync(~0u, threadIdx.x / 32, 0), warp = index % L::WARPS;
         int first_row = tile / own.column_tiles * C::ROWS, first_column = tile % own.column_tiles * C::COLUMNS;
@@ -286,7 +309,11 @@ template <class C> struct bz_mma_tile {
         t.sum(first_row, first_column);
         bz_split_sums<C, L::WARPS, COUNT> split = {t.sums, t.lane, t.warp, t.team};
         split.join_teams();
-        if (t.team == 0 && t.row < p.rows && split.join_blocks(own.partial, own.counters))
+        if (t.team > 0 || t.row >= p.rows || !split.join_blocks(own.partial, own.counters))
+            return;
+        if constexpr (C::ELEMENT == 1)
+            t.rescale();
+        else
             t.finish();
     }
 };

@@ -22,18 +22,18 @@ typedef struct bz_gemm_arguments {
 enum { BZ_HOPPER_MOST_STAGES = 24, BZ_HOPPER_HEAD_BYTES = 1024 };
 
 /* The epilogue of 8-bit operands: see engine/rescaling.h. Each coding is the inner one, then the outer. */
-typedef struct bz_hopper_rescaling {
+typedef struct bz_gemm_rescaling {
     const int *offsets, *row_offsets;
     const float *scales, *factors[2];
     float zeros[2], divisors[2], reciprocals[2], inner_scale, residual_zero, residual_scale;
-} bz_hopper_rescaling;
+} bz_gemm_rescaling;
 
 /* What only Hopper's kernels take. */
 typedef struct __attribute__((aligned(64))) bz_hopper_extras {
     unsigned long long x_map[16], weights_map[16], result_map[16], residual_map[16];
     int tile_steps, keeps_weights, x_offset; /* as in bz_hopper_tiling */
     int chunks, weights_across, weights_down; /* as in bz_hopper_patch */
-    bz_hopper_rescaling rescaling;
+    bz_gemm_rescaling rescaling;
     int unused[6]; /* C++ would put the next base in any padding here, and C would not */
 } bz_hopper_extras;
 

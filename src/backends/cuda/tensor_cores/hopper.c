@@ -87,7 +87,7 @@ static void print_source(bz_text *out, const bz_problem *p, const bz_gemm_shape 
     if (r->across)
         bz_gemm_print_constants(out, of_patches, BZ_COUNT(of_patches));
     if (shape->element == 1)
-        bz_hopper_print_rescaling(out, p);
+        bz_gemm_print_rescaling(out, p);
     bz_hopper_print_multiply(out, r->columns, p->inputs[0].value->type, p->inputs[0].value->type == BRAZE_FLOAT32);
     bz_print(out, "  };\n  bz_ring<recipe>::run<bz_hopper_%s<recipe>>(p);\n}\n", consumers[shape->element].name);
 }
@@ -168,7 +168,7 @@ static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
                                 .chunks = t.patch.chunks,
                                 .weights_across = t.patch.weights_across,
                                 .weights_down = t.patch.weights_down,
-                                .rescaling = bz_hopper_rescaling_for(k->problem, l)},
+                                .rescaling = bz_gemm_rescaling_for(k->problem, l)},
                                bz_gemm_arguments_for(&s, length / t.depth, &k->problem->epilogue, l)};
     bz_gemm_arguments *a = &all.gemm;
     a->weights = k->weights;

@@ -11,7 +11,7 @@ static int kind_of(const bz_problem *p, int operand) {
     return !operand ? 0 : bz_shape_bound(p->graph, &p->inputs[operand].value->shape) == 1 ? 1 : 2;
 }
 
-void bz_hopper_print_rescaling(bz_text *out, const bz_problem *p) {
+void bz_gemm_print_rescaling(bz_text *out, const bz_problem *p) {
     bz_rescaling r = rescaling_of(p);
     int residual = p->epilogue.residual;
     const bz_gemm_constant constants[] = {
@@ -32,9 +32,9 @@ void bz_hopper_print_rescaling(bz_text *out, const bz_problem *p) {
 
 static const void *data_of(const bz_launch *l, int operand) { return operand ? l->inputs[operand].data : NULL; }
 
-bz_hopper_rescaling bz_hopper_rescaling_for(const bz_problem *p, const bz_launch *l) {
+bz_gemm_rescaling bz_gemm_rescaling_for(const bz_problem *p, const bz_launch *l) {
     bz_rescaling r = rescaling_of(p);
-    bz_hopper_rescaling a = {
+    bz_gemm_rescaling a = {
         data_of(l, r.offsets),        data_of(l, r.row_offsets),        data_of(l, r.scales),
         .inner_scale = r.inner_scale, .residual_zero = r.residual_zero, .residual_scale = r.residual_scale};
     for (int i = 0; i < 2; i++) {

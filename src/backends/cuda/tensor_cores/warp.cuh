@@ -48,6 +48,18 @@ BZ_FUNCTION void bz_mma_float16_k8(float *d, bz_u32 a0, bz_u32 a1, bz_u32 b) {
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a0), "r"(a1), "r"(b));
 }
 
+/* Eight rows of uint8 by eight columns of int8, over 16 bytes. */
+BZ_FUNCTION void bz_mma_bytes_m8(int *d, bz_u32 a, bz_u32 b) {
+    asm("mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};" : "+r"(d[0]), "+r"(d[1]) : "r"(a), "r"(b));
+}
+/* Four int32 as uint8, the first in the lowest bits. */
+BZ_FUNCTION bz_u32 bz_saturate_bytes(const bz_u32 *four) {
+    bz_u32 word;
+    asm("{.reg .b32 high; cvt.pack.sat.u8.s32.b32 high, %4, %3, 0; cvt.pack.sat.u8.s32.b32 %0, %2, %1, high;}"
+        : "=r"(word) : "r"(four[0]), "r"(four[1]), "r"(four[2]), "r"(four[3]));
+    return word;
+}
+
 #if BZ_CUDA_ARCH >= 800
 /* Adds to 16 x 8 sums the products over 32 bytes. */
 #define BZ_MMA(name, shape, type)                                                                                         \
@@ -59,6 +71,10 @@ BZ_MMA(float16, "m16n8k16", "f16")
 BZ_MMA(bfloat16, "m16n8k16", "bf16")
 BZ_MMA(tf32, "m16n8k8", "tf32")
 #undef BZ_MMA
+BZ_FUNCTION void bz_mma_bytes(int *d, const bz_u32 *a, bz_u32 b0, bz_u32 b1) {
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
 
 /* a * b + c in each half. */
 template <bool IS_BFLOAT> BZ_FUNCTION bz_u32 bz_fma_halves(bz_u32 a, bz_u32 b, bz_u32 c) {
@@ -114,7 +130,7 @@ struct bz_copy {
         if (IS_RAGGED ? bytes == 16 : bytes > 0)
             held = *(const bz_packet16 *)from;
         else if (IS_RAGGED)
-            BZ_UNROLL for (int i = 0; i < 7; i++) held.w[i / 2] |= 2 * i < bytes ? (bz_u32)((const bz_u16 *)from)[i] << i % 2 * 16 : 0;
+            BZ_UNROLL for (int i = 0; i < 8; i++) held.w[i / 2] |= 2 * i < bytes ? (bz_u32)((const bz_u16 *)from)[i] << i % 2 * 16 : 0;
     }
     __device__ void land(bz_u32 to) const { bz_store_shared(to, held.w); }
 };
@@ -124,6 +140,9 @@ template <int PENDING> BZ_FUNCTION void bz_await_copies() {}
 BZ_FUNCTION void bz_mma_float16(float *d, const bz_u32 *a, bz_u32 b0, bz_u32 b1) {
     bz_mma_float16_k8(d, a[0], a[1], b0);
     bz_mma_float16_k8(d, a[2], a[3], b1);
+}
+BZ_FUNCTION void bz_mma_bytes(int *d, const bz_u32 *a, bz_u32 b0, bz_u32 b1) {
+    BZ_UNROLL for (int i = 0; i < 4; i++) bz_mma_bytes_m8(d + i % 2 * 2, a[i], i < 2 ? b0 : b1);
 }
 #endif
 
