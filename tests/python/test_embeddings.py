@@ -76,6 +76,17 @@ def test_a_lookup_at_each_step_of_a_long_scan_stays_lazy(tmp_path):
     assert_near(saved(trainer, tmp_path), {"table": expected})
 
 
+@pytest.mark.parametrize("wrong", [300, -301])
+def test_an_index_out_of_range_in_a_scan_changes_no_weight(device, tmp_path, wrong):
+    text = """(int64[5,1] i) => (float[1,3] y) { y = Scan<num_scan_inputs=1, body=step(float[1,3] sum, int64[1] at)
+        => (float[1,3] next) { row = Gather(table, at)  next = Add(sum, row) }>(zeros, i) }"""
+    source = graphs.model(text, table=TABLE, zeros=np.zeros((1, 3), np.float32))
+    trainer = braze.Trainer(source, loss="output", lr=0.5, also_train="zeros", device=device)
+    with pytest.raises(braze.Error, match="out of range"):
+        trainer.step({"i": np.array([[1], [2], [wrong], [3], [4]])})
+    np.testing.assert_array_equal(saved(trainer, tmp_path)["table"], TABLE)
+
+
 def test_a_table_that_is_also_multiplied_is_updated_whole(device, tmp_path):
     text = "(int64[1] i) => (float[300,1] y) { a = Gather(table, i)  y = Gemm<transB=1>(table, a) }"
     trainer = braze.Trainer(graphs.model(text, table=TABLE), loss="output", lr=300, embeddings="lazy", device=device)

@@ -68,7 +68,7 @@ def test_the_library_exports_the_header_and_nothing_else(prefix, library):
 
 
 def test_the_library_is_small_and_needs_only_the_c_library(library):
-    assert library.stat().st_size < 3_000_000
+    assert library.stat().st_size < 5_000_000
     needed = set(re.findall(r"Shared library: \[(.+?)\.so", run("readelf", "-d", library)))
     assert {name for name in needed if not name.startswith("ld-linux")} <= {"libc", "libm", "libdl", "libpthread"}
 

@@ -20,20 +20,20 @@ PRODUCT = graphs.model(
 def attempt(cli, tmp_path):
     """Checks a run, with a NaN in its input, against the CPU's. Returns the plan as text, and its engines' choices."""
 
-    def run(source, shape, device, env):
+    def run(source, shape, device, env, *flags):
         x, path = graphs.random(*shape), tmp_path / "model.onnx"
         x.flat[27] = np.nan
         path.write_bytes(source)
         np.save(tmp_path / "x.npy", x)
         found = []
         for where in ("cpu", device):
-            engines = ("--engines", "reference") if where == "cpu" else ()
+            engines = ("--engines", "reference") if where == "cpu" else flags
             result = cli("run", path, "-i", tmp_path / "x.npy", "-o", tmp_path, "--device", where, *engines, env=env)
             assert result.returncode == 0, result.stderr
             found.append(np.load(tmp_path / "y.npy"))
         assert 0 < np.isnan(found[0]).sum() < found[0].size
         np.testing.assert_allclose(found[1], found[0], atol=1e-4)
-        plan = cli("plan", path, "--device", device, "--format", "json", env=env)
+        plan = cli("plan", path, "--device", device, "--format", "json", *flags, env=env)
         steps = json.loads(plan.stdout)["steps"]
         return plan.stdout + plan.stderr, {step["engine"]: (step["what"], step["choice"]) for step in steps}
 
@@ -57,7 +57,7 @@ OLD_CUDNN = {"STAND_IN_CUDNN": "90500", "STAND_IN_CUDNN_TOOLKIT": "12060"}
 )
 def test_a_cudnn_that_cannot_run_is_passed_over(attempt, only, libraries, variables, refusal):
     env = only(*libraries.split(), BRAZE_SERIAL_LAUNCHES="1", **variables)
-    text, engines = attempt(CONVOLUTION, (1, 4, 8, 8), "cuda", env)
+    text, engines = attempt(CONVOLUTION, (1, 4, 8, 8), "cuda", env, "--engines", "cudnn")
     assert ("cudnn" in engines) == (refusal is None)
     assert refusal is None or refusal in text
 
