@@ -87,8 +87,10 @@ endforeach()
 add_test(NAME test_faults_all COMMAND test_faults all)
 set_tests_properties(test_faults_all PROPERTIES LABELS slow)
 
-add_executable(overhead ${PROJECT_SOURCE_DIR}/bench/overhead.c)
-target_link_libraries(overhead PRIVATE braze_static)
+foreach(name operators overhead)
+  add_executable(${name} ${PROJECT_SOURCE_DIR}/bench/${name}.c)
+  target_link_libraries(${name} PRIVATE braze_static)
+endforeach()
 
 # A benchmark and a tool, which borrow the harness.
 foreach(path bench/fused_kernels tools/fit_tiles)
