@@ -81,7 +81,7 @@ class SeededBuilder(grouped_decoder.Builder):
 
     def weights(self, *layers: str) -> NDArray[Any]:
         if layers[0].endswith("norm"):
-            return self.random.uniform(0.5, 1.5, self.config.hidden_size).astype(self.dtype)
+            return np.asarray(self.random.uniform(0.5, 1.5, self.config.hidden_size), self.dtype)
         rows, depth = self.size(layers)
         numbers = self.random.standard_normal(POOL, np.float32)
         if layers[0].endswith("embed_tokens"):
