@@ -35,6 +35,7 @@ static const limit microsoft_limits[] = {
     {"CausalConvWithState", .attribute = "state_window", " 0 "},
     {"FusedConv", .attribute = "activation", .has = is_activation},
     {"FusedGemm", .attribute = "activation", .has = is_activation},
+    {"FusedMatMulActivation", .attribute = "activation", .has = is_activation},
     {"GatedDeltaNet", .inputs = {3, 3}, .output = 2},
     {"GroupQueryAttention", .inputs = {12, 13}, .attribute = "sliding_window_cache", " 0 "},
     {"GroupQueryAttention", .inputs = {17, BZ_MANY}},

@@ -169,6 +169,10 @@ def only_on_cuda():
     left, right = np.split(X + bias, 2, -1)
     yield Contrib("BiasSplitGelu", X, bias), [left * Node("Gelu", right).by_onnxruntime()[0]]
     yield Contrib("GemmFastGelu", X, w, bias), Contrib("FastGelu", X @ w, bias).by_onnxruntime()
+    yield Contrib("SwiGLU", X + bias), [left * sigmoid(left) * right]
+    gate, options = np.minimum(left, 1), {"limit": 1.0, "activation_alpha": 1.5, "activation_beta": 2.0}
+    yield Contrib("SwiGLU", left, right, **options), [gate * sigmoid(1.5 * gate) * (right.clip(-1, 1) + 2)]
+    yield Contrib("FusedMatMulActivation", X, w, alpha=0.5, activation="Sigmoid"), [sigmoid(X @ w / 2)]
     powers = np.exp(X + X[:, :1])
     yield Contrib("BiasSoftmax", X, X[:, :1], axis=2, is_inner_broadcast=1), [powers / powers.sum(2, keepdims=True)]
     yield Contrib("GatedAdd", X, 2 * X, X, w[:, :1]), [X + 2 * X * sigmoid(X @ w[:, :1])]

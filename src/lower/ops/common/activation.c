@@ -88,3 +88,11 @@ bz_value bz_apply_activation(bz_graph *g, const bz_named_activation *a, bz_value
 bz_value bz_activate(bz_graph *g, const char *name, bz_value x, double alpha, double beta) {
     return bz_apply_activation(g, &(bz_named_activation){name, alpha, beta, bz_find_activation(name)->curve}, x);
 }
+
+bz_value bz_limited_swiglu(bz_graph *g, bz_site *n, bz_value gate, bz_value up, double limit, bool limits_late) {
+    bz_value most = bz_like(g, gate, limit);
+    gate = limits_late ? gate : bz_binary(g, BZ_MIN, gate, most);
+    gate = bz_mul(g, gate, bz_unary(g, BZ_SIGMOID, bz_times(g, gate, bz_attribute_float(n, "activation_alpha", 1))));
+    up = bz_plus(g, bz_clamp(g, up, bz_like(g, up, -limit), most), bz_attribute_float(n, "activation_beta", 0));
+    return bz_mul(g, limits_late ? bz_binary(g, BZ_MIN, gate, most) : gate, up);
+}

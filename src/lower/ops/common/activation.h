@@ -17,6 +17,9 @@ bz_value bz_leaky_relu(bz_graph *g, bz_value x, bz_value slope);
 bz_value bz_leaky_relu_of(bz_graph *g, bz_site *n, bz_value x);
 /* The activation of that name with these parameters, as far as it has them. */
 bz_value bz_activate(bz_graph *g, const char *name, bz_value x, double alpha, double beta);
+/* GPT-OSS's SwiGLU, with the node's activation_alpha and activation_beta. The gate is limited before its sigmoid, or
+ * after it if `limits_late`. */
+bz_value bz_limited_swiglu(bz_graph *g, bz_site *n, bz_value gate, bz_value up, double limit, bool limits_late);
 
 /* With its default parameters, or NULL. Case is ignored. */
 const bz_named_activation *bz_find_activation(const char *name);

@@ -3,6 +3,7 @@
  * While the tokens make no more choices than there are experts, each choice gathers its expert's weights, and no others
  * are read. More tokens would read some weights twice, so they all go through every expert, in products by constant
  * weights. */
+#include "lower/ops/common/activation.h"
 #include "lower/ops/common/delegate.h"
 #include "lower/ops/microsoft/blocks.h"
 
@@ -67,7 +68,7 @@ static bz_value chosen_columns(bz_graph *g, const routing *r, bz_value v, braze_
     return bz_cast(g, bz_take(g, bz_move_axis(g, v, 1, 3), r->chosen, 0), type);
 }
 
-/* The codes in a byte are taken apart as floats, highest first, since the CPU's fuser has no vectors for shifts. */
+/* The codes in a byte are taken apart as floats, highest first, so that the whole kernel works in one type. */
 static bz_value by_chosen_codes(bz_graph *g, const routing *r, const layer *l, bz_value x) {
     int64_t blocks = l->depth / l->block_size, per_byte = 8 / l->bits;
     bz_value rest = chosen_columns(g, r, bz_split_axis(g, l->w.codes, 2, blocks), x->type);
@@ -135,16 +136,6 @@ static bz_value apply_layer(bz_graph *g, bz_site *n, const routing *r, int which
     return l.bias ? bz_add(g, y, bz_take(g, l.bias, r->chosen, 0)) : y;
 }
 
-static bz_value swiglu(bz_graph *g, bz_site *n, bz_value gate, bz_value up) {
-    double limit = bz_attribute_float(n, "swiglu_limit", INFINITY);
-    bool limits_late = bz_attribute_int(n, "swiglu_limit_after_activation", 0);
-    bz_value most = bz_like(g, gate, limit);
-    gate = limits_late ? gate : bz_binary(g, BZ_MIN, gate, most);
-    gate = bz_mul(g, gate, bz_unary(g, BZ_SIGMOID, bz_times(g, gate, bz_attribute_float(n, "activation_alpha", 1))));
-    up = bz_plus(g, bz_clamp(g, up, bz_like(g, up, -limit), most), bz_attribute_float(n, "activation_beta", 0));
-    return bz_mul(g, limits_late ? bz_binary(g, BZ_MIN, gate, most) : gate, up);
-}
-
 /* What lies between the layers. A gated form without a third layer has both halves in the first. */
 static bz_value activate(bz_graph *g, bz_site *n, bz_value gate, bz_value up) {
     enum { RELU, GELU, SILU, IDENTITY, RELU_SQUARED, SWIGLU, GEGLU };
@@ -159,7 +150,8 @@ static bz_value activate(bz_graph *g, bz_site *n, bz_value gate, bz_value up) {
         up = bz_pick(g, both, 2 + interleaved, 1);
     }
     if (kind == SWIGLU)
-        return swiglu(g, n, gate, up);
+        return bz_limited_swiglu(g, n, gate, up, bz_attribute_float(n, "swiglu_limit", INFINITY),
+                                 bz_attribute_int(n, "swiglu_limit_after_activation", 0));
     gate = kind == IDENTITY ? gate : bz_unary(g, functions[kind], gate);
     gate = kind == RELU_SQUARED ? bz_square(g, gate) : gate;
     return up ? bz_mul(g, gate, up) : gate;

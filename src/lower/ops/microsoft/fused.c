@@ -49,12 +49,6 @@ static bz_value operand(bz_graph *g, bz_site *n, int index, const char *batch_mo
     return x->shape.rank > 1 && bz_attribute_int(n, transposed, 0) ? bz_move_axis(g, x, -1, -2) : x;
 }
 
-static void fused_matmul(bz_graph *g, bz_site *n) {
-    bz_value y =
-        bz_numpy_matmul(g, operand(g, n, 0, "transBatchA", "transA"), operand(g, n, 1, "transBatchB", "transB"));
-    bz_out(n, 0, bz_times(g, y, bz_attribute_float(n, "alpha", 1)));
-}
-
 /* A parameter that is NaN takes its default. */
 static bz_value activated(bz_graph *g, bz_site *n, bz_value x, double alpha, double beta) {
     const bz_named_activation *found = bz_find_activation(bz_attribute_string(n, "activation", ""));
@@ -66,13 +60,23 @@ static bz_value activated(bz_graph *g, bz_site *n, bz_value x, double alpha, dou
     return bz_apply_activation(g, &a, x);
 }
 
+static void give_activated(bz_graph *g, bz_site *n, bz_value y) {
+    bool is_selu = strcmp(bz_attribute_string(n, "activation", ""), "Selu") == 0;
+    double second = bz_attribute_float(n, is_selu ? "activation_gamma" : "activation_beta", NAN);
+    bz_out(n, 0, activated(g, n, y, bz_attribute_float(n, "activation_alpha", NAN), second));
+}
+
+static void fused_matmul(bz_graph *g, bz_site *n) {
+    bz_value y =
+        bz_numpy_matmul(g, operand(g, n, 0, "transBatchA", "transA"), operand(g, n, 1, "transBatchB", "transB"));
+    give_activated(g, n, bz_times(g, y, bz_attribute_float(n, "alpha", 1)));
+}
+
 static void fused_gemm(bz_graph *g, bz_site *n) {
     bz_value y = bz_matmul(g, operand(g, n, 0, "transBatchA", "transA"), operand(g, n, 1, "transBatchB", "transB"));
     y = bz_times(g, y, bz_attribute_float(n, "alpha", 1));
     y = bz_has_input(n, 2) ? bz_add(g, y, bz_times(g, bz_in(n, 2), bz_attribute_float(n, "beta", 1))) : y;
-    bool is_selu = strcmp(bz_attribute_string(n, "activation", ""), "Selu") == 0;
-    double second = bz_attribute_float(n, is_selu ? "activation_gamma" : "activation_beta", NAN);
-    bz_out(n, 0, activated(g, n, y, bz_attribute_float(n, "activation_alpha", NAN), second));
+    give_activated(g, n, y);
 }
 
 static void fused_conv(bz_graph *g, bz_site *n) {
@@ -105,6 +109,7 @@ static const bz_operator rows[] = {
     {"FusedConv", 1, {2, 4}, fused_conv},
     {"FusedGemm", 1, {2, 3}, fused_gemm},
     {"FusedMatMul", 1, {2, 2}, fused_matmul},
+    {"FusedMatMulActivation", 1, {2, 2}, fused_matmul},
     {"GatedAdd", 1, {3, 4}, gated_add},
     {"Gelu", 1, {1, 1}, gelu, .variant = BZ_GELU},
     {"GemmFastGelu", 1, {2, 3}, gemm_gelu},

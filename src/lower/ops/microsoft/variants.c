@@ -1,5 +1,8 @@
 /* The com.microsoft operators that are ONNX's own, under another name or with their operands in another layout. */
+#include "lower/ops/common/activation.h"
 #include "lower/ops/common/delegate.h"
+
+#include <math.h>
 
 static bz_value first(bz_graph *g, bz_site *n, int index) {
     return bz_has_input(n, index) ? bz_channels_first(g, bz_in(n, index)) : NULL;
@@ -53,6 +56,16 @@ static void range(bz_graph *g, bz_site *n) {
     BZ_LOWER_AS(g, n, "", "Range", bz_in(n, 0), bz_in(n, 1), bz_in(n, 2) ? bz_in(n, 2) : bz_like(g, bz_in(n, 0), 1));
 }
 
+/* With one input, that holds both halves. */
+static void swiglu(bz_graph *g, bz_site *n) {
+    bz_value x = bz_widen(g, bz_in(n, 0)), up = bz_in(n, 1), halves = up ? NULL : bz_split_axis(g, x, -1, 2);
+    double limit = bz_attribute_float(n, "limit", 0);
+    bz_value y =
+        bz_limited_swiglu(g, n, up ? x : bz_pick(g, halves, -2, 0), up ? bz_widen(g, up) : bz_pick(g, halves, -2, 1),
+                          limit > 0 ? limit : INFINITY, false);
+    bz_out(n, 0, bz_cast(g, y, bz_in(n, 0)->type));
+}
+
 static const bz_operator rows[] = {
     {"DequantizeLinear", 1, {2, 3}, bz_lower_as_onnx},
     {"DynamicQuantizeLSTM", 1, {3, 12}, quantised_lstm},
@@ -65,6 +78,7 @@ static const bz_operator rows[] = {
     {"QLinearConv", 1, {8, 9}, qlinear_conv},
     {"QuantizeLinear", 1, {2, 3}, bz_lower_as_onnx},
     {"Range", 1, {2, 3}, range},
+    {"SwiGLU", 1, {1, 2}, swiglu},
     {"Trilu", 1, {1, 2}, bz_lower_as_onnx},
 };
 
