@@ -102,6 +102,9 @@ BRAZE_API const char *braze_option_name(size_t index, const char **value, const 
  * loaded, which copies them. */
 BRAZE_API braze_status braze_options_add_file(braze_options *options, const char *location, const void *bytes,
                                               size_t size);
+/* Replaces the weight `name`, if the model has one, by a numeric host tensor of its type and shape. The value must last
+ * until the model is loaded, which copies it. */
+BRAZE_API braze_status braze_options_add_weight(braze_options *options, const char *name, const braze_value *value);
 BRAZE_API void braze_options_free(braze_options *options);
 
 /* An operator of your own. It runs on the host, on the thread of each run, so several threads may call it at once.
@@ -168,8 +171,9 @@ BRAZE_API braze_status braze_context_set_input(braze_context *context, const cha
 /* Makes a value inside the main graph one more output. Call it before the first run. */
 BRAZE_API braze_status braze_context_add_output(braze_context *context, const char *name);
 /* Has every run write this output into `value`, a numeric tensor on the host or the model's device, and fail if their
- * shapes differ. Kernels write there directly if it is where they run and overlaps no input. After a failed run its
- * elements are undefined. The context keeps `value` until the output is set again. NULL unsets it. */
+ * shapes differ. Kernels write there directly if it is where they run and overlaps no input, or is exactly one input,
+ * which is then updated in place. After a failed run its elements are undefined. The context keeps `value` until the
+ * output is set again. NULL unsets it. */
 BRAZE_API braze_status braze_context_set_output(braze_context *context, const char *name, braze_value *value);
 /* Returns when the outputs are complete. The first run with new input shapes also plans them. */
 BRAZE_API braze_status braze_context_run(braze_context *context);

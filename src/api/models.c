@@ -33,6 +33,20 @@ braze_status braze_options_add_file(braze_options *options, const char *location
     return bz_status_of(kept != NULL, &err);
 }
 
+braze_status braze_options_add_weight(braze_options *options, const char *name, const braze_value *value) {
+    bz_error err;
+    if (!options || !name || !value)
+        return bz_status_of_null(__func__);
+    if (!bz_value_is_numeric(value) || value->location.kind != BZ_MEMORY_HOST)
+        return bz_status_of(
+            bz_fail(&err, BRAZE_BAD_ARGUMENT, "weight \"%s\" must be a numeric tensor on the host", name), &err);
+    bz_given_weight weight = {bz_arena_copy(&options->arena, name, strlen(name), &err), value, options->weights};
+    const bz_given_weight *kept = weight.name ? bz_arena_copy(&options->arena, &weight, sizeof weight, &err) : NULL;
+    if (kept)
+        options->weights = kept;
+    return bz_status_of(kept != NULL, &err);
+}
+
 void braze_options_free(braze_options *options) {
     if (options)
         bz_arena_free(&options->arena);

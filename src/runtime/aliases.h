@@ -17,6 +17,8 @@ bool bz_keep_state(braze_context *context, bz_error *err);
 /* Last: the outputs become the state. If `done` is false, the state is as it was before, or else lost. */
 void bz_end_state(braze_context *context, bool done);
 
+/* How the segment's graph takes the value `id`, if nothing needs that afterwards; or NULL. */
+const bz_import *bz_last_import(const braze_context *context, const bz_segment *segment, int id);
 /* Rewrites a program's graph, before the passes, so that it stores state. Fills in program->states. */
 bool bz_plan_state(braze_context *context, bz_shared_program *program, bz_graph **g, bz_error *err);
 /* A tensor like `like` that starts with the state's elements, and lies in their memory if that has the room. */

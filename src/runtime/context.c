@@ -222,7 +222,7 @@ static bool run(braze_context *context, void *const *stream, bz_error *err) {
     drop_outputs(context);
     if (!bz_check_standing(context, err))
         return bz_fail_in(err, "%s", context->model->source->path);
-    if (!bz_begin_state(context, err) || !bz_check_inputs_set(context, err)) {
+    if (!bz_begin_state(context, err) || !bz_check_inputs_set(context, err) || !bz_pair_targets(context, err)) {
         bz_end_state(context, false);
         return false;
     }

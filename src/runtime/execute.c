@@ -85,7 +85,7 @@ static bool bind_output(braze_context *context, bz_program *program, size_t inde
     const bz_alias *alias = state ? program->shared->aliases[index] : NULL;
     bool extends = alias && state->input >= 0;
     braze_value *target =
-        context->targets.count && !alias ? bz_direct_target(context, &program->shared->segment, index, &like) : NULL;
+        context->targets.count && !alias ? bz_direct_target(context, program->shared, index, &like) : NULL;
     braze_value *value = program->held[g->inputs.count + index] =
         target    ? bz_value_retain(target)
         : extends ? bz_extend_state(context, alias, &like, err)

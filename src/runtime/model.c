@@ -132,8 +132,39 @@ static void close_shared_parts(braze_model *model) {
     bz_cache_destroy(model->cache);
 }
 
+static bool replace_weight(braze_model *model, bz_source_value *weight, const bz_tensor *given, bz_error *err) {
+    const bz_tensor *old = weight->initializer;
+    if (given->type != old->type || given->rank != old->rank ||
+        memcmp(given->dims, old->dims, (size_t)old->rank * sizeof *old->dims) != 0)
+        return bz_fail(err, BRAZE_BAD_INPUT, "%s: weight \"%s\" is given as %s %s, but the model has %s %s",
+                       model->source->path, weight->name, bz_dims_label(given->rank, given->dims).text,
+                       bz_dtype(given->type)->name, bz_dims_label(old->rank, old->dims).text,
+                       bz_dtype(old->type)->name);
+    bz_tensor copy = *given;
+    return (copy.data = bz_arena_copy(&model->arena, given->data, bz_tensor_bytes(given), err)) &&
+           (weight->initializer = bz_arena_copy(&model->arena, &copy, sizeof copy, err));
+}
+
+/* Of those with one name, the last that was given counts. Nothing has read the source's weights yet. */
+static bool replace_weights(braze_model *model, const bz_given_weight *weights, bz_error *err) {
+    bz_table given = {0};
+    bool done = true;
+    for (const bz_given_weight *weight = weights; done && weight; weight = weight->next) {
+        bz_hash key = bz_hash_string((bz_hash){0}, weight->name);
+        done = bz_table_get(&given, key) || bz_table_put(&given, key, (void *)weight->value, err);
+    }
+    for (int id = 0; done && given.count && id < model->source->value_count; id++) {
+        bz_source_value *weight = (bz_source_value *)&model->source->values[id];
+        const braze_value *value =
+            weight->initializer ? bz_table_get(&given, bz_hash_string((bz_hash){0}, weight->name)) : NULL;
+        done = !value || replace_weight(model, weight, &value->tensor, err);
+    }
+    bz_table_free(&given);
+    return done;
+}
+
 static braze_model *load(bz_model *source, braze_model *original, const braze_options *options, braze_model *lender,
-                         bz_error *err) {
+                         const bz_given_weight *weights, bz_error *err) {
     braze_model *model = bz_allocate(1, sizeof *model, err);
     if (!model) {
         bz_model_close(original ? NULL : source);
@@ -148,25 +179,25 @@ static braze_model *load(bz_model *source, braze_model *original, const braze_op
     if (model->options.overwrite && !original)
         bz_caffe2_allow_overwrite(source);
     bz_describe_model(source, true, &model->info);
-    if (check_operators(source, err) && bz_text_get(&model->info, err) && parse_bounds(model, err) &&
-        bz_find_aliases(model, err) && (model->facts = bz_find_facts(source, err)) && open_shared_parts(model, err) &&
-        bz_find_preferences(model, err) && create_stores(model, err))
+    if (replace_weights(model, weights, err) && check_operators(source, err) && bz_text_get(&model->info, err) &&
+        parse_bounds(model, err) && bz_find_aliases(model, err) && (model->facts = bz_find_facts(source, err)) &&
+        open_shared_parts(model, err) && bz_find_preferences(model, err) && create_stores(model, err))
         return model;
     bz_runtime_release(model);
     return NULL;
 }
 
 braze_model *bz_runtime_load(bz_model *source, const braze_options *options, bz_error *err) {
-    return load(source, NULL, options, NULL, err);
+    return load(source, NULL, options, NULL, options ? options->weights : NULL, err);
 }
 
 braze_model *bz_runtime_load_beside(bz_model *source, const braze_options *options, braze_model *lender,
                                     bz_error *err) {
-    return load(source, NULL, options, lender, err);
+    return load(source, NULL, options, lender, NULL, err);
 }
 
 braze_model *bz_runtime_load_again(braze_model *original, const braze_options *options, bz_error *err) {
-    return load(original->source, original, options, NULL, err);
+    return load(original->source, original, options, NULL, NULL, err);
 }
 
 braze_model *bz_runtime_retain(braze_model *model) {

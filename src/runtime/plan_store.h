@@ -16,7 +16,7 @@ typedef struct bz_shared_program {
     /* For each of the plan's outputs, if the model has state: */
     const struct bz_alias **aliases;
     bz_state_output *states;
-    int *updates;
+    int *updates; /* also without state, if targets are inputs */
 
     atomic_int references;
     atomic_bool is_evicted;

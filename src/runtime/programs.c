@@ -3,6 +3,7 @@
 #include "dist/dist.h"
 #include "passes/passes.h"
 #include "runtime/aliases.h"
+#include "runtime/targets.h"
 
 #include <string.h>
 
@@ -66,7 +67,9 @@ bz_plan_options bz_context_plan_options(const braze_context *context) {
 static bool make_plan(braze_context *context, bz_shared_program *program, bz_graph *g, bz_error *err) {
     braze_model *model = context->model;
     bz_plan_options options = bz_context_plan_options(context);
-    if ((model->aliases.count && !bz_plan_state(context, program, &g, err)) || !bz_graph_rewrite(&g, NULL, NULL, err) ||
+    if (!(model->aliases.count ? bz_plan_state(context, program, &g, err)
+                               : bz_plan_targets(context, program, g, err)) ||
+        !bz_graph_rewrite(&g, NULL, NULL, err) ||
         !bz_optimise_partly(&g, bz_activation_type(model),
                             (bz_pass_target){model->device->multiplies_codes, !bz_device_is_host(model->device),
                                              bz_device_is_host(model->device)},
@@ -204,6 +207,8 @@ bz_program *bz_request_program(braze_context *context, const bz_program_request 
 bz_program *bz_find_program(braze_context *context, const bz_scope *scope, int64_t *extents, bz_error *err) {
     bz_hash place = bz_hash_word((bz_hash){(uint64_t)scope->graph->index << 32, (uint64_t)scope->answer_count},
                                  2 * (uint64_t)scope->start + (scope->growth.length > 0));
+    if (context->paired.count)
+        place = bz_hash_join(place, context->pairing);
     return bz_request_program(context, &(bz_program_request){place, MOST_PROGRAMS, scope, .make = make_segment},
                               extents, err);
 }

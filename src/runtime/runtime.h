@@ -7,6 +7,12 @@
 #include "ir/model.h"
 #include "plan/plan.h"
 
+typedef struct bz_given_weight {
+    const char *name;
+    const braze_value *value;
+    const struct bz_given_weight *next;
+} bz_given_weight;
+
 /* Zero is the default. */
 struct braze_options {
     char device[16]; /* "", "auto", "cpu", "gpu", "cuda", "cuda:N", "hip" or "hip:N" */
@@ -33,6 +39,7 @@ struct braze_options {
     char target[32], kernel_folder[4096]; /* see bz_open_target. They replace `device`. */
     /* Only for loading, since copies of the options do not own them: */
     const bz_given_file *files;
+    const bz_given_weight *weights;
     const struct bz_user_operator *operators;
     bz_arena arena;
 };

@@ -20,6 +20,11 @@ typedef struct bz_alias {
     bz_input_axis sizes[BZ_MAX_RANK]; /* where the first value takes each of its dimensions from */
 } bz_alias;
 
+/* An output whose target is an input, by their values' numbers; see runtime/targets.h. */
+typedef struct bz_paired {
+    int input_id, output_id;
+} bz_paired;
+
 /* What ended contexts have left for the next ones; see runtime/spares.c. */
 typedef struct bz_spares {
     bz_mutex lock;
@@ -91,6 +96,8 @@ struct braze_context {
     bz_growth growth;                   /* of this run */
     BZ_LIST(braze_value *) outputs;     /* of the last run, as `results` */
     BZ_LIST(braze_value *) targets;     /* likewise, as far as any is set: see runtime/targets.h */
+    BZ_LIST(bz_paired) paired;          /* of this run */
+    bz_hash pairing;                    /* stands for those, and is zero for none */
     braze_value **slots;                /* by value number; all NULL between runs */
     BZ_LIST(int) filled;                /* the slots to clear when each running graph ends */
     bz_table places;                    /* of bz_programs */

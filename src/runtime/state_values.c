@@ -153,22 +153,25 @@ void bz_context_reset(braze_context *context) {
         context->standing = BZ_STATE_SOUND;
 }
 
+const bz_import *bz_last_import(const braze_context *context, const bz_segment *segment, int id) {
+    if (context->facts[id].last_use >= segment->stop)
+        return NULL;
+    for (size_t i = 0; i < segment->exports.count; i++)
+        if (segment->exports.items[i].kind == BZ_EXPORT_ALIAS && segment->exports.items[i].index == id)
+            return NULL;
+    for (size_t i = 0; i < segment->imports.count; i++)
+        if (segment->imports.items[i].source == id && segment->imports.items[i].input != BZ_ABSENT)
+            return &segment->imports.items[i];
+    return NULL;
+}
+
 /* The input of the core graph that has the old state, if its memory can go to `output`; else -1. */
 static int reusable_input(const braze_context *context, const bz_segment *segment, const bz_graph *g,
                           const bz_alias *alias, const bz_state_output *output) {
-    if (context->facts[alias->input_id].last_use >= segment->stop)
-        return -1;
-    for (size_t i = 0; i < segment->exports.count; i++)
-        if (segment->exports.items[i].kind == BZ_EXPORT_ALIAS && segment->exports.items[i].index == alias->input_id)
-            return -1;
-    for (size_t i = 0; i < segment->imports.count; i++) {
-        const bz_import *in = &segment->imports.items[i];
-        if (in->source == alias->input_id && in->input != BZ_ABSENT &&
-            bz_logical_form_same(in->logical, output->logical) &&
-            g->inputs.items[in->input]->type == output->stored_type)
-            return in->input;
-    }
-    return -1;
+    const bz_import *in = bz_last_import(context, segment, alias->input_id);
+    bool fits = in && bz_logical_form_same(in->logical, output->logical) &&
+                g->inputs.items[in->input]->type == output->stored_type;
+    return fits ? in->input : -1;
 }
 
 bool bz_plan_state(braze_context *context, bz_shared_program *program, bz_graph **g, bz_error *err) {

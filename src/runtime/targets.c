@@ -1,5 +1,7 @@
 #include "runtime/targets.h"
 
+#include "runtime/aliases.h"
+
 static const bz_source_value *result_at(const braze_context *context, size_t position) {
     return &context->model->source->values[context->results.items[position]];
 }
@@ -47,26 +49,90 @@ static bool overlaps(const braze_value *target, const braze_value *other) { // N
     return a < b + bz_tensor_bytes(&other->tensor) && b < a + bz_tensor_bytes(&target->tensor);
 }
 
-static bool is_apart(const braze_context *context, size_t position) {
-    const braze_value *target = context->targets.items[position];
-    for (int i = 0; i < context->model->source->graphs[0]->inputs.count; i++)
-        if (overlaps(target, context->inputs[i]))
+static bool is_same_tensor(const braze_value *target, const braze_value *input) {
+    return input && input->tensor.data == target->tensor.data && input->kind == BRAZE_TENSOR &&
+           input->location.kind == target->location.kind && is_like(&input->tensor, &target->tensor);
+}
+
+bool bz_pair_targets(braze_context *context, bz_error *err) {
+    bz_ids inputs = context->model->source->graphs[0]->inputs;
+    context->pairing = (bz_hash){0};
+    context->paired.count = 0;
+    for (size_t t = 0; !context->model->aliases.count && t < context->targets.count; t++) {
+        const braze_value *target = context->targets.items[t];
+        int i = target && bz_tensor_count(&target->tensor) ? 0 : inputs.count;
+        while (i < inputs.count && !is_same_tensor(target, context->inputs[i]))
+            i++;
+        if (i == inputs.count)
+            continue;
+        if (!bz_push(&context->paired, err, (bz_paired){inputs.items[i], context->results.items[t]}))
             return false;
+        context->pairing = bz_hash_word(context->pairing, (uint64_t)(t + 1) << 32 | (uint64_t)i);
+    }
+    return true;
+}
+
+bool bz_plan_targets(const braze_context *context, bz_shared_program *program, const bz_graph *g, bz_error *err) {
+    bz_segment *segment = &program->segment;
+    if (!context->paired.count)
+        return true;
+    if (!(program->updates = bz_arena_allocate(&segment->arena, g->outputs.count, sizeof(int), err)))
+        return false;
+    for (size_t i = 0; i < g->outputs.count; i++)
+        program->updates[i] = -1;
+    for (size_t e = 0; e < segment->exports.count; e++)
+        for (size_t p = 0; p < context->paired.count; p++) {
+            const bz_export *export = &segment->exports.items[e];
+            bz_paired pair = context->paired.items[p];
+            if (export->kind != BZ_EXPORT_OUTPUT || export->target != pair.output_id)
+                continue;
+            const bz_import *import = bz_last_import(context, segment, pair.input_id);
+            bz_value output = g->outputs.items[export->index], old = import ? g->inputs.items[import->input] : NULL;
+            bool is_free = old && old->type == output->type;
+            for (size_t i = 0; is_free && i < g->outputs.count; i++)
+                is_free = program->updates[i] != import->input;
+            if (is_free)
+                program->updates[export->index] = import->input;
+        }
+    return true;
+}
+
+/* The value that the plan has been told to update with its output `index`, or BZ_ABSENT. */
+static int updated_by(const bz_shared_program *program, size_t index) {
+    for (size_t i = 0; program->updates && program->updates[index] >= 0 && i < program->segment.imports.count; i++)
+        if (program->segment.imports.items[i].input == program->updates[index])
+            return program->segment.imports.items[i].source;
+    return BZ_ABSENT;
+}
+
+/* Whether nothing that the run still reads or writes is in the target's memory, but for the value `updated`. Host nodes
+ * and earlier segments may have passed an input along under other names. */
+static bool is_apart(const braze_context *context, size_t position, int updated) {
+    const braze_value *target = context->targets.items[position];
+    if (updated != BZ_ABSENT && is_same_tensor(target, context->slots[updated])) {
+        for (size_t i = 0; i < context->filled.count; i++)
+            if (context->filled.items[i] != updated && overlaps(target, context->slots[context->filled.items[i]]))
+                return false;
+    } else
+        for (int i = 0; i < context->model->source->graphs[0]->inputs.count; i++)
+            if (overlaps(target, context->inputs[i]))
+                return false;
     for (size_t i = 0; i < context->targets.count; i++)
         if (i != position && overlaps(target, context->targets.items[i]))
             return false;
     return true;
 }
 
-braze_value *bz_direct_target(const braze_context *context, const bz_segment *segment, size_t index,
+braze_value *bz_direct_target(const braze_context *context, const bz_shared_program *program, size_t index,
                               const bz_tensor *like) {
+    const bz_segment *segment = &program->segment;
     for (size_t e = 0; e < segment->exports.count; e++) {
         const bz_export *export = &segment->exports.items[e];
         bool is_it = export->kind == BZ_EXPORT_OUTPUT && (size_t) export->index == index;
         for (size_t i = 0; is_it && i < context->targets.count; i++) {
             braze_value *target = context->results.items[i] == export->target ? context->targets.items[i] : NULL;
             if (target && is_like(&target->tensor, like) && bz_tensor_count(like) &&
-                bz_suits_kernels(context, target) && is_apart(context, i))
+                bz_suits_kernels(context, target) && is_apart(context, i, updated_by(program, index)))
                 return target;
         }
     }
@@ -140,4 +206,5 @@ void bz_free_targets(braze_context *context) {
     for (size_t i = 0; i < context->targets.count; i++)
         bz_value_release(context->targets.items[i]);
     bz_free(context->targets.items);
+    bz_free(context->paired.items);
 }

@@ -9,8 +9,12 @@
 static inline braze_value *bz_target_of(const braze_context *context, size_t position) {
     return position < context->targets.count ? context->targets.items[position] : NULL;
 }
-/* The target that the segment's plan may take as its output `index`, which is a tensor like `like`; or NULL. */
-braze_value *bz_direct_target(const braze_context *context, const bz_segment *segment, size_t index,
+/* Before a run: finds the targets that are also inputs, as a KV cache of fixed size is, and sets context->pairing. */
+bool bz_pair_targets(braze_context *context, bz_error *err);
+/* Fills in program->updates for those, so that its plan can write them in place. */
+bool bz_plan_targets(const braze_context *context, bz_shared_program *program, const bz_graph *g, bz_error *err);
+/* The target that the program's plan may take as its output `index`, which is a tensor like `like`; or NULL. */
+braze_value *bz_direct_target(const braze_context *context, const bz_shared_program *program, size_t index,
                               const bz_tensor *like);
 /* Copies the outputs that are not in their targets yet. */
 bool bz_fill_targets(braze_context *context, bz_error *err);

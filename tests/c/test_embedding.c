@@ -235,6 +235,61 @@ static void outputs_of_a_gpu_go_into_the_callers_memory(void **state) {
     check_targets(name, "cpu");
 }
 
+static void check_update_in_place(const char *device) {
+    bz_text graph = {0};
+    put_node(&graph, "", "Add", "x", "x", "y");
+    put_value(&graph, INPUT, "x", matrix_type());
+    put_value(&graph, OUTPUT, "y", matrix_type());
+    braze_context *context = open_context(graph, options_for(device));
+    braze_value *x = row_on(device, 1, 2);
+    OK(braze_context_set_input(context, "x", x));
+    OK(braze_context_run(context)); /* makes a plan that must not serve below */
+    OK(braze_context_set_output(context, "y", x));
+    for (int run = 0; run < 3; run++) {
+        OK(braze_context_run(context));
+        assert_ptr_equal(context->outputs.items[0], x); /* with no copy */
+    }
+    assert_row(x, 8, 16);
+    braze_value_free(x);
+    braze_context_free(context);
+}
+
+static void an_input_is_updated_in_place(void **state) {
+    (void)state;
+    check_update_in_place("cpu");
+}
+
+static void an_input_on_a_gpu_is_updated_in_place(void **state) {
+    (void)state;
+    check_update_in_place(test_device("gpu")->name);
+}
+
+static void given_weights_replace_the_files(void **state) {
+    (void)state;
+    float numbers[] = {0, 1, 1, 0};
+    braze_value *swap, *x = row_on("cpu", 1, 2), *y;
+    OK(braze_value_wrap(BRAZE_FLOAT32, 2, (int64_t[]){2, 2}, numbers, &swap));
+    braze_model *model;
+    braze_options *options = options_for("cpu");
+    OK(braze_options_add_weight(options, "w", x));
+    assert_int_equal(load(product_graph(), options, &model), BRAZE_BAD_INPUT);
+    assert_non_null(strstr(braze_last_error(), "given as 1x2 float32, but the model has 2x2 float32"));
+    options = options_for("cpu");
+    OK(braze_options_add_weight(options, "w", x));
+    OK(braze_options_add_weight(options, "w", swap));
+    OK(braze_options_add_weight(options, "absent", x));
+    braze_context *context = open_context(product_graph(), options);
+    braze_value_free(swap);
+    numbers[1] = 9;
+    OK(braze_context_set_input(context, "x", x));
+    OK(braze_context_run(context));
+    OK(braze_context_get_output(context, "y", BRAZE_ON_HOST, &y));
+    assert_row(y, 2, 1);
+    braze_value_free(x);
+    braze_value_free(y);
+    braze_context_free(context);
+}
+
 /* Negates its input into `state`, which it lends; or passes the input on, if there is no state. */
 static const char *negate(void *state, const braze_node *node, braze_value *const *inputs, braze_value **outputs) {
     float *y = state;
@@ -328,6 +383,9 @@ int main(void) {
         cmocka_unit_test(bytes_need_to_be_told_of_their_external_data),
         cmocka_unit_test(outputs_go_into_the_callers_memory),
         cmocka_unit_test(outputs_of_a_gpu_go_into_the_callers_memory),
+        cmocka_unit_test(an_input_is_updated_in_place),
+        cmocka_unit_test(an_input_on_a_gpu_is_updated_in_place),
+        cmocka_unit_test(given_weights_replace_the_files),
         cmocka_unit_test(own_operators_run_between_ours),
         cmocka_unit_test(own_operators_run_between_those_of_a_gpu),
         cmocka_unit_test(reports_reach_the_callers_function),
