@@ -30,7 +30,7 @@ include_directories(include src)
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER sources EXCLUDE REGEX "/src/(cli|python|backends/cpu/isa|dist/mpi|os/preload)/")
+list(FILTER sources EXCLUDE REGEX "/src/(cli|onnxruntime|python|backends/cpu/isa|dist/mpi|os/preload)/")
 
 # Kernel text that is compiled at run time: FOLDER/NAME.cuh becomes the string bz_text_of_FOLDER_NAME.
 file(GLOB_RECURSE texts CONFIGURE_DEPENDS src/*.cuh)
@@ -85,6 +85,7 @@ if(TARGET braze_cli)
   include(cmake/python.cmake)
   include(cmake/install.cmake)
   include(cmake/exec.cmake)
+  include(cmake/onnxruntime.cmake)
 endif()
 
 if(BRAZE_TESTS)

@@ -132,7 +132,17 @@ GPU_SUITES = [c_suite("C", BUILD, "-L", "gpu", "-LE", "slow"), python_suite("Pyt
 # The stand-in compiles each kernel with the system's compiler, which is too slow for the larger suites.
 STAND_IN_FILES = [
     f"tests/python/test_{name}.py"
-    for name in ("design", "dlpack", "dlpack_streams", "model", "onnxruntime", "session", "values")
+    for name in (
+        "design",
+        "dlpack",
+        "dlpack_streams",
+        "model",
+        "onnxruntime",
+        "onnxruntime_library",
+        "in_place",
+        "session",
+        "values",
+    )
 ]
 SANITIZED_STAND_INS = "^test_(gpu_layer|fuser_structured)_hip_64"
 THREAD_TESTS = "pool|runtime$|thread|shared_plans(_cuda|$)|gpu_layer_cuda"

@@ -46,11 +46,13 @@ static bool preload(char *path, bz_error *err) {
 /* A preloaded library serves linked programs, whatever their RPATH. The variables are for Rust's ort and for
  * onnxruntime-genai, and the redirection for all that open the library by its path. */
 static bool redirect_native_code(bz_error *err) {
-    char library[BZ_PATH_MAX], redirect[BZ_PATH_MAX];
-    if (!bz_module_find_part("libonnxruntime.so.1", library))
-        return true;
-    return find_part("libbraze-redirect.so", redirect, err) && set_variable("ORT_DYLIB_PATH", library, err) &&
-           set_variable("ORT_LIB_PATH", library, err) && preload(redirect, err) && preload(library, err);
+    char library[BZ_PATH_MAX + sizeof "/libonnxruntime.so.1"], redirect[BZ_PATH_MAX];
+    if (!find_part("libbraze-redirect.so", redirect, err))
+        return false;
+    /* Ours lies beside that. A search might find the real one, if it has the same prefix. */
+    snprintf(library, sizeof library, "%.*s/libonnxruntime.so.1", (int)(strrchr(redirect, '/') - redirect), redirect);
+    return set_variable("ORT_DYLIB_PATH", library, err) && set_variable("ORT_LIB_PATH", library, err) &&
+           preload(redirect, err) && preload(library, err);
 }
 
 /* That folder holds only a package named onnxruntime and its metadata. In a build folder, the extension is not inside

@@ -17,7 +17,7 @@ LAYERS = [
     {"runtime"},
     {"train", "workspace", "convert", "check"},
     {"api"},
-    {"cli", "python"},
+    {"cli", "python", "onnxruntime"},
 ]
 LEVEL = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}
 KNOW_ONNX = ("formats/", "lower/", "ir/model.h")
@@ -128,9 +128,10 @@ def test_folders_form_no_circle(sources):
     assert circle_in(edges) is None
 
 
-def test_the_command_line_sees_only_the_public_header_and_the_lowest_layers(sources):
-    folders = {header.split("/")[0] for path, header in includes_of(sources) if path.startswith("cli/")}
-    assert folders == {"cli", "base", "os"}
+@pytest.mark.parametrize("client", ["cli", "onnxruntime"])
+def test_a_client_sees_only_the_public_header_and_the_lowest_layers(client, sources):
+    folders = {header.split("/")[0] for path, header in includes_of(sources) if path.startswith(f"{client}/")}
+    assert folders == {client, "base", "os"}
 
 
 def test_the_python_extension_sees_only_the_public_header(root):

@@ -22,7 +22,7 @@ _HOME = Path(__file__).resolve().parent
 
 def _real_folder() -> Path | None:
     folders = (Path(entry or ".", "onnxruntime") for entry in sys.path)
-    return next((folder for folder in folders if (folder / "capi").is_dir()), None)
+    return next((folder for folder in folders if (folder / "capi/__init__.py").is_file()), None)
 
 
 def _miss(name: str) -> NoReturn:
