@@ -3,8 +3,14 @@
 A case prepares its files once, under onnxruntime and with the network, and then runs without it.
 """
 
+import contextlib
+import json
+import os
+import subprocess
+import sys
 import sysconfig
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +20,7 @@ from numpy.typing import NDArray
 
 Results = dict[str, Any]
 MINILM, KOKORO = "Xenova/all-MiniLM-L6-v2", "onnx-community/Kokoro-82M-v1.0-ONNX"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 SENTENCES = [
     "The kettle had only just boiled when the lights went out.",
@@ -24,6 +31,15 @@ SENTENCES = [
     "By morning the road was clear again, and the baker opened at seven as though nothing had happened at all.",
 ]
 RATE = 16000
+SPENT = {"loading": 0.0, "running": 0.0}
+
+
+@contextlib.contextmanager
+def inside(part: str) -> Iterator[None]:
+    """Counts the time as spent in the runtime."""
+    start = time.perf_counter()
+    yield
+    SPENT[part] += time.perf_counter() - start
 
 
 def largest_error(found: NDArray[Any], expected: NDArray[Any]) -> float:
@@ -40,6 +56,7 @@ class Case:
     prepare: Callable[[Path], object] = lambda folder: None
     tolerance: float = 1e-4
     error: Callable[[NDArray[Any], NDArray[Any]], float] = largest_error
+    is_native: bool = False  # it uses the C ABI, and so says itself what is `inside`
 
 
 def passages(count: int) -> list[str]:
@@ -232,6 +249,81 @@ def ultralytics(folder: Path) -> Results:
     }
 
 
+def convert_voice(folder: Path) -> None:
+    """sherpa-onnx wants Piper's settings inside the model, its phonemes in a list, and the text as phonemes."""
+    if (folder / "sherpa/voice.onnx").exists():
+        return
+    import onnx
+    from piper import PiperVoice
+
+    fetch_voice(folder)
+    voice = folder / "rhasspy/piper-voices" / VOICE
+    model, config = onnx.load(voice), json.loads(Path(f"{voice}.json").read_text())
+    properties = {"model_type": "vits", "comment": "piper", "language": "English", "has_espeak": "1", "n_speakers": "1"}
+    properties |= {"voice": config["espeak"]["voice"], "sample_rate": str(config["audio"]["sample_rate"])}
+    onnx.helper.set_model_props(model, properties)
+    (folder / "sherpa").mkdir(exist_ok=True)
+    lines = [f"{phoneme} {ids[0]}\n" for phoneme, ids in config["phoneme_id_map"].items() if len(phoneme) == 1]
+    (folder / "sherpa/tokens.txt").write_text("".join(lines))
+    speaker = PiperVoice.load(voice)
+    phonemes = {text: [list(map(ord, part)) for part in speaker.phonemize(text)] for text in SENTENCES}
+    (folder / "sherpa/phonemes.json").write_text(json.dumps(phonemes))
+    onnx.save(model, folder / "sherpa/voice.onnx")
+
+
+def sherpa_onnx(folder: Path) -> Results:
+    import sherpa_onnx as sherpa
+
+    voice = sherpa.OfflineTtsVitsModelConfig(
+        model=str(folder / "sherpa/voice.onnx"),
+        tokens=str(folder / "sherpa/tokens.txt"),
+        noise_scale=0,
+        noise_scale_w=0,
+    )
+    with inside("loading"):
+        speaker = sherpa.OfflineTts(sherpa.OfflineTtsConfig(sherpa.OfflineTtsModelConfig(vits=voice)))
+    settings, results = sherpa.GenerationConfig(), {}
+    settings.silence_scale = 1
+    for text, phonemes in json.loads((folder / "sherpa/phonemes.json").read_text()).items():
+        settings.phoneme_codepoints = phonemes
+        with inside("running"):
+            audio = speaker.generate(text, settings)
+        results[text] = spectrum(np.array(audio.samples))
+    return results
+
+
+def build_smollm(folder: Path) -> None:
+    """The builder gets a transformers of its own, since it needs a newer one than Optimum allows."""
+    if (folder / "smollm2/tokenizer.json").exists():
+        return
+    newer = str(folder / "newer-transformers")
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", newer, "transformers>=5,<6"], check=True)
+    builder = f"{sysconfig.get_path('platlib')}/onnxruntime_genai/models/builder.py"
+    options = ["-p", "fp32", "-e", "cpu", "-c", str(folder / "hub"), "--extra_options", "hf_token=false"]
+    command = [sys.executable, builder, "-m", SMOLLM, "-o", str(folder / "smollm2"), *options]
+    subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": newer})
+
+
+def onnxruntime_genai(folder: Path) -> Results:
+    """A chat of three turns, with the likeliest token each time."""
+    import onnxruntime_genai as genai
+
+    with inside("loading"):
+        model = genai.Model(str(folder / "smollm2"))
+    tokenizer, settings = genai.Tokenizer(model), genai.GeneratorParams(model)
+    settings.set_search_options(do_sample=False)
+    generator = genai.Generator(model, settings)
+    for question in ("Why is the sky blue?", "And why is it red at sunset?", "Write a short poem about that."):
+        prompt = tokenizer.apply_chat_template(json.dumps([{"role": "user", "content": question}]))
+        with inside("running"):
+            generator.append_tokens(tokenizer.encode(prompt))
+            for _ in range(96):
+                generator.generate_next_token()
+                if generator.is_done():
+                    break
+    return {"tokens": generator.get_sequence(0).tolist(), "logits": generator.get_output("logits")}
+
+
 CASES = {
     "rapidocr": Case(rapidocr, draw_pages),
     "magika": Case(magika),
@@ -244,4 +336,6 @@ CASES = {
     "silero-vad": Case(silero_vad, record_speech),
     "faster-whisper": Case(faster_whisper, record_speech),
     "ultralytics": Case(ultralytics, export_yolo),
+    "sherpa-onnx": Case(sherpa_onnx, convert_voice, is_native=True),
+    "onnxruntime-genai": Case(onnxruntime_genai, build_smollm, is_native=True),
 }

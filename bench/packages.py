@@ -8,7 +8,6 @@ It compares their results, and times each from the interpreter's start to its en
 """
 
 import argparse
-import functools
 import json
 import os
 import pickle
@@ -17,13 +16,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from package_cases import CASES, Case, Results
+from package_cases import CASES, SPENT, Case, Results, inside
 
 BUILD = Path(os.environ.get("BRAZE_BUILD") or Path(__file__).resolve().parent.parent / "build")
 SETTINGS = {
@@ -46,28 +44,29 @@ class Outcome:
     running: float
 
 
-def work(name: str, folder: Path, report: Path) -> None:
-    """In the child: runs a case, with a clock on the session's two calls."""
+def time_sessions() -> str:
+    """Puts a clock on the two calls of Python's session, and gives the name of its package."""
     import onnxruntime
 
-    spent = {"__init__": 0.0, "run": 0.0}
+    for method, part in (("__init__", "loading"), ("run", "running")):
+        setattr(onnxruntime.InferenceSession, method, inside(part)(getattr(onnxruntime.InferenceSession, method)))
+    return str(onnxruntime.__name__)
 
-    def timed(call: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(call)
-        def wrapper(*arguments: Any, **keywords: Any) -> Any:
-            start = time.perf_counter()
-            result = call(*arguments, **keywords)
-            spent[call.__name__] += time.perf_counter() - start
-            return result
 
-        return wrapper
+def native_runtime() -> str:
+    """Which libonnxruntime this process has loaded. It is Braze's only if there is no other."""
+    paths = {Path(line.split(maxsplit=5)[-1]) for line in Path("/proc/self/maps").read_text().splitlines()}
+    folders = {path.parent for path in paths if path.name.startswith("libonnxruntime.so")}
+    return "braze" if folders == {BUILD.resolve()} else "onnxruntime"
 
-    for method in spent:
-        setattr(onnxruntime.InferenceSession, method, timed(getattr(onnxruntime.InferenceSession, method)))
+
+def work(name: str, folder: Path, report: Path) -> None:
+    """In the child: runs a case."""
+    package = None if CASES[name].is_native else time_sessions()
     results = CASES[name].run(folder)
-    if not spent["run"]:
+    if not SPENT["running"]:
         sys.exit(f"{name} ran no session")
-    report.write_bytes(pickle.dumps((onnxruntime.__name__, results, *spent.values())))
+    report.write_bytes(pickle.dumps((package or native_runtime(), results, *SPENT.values())))
 
 
 def start(name: str, folder: Path, *more: str | Path, on_braze: bool = False, is_offline: bool = True) -> float:
@@ -148,19 +147,19 @@ def main() -> int:
             failures.append(f"{name} failed {error}")
             continue
         theirs, ours = row["onnxruntime"], row["braze"]
-        inside = (theirs["loading"] + theirs["running"]) / (ours["loading"] + ours["running"])
-        speedups.append((theirs["seconds"] / ours["seconds"], inside))
+        within = (theirs["loading"] + theirs["running"]) / (ours["loading"] + ours["running"])
+        speedups.append((theirs["seconds"] / ours["seconds"], within))
         parts = " to ".join(f"{side['loading']:.2f} + {side['running']:.2f}" for side in (theirs, ours))
         print(
             f"| {name} | {theirs['seconds']:.2f} | {ours['seconds']:.2f} | {speedups[-1][0]:.2f} | {parts} "
-            f"| {inside:.2f} | {row['difference']:.0e} |",
+            f"| {within:.2f} | {row['difference']:.0e} |",
             flush=True,
         )
         if row["difference"] > CASES[name].tolerance:
             failures.append(f"{name} differs by {row['difference']:.1e}; the tolerance is {CASES[name].tolerance:.0e}")
     if speedups:
-        whole, inside = map(statistics.geometric_mean, zip(*speedups, strict=True))
-        print(f"| geometric mean | | | {whole:.2f} | | {inside:.2f} | |")
+        whole, within = map(statistics.geometric_mean, zip(*speedups, strict=True))
+        print(f"| geometric mean | | | {whole:.2f} | | {within:.2f} | |")
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1))
     print(*failures, sep="\n", end="\n" * bool(failures), file=sys.stderr)
