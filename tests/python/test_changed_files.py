@@ -159,3 +159,12 @@ def test_save_replaces_only_its_own_checkpoint_unless_allowed(folder):
     with pytest.raises(braze.Error, match="a checkpoint is there already"):
         save(first, 5)
     assert stored() == 4
+
+
+def test_a_file_that_is_copied_in_parts(folder):
+    stored = weights(300_001)
+    path, options = export(folder, stored)
+    model = braze.load(path, device="cpu", **options)
+    change_all(folder, scramble)
+    x = np.arange(300_001)
+    graphs.assert_close(model.run({"x": x}), expected(stored, x), 1e-5)

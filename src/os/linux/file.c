@@ -4,6 +4,8 @@
 #include "os/file.h"
 
 #include "base/hash.h"
+#include "os/processors.h"
+#include "os/thread.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -20,6 +22,8 @@
 
 /* A workspace reads its net for each run, and for a small one a mapping would cost more than the rest of the call. */
 enum { LARGEST_ON_HEAP = 128 << 10, LARGEST_IN_MEMORY = 4 << 20 };
+/* Parts begin at multiples of any page size. */
+enum { LEAST_PART = 32 << 20, PART_ALIGNMENT = 2 << 20, MOST_PARTS = 16 };
 
 static bool fail_with_errno(const char *action, bz_error *err) {
     return bz_fail(err, errno == ENOMEM ? BRAZE_NO_MEMORY : BRAZE_BAD_FILE, "cannot %s: %s", action, strerror(errno));
@@ -41,9 +45,9 @@ static void *map(size_t size, int protection, int flags, int file) {
     return bytes == MAP_FAILED ? NULL : bytes;
 }
 
-/* Into `memory`, or if that is NULL into the file `copy`. Holes stay holes. */
-static bool copy_data(int file, off_t size, char *memory, int copy) {
-    for (off_t at = 0, end = 0; at < size;) {
+/* The bytes from `start` up to `size`, into `memory`, or if that is NULL into the file `copy`. Holes stay holes. */
+static bool copy_data(int file, off_t start, off_t size, char *memory, int copy) {
+    for (off_t at = start, end = start; at < size;) {
         if (at == end) {
             off_t data = lseek(file, at, SEEK_DATA), hole = data < 0 ? -1 : lseek(file, data, SEEK_HOLE);
             if (data < 0 && errno == ENXIO)
@@ -53,9 +57,9 @@ static bool copy_data(int file, off_t size, char *memory, int copy) {
             continue;
         }
         size_t wanted = (size_t)(end - at);
-        ssize_t count = memory                          ? pread(file, memory + at, wanted, at)
-                        : lseek(copy, at, SEEK_SET) < 0 ? -1
-                                                        : sendfile(copy, file, &(off_t){at}, wanted);
+        ssize_t count = memory                                  ? pread(file, memory + (at - start), wanted, at)
+                        : lseek(copy, at - start, SEEK_SET) < 0 ? -1
+                                                                : sendfile(copy, file, &(off_t){at}, wanted);
         if (count == 0)
             errno = ENODATA;
         if (count <= 0 && errno != EINTR)
@@ -65,21 +69,71 @@ static bool copy_data(int file, off_t size, char *memory, int copy) {
     return true;
 }
 
+static int open_nameless(const char *folder) { return open(folder, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600); }
+
 /* Btrfs, XFS and their like share the blocks until one side is written. */
-static void *copy_to_disk(int file, off_t size, const char *folder) {
-    int copy = open(folder, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+static void *clone_on_disk(int file, off_t size, const char *folder) {
+    int copy = open_nameless(folder);
     if (copy < 0)
         return NULL;
-    bool copied = ioctl(copy, FICLONE, file) == 0 || (ftruncate(copy, size) == 0 && copy_data(file, size, NULL, copy));
-    void *bytes = copied ? map((size_t)size, PROT_READ, MAP_PRIVATE, copy) : NULL;
+    void *bytes = ioctl(copy, FICLONE, file) == 0 ? map((size_t)size, PROT_READ, MAP_PRIVATE, copy) : NULL;
     close(copy);
     return bytes;
+}
+
+typedef struct file_part {
+    const char *folder;
+    char *whole; /* the addresses that all parts are mapped over */
+    off_t start, end;
+    bz_thread thread;
+    int file;
+    bool has_thread, is_mapped;
+} file_part;
+
+static void *copy_part(void *argument) {
+    file_part *p = argument;
+    int copy = open_nameless(p->folder);
+    if (copy < 0)
+        return NULL;
+    p->is_mapped = ftruncate(copy, p->end - p->start) == 0 && copy_data(p->file, p->start, p->end, NULL, copy) &&
+                   mmap(p->whole + p->start, (size_t)(p->end - p->start), PROT_READ, MAP_PRIVATE | MAP_FIXED, copy,
+                        0) != MAP_FAILED;
+    close(copy);
+    return NULL;
+}
+
+/* Writes to one file take turns, so each thread copies its part into a file of its own. */
+static void *copy_to_disk(int file, off_t size, const char *folder) {
+    char *whole = clone_on_disk(file, size, folder);
+    if (whole || !(whole = map((size_t)size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1)))
+        return whole;
+    off_t wanted = size / LEAST_PART + 1, most = wanted > 1 ? bz_processors_usable() : 1;
+    most = most < MOST_PARTS ? most : MOST_PARTS;
+    off_t share = (size / (wanted < most ? wanted : most) / PART_ALIGNMENT + 1) * PART_ALIGNMENT;
+    file_part parts[MOST_PARTS];
+    int count = 0;
+    for (off_t start = 0; start < size; start += share) {
+        file_part *p = &parts[count++];
+        *p = (file_part){folder, whole, start, size - start < share ? size : start + share, .file = file};
+        p->has_thread = start > 0 && bz_thread_start(&p->thread, copy_part, p);
+    }
+    bool is_mapped = true;
+    for (file_part *p = parts; p < parts + count; p++) {
+        if (p->has_thread)
+            bz_thread_join(p->thread);
+        else
+            copy_part(p);
+        is_mapped &= p->is_mapped;
+    }
+    if (!is_mapped)
+        munmap(whole, (size_t)size);
+    return is_mapped ? whole : NULL;
 }
 
 /* Shared memory, since that keeps its contents through bz_file_shed. */
 static void *copy_to_memory(int file, off_t size) {
     void *bytes = map((size_t)size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1);
-    if (!bytes || (copy_data(file, size, bytes, -1) && mprotect(bytes, (size_t)size, PROT_READ) == 0))
+    if (!bytes || (copy_data(file, 0, size, bytes, -1) && mprotect(bytes, (size_t)size, PROT_READ) == 0))
         return bytes;
     munmap(bytes, (size_t)size);
     return NULL;
@@ -89,7 +143,7 @@ static void *copy_to_heap(int file, off_t size) {
     char *bytes = calloc((size_t)size, 1);
     if (!bytes)
         errno = ENOMEM; /* which a program's own allocator need not set */
-    else if (copy_data(file, size, bytes, -1))
+    else if (copy_data(file, 0, size, bytes, -1))
         return bytes;
     free(bytes);
     return NULL;
