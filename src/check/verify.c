@@ -101,9 +101,15 @@ static braze_options plainest(const inquiry *q, int passes_left_out) {
 
 static bool quantises(const bz_source_node *node) {
     static const char *const prefixes[] = {"Quantize", "DynamicQuantize", "QLinear", "Int8"};
+    enum { ACCURACY_OF_BYTES = 4 };
     for (size_t i = 0; i < BZ_COUNT(prefixes); i++)
         if (bz_span_starts(bz_span_of(node->op), prefixes[i]))
             return true;
+    for (int i = 0; i < (int)node->attribute_count; i++) {
+        const bz_attribute *a = &node->attributes[i];
+        if (strcmp(a->name, "accuracy_level") == 0 && a->kind == BZ_ATTRIBUTE_INTS && a->count == 1)
+            return a->ints[0] == ACCURACY_OF_BYTES;
+    }
     return false;
 }
 

@@ -99,6 +99,12 @@ def test_accuracy_level_4_rounds_rows_to_bytes(bits, block, zeros):
         assert_close(y, {"y": np.float32(rounded_to_bytes(x, block) @ matrix)}, 1e-5)
 
 
+def test_verify_allows_for_rounded_rows(cli, tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(model_of(*n_bits("y", extra=", accuracy_level = 4"), inputs=f"float[4, {DEPTH}] x"))
+    assert "the outputs match" in cli("verify", path, "--device", "cpu").stdout
+
+
 def test_rounded_rows_keep_nan_and_zeros_to_themselves():
     model = braze.load(model_of(*n_bits("y", extra=", accuracy_level = 4")), device="cpu")
     x = random(5, DEPTH)
@@ -171,7 +177,7 @@ def test_dequantize_linear_in_a_product(device, kind, has_zeros, by_columns):
 
 
 def test_only_the_chosen_experts_are_unpacked(device):
-    node, weights, w = linear_weights("INT4", (16, 128, 256), 1, True)
+    node, weights, w = linear_weights("INT4", (64, 128, 256), 1, True)
     nodes = f"{node} chosen = Gather(w, ids)\n y = MatMul(x, chosen)"
     model = load_packed(model_of(nodes, weights, "float[2, 1, 128] x, int64[2] ids", "float[] y"), device, w.size)
     x, ids = random(2, 1, 128), np.int64([11, 2])

@@ -54,7 +54,6 @@ struct bz_block_reader {
     parts inputs[BZ_QUANTISED_INPUTS];
 };
 
-// NOLINTNEXTLINE(misc-no-recursion)
 static bool add_parts(bz_build_env *env, bz_graph *g, bz_value v, int64_t first, int depth, parts *all, bz_error *err) {
     if (v->op != BZ_OP_CONCAT || v->as.axis != 0 || depth == DEEPEST) {
         if (!bz_push(all, err, (part){first}))
@@ -114,48 +113,68 @@ void *bz_fetch_blocks(bz_build_env *env, bz_graph *g, const bz_blocks *blocks, c
 /* Each of these reads columns that lie in one part. */
 
 /* Row by row, since ONNX's matrices of elements have their columns side by side. */
-static void read_elements(const bz_block_reader *r, const part *p, bz_block_range range, uint32_t *to) {
-    int bits = r->blocks->bits, in_word = WORD_BITS / bits;
-    uint32_t mask = (1U << bz_dtype(p->rows.type)->bits) - 1, lift = (uint32_t)r->lift;
+static inline __attribute__((always_inline)) void read_elements_as(int bits, const bz_block_reader *r, const part *p,
+                                                                   bz_block_range range, uint32_t *to) {
+    const int in_word = WORD_BITS / bits;
+    const uint32_t ones = UINT32_MAX / ((1U << bits) - 1), lift = (uint32_t)r->lift * ones;
+    const uint32_t mask = (1U << bz_dtype(p->rows.type)->bits) - 1;
     int64_t across = p->rows.strides[0], down = p->rows.strides[1];
     const uint8_t *from = (const uint8_t *)p->rows.data + (range.column - p->first) * across;
     for (int64_t i = 0; i < range.count; i++)
         for (int64_t column = 0; column < range.columns; column++) {
             const uint8_t *codes = from + column * across + (range.first + i) * in_word * down;
             uint32_t word = 0;
+#pragma GCC unroll 16
             for (int k = 0; k < in_word; k++)
-                word |= ((codes[k * down] & mask) ^ lift) << k * bits;
-            to[column * range.column_step + i] = word;
+                word |= (codes[k * down] & mask) << k * bits;
+            to[column * range.column_step + i] = word ^ lift;
         }
+}
+
+static void read_elements(const bz_block_reader *r, const part *p, bz_block_range range, uint32_t *to) {
+    if (r->blocks->bits == 2)
+        read_elements_as(2, r, p, range, to);
+    else if (r->blocks->bits == 4)
+        read_elements_as(4, r, p, range, to);
+    else
+        read_elements_as(8, r, p, range, to);
+}
+
+/* Packs 16 numbers into 2 * bits bytes, in loops that become vector instructions. */
+static void pack_numbers(const float *numbers, int lift, int bits, uint8_t *restrict to) {
+    uint8_t codes[BZ_UNPACKED_AT_ONCE];
+    for (int k = 0; k < BZ_UNPACKED_AT_ONCE; k++)
+        codes[k] = (uint8_t)((int)numbers[k] + lift);
+    if (bits == 8)
+        memcpy(to, codes, sizeof codes);
+    for (int k = 0; bits == 4 && k < BZ_UNPACKED_AT_ONCE / 2; k++)
+        to[k] = (uint8_t)(codes[2 * k] | codes[2 * k + 1] << 4);
+    for (int k = 0; bits == 2 && k < BZ_UNPACKED_AT_ONCE / 4; k++)
+        to[k] = (uint8_t)(codes[4 * k] | codes[4 * k + 1] << 2 | codes[4 * k + 2] << 4 | codes[4 * k + 3] << 6);
 }
 
 /* Through the format's unpacker, with a scale of 1. */
 static void read_unpacked(const bz_block_reader *r, bz_input_row row, bz_block_range range, uint32_t *to) {
     const bz_format *f = r->format;
-    int bits = r->blocks->bits, in_word = WORD_BITS / bits;
-    int64_t length = bz_size(r->blocks->source->inputs[BZ_CODES], 1).constant, unpacked = -1;
-    float numbers[BZ_MOST_FORMAT_WEIGHTS] = {0};
-    for (int64_t i = 0, block = range.first * in_word / f->weights, at = range.first * in_word % f->weights;
-         i < range.count; i++) {
-        if (block != unpacked) {
-            uint8_t copy[BZ_MOST_FORMAT_BYTES];
-            int64_t start = block * f->bytes;
-            if (row.step == 1 && start + f->bytes <= length)
-                memcpy(copy, row.data + start, (size_t)f->bytes);
-            else
-                for (int64_t k = 0; k < f->bytes; k++)
-                    copy[k] = start + k < length ? row.data[(start + k) * row.step] : 0;
-            if (f->has_scale)
-                memcpy(copy, &(uint16_t){FLOAT16_ONE}, sizeof(uint16_t));
-            f->unpack(copy, 1, numbers);
-            unpacked = block;
-        }
-        uint32_t word = 0;
-        for (int k = 0; k < in_word; k++)
-            word |= (uint32_t)((int)numbers[at + k] + r->lift) << k * bits;
-        to[i] = word;
-        if ((at += in_word) == f->weights)
-            at = 0, block++;
+    int bits = r->blocks->bits;
+    int64_t length = bz_size(r->blocks->source->inputs[BZ_CODES], 1).constant, words = f->weights * bits / WORD_BITS;
+    for (int64_t block = range.first / words, skipped = range.first % words; range.count > 0; block++, skipped = 0) {
+        uint8_t copy[BZ_MOST_FORMAT_BYTES], codes[BZ_MOST_FORMAT_WEIGHTS];
+        float numbers[BZ_MOST_FORMAT_WEIGHTS];
+        int64_t start = block * f->bytes, count = bz_min(words - skipped, range.count);
+        if (row.step == 1 && start + f->bytes <= length)
+            memcpy(copy, row.data + start, (size_t)f->bytes);
+        else
+            for (int64_t k = 0; k < f->bytes; k++)
+                copy[k] = start + k < length ? row.data[(start + k) * row.step] : 0;
+        if (f->has_scale)
+            memcpy(copy, &(uint16_t){FLOAT16_ONE}, sizeof(uint16_t));
+        f->unpack(copy, 1, numbers);
+        for (int k = 0; k < f->weights; k += BZ_UNPACKED_AT_ONCE)
+            pack_numbers(numbers + k, r->lift, bits, codes + k * bits / 8);
+        memcpy(to, codes + skipped * (int64_t)sizeof *to, (size_t)count * sizeof *to);
+        to += count;
+        range.count -= count;
     }
 }
 

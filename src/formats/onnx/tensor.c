@@ -175,8 +175,17 @@ static bool adopt(bz_storage *storage, bz_span data, bz_tensor *t, bz_error *err
         return true;
     }
     uint8_t *elements = bz_storage_allocate(storage, count, 1, err);
-    for (size_t i = 0; elements && i < count; i++) {
-        unsigned element = (uint8_t)data.bytes[i / share] >> i % share * bits & ((1U << bits) - 1);
+    size_t i = 0, shift = share / 2; /* its logarithm */
+    enum { RUN = 16 };               /* bytes, which become vectors */
+    for (; elements && share == 2 && i + 2 * RUN <= count; i += 2 * RUN) {
+        uint8_t pairs[RUN], codes[2 * RUN];
+        memcpy(pairs, data.bytes + i / 2, sizeof pairs);
+        for (size_t k = 0; k < RUN; k++)
+            codes[2 * k] = pairs[k] & 15, codes[2 * k + 1] = pairs[k] >> 4;
+        memcpy(elements + i, codes, sizeof codes);
+    }
+    for (; elements && i < count; i++) {
+        unsigned element = (uint8_t)data.bytes[i >> shift] >> (i & (share - 1)) * bits & ((1U << bits) - 1);
         elements[i] = (uint8_t)(t->type == BRAZE_BOOL ? element != 0 : element);
     }
     t->data = elements;

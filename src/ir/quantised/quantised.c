@@ -144,7 +144,6 @@ static bool only_rounds(bz_value v) {
     return bz_is_map(v, BZ_CAST) && bz_is_float(v->type) && bz_dtype(v->type)->bits >= 16;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion)
 static bz_value remade(bz_graph *g, bz_value v, braze_dtype type, bool in_each_run, int depth) {
     if (v->op == BZ_OP_DEQUANTISE) {
         bz_parameters p;
@@ -173,7 +172,8 @@ bool bz_columns_can_join(bz_value a, bz_value b) {
     b = bz_quantised_root(b);
     if (!a || !b)
         return a == b;
-    bool alike = memcmp(&a->as.quantised, &b->as.quantised, sizeof a->as.quantised) == 0; // NOLINT: padding is zero
+    bool alike = memcmp(&a->as.quantised, &b->as.quantised, sizeof a->as.quantised) ==
+                 0; // NOLINT(*-memory-comparison,cert-exp42-c,cert-flp37-c): zero padding
     for (int i = 0; alike && i < BZ_FACTORS; i++)
         alike = a->inputs[i]->type == b->inputs[i]->type &&
                 bz_dim_same(bz_size(a->inputs[i], -1), bz_size(b->inputs[i], -1));

@@ -8,6 +8,15 @@
 #define BZ_UNPACKER(name) BZ_FUNCTION void bz_unpack_##name(const bz_u8 *__restrict b, int part, float *__restrict w)
 #define BZ_SIXTEEN for (int i = 0; i < 16; i++)
 
+/* Declares 16 ints with the bytes from `b` on. Loops over those fill the widest vectors, as loops over bytes do not. */
+#define BZ_BYTES(name, b) \
+    int name[16];         \
+    BZ_WIDEN(b, name)
+/* The includer may have a faster way. */
+#ifndef BZ_WIDEN
+#define BZ_WIDEN(b, ints) BZ_SIXTEEN(ints)[i] = (b)[i]
+#endif
+
 BZ_FUNCTION float bz_half_at(const bz_u8 *b) { return bz_decode_float16(b[0] | (unsigned)b[1] << 8); }
 /* Field number `index` of `bits` bits in a byte, the lowest first. */
 BZ_FUNCTION int bz_field(int byte, int bits, int index) { return byte >> bits * index & ((1 << bits) - 1); }
@@ -73,8 +82,9 @@ BZ_UNPACKER(nf4) {
 
 BZ_FUNCTION void bz_unpack_nibbles(const bz_u8 *__restrict codes, unsigned fifth_bits, int part, int zero, float scale,
                                    float offset, float *__restrict w) {
+    BZ_BYTES(low, codes);
     BZ_SIXTEEN {
-        const int code = bz_field(codes[i], 4, part) | (int)(fifth_bits >> 16 * part >> i & 1) << 4;
+        const int code = bz_field(low[i], 4, part) | (int)(fifth_bits >> 16 * part >> i & 1) << 4;
         w[i] = scale * (float)(code - zero) + offset;
     }
 }
@@ -88,8 +98,8 @@ BZ_UNPACKER(q8_1) { BZ_SIXTEEN w[i] = bz_half_at(b) * (float)(signed char)b[4 + 
 
 BZ_FUNCTION void bz_unpack_halves(const float *levels, const bz_u8 *__restrict b, int part, float scale,
                                   float *__restrict w) {
-    int codes[16];
-    BZ_SIXTEEN codes[i] = bz_field(b[i], 4, part);
+    BZ_BYTES(codes, b);
+    BZ_SIXTEEN codes[i] = bz_field(codes[i], 4, part);
     BZ_LOOK_UP(levels, codes, scale, w);
 }
 
@@ -113,15 +123,18 @@ BZ_FUNCTION int bz_pairs_at(int part) { return part / 8 * 32 + part % 2 * 16; }
 
 BZ_UNPACKER(q2_k) {
     const float scale = bz_half_at(b + 80) * (float)(b[part] & 15), offset = bz_half_at(b + 82) * (float)(b[part] >> 4);
-    BZ_SIXTEEN w[i] = scale * (float)bz_field(b[16 + bz_pairs_at(part) + i], 2, part / 2 % 4) - offset;
+    BZ_BYTES(lows, b + 16 + bz_pairs_at(part));
+    BZ_SIXTEEN w[i] = scale * (float)bz_field(lows[i], 2, part / 2 % 4) - offset;
 }
 
 BZ_UNPACKER(q3_k) {
     const int small = bz_field(b[96 + part % 8], 4, part / 8) | bz_field(b[104 + part % 4], 2, part / 4) << 4;
     const float scale = bz_half_at(b + 108) * (float)(small - 32);
+    BZ_BYTES(lows, b + 32 + bz_pairs_at(part));
+    BZ_BYTES(highs, b + part % 2 * 16);
     BZ_SIXTEEN {
-        const int low = bz_field(b[32 + bz_pairs_at(part) + i], 2, part / 2 % 4);
-        w[i] = scale * (float)((low | bz_field(b[part % 2 * 16 + i], 1, part / 2) << 2) - 4);
+        const int low = bz_field(lows[i], 2, part / 2 % 4);
+        w[i] = scale * (float)((low | bz_field(highs[i], 1, part / 2) << 2) - 4);
     }
 }
 
@@ -134,22 +147,27 @@ BZ_FUNCTION float bz_six_bits(const bz_u8 *b, int which, int index) {
 
 BZ_UNPACKER(q4_k) {
     const float scale = bz_six_bits(b, 0, part / 2), offset = bz_six_bits(b, 1, part / 2);
-    BZ_SIXTEEN w[i] = scale * (float)bz_field(b[16 + part / 4 * 32 + part % 2 * 16 + i], 4, part / 2 % 2) - offset;
+    BZ_BYTES(lows, b + 16 + part / 4 * 32 + part % 2 * 16);
+    BZ_SIXTEEN w[i] = scale * (float)bz_field(lows[i], 4, part / 2 % 2) - offset;
 }
 
 BZ_UNPACKER(q5_k) {
     const float scale = bz_six_bits(b, 0, part / 2), offset = bz_six_bits(b, 1, part / 2);
+    BZ_BYTES(lows, b + 48 + part / 4 * 32 + part % 2 * 16);
+    BZ_BYTES(highs, b + 16 + part % 2 * 16);
     BZ_SIXTEEN {
-        const int low = bz_field(b[48 + part / 4 * 32 + part % 2 * 16 + i], 4, part / 2 % 2);
-        w[i] = scale * (float)(low | bz_field(b[16 + part % 2 * 16 + i], 1, part / 2) << 4) - offset;
+        const int low = bz_field(lows[i], 4, part / 2 % 2);
+        w[i] = scale * (float)(low | bz_field(highs[i], 1, part / 2) << 4) - offset;
     }
 }
 
 BZ_UNPACKER(q6_k) {
     const float scale = bz_half_at(b + 208) * (float)(signed char)b[192 + part];
+    BZ_BYTES(lows, b + part / 8 * 64 + part % 4 * 16);
+    BZ_BYTES(highs, b + 128 + bz_pairs_at(part));
     BZ_SIXTEEN {
-        const int low = bz_field(b[part / 8 * 64 + part % 4 * 16 + i], 4, part / 4 % 2);
-        w[i] = scale * (float)((low | bz_field(b[128 + bz_pairs_at(part) + i], 2, part / 2 % 4) << 4) - 32);
+        const int low = bz_field(lows[i], 4, part / 4 % 2);
+        w[i] = scale * (float)((low | bz_field(highs[i], 2, part / 2 % 4) << 4) - 32);
     }
 }
 
@@ -159,6 +177,7 @@ BZ_UNPACKER(iq4_xs) {
     bz_unpack_nonlinear(b + 8 + 16 * index, part % 2, bz_half_at(b) * (float)(small - 32), w);
 }
 
+#undef BZ_BYTES
 #undef BZ_SIXTEEN
 #undef BZ_UNPACKER
 #endif

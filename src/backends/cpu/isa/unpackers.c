@@ -1,5 +1,15 @@
 #include "backends/cpu/unpackers.h"
-#include "backends/cpu/vector.h"
+#include "backends/cpu/vector_bytes.h"
+
+BZ_INLINE void widen(const uint8_t *bytes, int *ints) {
+    BZ_EACH (v, BZ_UNPACKED_AT_ONCE / BZ_LANES) {
+        bz_ints some = bz_vload_bytes(bytes + v * BZ_LANES, BZ_LANES);
+        memcpy(ints + v * BZ_LANES, &some, sizeof some);
+    }
+}
+#if defined(BZ_ISA_AVX2) || defined(BZ_ISA_AVX512)
+#define BZ_WIDEN widen
+#endif
 
 #ifdef BZ_ISA_AVX512
 #define BZ_LOOK_UP(levels, codes, scale, w) \
