@@ -59,10 +59,9 @@ static bool redirect_native_code(bz_error *err) {
  * the package but beside the command. */
 static bool redirect_python(bz_error *err) {
     char path[BZ_PATH_MAX], build[BZ_PATH_MAX];
-    if (bz_module_find_part("python/braze/onnxruntime/_path", path))
-        return add_to_list("PYTHONPATH", path, true, err) &&
-               (!bz_module_own_folder(build) || set_variable("BRAZE_BUILD", build, err));
-    return find_part("onnxruntime/_path", path, err) && add_to_list("PYTHONPATH", path, true, err);
+    bool is_in_build = bz_module_find_part("python/braze/onnxruntime/_path", path) && bz_module_own_folder(build);
+    return (is_in_build ? set_variable("BRAZE_BUILD", build, err) : find_part("onnxruntime/_path", path, err)) &&
+           add_to_list("PYTHONPATH", path, true, err) && set_variable("_BRAZE_PYTHONPATH", path, err);
 }
 
 static bool execute(const cli_request *request, bz_error *err) {

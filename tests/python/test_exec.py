@@ -93,6 +93,16 @@ def test_the_users_path_and_sitecustomize_are_kept(under, tmp_path):
     assert output(under(sys.executable, "-c", USE, PYTHONPATH=str(tmp_path / "own"))) == f"customised\n{USED}"
 
 
+@pytest.mark.parametrize("change", [["PYTHONPATH=."], ["PYTHONPATH="], ["-u", "PYTHONPATH"]])
+def test_a_script_may_replace_the_path(change, under):
+    assert output(under("env", *change, sys.executable, "-c", USE)) == USED
+
+
+@pytest.mark.parametrize("flag", ["-E", "-I"])
+def test_a_python_that_ignores_the_path_is_told_of(flag, under):
+    assert "found the real onnxruntime" in under(sys.executable, flag, "-c", "import onnxruntime").stderr
+
+
 def test_no_search_path_gains_the_working_directory(under):
     lines = output(under("env", PYTHONPATH="", LD_LIBRARY_PATH="")).splitlines()
     lists = [line.partition("=")[2] for line in lines if line.startswith(("PYTHONPATH=", "LD_LIBRARY_PATH="))]
@@ -105,6 +115,7 @@ def test_it_works_after_make_install(run, build, bare_python, tmp_path):
     result = run(prefix / "bin/braze", "exec", bare_python, "-c", USE + "print(braze._extension.c.__file__)")
     assert output(result).startswith(f"{USED}{prefix}")
     assert result.stderr == ""
+    assert f"{prefix}/" in output(run(prefix / "bin/braze", "exec", "grep", "libonnxruntime", "/proc/self/maps"))
 
 
 @pytest.mark.parametrize("before", ["", "import onnxruntime.capi._pybind_state"])
@@ -134,7 +145,9 @@ quantize_matmul_bnb4(packed, np.full((1, 32), 3, np.float32), scales, 32, 1, 1, 
 print(quantization.calibrate.onnxruntime.__name__, InferenceSession is onnxruntime.InferenceSession, scales[0])
 print("QuantizeLinear" in [node.op_type for node in onnx.load("small.onnx").graph.node])
 """
-    assert output(under(sys.executable, "-c", script)) == "braze.onnxruntime True 3.0\nTrue\n"
+    result = under(sys.executable, "-c", script)
+    assert output(result) == "braze.onnxruntime True 3.0\nTrue\n"
+    assert "braze: warning" not in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -148,6 +161,55 @@ print("QuantizeLinear" in [node.op_type for node in onnx.load("small.onnx").grap
 )
 def test_a_tool_without_the_real_package_says_so(line, under, bare_python):
     assert "`pip install onnxruntime`" in under(bare_python, "-c", line).stderr.splitlines()[-1]
+
+
+@pytest.fixture
+def compile_c(run, tmp_path):
+    """Compiles C beside the model, where the folder own/ is for the program's own libraries."""
+    (tmp_path / "own").mkdir()
+    return lambda code, *flags: output(run("cc", "-xc", "-", "-xnone", *flags, stdin=code))
+
+
+# The real library is played by one whose entry gives NULL, so a program that exits with 0 had Braze's.
+OTHER = "void *OrtGetApiBase(void) { return 0; }"
+OPENS = """#include <dlfcn.h>
+int main(int count, char **words) {
+    void *library = dlopen(words[1], RTLD_NOW);
+    return library ? !((void *(*)(void))dlsym(library, "OrtGetApiBase"))() : 2;
+}"""
+
+
+@pytest.mark.parametrize("soname", ["libonnxruntime.so.1", "libonnxruntime.so", "libonnxruntime.so.1.17.1"])
+def test_a_linked_program_gets_braze_whatever_its_rpath(soname, compile_c, run, under, tmp_path):
+    (tmp_path / "versions").write_text("VERS_1.17.1 { global: *; };")
+    compile_c(OTHER, "-shared", f"-Wl,-soname,{soname},--version-script=versions", "-o", f"own/{soname}")
+    code = "void *OrtGetApiBase(void); int main(void) { return !OrtGetApiBase(); }"
+    compile_c(code, f"own/{soname}", "-Wl,--disable-new-dtags,-rpath,$ORIGIN/own", "-o", "app")
+    result = under("./app")
+    assert (run("./app").returncode, result.returncode, result.stderr) == (1, 0, "")
+
+
+@pytest.mark.parametrize(
+    ("name", "is_replaced"),
+    [
+        ("libonnxruntime.so", True),
+        ("libonnxruntime.so.1.23.2", True),
+        ("libonnxruntime-0a1b2c3d.so.1", True),
+        ("onnxruntime.so", True),
+        ("libonnxruntime-genai.so", False),
+        ("libonnxruntime_providers_shared.so", False),
+    ],
+)
+def test_dlopen_gives_braze_for_onnxruntime_and_is_unchanged_for_the_rest(name, is_replaced, compile_c, run, under):
+    compile_c(OTHER, "-shared", "-o", f"own/{name}")
+    compile_c(OPENS, "-ldl", "-Wl,--enable-new-dtags,-rpath,$ORIGIN/own", "-o", "app")
+    for path in (f"own/{name}", name):  # the second is found only through the program's own RUNPATH
+        assert (run("./app", path).returncode, under("./app", path).returncode) == (1, int(not is_replaced))
+
+
+@pytest.mark.parametrize("variable", ["ORT_DYLIB_PATH", "ORT_LIB_PATH"])
+def test_the_bindings_variables_name_brazes_library(variable, under, build):
+    assert Path(output(under("printenv", variable)).strip()).samefile(build / "libonnxruntime.so.1")
 
 
 @pytest.mark.slow

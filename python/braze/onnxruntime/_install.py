@@ -41,11 +41,13 @@ def real_extension() -> ModuleType:
     if not spec or not spec.loader:
         _miss(_EXTENSION)
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # the program's own request for that came to Braze
+    os.environ["_BRAZE_LOADS_TOOLS"] = "1"  # or `braze exec` would warn of the real package
     ours = sys.modules.pop(_EXTENSION, None)
     try:
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     finally:
+        os.environ.pop("_BRAZE_LOADS_TOOLS", None)
         sys.modules.pop(_EXTENSION, None)
         if ours:
             sys.modules[_EXTENSION] = ours

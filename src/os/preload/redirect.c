@@ -1,7 +1,10 @@
 /* libbraze-redirect.so, which `braze exec` preloads. Bindings such as Go's, C#'s and onnxruntime-genai's open their own
- * copy of onnxruntime by its path, and this gives them Braze's instead. */
+ * copy of onnxruntime by its path, and this gives them Braze's instead. It also looks after a Python that would
+ * otherwise run the real package unnoticed. */
 #include <dlfcn.h>
 #include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const char *after(const char *text, const char *prefix) {
@@ -19,6 +22,26 @@ static bool is_onnxruntime(const char *path) {
     return rest && !rest[strspn(rest, ".0123456789")];
 }
 
+/* Scripts often replace PYTHONPATH rather than add to it, so an interpreter gets Braze's entry back as it starts. */
+__attribute__((constructor)) static void restore_python_path(void) {
+    const char *entry = getenv("_BRAZE_PYTHONPATH"), *old = getenv("PYTHONPATH");
+    char *list;
+    old = old ? old : "";
+    if (entry && !after(old, entry) && dlsym(RTLD_DEFAULT, "Py_Initialize") &&
+        asprintf(&list, "%s%s%s", entry, *old ? ":" : "", old) >= 0) {
+        setenv("PYTHONPATH", list, 1);
+        free(list);
+    }
+    dlerror(); /* the program's first call must not find this search's failure */
+}
+
+static void warn_of_real_package(const char *path) {
+    if (strstr(path, "/onnxruntime_pybind11_state.") && !getenv("_BRAZE_LOADS_TOOLS"))
+        fputs("braze: warning: this Python has found the real onnxruntime, as it does under -E or -I; start it without "
+              "those, or call braze.onnxruntime.install()\n",
+              stderr);
+}
+
 /* The loader takes RUNPATH and $ORIGIN from the object that called it, so the last call must compile to a jump.
  * Braze's library is preloaded too, and so answers to its soname. */
 __attribute__((visibility("default"))) void *dlopen(const char *file, int mode) {
@@ -26,5 +49,6 @@ __attribute__((visibility("default"))) void *dlopen(const char *file, int mode) 
         void *symbol;
         void *(*call)(const char *, int);
     } next = {dlsym(RTLD_NEXT, "dlopen")};
+    warn_of_real_package(file ? file : "");
     return next.call(file && is_onnxruntime(file) ? "libonnxruntime.so.1" : file, mode);
 }
