@@ -45,7 +45,8 @@ typedef struct bz_scope {
                           const bz_value *wrt, bz_value *gradients);
     bool has_state;
     bz_growth growth;
-    bool is_sketch;    /* for a conversion, which needs the bodies of recurrent layers */
+    bool is_sketch; /* for a conversion, which needs the bodies of recurrent layers */
+    bool is_for_gpu;
     bool is_unrounded; /* see bz_is_unrounded */
 } bz_scope;
 

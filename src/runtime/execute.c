@@ -310,6 +310,7 @@ bool bz_run_graph(braze_context *context, const bz_source_graph *graph, bz_ids r
                       .bound_count = (int)model->bounds.count,
                       .has_state = model->aliases.count > 0,
                       .growth = context->growth,
+                      .is_for_gpu = !bz_device_is_host(model->device),
                       .is_unrounded = model->options.is_unrounded,
                       .differentiate = bz_differentiate};
     context->random_state[1]++; /* not for each segment: a node that is lowered again must draw the same numbers */

@@ -77,6 +77,15 @@ def test_threads_share_units_or_members(op, batch, threads):
     graphs.assert_close(many.gradients(node.inputs, seeds, "x0"), one.gradients(node.inputs, seeds, "x0"))
 
 
+@pytest.mark.gpu
+def test_a_large_layer_on_a_gpu_is_a_product_for_each_step():
+    weights = [random(1, 4 * 650, depth) / 30 for depth in (WIDTH, 650)]
+    node = Node("LSTM", random(3, 32, WIDTH), *weights, fixed=(1, 2), outputs=3, hidden_size=650)
+    model = braze.load(node.source, device="gpu")
+    assert_same(list(model.run(node.inputs).values()), node.by_onnxruntime())
+    assert "recurrence" in steps_of(model, node.inputs)
+
+
 @pytest.mark.parametrize("name", ["LSTM both ways", "GRU with a clip"])
 def test_half_precision_keeps_the_state_wide(name, device):
     assert_same(

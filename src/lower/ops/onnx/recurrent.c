@@ -162,6 +162,13 @@ static bool is_usual(const layer *l, const operands *o, int each, bz_cell *kind)
     return usual;
 }
 
+/* A GPU's kernel for cells uses no tensor cores, so past this many multiplications a product for each step is faster.
+ */
+static bool is_large_for_gpu(bz_graph *g, const bz_site *n, const layer *l, const operands *o) {
+    double batch = (double)bz_dim_example(g, bz_size(o->projected, 1));
+    return n->lowering->scope->is_for_gpu && batch * l->cell * (double)l->hidden * (double)l->hidden > 4e7;
+}
+
 static void run_cells(bz_graph *g, const layer *l, const operands *o, bz_cell kind, bz_value results[3]) {
     bz_cells cells = {kind,
                       o->reverse,
@@ -209,7 +216,7 @@ static void recurrent(bz_graph *g, bz_site *n) {
     read_operands(g, n, &l, &o);
     bz_value results[3] = {0};
     bz_cell kind;
-    if (is_usual(&l, &o, each, &kind) && !n->lowering->scope->is_sketch)
+    if (is_usual(&l, &o, each, &kind) && !n->lowering->scope->is_sketch && !is_large_for_gpu(g, n, &l, &o))
         run_cells(g, &l, &o, kind, results);
     else
         for (int direction = 0; direction < o.directions; direction++, l.activations += each)
