@@ -54,7 +54,7 @@ SHAPES = {"1B": Shape(2048, 8192, 16, 64), "8B": Shape(4096, 14336, 32, 128)}
 class SeededBuilder(grouped_decoder.Builder):
     """Writes large tensors straight to a file of external data."""
 
-    dtype = np.float16
+    dtype: type[np.floating[Any]] = np.float16
 
     def __init__(self, shape: Shape, four_bits: bool, data: BinaryIO) -> None:
         super().__init__(SimpleNamespace(config=shape), four_bits)

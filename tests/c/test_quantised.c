@@ -1,6 +1,8 @@
 /* Every format of quantised weights, on every engine and choice, against the evaluator. */
 #include "harness.h"
+#include "ir/evaluate.h"
 #include "ir/quantised/quantised.h"
+#include "passes/passes.h"
 
 typedef struct product {
     const char *name;
@@ -107,9 +109,38 @@ static void the_gpu_unpacks_every_format(void **state) {
     }
 }
 
+static void a_large_matrix_is_unpacked_in_pieces(void **state) {
+    (void)state;
+    enum { DEPTH = 256, COLUMNS = 70001, BLOCK_BYTES = 144 };
+    bz_error err;
+    bz_arena arena = {0};
+    uint8_t *bytes = bz_arena_allocate(&arena, COLUMNS, BLOCK_BYTES, &err);
+    for (uint32_t i = 0; i < COLUMNS * BLOCK_BYTES; i++)
+        bytes[i] = (i * 2654435761U >> 24) & 0xbf;
+    float row[DEPTH];
+    for (int i = 0; i < DEPTH; i++)
+        row[i] = (float)(i % 7 - 3);
+    bz_tensor codes = bz_tensor_dense(BRAZE_UINT8, 2, (int64_t[]){COLUMNS, BLOCK_BYTES}, bytes);
+    bz_tensor x = bz_tensor_dense(F32, 2, (int64_t[]){1, DEPTH}, row), before, after;
+    bz_graph *g = bz_graph_create(&err);
+    bz_value w = bz_dequantise_rows(g, &(bz_packed_rows){BZ_FORMAT_q4_k, bz_weight(g, &codes), .depth = DEPTH}, F32);
+    bz_output(g, bz_matmul(g, bz_input(g, F32, BZ_SHAPE(1, DEPTH)), bz_move_axis(g, w, 0, 1)));
+    assert_true(bz_evaluate(g, NULL, &x, 1, g->outputs.items, &before, &arena, &err));
+    assert_true(bz_optimise(&g, F32, &err));
+    int pieces = 0;
+    for (size_t id = 0; id < g->nodes.count; id++)
+        pieces += g->nodes.items[id]->op == BZ_OP_DEQUANTISE && !bz_is_constant(g->nodes.items[id]);
+    assert_int_equal(pieces, 2);
+    assert_true(bz_evaluate(g, NULL, &x, 1, g->outputs.items, &after, &arena, &err));
+    assert_memory_equal(before.data, after.data, COLUMNS * sizeof(float));
+    bz_graph_destroy(g);
+    bz_arena_free(&arena);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_cpu_multiplies_in_every_way),
+        cmocka_unit_test(a_large_matrix_is_unpacked_in_pieces),
         cmocka_unit_test(the_gpu_multiplies_blocks),
         cmocka_unit_test(the_gpu_unpacks_every_format),
     };

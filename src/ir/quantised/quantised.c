@@ -172,8 +172,10 @@ bool bz_columns_can_join(bz_value a, bz_value b) {
     b = bz_quantised_root(b);
     if (!a || !b)
         return a == b;
-    bool alike = memcmp(&a->as.quantised, &b->as.quantised, sizeof a->as.quantised) ==
-                 0; // NOLINT(*-memory-comparison,cert-exp42-c,cert-flp37-c): zero padding
+    const bz_parameters *p = &a->as, *q = &b->as;
+    bool alike = p->quantised.format == q->quantised.format && p->quantised.block == q->quantised.block &&
+                 p->quantised.zero_bits == q->quantised.zero_bits &&
+                 p->quantised.allows_bytes == q->quantised.allows_bytes;
     for (int i = 0; alike && i < BZ_FACTORS; i++)
         alike = a->inputs[i]->type == b->inputs[i]->type &&
                 bz_dim_same(bz_size(a->inputs[i], -1), bz_size(b->inputs[i], -1));
