@@ -22,6 +22,7 @@ BZ_INLINE bz_doubles bz_dcopysign(bz_doubles size, bz_doubles sign) {
 BZ_INLINE bz_doubles bz_dselect(bz_double_mask mask, bz_doubles yes, bz_doubles no) {
     return (bz_doubles)((mask & (bz_double_mask)yes) | (~mask & (bz_double_mask)no));
 }
+BZ_INLINE bz_double_mask bz_dis_number(bz_doubles x) { return x <= INFINITY; }
 BZ_INLINE bool bz_dany(bz_double_mask mask) { return bz_vany(bz_vless_int((bz_ints)mask, bz_vsplat_int(0))); }
 BZ_INLINE bz_doubles bz_dclamp(bz_doubles x, double low, double high) {
     return bz_dselect(x < low, bz_dsplat(low), bz_dselect(x > high, bz_dsplat(high), x));
@@ -119,7 +120,7 @@ BZ_INLINE bz_doubles bz_dexpm1(bz_doubles x) {
 /* What rounding takes from 1 + x is added back, by the logarithm's slope. */
 BZ_INLINE bz_doubles bz_dlog1p(bz_doubles x) {
     bz_doubles sum = 1.0 + x, lost = (x - (sum - 1.0)) / sum;
-    return bz_dcopysign(bz_dlog(sum) + bz_dselect(lost == lost, lost, bz_dsplat(0)), x);
+    return bz_dcopysign(bz_dlog(sum) + bz_dselect(bz_dis_number(lost), lost, bz_dsplat(0)), x);
 }
 
 /* sin(x + shift * pi), for a shift of 0 or 1/2. Each part of pi but the last, times n, is exact up to |x| = 10^6. */
@@ -189,7 +190,7 @@ BZ_INLINE bz_doubles bz_dpow_of_floats(bz_doubles x, bz_doubles y) {
     bz_doubles power = bz_dexp_by(y * bz_dlog_by(size, 6), 8);
     if (!bz_dany(~((x > 0) & (x + bz_dabs(y) < INFINITY))))
         return power;
-    power = bz_dselect((size == 1) & (y == y), one, power);
+    power = bz_dselect((size == 1) & bz_dis_number(y), one, power);
     bz_double_mask whole = bz_dround(y) == y, odd = whole & (bz_dround(0.5 * y) != 0.5 * y);
     power = bz_dselect(odd, bz_dcopysign(power, x), power);
     power = bz_dselect((x < 0) & (x > -INFINITY) & ~whole, bz_dsplat(NAN), power);

@@ -39,8 +39,12 @@ BZ_INLINE bz_floats bz_vexp_precise(bz_floats x) {
     static const float series[] = {1, 1, 0.49999994F, 0.166665211F, 0.041668389F, 0.00836871844F, 0.00138146128F};
     bz_bits exponent;
     bz_floats r = bz_vexp_split(bz_vclamp(x, -104.5F, 89), &exponent);
+#ifdef BZ_ISA_AVX512
+    return _mm512_scalef_ps(bz_vpolynomial(r, series, 6), (bz_floats)exponent - (0x1.8p23F + 127));
+#else
     bz_bits biased_twice = (exponent + 127) & 0xfff, half = biased_twice >> 1; /* 2^n itself may be out of range */
     return bz_vpolynomial(r, series, 6) * (bz_floats)(half << 23) * (bz_floats)((biased_twice - half) << 23);
+#endif
 }
 
 /* For softmax: exp(x) where x <= 88, with a relative error below 2.5e-7 down to -87.3, and zero from -87.7 on. */

@@ -49,7 +49,7 @@ BZ_INLINE void map(const bz_strip *strip, function *f, int arity, int64_t size) 
 /* Exact: a quotient below 2^28, times a float32, fits a double. */
 BZ_INLINE bz_doubles remainder_of_floats(bz_doubles a, bz_doubles b) {
     bz_doubles quotient = bz_dfloor(bz_dabs(a / b)), rest = bz_dcopysign(bz_dabs(a) - quotient * bz_dabs(b), a);
-    bz_double_mask unusual = ~((quotient < 0x1p28) & (rest == rest));
+    bz_double_mask unusual = ~((quotient < 0x1p28) & bz_dis_number(rest));
     if (bz_dany(unusual))
         for (int i = 0; i < BZ_DOUBLE_LANES; i++)
             rest[i] = unusual[i] ? fmod(a[i], b[i]) : rest[i];

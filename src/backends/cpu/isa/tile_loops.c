@@ -5,7 +5,10 @@
 
 #include <math.h>
 
-enum { BLOCK = 16 };
+enum { BLOCK = 16, BYTE_BLOCK = 64 };
+
+/* A block of bytes is longer, to fill the widest vector. */
+BZ_INLINE int64_t block_length(int64_t first_size) { return first_size == 1 ? BYTE_BLOCK : BLOCK; }
 
 /* An argument, read block by block. A uniform one is repeated into a block that stands still. */
 typedef struct reader {
@@ -14,27 +17,28 @@ typedef struct reader {
     int64_t repeated[BLOCK];
 } reader;
 
-BZ_INLINE void start_reading(reader *r, const bz_strip *s, int argument, int64_t size) {
+BZ_INLINE void start_reading(reader *r, const bz_strip *s, int argument, int64_t size, int64_t block) {
     bool repeats = s->uniform >> argument & 1 && s->count > 1;
-    for (int64_t i = 0; repeats && i < BLOCK; i++)
+    for (int64_t i = 0; repeats && i < block; i++)
         memcpy((char *)r->repeated + i * size, s->in[argument], (size_t)size);
     r->at = repeats ? (const char *)r->repeated : s->in[argument];
-    r->advance = repeats ? 0 : BLOCK * size;
+    r->advance = repeats ? 0 : block * size;
 }
 
 typedef void block_function(void *out, const void *first, const void *second, const void *third, int64_t count);
 
 /* `sizes` are those of the arguments' elements, with 0 past the last. */
 BZ_INLINE void map_blocks(const bz_strip *s, block_function *f, const int64_t sizes[3], int64_t out_size) {
+    const int64_t block = block_length(sizes[0]);
     reader in[3];
     BZ_UNROLL
     for (int k = 0; k < 3; k++)
-        start_reading(&in[k], s, sizes[k] ? k : 0, sizes[k]);
+        start_reading(&in[k], s, sizes[k] ? k : 0, sizes[k], block);
     const char *first = in[0].at, *second = in[1].at, *third = in[2].at;
     char *out = s->out;
     int64_t left = s->count;
-    for (; left >= BLOCK; left -= BLOCK, out += BLOCK * out_size) {
-        f(out, first, second, third, BLOCK);
+    for (; left >= block; left -= block, out += block * out_size) {
+        f(out, first, second, third, block);
         first += in[0].advance;
         second += in[1].advance;
         third += in[2].advance;
@@ -204,6 +208,22 @@ UNARY(not_bools, int32_t, int32_t, !a)
 UNARY(wrap_bools, int32_t, int32_t, a != 0)
 UNARY(wrap_longs, uint64_t, uint64_t, a & UINT32_MAX)
 
+UNARY(not_truths, uint8_t, uint8_t, !a)
+BINARY(and_truths, uint8_t, uint8_t, (a != 0) & (b != 0))
+BINARY(or_truths, uint8_t, uint8_t, (a | b) != 0)
+BINARY(xor_truths, uint8_t, uint8_t, !a ^ !b)
+UNARY(not_bytes, uint8_t, uint8_t, ~a)
+BINARY(add_bytes, uint8_t, uint8_t, a + b)
+BINARY(sub_bytes, uint8_t, uint8_t, a - b)
+BINARY(mul_bytes, uint8_t, uint8_t, a * b)
+BINARY(and_bytes, uint8_t, uint8_t, a & b)
+BINARY(or_bytes, uint8_t, uint8_t, a | b)
+BINARY(xor_bytes, uint8_t, uint8_t, a ^ b)
+BINARY(min_uint8s, uint8_t, uint8_t, a < b ? a : b)
+BINARY(max_uint8s, uint8_t, uint8_t, a > b ? a : b)
+BINARY(min_int8s, int8_t, int8_t, a < b ? a : b)
+BINARY(max_int8s, int8_t, int8_t, a > b ? a : b)
+
 SELECT(select_bytes, uint8_t)
 SELECT(select_shorts, uint16_t)
 SELECT(select_longs, uint64_t)
@@ -247,6 +267,17 @@ const bz_loop_primitives BZ_ISA_NAME(bz_tile_loops) = {
         [BZ_EQUAL]       = {equal_doubles, equal_longs, equal_longs},
         [BZ_LESS]        = {less_doubles, less_longs, less_unsigned},
         [BZ_LESS_EQUAL]  = {less_equal_doubles, less_equal_longs, less_equal_unsigned},
+    },
+    .on_bytes = {
+        [BZ_NOT] = {not_truths, not_bytes, not_bytes},
+        [BZ_ADD] = {NULL, add_bytes, add_bytes},
+        [BZ_SUB] = {NULL, sub_bytes, sub_bytes},
+        [BZ_MUL] = {NULL, mul_bytes, mul_bytes},
+        [BZ_MIN] = {and_truths, min_uint8s, min_int8s},
+        [BZ_MAX] = {or_truths, max_uint8s, max_int8s},
+        [BZ_AND] = {and_truths, and_bytes, and_bytes},
+        [BZ_OR]  = {or_truths, or_bytes, or_bytes},
+        [BZ_XOR] = {xor_truths, xor_bytes, xor_bytes},
     },
     .folds = {
         [BZ_REDUCE_SUM] = {{sum_within_doubles, sum_across_doubles}, {sum_within_longs, sum_across_longs},

@@ -160,8 +160,7 @@ BZ_INLINE void map_ternary_line(const bz_strip *s, ternary *f) {
     BZ_UNROLL
     for (int k = 0; k < 3; k++) {
         advance[k] = s->uniform >> k & 1 ? 0 : 2 * BZ_LANES;
-        if (!advance[k])
-            repeated[k][0] = repeated[k][1] = repeat(s->in[k]);
+        repeated[k][0] = repeated[k][1] = repeat(s->in[k]);
         in[k] = advance[k] ? s->in[k] : (const void *)repeated[k];
     }
     for (; left >= 2 * BZ_LANES; left -= 2 * BZ_LANES, out += 2 * BZ_LANES) {

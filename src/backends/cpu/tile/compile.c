@@ -225,9 +225,22 @@ static bool can_be_chosen_stored(const compiler *c, int instruction, braze_dtype
     return i->type == type && (c->forms[instruction].born_stored || i->opcode == BZ_DO_CONSTANT);
 }
 
+/* Whether a map's arguments are bytes as in memory, which it need not widen. */
+static bool maps_bytes(const compiler *c, const bz_instruction *i) {
+    return i->opcode == BZ_DO_MAP && bz_routine_on_bytes(c->program->vectors, i->as.function, i->type).primitive &&
+           can_be_chosen_stored(c, i->arguments[0], i->type) &&
+           (i->arguments[1] == BZ_NONE || can_be_chosen_stored(c, i->arguments[1], i->type));
+}
+
+static int emit_byte_map(compiler *c, const bz_instruction *i) {
+    int first = stored(c, i->arguments[0]), second = i->arguments[1] == BZ_NONE ? BZ_NONE : stored(c, i->arguments[1]);
+    return emit_routine(c, step_of(BZ_STEP_MAP, i->type, first, second, BZ_NONE),
+                        bz_routine_on_bytes(c->program->vectors, i->as.function, i->type), (bz_operation){0});
+}
+
 static bool is_born_stored(const compiler *c, int instruction) {
     const bz_instruction *i = &c->nest->instructions[instruction];
-    if (bz_suits_table(c->nest, c->byte_functions, instruction))
+    if (bz_suits_table(c->nest, c->byte_functions, instruction) || maps_bytes(c, i))
         return true;
     if (bz_does_map(i, BZ_SELECT))
         return i->type != compute_type(i->type) && can_be_chosen_stored(c, i->arguments[1], i->type) &&
@@ -261,6 +274,8 @@ static int emit_stored(compiler *c, int instruction) {
         return convert(c, computed(c, instruction), compute_type(i->type), i->type);
     if (bz_suits_table(c->nest, c->byte_functions, instruction))
         return emit_look_up(c, instruction);
+    if (maps_bytes(c, i))
+        return emit_byte_map(c, i);
     bz_operation encoding;
     int reals = bz_match_encoding(c->nest, instruction, &encoding);
     if (reals != BZ_NONE)

@@ -22,7 +22,8 @@ enum {
     LOOKED_UP_TILE = 4096,
     LOOKED_UP_ROWS = 12, /* the least that amortise preparing a table of columns */
     FOLDED_ROWS = 8,     /* the least that amortise adding a row of sums to its totals */
-    STAGGER = 320,       /* bytes between buffers, so that they fall into different cache sets */
+    LONG_ROW = 256,
+    STAGGER = 320, /* bytes between buffers, so that they fall into different cache sets */
     LINE = 64,
 };
 
@@ -305,10 +306,31 @@ static bz_kernel *copy(const bz_kernel *base, bz_error *err) {
     return k ? &k->base : NULL;
 }
 
+/* The fewer values a program keeps in the cache, the larger a tile can be. */
+static int64_t largest_tile(const kernel *k) {
+    const bz_tile_program *program = &k->program;
+    const bz_tiling *t = &program->tiling;
+    if (t->only_moves || t->looks_up)
+        return t->only_moves ? MOVED_TILE : LOOKED_UP_TILE;
+    if (!program->may_cut || t->transposes)
+        return program->may_cut ? TRANSPOSED_TILE : TILE;
+    if (t->column_axis == BZ_NO_AXIS || bz_dim_bound(k->nest.graph, k->nest.sizes[t->column_axis]) < LONG_ROW)
+        return TILE;
+    int64_t bytes = 0, last = 0; /* of each map's elements. The last map writes into the output. */
+    for (size_t i = 0; i < program->steps.count; i++) {
+        const bz_tile_step *step = &program->steps.items[i];
+        if (step->kind == BZ_STEP_MAP || step->kind == BZ_STEP_SELECT) {
+            bytes += last;
+            last = step->size;
+        }
+    }
+    int64_t factor = bytes == 0 ? 4 : bytes <= 2 * (int64_t)sizeof(float) ? 2 : 1;
+    return factor * TILE * program->cost <= TASK_COST ? factor * TILE : TILE;
+}
+
 static void lay_out_workspace(kernel *k) {
     const bz_tile_program *program = &k->program;
-    int64_t points = 1, most = program->tiling.transposes && program->may_cut ? TRANSPOSED_TILE : TILE;
-    most = program->tiling.only_moves ? MOVED_TILE : program->tiling.looks_up ? LOOKED_UP_TILE : most;
+    int64_t points = 1, most = largest_tile(k);
     for (int axis = 0; axis < k->nest.axis_count; axis++)
         points = bz_min(points * bz_max(bz_dim_bound(k->nest.graph, k->nest.sizes[axis]), 1), most);
     k->room = bz_max(points, program->tiling.least);

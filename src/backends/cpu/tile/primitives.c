@@ -154,6 +154,11 @@ bz_routine bz_routine_map(const bz_vector_primitives *vectors, const bz_operatio
     return (bz_routine){apply_definition, DEFINITION_COST, false};
 }
 
+bz_routine bz_routine_on_bytes(const bz_vector_primitives *vectors, bz_function function, braze_dtype type) {
+    int column = type == BRAZE_BOOL ? 0 : type == BRAZE_UINT8 ? 1 : type == BRAZE_INT8 ? 2 : -1;
+    return (bz_routine){column < 0 ? NULL : vectors->loops->on_bytes[function][column], VECTOR_COST};
+}
+
 bz_routine bz_routine_convert(const bz_vector_primitives *vectors, braze_dtype from, braze_dtype to) {
     for (const bz_conversion *row = vectors->conversions; row->primitive; row++)
         if (row->from == from && row->to == to)

@@ -52,6 +52,7 @@ typedef struct bz_conversion {
 typedef struct bz_loop_primitives {
     bz_primitive *maps[BZ_FUNCTION_END][3];
     bz_folds folds[BZ_REDUCE_MIN + 1][4];
+    bz_primitive *on_bytes[BZ_FUNCTION_END][3]; /* bool, uint8 and int8, as they lie in memory */
     bz_primitive *not_bools, *wrap_bools, *wrap_uint32s, *select_bytes, *select_shorts, *select_longs;
     /* out[i] = start + i * slope */
     void (*count)(int64_t *out, int64_t start, int64_t slope, int64_t count);
@@ -134,6 +135,8 @@ typedef struct bz_routine {
 
 /* Any function but a cast or a select, from the compute type of operation->from to that of operation->to. */
 bz_routine bz_routine_map(const bz_vector_primitives *vectors, const bz_operation *operation);
+/* A function of bytes as they lie in memory. Its primitive is NULL if there is none. */
+bz_routine bz_routine_on_bytes(const bz_vector_primitives *vectors, bz_function function, braze_dtype type);
 /* A cast between elements as they lie in memory. Where one side is the other's compute type, it loads or stores. */
 bz_routine bz_routine_convert(const bz_vector_primitives *vectors, braze_dtype from, braze_dtype to);
 /* Wraps integers to operation->to, within its compute type. */
