@@ -1,5 +1,8 @@
 """Streams a chat model's answers, with its cache kept as state. Without a question, it holds a conversation.
 
+Needs braze, numpy, huggingface_hub and tokenizers (`pip install . -r examples/requirements.txt`), and the network at
+the first run, to download SmolLM2-135M-Instruct (540 MB).
+
 python examples/chat.py "Why is the sky blue?"
 """
 
@@ -21,7 +24,8 @@ TURN = "<|im_end|>\n<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
 class Chat:
     def __init__(self, path: str, device: str) -> None:
         self.model = braze.load(path, device=device, state={"past_key_values.*": "present.*"})
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
+        tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+        self.tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from tokenizers 1.0 on
         self.length = 0
 
     def next_token(self, tokens: list[int]) -> int:
@@ -37,11 +41,16 @@ class Chat:
 
     def answer(self, question: str, most_tokens: int) -> Iterator[str]:
         prompt = ("" if self.length else OPENING) + TURN.format(question)
-        token, stream = self.next_token(self.tokenizer.encode(prompt).ids), self.tokenizer.decode_stream()
+        token = self.next_token(self.tokenizer.encode(prompt).ids)
+        pending = []
         for _ in range(most_tokens):
             if token == self.tokenizer.token_to_id("<|im_end|>"):
                 return
-            yield stream.step(token) or ""
+            pending.append(token)
+            text = self.tokenizer.decode(pending)
+            if not text.endswith("\N{REPLACEMENT CHARACTER}"):  # else the next token has the rest of a character
+                pending.clear()
+                yield text
             token = self.next_token([token])
 
 

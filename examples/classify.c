@@ -1,4 +1,9 @@
-/* Says what is in a photo, with the ImageNet classifier that fetch_resnet.py writes. */
+/* Says what is in a photo, with the ImageNet classifier that fetch_resnet.py writes.
+ * Needs stb_image (libstb-dev on Debian). `make demo` builds and runs it; with Braze installed, that is:
+ *
+ *     cc classify.c $(pkg-config --cflags --libs braze) -lstb -lm -o classify
+ *     ./classify resnet50.onnx labels.txt photo.png
+ */
 #include <braze.h>
 #include <stb/stb_image.h>
 

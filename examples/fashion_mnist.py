@@ -1,4 +1,8 @@
-"""Trains a small convolutional network on Fashion-MNIST, which Debian's package dataset-fashion-mnist installs."""
+"""Trains a small convolutional network on Fashion-MNIST.
+
+Needs braze, numpy and onnx (`pip install . -r examples/requirements.txt`), and the data, which Debian's package
+dataset-fashion-mnist installs. `--data` names another folder with its four files.
+"""
 
 import argparse
 import gzip

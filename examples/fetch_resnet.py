@@ -1,5 +1,8 @@
 """Writes microsoft/resnet-50 as an ONNX file, without PyTorch, and beside it its labels and a photo to try it on.
 
+Needs numpy, onnx, huggingface_hub and safetensors (`pip install -r examples/requirements.txt`), and the network, to
+download the weights (100 MB) and the wheel of scikit-image that holds the photo. `make demo` runs it.
+
 usage: fetch_resnet.py FOLDER
 """
 

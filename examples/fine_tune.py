@@ -2,6 +2,9 @@
 
 A linear head is added to all-MiniLM-L6-v2, and all weights are trained. Only the rows of the words that occur are
 updated in the table of 30,522.
+
+Needs braze, numpy, onnx, huggingface_hub and tokenizers (`pip install . -r examples/requirements.txt`), and the network
+at the first run, to download the encoder (90 MB).
 """
 
 import argparse
@@ -12,7 +15,7 @@ import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from tokenizers import CompiledTokenizer, Padding, Tokenizer
+from tokenizers import Tokenizer
 
 import braze
 
@@ -64,10 +67,16 @@ def classifier() -> bytes:
     return bytes(model.SerializeToString())
 
 
-def encode(tokenizer: CompiledTokenizer, texts: Sequence[str]) -> dict[str, NDArray[Any]]:
-    rows = tokenizer.encode_batch(texts, padding=Padding())
-    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-    return {name: np.array([getattr(row, field) for row in rows], np.int64) for name, field in fields.items()}
+def encode(texts: Sequence[str]) -> dict[str, NDArray[Any]]:
+    """The model's inputs, padded to the longest text."""
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # from tokenizers 1.0 on
+        tokenizer = tokenizer.compile()
+    rows = [row.ids[: sum(row.attention_mask)] for row in tokenizer.encode_batch(texts)]
+    ids, mask = np.zeros((2, len(rows), max(map(len, rows))), np.int64)
+    for index, row in enumerate(rows):
+        ids[index, : len(row)], mask[index, : len(row)] = row, 1
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
 
 
 def main() -> None:
@@ -76,16 +85,15 @@ def main() -> None:
     parser.add_argument("--output", default="requests.onnx")
     arguments = parser.parse_args()
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
     seen = [(text, team) for team, texts in enumerate(REQUESTS.values()) for text in texts[:-HELD_OUT]]
-    batch, labels = encode(tokenizer, [text for text, _ in seen]), np.array([team for _, team in seen])
+    batch, labels = encode([text for text, _ in seen]), np.array([team for _, team in seen])
     trainer = braze.Trainer(classifier(), optimizer="adamw", lr=2e-4, clip_norm=1, embeddings="lazy")
     for step in range(1, arguments.steps + 1):
         print(f"step {step}: loss {trainer.step(batch, labels):.4f}", flush=True)
     trainer.save(arguments.output)
 
     unseen = [text for texts in REQUESTS.values() for text in texts[-HELD_OUT:]]
-    guesses = braze.load(arguments.output).run(encode(tokenizer, unseen))["logits"].argmax(1)
+    guesses = braze.load(arguments.output).run(encode(unseen))["logits"].argmax(1)
     for text, guess in zip(unseen, guesses, strict=True):
         print(f"{list(REQUESTS)[guess]:>8}: {text}")
 
