@@ -25,8 +25,27 @@ def test_the_pytorch_example_runs(root, tmp_path, monkeypatch):
     exec(block, {})
 
 
-def test_links_lead_to_files(root):
-    pages = [root / "README.md", *(root / "docs").glob("*.md")]
-    links = [page.parent / link for page in pages for link in re.findall(r"\]\(([^):#]+)[)#]", page.read_text())]
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_files_and_headings(root):
+    pages = [*root.glob("*.md"), *(root / "docs").glob("*.md")]
+    links = [
+        (page, page.parent / path if path else page, anchor)
+        for page in pages
+        for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text())
+    ]
     assert links
-    assert [link for link in links if not link.exists()] == []
+    broken = [
+        f"{page.name}: {target.name}#{anchor}"
+        for page, target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
+
+
+def test_the_readme_lists_every_page(root):
+    readme = (root / "README.md").read_text()
+    assert [page.name for page in (root / "docs").glob("*.md") if f"](docs/{page.name}) |" not in readme] == []
