@@ -2,6 +2,8 @@
 #ifndef BZ_LOWER_SERVICES_H
 #define BZ_LOWER_SERVICES_H
 
+#include "base/pool.h"
+#include "ir/host/kernels.h"
 #include "lower/segment.h"
 
 typedef struct bz_host_services {
@@ -13,6 +15,9 @@ typedef struct bz_host_services {
     bool (*send)(const void *data, size_t bytes, int to, int tag, bz_error *err);
     void *(*receive)(int *from, int *tag, size_t *bytes, bz_error *err);
     bool (*meet)(bz_error *err);
+    /* For lower/parallel.h. */
+    bz_pool *(*pool)(void *runtime);
+    bz_host_kernels (*kernels)(void);
 } bz_host_services;
 
 #endif

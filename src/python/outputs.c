@@ -145,11 +145,16 @@ static PyObject *list_by_numpy(PyObject *owner, braze_value *value) {
     return list;
 }
 
+/* Whether `element` can read it. */
+static bool is_plain(const braze_value *value) {
+    braze_dtype type = braze_value_dtype(value);
+    return braze_value_place(value) == BRAZE_ON_HOST &&
+           (type == BRAZE_FLOAT32 || type == BRAZE_INT64 || type == BRAZE_STRING);
+}
+
 /* The keys or the values of a map. */
 static PyObject *to_list(PyObject *owner, braze_value *value) {
-    braze_dtype type = braze_value_dtype(value);
-    if (braze_value_place(value) != BRAZE_ON_HOST ||
-        (type != BRAZE_FLOAT32 && type != BRAZE_INT64 && type != BRAZE_STRING))
+    if (!is_plain(value))
         return list_by_numpy(owner, value);
     size_t count = count_of(value);
     PyObject *list = PyList_New((Py_ssize_t)count);
@@ -190,11 +195,17 @@ static PyObject *to_dict(PyObject *owner, const braze_value *map, last_keys *las
         Py_XDECREF(last->list);
         *last = (last_keys){keys, to_list(owner, keys)};
     }
-    PyObject *values = last->list ? to_list(owner, braze_value_item(map, 1)) : NULL;
-    PyObject *dict = values ? PyDict_New() : NULL;
-    for (Py_ssize_t i = 0, count = dict ? PyList_Size(values) : 0; dict && i < count; i++)
-        if (PyDict_SetItem(dict, PyList_GetItem(last->list, i), PyList_GetItem(values, i)))
+    if (!last->list)
+        return NULL;
+    braze_value *items = braze_value_item(map, 1);
+    bool plain = is_plain(items);
+    PyObject *values = plain ? NULL : list_by_numpy(owner, items), *dict = plain || values ? PyDict_New() : NULL;
+    for (Py_ssize_t i = 0, count = PyList_Size(last->list); dict && i < count; i++) {
+        PyObject *item = plain ? element(items, (size_t)i) : PySequence_GetItem(values, i);
+        if (!item || PyDict_SetItem(dict, PyList_GetItem(last->list, i), item))
             Py_CLEAR(dict);
+        Py_XDECREF(item);
+    }
     Py_XDECREF(values);
     return dict;
 }

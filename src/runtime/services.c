@@ -1,7 +1,9 @@
 #include "runtime/services.h"
 
+#include "backends/cpu/host.h"
 #include "dist/host.h"
 #include "formats/caffe2/caffe2.h"
+#include "runtime/state.h"
 
 static void *receive(int *from, int *tag, size_t *bytes, bz_error *err) {
     bz_envelope envelope = {*from, *tag};
@@ -18,4 +20,7 @@ static void *receive(int *from, int *tag, size_t *bytes, bz_error *err) {
 
 static bool meet(bz_error *err) { return bz_ranks_agree(true, err); }
 
-const bz_host_services bz_services = {bz_caffe2_save, bz_ranks_send, receive, meet};
+static bz_pool *pool(void *context) { return ((braze_context *)context)->model->host->pool; }
+static bz_host_kernels kernels(void) { return bz_host_kernels_for(bz_isa_current()); }
+
+const bz_host_services bz_services = {bz_caffe2_save, bz_ranks_send, receive, meet, pool, kernels};
