@@ -36,7 +36,8 @@ struct braze_value {
     braze_value **items;
     bz_arena arena; /* the bytes of strings */
     void (*release)(void *owner);
-    void *owner; /* of the tensor's data */
+    void *owner;        /* of the tensor's data */
+    braze_value *whole; /* of bz_value_zip, in itself and in its parts, for which it counts the references */
 };
 
 /* A host tensor of zeros, or of empty strings. Checks the dimensions. */
@@ -47,6 +48,10 @@ braze_value *bz_value_create_unset(braze_dtype type, int rank, const int64_t *di
 braze_value *bz_value_borrow(const bz_tensor *tensor, bz_error *err);
 /* Takes a reference to each item. */
 braze_value *bz_value_group(braze_kind kind, size_t count, braze_value *const *items, bz_error *err);
+/* A sequence with a map from `keys` for each row of a copy of `table`, a dense host matrix of numbers. All but the keys
+ * lie in one allocation, which lasts while any part is held. Takes a reference to the keys, which must own their
+ * memory. */
+braze_value *bz_value_zip(braze_value *keys, const bz_tensor *table, bz_error *err);
 /* Copies the bytes into a string tensor. */
 bool bz_value_set_string(braze_value *value, int64_t index, const char *bytes, size_t size, bz_error *err);
 /* Both accept NULL. */

@@ -145,16 +145,11 @@ static PyObject *list_by_numpy(PyObject *owner, braze_value *value) {
     return list;
 }
 
-/* Whether `element` can read it. */
-static bool is_plain(const braze_value *value) {
-    braze_dtype type = braze_value_dtype(value);
-    return braze_value_place(value) == BRAZE_ON_HOST &&
-           (type == BRAZE_FLOAT32 || type == BRAZE_INT64 || type == BRAZE_STRING);
-}
-
 /* The keys or the values of a map. */
 static PyObject *to_list(PyObject *owner, braze_value *value) {
-    if (!is_plain(value))
+    braze_dtype type = braze_value_dtype(value);
+    if (braze_value_place(value) != BRAZE_ON_HOST ||
+        (type != BRAZE_FLOAT32 && type != BRAZE_INT64 && type != BRAZE_STRING))
         return list_by_numpy(owner, value);
     size_t count = count_of(value);
     PyObject *list = PyList_New((Py_ssize_t)count);
@@ -170,12 +165,13 @@ static PyObject *to_list(PyObject *owner, braze_value *value) {
 typedef struct last_keys {
     const braze_value *value;
     PyObject *list;
+    PyObject *blank; /* a dict of them, whose copies need not grow */
 } last_keys;
 
 static bool are_same_keys(const braze_value *a, const braze_value *b) {
-    size_t count = count_of(b);
     if (a == b)
         return true;
+    size_t count = count_of(b);
     if (!a || braze_value_dtype(a) != braze_value_dtype(b) || count_of(a) != count ||
         braze_value_place(a) != BRAZE_ON_HOST || braze_value_place(b) != BRAZE_ON_HOST)
         return false;
@@ -189,19 +185,27 @@ static bool are_same_keys(const braze_value *a, const braze_value *b) {
     return same;
 }
 
+static bool learn_keys(PyObject *owner, braze_value *keys, last_keys *last) {
+    Py_XDECREF(last->list);
+    Py_XDECREF(last->blank);
+    *last = (last_keys){keys, to_list(owner, keys)};
+    last->blank = last->list ? PyDict_New() : NULL;
+    for (Py_ssize_t i = 0; last->blank && i < PyList_Size(last->list); i++)
+        if (PyDict_SetItem(last->blank, PyList_GetItem(last->list, i), Py_None))
+            Py_CLEAR(last->blank);
+    return last->blank != NULL;
+}
+
 static PyObject *to_dict(PyObject *owner, const braze_value *map, last_keys *last) {
-    braze_value *keys = braze_value_item(map, 0);
-    if (!last->list || !are_same_keys(last->value, keys)) {
-        Py_XDECREF(last->list);
-        *last = (last_keys){keys, to_list(owner, keys)};
-    }
-    if (!last->list)
+    braze_value *keys = braze_value_item(map, 0), *items = braze_value_item(map, 1);
+    if ((!last->blank || !are_same_keys(last->value, keys)) && !learn_keys(owner, keys, last))
         return NULL;
-    braze_value *items = braze_value_item(map, 1);
-    bool plain = is_plain(items);
-    PyObject *values = plain ? NULL : list_by_numpy(owner, items), *dict = plain || values ? PyDict_New() : NULL;
+    bool are_floats = braze_value_dtype(items) == BRAZE_FLOAT32 && braze_value_place(items) == BRAZE_ON_HOST;
+    const float *floats = are_floats ? braze_value_data(items) : NULL;
+    PyObject *values = floats ? NULL : to_list(owner, items),
+             *dict = floats || values ? PyDict_Copy(last->blank) : NULL;
     for (Py_ssize_t i = 0, count = PyList_Size(last->list); dict && i < count; i++) {
-        PyObject *item = plain ? element(items, (size_t)i) : PySequence_GetItem(values, i);
+        PyObject *item = floats ? PyFloat_FromDouble(floats[i]) : PySequence_GetItem(values, i);
         if (!item || PyDict_SetItem(dict, PyList_GetItem(last->list, i), item))
             Py_CLEAR(dict);
         Py_XDECREF(item);
@@ -233,5 +237,6 @@ PyObject *py_from_value(PyObject *handle) {
     last_keys last = {0};
     PyObject *result = convert(handle, py_value_of(handle), &last);
     Py_XDECREF(last.list);
+    Py_XDECREF(last.blank);
     return result;
 }

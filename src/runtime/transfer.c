@@ -73,6 +73,8 @@ static braze_value *tensor_to_host(braze_context *context, braze_value *value, b
 }
 
 braze_value *bz_to_host(braze_context *context, braze_value *value, bz_error *err) {
+    if (value->whole)
+        return bz_value_retain(value);
     if (value->kind != BRAZE_TENSOR)
         return move_items(context, value, bz_to_host, err);
     braze_value *stored = tensor_to_host(context, value, err);
@@ -125,19 +127,8 @@ static braze_value *copy_on_host(const braze_value *value, bz_error *err) {
     return discard_unless(done, copy);
 }
 
-/* Whether it is a sequence of maps that nothing else holds, over memory of their own, as ZipMap makes in every run. */
-static bool is_fresh_maps(const braze_value *value) {
-    bool is_fresh = value->kind == BRAZE_SEQUENCE && atomic_load(&value->references) == 1;
-    for (size_t i = 0; is_fresh && i < value->item_count; i++) {
-        const braze_value *map = value->items[i];
-        is_fresh = map->kind == BRAZE_MAP && atomic_load(&map->references) == 1 && map->items[0]->release == bz_free &&
-                   map->items[1]->release == bz_free;
-    }
-    return is_fresh;
-}
-
 braze_value *bz_detach(braze_context *context, braze_value *value, bz_error *err) {
-    if (is_fresh_maps(value))
+    if (value->whole)
         return bz_value_retain(value);
     if (value->kind != BRAZE_TENSOR)
         return move_items(context, value, bz_detach, err);

@@ -109,6 +109,14 @@ def test_products_match_onnxruntime(node):
     assert_same(node.run(), node.by_onnxruntime())
 
 
+@pytest.mark.parametrize("count", [0, 1, 300])
+@pytest.mark.parametrize("labels", [{"classlabels_int64s": range(9, 2, -1)}, {"classlabels_strings": [*"péqrstu"]}])
+def test_zipped_maps_have_their_rows_in_the_labels_order(count, labels):
+    x, (keys,) = random(count, 7), labels.values()
+    (maps,) = Node("ZipMap", x, **labels, **ML).run()
+    assert [[*row.items()] for row in maps] == [[*zip(keys, row, strict=True)] for row in x.tolist()]
+
+
 def test_a_radial_kernel_keeps_small_distances_between_large_features():
     machine = {"support_vectors": [1e12, 3.0], "kernel_type": "RBF", "kernel_params": [1.0, 0.0, 0.0], **ML}
     node = Node("SVMRegressor", np.float32([[1e12, 4]]), coefficients=[1.0], n_supports=1, rho=[0.0], **machine)

@@ -255,40 +255,18 @@ static void cast_map(bz_site *n) {
     bz_free(entries);
 }
 
-static void release_table(void *table) { bz_value_release(table); }
-
-/* A row that shares the memory of `table`. */
-static braze_value *row_of(bz_site *n, braze_value *table, int64_t index) {
-    bz_tensor view = table->tensor.rank == 2 ? bz_tensor_at(&table->tensor, 0, index) : table->tensor;
-    braze_value *row = bz_value_borrow(&view, n->error);
-    if (row) {
-        row->owner = bz_value_retain(table);
-        row->release = release_table;
-    }
-    return row;
-}
-
 static void zip_map(bz_site *n) {
     const bz_tensor *x = bz_host_tensor(n, 0, BZ_FLOATS);
     bz_tensor labels = BZ_VECTOR(n, BZ_STRINGS | BZ_INTEGERS, "classlabels_strings", "classlabels_int64s");
     if (!x)
         return;
-    if (x->rank < 1 || x->rank > 2 || x->dims[x->rank - 1] != labels.dims[0])
+    if (x->rank < 1 || x->rank > 2 || x->dims[x->rank - 1] != labels.dims[0] || labels.dims[0] == 0)
         bz_reject(n, BRAZE_BAD_INPUT, "shape %s does not have rows of %" PRId64 " scores",
                   bz_dims_label(x->rank, x->dims).text, labels.dims[0]);
-    size_t count = x->rank == 2 ? (size_t)x->dims[0] : 1;
-    braze_value *keys = bz_host_copy(n, &labels), **maps = bz_host_allocate(n, count, sizeof(braze_value *));
-    braze_value *table = bz_host_create(n, x->type, x->rank, x->dims);
-    if (table && bz_tensor_count(x))
-        memcpy(table->tensor.data, x->data, bz_tensor_bytes(x));
-    for (size_t i = 0; maps && table && i < count && !bz_rejected(n); i++) {
-        braze_value *pair[] = {keys, row_of(n, table, (int64_t)i)};
-        maps[i] = bz_host_group(n, BRAZE_MAP, 2, pair);
-        bz_value_release(pair[1]);
-    }
-    bz_host_out(n, 0, bz_host_group(n, BRAZE_SEQUENCE, count, maps));
-    bz_release_all(maps, count);
-    bz_value_release(table);
+    braze_value *keys = bz_host_copy(n, &labels);
+    bz_tensor table = bz_tensor_dense(x->type, 2, (int64_t[]){x->rank == 2 ? x->dims[0] : 1, labels.dims[0]}, x->data);
+    if (!bz_rejected(n))
+        bz_host_out(n, 0, bz_value_zip(keys, &table, n->error));
     bz_value_release(keys);
 }
 

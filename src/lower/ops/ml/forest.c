@@ -65,6 +65,7 @@ static bool adds_votes(bz_aggregate aggregate) { return aggregate == BZ_VOTES_SU
 /* Takes each walk to its leaf. `keys` is [columns, WALKS], and walk i reads row i * row_step of it. */
 static inline __attribute__((always_inline)) void descend(const node *nodes, const uint64_t *keys, int row_step,
                                                           uint32_t depth, const node **at) {
+    __asm__("" : "+r"(keys)); /* or compilers split it into a base and an offset for each walk, which spill */
     for (uint32_t moving = 1; depth > 0 && moving; depth--) {
         moving = 0;
         EACH_WALK(i) {
