@@ -30,7 +30,7 @@ typedef struct bz_emitter {
     /* An axis that would be better as two, of `split_rest` by `split_size`, since a division would then vanish. */
     int split_axis;
     bz_dim split_size, split_rest;
-    bool keeps_last_axis; /* from such a split */
+    int kept_axes; /* so many last axes are never split */
 } bz_emitter;
 
 /* Forgets all instructions. */

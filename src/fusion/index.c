@@ -139,7 +139,7 @@ static void ask_for_split(bz_emitter *d, int index, const bz_stride *divisor) {
         if (term->value == BZ_NONE || d->list.items[term->value].opcode != BZ_DO_AXIS)
             continue;
         int axis = d->list.items[term->value].as.axis;
-        if (d->keeps_last_axis && axis == d->nest->axis_count - 1)
+        if (axis >= d->nest->axis_count - d->kept_axes)
             continue;
         bz_stride size = bz_stride_times(d->graph, bz_stride_of(1), d->nest->sizes[axis]), inner, outer;
         if (bz_stride_divide(*divisor, &term->stride, &inner) && bz_stride_divide(size, &inner, &outer) &&

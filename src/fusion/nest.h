@@ -71,9 +71,9 @@ typedef struct bz_nest {
  * have any strides, counted from their first element, and outputs are dense. Free the nest after a failure too. */
 bool bz_nest_build(bz_nest *nest, bz_graph *g, const bz_view *inputs, int input_count, const bz_view *outputs,
                    int output_count, bz_error *err);
-/* The same, but the last axis is never split to spare a division. */
-bool bz_nest_build_long_rows(bz_nest *nest, bz_graph *g, const bz_view *inputs, int input_count, const bz_view *outputs,
-                             int output_count, bz_error *err);
+/* The same, but the last `kept_axes` axes are never split to spare a division. */
+bool bz_nest_build_unsplit(bz_nest *nest, int kept_axes, bz_graph *g, const bz_view *inputs, int input_count,
+                           const bz_view *outputs, int output_count, bz_error *err);
 void bz_nest_free(bz_nest *nest);
 
 static inline unsigned bz_nest_reduced_axes(const bz_nest *nest) {

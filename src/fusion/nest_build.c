@@ -447,7 +447,7 @@ bool bz_nest_build(bz_nest *nest, bz_graph *g, const bz_view *inputs, int input_
     return build((bz_emitter){g, nest, err}, inputs, input_count, outputs, output_count);
 }
 
-bool bz_nest_build_long_rows(bz_nest *nest, bz_graph *g, const bz_view *inputs, int input_count, const bz_view *outputs,
-                             int output_count, bz_error *err) {
-    return build((bz_emitter){g, nest, err, .keeps_last_axis = true}, inputs, input_count, outputs, output_count);
+bool bz_nest_build_unsplit(bz_nest *nest, int kept_axes, bz_graph *g, const bz_view *inputs, int input_count,
+                           const bz_view *outputs, int output_count, bz_error *err) {
+    return build((bz_emitter){g, nest, err, .kept_axes = kept_axes}, inputs, input_count, outputs, output_count);
 }

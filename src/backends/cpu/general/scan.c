@@ -5,7 +5,7 @@
 #include <string.h>
 
 enum {
-    STRIP = 1024,  /* adjacent lanes that run together */
+    STRIP = 2048,  /* adjacent lanes that run together */
     FEW_LANES = 8, /* below this many, each runs alone */
 };
 

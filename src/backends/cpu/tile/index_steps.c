@@ -120,6 +120,11 @@ static void spell(const bz_frame *f, const bz_tile_step *step, bz_tile_value *re
     lay_out(f, step, varies_by_row(f, &v), varies_by_column(f, &v), result);
     int64_t rows = result->pitch ? f->rows : 1, columns = result->wide ? f->columns : 1;
     int64_t limit = step->limit, divisor = bz_max(limit, 1);
+    bool divides = step->kind == BZ_STEP_QUOTIENT || step->kind == BZ_STEP_REMAINDER;
+    if (divides && columns == 1 && !v.data && v.per_row >= 0 && v.per_row < divisor && v.base >= 0) {
+        divide_ramp(step->kind == BZ_STEP_QUOTIENT, (int64_t *)result->data, v.base, v.per_row, divisor, rows);
+        return;
+    }
     for (int64_t row = 0; row < rows; row++) {
         int64_t *out = (int64_t *)result->data + row * columns;
         int32_t *truths = (int32_t *)result->data + row * columns;

@@ -346,8 +346,12 @@ static bool build_nest(bz_nest *nest, const bz_problem *p, bz_error *err) {
         return false;
     if (!bz_repeats_briefly(nest))
         return true;
+    /* A whole plane is written without gaps, but a small one makes a small tile. */
+    enum { WIDE_PLANE = 32 };
+    int kept_axes = bz_dim_bound(nest->graph, nest->sizes[nest->axis_count - 2]) >= WIDE_PLANE ? 2 : 1;
     bz_nest_free(nest);
-    return bz_nest_build_long_rows(nest, p->graph, p->inputs, p->input_count, p->outputs, p->output_count, err);
+    return bz_nest_build_unsplit(nest, kept_axes, p->graph, p->inputs, p->input_count, p->outputs, p->output_count,
+                                 err);
 }
 
 bz_kernel *bz_tile_kernel_create(bz_pool *pool, const bz_problem *p, bz_error *err) {
