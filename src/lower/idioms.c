@@ -203,8 +203,9 @@ int64_t bz_attribute_size(bz_site *n, const char *name, int64_t otherwise, int64
     return least;
 }
 
-/* log(1 + exp(x)), in a form that never overflows. */
+/* log(1 + exp(x)), in a form that never overflows. The magnitude is a selection, since abs and relu are both flat at 0,
+ * where the gradient must be a half. */
 bz_value bz_softplus(bz_graph *g, bz_value x) {
-    bz_value tail = bz_unary(g, BZ_EXP, bz_unary(g, BZ_NEG, bz_unary(g, BZ_ABS, x)));
-    return bz_add(g, bz_unary(g, BZ_RELU, x), bz_unary(g, BZ_LOG1P, tail));
+    bz_value not_positive = bz_select(g, bz_less(g, bz_like(g, x, 0), x), bz_unary(g, BZ_NEG, x), x);
+    return bz_add(g, bz_unary(g, BZ_RELU, x), bz_unary(g, BZ_LOG1P, bz_unary(g, BZ_EXP, not_positive)));
 }

@@ -151,6 +151,22 @@ def test_gradients_match_differences(case, device):
             assert (gradient * direction).sum() == pytest.approx(slope, rel=1e-6, abs=1e-7), name
 
 
+SMOOTH = ["Softplus", "Softsign", "Mish", "Elu", "Celu", "Gelu", "Sigmoid", "HardSigmoid", "HardSwish", "Softmax"]
+SMOOTH += ["LogSoftmax", "ReduceLogSumExp", "ReduceSumSquare", "LRN<size=3>"]
+
+
+@pytest.mark.parametrize("op", SMOOTH)
+def test_a_smooth_function_has_no_kink_at_zero(op, device):
+    """Its lowering may use abs, relu or max, and layers that start as zeros sit exactly on their kinks."""
+    x, step = np.zeros((1, 3, 1, 2)), 1e-7
+    model = load(f"y = {op}(x)", {"x": x.shape}, device)
+    random = np.random.default_rng(0)
+    dy, direction = random.standard_normal(model.run({"x": x})["y"].shape), random.standard_normal(x.shape)
+    ahead, behind = (model.run({"x": s * direction})["y"] for s in (step, -step))
+    gradient = model.gradients({"x": x}, {"y": dy}, ["x"])["x"]
+    assert (gradient * direction).sum() == pytest.approx(((ahead - behind) * dy).sum() / (2 * step), abs=1e-5)
+
+
 @pytest.mark.parametrize(
     ("start", "condition", "message"),
     [
