@@ -67,13 +67,20 @@ def test_outputs_add_up_and_those_left_out_count_for_nothing(device):
     ("body", "message"),
     [
         ("y = Reshape(x, s)", r'node "y" \(Reshape\).*depends on data'),
-        ("q = SequenceConstruct(x)  y = ConcatFromSequence<axis=0>(q)", r'node "q" \(SequenceConstruct\).*host'),
+        ("t = Cast<to=8>(x)  y = Cast<to=1>(t)", r'node "t" \(Cast\).*host'),
     ],
 )
 def test_a_cut_names_the_node(body, message):
     model = braze.load(graphs.model(f"(float[3] x, int64[1] s) => (float[3] y) {{ {body} }}"), device="cpu")
     with pytest.raises(braze.Error, match=message):
         model.gradients({"x": graphs.random(3), "s": np.array([3])}, {"y": graphs.random(3)}, "x")
+
+
+def test_a_sequence_that_folds_is_no_cut(device):
+    body = "q = SequenceConstruct(x, x)  y = ConcatFromSequence<axis=0>(q)"
+    model = braze.load(graphs.model(f"(float[3] x) => (float[6] y) {{ {body} }}"), device=device)
+    dy = graphs.random(6)
+    assert_near(model.gradients({"x": graphs.random(3)}, {"y": dy}, ["x"]), {"x": dy[:3] + dy[3:]})
 
 
 @pytest.mark.parametrize(
