@@ -145,6 +145,13 @@ def in_fresh_process(function: Callable[..., Any], *arguments: object) -> Any:
         return process.submit(function, *arguments).result()
 
 
+def best_of(engine: str, name: str, new_threads: bool, options: argparse.Namespace) -> Result:
+    """A virtual machine can take 2 ms for each megabyte that no process has had before, which the first round pays."""
+    results = [in_fresh_process(measure, engine, name, new_threads, options) for _ in range(options.rounds)]
+    best: Result = min(results, key=lambda result: result.seconds)
+    return best
+
+
 def export(name: str, path: Path) -> None:
     import changing_networks
 
@@ -173,10 +180,10 @@ def compare(new_threads: bool, options: argparse.Namespace) -> bool:
     print(f"{'':26}{'Braze s':>9}{'MiB':>6}{'onnxruntime s':>15}{'MiB':>6}{'speed':>7}")
     speeds, right = [], True
     for name in options.models:
-        ours: Result = in_fresh_process(measure, "braze", name, new_threads, options)
+        ours = best_of("braze", name, new_threads, options)
         line = f"{name:13}{TRAFFIC[name].kind:13}{ours.seconds:9.2f}{ours.mebibytes:6.0f}"
         if not options.alone:
-            peer: Result = in_fresh_process(measure, "onnxruntime", name, new_threads, options)
+            peer = best_of("onnxruntime", name, new_threads, options)
             speeds.append(peer.seconds / ours.seconds)
             line += f"{peer.seconds:15.2f}{peer.mebibytes:6.0f}{speeds[-1]:7.2f}"
             if not agree(ours.samples, peer.samples):
@@ -196,6 +203,9 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--sizes", type=int, default=200, help="how many; 0 only exports, which needs PyTorch")
     parser.add_argument("--callers", nargs="+", choices=("one", "new"), default=["one", "new"], help="their threads")
+    parser.add_argument(
+        "--rounds", type=int, default=1, help="each engine's best counts; on a GPU, set BRAZE_CACHE=off"
+    )
     parser.add_argument("--alone", action="store_true", help="leave onnxruntime out")
     parser.add_argument("--processor-time", action="store_true", help="for a busy machine, with --threads 1")
     options = parser.parse_args()
