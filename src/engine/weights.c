@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { SHED_AFTER = 8 << 20 };
+enum { SHED_AFTER = 8 << 20, WORTH_SHEDDING = 256 << 10 };
 
 typedef struct form {
     bz_hash key;
@@ -82,6 +82,20 @@ void bz_weight_store_destroy(bz_weight_store *store) {
     bz_free(store);
 }
 
+static void shed_after(bz_weight_store *store, size_t new_bytes, size_t limit) {
+    if (store->shed && (store->unshed_bytes += new_bytes) > limit) {
+        store->shed(store->owner);
+        store->unshed_bytes = 0;
+    }
+}
+
+void bz_weight_store_trim(bz_weight_store *store) {
+    bz_lock(&store->lock);
+    drop_idle_past(store, 0);
+    shed_after(store, 0, WORTH_SHEDDING);
+    bz_unlock(&store->lock);
+}
+
 size_t bz_weight_store_bytes(bz_weight_store *store) {
     bz_lock(&store->lock);
     size_t bytes = store->bytes;
@@ -130,12 +144,23 @@ bool bz_weights_source(bz_build_env *env, bz_graph *g, bz_value constant, bz_ten
     return mapped || (*owned && store->fold(store->state, g, view.root, *owned, err));
 }
 
+/* So that a large table is never in memory twice. */
+static void copy_in_pieces(bz_weight_store *store, char *to, const char *from, size_t bytes) {
+    for (; bytes > SHED_AFTER; bytes -= SHED_AFTER, to += SHED_AFTER, from += SHED_AFTER) {
+        memcpy(to, from, SHED_AFTER);
+        shed_after(store, SHED_AFTER, 0);
+    }
+    memcpy(to, from, bytes);
+}
+
 /* Writes the form into host memory. `packing` is NULL for the dense one. */
 static bool fill(bz_build_env *env, bz_graph *g, bz_value constant, const bz_packing *packing, void *host,
                  bz_error *err) {
     bz_weight_store *store = env->weights->store;
-    if (!packing && constant->op == BZ_OP_CONSTANT)
-        return memcpy(host, constant->data, dense_bytes(g, constant)) != NULL;
+    if (!packing && constant->op == BZ_OP_CONSTANT) {
+        copy_in_pieces(store, host, constant->data, dense_bytes(g, constant));
+        return true;
+    }
     if (!packing)
         return store->fold(store->state, g, constant, host, err);
     if (packing->make)
@@ -179,10 +204,7 @@ static form *make(bz_build_env *env, bz_graph *g, bz_value constant, const bz_pa
         return NULL;
     }
     store->bytes += f->bytes;
-    if (store->shed && (store->unshed_bytes += f->bytes) >= SHED_AFTER) {
-        store->shed(store->owner);
-        store->unshed_bytes = 0;
-    }
+    shed_after(store, f->bytes, SHED_AFTER);
     become_idle(store, f);
     return f;
 }

@@ -38,6 +38,8 @@ typedef bool bz_folder(void *state, const bz_graph *g, bz_value constant, void *
 bz_weight_store *bz_weight_store_create(bz_device *device, bz_folder *fold, void *state, bz_error *err);
 /* Has `shed` called after every few megabytes of new forms, so that their sources need not stay in memory too. */
 void bz_weight_store_on_growth(bz_weight_store *store, void (*shed)(const void *owner), const void *owner);
+/* For when planning is over: frees the forms that no plan holds, and sheds the sources of the latest. */
+void bz_weight_store_trim(bz_weight_store *store);
 void bz_weight_store_destroy(bz_weight_store *store);
 /* Bytes that the store holds now. */
 size_t bz_weight_store_bytes(bz_weight_store *store);

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { WATCH_MILLISECONDS = 5 };
+enum { WATCH_MILLISECONDS = 5, MOST_REPLACED = 32 };
 
 typedef struct bz_plan_place {
     BZ_LIST(bz_shared_program *) programs; /* the oldest first */
@@ -122,14 +122,19 @@ bool bz_plan_store_end_claim(bz_plan_store *store, const bz_claim *claim, bz_sha
         atomic_store(&retain(made)->last_use, ++store->clock);
         store->plans_made += made->plan != NULL;
     }
-    bz_shared_program *covered = is_added ? evict_covered(claim->place, made, claim->keeps_smaller) : NULL;
+    bz_shared_program *covered[MOST_REPLACED];
+    int count = 0;
+    while (is_added && count < MOST_REPLACED &&
+           (covered[count] = evict_covered(claim->place, made, claim->keeps_smaller)))
+        count++;
     if (claim->is_exclusive)
         claim->place->claimant = 0;
     store->claims_ended++;
     bz_unlock(&store->lock);
     claims_held--;
     bz_futex_wake_all(&store->claims_ended);
-    bz_shared_program_release(covered);
+    while (count)
+        bz_shared_program_release(covered[--count]);
     bz_shared_program_release(claim->previous);
     return is_added || !made;
 }

@@ -127,6 +127,7 @@ static bz_shared_program *find_or_make(braze_context *context, bz_programs *prog
     bz_shared_program *shared = NULL;
     if (!bz_plan_store_find(context->plans, request, extents, &shared, &claim, err))
         return NULL;
+    size_t known = programs->count;
     bool is_new = !shared, done = drop_evicted(context, programs, err);
     if (is_new) {
         /* A GPU launches blocks for the upper ends of a plan's ranges. */
@@ -140,6 +141,9 @@ static bz_shared_program *find_or_make(braze_context *context, bz_programs *prog
         bz_shared_program_release(shared);
         return NULL;
     }
+    /* A replaced plan lasts until the last context lets go of it. Jobs take turns, and would each pack again. */
+    if (request->scope && (is_new || programs->count < known))
+        bz_weight_store_trim(context->model->store);
     if (is_new && extents)
         memcpy(extents, shared->segment.variables.example, sizeof shared->segment.variables.example);
     if (is_new && shared->plan) {
