@@ -1,4 +1,5 @@
 /* Profiling: the times of a session's loading and runs, in the Trace Event format that onnxruntime writes. */
+#include "base/json.h"
 #include "onnxruntime/layer.h"
 #include "os/file.h"
 
@@ -37,12 +38,21 @@ void ort_profile_record(ort_profile *profile, const char *event, int64_t start) 
     int64_t end = ort_profile_now(profile);
     thread = thread ? thread : ++threads;
     bz_lock(&profile->lock);
-    if (!profile->has_ended && profile->count < MOST_EVENTS)
-        bz_print(&profile->events,
-                 "%s{\"cat\": \"Session\", \"name\": \"%s\", \"ph\": \"X\", \"args\": {}, \"ts\": %" PRId64
-                 ", \"dur\": %" PRId64 ", \"pid\": %" PRId64 ", \"tid\": %d}",
-                 profile->count++ ? ",\n" : "", event, (start - profile->start) / 1000, (end - start) / 1000,
-                 bz_process_id(), thread);
+    if (!profile->has_ended && profile->count < MOST_EVENTS) {
+        bz_json j = {.out = &profile->events, .is_compact = true};
+        bz_print(j.out, "%s", profile->count++ ? ",\n" : "");
+        bz_json_object(&j, NULL, BZ_ONE_LINE);
+        bz_json_string(&j, "cat", "Session");
+        bz_json_string(&j, "name", event);
+        bz_json_string(&j, "ph", "X");
+        bz_json_object(&j, "args", BZ_ONE_LINE);
+        bz_json_end(&j);
+        bz_json_integer(&j, "ts", (start - profile->start) / 1000);
+        bz_json_integer(&j, "dur", (end - start) / 1000);
+        bz_json_integer(&j, "pid", bz_process_id());
+        bz_json_integer(&j, "tid", thread);
+        bz_json_end(&j);
+    }
     bz_unlock(&profile->lock);
 }
 

@@ -4,6 +4,7 @@
 """
 
 import ctypes
+import json
 import os
 import re
 import subprocess
@@ -121,6 +122,21 @@ def test_no_function_trusts_null(api, slots):
             api(name)
     assert len(codes) > 100
     assert {name: code for name, code in codes.items() if code != INVALID_ARGUMENT} == {}
+
+
+def test_a_profile_is_json(api, tmp_path):
+    model, env = graphs.model("() => (float y) { y = Constant<value_float = 3.0>() }"), api.make("CreateEnv", 4, b"")
+    options = api.make("CreateSessionOptions")
+    assert not api("EnableProfiling", options, bytes(tmp_path / "trace"))
+    session = api.make("CreateSessionFromArray", env, model, len(model), options)
+    names, result = ctypes.c_char_p(b"y"), ctypes.c_void_p()
+    assert not api("Run", session, None, None, None, 0, ctypes.byref(names), 1, ctypes.byref(result))
+    for kind, handle in {"Value": result, "Session": session, "SessionOptions": options, "Env": env}.items():
+        api(f"Release{kind}", handle)
+    [path] = tmp_path.iterdir()
+    *loading, run = json.loads(path.read_text())
+    assert loading
+    assert (run["name"], run["ph"], run["args"], run["pid"]) == ("model_run", "X", {}, os.getpid())
 
 
 def test_a_callback_may_release_its_session(api):
