@@ -187,6 +187,13 @@ BRAZE_API braze_status braze_context_wait(braze_context *context);
 BRAZE_API braze_status braze_context_follow(braze_context *context, void *stream);
 /* Unsets every input that is state, so that the next run starts afresh. Plans are kept. */
 BRAZE_API void braze_context_reset(braze_context *context);
+/* Cuts each KV cache, which is state that grows, back to its first `length` positions. It copies nothing. */
+BRAZE_API braze_status braze_context_truncate(braze_context *context, int64_t length);
+/* Replaces one row of the batch, in all the state, by a row of `source`; or by zeros, if that is NULL. The source is a
+ * context of the same model, perhaps this one, and no other thread may be using it. The row's KV cache starts at
+ * position 0 and ends in zeros, and if the source's is longer, all rows are padded to that length. */
+BRAZE_API braze_status braze_context_set_row(braze_context *context, int64_t row, braze_context *source,
+                                             int64_t source_row);
 /* Makes the run in progress, if there is one, fail with BRAZE_CANCELLED before its next step. Any thread may call it
  * while the context lives, and so may a signal handler. */
 BRAZE_API void braze_context_cancel(braze_context *context);

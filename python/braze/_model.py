@@ -185,6 +185,24 @@ class Model:
         with self._turn.lock:
             c.context_reset(self._context())
 
+    def truncate(self, length: int) -> None:
+        """Cuts each KV cache back to its first `length` positions."""
+        with self._turn.lock:
+            c.context_truncate(self._context(), length)
+
+    def clear_row(self, row: int) -> None:
+        """Fills one row of the batch with zeros, in all the state."""
+        with self._turn.lock:
+            c.context_set_row(self._context(), row, None, 0)
+
+    def set_row(self, row: int, source: "Model", source_row: int = 0) -> None:
+        """Replaces one row of the batch, in all the state, by a row of `source`: this model, or a clone."""
+        if not isinstance(source, Model):
+            raise c.Error(f"the source is a {type(source).__name__}; expected this model or a clone of it")
+        first, second = sorted((self, source), key=id)  # so that two threads cannot wait for each other
+        with first._turn.lock, second._turn.lock:
+            c.context_set_row(self._context(), row, source._context(), source_row)
+
     def clone(self) -> "Model":
         """Another model with the same weights in the same memory, and an empty state of its own."""
         return Model(self._handle, self._extra_outputs, self._operators)

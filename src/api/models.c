@@ -178,6 +178,19 @@ void braze_context_reset(braze_context *context) {
     bz_device_leave();
 }
 
+braze_status braze_context_truncate(braze_context *context, int64_t length) {
+    bz_error err;
+    return context ? bz_status_of(bz_context_truncate(context, length, &err), &err) : bz_status_of_null(__func__);
+}
+
+braze_status braze_context_set_row(braze_context *context, int64_t row, braze_context *source, int64_t source_row) {
+    bz_error err;
+    if (!context)
+        return bz_status_of_null(__func__);
+    bz_begin(bz_context_model(context));
+    return bz_status_of(bz_context_set_row(context, row, source, source_row, &err), &err);
+}
+
 braze_status braze_context_get_output(braze_context *context, const char *name, braze_place place,
                                       braze_value **value) {
     bz_error err;

@@ -68,9 +68,13 @@ static bz_value filled(bz_graph *g, bz_value x, bz_value condition, double fill)
     return condition ? bz_select(g, condition, bz_like(g, x, fill), x) : x;
 }
 
-/* The bias, with -infinity for what causality hides. NULL if there is neither. */
+/* The bias, with -infinity for what causality or the ends hide. NULL if there is none of them. */
 static bz_value whole_bias(bz_graph *g, bz_value y) {
-    bz_value bias = y->input_count > 3 ? y->inputs[3] : NULL;
+    bz_value bias = bz_has_key_bias(y) ? y->inputs[3] : NULL;
+    if (bz_has_key_ends(y))
+        return filled(g, bz_like(g, y, 0),
+                      bz_binary(g, BZ_LESS_EQUAL, y->inputs[3], bz_iota_along(g, 4, 3, bz_size(y->inputs[1], 1))),
+                      -INFINITY);
     if (!y->as.attention.causal)
         return bias;
     bz_dim queries = bz_size(y, 1), keys = bz_size(y->inputs[1], 1);

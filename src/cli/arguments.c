@@ -23,6 +23,7 @@ static const flag_row rows[CLI_FLAG_END] = {
     [CLI_BUDGET] = {"--budget", "SECONDS", "begin no new step after so long; the costliest come first"},
     [CLI_TOLERANCE] = {"--tolerance", "X", "largest error over largest value (default: by the precision)"},
     [CLI_RUNS] = {"--runs", "N", "how many runs to time (default: a second's worth, and at least 10)"},
+    [CLI_PROMPT] = {"--prompt", "N", "with --state, the tokens of a decoder's prompt (default: 128)"},
     [CLI_TRAIN] = {"--train", NULL, "time training instead, with the mean of the first output as the loss"},
     [CLI_PROFILE] = {"--profile", NULL, "also time each step"},
     [CLI_TRACE] = {"--trace", "FILE", "write the steps' times for ui.perfetto.dev or chrome://tracing"},

@@ -22,6 +22,7 @@ typedef enum cli_flag {
     CLI_BUDGET,
     CLI_TOLERANCE,
     CLI_RUNS,
+    CLI_PROMPT,
     CLI_TRAIN,
     CLI_PROFILE,
     CLI_TRACE,

@@ -50,6 +50,11 @@ typedef struct bz_launch {
  * first has its oldest value. */
 static inline size_t bz_undo_values_at(size_t entries) { return (entries + 1) / 2 * 2 * sizeof(uint32_t); }
 
+/* A step with several scatters has a log for each, one after the other. */
+static inline size_t bz_undo_log_size(size_t entries, braze_dtype type) {
+    return bz_undo_values_at(entries) + (entries * (size_t)bz_dtype_size(type) + 7) / 8 * 8;
+}
+
 /* The first member of an engine's own struct. A kernel serves all the contexts of a model, so it finds its stream, and
  * the vendor's handles behind that, in the launch. Their launches take turns, unless it is reentrant or has `copy`. */
 typedef struct bz_kernel {

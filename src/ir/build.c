@@ -195,7 +195,9 @@ bz_value bz_copy_node(bz_graph *g, bz_value node, const bz_value *in) {
         return bz_attention(g, in[0], in[1], in[2], node->input_count > 3 ? in[3] : NULL, p->attention.scale,
                             p->attention.causal * BZ_ATTENTION_CAUSAL | p->attention.guarded * BZ_ATTENTION_GUARDED |
                                 p->attention.zeroes_nan * BZ_ATTENTION_ZEROES_NAN);
-    case BZ_OP_SCATTER: return bz_scatter(g, p->scatter.kind, in[0], in[1], in[2], p->scatter.axis);
+    case BZ_OP_SCATTER:
+        return p->scatter.is_distinct ? bz_scatter_distinct(g, in[0], in[1], in[2], p->scatter.axis)
+                                      : bz_scatter(g, p->scatter.kind, in[0], in[1], in[2], p->scatter.axis);
     case BZ_OP_SCAN: return bz_scan(g, p->scan.kind, in[0], p->scan.axis, p->scan.exclusive, p->scan.reverse);
     case BZ_OP_ARGSORT: return bz_argsort(g, in[0], p->sort.axis, p->sort.descending, bz_size(node, p->sort.axis));
     case BZ_OP_DEQUANTISE: return bz_copy_dequantise(g, node, in);

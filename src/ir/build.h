@@ -67,6 +67,8 @@ bz_value bz_gather(bz_graph *g, bz_value data, bz_value indices, int axis); /* i
 /* As numpy.take: the dimensions of `indices` replace `axis`. */
 bz_value bz_take(bz_graph *g, bz_value data, bz_value indices, int axis);
 bz_value bz_scatter(bz_graph *g, bz_reduction kind, bz_value data, bz_value indices, bz_value updates, int axis);
+/* One that replaces, where the caller knows that the indices along `axis` differ. */
+bz_value bz_scatter_distinct(bz_graph *g, bz_value data, bz_value indices, bz_value updates, int axis);
 bz_value bz_scan(bz_graph *g, bz_reduction kind, bz_value x, int axis, bool exclusive, bool reverse);
 bz_value bz_argsort(bz_graph *g, bz_value x, int axis, bool descending, bz_dim count);
 bz_value bz_softmax(bz_graph *g, bz_value x, int axis, bool logarithm);
@@ -78,7 +80,7 @@ bz_value bz_conv(bz_graph *g, bz_value x, bz_value w, const bz_window *window, c
 bz_value bz_conv_transpose(bz_graph *g, bz_value dy, bz_value w, const bz_window *window, const bz_dim *spatial);
 bz_value bz_conv_weights(bz_graph *g, bz_value dy, bz_value x, const bz_window *window);
 bz_value bz_pool_windows(bz_graph *g, bz_value x, const bz_window *window, const bz_dim *spatial);
-/* `bias` may be NULL. `options` is a set of these. */
+/* `bias` may be NULL, or the keys' ends. `options` is a set of these. */
 enum { BZ_ATTENTION_CAUSAL = 1, BZ_ATTENTION_GUARDED = 2, BZ_ATTENTION_ZEROES_NAN = 4 };
 bz_value bz_attention(bz_graph *g, bz_value q, bz_value k, bz_value v, bz_value bias, double scale, unsigned options);
 

@@ -151,8 +151,10 @@ bz_value bz_take(bz_graph *g, bz_value data, bz_value indices, int axis) {
     return bz_gather(g, insert_ones(g, data, axis, added), indices, axis + added);
 }
 
-bz_value bz_scatter(bz_graph *g, bz_reduction kind, bz_value data, bz_value indices, bz_value updates, int axis) {
+static bz_value scatter(bz_graph *g, bz_reduction kind, bool is_distinct, bz_value data, bz_value indices,
+                        bz_value updates, int axis) {
     bz_parameters p = bz_no_parameters();
+    p.scatter.is_distinct = is_distinct;
     p.scatter.kind = kind;
     p.scatter.axis = bz_axis(g, axis, data->shape.rank);
     updates = bz_with_rank(g, updates, data->shape.rank);
@@ -166,6 +168,14 @@ bz_value bz_scatter(bz_graph *g, bz_reduction kind, bz_value data, bz_value indi
     if (bz_shape_bound(g, &updates->shape) == 0)
         return data;
     return bz_make_node(g, BZ_OP_SCATTER, data->type, data->shape, 3, (bz_value[]){data, indices, updates}, &p);
+}
+
+bz_value bz_scatter(bz_graph *g, bz_reduction kind, bz_value data, bz_value indices, bz_value updates, int axis) {
+    return scatter(g, kind, false, data, indices, updates, axis);
+}
+
+bz_value bz_scatter_distinct(bz_graph *g, bz_value data, bz_value indices, bz_value updates, int axis) {
+    return scatter(g, BZ_REDUCE_LAST, true, data, indices, updates, axis);
 }
 
 bz_value bz_scan(bz_graph *g, bz_reduction kind, bz_value x, int axis, bool exclusive, bool reverse) {

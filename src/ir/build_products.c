@@ -151,10 +151,13 @@ bz_value bz_attention(bz_graph *g, bz_value q, bz_value k, bz_value v, bz_value 
     bz_dim_number(g, bz_size(v, 3));
     bz_value inputs[] = {q, k, v, bias};
     int count = bias ? 4 : 3;
-    if (bias)
+    bool has_ends = bias && bias->type == BRAZE_INT64 && !(options & BZ_ATTENTION_CAUSAL);
+    if (has_ends)
+        inputs[3] = bz_conform(g, bias, &BZ_DIMS(bz_size(q, 0), bz_dim_of(1), bz_size(q, 1), bz_dim_of(1)));
+    else if (bias)
         inputs[3] = bz_conform(g, bias, &BZ_DIMS(bz_size(q, 0), bz_size(q, 2), bz_size(q, 1), bz_size(k, 1)));
     bz_expect_type(g, "attention", q, BZ_FLOATS);
-    for (int i = 1; i < count; i++)
+    for (int i = 1; i < count - has_ends; i++)
         bz_expect_same_type(g, "attention", q, inputs[i]);
     bz_parameters p = bz_no_parameters();
     p.attention.scale = scale;

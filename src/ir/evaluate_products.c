@@ -168,9 +168,11 @@ static double bias_at(const bz_tensor *bias, int64_t b, int64_t h, int64_t s, in
 
 static void attend(bz_value node, const bz_tensor *operands, int64_t b, int64_t s, int64_t h, double *scores) {
     const bz_tensor *q = &operands[0], *k = &operands[1], *v = &operands[2], *y = &operands[node->input_count];
-    const bz_tensor *bias = node->input_count > 3 ? &operands[3] : NULL;
+    const bz_tensor *bias = bz_has_key_bias(node) ? &operands[3] : NULL;
     int64_t T = k->dims[1], group = h / (q->dims[2] / k->dims[2]);
     int64_t seen = node->as.attention.causal ? bz_min(T, s + T - q->dims[1] + 1) : T;
+    if (bz_has_key_ends(node))
+        seen = bz_min(T, row_of(&operands[3], b, 0, s)->integer);
     double largest = -INFINITY, sum = 0;
     bool blind = true, spoilt = false;
     for (int64_t t = 0; t < seen; t++) {

@@ -45,7 +45,9 @@ typedef enum bz_op {
     /* q [B, S, H, D], k [B, T, G, D], v [B, T, G, E] and perhaps a bias that broadcasts to [B, H, S, T], all of one
      * type, give softmax(scale * q k + bias) v as [B, S, H, E]. Head h uses group h / (H / G).
      * A bias at or below bz_hiding_bias takes the place of its score, whatever the key holds. Where the bias is
-     * -infinity, or .attention.causal hides the key, the value is not read either. */
+     * -infinity, or .attention.causal hides the key, the value is not read either.
+     * In place of a bias and of .causal there may be int64 *ends* that broadcast to [B, 1, S, 1]: a query sees only the
+     * keys before its end. They may lie outside 0 to T, but must not fall along S. */
     BZ_OP_ATTENTION,
     /* (data, int64 indices, updates): data, with updates[.., i, ..] combined into [.., indices[.., i, ..], ..] along
      * .scatter.axis. The indices broadcast to the updates, whose other axes are no longer than those of data, and are
@@ -147,6 +149,7 @@ typedef union bz_parameters {
     struct {
         int axis;
         bz_reduction kind; /* LAST, SUM, PRODUCT, MAX or MIN */
+        bool is_distinct;  /* it replaces, and no two updates are for one element */
     } scatter;
     struct {
         int axis;
@@ -233,6 +236,9 @@ static inline bool bz_op_is_view(bz_op op) { return op >= BZ_OP_RESHAPE && op <=
 static inline bool bz_op_is_composite(bz_op op) { return op == BZ_OP_SOFTMAX || op == BZ_OP_LAYER_NORM; }
 static inline bool bz_op_is_structured(bz_op op) { return op >= BZ_OP_MATMUL; }
 static inline bool bz_is_map(bz_value v, bz_function f) { return v->op == BZ_OP_MAP && v->as.function == f; }
+/* Which fourth input an attention has, if any. */
+static inline bool bz_has_key_ends(bz_value v) { return v->input_count > 3 && v->inputs[3]->type == BRAZE_INT64; }
+static inline bool bz_has_key_bias(bz_value v) { return v->input_count > 3 && !bz_has_key_ends(v); }
 /* Known before any run. Only small ones are computed while building; the rest wait for the engine that packs them. */
 static inline bool bz_is_constant(bz_value v) { return v->dependence == BZ_ON_NOTHING; }
 /* Whether every element is one known number, which is then stored in `number`. */

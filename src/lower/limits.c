@@ -37,7 +37,7 @@ static const limit microsoft_limits[] = {
     {"FusedGemm", .attribute = "activation", .has = is_activation},
     {"FusedMatMulActivation", .attribute = "activation", .has = is_activation},
     {"GatedDeltaNet", .inputs = {3, 3}, .output = 2},
-    {"GroupQueryAttention", .inputs = {12, 13}, .attribute = "sliding_window_cache", " 0 "},
+    {"GroupQueryAttention", .inputs = {12, 13}},
     {"GroupQueryAttention", .inputs = {17, BZ_MANY}},
     {"LinearAttention", .output = 2, .attribute = "state_window", " 0 "},
     {"MRotaryEmbedding", .attribute = "is_packed_batching", " 0 "},

@@ -2,6 +2,8 @@
 
 #include "passes/rules.h"
 
+#include <math.h>
+
 typedef struct storing {
     bz_state_output **of; /* by the id of an old node: the output that it is, if that has an old state */
     bool *is_updated;     /* for each output */
@@ -23,8 +25,9 @@ static bool is_only_reader(const bz_rewriter *r, bz_value v) {
     return r->uses[v->id] == 1;
 }
 
-static bool pads_end(bz_value pad, int axis) {
-    bool pads = pad->op == BZ_OP_PAD;
+static bool pads_end_with_zeros(bz_value pad, int axis) {
+    double fill;
+    bool pads = pad->op == BZ_OP_PAD && bz_is_uniform(pad->inputs[1], &fill) && fill == 0 && !signbit(fill);
     for (int i = 0; pads && i < pad->shape.rank; i++)
         pads =
             bz_dim_is(pad->as.before[i], 0) && (i == axis || bz_dim_same(bz_size(pad, i), bz_size(pad->inputs[0], i)));
@@ -36,31 +39,12 @@ typedef struct writing {
     bz_reduction kind;
     int axis;
     bz_value indices, updates;
+    bool is_distinct, needs_zeros;
 } writing;
 
 static writing appending(bz_graph *g, bz_value past, bz_value tail, int axis) {
     bz_value steps = bz_iota_along(g, tail->shape.rank, axis, bz_size(tail, axis));
-    return (writing){BZ_REDUCE_LAST, axis, bz_add(g, steps, bz_extent(g, bz_size(past, axis))), tail};
-}
-
-static bz_value indices_for(bz_graph *g, const writing *w, bz_shape shape) {
-    shape.dims[w->axis] = bz_size(w->updates, w->axis);
-    return bz_broadcast(g, w->indices, shape);
-}
-
-/* Fills the padding and then writes the updates, in one scatter. */
-static writing after_padding(bz_graph *g, bz_value pad, writing second) {
-    int axis = second.axis;
-    bz_shape tail = pad->shape;
-    for (int i = 0; i < tail.rank; i++)
-        if (i != axis && !bz_dim_same(tail.dims[i], bz_size(second.updates, i)))
-            return (writing){0};
-    tail.dims[axis] = bz_dim_sub(g, tail.dims[axis], bz_size(pad->inputs[0], axis));
-    writing first = appending(g, pad->inputs[0], bz_broadcast(g, pad->inputs[1], tail), axis);
-    bz_value indices[] = {indices_for(g, &first, second.indices->shape),
-                          indices_for(g, &second, second.indices->shape)};
-    return (writing){BZ_REDUCE_LAST, axis, bz_concat(g, 2, indices, axis),
-                     bz_concat(g, 2, (bz_value[]){first.updates, second.updates}, axis)};
+    return (writing){BZ_REDUCE_LAST, axis, bz_add(g, steps, bz_extent(g, bz_size(past, axis))), tail, true};
 }
 
 /* It has no updates if `node` is made from the old state in some other way. */
@@ -72,11 +56,11 @@ static writing find_writing(bz_rewriter *r, bz_value node, const bz_value *input
         return appending(g, past, bz_concat(g, node->input_count - 1, inputs + 1, axis), axis);
     if (node->op != BZ_OP_SCATTER)
         return (writing){0};
-    writing w = {node->as.scatter.kind, node->as.scatter.axis, inputs[1], inputs[2]};
-    bool is_padded = s->logical.type && w.kind == BZ_REDUCE_LAST && w.axis == axis && pads_end(inputs[0], axis);
-    if ((is_padded ? inputs[0]->inputs[0] : inputs[0]) != past || !is_only_reader(r, node->inputs[0]))
+    writing w = {node->as.scatter.kind, node->as.scatter.axis, inputs[1], inputs[2], node->as.scatter.is_distinct};
+    w.needs_zeros = s->logical.type && pads_end_with_zeros(inputs[0], axis);
+    if ((w.needs_zeros ? inputs[0]->inputs[0] : inputs[0]) != past || !is_only_reader(r, node->inputs[0]))
         return (writing){0};
-    return is_padded ? after_padding(g, inputs[0], w) : w;
+    return w;
 }
 
 static bz_value rule(bz_rewriter *r, bz_value node, const bz_value *inputs) {
@@ -91,8 +75,12 @@ static bz_value rule(bz_rewriter *r, bz_value node, const bz_value *inputs) {
     bz_value like = stored(g, copy, s);
     s->input = (int)g->inputs.count;
     all->is_updated[s - all->first] = true;
-    bz_value written = bz_scatter(g, w.kind, bz_input(g, like->type, like->shape), bz_move_axis(g, w.indices, moved, 0),
-                                  stored(g, w.updates, s), w.axis == moved ? 0 : w.axis + (w.axis < moved));
+    s->needs_zeros = w.needs_zeros;
+    bz_value data = bz_input(g, like->type, like->shape), indices = bz_move_axis(g, w.indices, moved, 0);
+    bz_value updates = stored(g, w.updates, s);
+    int axis = w.axis == moved ? 0 : w.axis + (w.axis < moved);
+    bz_value written = w.is_distinct ? bz_scatter_distinct(g, data, indices, updates, axis)
+                                     : bz_scatter(g, w.kind, data, indices, updates, axis);
     return logical(g, written, s);
 }
 

@@ -13,6 +13,7 @@ typedef struct bz_state_output {
     /* The input that holds the old state, stored in the same way, and that nothing else needs; or -1. It is replaced
      * by a new input, of the output's shape, that starts with the old state; or by -1 if nothing is gained. */
     int input;
+    bool needs_zeros; /* in the rest of that new input */
 } bz_state_output;
 
 /* `outputs` has an entry for each output of the graph. *g is replaced, as by bz_graph_rewrite. */

@@ -56,14 +56,17 @@ static bool group_may_overwrite(const bz_problem *p, bz_value input, bz_value ou
     return may;
 }
 
-/* Whether the step is a scatter into `input`, which it reads in no other way. */
-static bool scatters_into(const bz_problem *p, bz_value input) {
-    return p->anchor->op == BZ_OP_SCATTER && p->inputs[0].root == input && is_reshaped(p->inputs[0].value, input) &&
-           p->inputs[1].root != input && p->inputs[2].root != input;
+/* Whether the step makes `output` by a scatter into `input`, which it reads in no other way. */
+static bool scatters_into(const bz_problem *p, bz_value input, bz_value output) {
+    int data = p->outputs[0].root == output ? 0 : p->anchor->input_count;
+    bool does = p->anchor->op == BZ_OP_SCATTER && is_reshaped(p->inputs[data].value, input);
+    for (int k = 0; does && k < p->input_count; k++)
+        does = (p->inputs[k].root == input) == (k == data);
+    return does;
 }
 
 bool bz_may_overwrite(const bz_problem *p, bz_value input, bz_value output) {
     if (p->anchor)
-        return scatters_into(p, input);
+        return scatters_into(p, input, output);
     return input->type == output->type && group_may_overwrite(p, input, output);
 }

@@ -227,7 +227,7 @@ static void lay_out_undo_log(bz_plan *plan) {
         if (!entries)
             return;
         step->undo_log_at = bytes;
-        bytes += padded(bz_undo_values_at(entries) + entries * (size_t)bz_dtype_size(step->problem.anchor->type));
+        bytes += padded((size_t)step->problem.output_count * bz_undo_log_size(entries, step->problem.anchor->type));
     }
     plan->undo_log_bytes = bytes;
 }

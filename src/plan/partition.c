@@ -226,6 +226,73 @@ static bool claim_siblings(partition *t, bz_value first) {
     return added;
 }
 
+static bool sees(bz_value node, bz_value root) {
+    for (int i = 0; i < node->input_count; i++) {
+        bz_value v = node->inputs[i];
+        while (bz_op_is_view(v->op))
+            v = v->inputs[0];
+        if (v == root)
+            return true;
+    }
+    return false;
+}
+
+/* The next anchor, if both are distinct scatters at the same indices into like tensors, as of a layer's keys and
+ * values. Nothing up to it may need the first, so that one step can stand at its place. */
+static bz_value find_twin(const partition *t, bz_value first) {
+    if (first->op != BZ_OP_SCATTER || !first->as.scatter.is_distinct || own_preference(t, first))
+        return NULL;
+    for (size_t id = (size_t)first->id + 1; id < t->node_count; id++) {
+        bz_value v = t->g->nodes.items[id];
+        if (!t->readers.uses[id] || bz_op_is_view(v->op) || bz_plan_is_stored(t->plan, v))
+            continue;
+        if (sees(v, first))
+            return NULL;
+        if (!bz_op_is_structured(v->op))
+            continue;
+        bool is_like = v->op == BZ_OP_SCATTER && v->as.scatter.is_distinct &&
+                       v->as.scatter.axis == first->as.scatter.axis && v->type == first->type &&
+                       v->inputs[1] == first->inputs[1] && bz_shape_same(&v->shape, &first->shape) &&
+                       bz_shape_same(&v->inputs[2]->shape, &first->inputs[2]->shape);
+        return is_like && !t->claimed[id] && !own_preference(t, v) ? v : NULL;
+    }
+    return NULL;
+}
+
+/* On a GPU, twins share a launch. The problem has the operands of one, and then those of the other. */
+static bool claim_with_twin(partition *t, bz_value first) {
+    bz_value nodes[] = {first, bz_device_is_host(t->plan->env.device) ? NULL : find_twin(t, first)};
+    if (!nodes[1])
+        return claim(t, first);
+    bz_view inputs[6], outputs[2];
+    for (int i = 0; i < 6; i++)
+        inputs[i] = bz_view_through(t->g, nodes[i / 3]->inputs[i % 3]);
+    for (int i = 0; i < 2; i++)
+        outputs[i] = bz_view_dense(t->g, nodes[i]);
+    bz_step step = blank_step(t);
+    bz_problem *p = &step.problem;
+    p->anchor = first;
+    p->nodes = nodes;
+    p->inputs = inputs;
+    p->outputs = outputs;
+    p->node_count = p->output_count = 2;
+    p->input_count = 6;
+    step.preference = or_the_plans(t, NULL);
+    bz_error reason;
+    for (const bz_engine *const *engine = step.preference.engines; *engine && !step.engine; engine++)
+        if ((*engine)->fuses)
+            bz_plan_ask(t->plan, *engine, &step, &reason);
+    if (!step.engine)
+        return claim(t, first);
+    for (int i = 0; i < 6; i++)
+        want(t, inputs[i].root);
+    for (int i = 0; i < 2; i++) {
+        t->claimed[nodes[i]->id] = true;
+        t->roles[nodes[i]->id] = BZ_ROLE_GIVEN;
+    }
+    return add_step(t, &step);
+}
+
 static bool add_group(partition *t, const bz_group *group) {
     bz_view *views = bz_allocate((size_t)group->input_count + (size_t)group->output_count, sizeof *views, t->err);
     if (!views)
@@ -288,7 +355,7 @@ static bool cut(partition *t, bz_value *last_readers) {
         bz_value v = g->nodes.items[id];
         bool is_anchor = bz_op_is_structured(v->op) || bz_op_is_composite(v->op);
         if (is_anchor && t->readers.uses[id] && !t->claimed[id] && !bz_plan_is_stored(t->plan, v) &&
-            !(bz_op_has_siblings(v->op) ? claim_siblings : claim)(t, v))
+            !(bz_op_has_siblings(v->op) ? claim_siblings : claim_with_twin)(t, v))
             return false;
     }
     for (size_t i = 0; i < g->outputs.count; i++) {

@@ -113,22 +113,25 @@ bool bz_plan_note_undo_log(const bz_plan *plan, const bz_bindings *bindings, con
     for (size_t index = 0; index < plan->steps.count; index++) {
         const bz_step *step = &plan->steps.items[index];
         const bz_bound_step *bound = &plan->bound[index];
-        if (!step->writes_state || bound->is_empty)
-            continue;
-        size_t output = step->places[step->problem.input_count].at;
-        if (!old_bytes[output])
-            continue;
-        const char *positions = (char *)bindings->undo_log + step->undo_log_at;
-        bz_logged_scatter scatter = {.state = bindings->outputs[output],
-                                     .old_bytes = old_bytes[output],
-                                     .element_bytes = (size_t)bz_dtype_size(bound->tensors[0].type),
-                                     .entries = (size_t)bz_tensor_count(&bound->tensors[2]),
-                                     .positions = positions,
-                                     .values = positions + bz_undo_values_at(step->kernel->undo_entries),
-                                     .log = log};
-        if (!bz_push(&bindings->journal->scatters, err, scatter))
-            return false;
-        bz_value_retain(log);
+        const bz_problem *p = &step->problem;
+        for (int i = 0; step->writes_state && !bound->is_empty && i < p->output_count; i++) {
+            const bz_place *place = &step->places[p->input_count + i];
+            if (place->space != BZ_IN_OUTPUT || !old_bytes[place->at])
+                continue;
+            size_t entries = step->kernel->undo_entries;
+            const char *positions =
+                (char *)bindings->undo_log + step->undo_log_at + (size_t)i * bz_undo_log_size(entries, p->anchor->type);
+            bz_logged_scatter scatter = {.state = bindings->outputs[place->at],
+                                         .old_bytes = old_bytes[place->at],
+                                         .element_bytes = (size_t)bz_dtype_size(p->anchor->type),
+                                         .entries = (size_t)bz_tensor_count(&bound->tensors[2]),
+                                         .positions = positions,
+                                         .values = positions + bz_undo_values_at(entries),
+                                         .log = log};
+            if (!bz_push(&bindings->journal->scatters, err, scatter))
+                return false;
+            bz_value_retain(log);
+        }
     }
     return true;
 }

@@ -116,6 +116,9 @@ static braze_status load_values(const char *path, slot *r) {
     X(context_enqueue, "cp", '-', RELEASE, braze_context_enqueue(a[0].context, a[1].pointer)) \
     X(context_wait, "c", '-', RELEASE, braze_context_wait(a[0].context)) \
     X(context_reset, "c", '-', RELEASE, OK(braze_context_reset(a[0].context))) \
+    X(context_truncate, "cn", '-', RELEASE, braze_context_truncate(a[0].context, a[1].number)) \
+    X(context_set_row, "cn?cn", '-', RELEASE, \
+      braze_context_set_row(a[0].context, a[1].number, a[2].context, a[3].number)) \
     X(context_cancel, "?c", '-', ANY_TIME, OK(braze_context_cancel(a[0].context))) \
     X(context_get_output, "csn", 'v', RELEASE, \
       braze_context_get_output(a[0].context, a[1].text, (braze_place)a[2].number, &r->value)) \

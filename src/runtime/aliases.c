@@ -99,6 +99,26 @@ static bz_input_axis find_namesake(const braze_model *model, const char *name) {
     return (bz_input_axis){BZ_ABSENT};
 }
 
+/* These operators learn the size of a head from their new keys, and take a past of no elements as none. */
+static const bz_source_node *find_attention(const bz_source_graph *graph, int id) {
+    for (int n = 0; n < graph->node_count; n++) {
+        const bz_source_node *node = &graph->nodes[n];
+        bool attends = are_same(node->op, "GroupQueryAttention") || are_same(node->op, "MultiHeadAttention") ||
+                       (are_same(node->op, "Attention") && !*node->domain);
+        for (int i = 0; attends && i < node->inputs.count; i++)
+            if (node->inputs.items[i] == id)
+                return node;
+    }
+    return NULL;
+}
+
+static bool keeps_window(const bz_source_node *node) {
+    for (const bz_attribute *a = node->attributes; a < node->attributes + node->attribute_count; a++)
+        if (are_same(a->name, "sliding_window_cache"))
+            return a->kind == BZ_ATTRIBUTE_INTS && a->count == 1 && a->ints[0];
+    return false;
+}
+
 /* It is an axis that no other input tells the size of. One that the output names otherwise is the likeliest, and the
  * first is the least likely, since that is where batches are. */
 static void find_growing_axis(const braze_model *model, bz_alias *alias) {
@@ -115,6 +135,12 @@ static void find_growing_axis(const braze_model *model, bz_alias *alias) {
             alias->axis = axis;
         }
     }
+    bool is_cache = alias->axis == 2 && input->rank == 4 && input->dims[1] >= 0;
+    const bz_source_node *attention = is_cache ? find_attention(model->source->graphs[0], alias->input_id) : NULL;
+    alias->takes_blank = attention != NULL;
+    alias->is_window = attention && keeps_window(attention);
+    if (alias->is_window)
+        alias->axis = BZ_ABSENT;
     for (size_t i = 0; alias->axis != BZ_ABSENT && i < model->bounds.count; i++)
         if (are_same(model->bounds.items[i].name, dim_name(input, alias->axis)))
             alias->bound = model->bounds.items[i].largest;
@@ -135,6 +161,12 @@ bool bz_find_aliases(braze_model *model, bz_error *err) {
     for (size_t i = 0; i < model->aliases.count; i++)
         find_growing_axis(model, &model->aliases.items[i]);
     return true;
+}
+
+bool bz_alias_grows(const braze_model *model, const bz_alias *alias) {
+    const bz_source_value *values = model->source->values;
+    return alias->axis != BZ_ABSENT && !are_same(dim_name(&values[alias->input_id].declared, alias->axis),
+                                                 dim_name(&values[alias->output_id].declared, alias->axis));
 }
 
 const char *bz_runtime_state_source(const braze_model *model, const char *input) {

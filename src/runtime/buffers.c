@@ -3,8 +3,12 @@
 #include "os/lock.h"
 #include "runtime/runtime.h"
 
+#include <string.h>
+
 enum {
     MOST_IDLE = 512,
+    CLEARED_SHARE = 8,            /* a GPU clears one such part of a buffer at a time, */
+    MOST_CLEARED = 8 << 20,       /* or these bytes */
     SPARE_BYTES = 4 << 20,        /* so that a mix of small shapes keeps its addresses, and thus its recordings */
     FEWEST_HOST_BYTES = 64 << 10, /* the allocator itself hands out smaller blocks again, with their pages in place */
 };
@@ -23,8 +27,9 @@ typedef struct buffer {
     atomic_int values;   /* that lie in it */
     struct buffer *next; /* among the idle, the latest first */
     BZ_LIST(reader) readers;
-    atomic_bool has_readers; /* that nothing has waited for yet */
-    bool is_retired;         /* one of them could not be tracked */
+    atomic_bool has_readers;     /* that nothing has waited for yet */
+    size_t zeros_from, zeros_to; /* bytes past its tensor that are known to be zero */
+    bool is_retired;             /* one of them could not be tracked */
 } buffer;
 
 struct bz_buffers {
@@ -38,6 +43,8 @@ struct bz_buffers {
     bz_stream *stream; /* the context's, until it closes */
     bz_mutex copy_lock;
     bz_stream *copy_stream; /* made for the first copy, since the context's belongs to its thread */
+    void *zeros;            /* on a GPU, to copy from */
+    size_t zero_bytes;
 };
 
 static void *allocate_plain(bz_device *device, size_t bytes, bool shared, bz_error *err) {
@@ -113,6 +120,8 @@ static void unlock(bz_buffers *buffers) { // NOLINT(misc-no-recursion)
     bz_unlock(&buffers->lock);
     if (!is_finished)
         return;
+    if (buffers->zeros)
+        buffers->device->calls->release(buffers->device, buffers->zeros, false);
     if (buffers->copy_stream)
         buffers->device->calls->stream_destroy(buffers->copy_stream);
     bz_buffers_close(buffers->host);
@@ -210,6 +219,7 @@ static braze_value *take(bz_buffers *buffers, bz_stream *stream, const bz_tensor
         b = make(buffers, bytes, err);
     }
     if (b) {
+        b->zeros_from = b->zeros_to = 0;
         buffers->lent++;
         buffers->lent_bytes += b->bytes;
         buffers->peak_bytes = buffers->lent_bytes > buffers->peak_bytes ? buffers->lent_bytes : buffers->peak_bytes;
@@ -236,6 +246,55 @@ bool bz_is_buffer(const braze_value *value) { return value->release == give_back
 size_t bz_buffer_room(const bz_buffers *buffers, const braze_value *value) {
     buffer *b = bz_is_buffer(value) ? value->owner : NULL;
     return b && b->home == buffers && atomic_load(&b->values) == 1 && !atomic_load(&b->has_readers) ? b->bytes : 0;
+}
+
+static bool keep_zeros(bz_buffers *buffers, size_t bytes, bz_error *err) {
+    const bz_device_calls *calls = buffers->device->calls;
+    if (bytes <= buffers->zero_bytes)
+        return true;
+    void *on_host = bz_allocate(bytes, 1, err),
+         *zeros = on_host ? calls->allocate(buffers->device, bytes, false, err) : NULL;
+    bool done = zeros && calls->copy(buffers->stream, zeros, on_host, bytes, BZ_HOST_TO_DEVICE, err) &&
+                calls->wait(buffers->stream, err);
+    void *unused = done ? buffers->zeros : zeros;
+    if (unused)
+        calls->release(buffers->device, unused, false);
+    if (done) {
+        buffers->zeros = zeros;
+        buffers->zero_bytes = bytes;
+    }
+    bz_free(on_host);
+    return done;
+}
+
+static bool clear_up_to(buffer *b, size_t end, bz_error *err) {
+    bz_buffers *buffers = b->home;
+    size_t piece =
+        (size_t)bz_min(bz_round_up(bz_ceil_div((int64_t)b->bytes, CLEARED_SHARE), BZ_ALIGNMENT), MOST_CLEARED);
+    while (b->zeros_to < end) {
+        size_t bytes = piece < b->bytes - b->zeros_to ? piece : b->bytes - b->zeros_to;
+        if (!keep_zeros(buffers, piece, err) ||
+            !buffers->device->calls->copy(buffers->stream, (char *)b->data + b->zeros_to, buffers->zeros, bytes,
+                                          BZ_WITHIN_DEVICE, err))
+            return false;
+        b->zeros_to += bytes;
+    }
+    return true;
+}
+
+bool bz_buffer_grow(const braze_value *value, size_t old_bytes, bool needs_zeros, bz_error *err) {
+    buffer *b = value->owner;
+    size_t bytes = bz_tensor_bytes(&value->tensor);
+    if (old_bytes < b->zeros_from || old_bytes > b->zeros_to)
+        b->zeros_from = b->zeros_to = old_bytes;
+    if (bytes <= old_bytes)
+        return true;
+    if (needs_zeros && bz_device_is_host(b->home->device))
+        memset((char *)b->data + old_bytes, 0, bytes - old_bytes);
+    else if (needs_zeros && !clear_up_to(b, bytes, err))
+        return false;
+    b->zeros_from = bytes;
+    return true;
 }
 
 void bz_buffer_outgrown(bz_buffers *buffers, const braze_value *value) {

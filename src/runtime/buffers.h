@@ -22,6 +22,9 @@ bool bz_is_buffer(const braze_value *value);
 size_t bz_buffer_room(const bz_buffers *buffers, const braze_value *value);
 /* A tensor of the type and dimensions of `like` in the buffer of `value`, which must have the room. */
 braze_value *bz_buffer_share(const braze_value *value, const bz_tensor *like, bz_error *err);
+/* Before a tensor that has its buffer to itself grows from `old_bytes` to its present size. With `needs_zeros`, what it
+ * gains is cleared. A GPU clears far ahead, so that most growth costs nothing. */
+bool bz_buffer_grow(const braze_value *value, size_t old_bytes, bool needs_zeros, bz_error *err);
 /* Once idle it is the last choice of its size, so that the tensors of later runs stay where they are. */
 void bz_buffer_outgrown(bz_buffers *buffers, const braze_value *value);
 /* Whoever takes the GPU buffer of `value` next first waits for the work that is now on the vendor's stream `other`.

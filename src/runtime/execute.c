@@ -96,6 +96,8 @@ static bool bind_output(braze_context *context, bz_program *program, size_t inde
         const bz_tensor *old = &context->slots[alias->input_id]->tensor;
         program->old_bytes[index] = value->tensor.data == old->data ? bz_tensor_bytes(old) : 0;
         program->held[state->input] = bz_value_retain(value);
+        context->is_busy = true;
+        return bz_buffer_grow(value, bz_tensor_bytes(old), state->needs_zeros, err);
     }
     return value != NULL;
 }

@@ -86,6 +86,8 @@ bool bz_context_run(braze_context *context, bz_error *err);
 bool bz_context_enqueue(braze_context *context, void *stream, bz_error *err);
 bool bz_context_wait(braze_context *context, bz_error *err);
 void bz_context_reset(braze_context *context);
+bool bz_context_truncate(braze_context *context, int64_t length, bz_error *err);
+bool bz_context_set_row(braze_context *context, int64_t row, braze_context *source, int64_t source_row, bz_error *err);
 /* Both give a new reference. */
 braze_value *bz_context_output(braze_context *context, const char *name, braze_place place, bz_error *err);
 braze_value *bz_context_move(braze_context *context, braze_value *value, braze_place place, bz_error *err);

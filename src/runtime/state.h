@@ -16,6 +16,8 @@ typedef struct bz_alias {
     int input, input_id;              /* its position, and its value's number */
     int output, output_id;            /* BZ_ABSENT if the input is only kept */
     int axis;                         /* along which it grows, or BZ_ABSENT */
+    bool takes_blank;                 /* sizes that nothing gives may be 0 in its first value */
+    bool is_window;                   /* a KV cache of fixed size, from which old positions are evicted */
     int64_t bound;                    /* that the user gave that axis, or 0 */
     bz_input_axis sizes[BZ_MAX_RANK]; /* where the first value takes each of its dimensions from */
 } bz_alias;

@@ -61,6 +61,7 @@ static bool make_first_value(braze_context *context, const bz_alias *alias, bz_e
                      : axis == alias->axis     ? 0
                      : other                   ? other->dims[source.axis]
                      : axis == 0               ? batch_size(context)
+                     : alias->takes_blank      ? 0
                                                : -1;
         if (dims[axis] < 0)
             return true;
@@ -202,6 +203,12 @@ bool bz_plan_state(braze_context *context, bz_shared_program *program, bz_graph 
     return true;
 }
 
+size_t bz_state_room(const bz_alias *alias, const braze_value *old, const bz_tensor *like) {
+    size_t bytes = bz_tensor_bytes(like);
+    int64_t length = old->logical.type ? like->dims[0] : 0;
+    return length ? bytes / (size_t)length * (size_t)bound_for(alias, length, LEAST_ROOM) : bytes;
+}
+
 braze_value *bz_extend_state(braze_context *context, const bz_alias *alias, const bz_tensor *like, bz_error *err) {
     enum { OWN_REFERENCES = 2 }; /* the context's input, and the slot */
     braze_value *old = context->slots[alias->input_id];
@@ -209,9 +216,7 @@ braze_value *bz_extend_state(braze_context *context, const bz_alias *alias, cons
     if (old == context->inputs[alias->input] && atomic_load(&old->references) == OWN_REFERENCES &&
         bz_buffer_room(context->buffers, old) >= bytes && bytes > 0)
         return bz_buffer_share(old, like, err);
-    int64_t length = old->logical.type ? like->dims[0] : 0;
-    size_t room = length ? bytes / (size_t)length * (size_t)bound_for(alias, length, LEAST_ROOM) : bytes;
-    braze_value *moved = bz_copy_to_device(context, old, room, err);
+    braze_value *moved = bz_copy_to_device(context, old, bz_state_room(alias, old, like), err);
     if (!moved)
         return NULL;
     moved->tensor = bz_tensor_dense(like->type, like->rank, like->dims, moved->tensor.data);

@@ -98,6 +98,8 @@ typedef struct attending {
     const char *name;
     int64_t batch, heads, groups, keys, size;
     bool has_bias, hides_all;
+    int64_t queries; /* 0 for one */
+    bool has_ends;
 } attending;
 
 static const attending attentions[] = {
@@ -105,13 +107,27 @@ static const attending attentions[] = {
     {"a batch of heads that fill no team", 2, 3, 3, 70, 24},
     {"odd heads, wider than a team", 1, 1, 1, 40, 35, true},
     {"a query that sees nothing", 1, 2, 2, 130, 32, true, true},
+    {"rows of their own lengths, from none to all", 5, 8, 2, 700, 64, .has_ends = true},
+    {"seven heads in a group", 2, 7, 1, 150, 128, true},
+    {"more heads in a group than in a block", 3, 12, 1, 90, 8, .has_ends = true},
 };
+
+static const attending prompts = {"queries with their own ends", 4, 4, 2, 150, 64, .queries = 70, .has_ends = true};
+
+/* The first row's begin below 0, and the last row's go past the keys. */
+static bz_value rising_ends(bz_graph *g, const attending *c, int64_t queries) {
+    bz_value rows = bz_iota_along(g, 4, 0, bz_dim_of(c->batch));
+    bz_value starts = bz_mul(g, rows, bz_integer(g, BRAZE_INT64, c->keys / (c->batch - 1) + 3));
+    bz_value steps = bz_binary(g, BZ_MIN, bz_iota_along(g, 4, 2, bz_dim_of(queries)), bz_integer(g, BRAZE_INT64, 50));
+    return bz_add(g, bz_add(g, starts, steps), bz_integer(g, BRAZE_INT64, -2));
+}
 
 static void build_attention(bz_graph *g, const void *argument) {
     const attending *c = argument;
     bz_dim keys = test_extent(g, 1, c->keys / 2, c->keys), batch = bz_dim_of(c->batch), one = bz_dim_of(1);
     bz_shape cache = BZ_DIMS(keys, batch, bz_dim_of(c->groups), bz_dim_of(c->size));
-    bz_value q = bz_input(g, BRAZE_FLOAT32, BZ_SHAPE(c->batch, 1, c->heads, c->size));
+    int64_t queries = bz_max(c->queries, 1);
+    bz_value q = bz_input(g, BRAZE_FLOAT32, BZ_SHAPE(c->batch, queries, c->heads, c->size));
     bz_value k = bz_move_axis(g, bz_input(g, BRAZE_FLOAT32, cache), 0, 1);
     bz_value v = bz_move_axis(g, bz_input(g, BRAZE_FLOAT32, cache), 0, 1), bias = NULL;
     if (c->has_bias) {
@@ -120,7 +136,7 @@ static void build_attention(bz_graph *g, const void *argument) {
             bz_binary(g, BZ_LESS, bz_iota(g, keys), bz_integer(g, BRAZE_INT64, c->hides_all ? c->keys : c->keys / 3));
         bias = bz_select(g, hidden, bz_like(g, bias, -INFINITY), bias);
     }
-    bz_output(g, bz_attention(g, q, k, v, bias, 0.7, BZ_ATTENTION_GUARDED));
+    bz_output(g, bz_attention(g, q, k, v, c->has_ends ? rising_ends(g, c, queries) : bias, 0.7, BZ_ATTENTION_GUARDED));
 }
 
 static void the_cpu_matches_the_evaluator(void **state) {
@@ -131,6 +147,7 @@ static void the_cpu_matches_the_evaluator(void **state) {
             assert_int_equal(test_check(cpu, &(test_case){c->name, build_product, c, "simd", true}).claimed, 1);
         for (const attending *c = attentions; c < attentions + BZ_COUNT(attentions); c++)
             assert_int_equal(test_check(cpu, &(test_case){c->name, build_attention, c, "simd"}).choices, 2);
+        assert_int_equal(test_check(cpu, &(test_case){prompts.name, build_attention, &prompts, "simd"}).claimed, 1);
     }
 }
 
@@ -145,6 +162,12 @@ static void the_gpu_matches_the_evaluator(void **state) {
         if (engine)
             assert_int_equal(test_check(gpu, &t).claimed, 1);
     }
+}
+
+static void the_gpus_attention_matches_the_evaluator(void **state) {
+    (void)state;
+    bz_device *gpu = test_device("gpu");
+    assert_int_equal(test_check(gpu, &(test_case){prompts.name, build_attention, &prompts, "fuser"}).claimed, 1);
     for (const attending *c = attentions; c < attentions + BZ_COUNT(attentions); c++)
         assert_int_equal(test_check(gpu, &(test_case){c->name, build_attention, c, "decode"}).claimed, 1);
     test_case half = {"half precision", build_attention, attentions, "decode", true, BZ_FP16, 4e-3};
@@ -160,6 +183,26 @@ static void the_tensor_cores_match_the_evaluator(void **state) {
     test_case t = {
         c->name, build_product, c, "low-bit-mma", true, is_brief ? BZ_BF16 : BZ_FP16, is_brief ? 2e-2 : 4e-3};
     assert_int_equal(test_check(gpu, &t).claimed, 1);
+}
+
+/* Two caches, each of whose rows is written at a position of its own. The second's updates are strided. */
+static void build_cache_writes(bz_graph *g, const void *argument) {
+    int64_t width = *(const int64_t *)argument;
+    bz_dim fresh = test_extent(g, 1, 3, 300), two = bz_dim_of(2), size = bz_dim_of(width);
+    bz_value indices = bz_add(g, bz_iota_along(g, 3, 0, fresh), bz_input(g, BRAZE_INT64, BZ_SHAPE(1, 2, 1)));
+    bz_value updates[] = {bz_input(g, BRAZE_FLOAT16, BZ_DIMS(fresh, two, size)),
+                          bz_move_axis(g, bz_input(g, BRAZE_FLOAT16, BZ_DIMS(two, fresh, size)), 0, 1)};
+    for (int i = 0; i < 2; i++)
+        bz_output(g,
+                  bz_scatter_distinct(g, bz_input(g, BRAZE_FLOAT16, BZ_SHAPE(303, 2, width)), indices, updates[i], 0));
+}
+
+static void two_caches_are_written_in_one_step(void **state) {
+    (void)state;
+    for (int64_t width = 3; width <= 24; width *= 8) {
+        test_case c = {"two caches", build_cache_writes, &width};
+        assert_int_equal(test_check(test_device("gpu"), &c).steps, 2); /* the other makes the indices */
+    }
 }
 
 static void weights_stay_compact_on_the_cpu(void **state) {
@@ -184,6 +227,8 @@ int main(int count, char **arguments) {
     struct CMUnitTest tests[4 + BZ_COUNT(unpacked)] = {
         cmocka_unit_test(the_cpu_matches_the_evaluator),
         cmocka_unit_test(the_gpu_matches_the_evaluator),
+        cmocka_unit_test(the_gpus_attention_matches_the_evaluator),
+        cmocka_unit_test(two_caches_are_written_in_one_step),
         cmocka_unit_test(weights_stay_compact_on_the_cpu),
         cmocka_unit_test(codes_stay_compact_on_the_gpu),
     };

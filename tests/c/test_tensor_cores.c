@@ -138,7 +138,7 @@ typedef struct attention_case {
     const char *name;
     int64_t queries, keys, heads, groups, width;
     int64_t bias[5];
-    bool is_causal, is_bfloat, keys_vary, queries_vary, hides_rows, is_wide;
+    bool is_causal, is_bfloat, keys_vary, queries_vary, hides_rows, is_wide, has_ends;
 } attention_case;
 
 static const attention_case attentions[] = {
@@ -154,6 +154,9 @@ static const attention_case attentions[] = {
     {"sentences that vary", 150, 150, 2, 1, 64, .is_causal = true, .keys_vary = true, .queries_vary = true},
     {"causal queries before the first key", 200, 60, 1, 1, 64, .is_causal = true, .hides_rows = true},
     {"queries that see no key", 20, 70, 2, 2, 16, {2, 1, 20, 1}, .hides_rows = true},
+    {"rows with their own ends", 150, 260, 2, 1, 64, .hides_rows = true, .has_ends = true},
+    {"float32 attention: rows with their own ends", 70, 90, 2, 1, 32, .hides_rows = true, .is_wide = true,
+     .has_ends = true},
     {"float32 attention: ragged tiles", 197, 197, 2, 2, 64, .is_wide = true},
     {"float32 attention: causal, with a past", 70, 333, 4, 2, 20, .is_causal = true, .is_wide = true},
     {"float32 attention: a full bias and wide heads", 33, 81, 2, 1, 160, {1, 2, 33, 81}, .is_wide = true},
@@ -181,6 +184,11 @@ static void build_attention(bz_graph *g, const void *argument) {
     bz_value bias = c->bias[0] ? bz_input(g, type, test_shape(c->bias)) : NULL;
     if (bias && c->hides_rows)
         bias = bz_select(g, bz_binary(g, BZ_LESS, bias, bz_like(g, bias, 0)), bz_like(g, bias, -INFINITY), bias);
+    if (c->has_ends) { /* the first row's begin below 0, and the second's stop rising before the last key */
+        bz_value starts = bz_constant(g, BRAZE_INT64, BZ_SHAPE(2, 1, 1, 1), (int64_t[]){-3, c->keys - c->queries + 1});
+        bias = bz_binary(g, BZ_MIN, bz_add(g, starts, bz_iota_along(g, 4, 2, queries)),
+                         bz_integer(g, BRAZE_INT64, c->keys - 9));
+    }
     bz_output(g,
               bz_attention(g, q, bz_slice(g, both, 2, bz_dim_of(0), groups, 1), bz_slice(g, both, 2, groups, groups, 1),
                            bias, 0.7, c->is_causal * BZ_ATTENTION_CAUSAL | c->hides_rows * BZ_ATTENTION_GUARDED));

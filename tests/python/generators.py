@@ -73,6 +73,29 @@ def decoder(form):
     logits = MatMul(attended, wo) }}""")
 
 
+def built_decoder(window=-1, packed=True, evicts=False):
+    """As onnxruntime-genai's builder writes one: the attention rotates, and the size of a head is open."""
+    past, present = (f"float[batch, {GROUPS}, {length}, kv_cache_dim]" for length in ("past", "total"))
+    source = _finish(f"""
+    (int64[batch, fresh] ids, int64[batch, total] mask, {past} "past.key", {past} "past.value")
+    => (float[batch, fresh, {WORDS}] logits, {present} "present.key", {present} "present.value") {{
+    one = Constant<value_int = 1>()  axis = Constant<value_ints = [1]>()
+    x = Gather(table, ids)  q = MatMul(x, wq)  k = MatMul(x, wk)  v = MatMul(x, wv)
+    wqkv = Concat<axis = 1>(wq, wk, wv)  qkv = MatMul(x, wqkv)
+    lengths = ReduceSum<keepdims = 0>(mask, axis)  last = Sub(lengths, one)  last32 = Cast<to = 6>(last)
+    dims = Shape(mask)  total = Gather(dims, one)  total32 = Cast<to = 6>(total)
+    attended, "present.key", "present.value" = com.microsoft.GroupQueryAttention
+        <num_heads = 4, kv_num_heads = 2, do_rotary = 1, local_window_size = {window},
+         sliding_window_cache = {int(evicts)}>
+        ({"qkv, , " if packed else "q, k, v"}, "past.key", "past.value", last32, total32, cosines, sines)
+    logits = MatMul(attended, wo) }}""")
+    model = onnx.load_from_string(source)
+    angles = np.outer(np.arange(1024), 100 ** -np.linspace(0, 1, SIZE // 2)).astype(np.float32)
+    for name, table in (("cosines", np.cos(angles)), ("sines", np.sin(angles))):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(table, name))
+    return model.SerializeToString()
+
+
 def merged_decoder():
     """An encoder-decoder's two graphs under an If. The later one gives an empty tensor for the encoder's cache."""
     source = f"[batch, {GROUPS}, encoded_out, {SIZE}]"

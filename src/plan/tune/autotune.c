@@ -95,7 +95,7 @@ static bool fill(search *c, char *memory, size_t bytes, const void *pattern, siz
     return done;
 }
 
-/* Floats in [-1, 1). Integers are zeros, which are valid as indices. */
+/* Floats in [-1, 1). Integers are zeros, which are valid as indices; but attention is to see all its keys. */
 static void *make_up(search *c, bz_value root, int seed) {
     size_t bytes = (size_t)(bz_shape_bound(c->plan->graph, &root->shape) * bz_dtype_size(root->type));
     bz_tensor pattern = bz_tensor_dense(root->type, 1, (int64_t[]){PATTERN},
@@ -104,6 +104,11 @@ static void *make_up(search *c, bz_value root, int seed) {
     for (int64_t i = 0; memory && bz_is_float(root->type) && i < PATTERN; i++)
         bz_tensor_set_real(
             &pattern, i, (double)(bz_hash_word((bz_hash){(uint64_t)seed << 32}, (uint64_t)i).low >> 11) * 0x1p-52 - 1);
+    const bz_problem *p = &c->step->problem;
+    bool is_ends =
+        p->anchor && p->anchor->op == BZ_OP_ATTENTION && bz_has_key_ends(p->anchor) && root == p->inputs[3].root;
+    for (int64_t i = 0; memory && is_ends && i < PATTERN; i++)
+        bz_tensor_set_integer(&pattern, i, INT64_MAX);
     return memory && fill(c, memory, bytes, pattern.data, bz_tensor_bytes(&pattern)) ? memory : NULL;
 }
 

@@ -13,7 +13,7 @@ typedef struct job {
     const bz_simd *k;
     const bz_launch *launch;
     const bz_row_kernels *rows;
-    const bz_tensor *q, *keys, *values, *bias, *y;
+    const bz_tensor *q, *keys, *values, *bias, *ends, *y;
     int64_t queries, length, heads; /* S, T, and the heads of a group */
     int64_t groups, tasks;          /* the groups of the whole batch */
 } job;
@@ -28,7 +28,7 @@ typedef struct group {
 static int64_t scores_pitch(int64_t length) { return (bz_ceil_div(length, BZ_LINE) | 1) * BZ_LINE; }
 
 static bool accepts(const bz_simd *k, bz_error *err) {
-    bool has_bias = k->p->anchor->input_count > 3;
+    bool has_bias = bz_has_key_bias(k->p->anchor);
     if (has_bias && !bz_simd_needs_rows(k, 3, err))
         return false;
     for (int i = 1; i < 3; i++)
@@ -56,7 +56,9 @@ static const float *row_of(const bz_tensor *t, int64_t i, int64_t j, int64_t k) 
     return (const float *)t->data + offset_of(t, i, j, k);
 }
 
-static int64_t keys_seen(const job *j, int64_t position) {
+static int64_t keys_seen(const job *j, int64_t batch, int64_t position) {
+    if (j->ends)
+        return bz_key_end(j->ends, batch, position, j->length);
     return j->k->p->anchor->as.attention.causal ? bz_max(position + 1 + j->length - j->queries, 0) : j->length;
 }
 
@@ -72,7 +74,7 @@ typedef struct query {
 /* The rows of a group are its positions, each with all its heads. */
 static query find_query(const job *j, const group *g, int64_t row, float *scores) {
     query q = {g->index * j->heads + row % j->heads, row / j->heads, .scores = scores};
-    q.seen = keys_seen(j, q.position);
+    q.seen = keys_seen(j, g->batch, q.position);
     q.bias = j->bias ? row_of(j->bias, g->batch, q.head, q.position) : NULL;
     q.y = (float *)j->y->data + offset_of(j->y, g->batch, q.position, q.head);
     return q;
@@ -123,7 +125,8 @@ static void attend_one(const job *j, const group *g, int64_t row) {
 
 static void attend_block(const job *j, const group *g, int64_t first, int64_t count) {
     const bz_product_kernels *kernels = j->k->products;
-    int64_t length = keys_seen(j, (first + count - 1) / j->heads), pitch = scores_pitch(length), places[BLOCK];
+    int64_t length = keys_seen(j, g->batch, (first + count - 1) / j->heads), pitch = scores_pitch(length),
+            places[BLOCK];
     const float *starts[BLOCK];
     query queries[BLOCK];
     bz_block block = {{starts, 0, 1}, .run = g->keys.rows,
@@ -146,7 +149,7 @@ static void attend_block(const job *j, const group *g, int64_t first, int64_t co
     }
     bz_product_multiply(kernels, &block);
     /* Every query was multiplied by the same values, so the first shows whether all of those are finite. */
-    bool suspect = j->bias || j->k->p->anchor->as.attention.causal;
+    bool suspect = j->bias || j->ends || j->k->p->anchor->as.attention.causal;
     for (int64_t i = 0; i < count; i++) {
         suspect = suspect && (i > 0 || !bz_row_is_finite(queries[i].y, block.columns));
         finish(j, g, &queries[i], suspect);
@@ -168,8 +171,8 @@ static group open_group(const job *j, int64_t index, int64_t length, int thread)
 
 static void attend(const job *j, int64_t index, int64_t row, int64_t end, int thread) {
     const bz_product_kernels *kernels = j->k->products;
-    group g = open_group(j, index, keys_seen(j, (end - 1) / j->heads), thread);
-    for (; row < end && keys_seen(j, row / j->heads) == 0; row++) {
+    group g = open_group(j, index, keys_seen(j, index / j->keys->dims[2], (end - 1) / j->heads), thread);
+    for (; row < end && keys_seen(j, g.batch, row / j->heads) == 0; row++) {
         float *y = find_query(j, &g, row, NULL).y;
         for (int64_t i = 0; i < g.values.columns; i++)
             y[i] = j->length > 0 && !j->k->p->anchor->as.attention.guarded ? NAN : 0;
@@ -191,7 +194,7 @@ static void attend(const job *j, int64_t index, int64_t row, int64_t end, int th
 static int64_t first_row(const job *j, int64_t task) {
     int64_t rows = j->queries * j->heads, whole = j->groups * task / j->tasks;
     double rest = (double)(j->groups * task % j->tasks) / (double)j->tasks;
-    bool triangular = j->k->p->anchor->as.attention.causal && 2 * j->queries > j->length;
+    bool triangular = (j->ends || j->k->p->anchor->as.attention.causal) && 2 * j->queries > j->length;
     return whole * rows + (int64_t)((triangular ? sqrt(rest) : rest) * (double)rows);
 }
 
@@ -207,7 +210,8 @@ static void run_task(void *argument, int64_t index, int thread) {
 static void run(const bz_simd *k, const bz_launch *launch) {
     const bz_tensor *in = launch->inputs;
     job j = {k, launch, BZ_ISA_PICK(bz_row_kernels, k->form.isa), &in[0], &in[1], &in[2], .y = &launch->outputs[0]};
-    j.bias = k->p->anchor->input_count > 3 ? &in[3] : NULL;
+    j.bias = bz_has_key_bias(k->p->anchor) ? &in[3] : NULL;
+    j.ends = bz_has_key_ends(k->p->anchor) ? &in[3] : NULL;
     j.queries = j.q->dims[1];
     j.length = j.keys->dims[1];
     j.heads = j.q->dims[2] / j.keys->dims[2];

@@ -1,4 +1,5 @@
-/* What the two attention kernels share: the cases in which a softmax or a hidden value is not a number. */
+/* What the two attention kernels share: the keys' ends, and the cases in which a softmax or a hidden value is not a
+ * number. */
 #ifndef BZ_BACKENDS_CPU_SIMD_ATTENTION_H
 #define BZ_BACKENDS_CPU_SIMD_ATTENTION_H
 
@@ -6,6 +7,13 @@
 
 #include <math.h>
 #include <string.h>
+
+/* How many of its `length` keys a query sees. */
+static inline int64_t bz_key_end(const bz_tensor *ends, int64_t batch, int64_t position, int64_t length) {
+    int64_t at =
+        (ends->dims[0] > 1 ? batch * ends->strides[0] : 0) + (ends->dims[2] > 1 ? position * ends->strides[2] : 0);
+    return bz_min(bz_max(((const int64_t *)ends->data)[at], 0), length);
+}
 
 /* Zero times a finite number is zero. The sums are kept apart, so that the compiler makes one vector of them. */
 static inline bool bz_row_is_finite(const float *row, int64_t count) {

@@ -126,14 +126,15 @@ static void print_recipe(bz_text *out, const bz_problem *p, const bz_flash_recip
              "    enum { HEADS = %" PRId64 ", HEADS_PER_GROUP = %" PRId64 ", WIDTH = %" PRId64
              ", WARPS = %d, BLOCKS = %d, STAGES = %d,\n"
              "           KEYS = %d, BIAS_PACKET = %d, IS_BFLOAT = %d, HAS_BIAS = %d, IS_CAUSAL = %d, IS_GUARDED = %d,\n"
-             "           ZEROES_NAN = %d };\n"
+             "           ZEROES_NAN = %d, HAS_ENDS = %d };\n"
              "    static __device__ bool hides(float bias) { return bias <= %.1ff; }\n"
              "    static __device__ float decode(bz_u32 bits) { return bz_%s%s(bits); }\n"
              "    static __device__ bz_u32 encode(float a, float b) { return %s; }\n",
              heads, heads / bz_flash_bound(p, 1, 2), bz_flash_bound(p, 0, 3), r->warps, r->blocks, r->stages, r->keys,
-             p->input_count > 3 && !is_wide(p) ? bz_view_packet(p->graph, &p->inputs[3], 2) : 1,
-             p->anchor->type == BRAZE_BFLOAT16, p->input_count > 3, p->anchor->as.attention.causal,
-             p->anchor->as.attention.guarded, p->anchor->as.attention.zeroes_nan, bz_hiding_bias(p->anchor->type),
+             bz_has_key_bias(p->anchor) && !is_wide(p) ? bz_view_packet(p->graph, &p->inputs[3], 2) : 1,
+             p->anchor->type == BRAZE_BFLOAT16, bz_has_key_bias(p->anchor),
+             p->anchor->as.attention.causal || bz_has_key_ends(p->anchor), p->anchor->as.attention.guarded,
+             p->anchor->as.attention.zeroes_nan, bz_has_key_ends(p->anchor), bz_hiding_bias(p->anchor->type),
              is_wide(p) ? "f32_of_bits" : "decode_", is_wide(p) ? "" : type,
              is_wide(p) ? "bz_bits_of_f32(a)" : bz_say("bz_encode_pair_%s(a, b)", type).text);
     if (r->resident)

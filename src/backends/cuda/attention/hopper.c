@@ -77,7 +77,7 @@ static int64_t key_tiles(const bz_problem *p, const bz_flash_recipe *r) {
 }
 
 static bool skips(const bz_problem *p, const bz_flash_recipe *r) {
-    return p->input_count > 3 && key_tiles(p, r) >= FEWEST_SKIPPED && key_tiles(p, r) <= MOST_SKIPPED;
+    return bz_has_key_bias(p->anchor) && key_tiles(p, r) >= FEWEST_SKIPPED && key_tiles(p, r) <= MOST_SKIPPED;
 }
 
 bool bz_flash_hopper_surveys(const bz_problem *p, const bz_flash_recipe *r) {

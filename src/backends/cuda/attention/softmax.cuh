@@ -7,6 +7,7 @@
  *   KEYS, STAGES                    shared memory holds STAGES tiles of KEYS keys and values
  *   BIAS_PACKET                     2 if the bias of two neighbouring keys can be read at once, else 1
  *   IS_BFLOAT, HAS_BIAS, IS_CAUSAL, IS_GUARDED, ZEROES_NAN
+ *   HAS_ENDS                        with IS_CAUSAL: `bias` has the int64 ends of the queries' keys, and no bias
  * Its function `hides` tells whether a bias takes the place of its score: see ir/graph.h. */
 
 /* Strides are in elements, for the axes batch, position and head; those of the bias for batch, head, query and key. */
@@ -27,6 +28,10 @@ BZ_FUNCTION float bz_exp2(float x) {
 
 /* One past the last key that a query sees. */
 template <class C> BZ_FUNCTION int bz_key_end(const bz_flash_arguments &p, int query) {
+    if constexpr (C::HAS_ENDS != 0) {
+        bz_i64 end = ((const bz_i64 *)p.bias)[blockIdx.z * p.bias_strides[0] + min(query, p.queries - 1) * p.bias_strides[2]];
+        return end < 0 ? 0 : end < p.keys ? (int)end : p.keys;
+    }
     return C::IS_CAUSAL ? min(p.keys, query + 1 + p.keys - p.queries) : p.keys;
 }
 

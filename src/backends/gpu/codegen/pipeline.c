@@ -1,6 +1,7 @@
 /* From text and macros to a kernel that the plan can launch. */
 #include "backends/gpu/codegen/pipeline.h"
 
+#include "backends/gpu/device/vendor.h"
 #include "fusion/lanes.h"
 #include "fusion/stride.h"
 
@@ -19,6 +20,7 @@ typedef struct generated_kernel {
     bz_stage stages[BZ_MAX_STAGES];
     bz_gpu_function *functions[BZ_MAX_STAGES];
     int stage_count, input_count, output_count;
+    bool counts_arrivals;
     void *packed;
     void *arguments[];
 } generated_kernel;
@@ -32,6 +34,46 @@ static int64_t blocks_for(const bz_stage *stage, const bz_launch *l) {
     return bz_min(bz_max(bz_ceil_div(pieces, stage->per_block), 1), stage->blocks);
 }
 
+static bool is_in_place(const generated_kernel *k, const bz_launch *l) {
+    bool is = true;
+    for (int i = 0; i < k->output_count; i++)
+        is &= l->inputs[i * k->input_count / k->output_count].data == l->outputs[i].data;
+    return is;
+}
+
+typedef struct counters {
+    bz_device *device;
+    void *words;
+} counters;
+
+static void destroy_counters(void *state) {
+    counters *c = state;
+    if (c->words)
+        c->device->calls->release(c->device, c->words, false);
+    bz_free(c);
+}
+
+static void *create_counters(bz_gpu_stream *stream, bz_error *err) {
+    static const uint32_t zeros[BZ_ARRIVAL_COUNTERS];
+    bz_device *device = stream->stream.device;
+    counters *c = bz_allocate(1, sizeof *c, err);
+    if (!c)
+        return NULL;
+    *c = (counters){device, device->calls->allocate(device, sizeof zeros, false, err)};
+    if (c->words && device->calls->copy(&stream->stream, c->words, zeros, sizeof zeros, BZ_HOST_TO_DEVICE, err))
+        return c;
+    destroy_counters(c);
+    return NULL;
+}
+
+static bool find_counters(bz_stream *stream, void **words, bz_error *err) {
+    static const bz_gpu_attachment attachment = {create_counters, destroy_counters};
+    bool only_compiles = bz_gpu_of(stream->device)->folder != NULL;
+    const counters *c = only_compiles ? NULL : bz_gpu_stream_state(stream, &attachment, err);
+    *words = c ? c->words : NULL;
+    return c || only_compiles;
+}
+
 static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
     generated_kernel *k = (generated_kernel *)base;
     int64_t turn, backwards = l->backwards;
@@ -40,8 +82,11 @@ static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
         *argument++ = i == 1 && k->packed ? (void *)&k->packed : (void *)&l->inputs[i].data;
     for (int i = 0; i < k->output_count; i++)
         *argument++ = (void *)&l->outputs[i].data;
+    void *last = l->undo_log;
+    if (k->counts_arrivals && !find_counters(l->stream, &last, err))
+        return false;
     void *extras[EXTRA_PARAMETERS] = {
-        (void *)&l->workspace, (void *)&l->device_extents, (void *)&l->fault, &turn, &backwards, (void *)&l->undo_log};
+        (void *)&l->workspace, (void *)&l->device_extents, (void *)&l->fault, &turn, &backwards, (void *)&last};
     memcpy((void *)argument, (void *)extras, sizeof(extras));
     for (int s = 0; s < k->stage_count; s++) {
         const bz_stage *stage = &k->stages[s];
@@ -51,7 +96,7 @@ static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
                             (unsigned)stage->shared_bytes,
                             stage->is_cooperative};
         int64_t turns = bz_max(stage->turns, 1) + bz_dim_at(stage->more_turns, l->extents);
-        if (stage->only_copies && l->inputs[0].data == l->outputs[0].data)
+        if (stage->only_copies && is_in_place(k, l))
             continue;
         for (turn = stage->first_turn; turn < stage->first_turn + turns; turn++)
             if (!bz_gpu_launch(l->stream, k->functions[s], &grid, k->arguments, err))
@@ -95,7 +140,8 @@ void bz_define(bz_pipeline *pipeline, const char *name, const char *format, ...)
 }
 
 /* Spells out the parameters, so that the entry point can be read without its macros. */
-static void print_kernel(bz_text *out, const bz_problem *p, const char *text) {
+static void print_kernel(bz_text *out, const bz_pipeline *pipeline, const char *text) {
+    const bz_problem *p = pipeline->problem;
     static const char mark[] = "PARAMETERS";
     const char *at = strstr(text, mark);
     bz_text_append(out, text, (size_t)(at - text));
@@ -105,6 +151,7 @@ static void print_kernel(bz_text *out, const bz_problem *p, const char *text) {
         bz_print(out, "%s *out%d, ", bz_say_stored_type(p->outputs[k].value->type).text, k);
     bz_print(out, "bz_u8 *workspace, const bz_i64 *extents, bz_i32 *fault, bz_i64 turn, bz_i64 backwards");
     bz_print(out, "%s", p->anchor && p->anchor->op == BZ_OP_SCATTER ? ", bz_u8 *undo_log" : "");
+    bz_print(out, "%s", pipeline->counts_arrivals ? ", bz_u32 *counters" : "");
     bz_print(out, "%s", at + strlen(mark));
 }
 
@@ -125,7 +172,7 @@ void bz_pipeline_add(bz_pipeline *pipeline, bz_stage stage, const char *text) {
         bz_print_extents(&source, pipeline->graph);
     bz_print(&source, "\n");
     pipeline->reverses |= strstr(text, "BZ_BLOCK(backwards)") != NULL;
-    print_kernel(&source, pipeline->problem, text);
+    print_kernel(&source, pipeline, text);
     bz_print(&source, "%s#undef THREADS\n#undef INDEX_TYPES\n#undef READ_EXTENTS\n", ends);
     const char *whole = bz_text_get(&source, pipeline->err);
     bz_gpu_function *function = whole ? bz_gpu_function_create(pipeline->env->device, stage.name,
@@ -160,6 +207,7 @@ bz_kernel *bz_pipeline_finish(bz_pipeline *pipeline) {
     k->stage_count = pipeline->stage_count;
     k->input_count = p->input_count;
     k->output_count = p->output_count;
+    k->counts_arrivals = pipeline->counts_arrivals;
     k->packed = pipeline->packed;
     return &k->base;
 }

@@ -2,8 +2,8 @@
  *
  * A stage's text defines `BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS)`, in the dialect of fusion/source.h. The parameters
  * are the problem's operands `in0`, .., `out0`, .., then `workspace`, `extents`, `fault`, and the bz_i64 `turn` and
- * `backwards`. A scatter's end with `undo_log`. The text begins with INDEX_TYPES, and runs READ_EXTENTS after
- * BZ_AWAIT_PREVIOUS(). */
+ * `backwards`. A scatter's end with `undo_log`, and others may with `counters`. The text begins with INDEX_TYPES, and
+ * runs READ_EXTENTS after BZ_AWAIT_PREVIOUS(). */
 #ifndef BZ_BACKENDS_GPU_CODEGEN_PIPELINE_H
 #define BZ_BACKENDS_GPU_CODEGEN_PIPELINE_H
 
@@ -11,7 +11,7 @@
 #include "engine/engine.h"
 #include "fusion/source.h"
 
-enum { BZ_MAX_STAGES = 3, BZ_MAX_SPANS = 16, BZ_PACKET_BYTES = 16 };
+enum { BZ_MAX_STAGES = 3, BZ_MAX_SPANS = 16, BZ_PACKET_BYTES = 16, BZ_ARRIVAL_COUNTERS = 1024 };
 
 /* An axis of a stage's work. It has `size / lanes` vectors, which are dealt out `side` at a time. */
 typedef struct bz_span_of_work {
@@ -26,7 +26,7 @@ typedef struct bz_stage {
     int layers; /* gridDim.y; 0 counts as 1 */
     int turns;  /* it is launched this often, with `turn` counting from `first_turn`; 0 counts as 1 */
     int first_turn;
-    bool only_copies;          /* input 0 to output 0, so it is left out when they are the same memory */
+    bool only_copies;          /* each scatter's data to its result, so it is left out when they are the same memory */
     bz_dim more_turns;         /* after those */
     int cluster, shared_bytes; /* these three are as in bz_gpu_grid */
     bool is_cooperative;
@@ -50,6 +50,7 @@ typedef struct bz_pipeline {
     bool failed;
     bool varies;          /* the text names extents */
     bool reverses;        /* some stage heeds `backwards` */
+    bool counts_arrivals; /* in BZ_ARRIVAL_COUNTERS words of its stream, which it finds and leaves at zero */
     double largest_index; /* starts as that of the operands */
     size_t workspace, undo_entries;
     bz_text macros, ends;

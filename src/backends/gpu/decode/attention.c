@@ -4,17 +4,21 @@
 
 #include <string.h>
 
-extern const char bz_text_of_decode_query[], bz_text_of_decode_join[];
+extern const char bz_text_of_decode_query[];
 
-enum { THREADS = 256, WIDEST_TEAM = 32, WIDEST_HEAD = 256, KEYS_IN_FLIGHT = 4, MOST_SPLITS = 16, JOINERS = 64 };
+enum { NARROWEST_TEAM = 4, WIDEST_TEAM = 32, WIDEST_HEAD = 256, KEYS_IN_FLIGHT = 4, MOST_SPLITS = 32 };
+enum { FEW_THREADS = 128, MANY_THREADS = 256, THREADS_PER_SM = 512 };
+/* A thread keeps its sums in registers, and a block's meet in 32 KiB of shared memory. */
+enum { MOST_HEADS = 8, MOST_SUMS = 8192 };
+enum { UNSPLIT_TILES = 2 }; /* joining the splits costs about as much as these */
 
 typedef struct recipe {
-    int32_t splits;
+    int32_t threads, heads, splits; /* the first two of a block */
 } recipe;
 
 typedef struct sizes {
     int64_t heads; /* of the whole batch */
-    int64_t width, tiles;
+    int64_t heads_per_group, width;
     int lanes, team;
 } sizes;
 
@@ -24,13 +28,35 @@ static bool has_scalar_keys(const bz_problem *p) { return bz_dim_is(bz_size(p->i
 static sizes measure(const bz_problem *p) {
     const bz_graph *g = p->graph;
     sizes s = {bz_dim_bound(g, bz_size(p->anchor, 0)) * bz_dim_bound(g, bz_size(p->anchor, 2)),
-               bz_dim_bound(g, bz_size(p->anchor, 3)), .lanes = BZ_PACKET_BYTES, .team = 1};
+               bz_dim_bound(g, bz_size(p->anchor, 2)) / bz_dim_bound(g, bz_size(p->inputs[1].value, 2)),
+               bz_dim_bound(g, bz_size(p->anchor, 3)), .lanes = BZ_PACKET_BYTES, .team = NARROWEST_TEAM};
     for (int i = has_scalar_keys(p) ? 2 : 0; i < 3; i++)
         s.lanes = bz_view_packet(g, &p->inputs[i], s.lanes);
     while (s.team < WIDEST_TEAM && (int64_t)s.team * s.lanes < s.width)
         s.team *= 2;
-    s.tiles = bz_ceil_div(bz_dim_bound(g, bz_size(p->inputs[1].value, 1)), (int64_t)THREADS / s.team * KEYS_IN_FLIGHT);
     return s;
+}
+
+/* The most heads of a group that a block has room for, up to `most`. */
+static int32_t heads_for(const sizes *s, int threads, int most) {
+    int64_t sums = bz_round_up(s->width, (int64_t)s->team * s->lanes) / s->team * threads;
+    int32_t heads = most;
+    while (heads > 1 && (s->heads_per_group % heads || heads * sums > MOST_SUMS))
+        heads--;
+    return heads;
+}
+
+static void offer(const bz_gpu_properties *gpu, const bz_problem *p, const sizes *s, int threads, int most_heads,
+                  bz_choices *choices) {
+    recipe r = {threads, heads_for(s, threads, most_heads)};
+    int64_t blocks = bz_max(s->heads / r.heads, 1), keys = bz_dim_bound(p->graph, bz_size(p->inputs[1].value, 1));
+    int64_t tiles = bz_ceil_div(keys, (int64_t)threads / s->team * KEYS_IN_FLIGHT);
+    int64_t filling = bz_max((int64_t)gpu->processors * THREADS_PER_SM / threads / blocks, 1);
+    bool is_split = tiles > UNSPLIT_TILES && blocks <= BZ_ARRIVAL_COUNTERS;
+    r.splits = is_split ? (int32_t)bz_min(bz_min(tiles, MOST_SPLITS), filling) : 1;
+    for (int i = 0; i < 2 && r.splits > 0; i++, r.splits /= 2)
+        bz_choices_add(choices, &r, sizeof r, "one query, %d heads on %d threads, split-KV %d", r.heads, r.threads,
+                       r.splits);
 }
 
 bool bz_propose_one_query(const bz_gpu_properties *gpu, const bz_problem *p, bz_choices *choices, bz_error *err) {
@@ -43,11 +69,12 @@ bool bz_propose_one_query(const bz_gpu_properties *gpu, const bz_problem *p, bz_
     for (int i = has_scalar_keys(p) ? 2 : 0; i < 3; i++)
         if (!bz_stride_is(&p->inputs[i].strides[3], 1))
             return bz_decline(err, "its heads are not contiguous");
-    /* Joining the splits takes a launch, which costs about as much as two tiles. */
-    int64_t splits =
-        s.tiles <= 2 ? 1 : bz_min(bz_min(s.tiles, MOST_SPLITS), bz_max(2 * (int64_t)gpu->processors / s.heads, 1));
-    for (recipe r = {(int32_t)splits}; r.splits > 0; r.splits /= 4)
-        bz_choices_add(choices, &r, sizeof r, "one query, split-KV %d", r.splits);
+    /* Small blocks serve more heads, and more of them are resident at once. Large ones get through a row sooner. */
+    int32_t heads = heads_for(&s, FEW_THREADS, MOST_HEADS);
+    bool is_small = s.heads / heads >= gpu->processors || heads_for(&s, MANY_THREADS, MOST_HEADS) < heads;
+    offer(gpu, p, &s, is_small ? FEW_THREADS : MANY_THREADS, MOST_HEADS, choices);
+    offer(gpu, p, &s, is_small ? MANY_THREADS : FEW_THREADS, MOST_HEADS, choices);
+    offer(gpu, p, &s, MANY_THREADS, (heads + 1) / 2, choices);
     return true;
 }
 
@@ -70,6 +97,11 @@ void bz_add_one_query(bz_pipeline *pipeline, const bz_choice *choice) {
     }
     bz_define(pipeline, "WIDTH", "%d", (int)s.width);
     bz_define(pipeline, "SCALAR_KEYS", "%d", has_scalar_keys(p));
+    bz_define(pipeline, "HAS_ENDS", "%d", bz_has_key_ends(node));
+    bz_define(pipeline, "HAS_BIAS", "%d", bz_has_key_bias(node));
+    bz_define(pipeline, "KEY_BIAS(b, h, t)", "%s", bz_has_key_bias(node) ? "DECODE(*AT3(b, h, 0, t))" : "0.0f");
+    bz_define(pipeline, "HEADS", "%d", r.heads);
+    bz_define(pipeline, "UNSPLIT_TILES", "%d", UNSPLIT_TILES);
     bz_define(pipeline, "TEAM", "%d", s.team);
     bz_define(pipeline, "KEYS", "%d", KEYS_IN_FLIGHT);
     bz_define(pipeline, "SPLITS", "%d", r.splits);
@@ -84,8 +116,6 @@ void bz_add_one_query(bz_pipeline *pipeline, const bz_choice *choice) {
     bz_define(pipeline, "PART(head, split)", "((bz_f32 *)workspace + ((head) * SPLITS + (split)) * (WIDTH + 2))");
     pipeline->workspace = r.splits > 1 ? (size_t)(s.heads * r.splits * (s.width + 2)) * sizeof(float) : 0;
     pipeline->largest_index += (double)pipeline->workspace;
-    bz_pipeline_add(pipeline, (bz_stage){"one_query", s.heads, THREADS, r.splits}, bz_text_of_decode_query);
-    if (r.splits > 1)
-        bz_pipeline_add(pipeline, (bz_stage){"join_splits", bz_ceil_div(s.heads * s.width, JOINERS), JOINERS},
-                        bz_text_of_decode_join);
+    pipeline->counts_arrivals = r.splits > 1;
+    bz_pipeline_add(pipeline, (bz_stage){"one_query", s.heads / r.heads, r.threads, r.splits}, bz_text_of_decode_query);
 }

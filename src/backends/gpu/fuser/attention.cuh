@@ -2,7 +2,11 @@
  * 64 * PANELS elements of their results, and goes through the keys 64 at a time. The 16 threads that share a query are
  * neighbours in a warp. `left` holds the queries and then their weights; `right`, the keys and then their values. Its
  * rows are a packet longer than they need be, so that neighbouring threads read from different banks. */
+#if HAS_ENDS
+#define BIAS(s, t) (s < SIZE_S && t < SIZE_T && (bz_i64)t < AT3(b, 0, s, 0) ? 0 : lowest)
+#else
 #define BIAS(s, t) ((s < SIZE_S) & (t < SIZE_T) & (!CAUSAL || t + SIZE_S <= s + SIZE_T) ? AT3(b, h, s, t) : lowest)
+#endif
 BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     INDEX_TYPES
     enum { SIDE = 16, EACH = 4, BLOCK = SIDE * EACH, BLOCK_S = SIDE * ROWS };
@@ -31,6 +35,8 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
     }
     for (bz_index first_t = 0; first_t < SIZE_T; first_t += BLOCK) {
         if (CAUSAL && first_t + SIZE_S >= first_s + BLOCK_S + SIZE_T)
+            break;
+        if (HAS_ENDS && (bz_i64)first_t >= AT3(b, 0, bz_clamp(first_s + BLOCK_S - 1, SIZE_S), 0))
             break;
         HELD scores[ROWS][EACH];
         BZ_FOR (i, ROWS)

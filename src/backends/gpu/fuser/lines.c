@@ -2,7 +2,8 @@
 #include "backends/gpu/fuser/structured.h"
 
 extern const char bz_text_of_fuser_copy[], bz_text_of_fuser_scatter[], bz_text_of_fuser_scatter_atomic[],
-    bz_text_of_fuser_scatter_rows[], bz_text_of_fuser_scan[], bz_text_of_fuser_argsort[];
+    bz_text_of_fuser_scatter_rows[], bz_text_of_fuser_scatter_distinct[], bz_text_of_fuser_scan[],
+    bz_text_of_fuser_argsort[];
 
 enum { THREADS = 256, THREADS_PER_SM = 512 };
 
@@ -114,6 +115,33 @@ static void add_atomic_scatter(bz_pipeline *pipeline, int64_t elements) {
                     bz_text_of_fuser_scatter_atomic);
 }
 
+/* There may be two scatters in the problem: see plan/partition.c. */
+static void add_distinct_scatter(bz_pipeline *pipeline, int64_t elements) {
+    const bz_problem *p = pipeline->problem;
+    bz_value node = p->anchor;
+    const bz_shape *updates = &node->inputs[2]->shape;
+    int last = node->shape.rank - 1;
+    int64_t count = define_updates(pipeline);
+    bz_define_offset(pipeline, "INDEX_OFFSET", &p->inputs[1], updates, ~0U);
+    bool shares_index = node->as.scatter.axis != last && p->inputs[1].strides[last].factor == 0;
+    int lanes = bz_view_packet(p->graph, &p->outputs[0], shares_index ? BZ_PACKET_BYTES : 1);
+    for (int k = 2; k < p->input_count; k += node->input_count)
+        lanes = bz_view_packet(p->graph, &p->inputs[k], lanes);
+    bz_define(pipeline, "LANES", "%d", lanes);
+    bz_define(pipeline, "PACKET", "bz_packet%d", lanes * bz_dtype(node->type)->size);
+    bz_define(pipeline, "TWINS", "%d", p->output_count > 1);
+    if (p->output_count > 1) {
+        bz_define_offset(pipeline, "SECOND_DATA_OFFSET", &p->inputs[3], &node->shape, ~0U);
+        bz_define_offset(pipeline, "SECOND_UPDATE_OFFSET", &p->inputs[5], updates, ~0U);
+        bz_define(pipeline, "UNDO_LOG_SIZE", "%zu", bz_undo_log_size((size_t)count, node->type));
+    }
+    bz_stage stage = {"scatter", bz_ceil_div(elements, THREADS), THREADS, p->output_count, .only_copies = true};
+    bz_pipeline_add(pipeline, stage, bz_text_of_fuser_scatter_distinct);
+    stage = (bz_stage){"scatter", bz_max(bz_ceil_div(count / lanes, THREADS), 1), THREADS, p->output_count,
+                       .first_turn = 1};
+    bz_pipeline_add(pipeline, stage, bz_text_of_fuser_scatter_distinct);
+}
+
 /* NOTE_OLD(entry, at) and NOTE_NOTHING(entry) fill the undo log, if the launch has one. */
 static void define_undo_log(bz_pipeline *pipeline, int64_t elements) {
     bz_value node = pipeline->problem->anchor;
@@ -138,8 +166,10 @@ void bz_add_scatter(bz_pipeline *pipeline) {
     define_undo_log(pipeline, elements);
     bz_define(pipeline, "COMBINE(a, b)", "%s",
               kind == BZ_REDUCE_LAST ? "(b)" : bz_say_combination(kind, node->type, "a", "b").text);
-    if (bz_dim_bound(p->graph, bz_size(node->inputs[2], axis)) <= FEW_UPDATES ||
-        (p->deterministic && rounds_in_order(node)))
+    if (node->as.scatter.is_distinct)
+        add_distinct_scatter(pipeline, elements);
+    else if (bz_dim_bound(p->graph, bz_size(node->inputs[2], axis)) <= FEW_UPDATES ||
+             (p->deterministic && rounds_in_order(node)))
         add_ordered_scatter(pipeline, elements, size);
     else if (replaces_few_rows(p))
         add_row_scatter(pipeline, elements, size);

@@ -216,6 +216,7 @@ void bz_add_attention(bz_pipeline *pipeline) {
             bz_print(&pipeline->macros, " + i%d * %s", d, bz_say_stride(p->graph, &p->inputs[k].strides[d]).text);
         bz_print(&pipeline->macros, ")");
     }
+    bz_define(pipeline, "HAS_ENDS", "%d", bz_has_key_ends(node));
     if (node->input_count == 3)
         bz_define(pipeline, "AT3(i0, i1, i2, i3)", "0");
     int rows = node->type == BRAZE_FLOAT64 ? 1 : 4, panels = width > PANEL ? 2 : 1;

@@ -103,10 +103,10 @@ static bz_value attend_in_stages(bz_graph *g, const bz_attending *a, bz_value se
 }
 
 bz_value bz_attend(bz_graph *g, const bz_attending *a) {
-    bool guarded = a->guarded && a->bias;
+    bool guarded = a->guarded && (a->bias || a->ends);
     if (a->scores || a->softcap > 0)
         return attend_in_stages(g, a, guarded ? sees_any(g, a) : NULL);
-    return bz_attention(g, a->q, a->k, bz_cast(g, a->v, a->q->type), a->bias, scale_of(g, a),
+    return bz_attention(g, a->q, a->k, bz_cast(g, a->v, a->q->type), a->ends ? a->ends : a->bias, scale_of(g, a),
                         a->causal * BZ_ATTENTION_CAUSAL | guarded * BZ_ATTENTION_GUARDED);
 }
 
@@ -120,7 +120,7 @@ bz_value bz_heads_of(bz_graph *g, bz_value x, int64_t heads) {
 }
 
 bz_value bz_extend_cache(bz_graph *g, bz_site *n, bz_value past, bz_value x, int present) {
-    bz_value cache = bz_join(g, past, bz_swap_heads(g, x), 2);
+    bz_value cache = bz_join(g, past && bz_is_blank_cache(past) ? NULL : past, bz_swap_heads(g, x), 2);
     bz_out(n, present, cache);
     return bz_swap_heads(g, cache);
 }

@@ -16,6 +16,7 @@ typedef struct bz_attending {
     double softcap; /* 0 for none */
     bz_score_stage stage;
     bz_value *scores; /* where to store that stage, or NULL */
+    bz_value ends;    /* NULL, or as in the core; only without a bias, `causal`, a cap and `scores` */
 } bz_attending;
 
 /* Adds to the bias. A boolean `mask` hides the keys where it is false. */
@@ -39,6 +40,10 @@ bz_value bz_heads_of(bz_graph *g, bz_value x, int64_t heads);
 /* Back to the form that `like` has. */
 static inline bz_value bz_heads_as(bz_graph *g, bz_value y, bz_value like) {
     return like->shape.rank == 3 ? bz_merge_axes(g, y, 2, 4) : bz_swap_heads(g, y);
+}
+/* A first value of state, whose head size the model leaves open. It stands for no past. */
+static inline bool bz_is_blank_cache(bz_value past) {
+    return past->shape.rank == 4 && bz_dim_is(bz_size(past, 2), 0) && bz_dim_is(bz_size(past, 3), 0);
 }
 /* Appends `x` to the KV cache `past` [B, H, P, D], which may be NULL, and makes that the node's output `present`. */
 bz_value bz_extend_cache(bz_graph *g, bz_site *n, bz_value past, bz_value x, int present);

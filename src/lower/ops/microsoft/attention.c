@@ -11,11 +11,6 @@ static void refuse_inputs(bz_site *n, int first, int end) {
             bz_reject(n, BRAZE_UNSUPPORTED, "input %d is not supported", i);
 }
 
-static void refuse_flag(bz_site *n, const char *name) {
-    if (bz_attribute_int(n, name, 0))
-        bz_reject(n, BRAZE_UNSUPPORTED, "attribute \"%s\" is not supported", name);
-}
-
 /* Which keys a mask of [B] lengths keeps. [2 B] holds ends and then starts. [3 B + 2] holds the lengths and then
  * offsets into packed queries and keys, which say nothing more. */
 static bz_value kept_by_lengths(bz_graph *g, const bz_attending *a, bz_value mask) {
@@ -104,16 +99,22 @@ static bz_value multi_head_input(bz_graph *g, bz_site *n, int index) {
     return bz_heads_of(g, x, bz_attribute_int(n, "num_heads", 0));
 }
 
-/* Writes `x` at `positions` [B, S] of `cache`, which may be NULL and grows to `total` if it is shorter. That is the
- * node's output `present`, and its first `total` rows are the result. If `x` is NULL, nothing is written. */
-static bz_value write_cache(bz_graph *g, bz_site *n, bz_value cache, bz_value x, bz_value positions, bz_dim total,
-                            int present) {
-    cache = cache ? cache : bz_part(g, bz_swap_heads(g, x), 2, 0, 0);
+/* Writes `x` at the consecutive `positions` [B, S] of `cache`, which may be NULL and grows to `total` if it is shorter.
+ * That is the node's output `present`, and its first `total` rows are the result. If `x` is NULL, nothing is written.
+ * `from_start` says that the positions begin at 0 if they are as many as `total`. */
+static bz_value write_cache(bz_graph *g, bz_site *n, bz_value cache, bz_value x, bz_value positions, bool from_start,
+                            bz_dim total, int present) {
+    if (x && (!cache || bz_is_blank_cache(cache)))
+        cache = bz_part(g, bz_swap_heads(g, x), 2, 0, 0);
+    if (x && from_start && bz_dim_is(bz_size(cache, 2), 0) && bz_dim_equal(g, total, bz_size(x, 1))) {
+        cache = bz_join(g, cache, bz_swap_heads(g, x), 2);
+        x = NULL;
+    }
     if (bz_dim_less(g, bz_size(cache, 2), total))
         cache = bz_pad_axis(g, cache, 2, bz_dim_of(0), bz_dim_sub(g, total, bz_size(cache, 2)), 0);
     if (x)
-        cache = bz_scatter(g, BZ_REDUCE_LAST, cache, bz_unsqueeze(g, bz_unsqueeze(g, positions, 1), 3),
-                           bz_swap_heads(g, x), 2);
+        cache =
+            bz_scatter_distinct(g, cache, bz_unsqueeze(g, bz_unsqueeze(g, positions, 1), 3), bz_swap_heads(g, x), 2);
     bz_out(n, present, cache);
     return bz_swap_heads(g, bz_slice(g, cache, 2, bz_dim_of(0), total, 1));
 }
@@ -127,7 +128,7 @@ static bz_value multi_head_cache(bz_graph *g, bz_site *n, bz_value x, int presen
     if (used.count != 1)
         return x;
     bz_value positions = bz_add(g, bz_iota_along(g, 2, 1, bz_size(x, 1)), bz_extent(g, used.items[0]));
-    return write_cache(g, n, past, x, positions, bz_dim_add(g, used.items[0], bz_size(x, 1)), present);
+    return write_cache(g, n, past, x, positions, true, bz_dim_add(g, used.items[0], bz_size(x, 1)), present);
 }
 
 static void multi_head_attention(bz_graph *g, bz_site *n) {
@@ -175,10 +176,12 @@ enum {
     QUERY_LENGTHS
 };
 
+static bool is_packed(bz_site *n) { return !bz_has_input(n, 1) || !bz_has_input(n, 2); }
+
 /* A layer that shares another's KV cache has no keys or values of its own. They are then NULL. */
 static void split_grouped(bz_graph *g, bz_site *n, bz_attending *a) {
     int64_t heads = bz_attribute_size(n, "num_heads", 0, 1), groups = bz_attribute_size(n, "kv_num_heads", 0, 1);
-    bool packed = !bz_has_input(n, 1) || !bz_has_input(n, 2);
+    bool packed = is_packed(n);
     bz_value first = bz_heads_of(g, bz_in(n, 0), packed ? heads + 2 * groups : heads);
     a->q = bz_part(g, first, 2, 0, heads);
     bool has_past = bz_has_input(n, PAST_KEYS) && bz_has_input(n, PAST_VALUES);
@@ -188,16 +191,23 @@ static void split_grouped(bz_graph *g, bz_site *n, bz_attending *a) {
     a->v = packed ? bz_part(g, first, 2, heads + groups, groups) : bz_heads_of(g, bz_in(n, 2), groups);
 }
 
-/* Normalises and rotates the heads of the queries or keys, if the node asks for either. */
-static bz_value prepare_heads(bz_graph *g, bz_site *n, bz_value x, int norm, bz_value positions) {
+static bz_value normalise_heads(bz_graph *g, bz_site *n, bz_value x, int norm) {
     double epsilon = bz_attribute_float(n, norm == QUERY_NORM ? "q_norm_epsilon" : "k_norm_epsilon",
                                         bz_attribute_float(n, "qk_norm_epsilon", 1e-6));
-    if (bz_has_input(n, norm))
-        x = bz_layer_norm(g, x, bz_in(n, norm), NULL, -1, epsilon, false);
-    if (!bz_attribute_int(n, "do_rotary", 0))
-        return x;
-    return bz_rotate(g, x, bz_take(g, bz_in(n, COSINES), positions, 0), bz_take(g, bz_in(n, SINES), positions, 0),
+    return x && bz_has_input(n, norm) ? bz_layer_norm(g, x, bz_in(n, norm), NULL, -1, epsilon, false) : x;
+}
+
+/* Queries and keys are rotated as one tensor, which on a GPU is one launch. */
+static void rotate_heads(bz_graph *g, bz_site *n, bz_attending *a, bz_value positions) {
+    int64_t heads = bz_dim_number(g, bz_size(a->q, 2)), groups = a->k ? bz_dim_number(g, bz_size(a->k, 2)) : 0;
+    bool are_packed = is_packed(n) && !bz_has_input(n, QUERY_NORM) && !bz_has_input(n, KEY_NORM);
+    bz_value both = are_packed ? bz_part(g, bz_heads_of(g, bz_in(n, 0), heads + 2 * groups), 2, 0, heads + groups)
+                    : a->k     ? bz_join(g, a->q, a->k, 2)
+                               : a->q;
+    both = bz_rotate(g, both, bz_take(g, bz_in(n, COSINES), positions, 0), bz_take(g, bz_in(n, SINES), positions, 0),
                      bz_attribute_int(n, "rotary_interleaved", 0));
+    a->q = bz_part(g, both, 2, 0, heads);
+    a->k = a->k ? bz_part(g, both, 2, heads, groups) : NULL;
 }
 
 /* A first prompt counts on from the first of the position_ids, and ignores the rest. */
@@ -216,6 +226,25 @@ static bz_value visible_keys(bz_graph *g, bz_site *n, const bz_attending *a, bz_
     return window < 0 ? visible : bz_and(g, visible, bz_less(g, distance, bz_like(g, distance, (double)window)));
 }
 
+static bool has_sinks(bz_site *n) { return bz_has_input(n, SINKS) || bz_attribute_int(n, "smooth_softmax", 0) == 1; }
+
+/* Whether each query simply attends to its row's first keys, which takes no mask. */
+static bool sees_first_keys(bz_graph *g, bz_site *n, const bz_attending *a) {
+    int64_t window = bz_attribute_int(n, "local_window_size", -1);
+    return !bz_has_input(n, BIAS) && !has_sinks(n) && !bz_has_output(n, 3) && !(a->softcap > 0) &&
+           (window < 0 || !bz_dim_less(g, bz_dim_of(window), bz_size(a->k, 1)));
+}
+
+/* `positions` is [B, S], and `lengths` [B]. */
+static void attend_to_lengths(bz_graph *g, bz_site *n, bz_attending a, bz_value positions, bz_value lengths) {
+    bz_value ends = bz_unsqueeze(g, lengths, 1);
+    if (bz_attribute_int(n, "causal", 1))
+        ends = bz_binary(g, BZ_MIN, ends, bz_plus(g, positions, 1));
+    a.ends = bz_unsqueeze(g, bz_unsqueeze(g, ends, 1), 3);
+    a.guarded = true;
+    bz_out(n, 0, bz_merge_axes(g, bz_attend(g, &a), 2, 4));
+}
+
 /* output_qk has zeros for the hidden keys, before the softmax as after it. */
 static void attend_grouped(bz_graph *g, bz_site *n, bz_attending a, bz_value visible) {
     bz_dim keys = bz_size(a.k, 1);
@@ -229,11 +258,52 @@ static void attend_grouped(bz_graph *g, bz_site *n, bz_attending a, bz_value vis
     if (bz_has_input(n, BIAS))
         bz_attending_mask(g, &a, bz_slice(g, bz_in(n, BIAS), -1, bz_dim_of(0), keys, 1));
     bz_attending_mask(g, &a, visible);
-    if (bz_has_input(n, SINKS) || bz_attribute_int(n, "smooth_softmax", 0) == 1)
+    if (has_sinks(n))
         add_sink(g, &a, bz_has_input(n, SINKS) ? bz_in(n, SINKS) : bz_like(g, a.q, 0));
     bz_out(n, 0, bz_merge_axes(g, bz_attend(g, &a), 2, 4));
     if (scores)
         bz_out(n, 3, bz_where(g, visible, bz_slice(g, scores, 3, bz_dim_of(0), keys, 1), 0));
+}
+
+/* The first position that a windowed cache holds after `count` tokens. It evicts `capacity - window + 1` at a time. */
+static bz_value first_resident(bz_graph *g, bz_value count, int64_t capacity, int64_t window) {
+    bz_value step = bz_integer(g, BRAZE_INT64, capacity - window + 1);
+    bz_value excess = bz_binary(g, BZ_MAX, bz_sub(g, count, bz_integer(g, BRAZE_INT64, window)), bz_like(g, count, 0));
+    return bz_mul(g, bz_div(g, excess, step), step);
+}
+
+/* With sliding_window_cache, the cache keeps its size and holds the latest positions from its row 0 on. A past of no
+ * rows starts one of the window's size. The queries see the old rows and then the new ones. */
+static void attend_in_window(bz_graph *g, bz_site *n, bz_attending a, bz_value positions, bz_value lengths) {
+    int64_t window = bz_attribute_int(n, "local_window_size", -1);
+    int64_t rows = bz_has_input(n, PAST_KEYS) ? bz_dim_number(g, bz_size(bz_in(n, PAST_KEYS), 2)) : 0;
+    int64_t capacity = rows ? rows : window;
+    if (window < 1 || capacity < window || !a.k || (rows && !bz_has_input(n, PAST_VALUES))) {
+        bz_reject(n, BRAZE_BAD_MODEL, "sliding_window_cache needs new keys, and caches of at least local_window_size");
+        return;
+    }
+    if (bz_has_input(n, BIAS) || bz_has_output(n, 3))
+        bz_reject(n, BRAZE_UNSUPPORTED, "sliding_window_cache is not supported with attention_bias or output_qk");
+    bz_value before = bz_part(g, positions, 1, 0, 1), after = bz_unsqueeze(g, lengths, 1),
+             row = bz_iota(g, bz_dim_of(capacity));
+    bz_value first = first_resident(g, before, capacity, window);
+    bz_value kept = bz_add(g, first_resident(g, after, capacity, window), row), is_kept = bz_less(g, kept, after);
+    bz_value sources = bz_select(g, bz_less(g, kept, before), bz_sub(g, kept, first),
+                                 bz_plus(g, bz_sub(g, kept, before), (double)rows));
+    sources = bz_place_at(g, bz_where(g, is_kept, sources, 0), 0, 4);
+    for (int i = 0; i < 2; i++) {
+        bz_value *x = i ? &a.v : &a.k;
+        *x = bz_join(g, rows ? bz_swap_heads(g, bz_in(n, PAST_KEYS + i)) : NULL, *x, 1);
+        bz_out(n, 1 + i, bz_swap_heads(g, bz_where(g, bz_place_at(g, is_kept, 0, 4), bz_gather(g, *x, sources, 1), 0)));
+    }
+    bz_value old = bz_add(g, first, bz_part(g, row, 0, 0, rows)); /* a row that holds nothing is put past the end */
+    bz_value keys = bz_unsqueeze(g, bz_join(g, bz_select(g, bz_less(g, old, before), old, after), positions, 1), 1);
+    bz_value distance = bz_sub(g, bz_unsqueeze(g, positions, 2), keys);
+    bz_value visible = bz_and(g, bz_less(g, keys, bz_unsqueeze(g, after, 2)),
+                              bz_less(g, distance, bz_like(g, distance, (double)window)));
+    if (bz_attribute_int(n, "causal", 1))
+        visible = bz_and(g, visible, bz_at_most(g, bz_like(g, distance, 0), distance));
+    attend_grouped(g, n, a, bz_unsqueeze(g, visible, 1));
 }
 
 static bz_value as_lengths(bz_graph *g, bz_value x) {
@@ -243,7 +313,6 @@ static bz_value as_lengths(bz_graph *g, bz_value x) {
 static void group_query_attention(bz_graph *g, bz_site *n) {
     refuse_inputs(n, KEY_SCALE, VALUE_SCALE + 1);
     refuse_inputs(n, QUERY_LENGTHS + 1, BZ_MANY);
-    refuse_flag(n, "sliding_window_cache");
     if (!bz_has_input(n, LAST_POSITIONS) || !bz_has_input(n, TOTAL) ||
         (bz_attribute_int(n, "do_rotary", 0) && !(bz_has_input(n, COSINES) && bz_has_input(n, SINES))))
         bz_reject(n, BRAZE_BAD_MODEL, "it needs seqlens_k and total_sequence_length, and both tables if it rotates");
@@ -264,11 +333,20 @@ static void group_query_attention(bz_graph *g, bz_site *n) {
         ids = given_positions(g, bz_in(n, POSITION_IDS), is_first_prompt, queries);
     if (counts) /* the tables need not reach as far as the padding */
         ids = bz_where(g, bz_less(g, positions, bz_unsqueeze(g, lengths, 1)), ids, 0);
-    a.q = prepare_heads(g, n, a.q, QUERY_NORM, ids);
-    a.k = a.k ? prepare_heads(g, n, a.k, KEY_NORM, ids) : NULL;
-    a.k = write_cache(g, n, bz_in(n, PAST_KEYS), a.k, positions, total.items[0], 1);
-    a.v = write_cache(g, n, bz_in(n, PAST_VALUES), a.v, positions, total.items[0], 2);
-    attend_grouped(g, n, a, visible_keys(g, n, &a, before, lengths));
+    a.q = normalise_heads(g, n, a.q, QUERY_NORM);
+    a.k = normalise_heads(g, n, a.k, KEY_NORM);
+    if (bz_attribute_int(n, "do_rotary", 0))
+        rotate_heads(g, n, &a, ids);
+    if (bz_attribute_int(n, "sliding_window_cache", 0)) {
+        attend_in_window(g, n, a, positions, lengths);
+        return;
+    }
+    a.k = write_cache(g, n, bz_in(n, PAST_KEYS), a.k, positions, !counts, total.items[0], 1);
+    a.v = write_cache(g, n, bz_in(n, PAST_VALUES), a.v, positions, !counts, total.items[0], 2);
+    if (sees_first_keys(g, n, &a))
+        attend_to_lengths(g, n, a, positions, lengths);
+    else
+        attend_grouped(g, n, a, visible_keys(g, n, &a, before, lengths));
 }
 
 /* Which blocks of keys each block of queries sees, [layouts, blocks, blocks], from compressed sparse rows. */
@@ -304,8 +382,8 @@ static void sparse_attention(bz_graph *g, bz_site *n) {
         a.q = bz_rotate(g, a.q, cosines, sines, bz_attribute_int(n, "rotary_interleaved", 0));
         a.k = bz_rotate(g, a.k, cosines, sines, bz_attribute_int(n, "rotary_interleaved", 0));
     }
-    a.k = write_cache(g, n, bz_in(n, PAST_KEYS), a.k, positions, total.items[0], 1);
-    a.v = write_cache(g, n, bz_in(n, PAST_VALUES), a.v, positions, total.items[0], 2);
+    a.k = write_cache(g, n, bz_in(n, PAST_KEYS), a.k, positions, true, total.items[0], 1);
+    a.v = write_cache(g, n, bz_in(n, PAST_VALUES), a.v, positions, true, total.items[0], 2);
     bz_value block = bz_integer(g, BRAZE_INT64, bz_attribute_size(n, "sparse_block_size", 0, 1));
     bz_value seen = block_layouts(g, bz_needed_input(g, n, ROW_STARTS), bz_needed_input(g, n, COLUMNS));
     seen = bz_take(g, seen, bz_binary(g, BZ_REM, bz_iota(g, bz_size(a.q, 2)), bz_extent(g, bz_size(seen, 0))), 0);
