@@ -46,7 +46,8 @@ static void prepare_row(const bz_compact *b, const float *a, float *prepared) {
 BZ_INLINE void add_word(int bits, const float *a, const float *w, bz_floats sums[2][2]) {
     bz_bits words[] = {(bz_bits)bz_vload(w), (bz_bits)bz_vload(w + BZ_LANES)};
     prefetch_ahead(w, STRIP * sizeof *w);
-    BZ_EACH (i, WORD_BITS / bits)
+    int codes_in_word = WORD_BITS / bits;
+    BZ_EACH (i, codes_in_word)
         BZ_EACH (v, 2) {
             words[v] = i * bits == 16 ? words[v] >> 16 : words[v];
             bz_floats codes = bz_vfrom_ints((bz_ints)(words[v] & ((1U << bits) - 1) << i * bits % 16));

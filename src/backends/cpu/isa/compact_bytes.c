@@ -121,7 +121,8 @@ _Static_assert((int)STREAMS <= (int)MOST_SUMS, "a lone row has sums for each str
 BZ_INLINE void add_word(form f, const float *w, const uint8_t *x, bz_ints sums[][2]) {
     const uint32_t mask = ((1U << f.bits) - 1) * 0x01010101U;
     prefetch_ahead(w, STRIP * sizeof *w);
-    BZ_EACH (field, 8 / f.bits) {
+    int fields = 8 / f.bits;
+    BZ_EACH (field, fields) {
         bz_bits codes[2];
         BZ_EACH (v, 2)
             codes[v] = ((bz_bits)bz_vload(w + v * BZ_LANES) >> field * f.bits & mask) ^ code_bias(f.bits) * 0x01010101U;
