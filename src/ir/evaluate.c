@@ -1,5 +1,5 @@
 /* Evaluates the part of a graph that some values depend on, in time proportional to that part. */
-#include "ir/evaluate_parts.h"
+#include "ir/evaluate/parts.h"
 #include "ir/recurrence.h"
 
 #include <assert.h>

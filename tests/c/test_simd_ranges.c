@@ -2,7 +2,7 @@
  * its own terms, so one of zeros must be zero, and only one that reads a NaN or an infinity may show it. */
 #include "simd_cases.h"
 
-#include "backends/cpu/simd/winograd_packing.h"
+#include "backends/cpu/simd/winograd/packing.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -2,8 +2,8 @@
  * structured operations that simd leaves. */
 #include "backends/backends.h"
 #include "backends/cpu/general/general.h"
+#include "backends/cpu/general/placing.h"
 #include "backends/cpu/tile/kernel.h"
-#include "backends/cpu/tile/placing.h"
 
 static const bz_general_method *const methods[BZ_OP_END] = {
     [BZ_OP_MATMUL] = &bz_general_matmul,

@@ -1,5 +1,5 @@
 /* The table of formats, and the meaning of BZ_OP_DEQUANTISE. */
-#include "ir/evaluate_parts.h"
+#include "ir/evaluate/parts.h"
 #include "ir/quantised/unpackers.h"
 
 #define DESCRIBE(id, ...) {__VA_ARGS__, .unpacker_name = "bz_unpack_" #id, .unpack = unpack_##id},

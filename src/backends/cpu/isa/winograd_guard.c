@@ -1,5 +1,5 @@
-/* The measurements of simd/winograd_guard.h. */
-#include "backends/cpu/simd/winograd_guard.h"
+/* The measurements of simd/winograd/guard.h. */
+#include "backends/cpu/simd/winograd/guard.h"
 #include "backends/cpu/vector.h"
 
 #include <float.h>

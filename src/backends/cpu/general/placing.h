@@ -1,7 +1,7 @@
 /* A group that only puts its inputs in their places, where the interpreter would spend its time on cutting tiles: a
  * concat of many parts, or a pad of planes. */
-#ifndef BZ_BACKENDS_CPU_TILE_PLACING_H
-#define BZ_BACKENDS_CPU_TILE_PLACING_H
+#ifndef BZ_BACKENDS_CPU_GENERAL_PLACING_H
+#define BZ_BACKENDS_CPU_GENERAL_PLACING_H
 
 #include "engine/engine.h"
 

@@ -1,7 +1,7 @@
 /* Evaluates recurrences and the usual cells. Each sibling runs the whole loop for its own result. */
 #include "base/watch.h"
 #include "ir/cells.h"
-#include "ir/evaluate_parts.h"
+#include "ir/evaluate/parts.h"
 #include "ir/recurrence.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 /* Evaluates matrix products, convolutions, pools and attention.
  * Operands are first made dense and 64 bits wide, so that the inner loops are plain. */
-#include "ir/evaluate_parts.h"
+#include "ir/evaluate/parts.h"
 
 #include <assert.h>
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "backends/cpu/tile/placing.h"
+#include "backends/cpu/general/placing.h"
 
 #include "backends/cpu/general/general.h"
 #include "backends/cpu/tile/block.h"

@@ -1,5 +1,5 @@
 /* Evaluates one node. The operations here move elements or map them one by one. */
-#include "ir/evaluate_parts.h"
+#include "ir/evaluate/parts.h"
 
 #include <assert.h>
 #include <string.h>

@@ -72,20 +72,20 @@ bz_total bz_total_start(bz_reduction kind, braze_dtype type);
 void bz_total_add(bz_total *total, bz_scalar element, int64_t position);
 bz_scalar bz_total_result(const bz_total *total);
 
-/* evaluate_lanes.c */
+/* lanes.c */
 void bz_evaluate_reduce(const bz_evaluation *e);
 void bz_evaluate_softmax(const bz_evaluation *e);
 void bz_evaluate_layer_norm(const bz_evaluation *e);
 void bz_evaluate_scan(const bz_evaluation *e);
 bool bz_evaluate_argsort(const bz_evaluation *e);
 
-/* evaluate_products.c */
+/* products.c */
 bool bz_evaluate_matmul(const bz_evaluation *e);
 bool bz_evaluate_conv(const bz_evaluation *e); /* and both of its gradients */
 void bz_evaluate_pool(const bz_evaluation *e);
 bool bz_evaluate_attention(const bz_evaluation *e);
 
-/* evaluate_loops.c */
+/* loops.c */
 bool bz_evaluate_cells(const bz_evaluation *e);
 /* The inputs are the node's operands. A fault is a failure. */
 bool bz_evaluate_recurrence(const bz_graph *g, const bz_evaluation *e);

@@ -6,9 +6,9 @@
  * wait on memory. Where there are tiles enough, each thread takes a block through all three stages within its cache.
  * Otherwise the stages are loops of their own, and threads divide the weights.
  *
- * Windows of floats that winograd_guard.h does not find safe are left out of the last stage, and convolved directly. */
+ * Windows of floats that guard.h does not find safe are left out of the last stage, and convolved directly. */
 #include "backends/cpu/simd/costs.h"
-#include "backends/cpu/simd/winograd_packing.h"
+#include "backends/cpu/simd/winograd/packing.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 /* Transforming and surveying the weights of Winograd's convolution. */
-#include "backends/cpu/simd/winograd_packing.h"
+#include "backends/cpu/simd/winograd/packing.h"
 
 #include <string.h>
 

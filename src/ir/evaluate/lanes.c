@@ -1,5 +1,5 @@
 /* Evaluates the operations that work along axes: reductions, softmax, normalisation, scans and sorting. */
-#include "ir/evaluate_parts.h"
+#include "ir/evaluate/parts.h"
 
 #include <math.h>
 #include <stdlib.h>

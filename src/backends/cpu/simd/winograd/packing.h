@@ -1,9 +1,9 @@
-/* Weights for Winograd's convolution: a packed matrix for each point. Floats then have what winograd_guard.h needs: the
+/* Weights for Winograd's convolution: a packed matrix for each point. Floats then have what guard.h needs: the
  * five taps that are not themselves points, the rows' scales, and each strip's `least`. */
 #ifndef BZ_BACKENDS_CPU_SIMD_WINOGRAD_PACKING_H
 #define BZ_BACKENDS_CPU_SIMD_WINOGRAD_PACKING_H
 
-#include "backends/cpu/simd/winograd_guard.h"
+#include "backends/cpu/simd/winograd/guard.h"
 #include "backends/cpu/simd/words.h"
 
 /* The variant of the other two methods is their m. */
