@@ -6,8 +6,7 @@
 
 typedef struct product {
     const char *name;
-    int format;
-    int64_t rows, depth, columns, block;
+    int64_t format, rows, depth, columns, block;
     braze_dtype scales, zeros; /* the latter are packed if they are uint8 */
     bool allows_bytes;
 } product;
@@ -38,8 +37,8 @@ static bz_value random_bytes(bz_graph *g, int64_t rows, int64_t count, bool are_
 }
 
 static bz_value weights_of(bz_graph *g, const product *c) {
-    const bz_format *f = bz_format_of(c->format);
-    bz_packed_rows rows = {c->format,
+    const bz_format *f = bz_format_of((int)c->format);
+    bz_packed_rows rows = {(int)c->format,
                            random_bytes(g, c->columns, bz_ceil_div(c->depth * f->bytes, f->weights), !c->block),
                            .depth = c->depth,
                            .block = c->block,
