@@ -38,12 +38,10 @@ static bz_value random_bytes(bz_graph *g, int64_t rows, int64_t count, bool are_
 
 static bz_value weights_of(bz_graph *g, const product *c) {
     const bz_format *f = bz_format_of((int)c->format);
-    bz_packed_rows rows = {(int)c->format,
-                           random_bytes(g, c->columns, bz_ceil_div(c->depth * f->bytes, f->weights), !c->block),
-                           .depth = c->depth,
-                           .block = c->block,
-                           .zero_bits = f->bits,
-                           .allows_bytes = c->allows_bytes};
+    bz_packed_rows rows = {
+        (int)c->format,       random_bytes(g, c->columns, bz_ceil_div(c->depth * f->bytes, f->weights), !c->block),
+        .depth = c->depth,    .block = c->block,
+        .zero_bits = f->bits, .allows_bytes = c->allows_bytes};
     if (c->format == BZ_FORMAT_mxfp4)
         rows.codes = bz_binary(g, BZ_AND, rows.codes, bz_like(g, rows.codes, 0x8f));
     int64_t blocks = c->block ? bz_ceil_div(c->depth, c->block) : 0;
