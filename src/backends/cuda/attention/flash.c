@@ -60,9 +60,6 @@ static bool accepts(const bz_problem *p, const bz_gpu_properties *gpu, bz_error 
 }
 
 void bz_flash_offer(bz_choices *choices, bz_flash_recipe r) {
-    for (int i = 0; i < choices->count; i++)
-        if (memcmp(choices->items[i].recipe, &r, sizeof r) == 0)
-            return;
     if (r.resident)
         bz_choices_add(choices, &r, sizeof r, "%d warpgroups, %d stages of %d keys, %d resident", r.warps / 4, r.stages,
                        r.keys, r.resident);
