@@ -55,6 +55,18 @@ def test_quantised_weights_match_onnxruntime(tokens, bits, block, has_zeros, dev
     assert_same(node.run(device), node.by_onnxruntime(), 3e-2 if rounds_inputs else 2e-5)
 
 
+@pytest.mark.parametrize(("bits", "block"), [(4, 0), (4, 16), (8, 0), (8, 16)])
+@pytest.mark.parametrize("inner", [HIDDEN // 2, HIDDEN, INNER])  # the first two make one layer square, as GPT-OSS's is
+def test_weights_that_are_packed_for_cuda_are_refused(tokens, bits, block, inner, device):
+    layers = []
+    for rows, depth in (2 * inner, HIDDEN), (HIDDEN, inner):
+        codes, *rest = quantised_layer(rows, depth, bits, block)
+        layers += [codes.reshape(EXPERTS, depth, -1), *rest]
+    options = SWIGLU | {"expert_weight_bits": bits} | ({"block_size": block} if block else {})
+    with pytest.raises(braze.Error, match="qmoe_weights_prepacked=0"):
+        Contrib("QMoE", *routed(tokens), *layers, **options).run(device)
+
+
 @pytest.mark.parametrize(("has_shares", "normalises"), [(False, 1), (True, 0), (True, 1)])
 def test_routing_matches_onnxruntime(tokens, has_shares, normalises, device):
     layers = *quantised_layer(2 * INNER, HIDDEN, 4, 0), *quantised_layer(HIDDEN, INNER, 4, 0)

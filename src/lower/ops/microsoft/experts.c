@@ -25,6 +25,12 @@ typedef struct routing {
     bool gathers;
 } routing;
 
+/* No attribute need say so. But those codes have the shape of the transposed matrix, and the scales keep theirs. */
+static bool is_packed_for_cuda(bz_graph *g, const layer *l) {
+    bz_dim outputs = bz_size(l->w.scale, 1);
+    return !bz_dim_equal(g, outputs, bz_size(l->w.codes, 1)) && bz_dim_is(outputs, l->depth);
+}
+
 /* With one scale to a row, the zero points are packed along the rows. Here each gets a byte of its own. */
 static void read_scales(bz_graph *g, bz_site *n, int which, layer *l) {
     static const char *const own_bits[] = {"fc1_expert_weight_bits", "fc2_expert_weight_bits",
@@ -34,6 +40,10 @@ static void read_scales(bz_graph *g, bz_site *n, int which, layer *l) {
     l->block_size = l->depth = l->depth * 8 / l->bits;
     l->w.scale = bz_needed_input(g, n, FIRST_LAYER + 3 * which + 1);
     l->w.zero = bz_in(n, FIRST_ZERO_POINT + which);
+    if (is_packed_for_cuda(g, l))
+        bz_reject(n, BRAZE_UNSUPPORTED,
+                  "the weights are [experts, inputs, outputs], as they are packed for CUDA; export the model for the "
+                  "CPU, or with qmoe_weights_prepacked=0");
     if (l->w.scale->shape.rank == 2)
         l->w.scale = bz_unsqueeze(g, l->w.scale, 2);
     else if (!bz_dim_is(bz_size(l->w.scale, 2), 1))
@@ -55,10 +65,10 @@ static bool read_layer(bz_graph *g, bz_site *n, const routing *r, int which, lay
     bz_value w = bz_needed_input(g, n, first_input(n, which));
     *l = (layer){{w}, bz_in(n, first_input(n, which) + 1 + is_quantised), bz_dim_number(g, bz_size(w, 2))};
     bz_expect_shape(g, w, BZ_DIMS(bz_dim_of(r->experts), bz_size(w, 1), bz_size(w, 2)), "a layer's weights");
-    if (l->bias)
-        bz_expect_shape(g, l->bias, BZ_DIMS(bz_size(w, 0), bz_size(w, 1)), "a layer's bias");
     if (is_quantised)
         read_scales(g, n, which, l);
+    if (l->bias)
+        bz_expect_shape(g, l->bias, BZ_DIMS(bz_size(w, 0), bz_size(w, 1)), "a layer's bias");
     return !bz_graph_failed(g);
 }
 
