@@ -59,23 +59,6 @@ static bool bind_input(braze_context *context, bz_program *program, const bz_imp
     return ready && (!replaces || fill_slot(context, import->source, bz_value_retain(ready), err));
 }
 
-bool bz_grow_arena(braze_context *context, size_t bytes, bz_error *err) {
-    bz_device *device = context->model->device;
-    if (bytes <= context->arena_bytes)
-        return true;
-    if (!bz_settle(context, err))
-        return false;
-    if (context->arena)
-        device->calls->release(device, context->arena, false);
-    context->arena = device->calls->allocate(device, bytes, false, err);
-    if (!context->arena) {
-        bz_empty_spares(context->model);
-        context->arena = device->calls->allocate(device, bytes, false, err);
-    }
-    context->arena_bytes = context->arena ? bytes : 0;
-    return context->arena != NULL;
-}
-
 static bool bind_output(braze_context *context, bz_program *program, size_t index, const int64_t *extents,
                         bz_error *err) {
     const bz_graph *g = bz_plan_graph(program->plan);

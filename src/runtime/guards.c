@@ -94,8 +94,10 @@ static bool check_guard(guards *g, const allocation *a, bool at_end, bz_error *e
                     at_end ? "after" : "before", a->bytes, g->stream->device->name));
 }
 
+bool bz_has_guards(const bz_device *device) { return device->calls->allocate == allocate; }
+
 bool bz_check_guards(bz_device *device, bz_error *err) {
-    if (device->calls->allocate != allocate)
+    if (!bz_has_guards(device))
         return true;
     guards *g = guards_of(device);
     bool sound = true;

@@ -6,6 +6,7 @@
 
 /* Call it before the device has allocated anything. It lasts until the device is closed. */
 bool bz_guard_memory(bz_device *device, bz_error *err);
+bool bz_has_guards(const bz_device *device);
 /* Fails if something has written just outside an allocation. True for a device with no guards. */
 bool bz_check_guards(bz_device *device, bz_error *err);
 

@@ -2,6 +2,8 @@
  * vendors' handles behind that, its arena, its buffers, and its programs with their recordings. A server that starts a
  * thread for each request then runs as if it kept its threads. */
 #include "os/clock.h"
+#include "os/pages.h"
+#include "runtime/guards.h"
 #include "runtime/state.h"
 
 /* Past either, a spare is ended when the next one comes. */
@@ -19,11 +21,52 @@ typedef struct bz_spare {
     size_t arena_bytes;
     bz_table places;
     int64_t runs; /* by which its programs know their last */
+    const braze_model *model;
 } spare;
 
+/* A large arena on the host keeps its pages when it grows, since the system must zero each new one. */
+static bool is_in_pages(const braze_model *model, size_t bytes) {
+    return bytes >= 4 * (size_t)BZ_HUGE_PAGE && bz_device_is_host(model->device) && !model->budget &&
+           !bz_has_guards(model->device);
+}
+
+static void release_arena(const braze_model *model, void *arena, size_t bytes) {
+    if (is_in_pages(model, bytes))
+        bz_pages_free(arena, bytes);
+    else if (arena)
+        model->device->calls->release(model->device, arena, false);
+}
+
+/* Failure leaves no arena. */
+static bool replace_arena(braze_context *context, size_t bytes, bz_error *err) {
+    const braze_model *model = context->model;
+    void *old = context->arena;
+    size_t old_bytes = context->arena_bytes;
+    context->arena = is_in_pages(model, old_bytes) ? bz_pages_grow(old, old_bytes, bytes) : NULL;
+    if (!context->arena) {
+        release_arena(model, old, old_bytes);
+        if (!is_in_pages(model, bytes))
+            context->arena = model->device->calls->allocate(model->device, bytes, false, err);
+        else if (!(context->arena = bz_pages_grow(NULL, 0, bytes)))
+            bz_error_set(err, BRAZE_NO_MEMORY, "out of memory: %zu bytes wanted", bytes);
+    }
+    context->arena_bytes = context->arena ? bytes : 0;
+    return context->arena != NULL;
+}
+
+bool bz_grow_arena(braze_context *context, size_t bytes, bz_error *err) {
+    if (bytes <= context->arena_bytes)
+        return true;
+    if (!bz_settle(context, err))
+        return false;
+    if (replace_arena(context, bytes, err))
+        return true;
+    bz_empty_spares(context->model);
+    return replace_arena(context, bytes, err);
+}
+
 static void free_memory(spare *s) {
-    if (s->arena)
-        s->stream->device->calls->release(s->stream->device, s->arena, false);
+    release_arena(s->model, s->arena, s->arena_bytes);
     bz_buffers_close(s->buffers);
     s->buffers = NULL;
     s->arena = NULL;
@@ -115,7 +158,7 @@ void bz_unequip_context(braze_context *context, bool sound) {
     /* In a child of fork, the context may have been another thread's, and in the middle of a run. */
     sound = sound && context->buffers && context->process == bz_process_id();
     *s = (spare){NULL,           bz_seconds(),         context->stream, context->has_planned, sound, context->buffers,
-                 context->arena, context->arena_bytes, context->places, context->runs};
+                 context->arena, context->arena_bytes, context->places, context->runs,        model};
     if (context->plans != &model->plans) {
         bz_free_programs(&s->places);
         bz_plan_store_free(context->plans);
