@@ -80,8 +80,9 @@ test-full: export ROCM_PATH ?= $(BRAZE_BUILD)/rocm
 test-full: export DNNLROOT ?= $(BRAZE_BUILD)/onednn
 test-full: mpi test-build
 	@[ -e $(DNNLROOT) ] || micromamba create -qy -p $(DNNLROOT) -c conda-forge "onednn=3.*=omp*" >/dev/null || echo oneDNN is missing
-	@[ -e $(BUILD)/onnxruntime ] || micromamba create -qy --no-deps -p $(BRAZE_BUILD)/onnxruntime -c conda-forge \
-	    "onnxruntime-cpp=1.24.*=*cpu" >/dev/null || echo "onnxruntime's header is missing"
+	@if [ -e $(BUILD)/onnxruntime/include/onnxruntime ]; then :; elif command -v micromamba >/dev/null; then \
+	    micromamba create -qy --no-deps -p $(BRAZE_BUILD)/onnxruntime -c conda-forge "onnxruntime-cpp=1.24.*=*cpu" >/dev/null; \
+	else echo "onnxruntime's header is missing: it needs micromamba"; fi
 	@$(if $(filter $(BRAZE_BUILD)/%,$(ROCM_PATH)),sh tools/rocm.sh $(ROCM_PATH))
 	@$(call configure,$(BUILD)/sanitized,-DBRAZE_TESTS=ON -DBRAZE_SANITIZE=$(SANITIZERS))
 	@$(call compile,$(BUILD)/sanitized)
