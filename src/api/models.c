@@ -2,6 +2,7 @@
 #include "api/operators.h"
 #include "api/status.h"
 #include "formats/model_file.h"
+#include "formats/onnx/tensor.h"
 #include "os/file.h"
 #include "runtime/state.h"
 
@@ -33,6 +34,18 @@ braze_status braze_options_add_file(braze_options *options, const char *location
     return bz_status_of(kept != NULL, &err);
 }
 
+/* So that the file of external data that holds the weight need not exist. */
+static braze_status add_as_file(braze_options *options, const char *name, const bz_tensor *weight) {
+    bz_error err;
+    bz_text location = {0};
+    bz_print(&location, BZ_GIVEN_WEIGHTS "%s", name);
+    braze_status status = bz_text_get(&location, &err)
+                              ? braze_options_add_file(options, location.bytes, weight->data, bz_tensor_bytes(weight))
+                              : bz_status_of(false, &err);
+    bz_text_free(&location);
+    return status;
+}
+
 braze_status braze_options_add_weight(braze_options *options, const char *name, const braze_value *value) {
     bz_error err;
     if (!options || !name || !value)
@@ -44,7 +57,7 @@ braze_status braze_options_add_weight(braze_options *options, const char *name, 
     const bz_given_weight *kept = weight.name ? bz_arena_copy(&options->arena, &weight, sizeof weight, &err) : NULL;
     if (kept)
         options->weights = kept;
-    return bz_status_of(kept != NULL, &err);
+    return kept ? add_as_file(options, name, &value->tensor) : bz_status_of(false, &err);
 }
 
 void braze_options_free(braze_options *options) {

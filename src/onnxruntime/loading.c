@@ -63,14 +63,33 @@ static bool parses(source from, const braze_options *options) {
     return done;
 }
 
+/* Braze has all of ONNX's operators, so one that it lacks there does not exist. It may lack one of onnxruntime's. */
+static OrtErrorCode code_of_lack(const char *message) {
+    const char *list = strstr(message, " unsupported operator");
+    if (!list || !(list = strstr(list, ": ")))
+        return ORT_NOT_IMPLEMENTED;
+    bz_span name = {list + 2, strcspn(list + 2, " ,;")};
+    if (bz_span_starts(name, "com.microsoft.") || bz_span_starts(bz_span_of(name.bytes + name.size), " with "))
+        return ORT_NOT_IMPLEMENTED;
+    return bz_span_starts(name, "ai.onnx.ml.") || !memchr(name.bytes, '.', name.size) ? ORT_INVALID_GRAPH : ORT_FAIL;
+}
+
+/* Braze's reader also finds faults in the wiring, for which onnxruntime has other codes. */
+static OrtErrorCode code_of_unreadable(const char *message) {
+    if (strstr(message, "is given by no node"))
+        return strstr(message, "graph output \"") ? ORT_FAIL : ORT_INVALID_ARGUMENT;
+    return strstr(message, "is defined twice") || strstr(message, "has a cycle") ? ORT_FAIL : ORT_INVALID_PROTOBUF;
+}
+
 /* onnxruntime tells a file that does not parse from a graph that is wrong. */
 static OrtStatus *load(source from, const braze_options *options, braze_model **model) {
     braze_status status = from.path ? braze_model_load(from.path, options, model)
                                     : braze_model_load_bytes(from.bytes.bytes, from.bytes.size, options, model);
     OrtStatus *failure = ort_status_of(status);
-    if (status != BRAZE_BAD_MODEL && status != BRAZE_BAD_FILE)
+    if (status != BRAZE_BAD_MODEL && status != BRAZE_BAD_FILE && status != BRAZE_UNSUPPORTED)
         return failure;
-    OrtErrorCode code = !parses(from, options)      ? ORT_INVALID_PROTOBUF
+    OrtErrorCode code = status == BRAZE_UNSUPPORTED ? code_of_lack(GetErrorMessage(failure))
+                        : !parses(from, options)    ? code_of_unreadable(GetErrorMessage(failure))
                         : status == BRAZE_BAD_MODEL ? ORT_INVALID_GRAPH
                                                     : ORT_FAIL;
     OrtStatus *exact = CreateStatus(code, GetErrorMessage(failure));

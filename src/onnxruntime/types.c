@@ -262,12 +262,12 @@ OrtStatus *GetSymbolicDimensions(const OrtTensorTypeAndShapeInfo *type, const ch
     return NULL;
 }
 
-/* An open dimension makes it -1. */
+/* onnxruntime's header promises -1 for an open dimension, but its library fails. */
 OrtStatus *GetTensorShapeElementCount(const OrtTensorTypeAndShapeInfo *type, size_t *out) {
     int64_t count = 1;
-    for (size_t axis = 0; type && count >= 0 && axis < type->rank; axis++)
+    for (size_t axis = 0; type && axis < type->rank; axis++)
         if (type->dims[axis] < 0)
-            count = -1;
+            return ort_fail(ORT_FAIL, "the number of elements is unknown, since axis %zu is open", axis);
         else if (__builtin_mul_overflow(count, type->dims[axis], &count))
             return ort_fail(ORT_FAIL, "the number of elements does not fit 64 bits");
     return ORT_GET(type, out, (size_t)count);

@@ -1,6 +1,7 @@
 /* A loaded model: its file, its device, and the weights and plans that its contexts share. */
 #include "formats/caffe2/caffe2.h"
 #include "formats/model_file.h"
+#include "lower/lowering.h"
 #include "lower/operators.h"
 #include "runtime/aliases.h"
 #include "runtime/guards.h"
@@ -9,6 +10,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The lowering finds these too, but only when a run reaches the node. A Caffe2 net may hold nodes that never run. */
+static bool check_input_counts(const bz_model *source, bz_error *err) {
+    for (int i = 0; i < source->graph_count; i++)
+        for (int j = 0; j < source->graphs[i]->node_count; j++) {
+            const bz_source_node *node = &source->graphs[i]->nodes[j];
+            const bz_operator *row = strcmp(node->domain, "caffe2") == 0 ? NULL : bz_operator_find(node);
+            if (row && (node->inputs.count < row->inputs[0] || node->inputs.count > row->inputs[1]) &&
+                !bz_check_inputs(node, row, err))
+                return bz_fail_in(err, "%s: node \"%s\" (%s)", source->path, node->name, node->op);
+        }
+    return true;
+}
+
 static bool check_operators(const bz_model *source, bz_error *err) {
     bz_text missing = {0};
     int count = bz_print_missing_operators(source, &missing);
@@ -16,7 +30,7 @@ static bool check_operators(const bz_model *source, bz_error *err) {
         bz_error_set(err, BRAZE_UNSUPPORTED, "%s: %d unsupported operator%s: %s", source->path, count,
                      count == 1 ? "" : "s", missing.bytes);
     bz_text_free(&missing);
-    return count == 0;
+    return count == 0 && check_input_counts(source, err);
 }
 
 static bool has_dimension(const bz_model *source, const char *name) {
@@ -140,6 +154,8 @@ static bool replace_weight(braze_model *model, bz_source_value *weight, const bz
                        model->source->path, weight->name, bz_dims_label(given->rank, given->dims).text,
                        bz_dtype(given->type)->name, bz_dims_label(old->rank, old->dims).text,
                        bz_dtype(old->type)->name);
+    if (!bz_tensor_bytes(given) || memcmp(given->data, old->data, bz_tensor_bytes(given)) == 0)
+        return true; /* as when it has stood in for external data */
     bz_tensor copy = *given;
     return (copy.data = bz_arena_copy(&model->arena, given->data, bz_tensor_bytes(given), err)) &&
            (weight->initializer = bz_arena_copy(&model->arena, &copy, sizeof copy, err));

@@ -213,6 +213,14 @@ static void loading() {
             out << run_once("external", row(), options().AddExternalInitializers({name}, given).Clone());
         });
     }
+    show("external initializer without its file", [](Out &out) {
+        std::string bytes = contents("external.onnx");
+        Floats weights{0, 1, 1, 0, 0, 0};
+        Shape shape{3, 2};
+        Values given = list(Ort::Value::CreateTensor(host(), weights.data(), 6, shape.data(), 2));
+        Ort::Session session(*env, bytes.data(), bytes.size(), options().AddExternalInitializers({"w"}, given).Clone());
+        out << run(session, {"x"}, list(row()));
+    });
     show("fixed dimension", [](Out &out) {
         Ort::Session session = load("affine", options().AddFreeDimensionOverrideByName("N", 1).Clone());
         out << session.GetInputTypeInfo(0) << run(session, {"x"}, list(row()));
@@ -235,6 +243,9 @@ static void loading() {
     });
     for (const char *name : {"absent", "garbage"})
         show(std::string("load ") + name, [&](Out &) { load(name); });
+    for (const char *name :
+         {"too_many", "too_few", "undefined", "no_output", "twice", "cycle", "unknown", "unknown_ml", "custom"})
+        show(std::string("wrong graph ") + name, [&](Out &) { load(name); });
     show("load no bytes", [](Out &) { Ort::Session(*env, "", 0, options()); });
     show("load cancelled", [](Out &) { load("affine", options().SetLoadCancellationFlag(true).Clone()); });
 }
@@ -449,6 +460,7 @@ static void wrong_calls() {
         {"index in the data", [&] { run_once("lookup", tensor<int64_t>({1}, {7})); }},
         {"name's index", [&] { session.GetInputNameAllocated(1, allocator); }},
         {"type's index", [&] { session.GetOutputTypeInfo(1); }},
+        {"count of an open shape", [&] { session.GetInputTypeInfo(0).GetTensorTypeAndShapeInfo().GetElementCount(); }},
         {"short buffer", [&] { Ort::Value::CreateTensor(host(), data, 1, two.data(), 1); }},
         {"negative size", [&] { Ort::Value::CreateTensor(host(), data, 4, negative.data(), 1); }},
         {"negative allocation", [&] { tensor(negative); }},

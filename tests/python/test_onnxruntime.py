@@ -55,6 +55,11 @@ def with_external_weight():
     return model.SerializeToString()
 
 
+def node(text):
+    head = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3, "org.example": 1, "com.microsoft": 1]>'
+    return onnx.parser.parse_model(f"{head} g (float[2] x) => (float[2] y) {{ {text} }}").SerializeToString()
+
+
 def vocabulary(ort, folder):
     """The names that a case may use."""
 
@@ -177,6 +182,16 @@ session(folder / "missing.onnx")
 session(folder / "text.onnx")
 session(folder)
 session(b"abc")
+session(node("y = Relu(x, x)"))
+session(node("y = Add(x)"))
+session(node("unread = Relu(x, x)  y = Neg(x)"))
+session(node("y = Relu(undefined)"))
+session(node("z = Relu(x)"))
+session(node("y = Relu(x)  y = Neg(x)"))
+session(node("z = Relu(y)  y = Neg(z)"))
+session(node("y = Abacus(x)"))
+session(node("y = ai.onnx.ml.Abacus(x)"))
+session(node("y = org.example.Abacus(x)"))
 session(b"")
 session(MODEL[:-9])
 session(3)
@@ -264,6 +279,24 @@ def test_a_wrong_call_raises_the_same(case, tmp_path):
         evaluate(case, ours, tmp_path)
     if str(expected.value).startswith("[ONNXRuntimeError]"):
         assert str(found.value).split(" : ")[:3] == str(expected.value).split(" : ")[:3]
+
+
+@pytest.mark.parametrize("text", ["y = com.microsoft.Inverse(x)", 'y = com.microsoft.CDist<metric = "dice">(x, x)'])
+def test_what_onnxruntime_may_have_is_not_called_invalid(text):
+    with pytest.raises(ours.capi._pybind_state.NotImplemented):
+        ours.InferenceSession(node(text))
+
+
+def test_a_model_that_is_written_anew_keeps_its_metadata(tmp_path):
+    model, options = onnx.load_from_string(described()), ours.SessionOptions()
+    onnx.save(model, tmp_path / "split.onnx", save_as_external_data=True, size_threshold=0)
+    options.optimized_model_filepath = str(tmp_path / "whole.onnx")
+    ours.InferenceSession(tmp_path / "split.onnx", options)
+    found, expected = (
+        (m.domain, m.doc_string, m.model_version, m.graph.name, m.graph.doc_string, list(m.metadata_props))
+        for m in (onnx.load(options.optimized_model_filepath), model)
+    )
+    assert found == expected
 
 
 def test_each_enumeration_has_the_same_members():

@@ -42,6 +42,18 @@ MODELS = {
     "<body = b (int64 i, bool going, float[1] h) => (bool again, float[1] next)"
     "{ again = Identity(going) next = Cos(h) }> }",
 }
+WRONG_GRAPHS = {
+    "too_many": "y = Relu(x, x)",
+    "too_few": "y = Add(x)",
+    "undefined": "y = Relu(z)",
+    "no_output": "z = Relu(x)",
+    "twice": "y = Relu(x) y = Neg(x)",
+    "cycle": "z = Relu(y) y = Neg(z)",
+    "unknown": "y = Abacus(x)",
+    "unknown_ml": "y = ai.onnx.ml.Abacus(x)",
+    "custom": "y = org.example.Abacus(x)",
+}
+MODELS |= {name: f"(float[2] x) => (float[2] y) {{ {text} }}" for name, text in WRONG_GRAPHS.items()}
 
 
 def output(*command, **options):
@@ -263,8 +275,9 @@ def test_the_numbers_and_the_layouts_are_the_headers(headers, root, tmp_path):
 
 
 def write_models(folder):
+    imports = '"": 21, "ai.onnx.ml": 3, "org.example": 1'
     for name, text in MODELS.items():
-        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]> g {text}')
+        model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> g {text}")
         if name == "affine":
             model.producer_name, model.domain, model.model_version, model.doc_string = "maker", "here", 7, "about"
             model.graph.doc_string = "inner"

@@ -1,6 +1,7 @@
 """From a session's arguments to a loaded model."""
 
 import os
+import re
 import warnings
 from pathlib import Path
 
@@ -22,6 +23,21 @@ def _stands_alone(data: bytes) -> bool:
     except Error:
         return False
     return data.startswith(b"\x08")
+
+
+def _kind_of_lack(message: str) -> type[Error]:
+    """Braze has all of ONNX's operators, so one that it lacks there does not exist. It may lack a contrib one."""
+    first = re.search(r" unsupported operators?: ([^ ,;]*)( with )?", message)
+    if not first or first[2] or first[1].startswith("com.microsoft."):
+        return _errors.NotImplemented
+    return _errors.InvalidGraph if first[1].startswith("ai.onnx.ml.") or "." not in first[1] else _errors.Fail
+
+
+def _kind_of_unreadable(message: str) -> type[Error]:
+    """Braze's reader also finds faults in the wiring, for which onnxruntime has other codes."""
+    if "is given by no node" in message:
+        return _errors.Fail if 'graph output "' in message else _errors.InvalidArgument
+    return _errors.Fail if "is defined twice" in message or "has a cycle" in message else _errors.InvalidProtobuf
 
 
 class Loader:
@@ -114,12 +130,14 @@ class Loader:
 
     def _translated(self, error: Error) -> Error:
         """onnxruntime tells a file that does not parse from a graph that is wrong."""
+        if _errors.status_of(error) == c.UNSUPPORTED:
+            return _kind_of_lack(str(error))(str(error))
         if _errors.status_of(error) not in (c.BAD_MODEL, c.BAD_FILE):
             return _errors.translated(error)
         try:
             self._graph()
         except Error:
-            return (_errors.InvalidProtobuf if self._source else _errors.InvalidArgument)(str(error))
+            return (_kind_of_unreadable(str(error)) if self._source else _errors.InvalidArgument)(str(error))
         return (_errors.InvalidGraph if _errors.status_of(error) == c.BAD_MODEL else _errors.Fail)(str(error))
 
     def _amend(self) -> None:

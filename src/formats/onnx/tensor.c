@@ -192,6 +192,21 @@ static bool adopt(bz_storage *storage, bz_span data, bz_tensor *t, bz_error *err
     return elements != NULL;
 }
 
+static const bz_given_file *find_given_weight(const bz_storage *storage, bz_span name) {
+    const bz_given_file *file = storage->parts.files;
+    while (file && !(bz_span_starts(bz_span_of(file->location), BZ_GIVEN_WEIGHTS) &&
+                     bz_span_is(name, file->location + strlen(BZ_GIVEN_WEIGHTS))))
+        file = file->next;
+    return file;
+}
+
+static bool copy_given_weight(bz_storage *storage, bz_span elements, bz_tensor *t, bz_error *err) {
+    if (elements.size != bz_tensor_bytes(t))
+        return bz_fail(err, BRAZE_BAD_INPUT, "it is given as %zu bytes, but the model has %s %s", elements.size,
+                       bz_dims_label(t->rank, t->dims).text, bz_dtype(t->type)->name);
+    return (t->data = bz_arena_copy(&storage->arena, elements.bytes, elements.size, err)) != NULL;
+}
+
 static bool read_contents(bz_storage *storage, const bz_message *m, bz_tensor *t, bz_error *err) {
     braze_dtype type;
     if (!bz_onnx_read_dtype(m->fields[DATA_TYPE].value, &type, err) || !read_shape(m, DIMS, type, t, err))
@@ -201,9 +216,12 @@ static bool read_contents(bz_storage *storage, const bz_message *m, bz_tensor *t
     if (type == BRAZE_STRING)
         return read_strings(storage, m, t, err);
     bz_span data = m->fields[RAW_DATA].bytes;
-    bool found = m->fields[DATA_LOCATION].value == LOCATION_EXTERNAL
-                     ? read_external(storage, m, t, &data, err)
-                     : data.size || read_typed(storage, m, t, &data, err);
+    bool is_external = m->fields[DATA_LOCATION].value == LOCATION_EXTERNAL;
+    const bz_given_file *given = is_external ? find_given_weight(storage, m->fields[NAME].bytes) : NULL;
+    if (given)
+        return copy_given_weight(storage, given->contents, t, err);
+    bool found =
+        is_external ? read_external(storage, m, t, &data, err) : data.size || read_typed(storage, m, t, &data, err);
     return found && adopt(storage, data, t, err);
 }
 

@@ -6,6 +6,9 @@
 #include "formats/storage.h"
 #include "ir/model.h"
 
+/* A given file in this folder, where no real one may lie, holds the elements of the external tensor of its name. */
+#define BZ_GIVEN_WEIGHTS "/weights/"
+
 /* The tensor points into `bytes`, or into what `storage` owns. */
 bool bz_onnx_read_tensor(bz_storage *storage, bz_span bytes, bz_tensor *tensor, bz_span *name, bz_error *err);
 /* The same, made dense. */

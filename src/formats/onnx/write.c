@@ -3,9 +3,13 @@
 #include "formats/names.h"
 #include "formats/onnx/tensor.h"
 
-enum { MODEL_IR_VERSION = 1, MODEL_PRODUCER, MODEL_PRODUCER_VERSION, MODEL_GRAPH = 7, MODEL_OPSETS };
+#include <stdlib.h>
+
+enum { MODEL_IR_VERSION = 1, MODEL_PRODUCER, MODEL_PRODUCER_VERSION, MODEL_DOMAIN, MODEL_VERSION, MODEL_DESCRIPTION };
+enum { MODEL_GRAPH = 7, MODEL_OPSETS, MODEL_PROPERTIES = 14 };
+enum { PROPERTY_KEY = 1, PROPERTY_VALUE };
 enum { OPSET_DOMAIN = 1, OPSET_VERSION };
-enum { GRAPH_NODES = 1, GRAPH_NAME, GRAPH_INITIALIZERS = 5, GRAPH_INPUTS = 11, GRAPH_OUTPUTS };
+enum { GRAPH_NODES = 1, GRAPH_NAME, GRAPH_INITIALIZERS = 5, GRAPH_DESCRIPTION = 10, GRAPH_INPUTS, GRAPH_OUTPUTS };
 enum { NODE_INPUTS = 1, NODE_OUTPUTS, NODE_NAME, NODE_OP, NODE_ATTRIBUTES, NODE_DOMAIN = 7 };
 enum { ATTRIBUTE_NAME = 1, FLOAT, INT, STRING, TENSOR, GRAPH, FLOATS, INTS, STRINGS, TYPE_PROTO = 14, TYPE = 20 };
 enum { INFO_NAME = 1, INFO_TYPE };
@@ -167,6 +171,26 @@ static int ir_version_for(int version) {
     return version <= 18 ? 8 : version <= 20 ? 9 : version <= 22 ? 10 : version <= 24 ? version - 12 : 13;
 }
 
+static void put_if_said(bz_text *out, int field, const char *text) {
+    if (text && *text)
+        put_string(out, field, text);
+}
+
+/* Programs keep their labels and settings in the properties. */
+static void put_metadata(bz_text *head, const bz_metadata *metadata) {
+    int64_t version = metadata->version ? strtoll(metadata->version, NULL, 10) : 0;
+    put_if_said(head, MODEL_DOMAIN, metadata->domain);
+    if (version)
+        bz_put_varint(head, MODEL_VERSION, version);
+    put_if_said(head, MODEL_DESCRIPTION, metadata->description);
+    for (size_t i = 0; i < metadata->property_count; i++) {
+        bz_text message = {0};
+        put_string(&message, PROPERTY_KEY, metadata->properties[i].key);
+        put_string(&message, PROPERTY_VALUE, metadata->properties[i].value);
+        bz_put_message(head, MODEL_PROPERTIES, &message);
+    }
+}
+
 static void put_head(const writer *w, bz_text *head, size_t graph_size) {
     int version = 0;
     for (size_t i = 0; i < w->opsets.count; i++)
@@ -174,6 +198,7 @@ static void put_head(const writer *w, bz_text *head, size_t graph_size) {
     bz_put_varint(head, MODEL_IR_VERSION, ir_version_for(version));
     put_string(head, MODEL_PRODUCER, "Braze");
     put_string(head, MODEL_PRODUCER_VERSION, BRAZE_VERSION);
+    put_metadata(head, &w->model->metadata);
     for (size_t i = 0; i < w->opsets.count + !version; i++) {
         opset imported = i < w->opsets.count ? w->opsets.items[i] : (opset){"", OPSET_WITHOUT_NODES};
         bz_text message = {0};
@@ -187,8 +212,10 @@ static void put_head(const writer *w, bz_text *head, size_t graph_size) {
 bool bz_onnx_write_model(const bz_model *model, const char *path, bz_error *err) {
     writer w = {model, .err = err};
     bz_text head = {0}, graph = {0};
-    bool ok =
-        (w.names = bz_names_of_values(&w.value_names, model, err)) && put_graph(&w, &graph, model->graphs[0], "main");
+    const char *name = model->metadata.graph_name;
+    bool ok = (w.names = bz_names_of_values(&w.value_names, model, err)) &&
+              put_graph(&w, &graph, model->graphs[0], name && *name ? name : "main");
+    put_if_said(&graph, GRAPH_DESCRIPTION, model->metadata.graph_description);
     for (int id = 0; ok && id < model->value_count && graph.size <= INT32_MAX; id++)
         if (w.names[id] && model->values[id].initializer)
             put_tensor(&graph, GRAPH_INITIALIZERS, w.names[id], model->values[id].initializer);
