@@ -167,13 +167,13 @@ static void give_back(void *owner) {
     bz_runtime_release(model);
 }
 
-/* The tightest of the latest idle buffers that wastes less than half, and of those the oldest. */
-static buffer *reuse(bz_buffers *buffers, size_t bytes) {
+/* The tightest of the latest idle buffers that has `least` bytes but not twice `bytes`, and of those the oldest. */
+static buffer *reuse(bz_buffers *buffers, size_t least, size_t bytes) {
     buffer **best = NULL;
     size_t seen = 0;
     for (buffer **link = &buffers->idle; *link && seen++ < MOST_IDLE; link = &(*link)->next) {
         const buffer *b = *link;
-        if (b->bytes >= bytes && b->bytes < 2 * bytes &&
+        if (b->bytes >= least && b->bytes < 2 * bytes &&
             (!best || b->bytes < (*best)->bytes || (b->bytes == (*best)->bytes && b->serial < (*best)->serial)))
             best = link;
     }
@@ -205,14 +205,14 @@ static braze_value *lend(buffer *b, braze_value *value) {
 }
 
 static braze_value *take(bz_buffers *buffers, bz_stream *stream, const bz_tensor *like, size_t capacity,
-                         bz_error *err) {
+                         bool may_be_tight, bz_error *err) {
     size_t bytes =
         (size_t)bz_round_up(bz_max(bz_max((int64_t)capacity, (int64_t)bz_tensor_bytes(like)), 1), BZ_ALIGNMENT);
     braze_value *value = bz_value_borrow(like, err);
     if (!value)
         return NULL;
     bz_lock(&buffers->lock);
-    buffer *b = reuse(buffers, bytes);
+    buffer *b = reuse(buffers, may_be_tight ? bz_tensor_bytes(like) : bytes, bytes);
     b = b ? b : make(buffers, bytes, err);
     if (!b && buffers->idle) {
         trim(buffers, 0); /* it may be the idle ones that fill the device, or the memory limit */
@@ -232,12 +232,17 @@ static braze_value *take(bz_buffers *buffers, bz_stream *stream, const bz_tensor
 }
 
 braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t capacity, bz_error *err) {
-    return take(buffers, buffers->stream, like, capacity, err);
+    return take(buffers, buffers->stream, like, capacity, false, err);
+}
+
+braze_value *bz_buffers_take_result(bz_buffers *buffers, const bz_tensor *like, size_t bound, bz_error *err) {
+    bool may_be_tight = bz_device_is_host(buffers->device) && bz_tensor_bytes(like) > SPARE_BYTES;
+    return take(buffers, buffers->stream, like, bound, may_be_tight, err);
 }
 
 braze_value *bz_buffers_take_on_host(bz_buffers *buffers, const bz_tensor *like, bz_error *err) {
     return buffers->host && bz_tensor_bytes(like) >= FEWEST_HOST_BYTES
-               ? take(buffers->host, NULL, like, 0, err)
+               ? take(buffers->host, NULL, like, 0, false, err)
                : bz_value_create_unset(like->type, like->rank, like->dims, err);
 }
 
@@ -342,7 +347,8 @@ braze_value *bz_buffer_copy(const braze_value *value, braze_place place, void *o
         buffers->copy_stream = calls->stream_create(buffers->device, err);
     bz_stream *stream = buffers->copy_stream;
     if (stream && calls->order(stream, other, true, err))
-        copy = place == BRAZE_ON_HOST ? bz_buffers_take_on_host(buffers, t, err) : take(buffers, stream, t, 0, err);
+        copy =
+            place == BRAZE_ON_HOST ? bz_buffers_take_on_host(buffers, t, err) : take(buffers, stream, t, 0, false, err);
     bz_direction direction = place == BRAZE_ON_HOST ? BZ_DEVICE_TO_HOST : BZ_WITHIN_DEVICE;
     bool done = copy && (!bytes || calls->copy(stream, copy->tensor.data, t->data, bytes, direction, err)) &&
                 calls->wait(stream, err);

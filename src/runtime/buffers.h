@@ -15,7 +15,10 @@ void bz_buffers_set_orphaned(bz_buffers *buffers, bool is_orphaned);
 void bz_buffers_close(bz_buffers *buffers);
 /* An uninitialised tensor of the type and dimensions of `like`, in a buffer of at least `capacity` bytes. */
 braze_value *bz_buffers_take(bz_buffers *buffers, const bz_tensor *like, size_t capacity, bz_error *err);
-/* The same in host memory, for what comes from a GPU. It keeps no model alive. */
+/* For a tensor that will not grow. A new buffer has `bound` bytes, but on the host a large tensor takes any idle one
+ * that holds it, since that has its pages already. */
+braze_value *bz_buffers_take_result(bz_buffers *buffers, const bz_tensor *like, size_t bound, bz_error *err);
+/* Another in host memory, for what comes from a GPU. It keeps no model alive. */
 braze_value *bz_buffers_take_on_host(bz_buffers *buffers, const bz_tensor *like, bz_error *err);
 bool bz_is_buffer(const braze_value *value);
 /* The size of the buffer, if it is one of these and `value` has it to itself, with no other stream using it; else 0. */

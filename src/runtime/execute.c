@@ -72,7 +72,7 @@ static bool bind_output(braze_context *context, bz_program *program, size_t inde
     braze_value *value = program->held[g->inputs.count + index] =
         target    ? bz_value_retain(target)
         : extends ? bz_extend_state(context, alias, &like, err)
-                  : bz_buffers_take(context->buffers, &like, bound_bytes(g, v), err);
+                  : (alias ? bz_buffers_take : bz_buffers_take_result)(context->buffers, &like, bound_bytes(g, v), err);
     if (value && state)
         value->logical = state->logical;
     if (extends && value) {

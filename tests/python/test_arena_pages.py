@@ -1,4 +1,4 @@
-"""A large arena on the host, which the other tests' guarded memory does not reach."""
+"""Large blocks on the host keep their pages. An arena does so only without the guards that other tests have."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ import pytest
 
 import braze
 
-MODEL = "(float[N,8] x) => (float[N,8] y) { wide = MatMul(x, up)  p = Softmax(wide)  y = MatMul(p, down) }"
+MODEL = "(float[N,8] x) => (float[N,8] y) { wide = MatMul(x, up)  p = Softmax<axis = 0>(wide)  y = MatMul(p, down) }"
 UP, DOWN = graphs.random(8, 4096), graphs.random(4096, 8, seed=1)
 
 
@@ -22,9 +22,9 @@ def test_results_hold_as_it_grows_from_the_heap_into_pages(load):
     model = load()
     for rows in (3, 600, 1500, 5, 2500, 600):
         x = graphs.random(rows, 8, seed=rows)
-        weights = np.exp(x[-3:] @ UP)
-        expected = weights / weights.sum(1, keepdims=True) @ DOWN
-        np.testing.assert_allclose(model.run({"x": x})["y"][-3:], expected, atol=1e-4)
+        weights = np.exp(x @ UP)
+        expected = weights / weights.sum(0, keepdims=True) @ DOWN
+        np.testing.assert_allclose(model.run({"x": x})["y"], expected, atol=1e-3)
 
 
 def test_its_pages_go_with_the_model(load):
@@ -36,3 +36,15 @@ def test_its_pages_go_with_the_model(load):
         del model
         resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * 4096)
     assert resident[-1] - resident[1] < 40e6
+
+
+def test_a_large_result_takes_the_buffer_of_a_larger_one_whatever_its_plans_bounds():
+    model = braze.load(graphs.model("(float[N,4096] x) => (float[N,4096] y) { y = Neg(x) }"), device="cpu")
+    places = set()
+    for rows in (600, 550, 300):
+        x = graphs.random(rows, 4096)
+        y = model.run({"x": x})["y"]
+        np.testing.assert_array_equal(y, -x)
+        places.add(y.ctypes.data)
+        del y
+    assert len(places) == 1
