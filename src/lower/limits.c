@@ -25,7 +25,6 @@ static const limit onnx_limits[] = {
 
 static const limit microsoft_limits[] = {
     {"Attention", .inputs = {6, 6}, .attribute = "past_present_share_buffer", " 0 "},
-    {"Attention", .attribute = "do_rotary", " 0 "},
     {"CDist", .attribute = "metric", " sqeuclidean euclidean "},
     {"CausalConvWithState", .output = 2, .attribute = "ndim", " 1 "},
     {"CausalConvWithState", .attribute = "input_channel_offset", " 0 "},

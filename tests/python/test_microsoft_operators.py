@@ -180,8 +180,25 @@ def test_grouped_attention_over_a_growing_cache(device):
 
 
 def test_an_option_that_we_lack_is_refused():
-    with pytest.raises(braze.Error, match="Attention with do_rotary=1"):
-        Contrib("Attention", X, random(32, 96), num_heads=2, do_rotary=1).run()
+    with pytest.raises(braze.Error, match="Attention with past_present_share_buffer=1"):
+        Contrib("Attention", X, random(32, 96), num_heads=2, past_present_share_buffer=1).run()
+
+
+@pytest.mark.parametrize(("turned", "before"), [(0, 0), (0, 5), (8, 5)])
+def test_attention_rotates_as_its_parts_do(turned, before, device):
+    """onnxruntime has this only on CUDA, and on the CPU it asks for these two operators instead."""
+    weights, bias, past = random(32, 96) / 5, random(96), random(2, 2, 2, before, 16)
+    size, common = turned or 16, {"num_heads": 2, "unidirectional": 1}
+    angles = np.float32(np.outer(np.arange(9), 10000 ** -(np.arange(0, size, 2) / size)))
+    places = np.int64([before]), np.cos(angles), np.sin(angles)
+    q, k, v = np.split(X @ weights + bias, 3, -1)
+    [q], [k] = (
+        Contrib("RotaryEmbedding", x, *places, num_heads=2, rotary_embedding_dim=size).by_onnxruntime() for x in (q, k)
+    )
+    y, *present = Contrib("MultiHeadAttention", q, k, v, *[None] * 3, *past, outputs=3, **common).by_onnxruntime()
+    inputs = X, weights, bias, None, past if before else None
+    node = Contrib("Attention", *inputs, do_rotary=1, rotary_embedding_dim=turned, outputs=2, **common)
+    assert_same(node.run(device), [y, np.stack(present)])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

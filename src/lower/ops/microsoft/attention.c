@@ -57,6 +57,22 @@ static void attend_padded(bz_graph *g, bz_site *n, bz_attending *a, bz_dim fresh
     bz_out(n, 0, bz_merge_axes(g, bz_attend(g, a), 2, 4));
 }
 
+/* Attention's own rotation, which is GPT-NeoX's: by halves, with the base 10000, and counting on from the past. */
+static bz_value rotate_built_in(bz_graph *g, bz_site *n, bz_value x, bz_value past) {
+    int64_t size = bz_dim_number(g, bz_size(x, 3)), turned = bz_attribute_int(n, "rotary_embedding_dim", 0);
+    turned = turned ? turned : size;
+    if (turned < 2 || turned > size || turned % 2) {
+        bz_reject(n, BRAZE_BAD_MODEL, "rotary_embedding_dim must be even, and at most the size of a head");
+        return x;
+    }
+    bz_value positions = bz_iota_along(g, 2, 0, bz_size(x, 1));
+    positions = past ? bz_add(g, positions, bz_extent(g, bz_size(past, 3))) : positions;
+    bz_value pairs = bz_cast(g, bz_iota(g, bz_dim_of(turned / 2)), BRAZE_FLOAT32);
+    bz_value speeds = bz_unary(g, BZ_EXP, bz_times(g, pairs, -2 * log(10000) / (double)turned));
+    bz_value angles = bz_mul(g, bz_cast(g, positions, BRAZE_FLOAT32), speeds);
+    return bz_rotate(g, x, bz_unary(g, BZ_COS, angles), bz_unary(g, BZ_SIN, angles), false);
+}
+
 /* `all` holds the projections of queries, keys and values side by side. */
 static void attend_projected(bz_graph *g, bz_site *n, bz_value all, bz_value mask, bz_value past, bz_value bias) {
     bz_value parts[3];
@@ -66,6 +82,8 @@ static void attend_projected(bz_graph *g, bz_site *n, bz_value all, bz_value mas
     for (int i = 0; i < 3; i++) {
         int64_t size = sizes.count == 3 ? bz_min(bz_max(sizes.items[i], 0), whole) : whole / 3;
         parts[i] = bz_heads_of(g, bz_part(g, all, -1, start, size), bz_attribute_int(n, "num_heads", 0));
+        if (i < 2 && bz_attribute_int(n, "do_rotary", 0))
+            parts[i] = rotate_built_in(g, n, parts[i], past);
         if (i > 0)
             parts[i] = bz_extend_cache(g, n, past ? bz_pick(g, past, 0, i - 1) : NULL, parts[i], BZ_ABSENT);
         start += size;
