@@ -102,6 +102,7 @@ struct bz_engine {
     /* Optional: called before its choices are measured, for a library that then knows better ones to propose.
      * `most_workspace` is 0 for no limit. A search that fails leaves the choices as they were. */
     void (*search)(bz_build_env *env, const bz_problem *p, size_t most_workspace);
+    bool reads_unaligned; /* its kernels for groups take host memory at any address */
 };
 
 #endif

@@ -76,13 +76,22 @@ static bool give_back(layout *l, size_t at, size_t size) {
     return true;
 }
 
-/* Folding reads weights where they lie in the file, unless the reader needs them aligned, as an anchor's kernel does.
- */
-static bool find_place(layout *l, bz_value v, bool aligned, bz_place *place) {
+/* Whether a weight is read where it lies in the file, aligned or not. Folding reads it only once, and of a table
+ * that is larger than the result, such as an embedding, most rows may never be read. `step` is NULL for a copy. */
+static bool stays_in_file(const layout *l, const bz_step *step, bz_value v) {
+    enum { SMALLEST_TABLE = 1 << 20 };
+    if (v->op != BZ_OP_CONSTANT || (step && step->problem.anchor))
+        return false;
+    return l->plan->options.computes_constants ||
+           (step && step->engine->reads_unaligned && bytes_of(l, v) >= SMALLEST_TABLE &&
+            bytes_of(l, v) > bytes_of(l, step->problem.outputs[0].root));
+}
+
+static bool find_place(layout *l, const bz_step *step, bz_value v, bz_place *place) {
     bz_plan *plan = l->plan;
     if (l->roots[v->id].is_placed)
         *place = l->roots[v->id].place;
-    else if (plan->options.computes_constants && v->op == BZ_OP_CONSTANT && !aligned)
+    else if (stays_in_file(l, step, v))
         *place = (bz_place){BZ_IN_STORE, .data = (void *)v->data};
     else
         *place = (bz_place){BZ_IN_STORE, .data = bz_weights_dense(&plan->env, plan->graph, v, l->err)};
@@ -149,7 +158,7 @@ static bool place_step(layout *l, int index) {
         }
         if (i < 32 && step->kernel->held_inputs >> i & 1)
             step->places[i] = (bz_place){BZ_IN_STORE};
-        else if (!find_place(l, v, step->problem.anchor != NULL, &step->places[i]))
+        else if (!find_place(l, step, v, &step->places[i]))
             return false;
     }
     if (plan->arena_bytes > largest_arena)
@@ -244,7 +253,7 @@ bool bz_plan_lay_out(bz_plan *plan, bz_error *err) {
         done = done && place_step(&l, index);
     }
     for (size_t i = 0; done && i < plan->copies.count; i++)
-        done = find_place(&l, plan->copies.items[i].view.root, false, &plan->copies.items[i].from);
+        done = find_place(&l, NULL, plan->copies.items[i].view.root, &plan->copies.items[i].from);
     done = done && save_overwritten(&l);
     lay_out_undo_log(plan);
     bz_free(l.gaps.items);

@@ -16,9 +16,9 @@ def mebibytes(field):
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
-def look_up(path):
+def look_up(path, engines):
     before = mebibytes("VmRSS")
-    rows = braze.load(path, device="cpu", threads=1).run({"at": np.arange(0, 1 << 16, 5000)})["y"]
+    rows = braze.load(path, device="cpu", threads=1, engines=engines).run({"at": np.arange(0, 1 << 16, 20_000)})["y"]
     return rows, mebibytes("VmHWM") - before
 
 
@@ -39,15 +39,16 @@ def fresh_process(monkeypatch):
         yield lambda *call: pool.submit(*call).result()
 
 
-def test_an_unaligned_table_is_not_in_memory_twice(tmp_path, fresh_process):
+@pytest.mark.parametrize(("engines", "most_copies"), [("fuser", 0.5), ("reference", 1.5)])
+def test_an_unaligned_table_is_read_in_place_or_copied_in_pieces(tmp_path, fresh_process, engines, most_copies):
     table = graphs.random(1 << 16, 257)
     sources = (
         graphs.model(f"(int64[?] at) => (y) {{ y = Gather({name}, at) }}", **{name: table}) for name in ("w", "ww")
     )
     (tmp_path / "m.onnx").write_bytes(next(source for source in sources if source.index(table[0].tobytes()) % 4))
-    rows, peak = fresh_process(look_up, tmp_path / "m.onnx")
-    np.testing.assert_array_equal(rows, table[::5000])
-    assert peak < 1.5 * table.nbytes / 2**20
+    rows, peak = fresh_process(look_up, tmp_path / "m.onnx", engines)
+    np.testing.assert_array_equal(rows, table[::20_000])
+    assert peak < most_copies * table.nbytes / 2**20
 
 
 def test_the_weights_of_a_replaced_plan_are_freed(tmp_path, fresh_process):

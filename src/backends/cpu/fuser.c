@@ -58,4 +58,5 @@ static bz_kernel *build(bz_build_env *env, const bz_problem *p, const bz_choice 
                              : bz_general_create(env->pool, p, methods[p->anchor->op], err);
 }
 
-const bz_engine bz_cpu_fuser_engine = {.name = "fuser", .fuses = true, .propose = propose, .build = build};
+const bz_engine bz_cpu_fuser_engine = {
+    .name = "fuser", .fuses = true, .propose = propose, .build = build, .reads_unaligned = true};
