@@ -256,5 +256,4 @@ const char *bz_runtime_info(const braze_model *model) { return model->info.bytes
 const char *bz_runtime_device_label(const braze_model *model) { return model->device_label; }
 bz_budget *bz_runtime_budget(const braze_model *model) { return model->budget; }
 bz_cache *bz_runtime_cache(const braze_model *model) { return model->cache; }
-bz_weight_store *bz_runtime_store(const braze_model *model) { return model->store; }
 int64_t bz_runtime_plans_made(braze_model *model) { return atomic_load(&model->plans.plans_made); }

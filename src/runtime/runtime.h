@@ -64,7 +64,6 @@ const bz_model *bz_runtime_source(const braze_model *model);
 const bz_device *bz_runtime_device(const braze_model *model);
 const char *bz_runtime_device_label(const braze_model *model);
 const char *bz_runtime_info(const braze_model *model); /* as JSON */
-bz_weight_store *bz_runtime_store(const braze_model *model);
 bz_budget *bz_runtime_budget(const braze_model *model);
 bz_cache *bz_runtime_cache(const braze_model *model);
 int64_t bz_runtime_plans_made(braze_model *model); /* by all the contexts that share them */
