@@ -46,7 +46,7 @@ add_library(portable OBJECT ${sources})
 set(objects $<TARGET_OBJECTS:portable>)
 
 # Each file in isa/ is compiled once for each instruction set, and the processor picks among them at run time.
-file(GLOB isa_sources CONFIGURE_DEPENDS src/backends/cpu/isa/*.c)
+file(GLOB_RECURSE isa_sources CONFIGURE_DEPENDS src/backends/cpu/isa/*.c)
 function(add_instruction_set name)
   if(isa_sources)
     string(TOUPPER ${name} upper)

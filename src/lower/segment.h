@@ -45,6 +45,7 @@ typedef struct bz_scope {
                           const bz_value *wrt, bz_value *gradients);
     bool has_state;
     bz_growth growth;
+    bool is_on_cpu; /* see bz_defer_on_cpu */
     bool is_sketch; /* for a conversion, which needs the bodies of recurrent layers */
     bool is_for_gpu;
     bool is_unrounded; /* see bz_is_unrounded */

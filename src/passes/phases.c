@@ -94,21 +94,89 @@ static bz_value interleave(bz_graph *g, bz_value x, int spatial) {
     return bz_reshape(g, bz_transpose(g, x, order), result);
 }
 
+/* The result, from its phases [N, a, b, A, B, C]. They start with all of its padding, or with what is left of that
+ * after whole strides. */
+static bz_value assemble(bz_graph *g, bz_value node, bz_value phases, bool has_padding) {
+    const bz_window *window = &node->as.window;
+    int spatial = node->shape.rank - 2;
+    bz_value y = interleave(g, phases, spatial);
+    for (int i = 0; i < spatial; i++) {
+        int64_t skipped = has_padding ? window->before[i] : window->before[i] % window->strides[i];
+        y = bz_slice(g, y, i + 1, bz_dim_of(skipped), bz_size(node, i + 1), 1);
+    }
+    return y;
+}
+
 bz_value bz_split_phases(bz_rewriter *r, bz_value node, const bz_value *inputs) {
     bz_graph *g = r->graph;
     if (!has_phases(node))
         return bz_copy_node(g, node, inputs);
-    const bz_window *window = &node->as.window;
-    int spatial = node->shape.rank - 2;
-    bz_value y = interleave(g, convolve_phases(g, node, inputs, (phase_range){{0}}, 0), spatial);
+    return assemble(g, node, convolve_phases(g, node, inputs, (phase_range){{0}}, 0), false);
+}
+
+/* Whether x comes with its channels first, and moving them would cost more than the few products of each pixel. */
+static bool suits_planes(bz_graph *g, bz_value node, bz_value x) {
+    enum { MOST_PRODUCTS = 64, MOST_TAPS = 4 };
+    const bz_window *w = &node->as.window;
+    int rank = node->shape.rank;
+    if (!has_phases(node) || node->type != BRAZE_FLOAT32 || x->op != BZ_OP_TRANSPOSE || x->as.order[0] != 0)
+        return false;
+    int64_t products = bz_dim_bound(g, bz_size(node, -1)), taps = 1;
+    for (int i = 0; i < rank - 2; i++) {
+        products *= w->kernel[i];
+        taps *= w->kernel[i] / w->strides[i];
+        if (x->as.order[i + 1] != i + 2 || w->kernel[i] % w->strides[i] != 0 || products > MOST_PRODUCTS ||
+            taps > MOST_TAPS)
+            return false;
+        bz_dim reach = bz_dim_mul(g, bz_size(x, i + 1), bz_dim_of(w->strides[i]));
+        if (bz_dim_less(g, bz_dim_add(g, reach, bz_dim_of(w->kernel[i] - w->strides[i] - w->before[i])),
+                        bz_size(node, i + 1)))
+            return false;
+    }
+    return true;
+}
+
+/* Sums the taps of [N, kernel.., C, pixels..] along an axis, each shifted by its number, which leaves the phases. */
+static bz_value overlap_taps(bz_graph *g, bz_value y, const bz_window *window, int axis) {
+    int64_t stride = window->strides[axis], taps = window->kernel[axis] / stride;
+    int along = y->shape.rank / 2 + 1 + axis;
+    bz_value sum = NULL;
+    for (int64_t tap = 0; tap < taps; tap++) {
+        bz_dim before[BZ_MAX_RANK] = {{0}}, after[BZ_MAX_RANK] = {{0}};
+        before[along] = bz_dim_of(tap);
+        after[along] = bz_dim_of(taps - 1 - tap);
+        bz_value part = bz_slice(g, y, 1 + axis, bz_dim_of(tap * stride), bz_dim_of(stride), 1);
+        part = bz_pad(g, part, before, after, bz_like(g, y, 0));
+        sum = sum ? bz_add(g, sum, part) : part;
+    }
+    return sum;
+}
+
+/* One product of the weights by the planes [N, O, pixels..], whose vectors run along the pixels. */
+static bz_value multiply_planes(bz_graph *g, bz_value node, bz_value planes, bz_value w) {
+    int spatial = node->shape.rank - 2, order[BZ_MAX_RANK] = {0};
+    bz_dim batch = bz_size(planes, 0), depth = bz_size(planes, 1);
+    bz_shape split = w->shape;
+    split.dims[0] = batch;
     for (int i = 0; i < spatial; i++)
-        y = bz_slice(g, y, i + 1, bz_dim_of(window->before[i] % window->strides[i]), bz_size(node, i + 1), 1);
-    return y;
+        split.dims[split.rank++] = bz_size(planes, 2 + i);
+    w = bz_reshape(g, w, BZ_DIMS(bz_dim_of(1), depth, bz_shape_product(g, &w->shape, 1, spatial + 2)));
+    planes = bz_reshape(g, planes, BZ_DIMS(batch, depth, bz_shape_product(g, &planes->shape, 2, spatial + 2)));
+    bz_value y = bz_reshape(g, bz_matmul(g, bz_move_axis(g, w, 1, 2), planes), split);
+    for (int i = 0; i < spatial; i++) {
+        y = overlap_taps(g, y, &node->as.window, i);
+        order[1 + i] = spatial + 2 + i;
+        order[spatial + 1 + i] = 1 + i;
+    }
+    order[2 * spatial + 1] = spatial + 1;
+    return assemble(g, node, bz_transpose(g, y, order), true);
 }
 
 /* On the CPU each phase is a product of its own, and one with few channels leaves most of a vector empty. */
 bz_value bz_split_narrow_phases(bz_rewriter *r, bz_value node, const bz_value *inputs) {
     enum { FEW_CHANNELS = 8 };
     bool is_narrow = node->op == BZ_OP_CONV_TRANSPOSE && bz_dim_bound(r->old, bz_size(node, -1)) <= FEW_CHANNELS;
+    if (is_narrow && suits_planes(r->graph, node, inputs[0]))
+        return multiply_planes(r->graph, node, inputs[0]->inputs[0], inputs[1]);
     return is_narrow ? bz_split_phases(r, node, inputs) : bz_copy_node(r->graph, node, inputs);
 }

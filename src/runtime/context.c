@@ -203,7 +203,10 @@ static bool enqueue_run(braze_context *context, bz_error *err) {
     /* Now, while the inputs that they may share memory with are sure to be there. */
     for (size_t i = 0; done && i < context->results.count; i++) {
         braze_value *shared = context->outputs.items[i];
-        if (shared == bz_target_of(context, i))
+        /* What a host node has just made needs no copy. */
+        bool is_fresh =
+            bz_value_is_numeric(shared) && shared->release == bz_free && atomic_load(&shared->references) == 1;
+        if (is_fresh || shared == bz_target_of(context, i))
             continue;
         done = (context->outputs.items[i] = bz_detach(context, shared, err)) != NULL;
         bz_value_release(shared);

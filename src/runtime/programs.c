@@ -93,7 +93,9 @@ static bool make_plan(braze_context *context, bz_shared_program *program, bz_gra
 
 static bool make_segment(braze_context *context, const bz_program_request *request, const bz_shared_program *previous,
                          bz_shared_program *made, bz_error *err) {
-    bz_graph *g = bz_lower_segment(request->scope, previous ? &previous->segment : NULL, &made->segment, err);
+    bz_scope scope = *request->scope;
+    scope.is_on_cpu = context->model->device == context->model->host;
+    bz_graph *g = bz_lower_segment(&scope, previous ? &previous->segment : NULL, &made->segment, err);
     if (g && g->outputs.count == 0 && g->collectives == 0) {
         bz_graph_destroy(g);
         return true;

@@ -29,8 +29,11 @@ static double probit(double p) {
 
 int64_t bz_highest_score(const double *scores, int64_t count) {
     int64_t best = 0;
-    for (int64_t i = 1; i < count; i++)
-        best = scores[i] > scores[best] ? i : best;
+    double highest = scores[0];
+    for (int64_t i = 1; i < count; i++) {
+        best += (i - best) & -(int64_t)(scores[i] > highest); /* a branch could not be predicted */
+        highest = scores[i] > highest ? scores[i] : highest;
+    }
     return best;
 }
 
@@ -85,16 +88,14 @@ static void score_block(const void *state, int64_t index, void *scratch) {
         for (int64_t i = 0; i < rows * b->width; i++)
             features[i] = bz_tensor_real(b->x, first * b->width + i);
     memset(scores, 0, (size_t)bz_round_up(rows * count, BZ_PANEL) * sizeof *scores);
-    for (int64_t row = 0; row < rows; row++)
-        block.labels[row] = -1;
+    memset(block.labels, -1, (size_t)rows * sizeof *block.labels);
     b->model->score(b->model, &block);
-    for (int64_t row = 0; row < rows; row++)
+    for (int64_t row = 0; b->model->labels.dims[0] && row < rows; row++)
         if (block.labels[row] < 0)
             block.labels[row] = bz_highest_score(scores + row * count, count);
     apply_transform(b->transform, &block, count);
     if (b->scores->type == BRAZE_FLOAT32)
-        for (int64_t i = 0; i < rows * count; i++)
-            ((float *)b->scores->data)[first * count + i] = (float)scores[i];
+        b->kernels->narrow((float *)b->scores->data + first * count, scores, rows * count);
     else
         for (int64_t i = 0; i < rows * count; i++)
             bz_tensor_set_real(b->scores, first * count + i, scores[i]);
@@ -103,18 +104,21 @@ static void score_block(const void *state, int64_t index, void *scratch) {
 /* A block fits the first-level cache, unless the model's tables outgrow the second: then fetching them for each block
  * costs more. Each thread gets a block. */
 static int64_t rows_per_block(const bz_site *n, const batch *b, int64_t row_bytes) {
-    enum { SMALL_BLOCK = 32 << 10, LARGE_BLOCK = 256 << 10, LARGE_MODEL = 512 << 10 };
+    enum { SMALL_BLOCK = 16 << 10, LARGE_BLOCK = 256 << 10, LARGE_MODEL = 512 << 10 };
     int64_t fitting = (b->model->bytes > LARGE_MODEL ? LARGE_BLOCK : SMALL_BLOCK) / row_bytes;
     return bz_round_up(bz_max(bz_min(fitting, bz_ceil_div(b->rows, bz_host_threads(n))), 1), BZ_PANEL);
 }
 
 static braze_value *labels_at(bz_site *n, const bz_tensor *labels, const int64_t *positions, int64_t count) {
     braze_value *y = bz_host_create(n, labels->type, 1, &count);
+    if (y && labels->type == BRAZE_INT64) {
+        int64_t *numbers = y->tensor.data;
+        for (int64_t i = 0; i < count; i++)
+            numbers[i] = ((const int64_t *)labels->data)[positions[i]];
+        return y;
+    }
     for (int64_t i = 0; y && i < count; i++)
-        if (labels->type == BRAZE_INT64)
-            ((int64_t *)y->tensor.data)[i] = ((const int64_t *)labels->data)[positions[i]];
-        else
-            bz_host_move(n, y, i, labels, positions[i]);
+        bz_host_move(n, y, i, labels, positions[i]);
     return y;
 }
 

@@ -1,6 +1,7 @@
 /* ONNX operators that read, write or find elements by their indices. */
 #include "lower/idioms.h"
 #include "lower/ops/common/strings.h"
+#include "lower/ops/cpu/cpu.h"
 
 /* One index that is known and in range is a slice, which costs no copy. Otherwise NULL. */
 static bz_value take_as_view(bz_graph *g, bz_site *n, bz_value data, bz_value indices, int axis) {
@@ -132,6 +133,8 @@ static bz_value nonzero_positions(bz_graph *g, bz_site *n, bz_value x) {
 }
 
 static void nonzero(bz_graph *g, bz_site *n) {
+    if (bz_compacts(bz_in(n, 0)->type) && bz_defer_on_cpu(n))
+        return;
     bz_value x = bz_in(n, 0), rest = bz_with_rank(g, nonzero_positions(g, n, x), 2), coordinates[BZ_MAX_RANK];
     int rank = x->shape.rank;
     if (rank == 0) {
@@ -148,19 +151,22 @@ static void nonzero(bz_graph *g, bz_site *n) {
 }
 
 static void compress(bz_graph *g, bz_site *n) {
-    bz_value x = bz_in(n, 0);
+    bz_value x = bz_in(n, 0), condition = bz_in(n, 1);
+    if (condition->dependence == BZ_ON_DATA && bz_compacts(x->type) && bz_compacts(condition->type) &&
+        bz_defer_on_cpu(n))
+        return;
     if (!bz_attribute_find(n, "axis", BZ_ATTRIBUTE_INTS))
         x = bz_merge_axes(g, x, 0, x->shape.rank);
     int axis = bz_axis(g, bz_attribute_int(n, "axis", 0), x->shape.rank);
-    bz_out(n, 0, bz_take(g, x, nonzero_positions(g, n, bz_in(n, 1)), axis));
+    bz_out(n, 0, bz_take(g, x, nonzero_positions(g, n, condition), axis));
 }
 
 static const bz_operator rows[] = {
-    {"Compress", 9, {2, 2}, compress, bz_host_on_strings},
+    {"Compress", 9, {2, 2}, compress, bz_host_compress},
     {"Gather", 1, {2, 2}, gather, bz_host_on_strings},
     {"GatherElements", 11, {2, 2}, gather_elements, bz_host_on_strings},
     {"GatherND", 11, {2, 2}, gather_nd, bz_host_on_strings},
-    {"NonZero", 9, {1, 1}, nonzero, bz_host_on_strings},
+    {"NonZero", 9, {1, 1}, nonzero, bz_host_nonzero},
     {"Scatter", 9, {3, 3}, scatter_elements, bz_host_on_strings},
     {"ScatterElements", 11, {3, 3}, scatter_elements, bz_host_on_strings},
     {"ScatterND", 11, {3, 3}, scatter_nd, bz_host_on_strings},

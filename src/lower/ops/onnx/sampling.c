@@ -2,6 +2,7 @@
 #include "lower/ops/common/interpolation.h"
 #include "lower/ops/common/strings.h"
 #include "lower/ops/common/window.h"
+#include "lower/ops/cpu/cpu.h"
 #include "lower/whole.h"
 
 #include <math.h>
@@ -199,8 +200,14 @@ static void roi_align(bz_graph *g, bz_site *n) {
     bz_alignment how = {{bz_attribute_size(n, "output_height", 1, 1), bz_attribute_size(n, "output_width", 1, 1)},
                         bz_attribute_word(n, "mode", (const char *const[]){"avg", "max", NULL}),
                         n->node->opset >= 16 && !bz_attribute_word(n, "coordinate_transformation_mode", origins)};
-    if (bz_expect_rank(g, bz_in(n, 0), 4, "X") && bz_expect_rank(g, bz_in(n, 1), 2, "rois"))
-        bz_out(n, 0, bz_align_regions(g, n, bz_in(n, 0), bz_in(n, 1), bz_in(n, 2), &how));
+    bz_value x = bz_in(n, 0), rois = bz_in(n, 1), images = bz_in(n, 2);
+    if (!bz_expect_rank(g, x, 4, "X") || !bz_expect_rank(g, rois, 2, "rois"))
+        return;
+    bool suits_host = x->type == BRAZE_FLOAT32 && rois->type == BRAZE_FLOAT32 && bz_dim_is(bz_size(rois, 1), 4) &&
+                      bz_dtype_in(images->type, BZ_INTEGERS) && images->shape.rank == 1 &&
+                      bz_dim_equal(g, bz_size(images, 0), bz_size(rois, 0));
+    if (!suits_host || !bz_defer_on_cpu(n))
+        bz_out(n, 0, bz_align_regions(g, n, x, rois, images, &how));
 }
 
 /* Rounds halves away from zero. */
@@ -328,10 +335,13 @@ static void reverse_sequence(bz_graph *g, bz_site *n) {
 }
 
 static const bz_operator rows[] = {
-    {"AffineGrid", 20, {2, 2}, affine_grid}, {"Col2Im", 18, {3, 3}, col2im},
-    {"DeformConv", 19, {3, 5}, deform_conv}, {"GridSample", 16, {2, 2}, grid_sample},
-    {"MaxRoiPool", 1, {2, 2}, max_roi_pool}, {"ReverseSequence", 10, {2, 2}, reverse_sequence, bz_host_on_strings},
-    {"RoiAlign", 10, {3, 3}, roi_align},
+    {"AffineGrid", 20, {2, 2}, affine_grid},
+    {"Col2Im", 18, {3, 3}, col2im},
+    {"DeformConv", 19, {3, 5}, deform_conv},
+    {"GridSample", 16, {2, 2}, grid_sample},
+    {"MaxRoiPool", 1, {2, 2}, max_roi_pool},
+    {"ReverseSequence", 10, {2, 2}, reverse_sequence, bz_host_on_strings},
+    {"RoiAlign", 10, {3, 3}, roi_align, bz_host_roi_align},
 };
 
 const bz_family bz_onnx_sampling = {"", rows, BZ_COUNT(rows)};

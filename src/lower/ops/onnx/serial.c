@@ -1,63 +1,10 @@
 /* Operators in which each step depends on what the last one found, so that they run on the host. */
 #include "ir/evaluate.h"
 #include "lower/host.h"
-#include "lower/ops/common/boxes.h"
+#include "lower/ops/cpu/cpu.h"
 
 #include <math.h>
 #include <stdlib.h>
-
-static bz_box box_at(const bz_tensor *boxes, int64_t row, bool centred) {
-    bz_box b = {0};
-    for (int axis = 0; axis < 2; axis++) {
-        float first = (float)bz_tensor_real(boxes, 4 * row + axis),
-              second = (float)bz_tensor_real(boxes, 4 * row + 2 + axis);
-        b.low[axis] = centred ? first - second / 2 : fminf(first, second);
-        b.high[axis] = centred ? first + second / 2 : fmaxf(first, second);
-    }
-    return b;
-}
-
-static double optional_number(bz_site *n, int index, double otherwise) {
-    const bz_tensor *t = bz_has_input(n, index) ? bz_host_tensor(n, index, BZ_NUMBERS) : NULL;
-    return t && bz_tensor_count(t) > 0 ? bz_tensor_real(t, 0) : otherwise;
-}
-
-static void non_max_suppression(bz_site *n) {
-    const bz_tensor *boxes = bz_host_tensor(n, 0, BZ_FLOATS), *scores = bz_host_tensor(n, 1, BZ_FLOATS);
-    if (!boxes || !scores)
-        return;
-    if (boxes->rank != 3 || scores->rank != 3 || boxes->dims[2] != 4 || boxes->dims[0] != scores->dims[0] ||
-        boxes->dims[1] != scores->dims[2]) {
-        bz_reject(n, BRAZE_BAD_INPUT, "boxes %s and scores %s must be [batch, boxes, 4] and [batch, classes, boxes]",
-                  bz_dims_label(boxes->rank, boxes->dims).text, bz_dims_label(scores->rank, scores->dims).text);
-        return;
-    }
-    int64_t count = boxes->dims[1], classes = scores->dims[1];
-    int64_t most = (int64_t)fmax(fmin(optional_number(n, 2, 0), (double)count), 0);
-    double threshold = optional_number(n, 3, 0), least = optional_number(n, 4, NAN);
-    bool centred = bz_attribute_int(n, "center_point_box", 0);
-    bz_box *candidates = bz_host_allocate(n, (size_t)count, sizeof *candidates);
-    BZ_LIST(int64_t) chosen = {0};
-    for (int64_t row = 0; candidates && most > 0 && row < scores->dims[0] * classes && !bz_rejected(n); row++) {
-        int64_t found = 0;
-        for (int64_t i = 0; i < count; i++) {
-            double score = bz_tensor_real(scores, row * count + i);
-            if (!isnan(least) && !(score > least))
-                continue;
-            candidates[found] = box_at(boxes, row / classes * count + i, centred);
-            candidates[found].score = (float)score;
-            candidates[found++].index = i;
-        }
-        found = bz_suppress_boxes(candidates, found, most, (float)threshold);
-        for (int64_t i = 0; i < found; i++)
-            (void)(bz_push(&chosen, n->error, row / classes) && bz_push(&chosen, n->error, row % classes) &&
-                   bz_push(&chosen, n->error, candidates[i].index));
-    }
-    bz_tensor result = bz_tensor_dense(BRAZE_INT64, 2, (int64_t[]){(int64_t)chosen.count / 3, 3}, chosen.items);
-    bz_host_out(n, 0, bz_host_copy(n, &result));
-    bz_free(chosen.items);
-    bz_free(candidates);
-}
 
 /* The slices that Unique compares: `x` seen as [outer, slices, inner]. */
 typedef struct slicing {
@@ -202,7 +149,7 @@ static void determinant(bz_site *n) {
 
 static const bz_operator rows[] = {
     {"Det", 11, {1, 1}, .host = determinant},
-    {"NonMaxSuppression", 10, {2, 5}, .host = non_max_suppression},
+    {"NonMaxSuppression", 10, {2, 5}, .host = bz_host_suppress},
     {"Unique", 11, {1, 1}, .host = unique},
 };
 

@@ -1,6 +1,7 @@
 /* Fourier transforms, as matrix products, and their windows and filter banks.
  * A signal is [.., length, parts]: one part if it is real, and two if it is complex. */
 #include "lower/idioms.h"
+#include "lower/ops/cpu/cpu.h"
 
 #include <float.h>
 #include <math.h>
@@ -109,6 +110,13 @@ static int64_t integer_input(bz_graph *g, bz_site *n, int index, int64_t otherwi
     return given.count ? given.items[0] : otherwise;
 }
 
+static bool suits_host(bz_graph *g, bz_value x, int64_t length) {
+    if (x->type != BRAZE_FLOAT32 || !bz_suits_fft(length))
+        return false;
+    int64_t parts = bz_dim_number(g, bz_size(x, -1));
+    return parts == 1 || parts == 2;
+}
+
 static void dft(bz_graph *g, bz_site *n) {
     bz_value x = bz_in(n, 0);
     bool inverse = bz_attribute_int(n, "inverse", 0), onesided = bz_attribute_int(n, "onesided", 0);
@@ -118,7 +126,8 @@ static void dft(bz_graph *g, bz_site *n) {
     int64_t length = integer_input(g, n, 1, inverse && onesided ? 2 * (given - 1) : given);
     if (axis == x->shape.rank - 1 || length < 1)
         bz_reject(n, BRAZE_BAD_MODEL, "axis %d and length %" PRId64 " name no signal", axis, length);
-    if (bz_graph_failed(g))
+    if (bz_graph_failed(g) ||
+        (axis == x->shape.rank - 2 && !(inverse && onesided) && suits_host(g, x, length) && bz_defer_on_cpu(n)))
         return;
     bz_value y = bz_move_axis(g, bz_widen(g, x), axis, -2);
     y = inverse && onesided ? mirrored(g, y, length) : with_length(g, y, length);
@@ -141,6 +150,10 @@ static void stft(bz_graph *g, bz_site *n) {
                   hop, bz_shape_label(g, &x->shape).text);
         return;
     }
+    bool is_plain = !window || (window->type == BRAZE_FLOAT32 && window->shape.rank == 1 &&
+                                bz_dim_number(g, bz_size(window, 0)) == length);
+    if (is_plain && suits_host(g, x, length) && bz_defer_on_cpu(n))
+        return;
     bz_dim last = bz_dim_div(g, bz_dim_sub(g, bz_size(x, 1), bz_dim_of(length)), bz_dim_of(hop));
     bz_value starts = bz_times(g, bz_iota_along(g, 2, 0, bz_dim_add(g, last, bz_dim_of(1))), (double)hop);
     bz_value frames = bz_widen(g, bz_take(g, x, bz_add(g, starts, bz_iota(g, bz_dim_of(length))), 1));
@@ -191,11 +204,11 @@ static void mel_weights(bz_graph *g, bz_site *n) {
 
 static const bz_operator rows[] = {
     {"BlackmanWindow", 17, {1, 1}, cosine_window, .variant = BLACKMAN},
-    {"DFT", 17, {1, 3}, dft},
+    {"DFT", 17, {1, 3}, dft, bz_host_dft},
     {"HammingWindow", 17, {1, 1}, cosine_window, .variant = HAMMING},
     {"HannWindow", 17, {1, 1}, cosine_window, .variant = HANN},
     {"MelWeightMatrix", 17, {5, 5}, mel_weights},
-    {"STFT", 17, {2, 4}, stft},
+    {"STFT", 17, {2, 4}, stft, bz_host_stft},
 };
 
 const bz_family bz_onnx_signal = {"", rows, BZ_COUNT(rows)};

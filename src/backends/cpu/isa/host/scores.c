@@ -11,10 +11,21 @@ BZ_INLINE bz_doubles load(const double *from) {
 }
 BZ_INLINE void store(double *to, bz_doubles v) { memcpy(to, &v, sizeof v); }
 
-static void widen(double *to, const float *from, int64_t count) {
-    typedef float narrow __attribute__((vector_size(4 * LANES)));
+typedef float singles __attribute__((vector_size(4 * LANES)));
+
+static void narrow(float *to, const double *from, int64_t count) {
     int64_t i = 0;
-    for (narrow v; i + LANES <= count; i += LANES) {
+    for (; i + LANES <= count; i += LANES) {
+        singles v = __builtin_convertvector(load(from + i), singles);
+        memcpy(to + i, &v, sizeof v);
+    }
+    for (; i < count; i++)
+        to[i] = (float)from[i];
+}
+
+static void widen(double *to, const float *from, int64_t count) {
+    int64_t i = 0;
+    for (singles v; i + LANES <= count; i += LANES) {
         memcpy(&v, from + i, sizeof v);
         store(to + i, __builtin_convertvector(v, bz_doubles));
     }
@@ -116,5 +127,5 @@ static void map_power(double *x, int64_t count, double scale, double offset, dou
     }
 }
 
-const bz_score_kernels BZ_ISA_NAME(bz_scores) = {widen,   products, distances,   dot,
+const bz_score_kernels BZ_ISA_NAME(bz_scores) = {widen,   narrow,   products,    distances, dot,
                                                  map_exp, map_tanh, map_sigmoid, map_power};
