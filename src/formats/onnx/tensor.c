@@ -200,11 +200,16 @@ static const bz_given_file *find_given_weight(const bz_storage *storage, bz_span
     return file;
 }
 
-static bool copy_given_weight(bz_storage *storage, bz_span elements, bz_tensor *t, bz_error *err) {
-    if (elements.size != bz_tensor_bytes(t))
-        return bz_fail(err, BRAZE_BAD_INPUT, "it is given as %zu bytes, but the model has %s %s", elements.size,
-                       bz_dims_label(t->rank, t->dims).text, bz_dtype(t->type)->name);
-    return (t->data = bz_arena_copy(&storage->arena, elements.bytes, elements.size, err)) != NULL;
+/* A given weight of the wrong size is best refused by the loader, which knows its shape, so the file is tried then. */
+static bool read_given_or_external(bz_storage *storage, const bz_message *m, bz_tensor *t, bz_error *err) {
+    const bz_given_file *given = find_given_weight(storage, m->fields[NAME].bytes);
+    bz_span data;
+    if (given && given->contents.size == bz_tensor_bytes(t))
+        return (t->data = bz_arena_copy(&storage->arena, given->contents.bytes, given->contents.size, err)) != NULL;
+    if (read_external(storage, m, t, &data, err))
+        return adopt(storage, data, t, err);
+    return given && bz_fail(err, BRAZE_BAD_INPUT, "it is given as %zu bytes, but the model has %s %s",
+                            given->contents.size, bz_dims_label(t->rank, t->dims).text, bz_dtype(t->type)->name);
 }
 
 static bool read_contents(bz_storage *storage, const bz_message *m, bz_tensor *t, bz_error *err) {
@@ -215,14 +220,10 @@ static bool read_contents(bz_storage *storage, const bz_message *m, bz_tensor *t
         return bz_fail(err, BRAZE_UNSUPPORTED, "tensors stored in segments are not supported");
     if (type == BRAZE_STRING)
         return read_strings(storage, m, t, err);
+    if (m->fields[DATA_LOCATION].value == LOCATION_EXTERNAL)
+        return read_given_or_external(storage, m, t, err);
     bz_span data = m->fields[RAW_DATA].bytes;
-    bool is_external = m->fields[DATA_LOCATION].value == LOCATION_EXTERNAL;
-    const bz_given_file *given = is_external ? find_given_weight(storage, m->fields[NAME].bytes) : NULL;
-    if (given)
-        return copy_given_weight(storage, given->contents, t, err);
-    bool found =
-        is_external ? read_external(storage, m, t, &data, err) : data.size || read_typed(storage, m, t, &data, err);
-    return found && adopt(storage, data, t, err);
+    return (data.size || read_typed(storage, m, t, &data, err)) && adopt(storage, data, t, err);
 }
 
 bool bz_onnx_read_tensor(bz_storage *storage, bz_span bytes, bz_tensor *tensor, bz_span *name, bz_error *err) {
