@@ -32,19 +32,6 @@
 #define GIVE(slot, gate, value) \
     v[slot] = value;            \
     STORE(OUT_SEQUENCE, GATES, gate, v[slot])
-/* A gradient ends the step before and begins the next in one turn. */
-#define STEP_AT(now) ((bz_index)(BACKWARD ? (now) / PHASES : ((now) + PHASES - 1) / PHASES - 1))
-/* A turn's inputs are asked for in the turn before, since they take longer to come than it takes to multiply. */
-#define FETCH(now)                                                                                           \
-    {                                                                                                        \
-        const bz_index step = STEP_AT(now), t = TIME(step);                                                  \
-        const int is_active = step >= 0 && step < SIZE_T && t < length;                                      \
-        BZ_FOR (i, READS)                                                                                    \
-            coming[i] = is_active ? *X_AT(t, i) : 0;                                                         \
-        coming[READS] = is_active && (BACKWARD || GATES == 3)                                                \
-                            ? FLOATS(in2)[t * EXTRA_STRIDE0 + b * EXTRA_STRIDE1 + d * EXTRA_STRIDE2 + unit * EXTRA_STRIDE3] \
-                            : 0;                                                                             \
-    }
 #define SIGMOID_SLOPE(y) ((y) * (1 - (y)))
 #define TANH_SLOPE(y) (1 - (y) * (y))
 
@@ -145,17 +132,16 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
             BZ_FOR (i, CHUNKS * 4)
                 w[g][i] = WEIGHT(g, (i / 4 * TEAM + lane) * 4 + i % 4);
 #endif
-        bz_f32 coming[READS + 1];
-        FETCH(BY_LAUNCH ? turn : 0)
         for (bz_i64 now = BY_LAUNCH ? turn : 0; now <= (BY_LAUNCH ? turn : last_turn); now++) {
+            /* A gradient ends the step before and begins the next in one turn. */
             const int resets = RESETS_FIRST && now & 1;
-            const bz_index step = STEP_AT(now), t = TIME(step);
+            const bz_index step = (bz_index)(BACKWARD ? now / PHASES : (now + PHASES - 1) / PHASES - 1), t = TIME(step);
             const int has_step = step >= 0 && step < SIZE_T, is_active = has_step && t < length;
-            bz_f32 x[READS], extra = coming[READS], v[SLOTS], sums[ROWS][SUMS];
+            bz_f32 x[READS], extra = 0, v[SLOTS], sums[ROWS][SUMS];
             BZ_FOR (i, READS)
-                x[i] = coming[i];
-            if (!BY_LAUNCH)
-                FETCH(now + 1)
+                x[i] = is_active ? *X_AT(t, i) : 0;
+            if (is_active && (BACKWARD || GATES == 3))
+                extra = FLOATS(in2)[t * EXTRA_STRIDE0 + b * EXTRA_STRIDE1 + d * EXTRA_STRIDE2 + unit * EXTRA_STRIDE3];
 #if BZ_CUDA_ARCH
             if (stores && step + STEPS_AHEAD < SIZE_T) {
                 const bz_index later = TIME(step + STEPS_AHEAD);
@@ -348,8 +334,6 @@ BZ_KERNEL(THREADS) BZ_ENTRY(PARAMETERS) {
 #undef STORE
 #undef TRACE
 #undef GIVE
-#undef STEP_AT
-#undef FETCH
 #undef SIGMOID_SLOPE
 #undef TANH_SLOPE
 #undef ACCUMULATE
