@@ -42,6 +42,11 @@ bz_gpu_function *bz_gpu_function_create(bz_device *device, const char *name, con
 /* Compiles every kernel registered so far, on the pool's threads. False if this one could not be compiled. */
 bool bz_gpu_function_wait(bz_device *device, bz_gpu_function *function, bz_pool *pool, bz_error *err);
 
+enum { BZ_ARRIVAL_COUNTERS = 4096 };
+/* So many words on the device, in which the blocks of this stream's kernels count their arrivals. Each kernel leaves
+ * them at zero. NULL on a device that only compiles. */
+bool bz_gpu_counters(bz_stream *stream, void **words, bz_error *err);
+
 typedef struct bz_gpu_grid {
     unsigned blocks[3], threads[3]; /* 0 counts as 1 */
     unsigned cluster[3];            /* blocks in a cluster, from capability 90 on; all 0 for none */

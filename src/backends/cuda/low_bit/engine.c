@@ -64,10 +64,10 @@ static void print_source(bz_text *out, const low_bit_kernel *k, const bz_gemm_sh
 static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
     const low_bit_kernel *k = (const low_bit_kernel *)kernel;
     if (bz_gpu_of(l->stream->device)->folder)
-        return true; /* a device that only compiles has no counters */
+        return true; /* a device that only compiles cannot describe x for TMA */
     bz_gemm_shape s;
-    unsigned *counters = bz_mma_counters(l->stream, err);
-    if (!counters || !bz_gemm_describe(k->problem, l->extents, &s, err))
+    void *counters;
+    if (!bz_gpu_counters(l->stream, &counters, err) || !bz_gemm_describe(k->problem, l->extents, &s, err))
         return false;
     bz_low_bit_tiling t = bz_low_bit_tile(&k->strips, s.rows, &k->recipe);
     bz_gemm_arguments a = bz_gemm_arguments_for(&s, k->strips.chunks, &k->problem->epilogue, l);

@@ -45,7 +45,7 @@ bool bz_low_bit_fits(const bz_strips *s, int64_t most_rows, const bz_low_bit_rec
     return s->chunks >= (int64_t)r->teams * r->split && t.tiles <= INT32_MAX &&
            (r->held_rows == r->rows || most_rows <= r->held_rows) &&
            (r->split == 1 || r->in_cluster ||
-            (t.tiles * r->across <= BZ_MMA_COUNTERS && r->split * sums_of(r) <= MOST_PARTIAL_SUMS));
+            (t.tiles * r->across <= BZ_ARRIVAL_COUNTERS && r->split * sums_of(r) <= MOST_PARTIAL_SUMS));
 }
 
 static int registers_of(const bz_strips *s, const bz_low_bit_recipe *r) {

@@ -37,36 +37,15 @@ typedef struct mma_kernel {
 } mma_kernel;
 
 typedef struct stream_state {
-    bz_device *device;
-    unsigned *counters; /* each kernel leaves them at zero */
     mma_kernel *last_launched;
 } stream_state;
 
-static void destroy_state(void *state) {
-    stream_state *s = state;
-    s->device->calls->release(s->device, s->counters, false);
-    bz_free(s);
-}
-
 static void *create_state(bz_gpu_stream *stream, bz_error *err) {
-    static const unsigned zeros[BZ_MMA_COUNTERS];
-    bz_device *device = stream->stream.device;
-    stream_state *s = bz_allocate(1, sizeof *s, err);
-    if (!s)
-        return NULL;
-    *s = (stream_state){device, device->calls->allocate(device, sizeof zeros, false, err)};
-    if (s->counters && device->calls->copy(&stream->stream, s->counters, zeros, sizeof zeros, BZ_HOST_TO_DEVICE, err))
-        return s;
-    destroy_state(s);
-    return NULL;
+    (void)stream;
+    return bz_allocate(1, sizeof(stream_state), err);
 }
 
-static const bz_gpu_attachment attachment = {create_state, destroy_state};
-
-unsigned *bz_mma_counters(bz_stream *stream, bz_error *err) {
-    stream_state *s = bz_gpu_stream_state(stream, &attachment, err);
-    return s ? s->counters : NULL;
-}
+static const bz_gpu_attachment attachment = {create_state, bz_free};
 
 bool bz_mma_can_address(const bz_gemm_shape *largest, bz_error *err) {
     int images = largest->spatial + 1;
@@ -163,18 +142,19 @@ static unsigned bytes_to_prefetch(const mma_kernel *k, int64_t blocks) {
 static bool launch(bz_kernel *kernel, const bz_launch *l, bz_error *err) {
     mma_kernel *k = (mma_kernel *)kernel;
     if (bz_gpu_of(l->stream->device)->folder)
-        return true; /* a device that only compiles has no counters */
+        return true; /* a device that only compiles has no state */
     if (!k->stream && !(k->stream = bz_gpu_stream_state(l->stream, &attachment, err)))
         return false;
     note_launch(k);
     bz_gemm_shape s;
-    if (!bz_gemm_describe(k->problem, l->extents, &s, err))
+    void *counters;
+    if (!bz_gpu_counters(l->stream, &counters, err) || !bz_gemm_describe(k->problem, l->extents, &s, err))
         return false;
     bz_mma_tiling t = bz_mma_tile(&s, &k->recipe);
     bz_gemm_arguments a = bz_gemm_arguments_for(&s, t.steps, &k->problem->epilogue, l);
     a.weights = k->weights.data;
     bz_mma_arguments own = {l->workspace,
-                            k->stream->counters,
+                            counters,
                             k->upcoming.data,
                             bytes_to_prefetch(k, t.tiles * k->recipe.split),
                             divisor_of(t.column_tiles),

@@ -5,11 +5,8 @@
 #include "backends/cuda/cuda.h"
 #include "backends/cuda/tensor_cores/gemm.h"
 
-/* Each warp of a tile that blocks share has a counter. */
-enum { BZ_MMA_COUNTERS = 4096, BZ_MMA_MOST_RECIPES = 192 };
+enum { BZ_MMA_MOST_RECIPES = 192 };
 
-/* BZ_MMA_COUNTERS of them on the device, for this stream. Each kernel leaves them at zero. */
-unsigned *bz_mma_counters(bz_stream *stream, bz_error *err);
 /* Whether offsets of 32 bits reach all the 16-byte pieces of x; or declines. */
 bool bz_mma_can_address(const bz_gemm_shape *largest, bz_error *err);
 

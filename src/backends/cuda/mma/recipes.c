@@ -166,7 +166,7 @@ bool bz_mma_fits(const bz_gemm_shape *largest, const bz_mma_recipe *r) {
     bz_mma_tiling t = bz_mma_tile(largest, r);
     return t.steps >= (int64_t)r->teams * r->split && t.tiles <= INT32_MAX && r->columns < 2 * largest->columns + 16 &&
            (largest->merged_columns == largest->columns || largest->merged_columns % r->columns == 0) &&
-           (r->split == 1 || (t.tiles * r->down * r->across <= BZ_MMA_COUNTERS &&
+           (r->split == 1 || (t.tiles * r->down * r->across <= BZ_ARRIVAL_COUNTERS &&
                               r->split * r->rows * r->columns <= MOST_PARTIAL_SUMS * 32 * r->down * r->across));
 }
 

@@ -1,7 +1,6 @@
 /* From text and macros to a kernel that the plan can launch. */
 #include "backends/gpu/codegen/pipeline.h"
 
-#include "backends/gpu/device/vendor.h"
 #include "fusion/lanes.h"
 #include "fusion/stride.h"
 
@@ -41,39 +40,6 @@ static bool is_in_place(const generated_kernel *k, const bz_launch *l) {
     return is;
 }
 
-typedef struct counters {
-    bz_device *device;
-    void *words;
-} counters;
-
-static void destroy_counters(void *state) {
-    counters *c = state;
-    if (c->words)
-        c->device->calls->release(c->device, c->words, false);
-    bz_free(c);
-}
-
-static void *create_counters(bz_gpu_stream *stream, bz_error *err) {
-    static const uint32_t zeros[BZ_ARRIVAL_COUNTERS];
-    bz_device *device = stream->stream.device;
-    counters *c = bz_allocate(1, sizeof *c, err);
-    if (!c)
-        return NULL;
-    *c = (counters){device, device->calls->allocate(device, sizeof zeros, false, err)};
-    if (c->words && device->calls->copy(&stream->stream, c->words, zeros, sizeof zeros, BZ_HOST_TO_DEVICE, err))
-        return c;
-    destroy_counters(c);
-    return NULL;
-}
-
-static bool find_counters(bz_stream *stream, void **words, bz_error *err) {
-    static const bz_gpu_attachment attachment = {create_counters, destroy_counters};
-    bool only_compiles = bz_gpu_of(stream->device)->folder != NULL;
-    const counters *c = only_compiles ? NULL : bz_gpu_stream_state(stream, &attachment, err);
-    *words = c ? c->words : NULL;
-    return c || only_compiles;
-}
-
 static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
     generated_kernel *k = (generated_kernel *)base;
     int64_t turn, backwards = l->backwards;
@@ -83,7 +49,7 @@ static bool launch(bz_kernel *base, const bz_launch *l, bz_error *err) {
     for (int i = 0; i < k->output_count; i++)
         *argument++ = (void *)&l->outputs[i].data;
     void *last = l->undo_log;
-    if (k->counts_arrivals && !find_counters(l->stream, &last, err))
+    if (k->counts_arrivals && !bz_gpu_counters(l->stream, &last, err))
         return false;
     void *extras[EXTRA_PARAMETERS] = {
         (void *)&l->workspace, (void *)&l->device_extents, (void *)&l->fault, &turn, &backwards, (void *)&last};

@@ -11,7 +11,7 @@
 #include "engine/engine.h"
 #include "fusion/source.h"
 
-enum { BZ_MAX_STAGES = 3, BZ_MAX_SPANS = 16, BZ_PACKET_BYTES = 16, BZ_ARRIVAL_COUNTERS = 1024 };
+enum { BZ_MAX_STAGES = 3, BZ_MAX_SPANS = 16, BZ_PACKET_BYTES = 16 };
 
 /* An axis of a stage's work. It has `size / lanes` vectors, which are dealt out `side` at a time. */
 typedef struct bz_span_of_work {

@@ -63,6 +63,39 @@ void *bz_gpu_stream_state(bz_stream *stream, const bz_gpu_attachment *kind, bz_e
     return state;
 }
 
+typedef struct counters {
+    bz_device *device;
+    void *words;
+} counters;
+
+static void destroy_counters(void *state) {
+    counters *c = state;
+    if (c->words)
+        c->device->calls->release(c->device, c->words, false);
+    bz_free(c);
+}
+
+static void *create_counters(bz_gpu_stream *stream, bz_error *err) {
+    static const uint32_t zeros[BZ_ARRIVAL_COUNTERS];
+    bz_device *device = stream->stream.device;
+    counters *c = bz_allocate(1, sizeof *c, err);
+    if (!c)
+        return NULL;
+    *c = (counters){device, device->calls->allocate(device, sizeof zeros, false, err)};
+    if (c->words && device->calls->copy(&stream->stream, c->words, zeros, sizeof zeros, BZ_HOST_TO_DEVICE, err))
+        return c;
+    destroy_counters(c);
+    return NULL;
+}
+
+bool bz_gpu_counters(bz_stream *stream, void **words, bz_error *err) {
+    static const bz_gpu_attachment attachment = {create_counters, destroy_counters};
+    bool only_compiles = bz_gpu_of(stream->device)->folder != NULL;
+    const counters *c = only_compiles ? NULL : bz_gpu_stream_state(stream, &attachment, err);
+    *words = c ? c->words : NULL;
+    return c || only_compiles;
+}
+
 bool bz_gpu_order(bz_stream *stream, void *other, bool other_first, bz_error *err) {
     bz_gpu_stream *s = bz_gpu_stream_of(stream);
     const bz_gpu_vendor *vendor = vendor_of(s);
