@@ -2,6 +2,8 @@
 
 #include "ir/node.h"
 
+#include <string.h>
+
 static void expect(bz_graph *g, bz_value v, bz_shape shape, const char *what) {
     bool fits = v->type == BRAZE_FLOAT32 && v->shape.rank == shape.rank;
     for (int axis = 0; fits && axis < shape.rank; axis++)
@@ -48,8 +50,7 @@ bz_value bz_cells_result(bz_graph *g, const bz_cells *cells, int result) {
 
 bz_cells bz_cells_of(bz_value node, const bz_value *inputs) {
     bz_cells cells = {node->as.cells.kind, node->as.cells.reverse, node->as.cells.backward};
-    for (int i = 0; i < node->input_count; i++)
-        cells.inputs[i] = inputs[i];
+    memcpy((void *)cells.inputs, (const void *)inputs, (size_t)node->input_count * sizeof(bz_value));
     return cells;
 }
 

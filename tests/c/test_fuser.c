@@ -2,6 +2,7 @@
 #include "harness.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef struct fused_case {
     const char *name;
@@ -309,8 +310,9 @@ static void check(const char *device, const fused_case *cases, size_t count) {
     for (const fused_case *c = cases; c < cases + count; c++) {
         test_case run = {c->name, build, c, "fuser", .lowest = c->lowest, .highest = c->highest, .fault = c->fault};
         test_outcome outcome = test_check(test_device(device), &run);
-        if (outcome.steps != c->steps || outcome.claimed < c->steps - (c->build == around_a_product))
-            fail_msg("%s: %d steps, %d of them fused; expected %d", c->name, outcome.steps, outcome.claimed, c->steps);
+        int steps = c->steps - (c->build == many_parts && strcmp(device, "cpu") == 0); /* which copies them at once */
+        if (outcome.steps != steps || outcome.claimed < steps - (c->build == around_a_product))
+            fail_msg("%s: %d steps, %d of them fused; expected %d", c->name, outcome.steps, outcome.claimed, steps);
     }
 }
 

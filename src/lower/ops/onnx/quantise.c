@@ -63,11 +63,12 @@ static bz_value packed_weight(bz_graph *g, bz_site *n) {
     if (!block || !bz_is_constant(x) || bz_dtype_size(x->type) != 1 || bz_shape_bound(g, &x->shape) == 0)
         return NULL;
     int axis = bz_axis(g, bz_attribute_int(n, "axis", 1), x->shape.rank);
+    braze_dtype type = type_attribute(n, "output_dtype", parts[1]->type);
     for (size_t i = 0; i < BZ_COUNT(parts) && parts[i]; i++)
         parts[i] = i && bz_shape_bound(g, &parts[i]->shape) == 1 ? bz_reshape(g, parts[i], (bz_shape){0})
                                                                  : bz_move_axis(g, parts[i], axis, -1);
     bz_packed_rows rows = {BZ_FORMAT_ELEMENTS, parts[0], parts[1], parts[2], bz_size(x, axis).constant, block};
-    return bz_move_axis(g, bz_dequantise_rows(g, &rows, type_attribute(n, "output_dtype", parts[1]->type)), -1, axis);
+    return bz_move_axis(g, bz_dequantise_rows(g, &rows, type), -1, axis);
 }
 
 static void dequantize(bz_graph *g, bz_site *n) {
