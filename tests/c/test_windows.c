@@ -21,6 +21,13 @@ static bool float32_values(const window_case *c) { return float32(c) && c->reduc
 static bool float32_constants(const window_case *c) { return float32(c) && !c->weights_vary; }
 static bool not_float32_values(const window_case *c) { return !float32_values(c); }
 static bool even_and_not_float64(const window_case *c) { return is_padded_evenly(c) && c->type != BRAZE_FLOAT64; }
+/* cuDNN would need a plan for each size of image. */
+static bool suits_cudnn(const window_case *c) {
+    bool varies = false;
+    for (const int64_t *size = c->x + 1; *size; size++)
+        varies |= *size < 0;
+    return even_and_not_float64(c) && !varies;
+}
 static bool depthwise(const window_case *c) { return c->groups == channels_of(c); }
 static bool pointwise(const window_case *c) { return c->kernel[0] == 1 && c->kernel[1] == 1 && !c->strides[0]; }
 
@@ -58,7 +65,7 @@ static const struct subject {
     {"gpu", "fuser", ~0U, anything, .in_one_step = true},
     {"gpu", "depthwise", FORWARD, depthwise, .least_choices = 2, .in_one_step = true},
     {"gpu", "cublas", FORWARD, pointwise, has_blas},
-    {"gpu", "cudnn", CONVOLUTIONS, even_and_not_float64, has_dnn},
+    {"gpu", "cudnn", CONVOLUTIONS, suits_cudnn, has_dnn},
     {"gpu", "hopper", FORWARD, plain_16_bits, is_hopper},
     {"gpu", "mma", FORWARD, plain_float16, has_mma},
 };

@@ -227,7 +227,8 @@ static void multiply(summer *sum, const bz_compact *b, const bz_byte_tile *t) {
 }
 
 static void multiply_by_dots(const bz_compact *b, const bz_byte_tile *t) {
-    multiply((b->bits == 2 ? dots_2 : b->bits == 4 ? dots_4 : dots_8)[t->rows - 1], b, t);
+    static summer *const *const by_bits[] = {dots_2, dots_4, dots_8};
+    multiply(by_bits[b->bits / 4][t->rows - 1], b, t);
 }
 
 #ifdef __aarch64__
@@ -237,7 +238,8 @@ SUMMERS(pairs_2, 2, false)
 SUMMERS(pairs_4, 4, false)
 
 static void multiply_by_pairs(const bz_compact *b, const bz_byte_tile *t) {
-    multiply((b->bits == 2 ? pairs_2 : pairs_4)[t->rows - 1], b, t);
+    static summer *const *const by_bits[] = {pairs_2, pairs_4};
+    multiply(by_bits[b->bits / 4][t->rows - 1], b, t);
 }
 
 const bz_byte_kernels BZ_ISA_NAME(bz_byte_kernels) = {round_any_row, {multiply_by_dots, multiply_by_pairs}};

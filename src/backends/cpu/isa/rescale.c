@@ -25,12 +25,12 @@ BZ_INLINE bz_floats fetch(bz_by_column values, stripe s) {
 typedef struct numbers {
     bz_bits offset;
     bz_floats scale, bias, inner_factor, outer_factor;
-    bz_rescaling steps;
-    bz_post_ops finish;
     const uint8_t *residual_codes;
-    bool has_codes;
     void *y;
+    bz_post_ops finish;
+    bz_rescaling steps;
     int16_t outer_zero;
+    bool has_codes;
 } numbers;
 
 BZ_INLINE bz_floats factor_of(const bz_coding *coding, bz_by_column factors, stripe s) {

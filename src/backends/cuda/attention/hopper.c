@@ -28,7 +28,7 @@ typedef struct occupancy {
 } occupancy;
 
 static void offer(const bz_problem *p, const bz_gpu_properties *gpu, occupancy o, bz_choices *choices) {
-    int64_t keys = bz_flash_bound(p, 1, 1), tiles = bz_ceil_div(keys, bz_max(o.most_keys, 1));
+    int64_t keys = bz_flash_bound(p, 1, 1), tiles = bz_max(bz_ceil_div(keys, bz_max(o.most_keys, 1)), 1);
     bz_flash_recipe r = {4 * o.groups, 1, (int32_t)bz_min(tiles, 3), (int32_t)bz_round_up(bz_ceil_div(keys, tiles), 16),
                          o.resident};
     int room = (gpu->shared_bytes + KILOBYTE) / o.resident - KILOBYTE;

@@ -69,7 +69,7 @@ static bool lay_out(const bz_gemm_shape *shape, const bz_hopper_recipe *r, const
     int64_t room = (gpu->shared_bytes + KILOBYTE) / r->resident - KILOBYTE - t->ring_offset;
     int64_t streamed_stages = room / bz_max(x_slot + weight_slot, 1),
             kept_stages = (room - t->tile_steps * weight_slot) / bz_max(x_slot, 1);
-    int64_t even_blocks = t->blocks / t->column_tiles * t->column_tiles;
+    int64_t even_blocks = t->blocks / bz_max(t->column_tiles, 1) * t->column_tiles;
     t->keeps_weights =
         !r->split && r->pair == 1 && t->tiles > t->blocks && even_blocks > 0 &&
         kept_stages >= bz_max(bz_min(streamed_stages, AMPLE_STAGES), fewest_stages) &&
