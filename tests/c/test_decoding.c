@@ -97,9 +97,8 @@ static bool stays_compact(bz_device *device, const product *c, int bits) {
 typedef struct attending {
     const char *name;
     int64_t batch, heads, groups, keys, size;
-    bool has_bias, hides_all;
-    int64_t queries; /* 0 for one */
-    bool has_ends;
+    bool has_bias, hides_all, has_ends;
+    int queries; /* 0 for one */
 } attending;
 
 static const attending attentions[] = {

@@ -3,6 +3,8 @@
 #include "backends/cuda/tensor_cores/operands.h"
 #include "backends/gpu/codegen/pipeline.h"
 
+#include <assert.h>
+
 enum { PANEL = 64, GROUP_QUERIES = 64, KILOBYTE = 1024 };
 /* Of the tiles in a row: fewer do not repay looking for the hidden ones, and the traits of more have no room. */
 enum { FEWEST_SKIPPED = 3, MOST_SKIPPED = KILOBYTE - 128 };
@@ -28,7 +30,8 @@ typedef struct occupancy {
 } occupancy;
 
 static void offer(const bz_problem *p, const bz_gpu_properties *gpu, occupancy o, bz_choices *choices) {
-    int64_t keys = bz_flash_bound(p, 1, 1), tiles = bz_max(bz_ceil_div(keys, bz_max(o.most_keys, 1)), 1);
+    assert(o.resident > 0 && o.most_keys > 0);
+    int64_t keys = bz_flash_bound(p, 1, 1), tiles = bz_ceil_div(keys, o.most_keys);
     bz_flash_recipe r = {4 * o.groups, 1, (int32_t)bz_min(tiles, 3), (int32_t)bz_round_up(bz_ceil_div(keys, tiles), 16),
                          o.resident};
     int room = (gpu->shared_bytes + KILOBYTE) / o.resident - KILOBYTE;
@@ -65,7 +68,7 @@ void bz_flash_hopper_offer(const bz_problem *p, const bz_gpu_properties *gpu, bz
     if (!accepts(p, gpu))
         return;
     const occupancy *all = by_panels[(bz_flash_bound(p, 0, 3) - 1) / PANEL], *best = all;
-    for (const occupancy *o = all; o->groups && o < all + GUESSED_AMONG; o++)
+    for (const occupancy *o = all + 1; o->groups && o < all + GUESSED_AMONG; o++)
         best = estimate(p, gpu, *o) < estimate(p, gpu, *best) ? o : best;
     offer(p, gpu, *best, choices);
     for (const occupancy *o = all; o->groups; o++)
