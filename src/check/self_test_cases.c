@@ -1,6 +1,7 @@
 /* The self-test's cases. Their sizes leave ragged tiles, but suit the tensor cores' alignments. */
 #include "check/self_test.h"
 #include "ir/build.h"
+#include "ir/quantised/quantised.h"
 
 void bz_fill_with_noise(const bz_tensor *tensor, uint64_t seed) {
     for (int64_t i = 0, count = bz_tensor_count(tensor); i < count; i++) {
@@ -76,11 +77,15 @@ static bz_value batched_product(bz_graph *g, bz_value x) { return bz_matmul(g, x
 
 /* Blocks of 16 codes along the sum share a scale. */
 static bz_value low_bit_product(bz_graph *g, bz_value x) {
-    int64_t depth = channels_of(g, x), blocks = depth / 16, columns = 40;
-    bz_value codes = bz_cast(g, weights(g, BRAZE_UINT4, BZ_SHAPE(blocks, 16, columns)), x->type);
-    bz_value scales = weights(g, x->type, BZ_SHAPE(blocks, 1, columns));
-    bz_value reals = bz_mul(g, bz_sub(g, codes, bz_like(g, codes, 3)), scales);
-    return bz_matmul(g, x, bz_reshape(g, reals, BZ_SHAPE(depth, columns)));
+    int64_t depth = channels_of(g, x), columns = 40;
+    bz_value bytes = weights(g, BRAZE_UINT8, BZ_SHAPE(columns, depth / 2));
+    bz_packed_rows rows = {BZ_FORMAT_uint4,
+                           bz_mul(g, bytes, bz_like(g, bytes, 35)),
+                           weights(g, x->type, BZ_SHAPE(columns, depth / 16)),
+                           bz_real(g, x->type, 3),
+                           depth,
+                           16};
+    return bz_matmul(g, x, bz_move_axis(g, bz_dequantise_rows(g, &rows, x->type), 0, 1));
 }
 
 static bz_value one_query(bz_graph *g, bz_value x) {
@@ -153,6 +158,7 @@ const bz_kernel_case bz_kernel_cases[] = {
     {"product by one row", dense_layer, BRAZE_FLOAT16, {1, 264}},
     {"4-bit product by one row", low_bit_product, BRAZE_FLOAT32, {1, 128}},
     {"4-bit product", low_bit_product, BRAZE_FLOAT32, {9, 128}},
+    {"4-bit product", low_bit_product, BRAZE_FLOAT16, {9, 128}},
     {"batched product", batched_product, BRAZE_FLOAT32, {3, 24, 40}},
     {"attention", attention, BRAZE_FLOAT32, {1, 70, 2, 32}},
     {"attention", attention, BRAZE_FLOAT16, {1, 70, 2, 32}},

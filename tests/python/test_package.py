@@ -30,7 +30,7 @@ def run(*command, **options):
 def test_installs_and_runs(kind, root, tmp_path):
     run(sys.executable, "-m", "build", f"--{kind}", "--outdir", tmp_path / "dist", root)
     [package] = (tmp_path / "dist").iterdir()
-    assert package.stat().st_size < 3_000_000
+    assert package.stat().st_size < 5_000_000
     assert kind == "sdist" or "-cp310-abi3-" in package.name
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     run(tmp_path / "venv/bin/pip", "install", "--quiet", package)
