@@ -5,8 +5,7 @@ from pathlib import Path
 import networks
 import torch
 import torchvision
-from export import OPSET
-from shape_tracing import without_products
+from export import write_onnx
 from torch import Tensor, nn
 from torch.nn import functional
 from wide_networks import ARCHITECTURES, Architecture, _noise, _padded_words, _transformers
@@ -78,14 +77,4 @@ ARCHITECTURES.update(
 def write(name: str, size: int, open_axes: dict[int, str], path: Path) -> None:
     """`size` is what it is traced at."""
     network, inputs = networks.build(name, size), networks.random_inputs(name, 1, size)
-    with torch.no_grad(), without_products(network):
-        torch.onnx.export(
-            network,
-            tuple(inputs.values()),
-            path,
-            dynamo=False,
-            opset_version=OPSET,
-            input_names=list(inputs),
-            output_names=network.output_names,
-            dynamic_axes=dict.fromkeys(inputs, open_axes),
-        )
+    write_onnx(network, inputs, path, open_axes, names_batch=False)

@@ -28,11 +28,15 @@ def write_test_data(folder: Path, samples: models.Batch) -> None:
             onnx.save_tensor(onnx.numpy_helper.from_array(array[:1], name), folder / f"{kind}_{index}.pb")
 
 
-def write_onnx(network: Any, inputs: dict[str, Any], path: Path, dynamic_axes: dict[int, str]) -> None:
+def write_onnx(
+    network: Any, inputs: dict[str, Any], path: Path, dynamic_axes: dict[int, str], names_batch: bool = True
+) -> None:
+    """`dynamic_axes` are the inputs'. With `names_batch`, the outputs' first axis is called "batch"."""
     import torch
     from shape_tracing import without_products
 
     torch.backends.mha.set_fastpath_enabled(False)  # its one operator cannot be exported
+    of_outputs = {name: {0: "batch"} for name in network.output_names if names_batch}
     with torch.no_grad(), without_products(network):
         torch.onnx.export(
             network,
@@ -42,7 +46,7 @@ def write_onnx(network: Any, inputs: dict[str, Any], path: Path, dynamic_axes: d
             opset_version=OPSET,
             input_names=list(inputs),
             output_names=network.output_names,
-            dynamic_axes=dict.fromkeys(inputs, dynamic_axes) | {name: {0: "batch"} for name in network.output_names},
+            dynamic_axes=dict.fromkeys(inputs, dynamic_axes) | of_outputs,
         )
 
 

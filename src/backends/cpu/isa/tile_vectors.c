@@ -134,8 +134,11 @@ UNARY(abs_ints, int_absolute, bz_vselect(int_less(x, bz_vzero()), int_negative(x
 UNARY(not_ints, int_inverse, ~(bz_bits)x)
 UNARY(relu_ints, int_relu, bz_vselect(int_less(x, bz_vzero()), bz_vzero(), x))
 UNARY(sign_ints, int_sign, (bz_ints)x >> 31 | (bz_ints)(-(bz_bits)x >> 31))
-BINARY(shift_left_ints, int_shifted_left, bz_vselect(int_zero((bz_floats)((bz_bits)b >> 5)), (bz_floats)((bz_bits)a << ((bz_bits)b & 31)), bz_vzero()))
-BINARY(shift_right_ints, int_shifted_right, (bz_ints)a >> (bz_ints)bz_vselect(int_zero((bz_floats)((bz_bits)b >> 5)), b, (bz_floats)bz_vsplat_int(31)))
+#define FITS_WORD(count) int_zero((bz_floats)((bz_bits)(count) >> 5))
+BINARY(shift_left_ints, int_shifted_left,
+       bz_vselect(FITS_WORD(b), (bz_floats)((bz_bits)a << ((bz_bits)b & 31)), bz_vzero()))
+BINARY(shift_right_ints, int_shifted_right,
+       (bz_ints)a >> (bz_ints)bz_vselect(FITS_WORD(b), b, (bz_floats)bz_vsplat_int(31)))
 BINARY(add_ints, int_sum, (bz_bits)a + (bz_bits)b)
 BINARY(sub_ints, int_difference, (bz_bits)a - (bz_bits)b)
 BINARY(mul_ints, int_product, (bz_bits)a * (bz_bits)b)
