@@ -110,6 +110,12 @@ KINDS = {
 }
 
 
+def traced_bytes():
+    """Leaves out the test runner's, whose own thread receives lists of tests at any time."""
+    others = [tracemalloc.Filter(False, f"*/{package}/*") for package in ("execnet", "xdist")]
+    return sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(others).traces)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_runs_leak_nothing(kind):
     value_type, x = KINDS[kind]
@@ -122,7 +128,7 @@ def test_runs_leak_nothing(kind):
             except braze.Error:
                 assert kind == "wrong"
         gc.collect()
-        return np.array([tracemalloc.get_traced_memory()[0] // 8, sys.getrefcount(x), sys.getrefcount(None)])
+        return np.array([traced_bytes() // 8, sys.getrefcount(x), sys.getrefcount(None)])
 
     tracemalloc.start()
     try:
